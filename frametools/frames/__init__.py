@@ -1,0 +1,1 @@
+"""Variables, snapshots and calls of live frames."""
