@@ -1,0 +1,128 @@
+"""Turns a list of CPython instructions back into a code object."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from types import CodeType
+from typing import Any
+
+from frametools.bytecode.dialect import cache_entries
+from frametools.bytecode.lowering import Position
+
+Catch = tuple[Hashable, int, bool]  # label, depth, lasti
+
+
+@dataclass(slots=True)
+class _Unit:
+    name: str
+    arg: int
+    jump: Hashable | None
+    position: Position
+    catch: Catch | None
+
+    def encode(self) -> bytes:
+        prefix = [(dis.EXTENDED_ARG, self.arg >> shift & 255) for shift in (24, 16, 8) if self.arg >> shift]
+        pairs = [*prefix, (dis.opmap[self.name], self.arg & 255)]
+        return bytes(byte for pair in pairs for byte in pair) + bytes(2 * cache_entries(self.name))
+
+
+class Assembler:
+    """Collects instructions. Each gets the `position` and `catch` that are set when it is emitted."""
+
+    def __init__(self, template: CodeType) -> None:
+        self.position: Position = (template.co_firstlineno, template.co_firstlineno, None, None)
+        self.catch: Catch | None = None
+        self._template = template
+        self._constants = list(template.co_consts)
+        self._units: list[_Unit] = []
+        self._labels: dict[Hashable, int] = {}
+
+    def emit(self, name: str, arg: int = 0, jump: Hashable | None = None) -> None:
+        self._units.append(_Unit(name, 0 if jump is not None else arg, jump, self.position, self.catch))
+
+    def label(self, label: Hashable) -> None:
+        self._labels[label] = len(self._units)
+
+    def load(self, constant: object) -> None:
+        self._constants.append(constant)
+        self.emit("LOAD_CONST", len(self._constants) - 1)
+
+    def call(self, argc: int) -> None:
+        if "PRECALL" in dis.opmap:
+            self.emit("PRECALL", argc)
+        self.emit("CALL", argc)
+
+    def apply(self, function: object) -> None:
+        """Replaces the top of the stack by `function(top)`, laid out as a method call with self."""
+        self.load(function)
+        self.emit("SWAP", 2)
+        self.call(0)
+
+    def finish(self, **changes: Any) -> CodeType:
+        while True:  # a jump that grows a prefix moves everything after it
+            encoded = [unit.encode() for unit in self._units]
+            starts = [0, *accumulate(len(data) // 2 for data in encoded)]
+            if not self._aim_jumps(starts):
+                break
+        return self._template.replace(
+            co_code=b"".join(encoded),
+            co_consts=tuple(self._constants),
+            co_linetable=self._line_table(starts),
+            co_exceptiontable=self._exception_table(starts),
+            **changes,
+        )
+
+    def _aim_jumps(self, starts: list[int]) -> bool:
+        moved = False
+        for unit, end in zip(self._units, starts[1:], strict=True):
+            if unit.jump is not None:
+                distance = starts[self._labels[unit.jump]] - end
+                if "BACKWARD" in unit.name:
+                    distance = -distance
+                if distance < 0:
+                    raise ValueError(f"{unit.name} can't reach a label in the other direction")
+                moved |= distance != unit.arg
+                unit.arg = distance
+        return moved
+
+    def _line_table(self, starts: list[int]) -> bytes:
+        """Uses two of the entry forms in CPython's locations format: no location, and the long one."""
+        table = bytearray()
+        current = self._template.co_firstlineno
+        for unit, start, end in zip(self._units, starts, starts[1:], strict=False):
+            line, end_line, column, end_column = unit.position
+            for chunk in range(start, end, 8):
+                table.append(0x80 | (15 if line is None else 14) << 3 | min(end - chunk, 8) - 1)
+                if line is None:
+                    continue
+                step, current = line - current, line
+                columns = (0 if c is None else c + 1 for c in (column, end_column))
+                for number in (abs(step) << 1 | (step < 0), (end_line or line) - line, *columns):
+                    table += _varint(_digits(number))
+        return bytes(table)
+
+    def _exception_table(self, starts: list[int]) -> bytes:
+        table = bytearray()
+        for catch, run in groupby(range(len(self._units)), lambda index: self._units[index].catch):
+            if catch is None:
+                continue
+            indices = list(run)
+            label, depth, lasti = catch
+            start, end = starts[indices[0]], starts[indices[-1] + 1]
+            head = len(table)
+            for number in (start, end - start, starts[self._labels[label]], depth << 1 | lasti):
+                table += _varint(_digits(number)[::-1])
+            table[head] |= 0x80
+        return bytes(table)
+
+
+def _digits(number: int) -> list[int]:
+    """Base 64, least significant first."""
+    return [number >> shift & 63 for shift in range(0, max(number.bit_length(), 1), 6)]
+
+
+def _varint(digits: list[int]) -> bytes:
+    return bytes([*(digit | 64 for digit in digits[:-1]), digits[-1]])

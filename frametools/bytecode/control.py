@@ -1,0 +1,100 @@
+"""Control flow that the tracer asks about: loops, joins, live variables and handlers."""
+
+from __future__ import annotations
+
+from types import CodeType
+
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.flow import Held, stack_shapes
+from frametools.bytecode.lowering import Handler, Instruction, Lowered, lower
+
+# A handler made only of these tidies the frame and passes the exception on.
+_TIDYING = frozenset({"swap", "pop", "copy", "store_fast", "leave_handler", "wrap_stop_iteration"})
+
+
+@per_code
+def loop_bodies(code: CodeType) -> dict[int, frozenset[int]]:
+    """For each loop's header, the offsets from which control can come back to it, and the header."""
+    instructions = lower(code).instructions
+    predecessors: dict[int, list[int]] = {}
+    for instruction in instructions.values():
+        for offset in _every_successor(instruction):
+            predecessors.setdefault(offset, []).append(instruction.offset)
+    bodies: dict[int, frozenset[int]] = {}
+    for instruction in instructions.values():
+        header = instruction.target
+        if header is None or header > instruction.offset or instruction.offset not in stack_shapes(code):
+            continue
+        body, pending = {header}, [instruction.offset]
+        while pending:
+            if (offset := pending.pop()) not in body:
+                body.add(offset)
+                pending += predecessors.get(offset, ())
+        # Handlers are moved to the end and jump back too; the way to those doesn't pass their target.
+        if 0 not in body:
+            bodies[header] = bodies.get(header, frozenset()) | body
+    return bodies
+
+
+@per_code
+def live_slots(code: CodeType) -> dict[int, int]:
+    """For each offset, a bit for each slot whose present value may still be read."""
+    instructions = lower(code).instructions
+    live = dict.fromkeys(instructions, 0)
+    changed = True
+    while changed:
+        changed = False
+        for instruction in reversed(instructions.values()):
+            bits = 0
+            for offset in instruction.successors:
+                bits |= live.get(offset, 0)
+            for op in reversed(instruction.ops):
+                if op.name == "store_fast":
+                    bits &= ~(1 << op.arg)
+                elif op.name in ("load_fast", "delete_fast") or op.name.endswith("_cell"):
+                    bits |= 1 << op.arg
+            if instruction.handler is not None:
+                bits |= live[instruction.handler.target]
+            changed |= bits != live[instruction.offset]
+            live[instruction.offset] = bits
+    return live
+
+
+def stored_slots(lowered: Lowered, offsets: frozenset[int]) -> list[int]:
+    ops = (op for offset in offsets for op in lowered.instructions[offset].ops)
+    return sorted({op.arg for op in ops if op.name in ("store_fast", "delete_fast")})
+
+
+def join_after(lowered: Lowered, branch: Instruction) -> int | None:
+    """Where both ways from `branch` meet, or None if not before a return or the next pass of a loop."""
+    pending = set(branch.successors)
+    while len(pending) > 1 and min(pending) > branch.offset:
+        instruction = lowered.instructions[min(pending)]
+        pending.remove(instruction.offset)
+        if instruction.ops and instruction.ops[-1].name == "return":
+            return None
+        # A jump back to a loop that began after the branch leads nowhere new.
+        pending.update(o for o in instruction.successors if not branch.offset < o <= instruction.offset)
+    return min(pending) if len(pending) == 1 and min(pending) > branch.offset else None
+
+
+def is_handling(code: CodeType, offset: int) -> bool:
+    """Whether the frame is inside an `except` or `finally` block that an exception led to."""
+    return Held.HANDLING in stack_shapes(code)[offset]
+
+
+def intercepts(lowered: Lowered, handler: Handler | None) -> bool:
+    """Whether an exception sent to `handler` runs any of the program's own code in this frame."""
+    while handler is not None:
+        instruction = lowered.instructions[handler.target]
+        while all(op.name in _TIDYING for op in instruction.ops):
+            instruction = lowered.instructions[instruction.end]
+        if instruction.ops[-1].name not in ("reraise", "cleanup_throw"):
+            return True
+        handler = instruction.handler
+    return False
+
+
+def _every_successor(instruction: Instruction) -> list[int]:
+    handler = instruction.handler
+    return instruction.successors + ([] if handler is None else [handler.target])

@@ -1,0 +1,106 @@
+"""What the stack and the slots hold before each instruction, worked out without running anything."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import NamedTuple
+
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.lowering import Instruction, Lowered, lower
+from frametools.bytecode.operations import stack_effect
+
+
+class Held(enum.Enum):
+    VALUE = enum.auto()
+    NULL = enum.auto()
+    EITHER = enum.auto()
+    HANDLING = enum.auto()  # part of the state of an exception that is being handled
+
+
+class Shape(NamedTuple):
+    slots: tuple[Held, ...]
+    stack: tuple[Held, ...]
+
+
+def flow(
+    lowered: Lowered,
+    start: int,
+    shape: Shape,
+    stops: Callable[[Instruction, Shape], bool] = lambda instruction, shape: False,
+) -> dict[int, Shape]:
+    """The shape at each offset that `start` can reach, exceptions included, without passing a stop."""
+    shapes = {start: shape}
+    pending = [start]
+    while pending:
+        instruction = lowered.instructions[pending.pop()]
+        before = shapes[instruction.offset]
+        if stops(instruction, before):
+            continue
+        for offset, after in _edges(instruction, before):
+            known = shapes.get(offset)
+            merged = after if known is None else Shape(*map(_merge, known, after))
+            if merged != known:
+                shapes[offset] = merged
+                pending.append(offset)
+    return shapes
+
+
+@per_code
+def stack_shapes(code: CodeType) -> dict[int, tuple[Held, ...]]:
+    """The stack before each reachable instruction."""
+    return {offset: shape.stack for offset, shape in flow(lower(code), 0, Shape((), ())).items()}
+
+
+def stack_depths(code: CodeType) -> dict[int, int]:
+    return {offset: len(stack) for offset, stack in stack_shapes(code).items()}
+
+
+def _edges(instruction: Instruction, before: Shape) -> Iterator[tuple[int, Shape]]:
+    if instruction.falls_through:
+        yield instruction.end, _after(instruction, before, jumping=False)
+    if instruction.target is not None:
+        yield instruction.target, _after(instruction, before, jumping=True)
+    if (handler := instruction.handler) is not None and len(before.stack) >= handler.depth:
+        pushed = (Held.HANDLING,) * (1 + handler.lasti)
+        yield handler.target, Shape(before.slots, before.stack[: handler.depth] + pushed)
+
+
+def _after(instruction: Instruction, before: Shape, jumping: bool) -> Shape:
+    slots, stack = list(before.slots), list(before.stack)  # no slots: the caller doesn't follow them
+
+    def exchange(slot: int, new: Held) -> Held:
+        if not slots:
+            return Held.EITHER
+        old, slots[slot] = slots[slot], new
+        return old
+
+    for op in instruction.ops:
+        match op.name:
+            case "null":
+                stack.append(Held.NULL)
+            case "copy":
+                stack.append(stack[-op.arg])
+            case "swap":
+                stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+            case "save_fast":
+                stack.append(exchange(op.arg, Held.NULL))
+            case "store_fast":
+                stored = stack.pop()
+                exchange(op.arg, Held.VALUE if stored is Held.HANDLING else stored)
+            case "delete_fast" | "make_cell":
+                exchange(op.arg, Held.NULL if op.name == "delete_fast" else Held.VALUE)
+            case _:
+                taken, left = stack_effect(op, jumping)
+                stack[len(stack) - taken :] = [Held.HANDLING if op.name == "enter_handler" else Held.VALUE] * left
+    return Shape(tuple(slots), tuple(stack))
+
+
+def _merge(first: tuple[Held, ...], second: tuple[Held, ...]) -> tuple[Held, ...]:
+    if first == second:
+        return first
+    return tuple(
+        a if a is b else Held.HANDLING if Held.HANDLING in (a, b) else Held.EITHER
+        for a, b in zip(first, second, strict=True)
+    )

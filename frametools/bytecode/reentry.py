@@ -1,0 +1,264 @@
+"""Runs part of a function's real bytecode, from a state that was computed elsewhere.
+
+A *state* is a tuple of the slots and stack entries that hold a value, in that order; a `Shape` says
+which those are. An *excerpt* is a code object that takes a state, restores it, and runs copies of the
+original instructions, with their lines and handlers. It returns or raises as the function would, or
+hands the next state back in a `Transfer` when it reaches an exit.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Container
+from types import CodeType, MethodType
+from typing import Any, NamedTuple
+
+from frametools.bytecode.assembly import Assembler
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.dialect import ITERATOR_WIDTH, METHOD_FLAG_IN_LOAD_ATTR, NULL_BELOW_CALLEE
+from frametools.bytecode.flow import Held, Shape, flow, stack_shapes
+from frametools.bytecode.lowering import Instruction, lower, slot_names
+
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal))
+_CHECKED_LOAD = "LOAD_FAST_CHECK" if "LOAD_FAST_CHECK" in dis.opmap else "LOAD_FAST"
+_PLAIN_LOAD = "LOAD_CLOSURE" if dis.opmap["LOAD_CLOSURE"] < 256 else "LOAD_FAST"  # takes any kind of slot
+
+EMPTY = object()  # stands in a state for an `EITHER` slot that turned out to be unbound
+
+
+class Transfer(list[Any]):
+    """`[where, state]`. A list, so that popping the state hands over the only reference to its values."""
+
+    __slots__ = ()
+
+
+class Excerpt(NamedTuple):
+    code: CodeType
+    exits: tuple[tuple[int, Shape], ...]  # offset and shape, by the number in a `Transfer`
+
+
+def is_resumable(code: CodeType) -> bool:
+    """Whether calling it makes a generator or a coroutine."""
+    return bool(code.co_flags & _RESUMABLE)
+
+
+def argument_count(code: CodeType) -> int:
+    return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
+
+
+def entry_shape(code: CodeType) -> Shape:
+    """A call starts with its arguments and free variables."""
+    arguments, free = argument_count(code), len(code.co_freevars)
+    unbound = len(slot_names(code)) - arguments - free
+    return Shape((Held.VALUE,) * arguments + (Held.NULL,) * unbound + (Held.VALUE,) * free, ())
+
+
+@per_code
+def binder(code: CodeType) -> CodeType:
+    """Code with the same signature that returns its arguments, so that CPython does the binding."""
+    count = argument_count(code)
+    out = Assembler(code)
+    out.emit("RESUME")
+    for slot in range(count):
+        out.emit("LOAD_FAST", slot)
+    out.emit("BUILD_TUPLE", count)
+    out.emit("RETURN_VALUE")
+    return out.finish(
+        co_flags=code.co_flags & ~(_RESUMABLE | inspect.CO_ITERABLE_COROUTINE),
+        co_varnames=code.co_varnames[:count],
+        co_nlocals=count,
+        co_cellvars=(),
+        co_freevars=(),
+        co_stacksize=count + 1,
+    )
+
+
+def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], throw: bool = False) -> Excerpt:
+    """Runs from `start`, and exits at the first place outside `span` where the state can be handed over.
+
+    With `throw`, the state has one more entry at its end: an exception, which is raised at `start`.
+    """
+    lowered = lower(code)
+    _check(code, start, shape)
+
+    def is_exit(instruction: Instruction, here: Shape) -> bool:
+        if instruction.offset == start or instruction.offset in span or instruction.skippable:
+            return False
+        return Held.HANDLING not in here.stack and Held.EITHER not in here.stack
+
+    shapes = flow(lowered, start, shape, is_exit)
+    writer = _Writer(code)
+    writer.restore(lowered.instructions[start], shape, throw)
+    exits: list[tuple[int, Shape]] = []
+    for offset in sorted(shapes):
+        instruction = lowered.instructions[offset]
+        writer.label(offset)
+        if is_exit(instruction, shapes[offset]):
+            writer.leave(instruction, shapes[offset], len(exits))
+            exits.append((offset, shapes[offset]))
+        else:
+            writer.copy(instruction)
+    varnames = code.co_varnames or (".state",)
+    result = writer.finish(
+        co_argcount=1,
+        co_posonlyargcount=0,
+        co_kwonlyargcount=0,
+        co_flags=code.co_flags & ~_STARRED,
+        co_varnames=varnames,
+        co_nlocals=len(varnames),
+        co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
+    )
+    return Excerpt(result, tuple(exits))
+
+
+def _check(code: CodeType, start: int, shape: Shape) -> None:
+    """A wrong shape would crash the interpreter, so it is compared with the static one first."""
+    lowered, static = lower(code), stack_shapes(code).get(start)
+    if is_resumable(code) or not code.co_flags & inspect.CO_OPTIMIZED:
+        raise ValueError(f"{code.co_qualname} is not a plain function, so it can't be re-entered")
+    if static is None or lowered.instructions[start].skippable or Held.HANDLING in static:
+        raise ValueError(f"{code.co_qualname} can't be entered at offset {start}")
+    fits = (
+        len(shape.slots) == len(lowered.slot_names)
+        and len(shape.stack) == len(static)
+        and {*shape.slots, *shape.stack} <= {Held.VALUE, Held.NULL}
+        and all(wanted in (given, Held.EITHER) for wanted, given in zip(static, shape.stack, strict=True))
+    )
+    if not fits:
+        raise ValueError(f"{shape} doesn't fit {code.co_qualname} at offset {start}")
+
+
+def _bind(*parts: Any) -> object:
+    """Joins what LOAD_SPECIAL leaves: self and a function, or just a bound method."""
+    return MethodType(parts[1], parts[0]) if len(parts) == 2 else parts[0]
+
+
+class _Writer(Assembler):
+    def __init__(self, code: CodeType) -> None:
+        super().__init__(code)
+        self._code = code
+        # The state arrives in slot 0. Code with no plain variable gets one, which moves its cells up.
+        self._shift = 0 if code.co_varnames else 1
+
+    def _follow(self, instruction: Instruction) -> None:
+        self.position = instruction.position
+        self.catch = instruction.handler
+
+    def restore(self, start: Instruction, shape: Shape, throw: bool) -> None:
+        """Comes before RESUME, so that no debugger or signal handler meets a half-restored frame."""
+        code, names = self._code, slot_names(self._code)
+        first_free = len(names) - len(code.co_freevars)
+        bound = [slot for slot, held in enumerate(shape.slots) if held is Held.VALUE]
+        if start.position[0]:
+            self.position = start.position
+        if code.co_freevars:
+            self.emit("COPY_FREE_VARS", len(code.co_freevars))
+        size = len(bound)
+        for held in shape.stack + (Held.VALUE,) * throw:
+            if held is Held.NULL:
+                self.emit("PUSH_NULL")
+                continue
+            self.emit("LOAD_FAST", 0)
+            self.load(size)
+            self._subscript()
+            size += 1
+        self.emit("LOAD_FAST", 0)
+        self.emit("DELETE_FAST", 0)
+        self.emit("UNPACK_SEQUENCE", size)
+        own = [slot for slot in bound if slot < first_free]
+        for slot in own:
+            if names[slot] in code.co_cellvars:  # f_locals unwraps a cell only after its MAKE_CELL
+                self.emit("MAKE_CELL", slot + self._shift)
+            self.emit("STORE_FAST", slot + self._shift)
+        for _ in range(size - len(own)):
+            self.emit("POP_TOP")
+        if start.handler is not None and start.handler.depth <= len(shape.stack):
+            self.catch = start.handler
+        self.emit("RESUME")
+        if throw:
+            self.emit("RAISE_VARARGS", 1)
+        self.emit("JUMP_FORWARD", jump=start.offset)
+
+    def _subscript(self) -> None:
+        if "BINARY_SUBSCR" in dis.opmap:
+            self.emit("BINARY_SUBSCR")
+        else:
+            self.emit("BINARY_OP", [symbol for _, symbol in dis._nb_ops].index("[]"))  # type: ignore[attr-defined]
+
+    def copy(self, instruction: Instruction) -> None:
+        """Copies an instruction, but in the form that the lowering assumes: NULLs only where they are known."""
+        self._follow(instruction)
+        name, arg = instruction.raw[-1]
+        flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and METHOD_FLAG_IN_LOAD_ATTR)
+        if name == "LOAD_METHOD" or (flagged and arg & 1):
+            self.emit(*((name, arg & ~1) if flagged else ("LOAD_ATTR", arg)))
+            self.emit("PUSH_NULL")
+            if NULL_BELOW_CALLEE:
+                self.emit("SWAP", 2)
+        elif name == "LOAD_SPECIAL":  # function self_or_NULL -> _bind self_or_NULL function -> bound NULL
+            self.emit(name, arg)
+            self.load(_bind)
+            self.emit("SWAP", 3)
+            self.call(1)
+            self.emit("PUSH_NULL")
+        elif name == "GET_ITER" and ITERATOR_WIDTH == 2:
+            self.apply(iter)
+            self.emit("PUSH_NULL")
+        elif name in ("RESUME", "COPY_FREE_VARS"):
+            self.emit("NOP")
+        else:
+            for part, part_arg in instruction.raw:
+                shift = self._shift if part in _SLOT_OPCODES else 0
+                self.emit(part, part_arg + shift, instruction.target)
+
+    def leave(self, instruction: Instruction, shape: Shape, number: int) -> None:
+        """Packs the stack from the top down, as NULLs can only be dropped from there, then the slots."""
+        self.catch = None
+        if instruction.position[0]:
+            self.position = instruction.position
+        self.load(())
+        for held in reversed(shape.stack):
+            self.emit("SWAP", 2)
+            if held is Held.NULL:
+                self._drop_null()
+            else:
+                self.emit("BUILD_TUPLE", 1)
+                self.emit("SWAP", 2)
+                self.emit("BINARY_OP", 0)
+        count = 0
+        for slot, held in enumerate(shape.slots):
+            if held is Held.VALUE:
+                self.emit(_PLAIN_LOAD, slot + self._shift)
+            elif held is Held.EITHER:
+                self._load_or_empty(slot + self._shift, 1 + count)
+            count += held is not Held.NULL
+        self.emit("BUILD_TUPLE", count)
+        self.emit("SWAP", 2)
+        self.emit("BINARY_OP", 0)
+        self.load(number)
+        self.emit("SWAP", 2)
+        self.emit("BUILD_TUPLE", 2)
+        self.apply(Transfer)
+        self.emit("RETURN_VALUE")
+
+    def _drop_null(self) -> None:
+        """POP_TOP may crash on a NULL, so a call to `tuple()` consumes it."""
+        self.load(tuple)
+        if not NULL_BELOW_CALLEE:
+            self.emit("SWAP", 2)
+        self.call(0)
+        self.emit("POP_TOP")
+
+    def _load_or_empty(self, slot: int, depth: int) -> None:
+        unbound, done = object(), object()
+        self.catch = unbound, depth, False
+        self.emit(_CHECKED_LOAD, slot)
+        self.catch = None
+        self.emit("JUMP_FORWARD", jump=done)
+        self.label(unbound)
+        self.emit("POP_TOP")
+        self.load(EMPTY)
+        self.label(done)
