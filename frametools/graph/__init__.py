@@ -1,0 +1,5 @@
+"""Array and scalar work as a graph, and that graph as Python."""
+
+from frametools.graph.nodes import Branch, Certainty, Graph, Loop, Node, Origin, ValueInfo, map_nodes, nodes_in
+
+__all__ = ["Branch", "Certainty", "Graph", "Loop", "Node", "Origin", "ValueInfo", "map_nodes", "nodes_in"]

@@ -1,0 +1,275 @@
+"""Turns a graph into the syntax tree of a function.
+
+Operations keep their order. A result that the program never named and that is used once is nested in its
+user, as the program had it, so that NumPy can reuse temporaries. Other arrays are freed at their last use.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from frametools.graph.nodes import Branch, Certainty, Graph, Loop, Node, nodes_in
+from frametools.graph.operators import BINARY, COMPARISONS, INPLACE, UNARY
+from frametools.guards.writer import Names, is_spelled_exactly
+
+_DEEPEST_NESTING = 24
+Tree = TypeVar("Tree", ast.expr, ast.stmt)
+
+
+@dataclass
+class _Nested:
+    """An expression that waits to be nested in its one user."""
+
+    node: Node
+    tree: ast.expr
+    reads: list[Node]
+    depth: int
+
+
+@dataclass
+class _Block:
+    statements: list[tuple[list[ast.stmt], list[Node]]] = field(default_factory=list)  # and what each reads
+    waiting: list[_Nested] = field(default_factory=list)
+    owned: list[Node] = field(default_factory=list)
+
+
+class Emitter:
+    """Subclasses say how a constant is written, and may move an operation to the module it came from."""
+
+    def __init__(self, graph: Graph, names: Names) -> None:
+        self.graph = graph
+        self.names = names
+        self.variables: dict[Node, str] = {}
+        self._uses = collections.Counter(graph.uses())
+        self._block = _Block()
+        self._taken: dict[Node, ast.expr] = {}
+
+    def constant(self, value: Any) -> ast.expr:
+        raise NotImplementedError
+
+    def is_foreign(self, node: Node) -> bool:
+        return False
+
+    def relocate(self, node: Node, tree: ast.expr) -> ast.expr:
+        """Wraps the finished expression of a foreign node."""
+        return tree
+
+    def may_nest(self, node: Node) -> bool:
+        return self._uses[node] == 1 and not node.name and not node.writes
+
+    def note(self, node: Node, statement: ast.stmt) -> None:
+        """Hears of the statement that a node ended up in."""
+
+    def function(self, name: str) -> ast.FunctionDef:
+        parameters = ", ".join(self._declare(node) for node in self.graph.inputs)
+        definition = ast.parse(f"def {name}({parameters}): pass").body[0]
+        assert isinstance(definition, ast.FunctionDef)
+        definition.body = self._emit_block(self.graph, None)
+        return definition
+
+    def _declare(self, node: Node) -> str:
+        self.variables[node] = self.names.fresh(node.name or "t")
+        return self.variables[node]
+
+    def _emit_block(self, graph: Graph, targets: list[str] | None) -> list[ast.stmt]:
+        """Ends by assigning the outputs to `targets`, or by returning them."""
+        outer, block = self._block, _Block()
+        self._block = block
+        for node in graph.nodes:
+            if isinstance(node, Loop):
+                self._emit_loop(node)
+            elif isinstance(node, Branch):
+                self._emit_branch(node)
+            else:
+                self._emit_operation(node)
+        if targets is None:
+            reads, _ = self._take(nodes_in(graph.outputs), None)
+            self._add([ast.Return(self._value(tuple(graph.outputs)))], reads)
+        else:
+            self._assign_all(targets, graph.outputs)
+        self._block = outer
+        last_read = {node: index for index, (_, reads) in enumerate(block.statements) for node in reads}
+        freed = collections.defaultdict(list)
+        for node in block.owned:
+            if node in last_read and node.info is not None and node.info.is_array:
+                freed[last_read[node]].append(ast.Name(self.variables[node], ast.Del()))
+        body: list[ast.stmt] = []
+        for index, (statements, _) in enumerate(block.statements):
+            body += statements
+            if index in freed and not isinstance(body[-1], ast.Return):
+                body.append(_like(body[-1], ast.Delete(list(freed[index]))))
+        return body or [ast.Pass()]
+
+    def _take(self, operands: list[Node], user: Node | None) -> tuple[list[Node], int]:
+        """Claims the waiting operands that can be nested without changing the order of any operation."""
+        waiting, reads, depth = self._block.waiting, [], 0
+        claimed = []
+        for operand in reversed(operands):
+            if waiting and waiting[-1].node is operand and self._shares_module(operand, user):
+                claimed.append(waiting.pop())
+        if any(nested.node in operands for nested in waiting):
+            self._flush()
+        for nested in claimed:
+            self._taken[nested.node] = nested.tree
+            reads += nested.reads
+            depth = max(depth, nested.depth)
+        return reads + [operand for operand in operands if operand not in self._taken], depth + 1
+
+    def _shares_module(self, operand: Node, user: Node | None) -> bool:
+        if user is None or not self.is_foreign(user):
+            return not self.is_foreign(operand)
+        return user.origin is not None and user.origin.matches(operand.origin)
+
+    def _flush(self) -> None:
+        waiting, self._block.waiting = self._block.waiting, []
+        for nested in waiting:
+            self._bind(nested.node, nested.tree, nested.reads)
+
+    def _add(self, statements: list[ast.stmt], reads: list[Node], node: Node | None = None) -> None:
+        self._flush()
+        self._block.statements.append((statements, reads))
+        if node is not None:
+            for statement in statements:
+                _locate(node, statement)
+            self.note(node, statements[-1])
+
+    def _bind(self, node: Node, tree: ast.expr, reads: list[Node]) -> None:
+        tree = self.relocate(node, tree) if self.is_foreign(node) else tree
+        if self._uses[node]:
+            self._flush()
+            self._block.owned.append(node)
+            self._add([ast.Assign([_store(self._declare(node))], tree)], reads, node)
+        else:
+            self._add([ast.Expr(tree)], reads, node)
+
+    def _emit_operation(self, node: Node) -> None:
+        has_syntax = node.op == "call" and not self.is_foreign(node)
+        if has_syntax and node.target is operator.setitem:
+            container, index, value = node.args
+            reads, _ = self._take(nodes_in((value, container, index)), node)
+            place = ast.Subscript(self._value(container), self._index(index), ast.Store())
+            self._add([ast.Assign([place], self._value(value))], reads, node)
+            return
+        reads, depth = self._take(node.operands, node)
+        if has_syntax and node.target in INPLACE:
+            self._emit_inplace(node, reads)
+            return
+        tree = _locate(node, self._expression(node))
+        if self.may_nest(node) and depth < _DEEPEST_NESTING:
+            self._block.waiting.append(_Nested(node, tree, reads, depth))
+        else:
+            self._bind(node, tree, reads)
+
+    def _emit_inplace(self, node: Node, reads: list[Node]) -> None:
+        left, right = map(self._value, node.args)
+        info = node.writes[0].info if node.writes else None
+        keeps_identity = info is not None and info.is_array and info.certainty >= Certainty.TYPE
+        statements: list[ast.stmt] = []
+        self._flush()
+        if keeps_identity and isinstance(left, ast.Name) and not self._uses[node]:
+            name = left.id
+        else:
+            name = self._declare(node)
+            statements.append(ast.Assign([_store(name)], left))
+            self._block.owned.append(node)
+        statements.append(ast.AugAssign(_store(name), INPLACE[node.target](), right))
+        self._add(statements, [*reads, node], node)
+
+    def _assign_all(self, targets: list[str], values: Any) -> None:
+        pairs = [
+            (target, value)
+            for target, value in zip(targets, values, strict=True)
+            if not (isinstance(value, Node) and self.variables.get(value) == target)
+        ]
+        reads, _ = self._take(nodes_in([value for _, value in pairs]), None)
+        self._flush()
+        if len(pairs) == 1:
+            self._add([ast.Assign([_store(pairs[0][0])], self._value(pairs[0][1]))], reads)
+        elif pairs:
+            place = ast.Tuple([_store(target) for target, _ in pairs], ast.Store())
+            self._add([ast.Assign([place], self._value(tuple(value for _, value in pairs)))], reads)
+
+    def _emit_loop(self, loop: Loop) -> None:
+        self._flush()
+        counter, *carried = map(self._declare, loop.body.inputs)
+        self.variables.update(zip(loop.results, carried, strict=True))
+        self._assign_all(carried, loop.args[3:])
+        bounds = loop.args[:2] if loop.args[2] == 1 else loop.args[:3]
+        passes = ast.Call(self.constant(range), [self._value(bound) for bound in bounds], [])
+        statement = ast.For(_store(counter), passes, self._emit_block(loop.body, carried), [])
+        self._add([statement], nodes_in(bounds) + loop.body.uses(), loop)
+
+    def _emit_branch(self, branch: Branch) -> None:
+        reads, _ = self._take(branch.operands, None)
+        self._flush()
+        results = [self._declare(result) for result in branch.results]
+        then, otherwise = (self._emit_block(arm, results) for arm in branch.regions)
+        statement = ast.If(self._value(branch.args[0]), then, otherwise)
+        if isinstance(otherwise[0], ast.Pass):
+            statement.orelse = []
+        self._add([statement], reads + branch.then.uses() + branch.otherwise.uses(), branch)
+
+    def _expression(self, node: Node) -> ast.expr:
+        target = node.target
+        if node.op == "call" and target is operator.getitem:
+            return ast.Subscript(self._value(node.args[0]), self._index(node.args[1]), ast.Load())
+        args = [self._value(arg) for arg in node.args]
+        keywords = [ast.keyword(key, self._value(value)) for key, value in node.kwargs.items()]
+        if node.op != "call":
+            attribute = _locate(node, ast.Attribute(args[0], target, ast.Load()))
+            return ast.Call(attribute, args[1:], keywords) if node.op == "method" else attribute
+        if target in BINARY:
+            return ast.BinOp(args[0], BINARY[target](), args[1])
+        if target in UNARY:
+            return ast.UnaryOp(UNARY[target](), args[0])
+        if target in COMPARISONS:
+            return ast.Compare(args[0], [COMPARISONS[target]()], args[1:])
+        return ast.Call(self.constant(target), args, keywords)
+
+    def _index(self, index: Any) -> ast.expr:
+        if type(index) is slice:
+            parts = (index.start, index.stop, index.step)
+            return ast.Slice(*(None if part is None else self._value(part) for part in parts))
+        if type(index) is tuple and any(type(part) is slice for part in index):
+            each = (self._index if type(part) is slice else self._value for part in index)
+            return ast.Tuple([write(part) for write, part in zip(each, index, strict=True)], ast.Load())
+        return self._value(index)
+
+    def _value(self, value: Any) -> ast.expr:
+        kind = type(value)
+        if isinstance(value, Node):
+            return self._taken.get(value) or ast.Name(self.variables[value], ast.Load())
+        if kind is tuple or kind is list:
+            build: Callable[..., ast.expr] = ast.Tuple if kind is tuple else ast.List
+            return build([self._value(item) for item in value], ast.Load())
+        if kind is slice:
+            parts = [self._value(part) for part in (value.start, value.stop, value.step)]
+            return ast.Call(self.constant(slice), parts, [])
+        if value is not Ellipsis and not is_spelled_exactly(value):
+            return self.constant(value)
+        if (kind is int and value < 0) or (kind is float and math.copysign(1, value) < 0):
+            return ast.UnaryOp(ast.USub(), ast.Constant(-value))  # or it would print as -1 ** x
+        return ast.Constant(value)
+
+
+def _store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def _locate(node: Node, tree: Tree) -> Tree:
+    if (place := node.location) is not None:
+        tree.lineno = tree.end_lineno = place.lineno
+        spans_one_line = place.end_lineno == place.lineno and place.end_col_offset is not None
+        tree.col_offset = (place.col_offset or 0) if spans_one_line else -1
+        tree.end_col_offset = place.end_col_offset if spans_one_line else -1
+    return tree
+
+
+def _like(model: ast.stmt, statement: ast.stmt) -> ast.stmt:
+    return ast.copy_location(statement, model) if hasattr(model, "lineno") else statement

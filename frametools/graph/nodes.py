@@ -1,0 +1,190 @@
+"""Nodes, regions and graphs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from frametools.location import SourceLocation
+
+
+class Certainty(enum.IntEnum):
+    """How much of an example holds on every run that passes the guards."""
+
+    NOTHING = 0
+    TYPE = 1  # also the dtype and the number of dimensions
+    SHAPE = 2
+
+
+class ValueInfo(NamedTuple):
+    """What a node gave while it was traced. Python scalars have no dtype."""
+
+    type: type
+    dtype: Any = None
+    shape: tuple[int, ...] = ()
+    certainty: Certainty = Certainty.SHAPE
+
+    @property
+    def is_array(self) -> bool:
+        return self.type.__name__ == "ndarray"
+
+    def __str__(self) -> str:
+        if self.certainty is Certainty.NOTHING:
+            return "?"
+        if not self.is_array:
+            return self.type.__name__
+        sizes = (str(size) if self.certainty is Certainty.SHAPE else "?" for size in self.shape)
+        return f"{self.dtype}[{', '.join(sizes)}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The module that an operation was written in, which is where its warnings must be reported."""
+
+    filename: str
+    namespace: dict[str, Any] = field(repr=False)
+
+    def matches(self, other: Origin | None) -> bool:
+        return other is not None and self.filename == other.filename and self.namespace is other.namespace
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One operation, and its result.
+
+    A "call" is `target(*args, **kwargs)`, with operators as the `operator` module's functions. A "method"
+    is `args[0].target(*args[1:], **kwargs)`, and an "attribute" is `args[0].target`. Arguments are nodes
+    and constants, alone or nested in tuples, lists and slices. A "result" is one value of a region.
+    """
+
+    op: Literal["input", "call", "method", "attribute", "loop", "branch", "result"]
+    target: Any = None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    info: ValueInfo | None = None
+    name: str = ""  # of the variable that the program kept it in, if any
+    location: SourceLocation | None = None
+    origin: Origin | None = None
+    writes: tuple[Node, ...] = ()  # the arguments that it changes in place
+    aliases: bool = False  # the result may be an argument, or share memory with one
+    quiet: bool = False  # it can neither raise nor warn, so it may go if nothing uses it
+
+    @property
+    def operands(self) -> list[Node]:
+        return nodes_in((self.args, self.kwargs))
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        what = getattr(self.target, "__name__", self.target) or self.name
+        return f"<{self.op} {what}: {self.info}>"
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """Nodes in the order in which they run. A region's nodes may use any earlier node around it."""
+
+    name: str = "graph"
+    origin: Origin | None = None
+    inputs: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)  # nodes; in a region, constants too
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those inside regions included."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+    def uses(self) -> list[Node]:
+        """Each use of a node here, those inside regions included."""
+        used = nodes_in(self.outputs)
+        for node in self.nodes:
+            used += node.operands
+            for region in node.regions:
+                used += region.uses()
+        return used
+
+    def prune(self) -> None:
+        """Drops the quiet nodes and the inputs that nothing uses."""
+        needed = self._prune_nodes(set())
+        self.inputs = [node for node in self.inputs if node in needed]
+
+    def _prune_nodes(self, needed: set[Node]) -> set[Node]:
+        needed.update(nodes_in(self.outputs))
+        kept = []
+        for node in reversed(self.nodes):
+            if node in needed or not node.quiet:
+                kept.append(node)
+                needed.update(node.operands)
+                for region in node.regions:
+                    region._prune_nodes(needed)
+        self.nodes = kept[::-1]
+        return needed
+
+    def to_python(self) -> str:
+        """A module that defines the graph as a function of its inputs, returning a tuple of its outputs."""
+        from frametools.graph.printing import to_python
+
+        return to_python(self)
+
+    def __str__(self) -> str:
+        from frametools.graph.printing import to_listing
+
+        return to_listing(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
+
+
+@dataclass(eq=False, repr=False)
+class Loop(Node):
+    """`for counter in range(*args[:3])`, carrying values that start as `args[3:]`.
+
+    The body's inputs are the counter and the carried values, and its outputs are their next values.
+    """
+
+    body: Graph = field(default_factory=Graph)
+    results: list[Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, repr=False)
+class Branch(Node):
+    """`if args[0]`, inside a loop. The results are the outputs of the arm that ran."""
+
+    then: Graph = field(default_factory=Graph)
+    otherwise: Graph = field(default_factory=Graph)
+    results: list[Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return self.then, self.otherwise
+
+
+def map_nodes(function: Callable[[Node], Any], value: Any) -> Any:
+    """A copy of nested arguments, with each node replaced."""
+    kind = type(value)
+    if isinstance(value, Node):
+        return function(value)
+    if kind is tuple or kind is list:
+        return kind(map_nodes(function, item) for item in value)
+    if kind is slice:
+        return slice(*map_nodes(function, (value.start, value.stop, value.step)))
+    if kind is dict:
+        return {key: map_nodes(function, item) for key, item in value.items()}
+    return value
+
+
+def nodes_in(value: Any) -> list[Node]:
+    found: list[Node] = []
+    map_nodes(found.append, value)
+    return found

@@ -1,0 +1,70 @@
+"""Compiles a graph to a function that warns and raises from the user's own file and line."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from frametools.graph.emit import Emitter
+from frametools.graph.nodes import Graph, Node, Origin
+from frametools.guards.writer import Names
+
+
+def to_function(graph: Graph) -> Callable[..., tuple[Any, ...]]:
+    """A function of the graph's inputs that returns a tuple of its outputs."""
+    emitter = _RunningEmitter(graph)
+    definition = emitter.function("graph")
+    first_line = min((node.location.lineno for node in graph.nodes if node.location), default=1)
+    return _define(definition, first_line, emitter.constants, emitter.home, graph.name)
+
+
+class _RunningEmitter(Emitter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, Names(["graph"]))
+        self.home = graph.origin or Origin("<graph>", {})
+        self.constants: dict[str, object] = {}
+        self._constant_names: dict[int, str] = {}
+
+    def constant(self, value: Any) -> ast.expr:
+        if id(value) not in self._constant_names:
+            self._constant_names[id(value)] = name = self.names.fresh("constant")
+            self.constants[name] = value
+        return ast.Name(self._constant_names[id(value)], ast.Load())
+
+    def is_foreign(self, node: Node) -> bool:
+        return node.origin is not None and not self.home.matches(node.origin)
+
+    def relocate(self, node: Node, tree: ast.expr) -> ast.expr:
+        """A code object has one file, so an expression from another gets a small function of its own."""
+        assert node.origin is not None
+        names = sorted({part.id for part in ast.walk(tree) if isinstance(part, ast.Name)})
+        definition = ast.parse(f"def graph({', '.join(names)}): pass").body[0]
+        assert isinstance(definition, ast.FunctionDef)
+        definition.body = [ast.Return(tree)]
+        line = node.location.lineno if node.location else 1
+        function = _define(definition, line, {}, node.origin, "<inlined>")
+        return ast.Call(self.constant(function), [ast.Name(name, ast.Load()) for name in names], [])
+
+    def note(self, node: Node, statement: ast.stmt) -> None:
+        if self.is_foreign(node):  # its line number belongs to another file
+            for attribute in ("lineno", "end_lineno", "col_offset", "end_col_offset"):
+                vars(statement).pop(attribute, None)
+
+
+def _define(
+    definition: ast.FunctionDef, line: int, constants: dict[str, object], origin: Origin, name: str
+) -> FunctionType:
+    """The function's globals are the user's, for the warning registry, so its constants are closure cells."""
+    module = ast.parse(f"def outer({', '.join(constants)}): pass")
+    outer = module.body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    outer.body = [definition]
+    definition.lineno = definition.end_lineno = line
+    definition.col_offset = definition.end_col_offset = -1
+    code = compile(ast.fix_missing_locations(module), origin.filename, "exec", dont_inherit=True)
+    for _ in range(2):
+        code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+    cells = tuple(CellType(constants[free]) for free in code.co_freevars)
+    return FunctionType(code.replace(co_name=name, co_qualname=name), origin.namespace, name, None, cells)

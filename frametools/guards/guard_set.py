@@ -1,0 +1,176 @@
+"""A set of guards, and the code that checks it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+from frametools.frames.variables import get_locals
+from frametools.guards.guard import Guard, GuardKind
+from frametools.guards.sources import BUILTINS, GLOBALS, LOCALS, Source
+from frametools.guards.values import MISSING, Pin, brief
+from frametools.guards.writer import Writer, define, indent
+
+_FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
+
+
+class Fetcher:
+    """Writes the lines that bring sources into variables, each once."""
+
+    def __init__(self, out: Writer, roots: Mapping[Source, str]) -> None:
+        self.out = out
+        self.lines: list[str] = []
+        self._variables = dict(roots)
+        self._fetched = set(roots)
+
+    def reserve(self, source: Source) -> str:
+        """Names the variable now; `fetch_reserved` fills it, after the guards that make that safe."""
+        if source not in self._variables:
+            self._variables[source] = self.out.names.fresh(str(source))
+        return self._variables[source]
+
+    def fetch(self, source: Source) -> str:
+        variable = self.reserve(source)
+        if source not in self._fetched:
+            self._fetched.add(source)
+            parents = [self.fetch(parent) for parent in source.parents]
+            self.lines.append(f"{variable} = {source.expression(self.out, *parents)}")
+        return variable
+
+    def fetch_reserved(self) -> None:
+        for source in list(self._variables):
+            self.fetch(source)
+
+    def check(self, guards: Iterable[Guard], otherwise: str) -> list[str]:
+        """The guards and the reserved fetches, as lines that run `otherwise` if anything is amiss."""
+        guards = list(guards)
+        read = {source for guard in guards for source in guard.sources}
+        for guard in guards:
+            if guard.kind is GuardKind.HAS_KEY and guard.via is None:
+                if (item := guard.source.item(guard.expected)) in read:
+                    self.fetch(item)  # raises if the key is gone, which saves a second look-up
+                    continue
+            condition = guard.condition(self.out, *map(self.fetch, guard.sources))
+            self.lines.append(f"if not ({condition}): {otherwise}")
+        self.fetch_reserved()
+        return ["try:", *indent(self.lines), "except Exception:", f"    {otherwise}"] if self.lines else []
+
+
+class Failure(NamedTuple):
+    """A guard that doesn't hold, and what its source is now."""
+
+    guard: Guard
+    found: Any
+
+    @property
+    def change(self) -> tuple[str, Any, Any]:
+        """What differs, with its old and new value."""
+        guard, found = self
+        expected = guard.expected.get() if type(guard.expected) is Pin else guard.expected
+        if found is MISSING or guard.kind in (GuardKind.VALUE, GuardKind.METADATA, GuardKind.IDENTITY):
+            return str(guard.source), expected, found
+        if guard.kind is GuardKind.TYPE:
+            return f"type({guard.source})", expected, type(found)
+        if guard.kind is GuardKind.LENGTH:
+            return f"len({guard.source})", expected, (guard.via or type(found)).__len__(found)
+        if guard.kind is GuardKind.KEYS:
+            return f"keys of {guard.source}", expected, tuple((guard.via or type(found)).__iter__(found))
+        return str(guard), True, False
+
+    def __str__(self) -> str:
+        what, before, after = self.change
+        show = str if self.guard.kind is GuardKind.METADATA else brief
+        return f"{what}: {show(before)} -> {show(after)}"
+
+
+class GuardSet:
+    """Guards in the order in which they were made, so that each may rely on those before it."""
+
+    def __init__(self) -> None:
+        self._guards: dict[Guard, None] = {}
+        self._compiled: Callable[..., bool] | None = None
+
+    def add(self, guard: Guard) -> None:
+        if guard not in self._guards:
+            self._guards[guard] = None
+            self._compiled = None
+
+    def __iter__(self) -> Iterator[Guard]:
+        return iter(self._guards)
+
+    def __len__(self) -> int:
+        return len(self._guards)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self))
+
+    def compile(self) -> Callable[..., bool]:
+        """One flat function of a frame's locals, globals and builtins."""
+        if self._compiled is None:
+            out = Writer()
+            roots: dict[Source, str] = {s: out.names.fresh(str(s)) for s in (LOCALS, GLOBALS, BUILTINS)}
+            body = [*Fetcher(out, roots).check(self, "return False"), "return True"]
+            name = out.names.fresh("guards")
+            self._compiled = out.compile(name, define(name, roots.values(), body))
+        return self._compiled
+
+    def check(self, target: Any) -> bool:
+        """Whether every guard holds in a frame, or in anything else that `get_locals` takes."""
+        return self.compile()(*scopes_of(target).values())
+
+    def failures(self, target: Any) -> list[Failure]:
+        """The slow way to `check`, which names what failed."""
+        return list(self.failures_in(scopes_of(target)))
+
+    def failures_in(self, roots: Mapping[Source, object]) -> Iterator[Failure]:
+        """Passes over each guard that lies behind a source of the wrong type, identity or size."""
+        reader = _Reader(roots)
+        for guard in self:
+            if any(reader.is_barred(source) for source in guard.sources):
+                continue
+            values = [reader.read(source) for source in guard.sources]
+            if any(value is MISSING for value in values) or reader.run(guard.condition, values) is not True:
+                yield Failure(guard, values[0])
+                if guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY):
+                    reader.barred.add(guard.source.item(guard.expected, guard.via))
+                elif guard.kind is not GuardKind.METADATA:
+                    reader.barred.add(guard.source)
+
+
+class _Reader:
+    """Evaluates sources one at a time."""
+
+    def __init__(self, roots: Mapping[Source, object]) -> None:
+        self.barred: set[Source] = set()
+        self._values = dict(roots)
+
+    def is_barred(self, source: Source) -> bool:
+        return bool(self.barred) and (source in self.barred or any(map(self.is_barred, source.parents)))
+
+    def read(self, source: Source) -> object:
+        if source not in self._values:
+            self._values[source] = self.run(source.expression, [self.read(p) for p in source.parents])
+        return self._values[source]
+
+    def run(self, write: Callable[..., str], values: list[object]) -> object:
+        out = Writer(careful=True)
+        variables = {out.names.fresh("value"): value for value in values}
+        code = write(out, *variables)
+        try:
+            return eval(code, out.namespace() | variables)
+        except Exception:
+            return MISSING
+
+
+def scopes_of(target: Any) -> dict[Source, Any]:
+    """The locals, globals and builtins of a frame, generator, coroutine or traceback."""
+    if target is None:
+        raise TypeError("expected a frame, generator, coroutine or traceback, not None; try sys._getframe()")
+    variables = get_locals(target)
+    frame: FrameType | None = target
+    if type(target) is not FrameType:
+        frame = next(getattr(target, name) for name in _FRAME_ATTRIBUTES if hasattr(target, name))
+    if frame is None:
+        return {LOCALS: variables, GLOBALS: {}, BUILTINS: {}}
+    return {LOCALS: variables, GLOBALS: frame.f_globals, BUILTINS: frame.f_builtins}

@@ -1,0 +1,213 @@
+"""Where a value came from. A source prints as a person would write it, and compiles to code that runs
+no user code, provided that the guards on its parents have passed."""
+
+from __future__ import annotations
+
+import keyword
+from dataclasses import dataclass
+from typing import Any
+
+from frametools.guards.values import MISSING, Pin, brief, is_literal
+from frametools.guards.writer import Writer
+
+
+class Source:
+    """Subclasses are frozen dataclasses. Hashes are cached, because sources form long chains."""
+
+    _key: tuple[object, ...]
+    _hash: int
+    depth: int
+
+    def __post_init__(self) -> None:
+        key = (type(self), *vars(self).values())
+        depth = 1 + max((parent.depth for parent in self.parents), default=0)
+        vars(self).update(_key=key, _hash=hash(key), depth=depth)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Source) and self._key == other._key)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+    @property
+    def parents(self) -> tuple[Source, ...]:
+        base: Source | None = getattr(self, "base", None)
+        return () if base is None else (base,)
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        """Code for the value, given the variables that hold its parents."""
+        raise NotImplementedError
+
+    def item(self, key: Any, via: type | None = None) -> Source:
+        """The source of one of this container's items."""
+        return ItemSource(self, key, via)
+
+
+_source = dataclass(frozen=True, eq=False, repr=False)
+
+
+@_source
+class ScopeSource(Source):
+    """One of a frame's three mappings. Compiled code is given these, or their items."""
+
+    scope: str
+
+    def __str__(self) -> str:
+        return self.scope
+
+    def item(self, key: Any, via: type | None = None) -> Source:
+        if type(key) is not str or via is not None:
+            return super().item(key, via)
+        return {LOCALS: LocalSource, GLOBALS: GlobalSource, BUILTINS: BuiltinSource}[self](key)
+
+
+LOCALS, GLOBALS, BUILTINS = map(ScopeSource, ("locals()", "globals()", "__builtins__"))
+
+
+@_source
+class _NameSource(Source):
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        return f"{parents[0]}[{out.constant(self.name)}]"
+
+
+class LocalSource(_NameSource):
+    base = LOCALS
+
+
+class GlobalSource(_NameSource):
+    base = GLOBALS
+
+
+class BuiltinSource(_NameSource):
+    base = BUILTINS
+
+
+@_source
+class CellSource(Source):
+    """The contents of a cell."""
+
+    base: Source
+
+    def __str__(self) -> str:
+        return str(self.base) if isinstance(self.base, LocalSource) else f"{self.base}.cell_contents"
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        return f"{parents[0]}.cell_contents"
+
+
+@_source
+class TypeSource(Source):
+    base: Source
+
+    def __str__(self) -> str:
+        return f"type({self.base})"
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        return f"type({parents[0]})"
+
+
+@_source
+class AttrSource(Source):
+    """An attribute that C code serves: plainly, or through `descriptor` if the class might intervene."""
+
+    base: Source
+    name: str
+    descriptor: Pin | None = None
+
+    def __str__(self) -> str:
+        return _dotted(self.base, self.name)
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        if self.descriptor is not None:
+            return f"{out.constant(self.descriptor)}.__get__({parents[0]})"
+        if _is_name(self.name):
+            return f"{parents[0]}.{self.name}"
+        return f"getattr({parents[0]}, {out.constant(self.name)})"
+
+
+@_source
+class NamespaceSource(Source):
+    """The `__dict__` of an instance, module or class. Its items print as attributes."""
+
+    base: Source
+    owner: type = object  # whose `__getattribute__` finds it
+    direct: bool = False  # a guard says that the class has no other `__getattribute__`
+
+    def __str__(self) -> str:
+        return f"{self.base}.__dict__"
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        if self.direct and not out.careful:
+            return f"{parents[0]}.__dict__"
+        return f"{out.constant(self.owner)}.__getattribute__({parents[0]}, '__dict__')"
+
+
+@_source
+class ItemSource(Source):
+    base: Source
+    key: Any  # a literal, or a Pin
+    via: type | None = None  # the builtin whose storage is read, for an instance of a subclass
+
+    def __str__(self) -> str:
+        if isinstance(self.base, NamespaceSource) and type(self.key) is str:
+            return _dotted(self.base.base, self.key)
+        whole = is_literal(self.key) and type(self.key) is not int
+        return f"{self.base}[{repr(self.key) if whole else brief(self.key)}]"
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        key = out.constant(self.key)
+        if self.via is None:
+            return f"{parents[0]}[{key}]"
+        if issubclass(self.via, dict):  # dict.__getitem__ would call __missing__
+            return f"dict.get({parents[0]}, {key}, {out.constant(MISSING, 'missing')})"
+        return f"{out.constant(self.via)}.__getitem__({parents[0]}, {key})"
+
+
+@_source
+class PinnedSource(Source):
+    """One particular object, wherever it was found."""
+
+    pin: Pin
+
+    def __str__(self) -> str:
+        return self.pin.label
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        return out.constant(self.pin)
+
+
+@_source
+class DerivedSource(Source):
+    """`function(*operands)`, for a pure function. `text` is a format with a field for each operand."""
+
+    text: str
+    function: Any
+    operands: tuple[Any, ...]  # sources, and Pins of constants
+
+    def __str__(self) -> str:
+        return self.text.format(*self.operands)
+
+    @property
+    def parents(self) -> tuple[Source, ...]:
+        return tuple(operand for operand in self.operands if isinstance(operand, Source))
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        variables = iter(parents)
+        operands = (next(variables) if isinstance(o, Source) else out.constant(o) for o in self.operands)
+        return f"{out.constant(self.function)}({', '.join(operands)})"
+
+
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _dotted(base: Source, name: str) -> str:
+    return f"{base}.{name}" if name.isidentifier() else f"getattr({base}, {name!r})"

@@ -1,0 +1,131 @@
+"""Comparing, naming and holding values without running user code."""
+
+from __future__ import annotations
+
+import reprlib
+import struct
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# Read through type's own descriptors, so that no metaclass gets a say.
+type_name: Callable[[type], str] = vars(type)["__name__"].__get__
+type_dict: Callable[[type], types.MappingProxyType[str, Any]] = vars(type)["__dict__"].__get__
+type_mro: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+type_flags: Callable[[type], int] = vars(type)["__flags__"].__get__
+
+_IMMUTABLE_TYPE = 1 << 8
+_SCALARS = (types.NoneType, bool, int, float, complex, str, bytes, range)
+_ATOMS = frozenset(map(id, (*_SCALARS, types.EllipsisType, types.NotImplementedType)))
+_DEEPEST_LITERAL = 20
+_pack = struct.Struct("d").pack
+
+
+class Sentinel:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+MISSING: Any = Sentinel("<missing>")
+ANY_KEY: Any = Sentinel("<object>")
+
+
+def is_fixed_type(cls: type) -> bool:
+    """Whether the class can never change, like those written in C."""
+    return bool(type_flags(cls) & _IMMUTABLE_TYPE)
+
+
+def is_atom(value: object) -> bool:
+    """Immutable, with no parts, and of an exact builtin type."""
+    return id(type(value)) in _ATOMS
+
+
+def is_literal(value: Any, depth: int = _DEEPEST_LITERAL) -> bool:
+    """An atom, or tuples of them."""
+    if type(value) is tuple:
+        return depth > 0 and all(is_literal(item, depth - 1) for item in value)
+    return is_atom(value)
+
+
+def same_value(value: Any, expected: Any) -> bool:
+    """Equality that tells 0.0 from -0.0 and 1 from True, and matches a NaN with a NaN of its sign and bits."""
+    kind = type(expected)
+    if value is expected:
+        return True
+    if type(value) is not kind:
+        return False
+    if kind is float:
+        return _pack(value) == _pack(expected)
+    if kind is tuple:
+        return len(value) == len(expected) and all(map(same_value, value, expected))
+    if kind is complex:
+        return same_value((value.real, value.imag), (expected.real, expected.imag))
+    if kind is range:
+        return (value.start, value.stop, value.step) == (expected.start, expected.stop, expected.step)
+    return is_atom(expected) and bool(value == expected)
+
+
+def same_keys(keys: Iterable[object], expected: tuple[object, ...]) -> bool:
+    found = tuple(keys)
+    if len(found) != len(expected):
+        return False
+    for key, wanted in zip(found, expected, strict=True):
+        if key is not wanted and (is_literal(key) if wanted is ANY_KEY else not same_value(key, wanted)):
+            return False
+    return True
+
+
+class Pin:
+    """Stands for one object, and holds it weakly if it can. Pins are equal when their object is the same."""
+
+    __slots__ = ("_id", "held", "is_weak", "label")
+
+    def __init__(self, value: object) -> None:
+        self._id = id(value)
+        self.label = brief(value)
+        self.held: Any = value
+        self.is_weak = False
+        if not (issubclass(type(value), type) and is_fixed_type(self.held)):
+            try:
+                self.held, self.is_weak = weakref.ref(value), True
+            except TypeError:
+                pass
+
+    def get(self) -> Any:
+        return self.held() if self.is_weak else self.held
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pin) and self._id == other._id and self.get() is other.get()
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+def brief(value: Any) -> str:
+    """A short text for messages."""
+    kind = type(value)
+    if kind is int and value.bit_length() > 1000:
+        return f"<int of {value.bit_length()} bits>"
+    if kind is tuple:
+        shown = [brief(item) if type(item) is not tuple else "(...)" for item in value[:8]]
+        return f"({', '.join(shown + ['...'] * (len(value) > 8))}{',' * (len(value) == 1)})"
+    if is_atom(value):
+        return reprlib.repr(value)
+    if kind is Pin or kind is Sentinel:
+        return repr(value)
+    if issubclass(kind, type):
+        return type_name(value)
+    if kind is types.FunctionType or kind is types.BuiltinFunctionType:
+        return str(value.__name__)
+    if kind is types.CodeType:
+        return f"<code {value.co_name}, line {value.co_firstlineno}>"
+    if kind is types.ModuleType:
+        return str(vars(value).get("__name__"))
+    return f"<{type_name(kind)} object>"
