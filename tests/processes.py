@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def environment(**more):

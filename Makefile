@@ -1,0 +1,49 @@
+# Each target sets up what it needs. `make test PYTHON=python3.14` picks the interpreter.
+PYTHON ?= python3
+PYTEST_ARGS ?= -q
+
+# One environment per interpreter. The checksum tells two installations of one version apart.
+NAME := $(shell "$(PYTHON)" -c 'import sys, zlib; sys.version_info >= (3, 11) and print("%d.%d%s-%08x" % \
+	(*sys.version_info[:2], sys.abiflags, zlib.crc32(sys.base_prefix.encode())))')
+ifeq ($(NAME),)
+$(error "$(PYTHON)" is not Python 3.11 or later: name one with PYTHON=)
+endif
+VENV := .venv-$(NAME)
+RUN := $(VENV)/bin/python
+INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
+BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*)
+
+.PHONY: test demo lint bench setup numba clean
+.PRECIOUS: $(VENV)/has-%
+
+test: setup
+	$(RUN) -m pytest $(PYTEST_ARGS)
+
+demo: $(VENV)/has-numpy
+	$(RUN) examples/training_loop.py
+
+lint: $(VENV)/has-lint
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+
+bench: $(VENV)/has-bench
+	$(RUN) benchmarks/run.py
+
+setup: $(VENV)/has-test
+
+# Lets `make test` cover the numba back end. It fails where numba has no wheel.
+numba: setup
+	$(INSTALL) --only-binary :all: numba
+
+clean:
+	rm -rf .venv-* build dist *.egg-info
+
+$(VENV)/created:
+	"$(PYTHON)" -m venv --clear $(VENV)
+	@touch $@
+
+# The project, editable, with the extra of that name.
+$(VENV)/has-%: $(VENV)/created $(BUILD_INPUTS)
+	$(INSTALL) --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,42 @@
+"""Every Python block of the manual runs, in order with the earlier blocks of its page."""
+
+import pytest
+
+from tests.processes import ROOT, python
+
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def program_of(markdown):
+    """The page with all but its Python blanked out, so that a traceback gives the page's line numbers."""
+    lines, language, indent = [], None, ""
+    for line in markdown.splitlines():
+        is_fence = line.lstrip().startswith("```")
+        if is_fence:
+            language = line.strip().strip("`").strip() if language is None else None
+            indent = line[: line.index("`")]
+        lines.append(line.removeprefix(indent) if language in ("python", "py") and not is_fence else "")
+    assert language is None, "a block is never closed"
+    return "\n".join(lines) + "\n"
+
+
+def run(markdown, folder):
+    path = folder / "page.py"  # a real file, so that reports can quote its lines
+    path.write_text(program_of(markdown), encoding="utf-8")
+    return python(path, cwd=folder)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if program_of(page.read_text("utf-8")).strip()],
+    ids=lambda page: page.name,
+)
+def test_page(page, tmp_path):
+    done = run(page.read_text("utf-8"), tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_broken_block_is_caught_at_its_line(tmp_path):
+    done = run("```python\nx = 0\n```\n```sh\nmake x\n```\n- item\n  ```python\n  1 / x\n  ```\n", tmp_path)
+    assert done.returncode == 1
+    assert "line 9" in done.stderr and "ZeroDivisionError" in done.stderr
