@@ -1,0 +1,132 @@
+"""Collects a report on an exception, with its chain and the members of its groups."""
+
+from __future__ import annotations
+
+import linecache
+from typing import Any, Literal
+
+from frametools.frames.walking import walk
+from frametools.location import SourceLocation, inert
+from frametools.report import passive
+from frametools.report.masking import mask_url_passwords
+from frametools.report.model import Failure, Report
+from frametools.report.passive import attribute, is_a, plain
+from frametools.report.stacks import label, summarise
+from frametools.report.values import describe
+
+_LONGEST_CHAIN = 8
+_MOST_MEMBERS = 15
+_DEEPEST_GROUP = 6
+_MOST_EXCEPTIONS = 50
+_MOST_NOTES = 10
+_LONGEST_MESSAGE = 2000
+
+_Link = Literal["cause", "context"] | None
+
+
+def collect(exception: BaseException, mask: bool, thread: str | None = None) -> Report:
+    if not is_a(exception, BaseException):
+        raise TypeError(f"expected an exception, not {describe(exception)}")
+    return Report("crash", exceptions=_Collector(mask).chain(exception, 0), thread=thread and label(thread))
+
+
+class _Collector:
+    def __init__(self, mask: bool) -> None:
+        self.mask = mask
+        self.seen: set[int] = set()
+        self.room = _MOST_EXCEPTIONS
+
+    def chain(self, exception: BaseException, depth: int) -> list[Failure]:
+        """Oldest first. A long chain keeps its root and its newest exceptions."""
+        links: list[tuple[BaseException, _Link]] = []
+        older: BaseException | None = exception
+        while older is not None:
+            self.seen.add(id(older))
+            exception, (older, link) = older, _predecessor(older)
+            if id(older) in self.seen:
+                older = link = None
+            links.append((exception, link))
+        links.reverse()
+        cut = max(len(links) - _LONGEST_CHAIN, 0)
+        del links[1 : 1 + cut]
+        self.room -= len(links)
+        return [self.failure(*each, cut if n == 1 else 0, depth) for n, each in enumerate(links)]
+
+    def failure(self, exception: BaseException, link: _Link, omitted_before: int, depth: int) -> Failure:
+        group = attribute(exception, "exceptions") if is_a(exception, BaseExceptionGroup) else ()
+        members = [
+            self.chain(member, depth + 1)
+            for member in group[:_MOST_MEMBERS]
+            if self.room > 0 and depth < _DEEPEST_GROUP
+        ]
+        notes = attribute(exception, "__notes__")
+        notes = notes[:_MOST_NOTES] if type(notes) is list else []
+        traceback = attribute(exception, "__traceback__")
+        location = _syntax_location(exception)
+        return Failure(
+            type=label(passive.full_name(type(exception))),
+            message=self.text(attribute(exception, "msg") if location else self.message(exception)),
+            notes=[self.text(note) for note in notes],
+            frames=summarise(walk(exception), self.mask) if traceback else [],
+            location=location,
+            link=link,
+            omitted_before=omitted_before,
+            members=members,
+            omitted_members=len(group) - len(members),
+        )
+
+    def message(self, exception: BaseException) -> str:
+        """`str(exception)`, unless that would format arguments of unknown size and behaviour."""
+        arguments = attribute(exception, "args")
+        owner = next(cls for cls in passive.mro(type(exception)) if "__str__" in passive.namespace(cls))
+        formats_arguments = owner is BaseException or owner is KeyError or owner is OSError
+        if formats_arguments and not all(map(_is_simple, arguments)):
+            return describe(arguments[0] if len(arguments) == 1 else arguments, mask=self.mask)
+        try:
+            return plain(str(exception))
+        except BaseException:  # as in a traceback, nothing that `__str__` does may hide the crash
+            return "<exception str() failed>"
+
+    def text(self, value: object) -> str:
+        """Printable lines."""
+        if not is_a(value, str):
+            return describe(value, mask=self.mask)
+        text = plain(value)[: 2 * _LONGEST_MESSAGE]
+        if self.mask:
+            text = mask_url_passwords(text)
+        if len(text) > _LONGEST_MESSAGE:
+            text = text[:_LONGEST_MESSAGE] + "..."
+        return "\n".join(map(inert, text.split("\n")))
+
+
+def _predecessor(exception: BaseException) -> tuple[BaseException | None, _Link]:
+    if (cause := attribute(exception, "__cause__")) is not None:
+        return cause, "cause"
+    context = attribute(exception, "__context__")
+    if context is None or attribute(exception, "__suppress_context__"):
+        return None, None
+    return context, "context"
+
+
+def _is_simple(value: object) -> bool:
+    return value is None or any(type(value) is kind for kind in (str, bytes, int, float, bool))
+
+
+def _syntax_location(exception: Any) -> SourceLocation | None:
+    if not is_a(exception, SyntaxError):
+        return None
+    filename, lineno = plain(attribute(exception, "filename")), attribute(exception, "lineno")
+    if not filename or type(lineno) is not int:
+        return None
+    start, end = attribute(exception, "offset"), attribute(exception, "end_offset")
+    if type(start) is not int or start < 1:
+        return SourceLocation(filename, lineno)
+    last = attribute(exception, "end_lineno")
+    last = last if type(last) is int and last > lineno else lineno
+    if type(end) is not int or (last == lineno and end <= start):
+        end = start + 1
+
+    def byte_offset(line: int, column: int) -> int:  # a syntax error counts characters, from 1
+        return len(linecache.getline(filename, line)[: column - 1].encode(errors="replace"))
+
+    return SourceLocation(filename, lineno, last, byte_offset(lineno, start), byte_offset(last, end))
