@@ -1,0 +1,218 @@
+"""Which stack entries hold `with` exits, loop iterators and awaited objects, and which are operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, NamedTuple
+
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.dialect import EXIT_WIDTH, ITERATOR_WIDTH
+from frametools.bytecode.lowering import Instruction, Lowered, lower
+from frametools.bytecode.operations import Op, stack_effect
+from frametools.bytecode.origins import Origin, iterable_origin
+from frametools.location import SourceLocation
+
+
+class _Mark(NamedTuple):
+    """What a stack entry is for. `key` is the offset that identifies the block, or a slot."""
+
+    role: (
+        str  # "with", "for", "await", or a slot saved while a comprehension keeps a "plain" value or a "cell"
+    )
+    key: int
+
+
+_Stack = tuple[_Mark | None, ...]
+
+
+class WithBlock(NamedTuple):
+    entries: slice  # the exit method and, where the version splits methods, its self or NULL
+    is_async: bool
+    location: SourceLocation
+
+
+class ForBlock(NamedTuple):
+    entries: slice  # the iterator and, where the version has one, an index or NULL
+    origin: Origin | None
+    location: SourceLocation
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """What is under way at one instruction. Blocks come outermost first."""
+
+    location: SourceLocation
+    withs: tuple[WithBlock, ...]
+    loops: tuple[ForBlock, ...]
+    awaited: int | None  # the entry that an `await` or `yield from` is delegating to
+    plain_slots: frozenset[int]  # slots in which an inlined comprehension keeps a value and no cell
+
+
+class Blocks:
+    """The analysis of one code object. Offsets may point into an instruction's prefixes or caches."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered = lowered
+        self._stacks = _mark_stacks(lowered)
+        self._points: dict[int, Point] = {}
+        self._origins: dict[int, Origin | None] = {}
+        self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
+        self.reraises: set[int] = set()  # instructions that can raise without adding to the traceback
+        for start, stack in self._stacks.items():
+            instruction = lowered.instructions[start]
+            offsets = range(start, instruction.end, 2)
+            self.live.update(dict.fromkeys(offsets, _below_operands(instruction, len(stack))))
+            if any(map(_reraises, instruction.ops)):
+                self.reraises.update(offsets)
+
+    def at(self, offset: int) -> Point:
+        if offset not in self._points:
+            self._points[offset] = self._point(offset)
+        return self._points[offset]
+
+    def _point(self, offset: int) -> Point:
+        lowered = self._lowered
+        if not lowered.instructions:  # the stand-in code of an extension module's traceback
+            return Point(SourceLocation(lowered.filename, lowered.first_line), (), (), None, frozenset())
+        instruction = lowered.at(min(offset, next(reversed(lowered.instructions))))
+        withs, loops, awaited, saved = [], [], None, {}
+        for index, mark in enumerate(self._stacks.get(instruction.offset, ())):
+            if mark is None:
+                continue
+            if mark.role in ("plain", "cell"):
+                saved[mark.key] = mark.role  # the innermost comprehension wins
+            elif index >= self.live[instruction.offset]:
+                continue
+            elif mark.role == "await":
+                awaited = index
+            elif mark.role == "with":
+                calls_exit = lowered.instructions[mark.key]
+                is_async = _is(lowered.instructions[calls_exit.end], "GET_AWAITABLE")
+                withs.append(WithBlock(slice(index, index + EXIT_WIDTH), is_async, self._locate(calls_exit)))
+            else:
+                header = lowered.instructions[mark.key]
+                entries = slice(index, index + _iterator_width(header))
+                loops.append(ForBlock(entries, self._origin(mark), self._locate(header)))
+        plain = frozenset(slot for slot, role in saved.items() if role == "plain")
+        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain)
+
+    def _locate(self, instruction: Instruction) -> SourceLocation:
+        """An instruction that the compiler made up has no line, and takes that of the one before."""
+        while not instruction.position[0] and instruction.offset:
+            instruction = self._lowered.at(instruction.offset - 2)
+        return self._lowered.location(instruction)
+
+    def _origin(self, loop: _Mark) -> Origin | None:
+        if loop.key not in self._origins:
+            body = [
+                self._lowered.instructions[start] for start, stack in self._stacks.items() if loop in stack
+            ]
+            self._origins[loop.key] = iterable_origin(self._lowered, loop.key, body)
+        return self._origins[loop.key]
+
+
+@per_code
+def blocks_of(code: CodeType) -> Blocks:
+    return Blocks(lower(code))
+
+
+def _is(instruction: Instruction, opcode: str) -> bool:
+    return instruction.raw[-1][0] == opcode
+
+
+def _iterator_width(instruction: Instruction) -> int:
+    return 1 if _is(instruction, "GET_ANEXT") else ITERATOR_WIDTH
+
+
+def _reraises(op: Op) -> bool:
+    arg: Any = op.arg
+    ends_async_for = op.name == "other" and arg[0] == "END_ASYNC_FOR"
+    return op.name in ("reraise", "cleanup_throw") or op == ("raise", 0) or ends_async_for
+
+
+def _below_operands(instruction: Instruction, depth: int) -> int:
+    if _is(instruction, "SWAP"):  # over before anything can look
+        return depth
+    lowest = depth
+    for op in instruction.ops:
+        taken, left = stack_effect(op)
+        touched = op.arg if op.name == "swap" else taken + ITERATOR_WIDTH * (op.name == "cleanup_throw")
+        lowest = min(lowest, depth - touched)
+        depth += left - taken
+    return lowest
+
+
+def _mark_stacks(lowered: Lowered) -> dict[int, _Stack]:
+    """The marks before each reachable instruction. A mark survives a join only if every way in has it."""
+    if not lowered.instructions:
+        return {}
+    stacks: dict[int, _Stack] = {0: ()}
+    pending = [0]
+    while pending:
+        instruction = lowered.instructions[pending.pop()]
+        for offset, stack in _edges(instruction, stacks[instruction.offset]):
+            stack = _arrive(lowered, lowered.instructions[offset], stack)
+            known = stacks.get(offset)
+            if known is not None and known != stack:
+                stack = tuple(a if a == b else None for a, b in zip(known, stack, strict=True))
+            if stack != known:
+                stacks[offset] = stack
+                pending.append(offset)
+    return stacks
+
+
+def _edges(instruction: Instruction, before: _Stack) -> Iterator[tuple[int, _Stack]]:
+    if instruction.falls_through:
+        yield instruction.end, _after(instruction, before, jumping=False)
+    if instruction.target is not None:
+        # Only an exhausted loop or a finished await jumps from the instruction that its mark names.
+        after = _after(instruction, before, jumping=True)
+        yield (
+            instruction.target,
+            _without(after, _Mark("for", instruction.offset), _Mark("await", instruction.offset)),
+        )
+    if (handler := instruction.handler) is not None and len(before) >= handler.depth:
+        yield handler.target, before[: handler.depth] + (None,) * (1 + handler.lasti)
+
+
+def _without(stack: _Stack, *marks: _Mark) -> _Stack:
+    return tuple(None if mark in marks else mark for mark in stack)
+
+
+def _arrive(lowered: Lowered, instruction: Instruction, stack: _Stack) -> _Stack:
+    """Sets the marks that the instruction itself gives away.
+
+    A `with` block lasts from its first protected instruction until its exit method is called:
+
+        ... exit | body        ->  handler:  PUSH_EXC_INFO, WITH_EXCEPT_START
+    """
+    marks = list(stack)
+    if _is(instruction, "FOR_ITER") or _is(instruction, "GET_ANEXT"):
+        marks[-_iterator_width(instruction)] = _Mark("for", instruction.offset)
+    elif _is(instruction, "SEND"):
+        marks[-1 - ITERATOR_WIDTH] = _Mark("await", instruction.offset)
+    elif _is(instruction, "WITH_EXCEPT_START"):
+        return _without(stack, _Mark("with", instruction.offset))
+    if (handler := instruction.handler) is not None and len(marks) >= handler.depth:
+        second = lowered.instructions.get(lowered.instructions[handler.target].end)
+        if second is not None and _is(second, "WITH_EXCEPT_START"):
+            marks[handler.depth - EXIT_WIDTH] = _Mark("with", second.offset)
+    return tuple(marks)
+
+
+def _after(instruction: Instruction, before: _Stack, jumping: bool) -> _Stack:
+    stack = list(before)
+    for op in instruction.ops:
+        if op.name == "swap":
+            stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+        elif op.name == "save_fast":
+            stack.append(_Mark("plain", op.arg))
+        elif op.name == "make_cell":
+            if stack and stack[-1] == ("plain", op.arg):
+                stack[-1] = _Mark("cell", op.arg)
+        else:
+            taken, left = stack_effect(op, jumping)
+            stack[len(stack) - taken :] = [None] * left
+    return tuple(stack)

@@ -1,0 +1,98 @@
+"""The expression that a loop's iterable came from, as far as the bytecode shows it.
+
+An iterator can forget where it began (a range iterator does from 3.12), but `range(n)` in the code remembers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from frametools.bytecode.lowering import Instruction, Lowered
+from frametools.bytecode.operations import Op, stack_effect
+
+
+class Origin(NamedTuple):
+    """A "const" with its value; a "fast", "cell", "name" or "global" variable with its name; or a "call".
+
+    A call's value is its callee's origin. None stands for an expression that is not understood.
+    """
+
+    kind: str
+    value: Any
+    args: tuple[Origin | None, ...] = ()
+    keywords: tuple[str, ...] = ()  # the names of the last arguments
+
+
+_NULL = Origin("null", None)
+_VARIABLES = ("fast", "cell", "name", "global")
+
+
+def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) -> Origin | None:
+    """What the loop at offset `header` iterates over. A variable that the loop rebinds counts as unknown."""
+    targets = {instruction.target for instruction in lowered.instructions.values()}
+    run: list[Instruction] = []  # the straight-line code that leads into the loop
+    for instruction in lowered.instructions.values():
+        if instruction.offset >= header:
+            break
+        if instruction.offset in targets:
+            run.clear()
+        run.append(instruction)
+        if instruction.target is not None or not instruction.falls_through:
+            run.clear()
+    rebound = {_stored(lowered, op) for instruction in body for op in instruction.ops}
+    stack: list[Origin | None] = []
+    for op in (op for instruction in run for op in instruction.ops):
+        if (name := _stored(lowered, op)) is not None:
+            stack = [_forget(origin, name) for origin in stack]
+        _step(lowered, op, stack)
+    origin = next((each for each in reversed(stack) if each is not _NULL), None)
+    for name in rebound:
+        origin = _forget(origin, name)
+    return origin
+
+
+def _step(lowered: Lowered, op: Op, stack: list[Origin | None]) -> None:
+    taken, left = stack_effect(op)
+    reach = op.arg if op.name == "swap" else taken
+    stack[:0] = [None] * (reach - len(stack))  # what lay on the stack before the run is unknown
+    verb, _, kind = op.name.partition("_")
+    if op.name == "swap":
+        stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+    elif op.name in ("const", "null"):
+        stack.append(_NULL if op.name == "null" else Origin("const", op.arg))
+    elif verb == "load" and kind in _VARIABLES:
+        stack.append(Origin(kind, _name(lowered, op)))
+    elif op.name != "get_iter":
+        operands = stack[len(stack) - taken :]
+        stack[len(stack) - taken :] = [_call(op, operands)] if op.name == "call" else [None] * left
+
+
+def _call(op: Op, operands: list[Origin | None]) -> Origin | None:
+    names = op.arg.names
+    if names is None:
+        given = operands.pop()
+        names = given.value if given else None
+    first, second, *args = operands
+    if names is None or (first is not _NULL and second is not _NULL):
+        return None
+    return Origin("call", second if first is _NULL else first, tuple(args), names)
+
+
+def _name(lowered: Lowered, op: Op) -> str:
+    return lowered.slot_names[op.arg] if isinstance(op.arg, int) else str(op.arg)
+
+
+def _stored(lowered: Lowered, op: Op) -> str | None:
+    verb, _, kind = op.name.partition("_")
+    return _name(lowered, op) if verb in ("store", "delete", "save") and kind in _VARIABLES else None
+
+
+def _forget(origin: Origin | None, name: str | None) -> Origin | None:
+    if origin is None or (origin.kind in _VARIABLES and origin.value == name):
+        return None
+    if origin.kind != "call":
+        return origin
+    return origin._replace(
+        value=_forget(origin.value, name), args=tuple(_forget(a, name) for a in origin.args)
+    )

@@ -1,0 +1,190 @@
+"""How far a builtin iterator has got, found without advancing it or running user code."""
+
+from __future__ import annotations
+
+import builtins
+import gc
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from frametools.bytecode.origins import Origin
+
+Lookup = Callable[[Origin], object]  # the present value of a variable
+
+
+class Progress(NamedTuple):
+    position: int | None = None
+    total: int | None = None
+    remaining: int | None = None
+
+
+_UNKNOWN = Progress()
+_SEQUENCES = (list, tuple, str, bytes, bytearray)
+_CONTAINERS = (*_SEQUENCES, dict, set, frozenset, deque, range)
+_DEEPEST = 20  # enumerate(zip(enumerate(...
+
+
+def of_iterator(iterator: object, origin: Origin | None, lookup: Lookup, depth: int = 0) -> Progress:
+    measure = _MEASURES.get(id(type(iterator)))
+    if measure is None or depth > _DEEPEST:
+        return _UNKNOWN
+    return measure(iterator, _Clues(origin, lookup, depth))
+
+
+def of_index(sequence: object, index: int) -> Progress:
+    """For a loop that keeps its sequence and the next index, and no iterator."""
+    if index < 0:
+        return _UNKNOWN
+    total = _length(sequence)
+    return Progress(index, total, None if total is None else max(total - index, 0))
+
+
+class _Clues(NamedTuple):
+    """What the code says about where an iterator came from."""
+
+    origin: Origin | None
+    lookup: Lookup
+    depth: int
+
+    def arguments(self, builtin: object) -> list[_Clues] | None:
+        """The arguments, if this is a call of `builtin`."""
+        if self.origin is None or self.origin.kind != "call":
+            return None
+        if self._replace(origin=self.origin.value).value() is not builtin:
+            return None
+        return [_Clues(each, self.lookup, self.depth + 1) for each in self.origin.args]
+
+    def value(self) -> object:
+        if self.origin is None or self.origin.kind == "call":
+            return None
+        return self.origin.value if self.origin.kind == "const" else self.lookup(self.origin)
+
+    def integer(self) -> int | None:
+        """Only a constant or a fast local is sure to be what it was: other code can rebind the rest."""
+        value = self.value() if self.origin and self.origin.kind in ("const", "fast") else None
+        return value if type(value) is int else None
+
+    def follow(self, iterator: object) -> Progress:
+        return of_iterator(iterator, self.origin, self.lookup, self.depth)
+
+    def blank(self) -> _Clues:
+        return _Clues(None, self.lookup, self.depth + 1)
+
+
+def _length(container: Any) -> int | None:
+    for base in _CONTAINERS:
+        if issubclass(type(container), base):
+            try:
+                return base.__len__(container)
+            except OverflowError:  # a range
+                return _range_length(container)
+    return None
+
+
+def _range_length(numbers: range) -> int:
+    return max(0, -((numbers.start - numbers.stop) // numbers.step))
+
+
+def _indexed(iterator: Any, clues: _Clues) -> Progress:
+    _, (sequence,), *index = iterator.__reduce__()
+    return of_index(sequence, index[0]) if index else _UNKNOWN
+
+
+def _reversed(iterator: Any, clues: _Clues) -> Progress:
+    _, (sequence,), *index = iterator.__reduce__()
+    if not index:
+        return _UNKNOWN
+    exact = any(type(sequence) is base for base in _SEQUENCES)  # a subclass may have its own __len__
+    return _from_remaining(index[0] + 1, len(sequence) if exact else None)
+
+
+def _counted(iterator: Any, clues: _Clues) -> Progress:
+    remaining = iterator.__length_hint__()
+    if not remaining:
+        try:
+            iterator.__reduce__()
+        except RuntimeError:  # the hint is also zero for a dict or set that has changed size
+            return _UNKNOWN
+    # An items iterator also refers to the last pair that it handed out.
+    lengths = (_length(each) for each in gc.get_referents(iterator) if type(each) is not tuple)
+    return _from_remaining(remaining, next((length for length in lengths if length is not None), None))
+
+
+def _from_remaining(remaining: int, total: int | None) -> Progress:
+    if total is None or total < remaining:
+        return Progress(remaining=remaining)
+    return Progress(total - remaining, total, remaining)
+
+
+def _range(iterator: Any, clues: _Clues) -> Progress:
+    _, (numbers,), index = iterator.__reduce__()
+    if index is not None:
+        return of_index(numbers, index)
+    # This iterator keeps only the numbers still to come.
+    remaining = _range_length(numbers)
+    first = _first_number(clues, numbers)
+    if first is None:
+        return Progress(remaining=remaining)
+    position, stray = divmod(numbers.start - first, numbers.step)
+    return (
+        Progress(remaining=remaining)
+        if stray or position < 0
+        else Progress(position, position + remaining, remaining)
+    )
+
+
+def _first_number(clues: _Clues, rest: range) -> int | None:
+    """The first number of the range that `rest` is the end of."""
+    if arguments := clues.arguments(builtins.range):
+        return 0 if len(arguments) == 1 else arguments[0].integer()
+    backwards = clues.arguments(builtins.reversed)
+    whole = (backwards[0] if backwards else clues).value()
+    if backwards and (arguments := backwards[0].arguments(builtins.range)):
+        bounds = [bound for each in arguments if (bound := each.integer()) is not None]
+        whole = range(*bounds) if len(bounds) == len(arguments) and 0 not in bounds[2:] else None
+    if type(whole) is not range:
+        return None
+    whole = whole[::-1] if backwards else whole
+    ends = [each.start + each.step * _range_length(each) for each in (whole, rest)]
+    return whole.start if whole.step == rest.step and ends[0] == ends[1] else None
+
+
+def _enumerate(iterator: Any, clues: _Clues) -> Progress:
+    inner, count = iterator.__reduce__()[1]
+    arguments = clues.arguments(builtins.enumerate)
+    if not arguments or (clues.origin and "iterable" in clues.origin.keywords):
+        return clues.blank().follow(inner)
+    progress = arguments[0].follow(inner)
+    start = 0 if len(arguments) == 1 else arguments[1].integer()
+    return progress if start is None else _from_position(count - start, progress.remaining)
+
+
+def _zip(iterator: Any, clues: _Clues) -> Progress:
+    members = iterator.__reduce__()[1]
+    if len(set(map(id, members))) != len(members):  # zip(it, it) takes several items a pass
+        return _UNKNOWN
+    arguments = clues.arguments(builtins.zip) or [clues.blank()] * len(members)
+    parts = [each.follow(member) for each, member in zip(arguments, members, strict=False)]
+    position = min((part.position for part in parts if part.position is not None), default=None)
+    left = [part.remaining for part in parts if part.remaining is not None]
+    return _from_position(position, min(left) if left and len(left) == len(members) else None)
+
+
+def _from_position(position: int | None, remaining: int | None) -> Progress:
+    return Progress(
+        position, None if position is None or remaining is None else position + remaining, remaining
+    )
+
+
+_VIEWS: list[Any] = [{}, {}.values(), {}.items(), deque()]
+_SAMPLES: dict[Callable[[Any, _Clues], Progress], list[Any]] = {
+    _indexed: [*map(iter, [[], (), "", "\xe9", b"", bytearray()])],
+    _reversed: [reversed(())],
+    _counted: [iter(set()), reversed([]), *map(iter, _VIEWS), *map(reversed, _VIEWS)],
+    _range: [iter(range(0)), iter(range(2**64))],
+    _enumerate: [enumerate(())],
+    _zip: [zip(strict=False)],
+}
+# Keyed by id, because hashing a class would call its metaclass.
+_MEASURES = {id(type(sample)): measure for measure, samples in _SAMPLES.items() for sample in samples}

@@ -1,0 +1,184 @@
+"""Reads the variables of a frame, with no effect on it."""
+
+from __future__ import annotations
+
+from types import CellType, FrameType
+
+from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.native.states import NULL
+
+TYPE_CHECKING = False  # importing typing would slow the first read of a frame
+if TYPE_CHECKING:
+    from collections.abc import Container
+    from typing import Any
+
+    from frametools.frames.targets import Target
+
+if not PROBLEM:
+    from frametools.native.reader import Reading, read_regular
+    from frametools.native.slots import slot_table
+
+_MISSING: Any = object()
+
+
+def get_framelocals_mapping(target: Target) -> dict[str, Any]:
+    """The bound fast slots and the closure, in slot order.
+
+    Hidden slots are left out, and so are the free variables of a class body.
+    """
+    owner = resolve(target)
+    require_layout()
+    reading = _read(owner)
+    return _slot_variables(reading, reading.table.hidden)
+
+
+def get_locals(target: Target = None) -> dict[str, Any]:
+    """The variables that a person stopped in the frame can see, as a new dict. None means the caller."""
+    owner = target if type(target) is FrameType else resolve(target)
+    if PROBLEM:
+        return _from_f_locals(owner)
+    if type(owner) is FrameType:
+        table = slot_table(owner.f_code)
+        if table.regular and (found := read_regular(owner, table)) is not None:
+            try:
+                for slot in table.cells:
+                    name = table.names[slot]
+                    found[name] = found[name].cell_contents
+            except (KeyError, ValueError):  # no cell yet, or an empty one
+                pass
+            else:
+                return found
+    return visible_variables(_read(owner))
+
+
+def get_local(target: Target, name: str, default: Any = _MISSING) -> Any:
+    """One variable of `get_locals`, whatever the frame's size. KeyError if it is unbound and has no default."""
+    owner = resolve(target)
+    if type(name) is not str:
+        if not isinstance(name, str):
+            raise TypeError(f"a variable's name must be a str, not {type(name).__name__}")
+        name = str.__str__(name)
+    value = _from_f_locals(owner).get(name, _MISSING) if PROBLEM else _lookup(owner, name)
+    if value is _MISSING:
+        if default is _MISSING:
+            raise KeyError(name)
+        return default
+    return value
+
+
+def visible_variables(reading: Reading) -> dict[str, Any]:
+    """What `get_locals` gives, from a reading of every slot."""
+    found = _slot_variables(reading, ())
+    if not reading.table.optimized:
+        found = _names_in(reading.namespace) | found
+    if reading.extras is not NULL:
+        for name, value in _names_in(reading.extras).items():
+            found.setdefault(name, value)
+    return found
+
+
+def visible_cells(reading: Reading) -> dict[str, CellType]:
+    """The cells behind the frame's own and free variables, empty ones included."""
+    found: dict[str, CellType] = {}
+    if reading.values:
+        plain = _plain_slots(reading)
+        for slot in reading.table.cells:
+            if (cell := _cell(reading, slot, reading.values[slot], plain)) is not None:
+                found.setdefault(reading.table.names[slot], cell)
+    return found
+
+
+def _read(owner: Any) -> Reading:
+    reading = Reading(owner)
+    if reading.table.borrowed:
+        reading.read_all({})  # the offset tells whether a comprehension is running
+    else:
+        reading.read_slots(0, reading.table.count)
+    return reading
+
+
+def _lookup(owner: Any, name: str) -> Any:
+    reading = Reading(owner)
+    table = reading.table
+    slots = table.by_name.get(name, ())
+    for slot in slots:
+        if slot in table.borrowed:
+            return visible_variables(_read(owner)).get(name, _MISSING)
+        reading.read_slots(slot, 1)
+        if reading.values and (table.optimized or slot < table.first_free):
+            value = reading.values[0]
+            if slot in table.is_cell:
+                value = _contents(reading, slot, value, ())
+            if value is not NULL:
+                return value
+    if not slots:
+        reading.read_slots(0, min(table.count, 1))
+    for names in (NULL if table.optimized else reading.namespace, reading.extras):
+        if issubclass(type(names), dict) and (value := dict.get(names, name, _MISSING)) is not _MISSING:
+            return value
+    return _MISSING
+
+
+def _slot_variables(reading: Reading, skipped: Container[int]) -> dict[str, Any]:
+    table, values = reading.table, reading.values
+    if not values:
+        return {}
+    if table.cells:
+        values = values[: table.count]
+        plain = _plain_slots(reading)
+        for slot in table.cells:
+            values[slot] = _contents(reading, slot, values[slot], plain)
+    if table.regular:
+        return {name: value for name, value in zip(table.names, values) if value is not NULL}  # noqa: B905
+    found: dict[str, Any] = {}
+    for slot in range(table.count if table.optimized else table.first_free):
+        if values[slot] is not NULL and slot not in skipped:
+            found.setdefault(table.names[slot], values[slot])  # a comprehension's slot precedes a free one
+    return found
+
+
+def _plain_slots(reading: Reading) -> Container[int]:
+    """The cell slots in which a running comprehension keeps a value that merely is a cell."""
+    if not any(type(reading.values[slot]) is CellType for slot in reading.table.borrowed):
+        return ()
+    from frametools.bytecode.blocks import blocks_of
+
+    return blocks_of(reading.code).at(reading.offset).plain_slots
+
+
+def _cell(reading: Reading, slot: int, held: object, plain: Container[int]) -> CellType | None:
+    if type(held) is CellType:
+        return None if slot in plain else held
+    if held is NULL and slot >= reading.table.first_free:  # not copied from the closure yet
+        closure: tuple[CellType, ...] = reading.function.__closure__
+        return closure[slot - reading.table.first_free]
+    return None
+
+
+def _contents(reading: Reading, slot: int, held: object, plain: Container[int]) -> object:
+    cell = _cell(reading, slot, held, plain)
+    try:
+        return held if cell is None else cell.cell_contents
+    except ValueError:
+        return NULL
+
+
+def _names_in(namespace: Any) -> dict[str, Any]:
+    """A copy of a dict's variables, made without calling a subclass's methods or a key's."""
+    if not issubclass(type(namespace), dict):
+        return {}
+    while True:
+        try:
+            items = list(dict.items(namespace))
+        except RuntimeError:  # a finalizer or another thread resized it
+            continue
+        return {name: value for name, value in items if type(name) is str}
+
+
+def _from_f_locals(owner: Any) -> dict[str, Any]:
+    frames = (getattr(owner, name, None) for name in ("gi_frame", "cr_frame", "ag_frame"))
+    frame = owner if type(owner) is FrameType else next(filter(None, frames), None)
+    if frame is None:
+        return {}
+    names = frame.f_locals
+    return dict(names) if type(names).__name__ == "FrameLocalsProxy" else _names_in(names)

@@ -1,0 +1,29 @@
+"""The process's memory, as arrays. Importing this raises UnsupportedInterpreterError without a layout."""
+
+from __future__ import annotations
+
+from frametools.native.layout import WORD, Layout, load_ffi, unsupported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LAYOUT = Layout(load_ffi())
+
+try:
+    import ctypes
+except ImportError:
+    raise unsupported("it was built without ctypes") from None
+
+_SPAN = 2**62
+_everything = memoryview((ctypes.c_char * _SPAN).from_address(0)).cast("B")
+
+# Indexing these is not a call, so the interpreter runs nothing else on the way.
+octets = _everything.cast("b")  # by address
+ints = _everything.cast("i")  # by address // 4
+words = _everything.cast("n")  # by address // WORD
+objects: Any = (ctypes.py_object * (_SPAN // WORD)).from_address(0)  # a new reference; ValueError for NULL
+
+
+def word_at(address: int) -> int:
+    return words[address // WORD]

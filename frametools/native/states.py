@@ -1,0 +1,19 @@
+"""The words in which the reader reports on a frame."""
+
+
+class Null:
+    """The type of `NULL`, which stands for an empty slot or stack entry."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "NULL"
+
+    def __reduce__(self) -> str:
+        return "NULL"
+
+
+NULL = Null()
+
+# What a frame is doing.
+RUNNING, SUSPENDED, RETURNED, CLEARED = "running", "suspended", "returned", "cleared"
