@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def environment(**more):

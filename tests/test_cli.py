@@ -168,11 +168,11 @@ def work(lock):
     threading.main_thread().join()
     with lock:
         print(flush=True)
-        lock.acquire()
+        lock.acquire(True)
 threading.Thread(target=work, args=[threading.Lock()]).start()
 """
     with started(tmp_path, source) as process:
-        assert frames_at(process, "lock.acquire()", True)[-1]["function"] == "work"
+        assert frames_at(process, "lock.acquire(True)", True)[-1]["function"] == "work"
 
 
 @posix

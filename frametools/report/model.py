@@ -25,11 +25,14 @@ class Context:
 class Loop:
     position: int | None
     total: int | None
+    remaining: int | None
     location: SourceLocation
 
     def progress(self) -> str:
         if self.position is None:
-            return "position unknown"
+            return (
+                "position unknown" if self.remaining is None else f"{counted(self.remaining, 'item')} to go"
+            )
         return f"item {self.position:,}" + ("" if self.total is None else f" of {self.total:,}")
 
     def fraction(self) -> float | None:
@@ -98,7 +101,7 @@ LINKS = {
     "cause": "The above exception was the direct cause of the following exception:",
     "context": "During handling of the above exception, another exception occurred:",
 }
-UNREADABLE = "no values: another thread may be running this frame, and there is no GIL"
+UNREADABLE = "no values: on a free-threaded build, only its own thread can read this frame"
 
 
 def counted(count: int, noun: str) -> str:

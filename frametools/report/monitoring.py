@@ -21,6 +21,7 @@ from types import FrameType
 from typing import Any, Self, TextIO
 
 from frametools.frames.walking import walk
+from frametools.native.layout import FREE_THREADED
 from frametools.report import output, running
 from frametools.report.model import Report
 
@@ -64,7 +65,6 @@ class Monitor:
         self._owns_wakeup = False
         self._questions: list[queue.SimpleQueue[Report | None]] = []
         self._finished = threading.Event()
-        self._ident: int | None = None
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         if request is not None:
@@ -72,21 +72,20 @@ class Monitor:
             self._owns_wakeup = _swap_wakeup(-1, self._bell.fileno())
         if (
             _LOOK is not None
-            and _has_no_gil()
+            and FREE_THREADED
             and _in_main_thread()
             and not callable(signal.getsignal(_LOOK))
         ):
             self._handle(_LOOK, self._answer)
         _active.append(self)
         # Not a `threading.Thread`: a program that counts or joins its threads must not meet this one.
-        self._ident = _thread.start_new_thread(self._serve, ())
-        running.reporters.add(self._ident)
+        _thread.start_new_thread(self._serve, ())
 
     def stop(self) -> None:
         """Lets a report under way finish. Called from the main thread, it puts the signal handlers back."""
         if self in _active:
-            self._ring(_STOP)
-            self._finished.wait(_STOP_PATIENCE)
+            if self._ring(_STOP):
+                self._finished.wait(_STOP_PATIENCE)
             if _in_main_thread():  # or else the wake-up descriptor must stay open, until exit
                 self._release()
 
@@ -96,14 +95,15 @@ class Monitor:
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
 
-    def _handle(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
+    def _handle(self, number: int, handler: Callable[[int, FrameType | None], object]) -> None:
         self._handlers[number] = handler, signal.signal(number, handler)
 
-    def _ring(self, byte: int) -> None:
+    def _ring(self, byte: int) -> bool:
         try:
             self._bell.send(bytes([byte]))
         except OSError:  # full of requests already, or closed
-            pass
+            return False
+        return True
 
     def _release(self) -> None:
         _active.remove(self)
@@ -124,7 +124,6 @@ class Monitor:
         except OSError:  # the program closed every descriptor
             pass
         finally:
-            running.reporters.discard(threading.get_ident())
             self._finished.set()
 
     def _listen(self) -> None:
@@ -153,7 +152,7 @@ class Monitor:
 
     def _report(self) -> None:
         try:
-            self._write(self._ask_main_thread() or running.collect(None, self._mask))
+            self._write(self._ask_main_thread() or running.collect(self._mask))
         except Exception as error:
             print(f"frametools: cannot write a report: {type(error).__name__}: {error}", file=sys.stderr)
 
@@ -179,7 +178,7 @@ class Monitor:
             return
         report = None
         try:
-            report = running.collect(frame, self._mask)
+            report = running.collect(self._mask)
         except Exception:  # never into the program: the reporter tries for itself, and says why it fails
             pass
         finally:
@@ -188,10 +187,6 @@ class Monitor:
 
 def _in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
-
-
-def _has_no_gil() -> bool:
-    return not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def _swap_wakeup(expected: int, new: int) -> bool:
@@ -209,7 +204,6 @@ def _stop_all() -> None:
 
 def _release_all() -> None:
     """A forked child has no reporter, and its signals must not wake the parent's."""
-    running.reporters.clear()
     for each in _active[::-1]:
         each._release()
 

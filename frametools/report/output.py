@@ -25,7 +25,7 @@ def dump(
     `mask` hides what looks like a secret, and `unfold` shows library frames in full.
     """
     check(file, format)
-    write(running.collect(sys._getframe().f_back, mask), file, format, unfold)
+    write(running.collect(mask), file, format, unfold)
 
 
 def format_exception(

@@ -57,13 +57,15 @@ def plain(text: Any) -> str:
 
 def attribute(value: object, name: str) -> Any:
     """What a slot, a C getter or the instance dict stores under `name`, or else None."""
-    for cls in mro(type(value)):
-        descriptor = namespace(cls).get(name)
-        if type(descriptor) is MemberDescriptorType or type(descriptor) is GetSetDescriptorType:
-            try:
-                return descriptor.__get__(value)
-            except (AttributeError, TypeError):
-                return None
+    members = [namespace(cls)[name] for cls in mro(type(value)) if name in namespace(cls)]
+    try:
+        if not members:  # so this can only look in the instance dict, which some C types don't expose
+            return object.__getattribute__(value, name)
+        for member in members:
+            if type(member) is MemberDescriptorType or type(member) is GetSetDescriptorType:
+                return member.__get__(value)
+    except (AttributeError, TypeError):
+        return None
     return None if name == "__dict__" else dict.get(_instance_dict(value), name)
 
 

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from itertools import takewhile
 from typing import Any
 
-from frametools.frames.walking import walk
+from frametools.bytecode.blocks import blocks_of
+from frametools.frames.snapshots import Context, Snapshot
+from frametools.frames.walking import walk, walk_threads
 from frametools.report.model import Report, Stack
 from frametools.report.passive import attribute, is_a, plain
 from frametools.report.stacks import label, summarise
 from frametools.report.values import describe
 
-# The idents of the threads that only write reports.
-reporters: set[int] = set()
+_THIS_PART = os.path.join(os.path.dirname(__file__), "")
 
 
-def collect(here: FrameType | None, mask: bool) -> Report:
-    """`here` is where the calling thread is said to be; with None it is left out."""
+def collect(mask: bool) -> Report:
     names = {thread.ident or 0: plain(attribute(thread, "_name")) for thread in threading.enumerate()}
-    tops: dict[int, FrameType | None] = {**sys._current_frames(), threading.get_ident(): here}
+    threads = walk_threads()
     report, loops = Report("dump"), []
-    for ident in dict.fromkeys([*names, *tops]):  # the main thread, then the others in order of starting
-        top = tops.get(ident)
-        if top is None or ident in reporters:
+    for ident in dict.fromkeys([*names, *threads]):  # the main thread, then the others in order of starting
+        snapshots = _programs_part(threads.get(ident, []))
+        if not snapshots:
             continue
-        snapshots = walk(top)
         report.stacks.append(
             Stack("thread", label(names.get(ident) or "unnamed"), ident, summarise(snapshots, mask))
         )
@@ -38,10 +39,30 @@ def collect(here: FrameType | None, mask: bool) -> Report:
     return report
 
 
+def _programs_part(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """Leaves out the making of reports, and so the whole of a monitor's thread."""
+    kept = takewhile(lambda each: not each.code.co_filename.startswith(_THIS_PART), snapshots)
+    return [each if each.readable else _with_contexts_from_code(each) for each in kept]
+
+
+def _with_contexts_from_code(snapshot: Snapshot) -> Snapshot:
+    """A busy frame's managers can't be read, but its code says which `with` statements it is inside."""
+    blocks = blocks_of(snapshot.code)
+    points = [point for point in map(blocks.at, blocks.live) if point.location == snapshot.location]
+    # Several instructions share a location, so claim only what holds for them all.
+    candidates = [
+        [Context(None, block.is_async, block.location) for block in point.withs] for point in points
+    ]
+    certain = [each for each in candidates[0] if all(each in other for other in candidates)] if points else []
+    return dataclasses.replace(snapshot, contexts=tuple(certain))
+
+
 def _task(task: Any, mask: bool) -> Stack:
     waiter = attribute(task, "_fut_waiter")
     awaiting = None if waiter is None else describe(waiter, mask=mask)
-    return Stack("task", label(plain(task.get_name())), id(task), summarise(walk(task), mask), awaiting)
+    return Stack(
+        "task", label(plain(task.get_name())), id(task), summarise(_programs_part(walk(task)), mask), awaiting
+    )
 
 
 def _tasks(known_loops: list[object]) -> list[Any]:
@@ -57,7 +78,7 @@ def _tasks(known_loops: list[object]) -> list[Any]:
     return [task for loop in loops.values() for task in asyncio.all_tasks(loop)]
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: Any) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

@@ -68,10 +68,14 @@ def _frame(snapshot: Snapshot, omitted_before: int, mask: bool) -> Frame:
             label(name): describe(value, name=name, mask=mask) for name, value in variables[:_MOST_VARIABLES]
         },
         omitted_variables=max(len(variables) - _MOST_VARIABLES, 0),
-        contexts=[Context(describe(c.manager, mask=mask), c.is_async, c.location) for c in snapshot.contexts],
-        loops=[Loop(loop.position, loop.total, loop.location) for loop in snapshot.loops],
+        contexts=[Context(_manager(c.manager, mask), c.is_async, c.location) for c in snapshot.contexts],
+        loops=[Loop(loop.position, loop.total, loop.remaining, loop.location) for loop in snapshot.loops],
         omitted_before=omitted_before,
     )
+
+
+def _manager(manager: object, mask: bool) -> str:
+    return "<unknown>" if manager is None else describe(manager, mask=mask)
 
 
 def _variables(snapshot: Snapshot) -> list[tuple[str, object]]:

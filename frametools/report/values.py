@@ -71,6 +71,8 @@ class _Line:
     def field(self, entry: _Entry) -> str:
         name = plain(entry[0])[:_CHARACTERS] or self.show(entry[0])
         self.room -= len(name)
+        if name.startswith("_") and _has_fields_only(entry[1]):  # plumbing, which would crowd out the rest
+            return f"{name}={_name(entry[1])}(...)"
         return f"{name}={self.under(*entry)}"
 
     def join(self, items: Iterable[Any], show: Callable[[Any], str], count: int | None = None) -> str:
@@ -95,6 +97,10 @@ def _rule_for(cls: type) -> _Rule:
         if rule is not None:
             return rule
     return _opaque
+
+
+def _has_fields_only(value: object) -> bool:
+    return _rule_for(type(value)) is _instance and not is_a(value, enum.Enum)
 
 
 def _name(value: object) -> str:

@@ -12,6 +12,7 @@ import pytest
 
 from frametools import dump
 from frametools.report import format_exception
+from frametools.report.model import Loop
 from tests.processes import HAS_GIL, ROOT
 
 
@@ -56,6 +57,11 @@ def test_loops_of_unknown_length():
     for _ in (n for n in "a"):
         dump(file)
     assert 'for _ in (n for n in "a"):  position unknown\n' in file.getvalue()
+
+
+def test_a_loop_that_knows_only_what_is_left():
+    assert Loop(None, None, 1200, None).progress() == "1,200 items to go"
+    assert Loop(7, None, None, None).progress() == "item 7"
 
 
 def test_the_default_is_the_current_stderr(capsys):
@@ -141,6 +147,8 @@ def test_tasks_and_what_they_await():
     assert found["holder"]["awaiting"] == "<Future pending>"
     assert "[<Task 'holder' pending>, <Task 'queued' pending>]" in found["joiner"]["awaiting"]
     assert "holder" not in stacks()
+    (running,) = [stack for stack in found.values() if stack["kind"] == "task" and not stack["awaiting"]]
+    assert running["frames"][-1]["function"] == "stacks"
 
 
 @pytest.mark.parametrize("where", ["stopped", "in a thread", "frozen"])

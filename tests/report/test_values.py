@@ -61,6 +61,7 @@ def test_small_values_read_as_their_repr(value):
     [
         (Slotted(1), "Slotted(x=1)"),
         (types.SimpleNamespace(a=1), "SimpleNamespace(a=1)"),
+        (types.SimpleNamespace(_a=Job(1), _b=[Colour.RED]), "SimpleNamespace(_a=Job(...), _b=[Colour.RED])"),
         (collections.Counter("aa"), "Counter({'a': 2})"),
         ([Colour.RED, Level.LOW, Mode.FAST], "[Colour.RED, Level.LOW, Mode.FAST]"),
         ([int, os, len], "[<class int>, <module os>, <built-in function len>]"),
