@@ -176,6 +176,13 @@ threading.Thread(target=work, args=[threading.Lock()]).start()
 
 
 @posix
+def test_a_signal_on_the_last_line(run):
+    done = run("import signal; n = 1; signal.raise_signal(signal.SIGUSR1)")
+    assert done.returncode == 0
+    assert done.stderr.count("=== 1 thread") == 1 and "      n = 1\n" in done.stderr
+
+
+@posix
 def test_no_signal(run):
     assert (
         run("import signal; signal.raise_signal(signal.SIGUSR1)", "--no-signal").returncode == -signal.SIGUSR1

@@ -29,7 +29,7 @@ _REQUEST: int | None = getattr(signal, "SIGUSR1", None)
 # Without a GIL only the main thread can read its own frames, and this signal asks it to.
 _LOOK: int | None = getattr(signal, "SIGURG", None)
 _HANDLED, _STOP = 0, 255  # bytes that are no signal's number
-_PATIENCE = 0.5  # seconds for the main thread to answer
+_PATIENCE = 0.5  # seconds that the reporter and the main thread wait for each other
 _STOP_PATIENCE = 10.0  # and for a report under way, whose file may be blocked
 _LONGEST_SLEEP = 86400.0
 
@@ -64,11 +64,12 @@ class Monitor:
         self._handlers: dict[int, tuple[object, Any]] = {}  # by signal: ours, and the one before
         self._owns_wakeup = False
         self._questions: list[queue.SimpleQueue[Report | None]] = []
+        self._served: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._finished = threading.Event()
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         if request is not None:
-            self._handle(request, lambda number, frame: self._ring(_HANDLED))
+            self._handle(request, self._wait_for_report)
             self._owns_wakeup = _swap_wakeup(-1, self._bell.fileno())
         if (
             _LOOK is not None
@@ -95,8 +96,17 @@ class Monitor:
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
 
-    def _handle(self, number: int, handler: Callable[[int, FrameType | None], object]) -> None:
+    def _handle(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
         self._handlers[number] = handler, signal.signal(number, handler)
+
+    def _wait_for_report(self, number: int, frame: FrameType | None) -> None:
+        """Holds the main thread for a moment, so that the report shows where the signal found it."""
+        self._served = queue.SimpleQueue()  # an answer that came too late must not count
+        try:
+            if not self._finished.is_set() and self._ring(_HANDLED):
+                self._served.get(timeout=_PATIENCE)
+        except queue.Empty:
+            pass
 
     def _ring(self, byte: int) -> bool:
         try:
@@ -145,6 +155,8 @@ class Monitor:
             is_due = time.monotonic() >= due and _STOP not in heard
             if wanted or is_due:
                 self._report()
+            if _HANDLED in heard:
+                self._served.put(None)
             if _STOP in heard:
                 return
             if is_due:  # counted from the end of the report, so that a slow one cannot starve the program
