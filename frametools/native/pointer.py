@@ -20,7 +20,6 @@ _ffi: Any = _cffi_backend.FFI()  # parses type names in C, where `cffi.FFI` woul
 _cast, _gc, _typeof = _ffi.cast, _ffi.gc, _ffi.typeof
 _CData, _VOID_P, _UINTPTR = _ffi.CData, _typeof("void *"), _typeof("uintptr_t")
 _CFFI_LIBRARY = vars(_cffi_backend)["Lib"]
-_CFFI_KINDS = frozenset({"pointer", "array", "function"})
 _CTYPES_FUNCTION = vars(ctypes)["_CFuncPtr"]
 _CTYPES_POINTERS = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p, ctypes._Pointer, _CTYPES_FUNCTION)
 _ADDRESS_LIMIT = 256 ** ctypes.sizeof(ctypes.c_void_p)
@@ -37,7 +36,7 @@ class PtrWrapper:
 
     def __init__(self, data: object = None, destructor: Callable[[Any], object] | None = None) -> None:
         argument = data
-        if isinstance(data, _CData) and _typeof(data).kind in _CFFI_KINDS:
+        if isinstance(data, _CData) and _typeof(data).kind == "pointer":
             pointer = _cast(_VOID_P, data)
         else:
             address, argument = _unpack(data)
@@ -144,6 +143,8 @@ def _unpack(data: Any) -> tuple[int, object]:
     if isinstance(data, _CTYPES_POINTERS):
         address = ctypes.c_void_p.from_buffer_copy(data).value or 0
         return address, _as_ctype(type(data), address)  # a copy: callers reuse their out-parameters
+    if isinstance(data, _CData) and _typeof(data).kind in ("array", "function"):
+        return int(_cast(_UINTPTR, data)), data
     if isinstance(data, ctypes.Array):
         return ctypes.addressof(data), data
     kind = f"cffi {_typeof(data).cname}" if isinstance(data, _CData) else type(data).__name__
