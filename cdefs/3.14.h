@@ -1,5 +1,5 @@
 /* CPython 3.14. */
-#include "object.h"
+#include "object_split_count.h"
 #include "common.h"
 
 enum { FRAME_EXECUTING = 0, CO_FAST_HIDDEN = 0x10 };

@@ -1,4 +1,4 @@
-/* What every supported interpreter lays out alike, after its object header. */
+/* What every version lays out alike. A struct in this folder may stop at the last field that is read. */
 typedef struct {
     PyObject ob_base;
     ssize_t ob_size;

@@ -1,4 +1,4 @@
-/* The object header of a build with the GIL. Every struct in this folder declares its leading fields only. */
+/* The object header up to 3.13. */
 typedef struct {
     ssize_t ob_refcnt;
     void *ob_type;

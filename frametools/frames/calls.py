@@ -14,14 +14,14 @@ from frametools.frames.classes import special_method
 from frametools.frames.targets import PROBLEM, require_layout
 from frametools.location import SourceLocation
 from frametools.native.hooks import before_instructions
-from frametools.native.states import NULL
+from frametools.native.states import EMPTY
 
 if not PROBLEM:
     from frametools.native.reader import Reading
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # frames of their own where they aren't inlined
 _REITERABLE = (tuple, list, str, bytes, range, dict, set, frozenset, deque)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ def _watch(function: FunctionType) -> Iterator[list[Call]]:
         site = call_sites(frame.f_code)[offset]
         reading = Reading(frame, own=True)
         reading.read_paused(offset, site.depth)
-        callee, receiver, args, kwargs = site.operands(reading.values[reading.table.count :], NULL)
+        callee, receiver, args, kwargs = site.operands(reading.values[reading.table.count :], EMPTY)
         while reading.code is not own_code and (caller := reading.target.f_back) is not None:
             reading = Reading(caller, own=True)
             reading.read_slots(0, 0)

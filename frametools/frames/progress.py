@@ -6,11 +6,10 @@ import builtins
 import gc
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from frametools.bytecode.origins import Origin
-
-Lookup = Callable[[Origin], object]  # the present value of a variable
 
 
 class Progress(NamedTuple):
@@ -21,15 +20,13 @@ class Progress(NamedTuple):
 
 _UNKNOWN = Progress()
 _SEQUENCES = (list, tuple, str, bytes, bytearray)
-_CONTAINERS = (*_SEQUENCES, dict, set, frozenset, deque, range)
+_CONTAINERS = (*_SEQUENCES, dict, set, frozenset, deque)
 _DEEPEST = 20  # enumerate(zip(enumerate(...
 
 
-def of_iterator(iterator: object, origin: Origin | None, lookup: Lookup, depth: int = 0) -> Progress:
+def of_iterator(iterator: object, clues: Clues) -> Progress:
     measure = _MEASURES.get(id(type(iterator)))
-    if measure is None or depth > _DEEPEST:
-        return _UNKNOWN
-    return measure(iterator, _Clues(origin, lookup, depth))
+    return _UNKNOWN if measure is None or clues.depth > _DEEPEST else measure(iterator, clues)
 
 
 def of_index(sequence: object, index: int) -> Progress:
@@ -40,66 +37,77 @@ def of_index(sequence: object, index: int) -> Progress:
     return Progress(index, total, None if total is None else max(total - index, 0))
 
 
-class _Clues(NamedTuple):
-    """What the code says about where an iterator came from."""
+@dataclass(slots=True)
+class Clues:
+    """Where the code says that an iterator came from, and the scopes in which to look its names up."""
 
     origin: Origin | None
-    lookup: Lookup
-    depth: int
+    function: Any
+    variables: dict[str, Any]
+    depth: int = 0
 
-    def arguments(self, builtin: object) -> list[_Clues] | None:
-        """The arguments, if this is a call of `builtin`."""
-        if self.origin is None or self.origin.kind != "call":
-            return None
-        if self._replace(origin=self.origin.value).value() is not builtin:
-            return None
-        return [_Clues(each, self.lookup, self.depth + 1) for each in self.origin.args]
+    def about(self, origin: Origin | None) -> Clues:
+        return Clues(origin, self.function, self.variables, self.depth + 1)
 
-    def value(self) -> object:
-        if self.origin is None or self.origin.kind == "call":
-            return None
-        return self.origin.value if self.origin.kind == "const" else self.lookup(self.origin)
+    def arguments(self, builtin: object) -> tuple[Origin | None, ...]:
+        """The arguments if this is a call of `builtin`, or else none."""
+        origin = self.origin
+        return origin.args if origin and origin.kind == "call" and self.value(origin.value) is builtin else ()
 
-    def integer(self) -> int | None:
+    def value(self, origin: Origin | None) -> object:
+        """A constant, the present value of a variable, or None."""
+        if origin is None or origin.kind == "call":
+            return None
+        kind, name, _, _ = origin
+        if kind == "const":
+            return name
+        if kind != "global" and (kind != "name" or name in self.variables):
+            return self.variables.get(name)
+        scope = self.function.__globals__
+        if not dict.__contains__(scope, name):
+            scope = self.function.__builtins__
+        return dict.get(scope, name) if issubclass(type(scope), dict) else None
+
+    def integer(self, origin: Origin | None) -> int | None:
         """Only a constant or a fast local is sure to be what it was: other code can rebind the rest."""
-        value = self.value() if self.origin and self.origin.kind in ("const", "fast") else None
+        value = self.value(origin) if origin and origin.kind in ("const", "fast") else None
         return value if type(value) is int else None
-
-    def follow(self, iterator: object) -> Progress:
-        return of_iterator(iterator, self.origin, self.lookup, self.depth)
-
-    def blank(self) -> _Clues:
-        return _Clues(None, self.lookup, self.depth + 1)
 
 
 def _length(container: Any) -> int | None:
+    if type(container) is range:
+        return _range_length(container)
     for base in _CONTAINERS:
         if issubclass(type(container), base):
-            try:
-                return base.__len__(container)
-            except OverflowError:  # a range
-                return _range_length(container)
+            return base.__len__(container)
     return None
 
 
 def _range_length(numbers: range) -> int:
-    return max(0, -((numbers.start - numbers.stop) // numbers.step))
+    """Unlike `len`, this doesn't overflow."""
+    return -((numbers.start - numbers.stop) // numbers.step) if numbers else 0
 
 
-def _indexed(iterator: Any, clues: _Clues) -> Progress:
+def _indexed(iterator: Any, clues: Clues) -> Progress:
     _, (sequence,), *index = iterator.__reduce__()
-    return of_index(sequence, index[0]) if index else _UNKNOWN
+    return of_index(sequence, index[0]) if index else _at_end(iterator)
 
 
-def _reversed(iterator: Any, clues: _Clues) -> Progress:
+def _reversed(iterator: Any, clues: Clues) -> Progress:
     _, (sequence,), *index = iterator.__reduce__()
     if not index:
-        return _UNKNOWN
+        return _at_end(iterator)
     exact = any(type(sequence) is base for base in _SEQUENCES)  # a subclass may have its own __len__
     return _from_remaining(index[0] + 1, len(sequence) if exact else None)
 
 
-def _counted(iterator: Any, clues: _Clues) -> Progress:
+def _at_end(iterator: object) -> Progress:
+    """Some iterators pickle as empty once they have handed out their last item, but still hold the rest."""
+    held = (each for each in gc.get_referents(iterator) if any(type(each) is base for base in _SEQUENCES))
+    return _from_remaining(0, next(map(len, held), None))
+
+
+def _counted(iterator: Any, clues: Clues) -> Progress:
     remaining = iterator.__length_hint__()
     if not remaining:
         try:
@@ -117,7 +125,7 @@ def _from_remaining(remaining: int, total: int | None) -> Progress:
     return Progress(total - remaining, total, remaining)
 
 
-def _range(iterator: Any, clues: _Clues) -> Progress:
+def _range(iterator: Any, clues: Clues) -> Progress:
     _, (numbers,), index = iterator.__reduce__()
     if index is not None:
         return of_index(numbers, index)
@@ -134,14 +142,14 @@ def _range(iterator: Any, clues: _Clues) -> Progress:
     )
 
 
-def _first_number(clues: _Clues, rest: range) -> int | None:
+def _first_number(clues: Clues, rest: range) -> int | None:
     """The first number of the range that `rest` is the end of."""
     if arguments := clues.arguments(builtins.range):
-        return 0 if len(arguments) == 1 else arguments[0].integer()
+        return 0 if len(arguments) == 1 else clues.integer(arguments[0])
     backwards = clues.arguments(builtins.reversed)
-    whole = (backwards[0] if backwards else clues).value()
-    if backwards and (arguments := backwards[0].arguments(builtins.range)):
-        bounds = [bound for each in arguments if (bound := each.integer()) is not None]
+    whole = clues.value(backwards[0] if backwards else clues.origin)
+    if backwards and (arguments := clues.about(backwards[0]).arguments(builtins.range)):
+        bounds = [bound for each in arguments if (bound := clues.integer(each)) is not None]
         whole = range(*bounds) if len(bounds) == len(arguments) and 0 not in bounds[2:] else None
     if type(whole) is not range:
         return None
@@ -150,22 +158,22 @@ def _first_number(clues: _Clues, rest: range) -> int | None:
     return whole.start if whole.step == rest.step and ends[0] == ends[1] else None
 
 
-def _enumerate(iterator: Any, clues: _Clues) -> Progress:
+def _enumerate(iterator: Any, clues: Clues) -> Progress:
     inner, count = iterator.__reduce__()[1]
     arguments = clues.arguments(builtins.enumerate)
     if not arguments or (clues.origin and "iterable" in clues.origin.keywords):
-        return clues.blank().follow(inner)
-    progress = arguments[0].follow(inner)
-    start = 0 if len(arguments) == 1 else arguments[1].integer()
+        return of_iterator(inner, clues.about(None))
+    progress = of_iterator(inner, clues.about(arguments[0]))
+    start = 0 if len(arguments) == 1 else clues.integer(arguments[1])
     return progress if start is None else _from_position(count - start, progress.remaining)
 
 
-def _zip(iterator: Any, clues: _Clues) -> Progress:
+def _zip(iterator: Any, clues: Clues) -> Progress:
     members = iterator.__reduce__()[1]
     if len(set(map(id, members))) != len(members):  # zip(it, it) takes several items a pass
         return _UNKNOWN
-    arguments = clues.arguments(builtins.zip) or [clues.blank()] * len(members)
-    parts = [each.follow(member) for each, member in zip(arguments, members, strict=False)]
+    arguments = clues.arguments(builtins.zip) or (None,) * len(members)
+    parts = [of_iterator(member, clues.about(each)) for each, member in zip(arguments, members, strict=False)]
     position = min((part.position for part in parts if part.position is not None), default=None)
     left = [part.remaining for part in parts if part.remaining is not None]
     return _from_position(position, min(left) if left and len(left) == len(members) else None)
@@ -178,7 +186,7 @@ def _from_position(position: int | None, remaining: int | None) -> Progress:
 
 
 _VIEWS: list[Any] = [{}, {}.values(), {}.items(), deque()]
-_SAMPLES: dict[Callable[[Any, _Clues], Progress], list[Any]] = {
+_SAMPLES: dict[Callable[[Any, Clues], Progress], list[Any]] = {
     _indexed: [*map(iter, [[], (), "", "\xe9", b"", bytearray()])],
     _reversed: [reversed(())],
     _counted: [iter(set()), reversed([]), *map(iter, _VIEWS), *map(reversed, _VIEWS)],

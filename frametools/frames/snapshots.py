@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import partial
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from frametools.bytecode.blocks import ForBlock, Point, blocks_of
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.blocks import ForBlock, blocks_of
 from frametools.frames import progress
 from frametools.frames.classes import special_method
 from frametools.frames.targets import PROBLEM, require_layout, resolve
 from frametools.frames.variables import visible_cells, visible_variables
 from frametools.location import SourceLocation
-from frametools.native.states import NULL, RUNNING, SUSPENDED
+from frametools.native.states import EMPTY, NULL, RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
     from frametools.frames.targets import Target
@@ -25,8 +23,7 @@ if not PROBLEM:
 __all__ = ["NULL", "Context", "Loop", "Snapshot", "snapshot"]
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(NamedTuple):
     """A `with` block that has been entered and has not begun to exit. `manager` is None if unknown."""
 
     manager: Any
@@ -34,8 +31,7 @@ class Context:
     location: SourceLocation
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(NamedTuple):
     """A `for` loop under way. `position` counts the items handed out. What cannot be known is None."""
 
     position: int | None
@@ -79,16 +75,19 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     reading.read_all(blocks.live, blocks.reraises)
     point = blocks.at(reading.offset)
     location = point.location if traceback is None else raised_at(code, traceback)
-    function = None if reading.function is NULL else reading.function
+    function = None if reading.function is EMPTY else reading.function
     variables, cells = visible_variables(reading), visible_cells(reading)
     if reading.state is not RUNNING and reading.state is not SUSPENDED:
         return Snapshot(code, function, location, variables, cells), None
-    stack = tuple(reading.values[reading.table.count :])
-    lookup = partial(_variable, reading.function, variables)
-    contexts = [Context(_manager(*stack[w.entries]), w.is_async, w.location) for w in point.withs]
-    loops = [_loop(block, stack[block.entries], lookup) for block in point.loops]
-    taken = Snapshot(code, function, location, variables, cells, stack, tuple(contexts), tuple(loops))
-    return taken, _awaited(point, stack)
+    stack = tuple([NULL if entry is EMPTY else entry for entry in reading.values[reading.table.count :]])
+    contexts: tuple[Context, ...] = ()
+    for entries, is_async, where in point.withs:
+        contexts += (Context(_manager(stack[entries], is_async), is_async, where),)
+    loops: tuple[Loop, ...] = ()
+    for block in point.loops:
+        loops += (_loop(block, stack[block.entries], progress.Clues(block.origin, function, variables)),)
+    awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
+    return Snapshot(code, function, location, variables, cells, stack, contexts, loops), awaited
 
 
 def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
@@ -102,39 +101,28 @@ def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
     )
 
 
-def _awaited(point: Point, stack: tuple[Any, ...]) -> object:
-    return stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
-
-
-def _loop(block: ForBlock, entries: tuple[Any, ...], lookup: progress.Lookup) -> Loop:
+def _loop(block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues) -> Loop:
     if len(entries) != block.entries.stop - block.entries.start:
         return Loop(None, None, block.location)
     if len(entries) == 2 and type(entries[1]) is int:
-        position, total, remaining = progress.of_index(*entries)
+        position, total, remaining = progress.of_index(entries[0], entries[1])
     else:
-        position, total, remaining = progress.of_iterator(entries[0], block.origin, lookup)
+        position, total, remaining = progress.of_iterator(entries[0], clues)
     return Loop(position, total, block.location, remaining)
 
 
-def _variable(function: Any, variables: dict[str, Any], origin: Origin) -> object:
-    scopes = [] if origin.kind == "global" else [variables]
-    if origin.kind in ("name", "global"):
-        scopes += [function.__globals__, function.__builtins__]
-    for scope in scopes:
-        if issubclass(type(scope), dict) and (value := dict.get(scope, origin.value, NULL)) is not NULL:
-            return value
-    return None
-
-
-def _manager(exit_method: Any = NULL, receiver: object = NULL) -> object:
+def _manager(entries: tuple[Any, ...], is_async: bool) -> object:
     """The object that a `with` block's exit method was looked up on."""
-    if receiver is not NULL:
-        return receiver
+    if not entries:
+        return None
+    if len(entries) == 2 and entries[1] is not NULL:
+        return entries[1]
+    exit_method = entries[0]
+    name = "__aexit__" if is_async else "__exit__"
     # A class method, or another object's method stored on the class, is bound to something else.
     if type(exit_method) is MethodType:
         manager = exit_method.__self__
-        exits = (special_method(manager, "__exit__"), special_method(manager, "__aexit__"))
-        return manager if exits[0] is exit_method.__func__ or exits[1] is exit_method.__func__ else None
+        return manager if special_method(manager, name) is exit_method.__func__ else None
     if issubclass(type(exit_method), BuiltinMethodType):
-        return exit_method.__self__ if special_method(exit_method.__self__, "__exit__") is not None else None
+        return exit_method.__self__ if special_method(exit_method.__self__, name) is not None else None
     return None

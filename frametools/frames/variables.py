@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import CellType, FrameType
 
 from frametools.frames.targets import PROBLEM, require_layout, resolve
-from frametools.native.states import NULL
+from frametools.native.states import EMPTY
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 if not PROBLEM:
     from frametools.native.reader import Reading, read_regular
-    from frametools.native.slots import slot_table
 
 _MISSING: Any = object()
 
@@ -37,22 +36,13 @@ def get_locals(target: Target = None) -> dict[str, Any]:
     owner = target if type(target) is FrameType else resolve(target)
     if PROBLEM:
         return _from_f_locals(owner)
-    if type(owner) is FrameType:
-        table = slot_table(owner.f_code)
-        if table.regular and (found := read_regular(owner, table)) is not None:
-            try:
-                for slot in table.cells:
-                    name = table.names[slot]
-                    found[name] = found[name].cell_contents
-            except (KeyError, ValueError):  # no cell yet, or an empty one
-                pass
-            else:
-                return found
+    if type(owner) is FrameType and (found := read_regular(owner)) is not None:
+        return found
     return visible_variables(_read(owner))
 
 
 def get_local(target: Target, name: str, default: Any = _MISSING) -> Any:
-    """One variable of `get_locals`, whatever the frame's size. KeyError if it is unbound and has no default."""
+    """One variable of `get_locals`, at a cost independent of the others. KeyError if it is unbound."""
     owner = resolve(target)
     if type(name) is not str:
         if not isinstance(name, str):
@@ -71,7 +61,7 @@ def visible_variables(reading: Reading) -> dict[str, Any]:
     found = _slot_variables(reading, ())
     if not reading.table.optimized:
         found = _names_in(reading.namespace) | found
-    if reading.extras is not NULL:
+    if reading.extras is not EMPTY:
         for name, value in _names_in(reading.extras).items():
             found.setdefault(name, value)
     return found
@@ -80,7 +70,7 @@ def visible_variables(reading: Reading) -> dict[str, Any]:
 def visible_cells(reading: Reading) -> dict[str, CellType]:
     """The cells behind the frame's own and free variables, empty ones included."""
     found: dict[str, CellType] = {}
-    if reading.values:
+    if reading.table.cells and reading.values:
         plain = _plain_slots(reading)
         for slot in reading.table.cells:
             if (cell := _cell(reading, slot, reading.values[slot], plain)) is not None:
@@ -109,11 +99,11 @@ def _lookup(owner: Any, name: str) -> Any:
             value = reading.values[0]
             if slot in table.is_cell:
                 value = _contents(reading, slot, value, ())
-            if value is not NULL:
+            if value is not EMPTY:
                 return value
     if not slots:
         reading.read_slots(0, min(table.count, 1))
-    for names in (NULL if table.optimized else reading.namespace, reading.extras):
+    for names in (reading.extras,) if table.optimized else (reading.namespace, reading.extras):
         if issubclass(type(names), dict) and (value := dict.get(names, name, _MISSING)) is not _MISSING:
             return value
     return _MISSING
@@ -129,10 +119,10 @@ def _slot_variables(reading: Reading, skipped: Container[int]) -> dict[str, Any]
         for slot in table.cells:
             values[slot] = _contents(reading, slot, values[slot], plain)
     if table.regular:
-        return {name: value for name, value in zip(table.names, values) if value is not NULL}  # noqa: B905
+        return {name: value for name, value in zip(table.names, values) if value is not EMPTY}  # noqa: B905
     found: dict[str, Any] = {}
     for slot in range(table.count if table.optimized else table.first_free):
-        if values[slot] is not NULL and slot not in skipped:
+        if values[slot] is not EMPTY and slot not in skipped:
             found.setdefault(table.names[slot], values[slot])  # a comprehension's slot precedes a free one
     return found
 
@@ -149,7 +139,7 @@ def _plain_slots(reading: Reading) -> Container[int]:
 def _cell(reading: Reading, slot: int, held: object, plain: Container[int]) -> CellType | None:
     if type(held) is CellType:
         return None if slot in plain else held
-    if held is NULL and slot >= reading.table.first_free:  # not copied from the closure yet
+    if held is EMPTY and slot >= reading.table.first_free:  # not copied from the closure yet
         closure: tuple[CellType, ...] = reading.function.__closure__
         return closure[slot - reading.table.first_free]
     return None
@@ -160,7 +150,7 @@ def _contents(reading: Reading, slot: int, held: object, plain: Container[int]) 
     try:
         return held if cell is None else cell.cell_contents
     except ValueError:
-        return NULL
+        return EMPTY
 
 
 def _names_in(namespace: Any) -> dict[str, Any]:

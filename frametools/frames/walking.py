@@ -13,12 +13,13 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import class_name, has_builtin_class
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.native.states import RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import Reading, is_generator, is_running
+    from frametools.native.reader import Reading, is_generator
     from frametools.native.stacks import called_from, callers, thread_stack
 
 _EXPECTED = "a frame, generator, coroutine, async generator, traceback, exception, thread or task"
@@ -85,14 +86,15 @@ def _walk_traceback(traceback: TracebackType | None) -> list[Snapshot]:
 
 def _walk_awaits(awaited: object, caller: FrameType) -> list[Snapshot]:
     snapshots: list[Snapshot] = []
-    seen: dict[int, object] = {}  # another thread may rearrange the chain as it is followed
-    while (generator := _generator_behind(awaited)) is not None and id(generator) not in seen:
-        seen[id(generator)] = generator
-        if is_running(generator) and (readings := called_from(generator, caller)):
-            return snapshots + _walk_frames(readings)
-        taken, awaited = _take(Reading(generator))
-        if taken.readable and taken.function is None:  # finished
-            break
+    seen: set[object] = set()  # another thread may rearrange the chain as it is followed
+    while (generator := _generator_behind(awaited)) is not None and generator not in seen:
+        seen.add(generator)
+        taken, awaited = _take(reading := Reading(generator))
+        if taken.readable and reading.state is not SUSPENDED:
+            if reading.state is not RUNNING:
+                break
+            if readings := called_from(generator, caller):
+                return snapshots + _walk_frames(readings)
         snapshots.append(taken)
     return snapshots
 

@@ -7,7 +7,7 @@ other code ran. With the GIL, other code gets to run in only four ways, and `_SO
    function, after a call, and on a backward jump. The section has none. Its loop over slots is unrolled,
    and it calls C through `None in lazy_map`, which doesn't poll.
 2. On 3.11 the collector runs when a container is allocated. There, the section allocates only integers.
-3. A finalizer runs when a last reference goes. The section drops only its own temporaries and `NULL`.
+3. A finalizer runs when a last reference goes. The section drops only its own temporaries and `EMPTY`.
 4. Trace and monitoring callbacks are suspended around it, with PyThreadState_EnterTracing.
 
 So the frame stands still. What remains is to know which of its words are alive:
@@ -25,30 +25,29 @@ Without the GIL this holds only for the calling thread's own frames. `reader` de
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from _thread import _local
 from itertools import repeat
 from types import CodeType, FunctionType
 
 from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, ints, objects, octets, words
-from frametools.native.states import CLEARED, NULL, RETURNED, RUNNING, SUSPENDED
+from frametools.native.memory import LAYOUT, ctypes, ints, objects, octets, words
+from frametools.native.states import CLEARED, EMPTY, RETURNED, RUNNING, SUSPENDED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeAlias
 
-    # The state, the offset, how much was copied, whether the stack was in doubt, and (index, tagged integer)s.
+    # The state, the offset, the size copied, whether the stack was in doubt, and (index, integer) pairs.
     Copied: TypeAlias = tuple[str, int, int, bool, tuple[tuple[int, int], ...]]
 
-# `anchor` is the address of a generator, or of a frame object. `out` receives `count` slots from `first`, then
-# the value stack if `stack` is given. `header` receives the frame object, the function and the namespace.
+# `anchor` is the address of a generator, or of a frame object. `out` receives `count` slots from `first`,
+# then the value stack if `stack` is given. `header` receives the frame object, function and namespace.
 _SOURCE = """
 def copy(anchor, is_generator, code, first, count, stack, out, header):
     if stack:
-        live, reraises, known_references, search, raised = stack
+        live, reraises, known, search, raised = stack
     state, offset, size, doubtful = CLEARED, -1, 0, False
     integers = ()
     None in enter
@@ -57,6 +56,7 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
             if stack:
                 None in search
             frame = anchor + {generator_frame} if is_generator else words[anchor + {f_frame} >> 3]
+            base = frame >> 3
             owner = octets[frame + {owner}]
             if is_generator or owner == {owned_by_generator}:
                 phase = octets[frame - {generator_frame} + {generator_state}]
@@ -66,13 +66,13 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
             else:
                 doing = RUNNING if owner == {owned_by_thread} else RETURNED
             top = {top}
-            if 0 <= top < first + count:
+            if {recorded}top < first + count:
                 break
             state = doing
             size = count
             if stack:
-                frame_object = words[frame + {frame_object} >> 3]
-                offset = words[frame + {instruction} >> 3] - {bytecode}
+                frame_object = words[base + {frame_object_word}]
+                offset = words[base + {instruction_word}] - {bytecode}
                 if doing is SUSPENDED:
                     size = top
                 elif doing is RUNNING and offset in live:
@@ -80,19 +80,19 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
                     if size > top >= 0:
                         size = top
                     elif top < 0 and size > count:
-                        last = words[(frame + {slots} >> 3) + size - 1]
+                        last = words[base + {slots_word} + size - 1]
                         if offset in reraises:
                             size = count
-                        elif frame_object and words[frame_object >> 3] > known_references and offset in raised:
+                        elif frame_object and words[frame_object >> 3] > known and offset in raised:
                             size, doubtful = count, True
                         elif last and not last & 1 and not words[last >> 3]:
                             size -= 1
             if header:
-                if words[at := frame + {frame_object} >> 3]:
+                if words[at := base + {frame_object_word}]:
                     header[0] = objects[at]
-                scratch[0] = words[frame + {function} >> 3] & -2
+                scratch[0] = words[base + {function_word}] & -2
                 header[1] = scratch_objects[0]
-                if words[at := frame + {namespace} >> 3]:
+                if words[at := base + {namespace_word}]:
                     header[2] = objects[at]
 {copy_slots}
             break
@@ -102,7 +102,7 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
 """
 
 _PLAIN_SLOTS = """
-            at = (frame + {slots} >> 3) + first{unrolled}"""
+            at = base + {slots_word} + first{unrolled}"""
 _PLAIN_SLOT = """
             if size == {i}:
                 break
@@ -110,10 +110,10 @@ _PLAIN_SLOT = """
                 out[{i}] = objects[at]
             at += 1"""
 
-# From 3.14 the low bits of a slot are a tag: 1 for a borrowed or immortal reference or NULL, 3 for an integer.
+# From 3.14 a slot's low bits are a tag: 1 for a borrowed or immortal reference or NULL, 3 for an integer.
 # The slots are copied to the scratch buffer, and there each is made a plain pointer.
 _TAGGED_SLOTS = """
-            at = (frame + {slots} >> 3) + first
+            at = base + {slots_word} + first
             scratch[:size] = words[at : at + size]
             while True:{unrolled}
                 break
@@ -124,16 +124,16 @@ _TAGGED_SLOT = """
                 if odd[low := buffer[{low}]]:
                     if low & 2:
                         integers += (({i}, scratch[{i}] >> 2),)
-                        scratch[{i}] = null
+                        scratch[{i}] = empty
                     elif low == 1 and scratch[{i}] == 1:
-                        scratch[{i}] = null
+                        scratch[{i}] = empty
                     else:
                         buffer[{low}] = low - 1"""
 
 
 def _source(capacity: int) -> str:
     if LAYOUT.tagged:
-        top = "words[frame + {stack_top} >> 3] - frame - {slots} >> 3"
+        top = "(words[base + {stack_top_word}] >> 3) - base - {slots_word}"
         slots, slot = _TAGGED_SLOTS, _TAGGED_SLOT
     else:
         top = "ints[frame + {stack_top} >> 2]"
@@ -145,8 +145,14 @@ def _source(capacity: int) -> str:
         bytecode = "words[ints[frame + {bytecode_index} >> 2] + (" + entries + ")]"
     low_byte = 0 if sys.byteorder == "little" else WORD - 1
     unrolled = "".join([slot.format(i=i, low=i * WORD + low_byte) for i in range(capacity)])
-    parts = {"top": top, "bytecode": bytecode, "copy_slots": slots}
-    fields = {"unrolled": unrolled, **vars(LAYOUT)}
+    parts = {
+        "top": top,
+        "recorded": "" if LAYOUT.tagged else "0 <= ",
+        "bytecode": bytecode,
+        "copy_slots": slots,
+    }
+    in_words = {f"{name}_word": offset // WORD for name, offset in vars(LAYOUT).items() if offset is not None}
+    fields = {"unrolled": unrolled, **vars(LAYOUT), **in_words}
     return _SOURCE.format_map(fields | {name: part.format_map(fields) for name, part in parts.items()})
 
 
@@ -178,7 +184,7 @@ class _Copiers(dict[int, "Callable[..., Copied]"]):
             _compiled[capacity] = compile(_source(capacity), "<frametools reader>", "exec")
         thread = ctypes.c_void_p(_get_thread_state())
         buffer = bytearray(capacity * WORD)
-        scratch = memoryview(buffer).cast("n")
+        scratch = memoryview(buffer).cast("q")
         scope: dict[str, Any] = {
             **{state.upper(): state for state in (RUNNING, SUSPENDED, RETURNED, CLEARED)},
             "enter": map(_enter_tracing, repeat(thread)),
@@ -189,7 +195,7 @@ class _Copiers(dict[int, "Callable[..., Copied]"]):
             "buffer": buffer,
             "scratch": scratch,
             "odd": (False, True) * 128,
-            "null": id(NULL),
+            "empty": id(EMPTY),
             "objects": words,
             "scratch_objects": scratch,
         }

@@ -52,7 +52,6 @@ class Layout:
             return found
 
         self.object_size: int = ffi.sizeof("PyObject")
-        self.refcount = find("PyObject", "ob_refcnt")
 
         self.f_frame = offset("PyFrameObject", "f_frame")
         self.extra_locals = find("PyFrameObject", "f_extra_locals")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 LAYOUT = Layout(load_ffi())
 
 try:
-    import ctypes
+    import ctypes as ctypes
 except ImportError:
     raise unsupported("it was built without ctypes") from None
 
@@ -21,8 +21,12 @@ _everything = memoryview((ctypes.c_char * _SPAN).from_address(0)).cast("B")
 # Indexing these is not a call, so the interpreter runs nothing else on the way.
 octets = _everything.cast("b")  # by address
 ints = _everything.cast("i")  # by address // 4
-words = _everything.cast("n")  # by address // WORD
+words = _everything.cast("q")  # by address // WORD
 objects: Any = (ctypes.py_object * (_SPAN // WORD)).from_address(0)  # a new reference; ValueError for NULL
+
+# Given the address of a pointer, these make an array that follows the pointer anew at each index.
+objects_through = ctypes.POINTER(ctypes.py_object).from_address
+words_through = ctypes.POINTER(ctypes.c_size_t).from_address
 
 
 def word_at(address: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import sys
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, TracebackType
@@ -12,8 +11,8 @@ from frametools.native import selftest
 from frametools.native.atomic import capacity_for, copiers
 from frametools.native.layout import FREE_THREADED, WORD
 from frametools.native.memory import LAYOUT, objects, octets, word_at, words
-from frametools.native.slots import RESUMABLE, SlotTable, slot_table
-from frametools.native.states import NULL, RUNNING
+from frametools.native.slots import RESUMABLE, SlotTable, slot_table, tables
+from frametools.native.states import EMPTY, RUNNING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,13 +34,12 @@ _ATTEMPTS = 3
 _EVERY_OFFSET = range(sys.maxsize)
 _F_FRAME = LAYOUT.f_frame
 _EXTRA_LOCALS = LAYOUT.extra_locals
-_objects_through = ctypes.POINTER(ctypes.py_object).from_address
 
 
 class Reading:
     """One look at a frame, or at a generator's frame.
 
-    `values` has the slots asked for and then the value stack, with NULL for what is empty.
+    `values` has the slots asked for and then the value stack, with EMPTY for what is empty.
     """
 
     __slots__ = (
@@ -86,7 +84,7 @@ class Reading:
             self._read(0, count, size, (live, reraises, 0, search, raised))
 
     def read_paused(self, offset: int, depth: int) -> None:
-        """Reads the whole stack from a hook that runs before the instruction at `offset`: all of it is alive."""
+        """For a hook that runs before the instruction at `offset`, when the whole stack is alive."""
         count = self.table.count
         self._read(0, count, count + depth, ({offset: depth}, (), sys.maxsize, (), ()))
 
@@ -95,8 +93,8 @@ class Reading:
         if FREE_THREADED and not self.own and not is_own(self.target):
             self._read_shared(first, count, room, stack)
             return False
-        out: list[Any] = [NULL] * room
-        header: list[Any] = [NULL, NULL, NULL]
+        out: list[Any] = [EMPTY] * room
+        header: list[Any] = [EMPTY, EMPTY, EMPTY]
         embedded = type(self.target) is not FrameType
         self.state, self.offset, size, doubtful, integers = copiers.references[capacity_for(room)](
             id(self.target), embedded, id(self.code), first, count, stack, out, header
@@ -106,8 +104,8 @@ class Reading:
         del out[size:]
         self.values = out
         frame, self.function, self.namespace = header
-        self.extras = NULL
-        if _EXTRA_LOCALS and frame is not NULL and words[at := (id(frame) + _EXTRA_LOCALS) // WORD]:
+        self.extras: Any = EMPTY
+        if _EXTRA_LOCALS and frame is not EMPTY and words[at := (id(frame) + _EXTRA_LOCALS) // WORD]:
             try:
                 self.extras = objects[at]
             except ValueError:  # cleared just now
@@ -124,11 +122,11 @@ class Reading:
         arguments = id(holder), type(holder) is not FrameType, id(self.code), first, count, stack
 
         def look() -> tuple[Copied, list[int], list[int]]:
-            out, header = [id(NULL)] * room, [id(NULL)] * 3
+            out, header = [id(EMPTY)] * room, [id(EMPTY)] * 3
             return copiers.addresses[capacity_for(room)](*arguments, out, header), out, header
 
         for _ in range(_ATTEMPTS):
-            held = {id(each): each for each in (NULL, holder, *gc.get_referents(holder))}
+            held = {id(each): each for each in (EMPTY, holder, *gc.get_referents(holder))}
             (self.state, self.offset, size, _, integers), out, header = seen = look()
             if self.state is RUNNING or seen != look():
                 continue
@@ -139,10 +137,10 @@ class Reading:
                 continue
             for index, value in integers:
                 self.values[index] = value
-            frame = holder if type(holder) is FrameType else held.get(header[0], NULL)
-            self.extras = NULL
-            if _EXTRA_LOCALS and frame is not NULL and (extras := word_at(id(frame) + _EXTRA_LOCALS)):
-                self.extras = next((each for each in gc.get_referents(frame) if id(each) == extras), NULL)
+            frame = holder if type(holder) is FrameType else held.get(header[0], EMPTY)
+            self.extras = EMPTY
+            if _EXTRA_LOCALS and frame is not EMPTY and (extras := word_at(id(frame) + _EXTRA_LOCALS)):
+                self.extras = next((each for each in gc.get_referents(frame) if id(each) == extras), EMPTY)
             return
         raise _busy(self.code)
 
@@ -209,24 +207,38 @@ def _busy(code: CodeType) -> FrameBusyError:
     )
 
 
-def read_regular(frame: FrameType, table: SlotTable) -> dict[str, Any] | None:
-    """A short cut for a regular table: the bound slots by name, cells and all. None if it doesn't apply."""
+def read_regular(frame: FrameType) -> dict[str, Any] | None:
+    """A short cut to the variables of a frame whose table is regular. None where it doesn't apply."""
     address = id(frame)
+    table = tables.get(id(frame.f_code)) or slot_table(frame.f_code)
     if _EXTRA_LOCALS and words[(address + _EXTRA_LOCALS) >> 3]:
         return None
-    if table.getter:
-        # Indexing a ctypes pointer that lies over `f_frame` follows that field and takes the reference at once.
-        # (A slice would be faster, but ignores the error for NULL.)
+    if table.tailored:
         try:
-            return dict(zip(table.names, table.getter(_objects_through(address + _F_FRAME))))  # noqa: B905
+            if (found := table.tailored(address + _F_FRAME)) is not None:
+                return _unwrap(found, table) if table.cells else found
         except ValueError:
             pass
-    if FREE_THREADED and not is_own(frame):
+    if not table.regular or (FREE_THREADED and not is_own(frame)):
         return None
-    out = [NULL] * table.count
+    out = [EMPTY] * table.count
     copiers.references[table.capacity](address, False, 0, 0, table.count, None, out, None)
     found = {}
     for name, value in zip(table.names, out):  # noqa: B905 (the keyword would cost a tenth of the read)
-        if value is not NULL:
+        if value is not EMPTY:
             found[name] = value
+    if table.direct:
+        table.count_read(found)
+    return _unwrap(found, table) if table.cells else found
+
+
+def _unwrap(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
+    for slot in table.cells:
+        name = table.names[slot]
+        if name not in found:  # the frame is cleared, or hasn't made its cells
+            return None
+        try:
+            found[name] = found[name].cell_contents
+        except ValueError:
+            del found[name]
     return found

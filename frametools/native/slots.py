@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
-from _operator import itemgetter
 from _weakref import ref
 
 from frametools.native.atomic import capacity_for
 from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, objects
+from frametools.native.memory import LAYOUT, objects, objects_through, words_through
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Container
     from types import CodeType
+    from typing import Any
 
+_READS_PER_COMPILE = 128  # compiling costs about as much as fifty reads
 _OPTIMIZED = 0x1
 RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of a generator, a coroutine and an async generator
 
@@ -23,7 +25,7 @@ class SlotTable:
 
     def __init__(self, code: CodeType) -> None:
         key = id(code)
-        self._watch = ref(code, lambda _, forget=_tables.pop: forget(key, None))  # type: ignore[misc]
+        self._watch = ref(code, lambda _, forget=tables.pop: forget(key, None))  # type: ignore[misc]
         self.names: tuple[str, ...] = objects[(key + LAYOUT.slot_names) // WORD]
         kinds: bytes = objects[(key + LAYOUT.slot_kinds) // WORD]
         self.count = len(kinds)
@@ -46,10 +48,28 @@ class SlotTable:
         self.regular = (
             self.optimized and not (self.hidden or self.borrowed) and len(self.by_name) == self.count
         )
-        # An ordinary function's slots are untagged and never dangle before 3.14.
-        direct = self.regular and not LAYOUT.tagged and not code.co_flags & RESUMABLE
-        first = LAYOUT.slots // WORD
-        self.getter = itemgetter(*range(first, first + self.count)) if direct and self.count > 1 else None
+        # Before 3.14, an ordinary function's slots are untagged and never dangle.
+        self.direct = self.regular and not LAYOUT.tagged and not code.co_flags & RESUMABLE
+        self.tailored: Callable[[int], dict[str, Any] | None] | None = None
+        self._reads = 0
+
+    def count_read(self, bound: Container[str]) -> None:
+        """Now and then, compiles a reader for a frame with just these names bound, given `f_frame`'s address.
+
+        Indexing a ctypes pointer that lies over `f_frame` follows it and takes the reference in one step, so
+        each variable is read safely by itself. Any other frame makes it return None or raise ValueError.
+        """
+        self._reads += 1
+        if self._reads % _READS_PER_COMPILE:
+            return
+        slots = list(enumerate(self.names, LAYOUT.slots // WORD))
+        items = ", ".join([f"{name!r}: slots[{word}]" for word, name in slots if name in bound])
+        others = " or ".join([f"words[{word}]" for word, name in slots if name not in bound])
+        lines = [f"words = words_through(address)\n if {others}: return None"] * bool(others)
+        lines += ["slots = objects_through(address)", f"return {{{items}}}"]
+        scope: dict[str, Any] = {"objects_through": objects_through, "words_through": words_through}
+        exec("\n ".join(["def read(address):", *lines]), scope)
+        self.tailored = scope.pop("read")
 
 
 def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
@@ -63,11 +83,11 @@ def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
     )
 
 
-_tables: dict[int, SlotTable] = {}
+tables: dict[int, SlotTable] = {}
 
 
 def slot_table(code: CodeType) -> SlotTable:
     try:
-        return _tables[id(code)]
+        return tables[id(code)]
     except KeyError:
-        return _tables.setdefault(id(code), SlotTable(code))
+        return tables.setdefault(id(code), SlotTable(code))

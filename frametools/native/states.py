@@ -14,6 +14,7 @@ class Null:
 
 
 NULL = Null()
+EMPTY = Null()  # what the reader itself uses, as a program's variable may hold NULL
 
 # What a frame is doing.
 RUNNING, SUSPENDED, RETURNED, CLEARED = "running", "suspended", "returned", "cleared"

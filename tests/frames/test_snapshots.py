@@ -1,0 +1,369 @@
+import collections
+import contextlib
+import dataclasses
+import gc
+import io
+import linecache
+import pickle
+import sys
+import threading
+import types
+import weakref
+
+import pytest
+
+from frametools import NULL, snapshot
+from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause
+
+
+def managers(taken):
+    return [context.manager for context in taken.contexts]
+
+
+def progress(taken):
+    return [(loop.position, loop.total) for loop in taken.loops]
+
+
+def source(located):
+    return linecache.getline(located.location.filename, located.location.lineno).strip()
+
+
+def caller(depth=1):
+    return snapshot(sys._getframe(depth))
+
+
+def test_code_function_location_locals_and_cells():
+    def make(free):
+        def job(size):
+            lambda: (size, empty)
+            return snapshot(), free
+            empty = 0
+
+        return job
+
+    make(1)
+    job = make(2)
+    taken, _ = job(3)
+    assert taken.function is job and taken.code is job.__code__ and taken.readable
+    assert source(taken) == "return snapshot(), free"
+    assert taken.location.end_col_offset - taken.location.col_offset == len("snapshot()")
+    assert taken.locals == {"size": 3, "free": 2}
+    assert list(taken.cells) == ["size", "empty", "free"] and taken.cells["free"] is job.__closure__[0]
+    assert (taken.stack, taken.contexts, taken.loops) == ((), (), ())
+    assert repr(taken).startswith("<Snapshot of test_code_function")
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        taken.locals = {}
+
+
+def test_it_holds_values_and_not_the_frame():
+    def job():
+        value = Blob()
+        watch = weakref.ref(value)
+        taken = snapshot()
+        later = Blob()
+        return taken, watch, weakref.ref(later)
+
+    taken, value, later = job()
+    gc.collect()
+    assert value() is taken.locals["value"] and later() is None
+
+
+def test_the_stack_lies_below_the_running_instructions_operands():
+    def last(*args):
+        return args[-1]
+
+    first, second = Blob(), Blob()
+    stack = last(first, second, snapshot()).stack[-4:]
+    assert set(stack[:2]) == {last, NULL} and stack[2:] == (first, second)
+    assert repr(NULL) == "NULL" and pickle.loads(pickle.dumps(NULL)) is NULL
+
+
+def test_a_suspended_generator_shows_its_whole_stack():
+    def stream(value):
+        return [value, 2, (yield)]
+
+    generator = stream("a")
+    assert snapshot(generator).stack == () and source(snapshot(generator)) == "def stream(value):"
+    next(generator)
+    assert snapshot(generator).stack == ("a", 2) and "yield" in source(snapshot(generator))
+    generator.close()
+    taken = snapshot(generator)
+    assert (taken.code, taken.function, taken.locals, taken.stack) == (stream.__code__, None, {}, ())
+
+
+def test_contexts_outermost_first():
+    lock, file, plain = threading.RLock(), io.StringIO(), Manager()
+    with lock:
+        with file, plain, contextlib.ExitStack() as stack:
+            taken = snapshot()
+        after = snapshot()
+    assert managers(taken) == [lock, file, plain, stack] and managers(after) == [lock]
+    assert source(taken.contexts[0]) == "with lock:" and source(taken.contexts[1]).startswith("with file")
+    assert not any(context.is_async for context in taken.contexts)
+
+
+def test_async_with_and_async_for():
+    async def numbers():
+        yield 1
+
+    async def job(outer, inner):
+        async with outer:
+            with inner:
+                async for _ in numbers():
+                    await pause()
+
+    outer, inner = Manager(), Manager()
+    coroutine = job(outer, inner)
+    coroutine.send(None)
+    taken = snapshot(coroutine)
+    assert [(each.manager, each.is_async) for each in taken.contexts] == [(outer, True), (inner, False)]
+    assert progress(taken) == [(None, None)] and source(taken.loops[0]).startswith("async for")
+
+
+def test_a_manager_that_cannot_be_told_is_none():
+    class Static(Manager):
+        __exit__ = staticmethod(lambda *error: False)
+
+    class OnClass(Manager):
+        __exit__ = classmethod(lambda *error: False)
+
+    class Borrowing(Manager):
+        __exit__ = types.MethodType(lambda *error: False, Manager())
+
+    with Static(), OnClass(), Borrowing():
+        assert managers(snapshot()) == [None] * 3
+
+
+@pytest.mark.parametrize("ending", ["pass", "return 1", "raise KeyError", "break"])
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_a_block_is_not_active_inside_its_enter_or_exit(ending, kind):
+    class Spy:
+        def __enter__(self):
+            seen.append(caller(2))
+
+        def __exit__(self, *error):
+            seen.append(caller(2))
+            return True
+
+        async def __aenter__(self):
+            seen.append(caller(2))
+
+        async def __aexit__(self, *error):
+            seen.append(caller(2))
+            return True
+
+    seen, outer, scope = [], Manager(), {}
+    exec(f"async def f(a, b):\n with a:\n  for _ in 'x':\n   {kind}with b: {ending}", scope)
+    with pytest.raises(StopIteration):
+        scope["f"](outer, Spy()).send(None)
+    assert [(managers(taken), progress(taken)) for taken in seen] == [([outer], [(1, 1)])] * 2
+
+
+def test_handlers_and_finally_blocks():
+    def job(outer, inner, seen):
+        with outer:
+            for _ in "ab":
+                try:
+                    try:
+                        with inner:
+                            for _ in "xyz":
+                                raise KeyError
+                    finally:
+                        seen.append(snapshot())
+                except KeyError:
+                    seen.append(snapshot())
+                    with inner:
+                        seen.append(snapshot())
+                try:
+                    raise ExceptionGroup("", [KeyError()])
+                except* KeyError:
+                    seen.append(snapshot())
+                try:
+                    return [seen]
+                finally:
+                    seen.append(snapshot())
+
+    outer, inner, seen = Manager(), Manager(), []
+    job(outer, inner, seen)
+    assert [managers(taken) for taken in seen] == [[outer], [outer], [outer, inner], [outer], [outer]]
+    assert [progress(taken) for taken in seen] == [[(1, 2)]] * 5
+    assert any(isinstance(entry, KeyError) for entry in seen[0].stack)
+
+
+@needs_inlining
+def test_an_inlined_comprehension():
+    for _ in "a":
+        seen = [caller() for row in ["xy", "z"] for letter in row]
+    assert [progress(taken)[1:] for taken in seen] == [[(1, 2), (1, 2)], [(1, 2), (2, 2)], [(2, 2), (1, 1)]]
+    assert [taken.locals["letter"] for taken in seen] == ["x", "y", "z"]
+
+
+def test_after_the_interpreter_has_specialised_the_code():
+    def job(lock, items, look):
+        with lock:
+            for number in range(3):
+                for _ in items:
+                    seen = look() if number == 1 else None
+                    if seen:
+                        return seen
+
+    lock = threading.Lock()
+    for _ in range(3000):
+        job(lock, [1, 2], int)
+    for look in (snapshot, caller, type("ThroughC", (), {"__new__": lambda cls: snapshot(sys._getframe(1))})):
+        for _ in range(100):
+            taken = job(lock, [1, 2], look)
+            assert (managers(taken), progress(taken)) == ([lock], [(2, 3), (1, 2)])
+
+
+@needs_gil
+@pytest.mark.parametrize("keep_errors", [False, True])
+def test_a_frame_blocked_in_a_c_call(keep_errors):
+    def job(gate):
+        with lock:
+            for number in range(10):
+                try:
+                    int("x")
+                except ValueError as error:
+                    errors.append(error if keep_errors else None)
+                if number == 4:
+                    gate.acquire()
+
+    lock, errors = threading.Lock(), []
+    with blocked(job) as thread:
+        taken = snapshot(sys._current_frames()[thread.ident])
+    assert (managers(taken), progress(taken), source(taken)) == ([lock], [(5, 10)], "gate.acquire()")
+
+
+def test_a_loop_that_is_waiting_for_its_next_item():
+    def items():
+        yield caller(2)
+
+    for _ in "ab":
+        for taken in items():
+            assert progress(taken)[1] == (None, None) and isinstance(taken.stack, tuple)
+            assert any(isinstance(entry, types.GeneratorType) for entry in taken.stack)
+
+
+def test_a_traceback_has_its_variables_and_no_stack():
+    def fail(size):
+        with Manager():
+            for _ in "ab":
+                raise KeyError
+
+    with pytest.raises(KeyError) as caught:
+        fail(3)
+    taken = snapshot(caught.tb.tb_next)
+    assert source(taken) == "raise KeyError" and taken.locals["size"] == 3 and taken.function is fail
+    assert (taken.stack, taken.contexts, taken.loops) == ((), (), ())
+    assert source(snapshot(caught.tb)) == "fail(3)"
+
+
+def test_a_made_up_traceback_keeps_its_line():
+    for offset in (-1, 0, 10**6):
+        assert snapshot(types.TracebackType(None, sys._getframe(), offset, 7)).location.lineno == 7
+
+
+def test_a_bad_target():
+    with pytest.raises(TypeError, match="expected a frame.*not int"):
+        snapshot(1)
+
+
+class Hostile(list):
+    def __len__(self):
+        raise AssertionError
+
+    __getitem__ = __reduce__ = __bool__ = __len__
+
+
+def loop_over(expression, level="function"):
+    """The (position, total) of each pass, and the items."""
+    scope = {"snapshot": snapshot, "collections": collections, "Hostile": Hostile}
+    lines = ["seen = []", "one, three, numbers = 1, 3, range(4, 10, 2)", f"for item in {expression}:"]
+    lines.append(" seen.append((snapshot().loops[0], item))")
+    if level == "function":
+        lines = ["def f():", *(" " + line for line in lines), " return seen", "seen = f()"]
+    exec("\n".join(lines), scope)
+    return [(loop.position, loop.total) for loop, _ in scope["seen"]], [loop for loop, _ in scope["seen"]]
+
+
+THREE_ITEMS = [
+    *("[one, 2, 3]", "(1, 2, 3)", "'abc'", "'aé€'", "b'abc'", "bytearray(3)", "range(3)", "range(three)"),
+    *("range(1, 4)", "range(one, 4)", "range(9, 0, -3)", "numbers"),
+    *("dict(a=1, b=2, c=3)", "dict(a=1, b=2, c=3).values()", "dict(a=1, b=2, c=3).items()"),
+    *("collections.Counter('abc').keys()", "collections.deque('abc')"),
+]
+
+
+@pytest.mark.parametrize("wrapper", ["{}", "enumerate({})", "enumerate({}, start=5)", "zip({}, 'abcde')"])
+@pytest.mark.parametrize("items", [*THREE_ITEMS, "{1, 2, 3}", "frozenset('abc')", "Hostile('abc')"])
+def test_loop_progress(wrapper, items):
+    assert loop_over(wrapper.format(items))[0] == [(1, 3), (2, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("wrapper", ["reversed({})", "enumerate(zip(reversed({}), range(7), strict=False))"])
+@pytest.mark.parametrize("items", THREE_ITEMS)
+def test_reversed_loop_progress(wrapper, items):
+    assert loop_over(wrapper.format(items))[0] == [(1, 3), (2, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("items", ["range(three)", "range(1, three + 1)", "numbers", "enumerate(range(3))"])
+def test_loop_progress_at_module_level(items):
+    assert loop_over(items, "module")[0] == [(1, 3), (2, 3), (3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [
+        ("(x for x in 'ab')", [(None, None)] * 2),
+        ("map(str, 'ab')", [(None, None)] * 2),
+        ("collections.OrderedDict(a=1, b=2)", [(None, None)] * 2),
+        ("enumerate(map(str, 'ab'), 10)", [(1, None), (2, None)]),
+        ("zip(map(str, 'ab'), 'abc')", [(1, None), (2, None)]),
+        ("zip(*[iter('abcd')] * 2)", [(None, None)] * 2),
+    ],
+)
+def test_what_cannot_be_known_is_none(items, expected):
+    assert loop_over(items)[0] == expected
+
+
+@pytest.mark.parametrize("items", ["range(one + 1, 5)", "(lambda n: range(2, n))(5)", "numbers[:]"])
+def test_a_range_whose_start_is_lost_still_tells_what_remains(items):
+    seen, loops = loop_over(items)
+    assert seen == ([(1, 3), (2, 3), (3, 3)] if sys.version_info < (3, 12) else [(None, None)] * 3)
+    assert [loop.remaining for loop in loops] == [2, 1, 0]
+
+
+def test_a_range_is_never_measured_by_a_misleading_name():
+    def rebound(start):
+        for _ in range(start, 9):
+            start += 1
+            yield
+
+    def shadowed(range):
+        for _ in range(9):
+            yield
+
+    def chosen(flag):
+        for _ in range(5, 9) if flag else range(9):
+            yield
+
+    for generator in (rebound(5), shadowed(lambda stop: range(5, stop)), chosen(True)):
+        next(generator)
+        assert progress(snapshot(generator))[0] in [(1, 4), (None, None)]
+
+
+def test_a_huge_range():
+    for _ in range(2**70):
+        assert progress(snapshot()) == [(1, 2**70)]
+        break
+
+
+def test_containers_that_change_during_the_loop():
+    items, table = [1, 2], {1: 1, 2: 2}
+    for _ in items:
+        items.append(0)
+        for _ in table:
+            table[3] = 3
+            assert progress(snapshot()) == [(1, 3), (None, None)]
+            return
