@@ -9,7 +9,11 @@ _EXPORTS = {
     "frames.snapshots": ("NULL", "Snapshot", "snapshot"),
     "frames.walking": ("walk",),
     "frames.calls": ("watch_calls",),
-    "tracking": ("Change", "track"),
+    "guards.values": ("MISSING",),
+    "graph": ("Graph",),
+    "trackers": ("ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
+    "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
+    "tracking": ("Change", "Tracked", "track"),
     "report": ("describe", "dump"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}

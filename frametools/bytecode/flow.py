@@ -93,7 +93,9 @@ def _after(instruction: Instruction, before: Shape, jumping: bool) -> Shape:
                 exchange(op.arg, Held.NULL if op.name == "delete_fast" else Held.VALUE)
             case _:
                 taken, left = stack_effect(op, jumping)
-                stack[len(stack) - taken :] = [Held.HANDLING if op.name == "enter_handler" else Held.VALUE] * left
+                stack[len(stack) - taken :] = [
+                    Held.HANDLING if op.name == "enter_handler" else Held.VALUE
+                ] * left
     return Shape(tuple(slots), tuple(stack))
 
 

@@ -1,5 +1,15 @@
 """Array and scalar work as a graph, and that graph as Python."""
 
-from frametools.graph.nodes import Branch, Certainty, Graph, Loop, Node, Origin, ValueInfo, map_nodes, nodes_in
+from frametools.graph.nodes import (
+    Branch,
+    Certainty,
+    Graph,
+    Loop,
+    Node,
+    Origin,
+    ValueInfo,
+    map_nodes,
+    nodes_in,
+)
 
 __all__ = ["Branch", "Certainty", "Graph", "Loop", "Node", "Origin", "ValueInfo", "map_nodes", "nodes_in"]

@@ -12,6 +12,7 @@ from frametools.guards.sources import (
     LocalSource,
     NamespaceSource,
     PinnedSource,
+    SlotSource,
     Source,
     TypeSource,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "LocalSource",
     "NamespaceSource",
     "PinnedSource",
+    "SlotSource",
     "Source",
     "TypeSource",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ class GuardKind(enum.Enum):
     KEYS = "keys of {0} are {1}"  # a tuple of literals, with ANY_KEY for each other key
     HAS_KEY = "{1} in {0}"  # a literal or a Pin
     LACKS_KEY = "{1} not in {0}"
+    EXISTS = "{0} is set"  # nothing
     SAME = "{0} is the same object as {1}"  # a tuple of one source
-    DISTINCT = "{0} is none of {1}"  # a tuple of sources
+    DISTINCT = "{0}, {1} are different objects"  # a tuple of sources
 
 
 _RELATIONS = (GuardKind.SAME, GuardKind.DISTINCT)
@@ -51,10 +53,17 @@ class Guard:
 
     def condition(self, out: Writer, value: str, *others: str) -> str:
         """Code that is true if the guard holds, given the variables that hold its sources."""
-        if self.kind in _RELATIONS:
-            relation = "is" if self.kind is GuardKind.SAME else "is not"
-            return " and ".join(f"{value} {relation} {other}" for other in others)
+        if self.kind is GuardKind.SAME:
+            return f"{value} is {others[0]}"
+        if self.kind is GuardKind.DISTINCT:
+            return _all_different([value, *others])
         return _CONDITIONS[self.kind](self, out, value)
+
+
+def _all_different(values: list[str]) -> str:
+    if len(values) <= 8:
+        return " and ".join(f"{a} is not {b}" for a, b in itertools.combinations(values, 2))
+    return f"len(set(map(id, ({', '.join(values)})))) == {len(values)}"
 
 
 def _identity(guard: Guard, out: Writer, value: str) -> str:
@@ -92,7 +101,11 @@ def _keys(guard: Guard, out: Writer, value: str) -> str:
 
 def _has_key(guard: Guard, out: Writer, value: str) -> str:
     key = out.constant(guard.expected)
-    return f"{key} in {value}" if guard.via is None else f"{out.constant(guard.via)}.__contains__({value}, {key})"
+    return (
+        f"{key} in {value}"
+        if guard.via is None
+        else f"{out.constant(guard.via)}.__contains__({value}, {key})"
+    )
 
 
 _CONDITIONS: dict[GuardKind, Callable[[Guard, Writer, str], str]] = {
@@ -102,6 +115,7 @@ _CONDITIONS: dict[GuardKind, Callable[[Guard, Writer, str], str]] = {
     GuardKind.METADATA: _metadata,
     GuardKind.LENGTH: _length,
     GuardKind.KEYS: _keys,
+    GuardKind.EXISTS: lambda guard, out, value: "True",  # fetching the source is the test
     GuardKind.HAS_KEY: _has_key,
     GuardKind.LACKS_KEY: lambda guard, out, value: f"not {_has_key(guard, out, value)}",
 }

@@ -89,6 +89,7 @@ class GuardSet:
 
     def __init__(self) -> None:
         self._guards: dict[Guard, None] = {}
+        self._groups: dict[object, list[Source]] = {}
         self._compiled: Callable[..., bool] | None = None
 
     def add(self, guard: Guard) -> None:
@@ -96,11 +97,19 @@ class GuardSet:
             self._guards[guard] = None
             self._compiled = None
 
+    def keep_apart(self, group: object, source: Source) -> None:
+        """Adds to a group of sources that must all be different objects. One guard covers the group."""
+        self._groups.setdefault(group, []).append(source)
+        self._compiled = None
+
     def __iter__(self) -> Iterator[Guard]:
-        return iter(self._guards)
+        groups = [
+            Guard(first, GuardKind.DISTINCT, (*rest,)) for first, *rest in self._groups.values() if rest
+        ]
+        return iter([*self._guards, *groups])
 
     def __len__(self) -> int:
-        return len(self._guards)
+        return sum(1 for _ in self)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self))
@@ -134,7 +143,7 @@ class GuardSet:
                 yield Failure(guard, values[0])
                 if guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY):
                     reader.barred.add(guard.source.item(guard.expected, guard.via))
-                elif guard.kind is not GuardKind.METADATA:
+                elif guard.kind not in (GuardKind.METADATA, GuardKind.DISTINCT):
                     reader.barred.add(guard.source)
 
 

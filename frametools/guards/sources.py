@@ -7,7 +7,7 @@ import keyword
 from dataclasses import dataclass
 from typing import Any
 
-from frametools.guards.values import MISSING, Pin, brief, is_literal
+from frametools.guards.values import MISSING, Pin, brief, is_literal, read_slot, type_dict
 from frametools.guards.writer import Writer
 
 
@@ -116,21 +116,30 @@ class TypeSource(Source):
 
 @_source
 class AttrSource(Source):
-    """An attribute that C code serves: plainly, or through `descriptor` if the class might intervene."""
+    """An attribute that C code serves."""
 
     base: Source
     name: str
-    descriptor: Pin | None = None
 
     def __str__(self) -> str:
         return _dotted(self.base, self.name)
 
     def expression(self, out: Writer, *parents: str) -> str:
-        if self.descriptor is not None:
-            return f"{out.constant(self.descriptor)}.__get__({parents[0]})"
         if _is_name(self.name):
             return f"{parents[0]}.{self.name}"
         return f"getattr({parents[0]}, {out.constant(self.name)})"
+
+
+@_source
+class SlotSource(AttrSource):
+    """An attribute named in `__slots__`."""
+
+    direct: bool = False  # guards say that the class has no `__getattribute__` or `__getattr__`
+
+    def expression(self, out: Writer, *parents: str) -> str:
+        if self.direct and not out.careful:
+            return super().expression(out, *parents)
+        return f"{out.constant(read_slot)}({parents[0]}, {out.constant(self.name)})"
 
 
 @_source
@@ -138,7 +147,7 @@ class NamespaceSource(Source):
     """The `__dict__` of an instance, module or class. Its items print as attributes."""
 
     base: Source
-    owner: type = object  # whose `__getattribute__` finds it
+    of_class: bool = False
     direct: bool = False  # a guard says that the class has no other `__getattribute__`
 
     def __str__(self) -> str:
@@ -147,7 +156,9 @@ class NamespaceSource(Source):
     def expression(self, out: Writer, *parents: str) -> str:
         if self.direct and not out.careful:
             return f"{parents[0]}.__dict__"
-        return f"{out.constant(self.owner)}.__getattribute__({parents[0]}, '__dict__')"
+        if self.of_class:
+            return f"{out.constant(type_dict, 'class_dict')}({parents[0]})"
+        return f"object.__getattribute__({parents[0]}, '__dict__')"
 
 
 @_source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import reprlib
 import struct
 import types
@@ -73,10 +74,26 @@ def same_keys(keys: Iterable[object], expected: tuple[object, ...]) -> bool:
     found = tuple(keys)
     if len(found) != len(expected):
         return False
+    if all(map(operator.is_, found, expected)):
+        return True
     for key, wanted in zip(found, expected, strict=True):
         if key is not wanted and (is_literal(key) if wanted is ANY_KEY else not same_value(key, wanted)):
             return False
     return True
+
+
+def find_in_class(cls: type, name: str) -> Any:
+    for base in type_mro(cls):
+        if name in (namespace := type_dict(base)):
+            return namespace[name]
+    return MISSING
+
+
+def read_slot(instance: object, name: str) -> object:
+    member = find_in_class(type(instance), name)
+    if type(member) is not types.MemberDescriptorType:
+        raise AttributeError(name)
+    return member.__get__(instance)
 
 
 class Pin:
@@ -84,12 +101,12 @@ class Pin:
 
     __slots__ = ("_id", "held", "is_weak", "label")
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: object, keep_alive: bool = False) -> None:
         self._id = id(value)
         self.label = brief(value)
         self.held: Any = value
         self.is_weak = False
-        if not (issubclass(type(value), type) and is_fixed_type(self.held)):
+        if not keep_alive and not (issubclass(type(value), type) and is_fixed_type(self.held)):
             try:
                 self.held, self.is_weak = weakref.ref(value), True
             except TypeError:

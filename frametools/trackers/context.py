@@ -1,0 +1,179 @@
+"""The state that a group of trackers shares: a `tx` without an interpreter."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from frametools.graph import Node, ValueInfo
+from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
+from frametools.guards.values import Pin, is_atom, is_fixed_type
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.bridge import Bridge
+from frametools.trackers.classes import ClassTracker
+from frametools.trackers.containers import ContainerTracker
+from frametools.trackers.dynamic import DynamicScalarTracker
+from frametools.trackers.effects import SideEffects
+from frametools.trackers.failures import ObservedException, unsupported
+from frametools.trackers.functions import BuiltinTracker, FunctionTracker
+from frametools.trackers.instances import ConstantTracker
+from frametools.trackers.iterators import RangeTracker, SliceTracker
+from frametools.trackers.lazy import LazyTracker
+from frametools.trackers.meta import is_tracker, tracker_class_for
+from frametools.trackers.models import model_of
+from frametools.trackers.protocol import Args, Kwargs
+
+LONGEST_SOURCE = 120  # links from a variable to a value
+_AMBIENT = DerivedSource("sys.exception()", sys.exception, ())
+
+
+class Context:
+    """Implements `Tx`, whose docstrings say what each method is for."""
+
+    def __init__(self, strict: bool = False) -> None:
+        self.guards = GuardSet()
+        self.side_effects = SideEffects(self)
+        self.bridge = Bridge(self)
+        self.strict = strict
+        self._by_source: dict[Source, LazyTracker] = {}
+        self._copies: dict[int, VariableTracker] = {}  # of values built with no source, by id
+        self._classes: dict[int, ClassTracker] = {}
+        self._owned: list[VariableTracker] = []
+        self._has_ambient_exception = sys.exception() is not None
+
+    def build(self, value: object, source: Source | None = None, realize: bool = False) -> VariableTracker:
+        if is_tracker(value) and source is None:
+            return value  # type: ignore[return-value]
+        if source is None:
+            return self.constant(value)
+        if not isinstance(source, Source):
+            raise TypeError(f"a source must be a Source, not {type(source).__name__}")
+        if source.depth > LONGEST_SOURCE:
+            raise unsupported(
+                "over budget", f"a value more than {LONGEST_SOURCE} links away from its variable"
+            )
+        lazy = self._by_source.get(source)
+        if lazy is None or lazy.value is not value:
+            lazy = self._by_source[source] = LazyTracker(self, value, source)
+            self._owned.append(lazy)
+        return lazy.realize() if realize else lazy
+
+    def realize(self, value: object, source: Source) -> VariableTracker:
+        kind = type(value)
+        if is_atom(value):
+            if kind in (int, float, str) and self.is_dynamic(source):
+                self.guard(source, GuardKind.TYPE, Pin(kind))
+                return DynamicScalarTracker.from_value(self, value, source)
+            return (RangeTracker if kind is range else ConstantTracker).from_value(self, value, source)
+        known = self.side_effects.tracked.get(id(value))
+        if known is not None and known.source is not None:
+            if isinstance(known.source, PinnedSource) or isinstance(known, ClassTracker):
+                self.guard(source, GuardKind.IDENTITY, Pin(value))
+            elif isinstance(source, PinnedSource):
+                self.guard(known.source, GuardKind.IDENTITY, Pin(value))
+            elif source != known.source:
+                self.guard(source, GuardKind.SAME, (known.source,))
+            return known
+        is_class = issubclass(kind, type)
+        has_model = model_of(value) is not None
+        if not ((is_class or has_model) and is_fixed_type(kind)):  # those are guarded by identity
+            self.guard(source, GuardKind.TYPE, Pin(kind))
+        cls = tracker_class_for(kind)
+        if has_model and not is_class and not cls._uses_models:
+            cls = BuiltinTracker
+        tracker = cls.from_value(self, value, source)
+        tracker.value = value
+        if kind is not tuple or value:
+            self.side_effects.track(tracker)
+        self._owned.append(tracker)
+        return tracker
+
+    def constant(self, value: object) -> VariableTracker:
+        kind = type(value)
+        if is_atom(value):
+            return RangeTracker(value) if kind is range else ConstantTracker(value)
+        if issubclass(kind, type):
+            return self.class_of(value)  # type: ignore[arg-type]
+        if id(value) not in self._copies:
+            cls = tracker_class_for(kind)
+            is_copied = (
+                issubclass(cls, ContainerTracker | SliceTracker)
+                and id(value) not in self.side_effects.tracked
+            )
+            if is_copied:
+                self._copies[id(value)] = cls.from_value(self, value, None)  # type: ignore[arg-type]
+            else:
+                self._copies[id(value)] = self.realize(value, PinnedSource(Pin(value, keep_alive=True)))
+        return self._copies[id(value)]
+
+    def wrap(self, value: object) -> VariableTracker:
+        return self.bridge.wrap(value)
+
+    def add_class(self, stand_in_type: type, tracker: ClassTracker) -> None:
+        self._classes[id(stand_in_type)] = tracker
+
+    def class_of(self, cls: type) -> ClassTracker:
+        if id(cls) not in self._classes:
+            tracker = self.side_effects.tracked.get(id(cls)) or self.realize(cls, PinnedSource(Pin(cls)))
+            assert isinstance(tracker, ClassTracker)
+            self._classes[id(cls)] = tracker
+        return self._classes[id(cls)]
+
+    def guard(
+        self, source: Source | None, kind: GuardKind, expected: Any = None, via: type | None = None
+    ) -> None:
+        if isinstance(source, PinnedSource):
+            if kind is GuardKind.IDENTITY or (kind is GuardKind.TYPE and is_fixed_type(expected.get())):
+                return
+        if source is not None:
+            self.guards.add(Guard(source, kind, expected, via))
+
+    def error(self, cls: type[BaseException], *args: object) -> ObservedException:
+        return ObservedException(self.wrap(cls(*args)))
+
+    def native(
+        self, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
+    ) -> VariableTracker:
+        return self.bridge.call(function, args, kwargs or {})
+
+    def ambient_exception(self) -> VariableTracker:
+        if self._has_ambient_exception:
+            raise unsupported("unsupported operation", "the exception that the caller is handling")
+        self.guard(_AMBIENT, GuardKind.VALUE, None)
+        return self.constant(None)
+
+    def own(self, tracker: VariableTracker) -> None:
+        self._owned.append(tracker)
+
+    def close(self) -> None:
+        """Lets go of every real object now. Trackers form cycles, which would hold them until a collection."""
+        for tracker in (*self._owned, *self._copies.values(), *self._classes.values()):
+            vars(tracker).clear()
+        vars(self.side_effects).clear()
+        vars(self.bridge).clear()
+        vars(self).clear()
+
+    # What a tracer adds
+
+    def spend(self, steps: int = 1) -> None:
+        """Without an interpreter there is no budget."""
+
+    def inline(
+        self, function: FunctionTracker, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
+    ) -> VariableTracker:
+        raise unsupported("needs an interpreter", f"{function.code(self).co_qualname}()")
+
+    def is_dynamic(self, source: Source) -> bool:
+        return False
+
+    def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
+        return Node("input", name=str(source), info=info)
+
+    def record(self, node: Node, external: bool = False) -> None:
+        raise unsupported("needs an interpreter", "an operation on an array")
+
+    def owns_inputs(self, demand: bool = False) -> bool:
+        if demand:
+            raise unsupported("needs an interpreter", "a write to an array")
+        return False

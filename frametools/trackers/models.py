@@ -1,0 +1,48 @@
+"""The table of callables that have a model of their own, by identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from frametools.guards.values import brief
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.failures import unsupported
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+Model = Callable[[Any, Any, Args, Kwargs], VariableTracker]  # tx, the real callable, args, kwargs
+Simple = TypeVar("Simple", bound=Callable[..., VariableTracker])
+
+_models: dict[int, tuple[object, Model]] = {}
+
+
+def add_model(model: Model, *callables: object) -> None:
+    for each in callables:
+        _models[id(each)] = each, model
+
+
+def model_of(value: object) -> Model | None:
+    entry = _models.get(id(value))
+    return entry and entry[1]
+
+
+def models(*callables: object) -> Callable[[Simple], Simple]:
+    """Registers `function(tx, a, b=None)` for builtins that take only positional arguments."""
+
+    def register(function: Simple) -> Simple:
+        most = function.__code__.co_argcount - 1
+        least = most - len(function.__defaults__ or ())
+
+        def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+            if kwargs or not least <= len(args) <= most:
+                if type(real) is type(len) and real.__module__ in ("builtins", "_operator"):
+                    tx.bridge.run(
+                        real, *[None] * len(args), **dict.fromkeys(kwargs)
+                    )  # for CPython's own words
+                raise unsupported("unsupported call", f"{brief(real)}() with these arguments")
+            return function(tx, *args)
+
+        add_model(model, *callables)
+        return function
+
+    return register

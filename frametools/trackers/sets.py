@@ -1,0 +1,138 @@
+"""Sets and frozensets. Their items are always shadows, since a set must hash them."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from frametools.guards import GuardKind
+from frametools.guards.values import MISSING, is_atom, is_literal
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.codegen import Codegen
+from frametools.trackers.containers import ContainerTracker
+from frametools.trackers.dicts import check_rebuildable, plain_key, real_keys, unseen_hashing
+from frametools.trackers.effects import Effect
+from frametools.trackers.failures import Unbuildable, unsupported
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+_UPDATES = (
+    "add discard remove clear update difference_update intersection_update symmetric_difference_update "
+)
+_UPDATES += "__ior__ __iand__ __isub__ __ixor__ __init__"
+_QUERIES = (
+    "copy union difference intersection symmetric_difference issubset issuperset isdisjoint __len__ __hash__ "
+)
+_QUERIES += "__contains__ __or__ __and__ __sub__ __xor__ __ror__ __rand__ __rsub__ __rxor__ "
+_QUERIES += "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
+
+
+class SetTracker(ContainerTracker):
+    """The order of a set depends on its history and on its items' addresses. Where `data` may not have the
+    real order, only the methods that ignore order are allowed."""
+
+    _cpython_type = set
+    _blind = dict.fromkeys((_UPDATES + " " + _QUERIES).split(), "cccc")
+    _mutators = frozenset([*_UPDATES.split(), "pop"])
+    _order_is_lost = False
+
+    def read_contents(self, tx: Tx) -> Any:
+        shadows = [key.shadow(tx) for key in real_keys(tx, self, self.base)]
+        are_literals = all(map(is_literal, self.base.__iter__(self.value)))
+        with unseen_hashing(tx):
+            data = self._filled(tx, self.value if are_literals and self.is_exact else shadows)
+        if self._type is frozenset and data is self.value:
+            return data
+        order = list(self.base.__iter__(data))
+        self._order_is_lost = len(order) != len(shadows) or not all(
+            map(operator.eq if are_literals else operator.is_, order, shadows)
+        )
+        return data
+
+    def _filled(self, tx: Tx, items: Any) -> Any:
+        data = self.blank(tx)
+        tx.bridge.run(set.update, data, items)
+        return data
+
+    def settle(self, tx: Tx) -> None:
+        """There is nothing to replace."""
+
+    def shadow(self, tx: Tx) -> Any:
+        data = super().shadow(tx)
+        others = [item for item in self.contents() if not is_atom(item.value)]
+        with unseen_hashing(tx):
+            has_address = self.base.__len__(data) > 1 and any(item.hash_impl(tx)[1] for item in others)
+        if self._order_is_lost or has_address:
+            raise unsupported("address-dependent value", f"the order of {self.source or 'a set'}")
+        return data
+
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+        if name == "__len__" and not args:
+            return self.real_length(tx)
+        if name == "__contains__" and len(args) == 1 and (key := plain_key(tx, args[0])) is not MISSING:
+            found = self.base.__contains__(self.value, key)
+            tx.guard(self.source, GuardKind.HAS_KEY if found else GuardKind.LACKS_KEY, key, self.base)
+            return tx.constant(found)
+        return None
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        result = super().run_builtin_method(tx, owner, name, args, kwargs)
+        operands = [each.unwrap() for each in (self, *args)]
+        if any(
+            isinstance(each, SetTracker) and each._order_is_lost for each in operands if each.is_realized()
+        ):
+            for each in (result.unwrap(), *operands[: name in self._mutators]):
+                if each.is_realized() and isinstance(each, SetTracker):
+                    each._order_is_lost = True
+        return result
+
+    def surface(self, tx: Tx, receiver: ContainerTracker, letter: str) -> Any:
+        return self.load(tx) if isinstance(receiver, SetTracker) else super().surface(tx, receiver, letter)
+
+    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+        if self.base.__len__(self.value) > limit:
+            self.guard_length(tx)
+            return [], True
+        return [key for key in real_keys(tx, self, self.base) if key.source], False
+
+    def differences(self, before: Any, after: Any) -> list[Effect]:
+        old, new = ({id(item.shadow(self._tx)): item for item in items} for items in (before, after))
+        removed = [item for key, item in old.items() if key not in new]
+        added = [item for key, item in new.items() if key not in old]
+        check_rebuildable(self, removed + added)
+        effects = [self.effect("{0}.discard({1})", "discard", item) for item in removed]
+        return effects + [self.effect("{0}.add({1})", "add", item) for item in added]
+
+    def fill(self, codegen: Codegen, variable: str) -> None:
+        codegen.line(f"set.update({variable}, {self._items(codegen)})")
+
+    def _items(self, codegen: Codegen) -> str:
+        """Something iterable that gives a set with the order that this one has."""
+        items = self.contents()
+        check_rebuildable(self, items)
+        order = list(self.base.__iter__(self.data))
+        if self._order_is_lost:
+            raise Unbuildable(self, "a set whose order isn't known")
+        if not all(map(is_literal, order)):
+            return "(" + "".join(f"{codegen.finished(item)}, " for item in items) + ")"
+        for seed in (self.base.copy(self.data), tuple(order), tuple(reversed(order))):
+            if all(map(operator.is_, set(seed), order)):
+                return codegen.out.named(seed, "items")
+        raise Unbuildable(self, "a set whose order depends on its history")
+
+
+class FrozensetTracker(SetTracker):
+    _cpython_type = frozenset  # type: ignore[assignment]
+    _is_immutable = True
+    _mutators = frozenset()
+
+    def _filled(self, tx: Tx, items: Any) -> Any:
+        stand_in_type = self.class_tracker(tx).stand_in_type(tx)
+        return tx.bridge.run(frozenset.__new__, stand_in_type, items)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if self.is_exact and all(map(is_literal, self.load(self._tx))) and not self._order_is_lost:
+            return codegen.out.named(self.data, "constant")
+        allocation = self.allocation(codegen, self._items(codegen))
+        return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
