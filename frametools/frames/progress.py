@@ -31,10 +31,8 @@ def of_iterator(iterator: object, clues: Clues) -> Progress:
 
 def of_index(sequence: object, index: int) -> Progress:
     """For a loop that keeps its sequence and the next index, and no iterator."""
-    if index < 0:
-        return _UNKNOWN
     total = _length(sequence)
-    return Progress(index, total, None if total is None else max(total - index, 0))
+    return _UNKNOWN if index < 0 or total is None else Progress(index, total, max(total - index, 0))
 
 
 @dataclass(slots=True)

@@ -80,12 +80,16 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     if reading.state is not RUNNING and reading.state is not SUSPENDED:
         return Snapshot(code, function, location, variables, cells), None
     stack = tuple([NULL if entry is EMPTY else entry for entry in reading.values[reading.table.count :]])
+    # An exception pops blocks while the frame still seems to be inside them.
+    depth = len(stack) if reading.has_top else code.co_stacksize
     contexts: tuple[Context, ...] = ()
     for entries, is_async, where in point.withs:
-        contexts += (Context(_manager(stack[entries], is_async), is_async, where),)
+        if entries.start < depth:
+            contexts += (Context(_manager(stack[entries], is_async), is_async, where),)
     loops: tuple[Loop, ...] = ()
     for block in point.loops:
-        loops += (_loop(block, stack[block.entries], progress.Clues(block.origin, function, variables)),)
+        if block.entries.start < depth:
+            loops += (_loop(block, stack[block.entries], progress.Clues(block.origin, function, variables)),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
     return Snapshot(code, function, location, variables, cells, stack, contexts, loops), awaited
 
@@ -115,10 +119,9 @@ def _manager(entries: tuple[Any, ...], is_async: bool) -> object:
     """The object that a `with` block's exit method was looked up on."""
     if not entries:
         return None
+    exit_method, name = entries[0], "__aexit__" if is_async else "__exit__"
     if len(entries) == 2 and entries[1] is not NULL:
-        return entries[1]
-    exit_method = entries[0]
-    name = "__aexit__" if is_async else "__exit__"
+        return entries[1] if special_method(entries[1], name) is exit_method else None
     # A class method, or another object's method stored on the class, is bound to something else.
     if type(exit_method) is MethodType:
         manager = exit_method.__self__

@@ -39,8 +39,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeAlias
 
-    # The state, the offset, the size copied, whether the stack was in doubt, and (index, integer) pairs.
-    Copied: TypeAlias = tuple[str, int, int, bool, tuple[tuple[int, int], ...]]
+    # The state, the offset, the size copied, whether the stack top was recorded, whether a traceback may be
+    # unwinding the stack, and an (index, value) pair for each tagged integer.
+    Copied: TypeAlias = tuple[str, int, int, bool, bool, tuple[tuple[int, int], ...]]
 
 # `anchor` is the address of a generator, or of a frame object. `out` receives `count` slots from `first`,
 # then the value stack if `stack` is given. `header` receives the frame object, function and namespace.
@@ -48,7 +49,7 @@ _SOURCE = """
 def copy(anchor, is_generator, code, first, count, stack, out, header):
     if stack:
         live, reraises, known, search, raised = stack
-    state, offset, size, doubtful = CLEARED, -1, 0, False
+    state, offset, size, top, doubtful = CLEARED, -1, 0, 0, False
     integers = ()
     None in enter
     try:
@@ -98,7 +99,7 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
             break
     finally:
         None in leave
-    return state, offset, size, doubtful, integers
+    return state, offset, size, top >= 0, doubtful, integers
 """
 
 _PLAIN_SLOTS = """

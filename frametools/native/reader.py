@@ -39,13 +39,15 @@ _EXTRA_LOCALS = LAYOUT.extra_locals
 class Reading:
     """One look at a frame, or at a generator's frame.
 
-    `values` has the slots asked for and then the value stack, with EMPTY for what is empty.
+    `values` has the slots asked for and then the value stack, with EMPTY for what is empty. Unless
+    `has_top`, the stack may have been cut short for safety.
     """
 
     __slots__ = (
         "code",
         "extras",
         "function",
+        "has_top",
         "namespace",
         "offset",
         "own",
@@ -96,9 +98,9 @@ class Reading:
         out: list[Any] = [EMPTY] * room
         header: list[Any] = [EMPTY, EMPTY, EMPTY]
         embedded = type(self.target) is not FrameType
-        self.state, self.offset, size, doubtful, integers = copiers.references[capacity_for(room)](
-            id(self.target), embedded, id(self.code), first, count, stack, out, header
-        )
+        copy = copiers.references[capacity_for(room)]
+        copied = copy(id(self.target), embedded, id(self.code), first, count, stack, out, header)
+        self.state, self.offset, size, self.has_top, doubtful, integers = copied
         for index, value in integers:
             out[index] = value
         del out[size:]
@@ -127,7 +129,7 @@ class Reading:
 
         for _ in range(_ATTEMPTS):
             held = {id(each): each for each in (EMPTY, holder, *gc.get_referents(holder))}
-            (self.state, self.offset, size, _, integers), out, header = seen = look()
+            (self.state, self.offset, size, self.has_top, _, integers), out, header = seen = look()
             if self.state is RUNNING or seen != look():
                 continue
             try:

@@ -13,7 +13,7 @@ import weakref
 import pytest
 
 from frametools import NULL, snapshot
-from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause
+from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause, tracing
 
 
 def managers(taken):
@@ -257,6 +257,48 @@ def test_a_traceback_has_its_variables_and_no_stack():
     assert source(taken) == "raise KeyError" and taken.locals["size"] == 3 and taken.function is fail
     assert (taken.stack, taken.contexts, taken.loops) == ((), (), ())
     assert source(snapshot(caught.tb)) == "fail(3)"
+
+
+def test_a_frame_that_an_exception_is_leaving_has_no_blocks():
+    def fail():
+        with Manager():
+            for _ in "ab":
+                raise KeyError
+
+    def hook(frame, event, arg):
+        if event == "return" and frame.f_code is fail.__code__:
+            seen.append(snapshot(frame))
+        return hook
+
+    seen = []
+    with pytest.raises(KeyError), tracing(hook):
+        fail()
+    assert [(taken.stack, taken.contexts, taken.loops) for taken in seen] == [((), (), ())]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+def test_an_exception_on_its_way_to_a_handler_is_not_taken_for_a_manager():
+    def fail(manager):
+        try:
+            with manager:
+                raise KeyError
+        except KeyError:
+            pass
+
+    def handled(code, *_):
+        if code is fail.__code__:
+            seen.extend(managers(caller(2)))
+
+    seen, manager, monitoring = [], Manager(), sys.monitoring
+    monitoring.use_tool_id(2, "test")
+    monitoring.register_callback(2, monitoring.events.EXCEPTION_HANDLED, handled)
+    monitoring.set_events(2, monitoring.events.EXCEPTION_HANDLED)
+    try:
+        fail(manager)
+    finally:
+        monitoring.set_events(2, 0)
+        monitoring.free_tool_id(2)
+    assert seen and set(seen) <= {manager, None}
 
 
 def test_a_made_up_traceback_keeps_its_line():
