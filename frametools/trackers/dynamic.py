@@ -26,6 +26,7 @@ from frametools.trackers.table import BINARY, COMPARISONS, INPLACE
 
 Basis = dict[Source, Any]
 _LONGEST_FORMULA = 40
+_DEEPEST_ARGUMENT = 16
 SCALAR_TYPES = (bool, int, float, complex, str)
 
 
@@ -34,9 +35,11 @@ class GraphValueTracker(VariableTracker):
 
     A value that depends on no array's contents has a `basis`: the sources, with their present values, that
     decide it. It may also have a `formula`, a source that computes it. Either lets a guard fix its value.
+    An array whose shape is uncertain, but depends on no contents, has a `shape_basis` in the same way.
     """
 
-    _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "basis", "formula", "_tx"}
+    _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
+    _nonvar_fields |= {"basis", "shape_basis"}
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class GraphValueTracker(VariableTracker):
         example: Any,
         *,
         basis: Basis | None = None,
+        shape_basis: Basis | None = None,
         formula: Source | None = None,
         is_external: bool = False,
         **kwargs: Any,
@@ -53,10 +57,12 @@ class GraphValueTracker(VariableTracker):
         self.node = node
         self.example = example
         self.basis = basis
+        self.shape_basis = shape_basis
         self.formula = formula
         self.is_external = is_external  # it may share memory with an array of the caller's
         self._tx = tx
-        tx.own(self)
+        if is_external or self.source is not None:  # other examples go as soon as the program drops them
+            tx.own(self)
 
     @property
     def certainty(self) -> Certainty:
@@ -65,6 +71,16 @@ class GraphValueTracker(VariableTracker):
 
     def unknown(self, what: str) -> GraphBreak:
         return unsupported("data-dependent value", f"{what} of {self.source or self.node.name or 'a result'}")
+
+    def guard_as_python_constant(self) -> Any:
+        if self.formula is not None:
+            self._tx.guard(self.formula, GuardKind.VALUE, self.example)
+        elif self.basis is not None:
+            for source, value in self.basis.items():
+                self._tx.guard(source, GuardKind.VALUE, value)
+        else:
+            raise self.unknown("the value")
+        return self.example
 
     def python_type(self) -> type:
         if self.certainty is Certainty.NOTHING:
@@ -114,11 +130,11 @@ def graph_value(tx: Tx, node: Node, example: Any, certainty: Certainty, **detail
 
 
 class Arguments:
-    """Trackers as the arguments of a node. `is_complete` is false if one of them can't be that."""
+    """Trackers as the arguments of a node. Those that can't be that are listed in `refused`."""
 
     def __init__(self, tx: Tx, args: Args, kwargs: Kwargs) -> None:
         self.values: dict[Node, GraphValueTracker] = {}
-        self.is_complete = True
+        self.refused: list[VariableTracker] = []
         self.args = tuple(self._convert(tx, arg, 0) for arg in args)
         self.kwargs = {name: self._convert(tx, value, 0) for name, value in kwargs.items()}
 
@@ -131,12 +147,16 @@ class Arguments:
             return tracker.value
         if isinstance(tracker, SliceTracker):
             return slice(*(self._convert(tx, bound, depth + 1) for bound in tracker.bounds))
-        if isinstance(tracker, ListTracker | TupleTracker) and tracker.is_exact and depth < 16:
+        if isinstance(tracker, ListTracker | TupleTracker) and tracker.is_exact and depth < _DEEPEST_ARGUMENT:
             return tracker.base(self._convert(tx, item, depth + 1) for item in tracker.contents())
         if (constant := tracker.as_graph_constant(tx)) is not MISSING:
             return constant
-        self.is_complete = False
+        self.refused.append(tracker)
         return None
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.refused
 
     def examples(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         examples: tuple[Any, Any] = map_nodes(
@@ -158,7 +178,7 @@ def joint_basis(values: Iterable[GraphValueTracker]) -> Basis | None:
     return basis
 
 
-_NOT_INPLACE = {
+NOT_INPLACE = {
     INPLACE[f"{symbol}="].function: op.function for symbol, op in BINARY.items() if symbol != "divmod"
 }
 _FORMATS: dict[Any, str] = {
@@ -176,6 +196,7 @@ _NEVER_RAISE = frozenset(
     | {op.function for op in COMPARISONS.values()}
 )
 _FIXED_RESULT_TYPE = frozenset({*SCALAR_TYPES, format, repr, operator.not_, operator.index})
+_FIXED_RESULT_TYPE |= {function for function in _MATH if "prod" not in function.__name__}
 
 
 class DynamicScalarTracker(GraphValueTracker):
@@ -192,18 +213,8 @@ class DynamicScalarTracker(GraphValueTracker):
     def is_dynamic_scalar(self) -> bool:
         return True
 
-    def guard_as_python_constant(self) -> Any:
-        return self.shadow(self._tx)
-
     def shadow(self, tx: Tx) -> Any:
-        if self.formula is not None:
-            tx.guard(self.formula, GuardKind.VALUE, self.example)
-        elif self.basis is not None:
-            for source, value in self.basis.items():
-                tx.guard(source, GuardKind.VALUE, value)
-        else:
-            raise self.unknown("the value")
-        return self.example
+        return self.guard_as_python_constant()
 
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(self.shadow(tx)).var_getattr(tx, name)
@@ -224,7 +235,7 @@ class DynamicScalarTracker(GraphValueTracker):
         return hash(self.shadow(tx)), False
 
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
-        plain = _NOT_INPLACE.get(function, function)
+        plain = NOT_INPLACE.get(function, function)
         if plain not in _SCALAR_FUNCTIONS or kwargs:
             return None
         if plain is type(self.example) and len(args) == 1 and self.certainty is not Certainty.NOTHING:

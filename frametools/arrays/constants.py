@@ -1,0 +1,140 @@
+"""Trackers for NumPy's objects that never change: dtypes, their limits, ufuncs and index helpers."""
+
+from __future__ import annotations
+
+import operator
+import types
+from typing import Any, Self
+
+import numpy as np
+
+from frametools.arrays import rules
+from frametools.arrays.examples import SCALAR_TYPES
+from frametools.arrays.recording import record
+from frametools.arrays.refusals import refusal
+from frametools.arrays.values import BoundMethodTracker
+from frametools.graph import Certainty, Node
+from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
+from frametools.guards.values import MISSING, Pin, is_literal
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.codegen import Codegen
+from frametools.trackers.dynamic import Arguments, graph_value
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+
+class FrozenTracker(VariableTracker):
+    """Guards pin its `value` down, so its attributes are constants."""
+
+    def __init__(self, value: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.value = value
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
+        if not isinstance(source, PinnedSource):
+            cls.pin(tx, value, source)
+        return cls(value, source=source)
+
+    @staticmethod
+    def pin(tx: Tx, value: Any, source: Source) -> None:
+        tx.guard(source, GuardKind.IDENTITY, Pin(value, keep_alive=True))
+
+    def python_type(self) -> type:
+        return type(self.value)
+
+    def as_python_constant(self) -> Any:
+        return self.value
+
+    def as_graph_constant(self, tx: Tx) -> Any:
+        return self.value
+
+    def hash_impl(self, tx: Tx) -> tuple[int, bool]:
+        return hash(self.value), False
+
+    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+        value = getattr(self.value, name, MISSING) if name[:1] != "_" or name == "__name__" else MISSING
+        if type(value) in SCALAR_TYPES:  # such as `eps`
+            node = Node("call", type(value), (value.item(),), quiet=True)
+            tx.record(node)
+            return graph_value(tx, node, value, Certainty.SHAPE, basis={})
+        if isinstance(value, np.dtype):
+            return tx.wrap(value)
+        if is_literal(value) or isinstance(value, type):
+            return tx.constant(value)
+        raise self.no_model(name)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return codegen.constant(self.value)
+
+
+class DtypeTracker(FrozenTracker):
+    _cpython_type = np.dtype
+    _covers_subclasses = True
+    _FOLDED = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.getitem)
+
+    @staticmethod
+    def pin(tx: Tx, value: Any, source: Source) -> None:
+        tx.guard(source, GuardKind.METADATA, value)
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
+        return cls(shadow)
+
+    def shadow(self, tx: Tx) -> Any:
+        return tx.bridge.register(self.value, self)
+
+    def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+        if other.python_type() is not type(self.value) or other.realize().value != self.value:
+            return False
+        raise self.no_model("<identity>")  # equal dtypes may or may not be one object
+
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        if kwargs or function not in (*self._FOLDED, bool, len, str, repr, format):
+            return None
+        given = Arguments(tx, args, {})
+        if not given.is_complete or given.values:
+            return None
+        return tx.wrap(tx.bridge.run(function, *given.args))
+
+
+class LimitsTracker(FrozenTracker):
+    _cpython_type = (np.finfo, np.iinfo)
+
+    @staticmethod
+    def pin(tx: Tx, value: Any, source: Source) -> None:
+        tx.guard(AttrSource(source, "dtype"), GuardKind.METADATA, value.dtype)
+
+    def as_graph_constant(self, tx: Tx) -> Any:
+        return MISSING
+
+
+class UfuncTracker(FrozenTracker):
+    _cpython_type = np.ufunc
+
+    def _check_loops(self) -> None:
+        if self.value.types and all("O" in loop for loop in self.value.types):  # made by np.frompyfunc
+            raise refusal("callback", f"{self.value.__name__}()")
+
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+        self._check_loops()
+        return record(tx, "call", self.value, rules.ufunc_rule(self.value), args, kwargs)
+
+    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+        if name in rules.UFUNC_METHODS:
+            return BoundMethodTracker(self, name, types.BuiltinMethodType)
+        return super().var_getattr(tx, name)
+
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        if name not in rules.UFUNC_METHODS:
+            return super().call_method(tx, name, args, kwargs)
+        self._check_loops()
+        return record(tx, "method", name, rules.UFUNC_METHODS[name], [self, *args], kwargs)
+
+
+class GridTracker(FrozenTracker):
+    _cpython_type = tuple(type(grid) for grid in (np.mgrid, np.ogrid, np.r_, np.c_))
+
+    def mp_subscript_impl(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+        if key.python_type() is str:  # np.r_["a, b"] reads its caller's variables
+            raise self.no_model("__getitem__")
+        return record(tx, "call", operator.getitem, rules.GRID, [self, key], {})

@@ -1,0 +1,222 @@
+"""The one way in which a NumPy operation enters the graph."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from frametools.arrays.certainty import Knowledge
+from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, try_out
+from frametools.arrays.refusals import refusal
+from frametools.arrays.rules import Role, Rule, Trait
+from frametools.graph import Certainty, Node, map_nodes, nodes_in
+from frametools.guards.values import is_atom
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.dynamic import Arguments, GraphValueTracker, graph_value, joint_basis
+from frametools.trackers.failures import unsupported
+from frametools.trackers.mutation import TOP_SCOPE, now
+from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.sequences import TupleTracker
+
+Op = Literal["call", "method", "attribute"]
+_MOST_RESULTS = 1000
+
+
+def record(tx: Tx, op: Op, target: Any, rule: Rule, args: Args, kwargs: Kwargs) -> VariableTracker:
+    return Operation(tx, op, target, rule, Arguments(tx, args, kwargs)).record()
+
+
+class Operation:
+    """Tries itself out on examples, adds its node, and gives trackers for what it returns."""
+
+    def __init__(self, tx: Tx, op: Op, target: Any, rule: Rule, given: Arguments) -> None:
+        self.tx, self.rule, self.given = tx, rule, given
+        self.node = Node(op, target, given.args, given.kwargs)
+        self.label = f"{getattr(target, '__name__', target)}()"
+        self.bound = list(rule.bind(given.args, given.kwargs))
+        self.traits = rule.traits
+        self.examples: Examples = {}
+        self._check_arguments()
+
+    def record(self) -> VariableTracker:
+        tx, node, values = self.tx, self.node, self.given.values
+        node.writes = tuple(nodes_in([arg for _, role, arg in self.bound if role is Role.WRITTEN]))
+        is_external = any(values[written].is_external for written in node.writes)
+        if is_external:
+            tx.owns_inputs(demand=True)
+        result = self._try_out()
+        parts = list(_leaves(result))
+        known = self._assess(result, parts)
+        if Trait.QUESTION in self.traits and known.certainty >= Certainty.TYPE:
+            return tx.constant(result) if isinstance(result, type) else self._answer(result)
+        self._check_results(parts)
+        if Trait.BLANK in self.traits:
+            result[...] = 0  # so that the trace is the same each time
+        node.aliases = self._may_alias(parts, known)
+        node.quiet = self._is_quiet(known)
+        tx.record(node, external=is_external)
+        return self._track(node, result, known)
+
+    def _check_arguments(self) -> None:
+        for refused in self.given.refused[:1]:
+            what = f"a {refused.python_type_name()} given to {self.label}"
+            raise refusal(getattr(refused, "refusal_kind", "unsupported argument"), what)
+        for name, role, arg in self.bound:
+            is_array = isinstance(arg, Node) and self.given.values[arg].is_array()
+            if role is Role.REFUSED or (role is Role.OPTION and is_array):  # which may be an `out`
+                raise unsupported("unsupported call", f"{self.label} with this {name.rstrip('0123456789')}")
+
+    def _function(self) -> Callable[..., Any]:
+        target = self.node.target
+        if self.node.op == "method":
+            return lambda receiver, /, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
+        return operator.attrgetter(target) if self.node.op == "attribute" else target  # type: ignore[no-any-return]
+
+    def _try_out(self) -> Any:
+        try:
+            result, self.examples = try_out(self._function(), self.given)
+        except Exception as error:
+            kind, args, text = type(error), error.args, str(error)
+        else:
+            return result
+        if self._always_raises(kind, text):
+            raise self.tx.error(kind, *args)
+        raise refusal("array operation raises", f"{self.label} raises {kind.__name__}: {text}")
+
+    def _always_raises(self, kind: type[Exception], text: str) -> bool:
+        """Whether guarded shapes and constants are the whole cause."""
+        if now.scope != TOP_SCOPE or self.given.certainty < Certainty.SHAPE or self.node.writes:
+            return False
+        if self.node.target is operator.getitem:
+            return kind is IndexError and not nodes_in(self.node.args[1])
+        is_elementwise = Trait.WEAK in self.traits and self.rule.parameters == "a b"
+        only_numpy = not any(value.is_dynamic_scalar() for value in self.given.values.values())
+        return kind is ValueError and is_elementwise and only_numpy and "broadcast" in text
+
+    def _assess(self, result: Any, parts: list[Any]) -> Knowledge:
+        named = {name: map_nodes(self.examples.__getitem__, arg) for name, _, arg in self.bound}
+        if self.rule.refine is not None:
+            self.traits |= self.rule.refine(named)
+        if named.get("copy", True) is not True or self._is_dynamic("copy"):
+            self.traits |= Trait.VIEW
+        has_dtype = Trait.CAST in self.traits or named.get("dtype") is not None
+        known = Knowledge(self.tx, self.given.values, not (has_dtype or self._is_weak(parts)))
+        if Trait.FIXED_TYPE not in self.traits:
+            for _, role, arg in self.bound:
+                known.add_argument(arg, role)
+        if Trait.SHAPE_TYPE in self.traits and self._has_uncertain_operand():
+            known.lower(Certainty.NOTHING)
+        has_count = known.certainty >= Certainty.TYPE or Trait.FIXED_COUNT in self.traits
+        if isinstance(result, tuple | list) and not has_count:
+            raise unsupported("data-dependent value", f"the number of results of {self.label}")
+        if joint_basis(self.given.values.values()) != {}:  # else the contents are constants too
+            known.add_traits(self.traits)
+        return known
+
+    def _is_dynamic(self, parameter: str) -> bool:
+        return any(name == parameter and isinstance(arg, Node) for name, _, arg in self.bound)
+
+    def _has_uncertain_operand(self) -> bool:
+        if self.node.target is sum and type(self.node.args[0]) is list:  # its length is all that counts
+            return False
+        return self.given.certainty < Certainty.SHAPE
+
+    def _is_weak(self, parts: list[Any]) -> bool:
+        if Trait.WEAK not in self.traits:
+            return False
+        has_numpy = not all(value.is_dynamic_scalar() for value in self.given.values.values())
+        return has_numpy or all(isinstance(part, np.inexact) for part in parts)
+
+    def _answer(self, result: Any) -> VariableTracker:
+        if isinstance(result, np.finfo | np.iinfo):
+            return self.tx.constant(result)
+        return self.tx.wrap(result)
+
+    def _check_results(self, parts: list[Any]) -> None:
+        if len(parts) > _MOST_RESULTS:
+            raise unsupported("over budget", f"{self.label} with {len(parts):,} results")
+        for part in parts:
+            if type(part) is np.ndarray and not is_supported(part.dtype):
+                raise refusal("unsupported dtype", f"{self.label} gives an array of {part.dtype}")
+            if not (type(part) is np.ndarray or type(part) in SCALAR_TYPES or is_atom(part)):
+                raise unsupported("unsupported operation", f"{self.label} gives a {type(part).__name__}")
+
+    def _may_alias(self, parts: list[Any], known: Knowledge) -> bool:
+        arrays = [part for part in parts if type(part) is np.ndarray]
+        if not arrays and (known.certainty > Certainty.NOTHING or all(part is None for part in parts)):
+            return False
+        if self.node.writes or (Trait.VIEW in self.traits and not self._has_fancy_index()):
+            return bool(self.given.values)
+        operands = [each for each in self.examples.values() if type(each) is np.ndarray]
+        return any(np.may_share_memory(array, operand) for array in arrays for operand in operands)
+
+    def _index_parts(self) -> tuple[Any, ...]:
+        key = self.node.args[1]
+        return key if type(key) is tuple else (key,)
+
+    def _has_fancy_index(self) -> bool:
+        if self.node.target is not operator.getitem or self.given.certainty is Certainty.NOTHING:
+            return False
+        return any(
+            type(part) is list or (isinstance(part, Node) and np.ndim(self.examples[part]) > 0)
+            for part in self._index_parts()
+        )
+
+    def _is_quiet(self, known: Knowledge) -> bool:
+        values = self.given.values
+        if self.node.op == "attribute":
+            return known.certainty >= Certainty.TYPE
+        if known.certainty < Certainty.SHAPE or self.given.certainty < Certainty.SHAPE or self.node.writes:
+            return False
+        if self.node.target is operator.getitem:
+            return not nodes_in(self.node.args[1])
+        only_arrays = all(value.is_array() for value in values.values())
+        return Trait.QUIET in self.traits and only_arrays and "copy" not in self.node.kwargs
+
+    def _track(self, node: Node, result: Any, known: Knowledge) -> VariableTracker:
+        tx, values = self.tx, self.given.values
+        if result is None:
+            return tx.constant(None)
+        if isinstance(result, tuple | list):
+            items = []
+            for index, item in enumerate(result):
+                part = Node("call", operator.getitem, (node, index), aliases=True, quiet=True)
+                tx.record(part)
+                items.append(self._track(part, item, known))
+            return tx.wrap(items) if type(result) is list else TupleTracker.new(tx, type(result), items)
+        is_array = type(result) is np.ndarray
+        basis = None if is_array or type(result) is str else joint_basis(values.values())
+        certainty = known.certainty
+        if basis == {} or (certainty is Certainty.TYPE and not np.ndim(result)):
+            certainty = Certainty.SHAPE
+        is_shared = self.node.aliases and (is_array or certainty is Certainty.NOTHING)
+        tracker = graph_value(
+            tx,
+            node,
+            result,
+            certainty,
+            basis=basis,
+            shape_basis=known.basis,
+            is_external=is_shared and any(value.is_external for value in self._aliased()),
+        )
+        for written in self.node.writes:
+            if self.examples[written] is result and is_array and values[written].certainty >= Certainty.TYPE:
+                return values[written]
+        return tx.constant(result) if basis == {} and is_atom(result) else tracker
+
+    def _aliased(self) -> list[GraphValueTracker]:
+        """The operands that the result may share memory with."""
+        first = self.node.args[:1] if self.node.target is operator.getitem else None
+        nodes = self.node.writes or (nodes_in(first) if first else self.given.values)
+        return [self.given.values[node] for node in nodes]
+
+
+def _leaves(result: Any) -> Iterator[Any]:
+    if isinstance(result, tuple | list):
+        for item in result:
+            yield from _leaves(item)
+    else:
+        yield result

@@ -1,0 +1,87 @@
+"""Ties NumPy's callables to their rules. Importing it registers the trackers."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from frametools.arrays import activate, constants, rules  # noqa: F401
+from frametools.arrays.examples import SCALAR_TYPES
+from frametools.arrays.recording import record
+from frametools.arrays.refusals import REFUSED, refusal
+from frametools.arrays.values import NumpyTracker
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.failures import unsupported
+from frametools.trackers.instances import OpaqueTracker
+from frametools.trackers.models import Model, add_model
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+
+def register(module: str) -> None:
+    """Adds the models of "numpy", or of one of the submodules that it imports on first use."""
+    if module == "numpy.random":
+        _register_random(sys.modules[module])
+        return
+    for path, rule in rules.FUNCTIONS.items():
+        if path.startswith("fft.") == (module == "numpy.fft") and (function := find(path)) is not None:
+            add_model(_follow(rule), function)
+    if module == "numpy":
+        add_model(_follow(rules.SCALAR_TYPE), *SCALAR_TYPES)
+        add_model(_describe, np.shape, np.size)
+        add_model(_call_method, *filter(None, map(vars(np.ndarray).get, rules.METHODS)))
+        add_model(_load_submodule, vars(np)["__getattr__"])
+        for kind, paths in REFUSED.items():
+            add_model(_refuse(kind), *map(find, paths.split()))
+
+
+def find(path: str) -> Any:
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), np)
+
+
+def _follow(rule: rules.Rule) -> Model:
+    return lambda tx, real, args, kwargs: record(tx, "call", real, rule, args, kwargs)
+
+
+def _refuse(kind: str) -> Model:
+    def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+        raise refusal(kind, f"{real.__name__}()")
+
+    return model
+
+
+def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    if len(args) == 1 and not kwargs and isinstance(args[0], NumpyTracker):
+        if args[0].certainty:
+            return args[0].var_getattr(tx, real.__name__)
+    return record(tx, "call", real, rules.FUNCTIONS[real.__name__], args, kwargs)
+
+
+def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    """Such as `np.ndarray.sum(x)`."""
+    if args[0].python_type() is not np.ndarray:
+        raise unsupported("unsupported call", f"ndarray.{real.__name__}() of another type")
+    return args[0].call_method(tx, real.__name__, args[1:], kwargs)
+
+
+def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    """The program's first use of `np.fft` imports it."""
+    if len(args) != 1 or not args[0].is_constant_match("fft", "random"):
+        raise unsupported("unsupported call", "numpy.__getattr__()")
+    module = real(args[0].value)
+    activate()
+    return tx.constant(module)
+
+
+def _register_random(random: Any) -> None:
+    class GeneratorTracker(OpaqueTracker):
+        _cpython_type = (random.Generator, random.RandomState)
+
+        def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+            raise refusal("random numbers", f"{self.source}.{name}")
+
+    add_model(
+        _refuse("random numbers"), *filter(callable, (getattr(random, name) for name in random.__all__))
+    )

@@ -1,0 +1,329 @@
+"""Trackers for arrays and NumPy scalars."""
+
+from __future__ import annotations
+
+import operator
+import types
+from typing import Any, Self
+
+import numpy as np
+
+from frametools.arrays import examples, rules
+from frametools.arrays.recording import Operation, record
+from frametools.arrays.refusals import REFUSED_METHODS, refusal
+from frametools.graph import Certainty, Node
+from frametools.graph.operators import INPLACE
+from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
+from frametools.guards.values import is_atom
+from frametools.trackers import operations, table
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.codegen import Codegen
+from frametools.trackers.dynamic import (
+    NOT_INPLACE,
+    Arguments,
+    GraphValueTracker,
+    describe_example,
+    graph_value,
+)
+from frametools.trackers.failures import unsupported
+from frametools.trackers.instances import OpaqueTracker
+from frametools.trackers.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
+from frametools.trackers.mutation import ValueMutationNew
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+# Attributes that describe a value, and how certain it must be for them to be constants.
+_DESCRIPTIONS = dict.fromkeys(("ndim", "itemsize", "dtype", "device"), Certainty.TYPE)
+_DESCRIPTIONS |= dict.fromkeys(("shape", "size", "nbytes"), Certainty.SHAPE)
+_OPERATORS = [*table.BINARY.values(), *table.INPLACE.values(), *table.COMPARISONS.values()]
+_BY_DUNDER = {op.dunder: op.function for op in (*_OPERATORS, *table.UNARY.values())}
+_BY_DUNDER |= {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__iter__": iter}
+_BY_DUNDER |= {"__contains__": operator.contains}
+_BY_REFLECTED = {op.reflected: op.function for op in table.BINARY.values()}
+_BINARY = frozenset(op.function for op in _OPERATORS)
+_TEXT = (str, repr, format)
+_item = operator.methodcaller("item")
+
+
+class NumpyTracker(GraphValueTracker):
+    """What arrays and scalars share. If nothing is certain, it may be either, or a Python number."""
+
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        if function is iter and len(args) == 1:
+            return ArrayIteratorTracker.over(tx, self)
+        if function is len:
+            return self.length(tx)
+        if function not in rules.BUILTINS or (kwargs and function not in (round, sum)):
+            return None
+        if (function is operator.contains and len(args) == 1) or (function in _TEXT and self.is_array()):
+            return None  # print options may name functions of the program's
+        given = Arguments(tx, args, kwargs)
+        if function in _BINARY and not self._takes_operands(function, given):
+            return None  # the other operand may have a method for this
+        is_over_one_array = len(args) == 1 and isinstance(given.args[0], Node)
+        if (
+            function in (min, max)
+            and not is_over_one_array
+            and any(v.is_array() for v in given.values.values())
+        ):
+            return None  # the result would be one of the arrays
+        if function in INPLACE and not _may_change(given, given.args[0]):
+            function = NOT_INPLACE[function]
+        return Operation(tx, "call", function, rules.BUILTINS[function], given).record()
+
+    def _takes_operands(self, function: Any, given: Arguments) -> bool:
+        """A list is an array only beside one: `[0] * np.int64(3)` repeats it."""
+        if not any(type(arg) in (list, tuple) for arg in given.args):
+            return given.is_complete
+        is_array = self.is_array() and self.certainty >= Certainty.TYPE
+        return given.is_complete and is_array and not (function in INPLACE and type(given.args[0]) is list)
+
+    def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
+        """Reached by name, from C code, or after `intercept` has passed over an operand."""
+        function = _BY_DUNDER.get(dunder) or _BY_REFLECTED.get(dunder)
+        operands = [*args, self] if dunder in _BY_REFLECTED else [self, *args]
+        if function is None or (function in _TEXT and self.is_array()):
+            raise self.no_model(dunder)
+        if function in _BINARY:
+            Operation(
+                tx, "call", function, rules.BUILTINS[function], Arguments(tx, operands, {})
+            )  # may refuse
+            is_number = issubclass(args[0].python_type(), int | float | complex | np.generic | np.ndarray)
+            if not (self.is_array() and is_number):  # the method alone may decline
+                raise self.no_model(dunder)
+        if (result := self.intercept(tx, function, operands, {})) is None:
+            raise self.no_model(dunder)
+        return result
+
+    def bool_impl(self, tx: Tx) -> VariableTracker:
+        return record(tx, "call", bool, rules.BUILTINS[bool], [self], {})
+
+    def length(self, tx: Tx) -> VariableTracker:
+        if self.certainty is Certainty.NOTHING or not np.ndim(self.example):
+            return record(tx, "call", len, rules.BUILTINS[len], [self], {})
+        if self.certainty is Certainty.SHAPE:
+            return tx.constant(len(self.example))
+        formula = self.source and AttrSource(self.source, "shape").item(0)
+        return self._measure(tx, Node("call", len, (self.node,), quiet=True), len(self.example), formula)
+
+    def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> VariableTracker:
+        tx.record(node)
+        return graph_value(tx, node, size, Certainty.SHAPE, basis=self.shape_basis, formula=formula)
+
+    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+        if name in _DESCRIPTIONS and hasattr(self.example, name):
+            return self._describe(tx, name)
+        if name in rules.ATTRIBUTES:
+            return record(tx, "attribute", name, rules.ATTRIBUTES[name], [self], {})
+        if name == "__class__":
+            return tx.class_of(self.python_type())
+        if name == "strides" and self.is_array() and self.source is not None:
+            tx.guard(AttrSource(self.source, name), GuardKind.METADATA, self.value.strides)
+            return tx.constant(self.value.strides)
+        member = getattr(type(self.example), name, None)
+        if type(member) in (types.MethodDescriptorType, types.WrapperDescriptorType):
+            if self.certainty >= Certainty.TYPE or name in rules.METHODS:
+                return BoundMethodTracker(self, name, type(getattr(self.example, name)))
+        if member is None and not name.startswith("__") and self.certainty >= Certainty.TYPE:
+            raise self._missing(tx, name)
+        raise self.no_model(name)
+
+    def _missing(self, tx: Tx, name: str) -> Exception:
+        try:
+            getattr(self.example, name)
+        except AttributeError as error:
+            raised = tx.error(AttributeError, *error.args)
+            raised.tracker.fields.update(name=tx.constant(name), obj=self)  # type: ignore[attr-defined]
+            return raised
+        return self.no_model(name)
+
+    def _describe(self, tx: Tx, name: str) -> VariableTracker:
+        answer = getattr(self.example, name)
+        if self.certainty >= _DESCRIPTIONS[name]:
+            return tx.wrap(answer)
+        is_typed = self.certainty is Certainty.TYPE
+        if type(answer) is not int and not is_typed:
+            raise self.unknown(f"the {name}")
+        node = Node("attribute", name, (self.node,), quiet=is_typed)
+        source = self.source and AttrSource(self.source, name)
+        if type(answer) is int:
+            return self._measure(tx, node, answer, source)
+        tx.record(node)
+        sizes = (
+            self._measure(
+                tx, Node("call", operator.getitem, (node, i), quiet=True), n, source and source.item(i)
+            )
+            for i, n in enumerate(answer)
+        )
+        return tx.wrap(tuple(sizes))
+
+    def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+        if name in ("shape", "dtype", "strides"):
+            raise refusal("array changes shape", f"{self.python_type_name()}.{name} = ...")
+        super().var_setattr(tx, name, value)
+
+    def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
+        return tx.constant(hasattr(self.python_type(), name) and name in dir(self.example))
+
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        if name in rules.METHODS:
+            return record(tx, "method", name, rules.METHODS[name], [self, *args], kwargs)
+        if name in REFUSED_METHODS:
+            raise refusal(REFUSED_METHODS[name], f"{self.python_type_name()}.{name}()")
+        return super().call_method(tx, name, args, kwargs)
+
+    def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
+        return list(operations.iterate(tx, self))
+
+
+def _may_change(given: Arguments, arg: Any) -> bool:
+    """Whether an in-place operator may change it, rather than make a new number."""
+    if not isinstance(arg, Node):
+        return False
+    return given.values[arg].is_array() or given.values[arg].certainty is Certainty.NOTHING
+
+
+class ArrayTracker(NumpyTracker):
+    _cpython_type = np.ndarray
+    _covers_subclasses = True
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
+        if type(value) is not np.ndarray:
+            return ForeignArrayTracker.from_value(tx, value, source)
+        tx.guard(AttrSource(source, "dtype"), GuardKind.METADATA, value.dtype)
+        if not examples.is_supported(value.dtype):
+            return ForeignArrayTracker.from_value(tx, value, source)
+        shape, strides = AttrSource(source, "shape"), AttrSource(source, "strides")
+        certainty = Certainty.TYPE if value.ndim and tx.is_dynamic(shape) else Certainty.SHAPE
+        if certainty is Certainty.TYPE:
+            tx.guard(AttrSource(source, "ndim"), GuardKind.VALUE, value.ndim)
+        else:
+            tx.guard(shape, GuardKind.METADATA, value.shape)
+            if not tx.is_dynamic(strides):
+                tx.guard(strides, GuardKind.METADATA, value.strides)
+        example = examples.private_copy(value) if tx.owns_inputs() else examples.read_only_view(value)
+        node = tx.add_input(source, value, describe_example(value, certainty))
+        tracker = cls(tx, node, example, shape_basis={shape: value.shape}, is_external=True, source=source)
+        tracker.value = value
+        return tracker
+
+    def is_array(self) -> bool:
+        return True
+
+    def is_hashable(self) -> bool:
+        return False
+
+    def hash_impl(self, tx: Tx) -> tuple[int, bool]:
+        raise self.no_model("__hash__")
+
+    def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+        if other.python_type() is np.ndarray and isinstance(other, ArrayTracker):
+            has_new = self.source is None or other.source is None
+            if has_new and all(each.source is not None or _is_new(each.node) for each in (self, other)):
+                return False
+        return super().is_same_object(tx, other)
+
+
+def _is_new(node: Node) -> bool:
+    return node.op in ("call", "method") and not node.aliases
+
+
+class NumpyScalarTracker(NumpyTracker):
+    _cpython_type = examples.SCALAR_TYPES
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
+        """An input of the graph. If Python needs its value it is guarded, until that keeps changing."""
+        number = DerivedSource("{}.item()", _item, (source,))
+        can_guard = is_atom(value.item()) and not tx.is_dynamic(number)
+        basis: dict[Source, Any] | None = {number: value.item()} if can_guard else None
+        node = tx.add_input(source, value, describe_example(value, Certainty.SHAPE))
+        tracker = cls(tx, node, value, basis={} if isinstance(source, PinnedSource) else basis, source=source)
+        tracker.value = value
+        return tracker
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+        return tx.constant(shadow)
+
+    def shadow(self, tx: Tx) -> Any:
+        return tx.bridge.register(self.guard_as_python_constant(), self)
+
+    def hash_impl(self, tx: Tx) -> tuple[int, bool]:
+        value = self.guard_as_python_constant()
+        return hash(value), value != value  # a NaN hashes by its address
+
+
+class ForeignArrayTracker(OpaqueTracker):
+    """An array of objects, strings or dates, or an instance of a subclass. It can only be passed along."""
+
+    @property
+    def refusal_kind(self) -> str:
+        return "unsupported dtype" if self._type is np.ndarray else "array subclass"
+
+    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+        raise refusal(self.refusal_kind, f"{self.source}.{name}")
+
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        raise refusal(self.refusal_kind, f"{self.source}.{name}()")
+
+
+class BoundMethodTracker(VariableTracker):
+    """A method of an array, a scalar or a ufunc."""
+
+    _nonvar_fields = VariableTracker._nonvar_fields | {"name", "_type"}
+
+    def __init__(self, receiver: VariableTracker, name: str, python_type: type) -> None:
+        super().__init__()
+        self.receiver, self.name, self._type = receiver, name, python_type
+
+    def python_type(self) -> type:
+        return self._type
+
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+        return self.receiver.call_method(tx, self.name, args, kwargs)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"getattr({codegen.expression(self.receiver)}, {self.name!r})"
+
+
+class ArrayIteratorTracker(VariableTracker):
+    """Gives `array[i]` for each of `positions`, so that a loop over it can become a region too."""
+
+    def __init__(self, array: NumpyTracker, positions: RangeIteratorTracker) -> None:
+        super().__init__(mutation_type=ValueMutationNew())
+        self.array, self.positions = array, positions
+
+    @classmethod
+    def over(cls, tx: Tx, array: NumpyTracker) -> Self:
+        if array.python_type() is not np.ndarray or not array.example.ndim:
+            raise unsupported("unsupported operation", "iteration over a scalar")
+        length = array.length(tx)
+        if length.is_proxy():
+            return cls(
+                array, RangeIteratorTracker(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
+            )
+        return cls(array, RangeIteratorTracker(RangeTracker(range(length.value))))
+
+    def python_type(self) -> type:
+        return type(iter(np.empty(0)))
+
+    def item_at(self, tx: Tx, position: VariableTracker) -> VariableTracker:
+        return operations.get_item(tx, self.array, position)
+
+    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        position = self.positions.next_or_none(tx)
+        return position and self.item_at(tx, position)
+
+    def tp_iter_impl(self, tx: Tx) -> VariableTracker:
+        return self
+
+    def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
+        if (item := self.next_or_none(tx)) is None:
+            raise tx.error(StopIteration)
+        return item
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        name = codegen.allocate(self, f"iter({codegen.expression(self.array)})")
+        codegen.line(f"{name}.__setstate__({codegen.expression(self.positions.rest.bounds(codegen.tx)[0])})")
+        return name
