@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from frametools.guards.sources import Source
-from frametools.guards.values import Pin, brief, same_keys, same_value
+from frametools.guards.values import Pin, brief, is_empty_slot, same_keys, same_value
 from frametools.guards.writer import Writer
 
 
@@ -26,6 +26,7 @@ class GuardKind(enum.Enum):
     HAS_KEY = "{1} in {0}"  # a literal or a Pin
     LACKS_KEY = "{1} not in {0}"
     EXISTS = "{0} is set"  # nothing
+    EMPTY_SLOT = "not hasattr({0}, {1})"  # a name in `__slots__`
     SAME = "{0} is the same object as {1}"  # a tuple of one source
     DISTINCT = "{0}, {1} are different objects"  # a tuple of sources
 
@@ -45,11 +46,10 @@ class Guard:
         return (self.source, *self.expected) if self.kind in _RELATIONS else (self.source,)
 
     def __str__(self) -> str:
-        if self.kind in _RELATIONS:
-            return self.kind.value.format(self.source, ", ".join(map(str, self.expected)))
         if self.kind is GuardKind.METADATA:
-            return GuardKind.VALUE.value.format(self.source, self.expected)
-        return self.kind.value.format(self.source, brief(self.expected))
+            return f"{self.source} == {self.expected}"
+        expected = ", ".join(map(str, self.expected)) if self.kind in _RELATIONS else brief(self.expected)
+        return str(self.kind.value).format(self.source, expected)
 
     def condition(self, out: Writer, value: str, *others: str) -> str:
         """Code that is true if the guard holds, given the variables that hold its sources."""
@@ -116,6 +116,9 @@ _CONDITIONS: dict[GuardKind, Callable[[Guard, Writer, str], str]] = {
     GuardKind.LENGTH: _length,
     GuardKind.KEYS: _keys,
     GuardKind.EXISTS: lambda guard, out, value: "True",  # fetching the source is the test
+    GuardKind.EMPTY_SLOT: lambda guard, out, value: (
+        f"{out.constant(is_empty_slot)}({value}, {out.constant(guard.expected)})"
+    ),
     GuardKind.HAS_KEY: _has_key,
     GuardKind.LACKS_KEY: lambda guard, out, value: f"not {_has_key(guard, out, value)}",
 }

@@ -72,10 +72,11 @@ class Failure(NamedTuple):
             return str(guard.source), expected, found
         if guard.kind is GuardKind.TYPE:
             return f"type({guard.source})", expected, type(found)
+        storage: Any = guard.via or type(found)
         if guard.kind is GuardKind.LENGTH:
-            return f"len({guard.source})", expected, (guard.via or type(found)).__len__(found)
+            return f"len({guard.source})", expected, storage.__len__(found)
         if guard.kind is GuardKind.KEYS:
-            return f"keys of {guard.source}", expected, tuple((guard.via or type(found)).__iter__(found))
+            return f"keys of {guard.source}", expected, tuple(storage.__iter__(found))
         return str(guard), True, False
 
     def __str__(self) -> str:
@@ -132,8 +133,13 @@ class GuardSet:
         """The slow way to `check`, which names what failed."""
         return list(self.failures_in(scopes_of(target)))
 
-    def failures_in(self, roots: Mapping[Source, object]) -> Iterator[Failure]:
-        """Passes over each guard that lies behind a source of the wrong type, identity or size."""
+    def failures_in(self, roots: Mapping[Source, object], past_sizes: bool = False) -> Iterator[Failure]:
+        """Passes over each guard that lies behind a source of the wrong type, identity or size.
+
+        With `past_sizes`, it goes on into a container whose length or keys differ.
+        """
+        harmless = [GuardKind.METADATA, GuardKind.EMPTY_SLOT, GuardKind.DISTINCT]
+        harmless += [GuardKind.LENGTH, GuardKind.KEYS] if past_sizes else []
         reader = _Reader(roots)
         for guard in self:
             if any(reader.is_barred(source) for source in guard.sources):
@@ -143,7 +149,7 @@ class GuardSet:
                 yield Failure(guard, values[0])
                 if guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY):
                     reader.barred.add(guard.source.item(guard.expected, guard.via))
-                elif guard.kind not in (GuardKind.METADATA, GuardKind.DISTINCT):
+                elif guard.kind not in harmless:
                     reader.barred.add(guard.source)
 
 

@@ -4,19 +4,20 @@ no user code, provided that the guards on its parents have passed."""
 from __future__ import annotations
 
 import keyword
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from frametools.guards.values import MISSING, Pin, brief, is_literal, read_slot, type_dict
 from frametools.guards.writer import Writer
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
     """Subclasses are frozen dataclasses. Hashes are cached, because sources form long chains."""
 
-    _key: tuple[object, ...]
-    _hash: int
-    depth: int
+    _key: tuple[object, ...] = field(init=False)
+    _hash: int = field(init=False)
+    depth: int = field(init=False)
 
     def __post_init__(self) -> None:
         key = (type(self), *vars(self).values())
@@ -45,11 +46,21 @@ class Source:
         """The source of one of this container's items."""
         return ItemSource(self, key, via)
 
+    def rebased(self, old: Source, new: Source) -> Source:
+        """The same steps, taken from `new` instead of `old`."""
+        if self == old:
+            return new
+        changes: dict[str, Any] = {}
+        if "base" in vars(self):
+            changes["base"] = self.parents[0].rebased(old, new)
+        elif isinstance(self, DerivedSource):
+            changes["operands"] = tuple(
+                each.rebased(old, new) if isinstance(each, Source) else each for each in self.operands
+            )
+        return replace(self, **changes) if changes else self
 
-_source = dataclass(frozen=True, eq=False, repr=False)
 
-
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class ScopeSource(Source):
     """One of a frame's three mappings. Compiled code is given these, or their items."""
 
@@ -67,7 +78,7 @@ class ScopeSource(Source):
 LOCALS, GLOBALS, BUILTINS = map(ScopeSource, ("locals()", "globals()", "__builtins__"))
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class _NameSource(Source):
     name: str
 
@@ -90,7 +101,7 @@ class BuiltinSource(_NameSource):
     base = BUILTINS
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class CellSource(Source):
     """The contents of a cell."""
 
@@ -103,7 +114,7 @@ class CellSource(Source):
         return f"{parents[0]}.cell_contents"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class TypeSource(Source):
     base: Source
 
@@ -114,7 +125,7 @@ class TypeSource(Source):
         return f"type({parents[0]})"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class AttrSource(Source):
     """An attribute that C code serves."""
 
@@ -130,7 +141,7 @@ class AttrSource(Source):
         return f"getattr({parents[0]}, {out.constant(self.name)})"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class SlotSource(AttrSource):
     """An attribute named in `__slots__`."""
 
@@ -142,7 +153,7 @@ class SlotSource(AttrSource):
         return f"{out.constant(read_slot)}({parents[0]}, {out.constant(self.name)})"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class NamespaceSource(Source):
     """The `__dict__` of an instance, module or class. Its items print as attributes."""
 
@@ -161,7 +172,7 @@ class NamespaceSource(Source):
         return f"object.__getattribute__({parents[0]}, '__dict__')"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class ItemSource(Source):
     base: Source
     key: Any  # a literal, or a Pin
@@ -182,7 +193,7 @@ class ItemSource(Source):
         return f"{out.constant(self.via)}.__getitem__({parents[0]}, {key})"
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class PinnedSource(Source):
     """One particular object, wherever it was found."""
 
@@ -195,7 +206,7 @@ class PinnedSource(Source):
         return out.constant(self.pin)
 
 
-@_source
+@dataclass(frozen=True, eq=False, repr=False)
 class DerivedSource(Source):
     """`function(*operands)`, for a pure function. `text` is a format with a field for each operand."""
 

@@ -40,6 +40,16 @@ def is_fixed_type(cls: type) -> bool:
     return bool(type_flags(cls) & _IMMUTABLE_TYPE)
 
 
+def message_name(cls: type) -> str:
+    """What CPython's error messages call the class. For one written in C, that includes its module."""
+    return type.__repr__(cls)[len("<class '") : -len("'>")] if is_fixed_type(cls) else type_name(cls)
+
+
+def is_one_of(cls: type, *classes: type) -> bool:
+    """Unlike `in`, never calls a metaclass's `__eq__`."""
+    return any(cls is each for each in classes)
+
+
 def is_atom(value: object) -> bool:
     """Immutable, with no parts, and of an exact builtin type."""
     return id(type(value)) in _ATOMS
@@ -96,12 +106,20 @@ def read_slot(instance: object, name: str) -> object:
     return member.__get__(instance)
 
 
+def is_empty_slot(instance: object, name: str) -> bool:
+    try:
+        read_slot(instance, name)
+    except AttributeError:
+        return True
+    return False
+
+
 class Pin:
     """Stands for one object, and holds it weakly if it can. Pins are equal when their object is the same."""
 
     __slots__ = ("_id", "held", "is_weak", "label")
 
-    def __init__(self, value: object, keep_alive: bool = False) -> None:
+    def __init__(self, value: Any, keep_alive: bool = False) -> None:
         self._id = id(value)
         self.label = brief(value)
         self.held: Any = value
@@ -133,16 +151,18 @@ def brief(value: Any) -> str:
     if kind is tuple:
         shown = [brief(item) if type(item) is not tuple else "(...)" for item in value[:8]]
         return f"({', '.join(shown + ['...'] * (len(value) > 8))}{',' * (len(value) == 1)})"
+    if kind is range:
+        return f"range{brief((value.start, value.stop, value.step)[: 2 + (value.step != 1)])}"
     if is_atom(value):
-        return reprlib.repr(value)
+        return reprlib.repr(value[:100] if kind is bytes else value)
     if kind is Pin or kind is Sentinel:
         return repr(value)
     if issubclass(kind, type):
-        return type_name(value)
+        return str.__str__(type_name(value))
     if kind is types.FunctionType or kind is types.BuiltinFunctionType:
-        return str(value.__name__)
+        return str.__str__(value.__name__)
     if kind is types.CodeType:
         return f"<code {value.co_name}, line {value.co_firstlineno}>"
-    if kind is types.ModuleType:
-        return str(vars(value).get("__name__"))
+    if kind is types.ModuleType and type(name := vars(value).get("__name__")) is str:
+        return name
     return f"<{type_name(kind)} object>"

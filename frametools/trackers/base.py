@@ -21,6 +21,7 @@ from frametools.trackers.meta import VariableTrackerMeta, is_tracker
 from frametools.trackers.mutation import MutationType, SourceType
 from frametools.trackers.protocol import Args, Kwargs, Tx
 from frametools.trackers.slots import Slots
+from frametools.trackers.table import owner_of
 from frametools.trackers.trees import TreeMapping
 
 if TYPE_CHECKING:
@@ -233,7 +234,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         """The hash, and whether it is fake: good for this trace only, so that it mustn't reach the output."""
         try:
-            has_own_hash = self.python_type().__hash__ is not object.__hash__
+            has_own_hash = owner_of(self.python_type(), "__hash__") is not object
         except NotImplementedError:
             has_own_hash = False
         if has_own_hash:

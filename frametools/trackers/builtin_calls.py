@@ -80,15 +80,18 @@ models(operator.not_)(lambda tx, a: operations.unary_op(tx, "not", a))
 models(operator.truth)(operations.truth)
 models(operator.contains)(operations.contains)
 models(operator.getitem)(operations.get_item)
-models(operator.setitem)(lambda tx, a, key, value: _none(tx, operations.set_item(tx, a, key, value)))
-models(operator.delitem)(lambda tx, a, key: _none(tx, operations.set_item(tx, a, key, None)))
 models(operator.is_)(lambda tx, a, b: tx.constant(operations.is_identical(tx, a, b)))
 models(operator.is_not)(lambda tx, a, b: tx.constant(not operations.is_identical(tx, a, b)))
 models(callable)(lambda tx, a: tx.constant(tx.class_of(a.python_type()).lookup(tx, "__call__") is not None))
 
 
-def _none(tx: Tx, _: None) -> Tracker:
+@models(operator.setitem)
+def _setitem(tx: Tx, container: Tracker, key: Tracker, value: Tracker | None) -> Tracker:
+    operations.set_item(tx, container, key, value)
     return tx.constant(None)
+
+
+models(operator.delitem)(lambda tx, container, key: _setitem(tx, container, key, None))
 
 
 # Attributes.
@@ -109,9 +112,14 @@ def _getattr(tx: Tx, value: Tracker, name: Tracker, default: Tracker | None = No
     return operations.optional_attribute(tx, value, _name(tx, name)) or default
 
 
+@models(setattr)
+def _setattr(tx: Tx, value: Tracker, name: Tracker, new: Tracker | None) -> Tracker:
+    value.var_setattr(tx, _name(tx, name), new)
+    return tx.constant(None)
+
+
+models(delattr)(lambda tx, value, name: _setattr(tx, value, name, None))
 models(hasattr)(lambda tx, value, name: value.call_obj_hasattr(tx, _name(tx, name)))
-models(setattr)(lambda tx, value, name, new: _none(tx, value.var_setattr(tx, _name(tx, name), new)))
-models(delattr)(lambda tx, value, name: _none(tx, value.var_setattr(tx, _name(tx, name), None)))
 
 
 @models(vars)
@@ -272,7 +280,7 @@ def _iter(tx: Tx, value: Tracker, sentinel: Tracker | None = None) -> Tracker:
 @models(next)
 def _next(tx: Tx, iterator: Tracker, default: Tracker | None = None) -> Tracker:
     if not operations.has_special(tx, iterator, "__next__"):
-        raise tx.error(TypeError, f"'{iterator.python_type_name()}' object is not an iterator")
+        raise tx.error(TypeError, f"'{iterator.type_name(tx)}' object is not an iterator")
     return iterator.next_variable(tx) if default is None else iterator.next_or_none(tx) or default
 
 

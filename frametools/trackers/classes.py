@@ -8,7 +8,7 @@ import types
 from typing import Any, Self
 
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
-from frametools.guards.values import Pin, is_fixed_type, type_dict, type_mro, type_name
+from frametools.guards.values import Pin, is_fixed_type, message_name, type_dict, type_mro, type_name
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.bridge import is_forwarded, is_payload
@@ -63,6 +63,9 @@ class ClassTracker(ObjectTracker):
             return str(vars(type)[attribute].__get__(self.real))
         return str(self.existing_field(tx, vars(type)[attribute]).shadow(tx))
 
+    def message_name(self, tx: Tx) -> str:
+        return message_name(self.real) if self.is_fixed else self.name(tx)
+
     # Looking up
 
     def mro(self, tx: Tx) -> list[ClassTracker]:
@@ -116,7 +119,7 @@ class ClassTracker(ObjectTracker):
         if self._stand_in_type is None:
             bases = [tx.class_of(base).stand_in_type(tx) for base in _get_bases(self.real)]
             members = {"__qualname__": self.name(tx, "__qualname__"), "__slots__": ()}
-            made = tx.bridge.make_type(self.name(tx), tuple(bases), members, self._specials(tx))
+            made = tx.bridge.make_type(self.message_name(tx), tuple(bases), members, self._specials(tx))
             tx.add_class(made, self)
             if [tx.class_of(base) for base in type_mro(made)] != self.mro(tx):
                 raise self.no_model("mro()")
@@ -140,7 +143,9 @@ class ClassTracker(ObjectTracker):
         return found and bind(tx, found, None, self)
 
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
-        raise self.attribute_error(tx, name, f"type object '{self.name(tx)}' has no attribute '{name}'")
+        raise self.attribute_error(
+            tx, name, f"type object '{self.message_name(tx)}' has no attribute '{name}'"
+        )
 
     def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if self.is_fixed:
@@ -209,7 +214,7 @@ class ClassTracker(ObjectTracker):
         if tx.class_of(instance.python_type()).is_subclass(tx, self):
             result = instance.call_special(tx, "__init__", args, kwargs)
             if not result.is_constant_none():
-                raise tx.error(TypeError, f"__init__() should return None, not '{result.python_type_name()}'")
+                raise tx.error(TypeError, f"__init__() should return None, not '{result.type_name(tx)}'")
         return instance
 
     def call_builtin_method(

@@ -8,9 +8,11 @@ replaced by its shadow, and stays so.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
+from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_fixed_type, type_name
 from frametools.trackers import operations
@@ -29,6 +31,8 @@ from frametools.trackers.mutation import (
 )
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
+
+_SETTINGS = {collections.deque: ["maxlen"], collections.defaultdict: ["default_factory"]}
 
 
 class ContainerTracker(ObjectTracker):
@@ -215,6 +219,8 @@ class ContainerTracker(ObjectTracker):
             return self.constant_from(self.contents())
         except RecursionError:
             raise AsPythonConstantNotImplementedError(self, "it is nested too deeply") from None
+        except GraphBreak as stop:
+            raise AsPythonConstantNotImplementedError(self, stop.context) from None
 
     def constant_from(self, contents: Any) -> Any:
         return self.base(item.as_python_constant() for item in contents)
@@ -225,14 +231,23 @@ class ContainerTracker(ObjectTracker):
     def clone(self, **changes: Any) -> Self:
         if self.source is None:
             self.load(self._tx)
-        return super().clone(**changes)
+        twin = super().clone(**changes)
+        if twin.data is self.data is not None and not self._is_immutable:  # a subclass's, so not yet copied
+            twin.data = self.blank(self._tx)
+            items = (
+                self.base.items(self.data) if issubclass(self.base, dict) else self.base.__iter__(self.data)
+            )
+            settings = [getattr(self.base, name).__get__(self.data) for name in _SETTINGS.get(self.base, ())]
+            args = [items, *settings] if self.base is collections.deque else [*settings, items]
+            self._tx.bridge.run(self.base.__init__, twin.data, *args)
+        return twin
 
     def debug_repr(self) -> str:
         if self.data is None:
             return repr(self)
         shown = [_short(item) for item in self.contents()[:8]] + ["..."] * (self.base.__len__(self.data) > 8)
-        opening, closing = {list: "[]", tuple: "()"}.get(self.base, "{}")
-        return opening + ", ".join(shown) + closing
+        brackets = {list: "[]", collections.deque: "[]", tuple: "()"}.get(self.base, "{}")
+        return brackets[0] + ", ".join(shown) + brackets[1]
 
     def reconstruct(self, codegen: Codegen) -> str:
         def fill(variable: str) -> None:

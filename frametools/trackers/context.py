@@ -8,7 +8,7 @@ from typing import Any
 
 from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
-from frametools.guards.values import Pin, is_atom, is_fixed_type
+from frametools.guards.values import MISSING, Pin, is_atom, is_fixed_type
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.bridge import Bridge
 from frametools.trackers.classes import ClassTracker
@@ -99,6 +99,7 @@ class Context:
             cls = tracker_class_for(kind)
             is_copied = (
                 issubclass(cls, ContainerTracker | SliceTracker)
+                and is_fixed_type(kind)  # a copy of a subclass's instance would lack its attributes
                 and id(value) not in self.side_effects.tracked
             )
             if is_copied:
@@ -145,6 +146,10 @@ class Context:
 
     def own(self, tracker: VariableTracker) -> None:
         self._owned.append(tracker)
+
+    def value_at(self, source: Source) -> object:
+        """The object that was tracked at `source`, or MISSING."""
+        return self._by_source[source].value if source in self._by_source else MISSING
 
     def close(self) -> None:
         """Lets go of every real object now. Trackers form cycles, which would hold them until a collection."""

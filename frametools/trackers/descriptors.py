@@ -49,9 +49,7 @@ class DescriptorTracker(RecordTracker):
         instance = instance.realize()
         if not tx.class_of(instance.python_type()).is_subclass(tx, tx.class_of(owner)):
             if self._type in _BOUND_TYPES and is_fixed_type(owner):
-                tx.bridge.run(
-                    self.value, type(instance.python_type_name(), (), {})()
-                )  # for CPython's own words
+                tx.bridge.run(self.value, type(instance.type_name(tx), (), {})())  # for CPython's own words
             raise instance.no_model(f"<{self._type.__name__} of another class>")
         if instance.is_dynamic_scalar():
             instance = tx.constant(instance.guard_as_python_constant())
@@ -144,7 +142,7 @@ class PropertyTracker(RecordTracker):
         real = self.value
         if self.source is None:
             real = property()
-            real.__set_name__(None, self.field(tx, "name").shadow(tx))
+            vars(property)["__set_name__"](real, None, self.field(tx, "name").shadow(tx))
         else:
             tx.guard(self.source, GuardKind.IDENTITY, Pin(real))
         qualname = tx.class_of(args[0].python_type()).var_getattr(tx, "__qualname__").shadow(tx)

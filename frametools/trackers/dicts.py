@@ -158,7 +158,7 @@ class DictTracker(ContainerTracker):
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
         if name == "__len__" and not args and not self._writes:
             return self.real_length(tx)
-        arities = _BY_KEY.get(name, ())
+        arities = _BY_KEY.get(name, [])
         if len(args) not in arities or (not self.is_exact and name in ("setdefault", "pop")):
             return None
         if (key := plain_key(tx, args[0])) is MISSING:
@@ -184,7 +184,7 @@ class DictTracker(ContainerTracker):
 
     # The whole dict
 
-    def _real_pairs(self, tx: Tx, limit: int | None = None) -> list[tuple[VariableTracker, VariableTracker]]:
+    def _real_pairs(self, tx: Tx) -> list[tuple[VariableTracker, VariableTracker]]:
         is_ordered = self.base is collections.OrderedDict
         if is_ordered and not all(map(is_literal, dict.keys(self.value))):
             raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
@@ -194,7 +194,7 @@ class DictTracker(ContainerTracker):
         )
         reals = list(dict.values(self.value))
         pairs = []
-        for index, key in enumerate(keys[:limit]):
+        for index, key in enumerate(keys):
             if is_literal(key.value):
                 value = tx.build(dict.get(self.value, key.value), source and source.item(key.value, self.via))
             else:
@@ -246,7 +246,8 @@ class DictTracker(ContainerTracker):
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         attributes, has_more = super().children(tx, limit) if not self.is_exact else ([], False)
         if dict.__len__(self.value) <= limit:
-            return [value for _, value in self._real_pairs(tx)] + attributes, has_more
+            items = [part for pair in self._real_pairs(tx) for part in pair if part.source is not None]
+            return items + attributes, has_more
         self.guard_length(tx)
         keys = [
             key
@@ -335,8 +336,9 @@ class DictTracker(ContainerTracker):
         return result
 
 
-_BY_KEY = {"__getitem__": (1,), "__contains__": (1,), "__delitem__": (1,), "__setitem__": (2,)}
-_BY_KEY |= dict.fromkeys(["get", "pop", "setdefault"], (1, 2))  # type: ignore[arg-type]
+# The methods that need only one key, and how many arguments each may be given.
+_BY_KEY = {"__getitem__": [1], "__contains__": [1], "__delitem__": [1], "__setitem__": [2]}
+_BY_KEY |= {"get": [1, 2], "pop": [1, 2], "setdefault": [1, 2]}
 
 
 def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) -> None:

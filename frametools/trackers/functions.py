@@ -7,7 +7,7 @@ import types
 from typing import Any, ClassVar, Self
 
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
-from frametools.guards.values import Pin, brief, find_in_class, is_fixed_type
+from frametools.guards.values import Pin, brief, find_in_class, is_fixed_type, is_one_of
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
@@ -304,7 +304,7 @@ class BuiltinTracker(OpaqueTracker):
     @classmethod
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         receiver = value.__self__ if isinstance(value, types.BuiltinFunctionType) else None
-        if type(receiver) in (list, dict, set, str) and model_of(value) is None:
+        if is_one_of(type(receiver), list, dict, set, str) and model_of(value) is None:
             return cls._bound(tx, value, source)
         if model_of(value) is not None or issubclass(type(receiver), type | types.ModuleType):
             tx.guard(source, GuardKind.IDENTITY, Pin(value, keep_alive=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom, is_fixed_type, type_mro, type_name
@@ -17,6 +17,7 @@ from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
 _SCALAR_BASES = (int, float, complex, str, bytes)
+_SINGLETON_TYPES = (bool, types.NoneType, types.EllipsisType, types.NotImplementedType)
 _BUILT_IN_CODECS = frozenset(
     "utf-8 utf8 utf-16 utf-32 utf-16-le utf-16-be ascii latin-1 latin1 "
     "strict ignore replace backslashreplace surrogateescape surrogatepass xmlcharrefreplace".split()
@@ -117,7 +118,7 @@ class ModuleTracker(ObjectTracker):
 class ScalarTracker(ObjectTracker):
     """An instance of a subclass of int, float, complex, str or bytes."""
 
-    _cpython_type = _SCALAR_BASES
+    _cpython_type: ClassVar[tuple[type, ...]] = _SCALAR_BASES
     _covers_subclasses = True
     _data: Any = None
 
@@ -168,8 +169,8 @@ class ScalarTracker(ObjectTracker):
 class ConstantTracker(ScalarTracker):
     """None, a number, a string or the like, of the exact builtin type. It is its own shadow."""
 
-    _cpython_type = (bool, types.NoneType, types.EllipsisType, types.NotImplementedType)
-    _pure_owners = _cpython_type
+    _cpython_type: ClassVar[tuple[type, ...]] = _SINGLETON_TYPES
+    _pure_owners: ClassVar[tuple[type, ...]] = _SINGLETON_TYPES
 
     def __init__(self, value: object, **kwargs: Any) -> None:
         super().__init__(type(value), **kwargs)

@@ -32,13 +32,12 @@ _VIEWS = [getattr(mapping, name)() for mapping in _MAPPINGS for name in ("keys",
 _REVERSIBLE: list[Any] = [[], (), range(0), range(1 << 64), collections.deque(), *_MAPPINGS, *_VIEWS]
 _ITERABLES: list[Any] = [*_REVERSIBLE, "", "é", b"", bytearray(), set(), _Indexed()]
 # Their __reduce__ gives back an iterator of another type, or one that no longer follows its container.
-_COUNTED = frozenset(type(way(each)) for each in _REVERSIBLE[4:] for way in (iter, reversed)) | {
-    type(iter(set()))
-}
-ITERTOOLS = tuple(
+_COUNTED: set[type] = {type(iter(each)) for each in _REVERSIBLE[4:]} | {type(iter({0}))}
+_COUNTED |= {type(reversed(each)) for each in _REVERSIBLE[4:]}
+ITERTOOLS: tuple[type, ...] = tuple(
     cls for name, cls in vars(itertools).items() if hasattr(cls, "__next__") and name[:4] != "_tee"
 )
-_ITERATORS = (
+_ITERATORS: tuple[Any, ...] = (
     *{type(iter(each)) for each in _ITERABLES},
     *{type(reversed(each)) for each in _REVERSIBLE},
     *(type(iter(int, 0)), enumerate, zip, map, filter, *ITERTOOLS),
@@ -189,7 +188,7 @@ class GetterTracker(MadeByC):
 
 
 class RangeTracker(ConstantTracker):
-    _cpython_type = _pure_owners = (range,)  # type: ignore[assignment]
+    _cpython_type = _pure_owners = (range,)
 
     @classmethod
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
+from frametools.location import SourceLocation
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.protocol import Tx
 
@@ -62,7 +63,7 @@ class LazyTracker(VariableTracker):
     def is_constant_none(self) -> bool:
         return self.python_type() is type(None)
 
-    def call_tree_map_branch(self, tx: Tx, *args: Any) -> VariableTracker | None:  # type: ignore[override]
+    def call_tree_map_branch(self, tx: Tx, *args: Any) -> VariableTracker | None:
         if is_atom(self.value):
             self.python_type()
             return None
@@ -73,6 +74,11 @@ class LazyTracker(VariableTracker):
 
     def debug_repr(self) -> str:
         return str(self.source) if self._realized is None else self._realized.debug_repr()
+
+    def set_source_location(self, source_location: SourceLocation) -> None:
+        self.source_location = source_location
+        if self._realized is not None:
+            self._realized.set_source_location(source_location)
 
     def set_name_hint(self, name: str) -> None:
         """A value with a source is named after that."""
@@ -86,7 +92,7 @@ def _forwarder(name: str) -> Callable[..., Any]:
     return forward
 
 
-_INHERITED = {"build", "visit", "from_value", "from_shadow", "python_type_name", "set_source_location"}
+_INHERITED = {"build", "visit", "from_value", "from_shadow", "python_type_name"}
 _INHERITED |= {"call_tree_map", "call_tree_map_with_path", "make_guard"}
 for _name in dir(VariableTracker):
     if not _name.startswith("_") and _name not in _INHERITED and _name not in vars(LazyTracker):

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, SlotSource, Source
 from frametools.guards.values import (
-    MISSING,
-    Pin,
     find_in_class,
     is_fixed_type,
+    is_one_of,
     read_slot,
     type_dict,
     type_mro,
@@ -26,7 +25,7 @@ from frametools.trackers.effects import Effect
 from frametools.trackers.failures import ObservedException, unsupported
 from frametools.trackers.mutation import AttributeMutationExisting, AttrMutationKind, MutationType
 from frametools.trackers.protocol import Args, Kwargs, Tx
-from frametools.trackers.table import is_sequence_method
+from frametools.trackers.table import COMPARISONS, is_sequence_method
 
 if TYPE_CHECKING:
     from frametools.trackers.classes import ClassTracker
@@ -102,9 +101,7 @@ class ObjectTracker(VariableTracker):
         return tx.bridge.stand_in(self)
 
     def is_hashable(self) -> bool:
-        return (
-            next(d["__hash__"] for d in map(type_dict, type_mro(self._type)) if "__hash__" in d) is not None
-        )
+        return find_in_class(self._type, "__hash__") is not None
 
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         if self.special_owner(tx, "__hash__") is object:
@@ -119,7 +116,7 @@ class ObjectTracker(VariableTracker):
         if is_fixed_type(self._type):
             return super().special_owner(tx, dunder)
         owner, _ = self.class_tracker(tx).find(tx, dunder)
-        return owner and owner.real
+        return None if owner is None else owner.real
 
     def has_number_slot(self, tx: Tx, dunder: str) -> bool:
         owner = self.special_owner(tx, dunder)
@@ -142,7 +139,7 @@ class ObjectTracker(VariableTracker):
 
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if self.special_owner(tx, "__call__") is None:
-            raise tx.error(TypeError, f"'{self.python_type_name()}' object is not callable")
+            raise tx.error(TypeError, f"'{self.type_name(tx)}' object is not callable")
         return self.call_special(tx, "__call__", args, kwargs)
 
     def bound_to(self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker) -> VariableTracker:
@@ -177,7 +174,7 @@ class ObjectTracker(VariableTracker):
                 return tx.constant(None)
         elif owner is object:
             return self._call_object_method(tx, name, args, kwargs)
-        elif name not in _INTROSPECTIVE or issubclass(owner, str | bytes | bytearray) and name == "split":
+        elif name not in _INTROSPECTIVE or (issubclass(owner, str | bytes | bytearray) and name == "split"):
             if owner in self._pure_owners or is_payload(owner):
                 return self.run_builtin_method(tx, owner, name, args, kwargs)
         raise unsupported("unsupported call", f"{type_name(owner)}.{name}()")
@@ -199,9 +196,8 @@ class ObjectTracker(VariableTracker):
                 else operations.unary_op(tx, "not", equal)
             )
         if plain and name in _COMPARISON_DUNDERS:
-            return tx.constant(
-                name == "__eq__" and operations.is_identical(tx, self, args[0]) or NotImplemented
-            )
+            is_equal = name == "__eq__" and operations.is_identical(tx, self, args[0])
+            return tx.constant(is_equal or NotImplemented)
         if plain and name == "__str__":
             return self.call_special(tx, "__repr__", [], {})
         if name in ("__repr__", "__hash__"):
@@ -247,9 +243,6 @@ class ObjectTracker(VariableTracker):
         raised.tracker.fields.update(name=tx.constant(name), obj=self)  # type: ignore[attr-defined]
         return raised
 
-    def type_name(self, tx: Tx) -> str:
-        return self.class_tracker(tx).name(tx)
-
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(operations.optional_attribute(tx, self, name) is not None)
 
@@ -262,13 +255,13 @@ class ObjectTracker(VariableTracker):
     def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         found = self.class_tracker(tx).lookup(tx, name)
         if found is not None and is_data_descriptor(tx, found):
-            call = ("__delete__", [self]) if value is None else ("__set__", [self, value])
-            found.call_special(tx, *call, {})
+            dunder, args = ("__delete__", [self]) if value is None else ("__set__", [self, value])
+            found.call_special(tx, dunder, args, {})
         elif not self.set_own_attribute(tx, name, value):
             # The wording depends on the version, so a blank object of the same name and kind is refused for real.
-            members = {} if found is None else {name: None}
+            members: dict[str, object] = {} if found is None else {name: None}
             if self.namespace(tx) is None:
-                members["__slots__"] = ()  # type: ignore[assignment]
+                members["__slots__"] = ()
             blank = type(self.type_name(tx), (), members)()
             tx.bridge.run(*((delattr, blank, name) if value is None else (setattr, blank, name, None)))
 
@@ -298,7 +291,7 @@ class ObjectTracker(VariableTracker):
     def _existing_namespace(self, tx: Tx) -> DictTracker:
         assert self.source is not None
         self.class_tracker(tx).mro(tx)  # a class's own `__dict__` entry can't be replaced, but its bases can
-        if type(find_in_class(self._type, "__dict__")) not in _STRUCT_FIELDS:
+        if not is_one_of(type(find_in_class(self._type, "__dict__")), *_STRUCT_FIELDS):
             raise self.no_model("__dict__")
         source = NamespaceSource(self.source, direct=self._has_plain_lookup(tx))
         namespace = tx.build(object.__getattribute__(self.value, "__dict__"), source, realize=True)
@@ -313,8 +306,7 @@ class ObjectTracker(VariableTracker):
             try:
                 value = read_slot(self.value, name)
             except AttributeError:
-                empty = DerivedSource("not hasattr({}, {})", _is_empty_slot, (self.source, Pin(name)))
-                tx.guard(empty, GuardKind.VALUE, True)
+                tx.guard(self.source, GuardKind.EMPTY_SLOT, name)
                 return None
             direct = self._has_plain_lookup(tx) and self.special_owner(tx, "__getattr__") is None
             source = SlotSource(self.source, name, direct)
@@ -381,18 +373,11 @@ class ObjectTracker(VariableTracker):
             if value is not None:
                 codegen.line(f"object.__setattr__({variable}, {name!r}, {codegen.expression(value)})")
         if self._namespace is not None:
-            self._namespace.fill(codegen, f"object.__getattribute__({variable}, '__dict__')")
+            self._namespace.fill(codegen, codegen.expression(self._namespace))
 
 
-_COMPARISON_DUNDERS = frozenset(op.dunder for op in operations.COMPARISONS.values())
+_COMPARISON_DUNDERS = frozenset(op.dunder for op in COMPARISONS.values())
 _STRUCT_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-
-
-def _is_empty_slot(instance: object, name: str) -> bool:
-    try:
-        return read_slot(instance, name) is MISSING
-    except AttributeError:
-        return True
 
 
 def is_ordinary(owner: type) -> bool:

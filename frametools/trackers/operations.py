@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from frametools.guards import GuardKind, PinnedSource
-from frametools.guards.values import Pin, is_atom, is_fixed_type, same_value
+from frametools.guards.values import Pin, is_atom, is_fixed_type, same_value, type_flags
 from frametools.trackers.base import NO_SUCH_SUBOBJ, VariableTracker, drain
 from frametools.trackers.bridge import LONGEST_TEXT
 from frametools.trackers.failures import ObservedException, unsupported
 from frametools.trackers.protocol import Args, Kwargs, Tx
 from frametools.trackers.table import BINARY, COMPARISONS, INPLACE, UNARY, Operator, is_sequence_method
+
+_HEAP_TYPE = 1 << 9
 
 
 def intercepted(tx: Tx, function: Any, args: Args, kwargs: Kwargs | None = None) -> VariableTracker | None:
@@ -45,27 +48,27 @@ def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker
         return _OTHER_BINARY[symbol](tx, left, right)
     left, right = left.realize(), right.realize()
     op = BINARY.get(symbol) or INPLACE.get(symbol) or COMPARISONS[symbol]
-    if (result := intercepted(tx, op.function, (left, right))) is not None:
-        return result
+    if (graphed := intercepted(tx, op.function, (left, right))) is not None:
+        return graphed
     _check_growth(symbol.rstrip("="), left, right)
     if is_atom(left.value) and is_atom(right.value):
         return tx.native(op.function, (left, right))
     if symbol in COMPARISONS:
         return _compare(tx, op, left, right)
     plain = BINARY[symbol.removesuffix("=")]
-    if op is not plain and _answered(result := getattr(left, op.slot)(tx, right)):
-        return result  # type: ignore[no-any-return]
+    if op is not plain and _answered(result := left.slot(op.slot)(tx, right)):
+        return result
     attempts = [(left, right, False)]
     if left.python_type() is not right.python_type():
         is_first = _is_subtype(tx, right, left) and _overrides(tx, right, left, plain.reflected)
         attempts.insert(0 if is_first else 1, (right, left, True))
     for first, second, reverse in attempts:
-        if _answered(result := getattr(first, plain.slot)(tx, second, reverse)):
-            return result  # type: ignore[no-any-return]
-    if (result := _sequence_op(tx, op, plain, left, right)) is not None:
-        return result
+        if _answered(result := first.slot(plain.slot)(tx, second, reverse)):
+            return result
+    if (joined := _sequence_op(tx, op, plain, left, right)) is not None:
+        return joined
     shown = {"**": "** or pow()", "divmod": "divmod()"}.get(symbol, symbol)
-    names = f"'{left.python_type_name()}' and '{right.python_type_name()}'"
+    names = f"'{left.type_name(tx)}' and '{right.type_name(tx)}'"
     raise tx.error(TypeError, f"unsupported operand type(s) for {shown}: {names}")
 
 
@@ -85,16 +88,24 @@ def _overrides(tx: Tx, value: VariableTracker, other: VariableTracker, dunder: s
 def _sequence_op(
     tx: Tx, op: Operator, plain: Operator, left: VariableTracker, right: VariableTracker
 ) -> VariableTracker | None:
-    candidates = [(op, left, right), (plain, left, right)] + [(plain, right, left)] * (plain.symbol == "*")
+    candidates = [(op, left, right), (plain, left, right)]
+    if plain.symbol == "*" and (op is plain or not _has_sequence_slots(tx, left)):
+        candidates.append((plain, right, left))
     for each, sequence, other in candidates if op.sequence_slot else ():
         owner = sequence.special_owner(tx, each.dunder)
         if owner is not None and is_sequence_method(owner, each.dunder):
             if plain.symbol == "*" and not has_special(tx, other, "__index__"):
                 raise tx.error(
-                    TypeError, f"can't multiply sequence by non-int of type '{other.python_type_name()}'"
+                    TypeError, f"can't multiply sequence by non-int of type '{other.type_name(tx)}'"
                 )
-            return getattr(sequence, each.sequence_slot)(tx, other)  # type: ignore[no-any-return]
+            return sequence.slot(each.sequence_slot)(tx, other)
     return None
+
+
+def _has_sequence_slots(tx: Tx, value: VariableTracker) -> bool:
+    """Then `*=` never repeats its right operand. Every heap type has the table, even if it is empty."""
+    is_heap_type = bool(type_flags(value.python_type()) & _HEAP_TYPE)
+    return is_heap_type or has_special(tx, value, "__len__") or has_special(tx, value, "__contains__")
 
 
 def _compare(tx: Tx, op: Operator, left: VariableTracker, right: VariableTracker) -> VariableTracker:
@@ -106,7 +117,7 @@ def _compare(tx: Tx, op: Operator, left: VariableTracker, right: VariableTracker
             return result
     if op.symbol in ("==", "!="):
         return tx.constant(is_identical(tx, left, right) == (op.symbol == "=="))
-    names = f"'{left.python_type_name()}' and '{right.python_type_name()}'"
+    names = f"'{left.type_name(tx)}' and '{right.type_name(tx)}'"
     raise tx.error(TypeError, f"'{op.symbol}' not supported between instances of {names}")
 
 
@@ -131,7 +142,7 @@ def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:
     # Where CPython checks or converts what a dunder returns, it has to make the call itself.
     trusted = symbol in ("-", "+", "~", "abs") or (symbol == "len" and is_fixed_type(value.python_type()))
     if trusted and has_special(tx, value, op.dunder):
-        return getattr(value, op.slot)(tx)  # type: ignore[no-any-return]
+        return value.slot(op.slot)(tx)
     return tx.native(op.function, [value])
 
 
@@ -191,11 +202,17 @@ def contains(tx: Tx, container: VariableTracker, item: VariableTracker) -> Varia
     return tx.native(operator.contains, [container, item])
 
 
+def _takes_key(tx: Tx, container: VariableTracker, dunder: str, key: VariableTracker) -> bool:
+    """A deque has only the sequence slots, so a key that is no integer never reaches its dunder."""
+    owner = container.special_owner(tx, dunder)
+    return has_special(tx, key, "__index__") if owner is collections.deque else owner is not None
+
+
 def get_item(tx: Tx, container: VariableTracker, key: VariableTracker) -> VariableTracker:
     container = container.realize()
     if (result := container.intercept(tx, operator.getitem, [container, key], {})) is not None:
         return result
-    if has_special(tx, container, "__getitem__"):
+    if _takes_key(tx, container, "__getitem__", key):
         return container.mp_subscript_impl(tx, key)
     return tx.native(operator.getitem, [container, key])
 
@@ -207,7 +224,7 @@ def set_item(tx: Tx, container: VariableTracker, key: VariableTracker, value: Va
     )
     if container.intercept(tx, function, args, {}) is not None:
         return
-    if has_special(tx, container, f"__{function.__name__}__"):
+    if _takes_key(tx, container, f"__{function.__name__}__", key):
         container.mp_ass_subscript_impl(tx, key, value)
     else:
         tx.native(function, args)
@@ -221,7 +238,7 @@ def get_iter(tx: Tx, iterable: VariableTracker) -> VariableTracker:
         return tx.native(iter, [iterable])
     iterator = iterable.tp_iter_impl(tx)
     if not has_special(tx, iterator, "__next__"):
-        raise tx.error(TypeError, f"iter() returned non-iterator of type '{iterator.python_type_name()}'")
+        raise tx.error(TypeError, f"iter() returned non-iterator of type '{iterator.type_name(tx)}'")
     return iterator
 
 

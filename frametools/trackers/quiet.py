@@ -31,7 +31,8 @@ class WarningTrap:
         if self._depth == 1:
             self._thread = threading.get_ident()
             # Where warnings are context-aware, the filters in force aren't always `warnings.filters`.
-            self._filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()
+            get_filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
+            self._filters = get_filters()
             self._filters.insert(0, ("ignore", self, Warning, None, 0))
 
     def __exit__(self, *exc_info: object) -> None:

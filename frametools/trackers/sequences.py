@@ -217,11 +217,14 @@ class BytearrayTracker(ContainerTracker):
     _cpython_type = bytearray
     _mutators = frozenset({*_WRITES, "remove", "resize", "take_bytes"})
 
-    def read_contents(self, tx: Tx) -> Any:
+    def guard_bytes(self, tx: Tx) -> bytes:
         source = self.source and DerivedSource("bytes({})", _bytes_of, (self.source,))
-        tx.guard(source, GuardKind.VALUE, _bytes_of(self.value))
+        tx.guard(source, GuardKind.VALUE, contents := _bytes_of(self.value))
+        return contents
+
+    def read_contents(self, tx: Tx) -> Any:
         data = self.blank(tx)
-        bytearray.extend(data, _bytes_of(self.value))
+        bytearray.extend(data, self.guard_bytes(tx))
         return data
 
     def settle(self, tx: Tx) -> None:

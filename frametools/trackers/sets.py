@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 from frametools.guards import GuardKind
 from frametools.guards.values import MISSING, is_atom, is_literal
@@ -30,7 +30,7 @@ class SetTracker(ContainerTracker):
     """The order of a set depends on its history and on its items' addresses. Where `data` may not have the
     real order, only the methods that ignore order are allowed."""
 
-    _cpython_type = set
+    _cpython_type: ClassVar[type] = set
     _blind = dict.fromkeys((_UPDATES + " " + _QUERIES).split(), "cccc")
     _mutators = frozenset([*_UPDATES.split(), "pop"])
     _order_is_lost = False
@@ -91,10 +91,11 @@ class SetTracker(ContainerTracker):
         return self.load(tx) if isinstance(receiver, SetTracker) else super().surface(tx, receiver, letter)
 
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+        attributes, has_more = super().children(tx, limit)
         if self.base.__len__(self.value) > limit:
             self.guard_length(tx)
-            return [], True
-        return [key for key in real_keys(tx, self, self.base) if key.source], False
+            return attributes, True
+        return [key for key in real_keys(tx, self, self.base) if key.source] + attributes, has_more
 
     def differences(self, before: Any, after: Any) -> list[Effect]:
         old, new = ({id(item.shadow(self._tx)): item for item in items} for items in (before, after))
@@ -123,7 +124,7 @@ class SetTracker(ContainerTracker):
 
 
 class FrozensetTracker(SetTracker):
-    _cpython_type = frozenset  # type: ignore[assignment]
+    _cpython_type = frozenset
     _is_immutable = True
     _mutators = frozenset()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from frametools.errors import GraphBreak
+from frametools.guards.values import is_fixed_type, message_name
 from frametools.trackers.failures import unsupported
 from frametools.trackers.protocol import Args, Kwargs, Tx
 from frametools.trackers.table import BINARY, INPLACE, ROUTES, UNARY, Operator, is_sequence_method, owner_of
@@ -29,6 +30,11 @@ class Slots:
     def no_model(self, what: str) -> GraphBreak:
         return unsupported("unsupported operation", f"{self.python_type_name()}.{what}")
 
+    def type_name(self, tx: Tx) -> str:
+        """The type's name in CPython's error messages. Guarded, since a class can be renamed."""
+        cls = self.python_type()
+        return message_name(cls) if is_fixed_type(cls) else tx.class_of(cls).name(tx)
+
     def special_owner(self, tx: Tx, dunder: str) -> type | None:
         """The class that gives the real value its `dunder`, if any does."""
         try:
@@ -40,6 +46,11 @@ class Slots:
         owner = self.special_owner(tx, dunder)
         return owner is not None and not is_sequence_method(owner, dunder)
 
+    def slot(self, name: str) -> Callable[..., VariableTracker]:
+        """The method that the operator table names."""
+        method: Callable[..., VariableTracker] = getattr(self, name)
+        return method
+
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
         """Every slot that a class leaves alone ends here, with its dunder's name."""
         raise self.no_model(dunder)
@@ -50,7 +61,7 @@ class Slots:
             raise self.no_model(f"{name}()")
         owner = self.special_owner(tx, name)
         if owner is None:
-            raise tx.error(AttributeError, f"'{self.python_type_name()}' object has no attribute '{name}'")
+            raise tx.error(AttributeError, f"'{self.type_name(tx)}' object has no attribute '{name}'")
         if kwargs:
             raise tx.error(TypeError, f"wrapper {name}() takes no keyword arguments")
         if name == "__get__" and len(args) == 1:
@@ -61,7 +72,7 @@ class Slots:
             plural = "s" * (route.arity != 1)
             raise tx.error(TypeError, f"expected {route.arity} argument{plural}, got {len(args)}")
         if is_sequence_method(owner, name):
-            return getattr(self, route.sequence_slot)(tx, *args)  # type: ignore[no-any-return]
+            return self.slot(route.sequence_slot)(tx, *args)
         result: VariableTracker | None = getattr(self, route.slot)(tx, *args, *route.extra)
         if result is None and name == "__bool__":
             raise self.no_model(name)
@@ -139,7 +150,7 @@ def _binary_slot(op: Operator) -> Callable[..., Any]:
 def _unary_slot(op: Operator) -> Callable[..., Any]:
     def slot(self: Slots, tx: Tx) -> VariableTracker:
         if self.special_owner(tx, op.dunder) is None:
-            blank = type(self.python_type_name(), (), {})()  # lets CPython word the error
+            blank = type(self.type_name(tx), (), {})()  # lets CPython word the error
             tx.bridge.run(op.function, blank)
         return self.default_slot(tx, op.dunder)
 
