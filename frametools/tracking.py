@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections
 import enum
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from frametools import arrays
 from frametools.errors import GraphBreak
 from frametools.frames.targets import resolve
 from frametools.frames.variables import get_locals
@@ -60,6 +60,7 @@ class Tracked:
     """What `track` gives. It keeps alive the values that it has looked at."""
 
     def __init__(self, variables: dict[str, Any], depth: int) -> None:
+        arrays.activate()
         self.tx = Context()
         self.variables = {
             name: self.tx.build(value, LocalSource(name))
@@ -265,14 +266,13 @@ class _Report:
             return
         if guard.kind in (GuardKind.LENGTH, GuardKind.KEYS) and guard.source in self._resized:
             return
-        if guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY) and guard.via in (None, dict):
-            if found is not MISSING:
-                item = guard.source.item(guard.expected, guard.via)
-                get = found.get if guard.via is None else functools.partial(dict.get, found)
-                self.add(item, self._tx.value_at(item), get(guard.expected, MISSING))
-                return
         before = self._tx.value_at(guard.source)
-        if guard.kind is GuardKind.EMPTY_SLOT:
+        is_about_item = guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY) and guard.via in (None, dict)
+        if is_about_item and found is not MISSING:
+            item = guard.source.item(guard.expected, guard.via)
+            storage: Any = guard.via or type(found)
+            self.add(item, self._tx.value_at(item), storage.get(found, guard.expected, MISSING))
+        elif guard.kind is GuardKind.EMPTY_SLOT:
             self.add(SlotSource(guard.source, guard.expected), MISSING, read_slot(found, guard.expected))
         elif before is not MISSING and (found is MISSING or guard.kind is GuardKind.TYPE):
             self.add(guard.source, before, found)

@@ -145,7 +145,8 @@ def test_no_user_code_runs():
 
         return method
 
-    names = "__getattribute__ __eq__ __hash__ __repr__ __len__ __iter__ __getitem__ __contains__ items keys".split()
+    names = ["__getattribute__", "__eq__", "__hash__", "__repr__", "__len__", "__iter__", "__getitem__"]
+    names += ["__contains__", "items", "keys"]
     meta = type("Meta", (type,), {name: spy(name, type) for name in [*names[:4], "__instancecheck__"]})
     values = []
     for base in (object, dict, list, tuple, set, frozenset, str, int, bytearray, collections.OrderedDict,

@@ -47,10 +47,10 @@ class Fetcher:
         guards = list(guards)
         read = {source for guard in guards for source in guard.sources}
         for guard in guards:
-            if guard.kind is GuardKind.HAS_KEY and guard.via is None:
-                if (item := guard.source.item(guard.expected)) in read:
-                    self.fetch(item)  # raises if the key is gone, which saves a second look-up
-                    continue
+            is_plain_key = guard.kind is GuardKind.HAS_KEY and guard.via is None
+            if is_plain_key and (item := guard.source.item(guard.expected)) in read:
+                self.fetch(item)  # raises if the key is gone, which saves a second look-up
+                continue
             condition = guard.condition(self.out, *map(self.fetch, guard.sources))
             self.lines.append(f"if not ({condition}): {otherwise}")
         self.fetch_reserved()

@@ -63,7 +63,7 @@ def is_literal(value: Any, depth: int = _DEEPEST_LITERAL) -> bool:
 
 
 def same_value(value: Any, expected: Any) -> bool:
-    """Equality that tells 0.0 from -0.0 and 1 from True, and matches a NaN with a NaN of its sign and bits."""
+    """Equality that tells 0.0 from -0.0 and 1 from True, and matches a NaN with one of the same bits."""
     kind = type(expected)
     if value is expected:
         return True

@@ -35,15 +35,11 @@ _PAYLOADS = frozenset(
     )
 )
 # Dunders that describe a class, or that would run when a stand-in is made or dies.
-_NOT_FORWARDED = frozenset(
-    f"__{name}__"
-    for name in (
-        "abstractmethods annotate annotate_func annotations base bases basicsize class class_getitem classcell "
-        "classdictcell del dict dictoffset doc firstlineno flags getattr getattribute init_subclass itemsize "
-        "module mro name qualname set_name slots static_attributes subclasshook text_signature type_params "
-        "weakref weakrefoffset"
-    ).split()
-)
+_ABOUT_THE_CLASS = """abstractmethods annotate annotate_func annotations base bases basicsize class
+    class_getitem classcell classdictcell del dict dictoffset doc firstlineno flags getattr getattribute
+    init_subclass itemsize module mro name qualname set_name slots static_attributes subclasshook
+    text_signature type_params weakref weakrefoffset"""
+_NOT_FORWARDED = frozenset(f"__{name}__" for name in _ABOUT_THE_CLASS.split())
 _REFUSED = frozenset({"__new__", "__init__", "__setattr__", "__delattr__"})
 
 

@@ -115,10 +115,14 @@ class ClassTracker(ObjectTracker):
         return self._namespace
 
     def stand_in_type(self, tx: Tx) -> type:
-        """A class with the same name, bases and special methods, so that C code dispatches as for this one."""
+        """A class with the same name, bases and special methods, so that C code dispatches alike."""
         if self._stand_in_type is None:
             bases = [tx.class_of(base).stand_in_type(tx) for base in _get_bases(self.real)]
             members = {"__qualname__": self.name(tx, "__qualname__"), "__slots__": ()}
+            module = tx.constant(self.real.__module__) if self.is_fixed else self.member(tx, "__module__")
+            members["__module__"] = (
+                module.shadow(tx) if module and module.python_type() is str else "builtins"
+            )
             made = tx.bridge.make_type(self.message_name(tx), tuple(bases), members, self._specials(tx))
             tx.add_class(made, self)
             if [tx.class_of(base) for base in type_mro(made)] != self.mro(tx):

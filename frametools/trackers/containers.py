@@ -177,9 +177,9 @@ class ContainerTracker(ObjectTracker):
         if letter == "i":
             return self.storable(tx, arg)
         arg = arg.realize()
-        if letter in "c*" and isinstance(arg, ContainerTracker):
-            if (data := arg.surface(tx, self, letter)) is not None:
-                return data
+        data = arg.surface(tx, self, letter) if letter in "c*" and isinstance(arg, ContainerTracker) else None
+        if data is not None:
+            return data
         if letter == "*" and arg is not self and operations.is_iterable(tx, arg):
             return Feed(tx, operations.get_iter(tx, arg), lambda item: self.storable(tx, item))
         return arg.shadow(tx)

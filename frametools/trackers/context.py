@@ -124,10 +124,10 @@ class Context:
     def guard(
         self, source: Source | None, kind: GuardKind, expected: Any = None, via: type | None = None
     ) -> None:
-        if isinstance(source, PinnedSource):
-            if kind is GuardKind.IDENTITY or (kind is GuardKind.TYPE and is_fixed_type(expected.get())):
-                return
-        if source is not None:
+        cannot_fail = isinstance(source, PinnedSource) and (
+            kind is GuardKind.IDENTITY or (kind is GuardKind.TYPE and is_fixed_type(expected.get()))
+        )
+        if source is not None and not cannot_fail:
             self.guards.add(Guard(source, kind, expected, via))
 
     def error(self, cls: type[BaseException], *args: object) -> ObservedException:
@@ -152,7 +152,7 @@ class Context:
         return self._by_source[source].value if source in self._by_source else MISSING
 
     def close(self) -> None:
-        """Lets go of every real object now. Trackers form cycles, which would hold them until a collection."""
+        """Lets go of every real object now. Trackers form cycles, which would hold on until a collection."""
         for tracker in (*self._owned, *self._copies.values(), *self._classes.values()):
             vars(tracker).clear()
         vars(self.side_effects).clear()

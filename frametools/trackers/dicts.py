@@ -211,10 +211,7 @@ class DictTracker(ContainerTracker):
             if written is not None or dict.__contains__(data, key):
                 self._store(tx, data, key, written)
         if self.base is collections.defaultdict:
-            factory = (
-                self.existing_field(tx, _FACTORY) if self.source else tx.build(_FACTORY.__get__(self.value))
-            )
-            _FACTORY.__set__(data, factory.shadow(tx))
+            _FACTORY.__set__(data, self._factory(tx).shadow(tx))
         return data
 
     def shadow(self, tx: Tx) -> Any:
@@ -224,9 +221,9 @@ class DictTracker(ContainerTracker):
         return super().shadow(tx)
 
     def settle(self, tx: Tx) -> None:
-        with unseen_hashing(tx):
-            for key, value in list(dict.items(self.data)):
-                if (shadow := tx.wrap(value).shadow(tx)) is not value:
+        for key, value in list(dict.items(self.data)):
+            if (shadow := tx.wrap(value).shadow(tx)) is not value:
+                with unseen_hashing(tx):
                     tx.bridge.run(dict.__setitem__, self.data, key, shadow)
 
     def contents(self) -> Any:
@@ -237,7 +234,7 @@ class DictTracker(ContainerTracker):
     def constant_from(self, contents: Any) -> Any:
         pairs = [(key.as_python_constant(), value.as_python_constant()) for key, value in contents]
         if self.base is collections.defaultdict:
-            return self.base(self._tx.wrap(_FACTORY.__get__(self.data)).as_python_constant(), pairs)
+            return self.base(self._factory(self._tx).as_python_constant(), pairs)
         return self.base(pairs)
 
     def parts(self) -> Iterable[Any]:
@@ -263,15 +260,35 @@ class DictTracker(ContainerTracker):
             raise self.no_model(f"{name} through dict")
         if name == "__init__" and self.base is collections.defaultdict and self.source is not None:
             raise self.no_model(name)
-        if (
-            name == "__getitem__"
-            and self.base is collections.defaultdict
-            and len(args) == 1
-            and self.data is not None
-        ):
-            if not tx.bridge.run(dict.__contains__, self.data, args[0].shadow(tx)):
+        if self.base is collections.defaultdict and len(args) == 1 and not kwargs:
+            if name == "__missing__":
+                return self._add_default(tx, args[0])
+            if name == "__getitem__" and not self._has_key(tx, args[0]):
                 return self.call_special(tx, "__missing__", args, {})
         return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    def _has_key(self, tx: Tx, key: VariableTracker) -> bool:
+        if self.data is None and (plain := plain_key(tx, key)) is not MISSING:
+            return self.get(tx, plain) is not None
+        data, shadow = self.load(tx), key.shadow(tx)
+        if not key.is_hashable():
+            return True  # the look-up itself raises
+        with unseen_hashing(tx):
+            return bool(tx.bridge.run(dict.__contains__, data, shadow))
+
+    def _factory(self, tx: Tx) -> VariableTracker:
+        if self.data is not None:
+            return tx.wrap(_FACTORY.__get__(self.data))
+        return self.existing_field(tx, _FACTORY) if self.source else tx.build(_FACTORY.__get__(self.value))
+
+    def _add_default(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+        """`defaultdict.__missing__`. Running the real one would guard every item."""
+        factory = self._factory(tx)
+        if factory.is_constant_none():
+            raise ObservedException(tx.class_of(KeyError).call_function(tx, [key], {}))
+        value = factory.call_function(tx, [], {})
+        operations.set_item(tx, self, key, value)
+        return value
 
     def blind_letters(self, name: str, args: Args) -> str | None:
         return None if name == "__init__" and self.base is not dict else super().blind_letters(name, args)
@@ -316,7 +333,7 @@ class DictTracker(ContainerTracker):
             key_text = codegen.expression(key) if is_atom(key.value) else codegen.finished(key)
             codegen.line(f"{store}({variable}, {key_text}, {codegen.expression(value)})")
         if self.base is collections.defaultdict:
-            factory = codegen.expression(self._tx.wrap(_FACTORY.__get__(self.data)))
+            factory = codegen.expression(self._factory(self._tx))
             codegen.line(f"{codegen.constant(_FACTORY)}.__set__({variable}, {factory})")
 
     def call_tree_map_branch(

@@ -130,7 +130,8 @@ class ExceptionTracker(ObjectTracker):
 
         def call(first: str, function: Any, args: Args, kwargs: Kwargs) -> str:
             keywords = "".join(f"{key!r}: {codegen.finished(value)}, " for key, value in kwargs.items())
-            return f"{codegen.constant(function)}({', '.join([first, *map(codegen.finished, args)])}, **{{{keywords}}})"
+            positional = ", ".join([first, *map(codegen.finished, args)])
+            return f"{codegen.constant(function)}({positional}, **{{{keywords}}})"
 
         def fill(variable: str) -> None:
             for step in self.history[1:]:

@@ -18,10 +18,9 @@ from frametools.trackers.protocol import Args, Kwargs, Tx
 
 _SCALAR_BASES = (int, float, complex, str, bytes)
 _SINGLETON_TYPES = (bool, types.NoneType, types.EllipsisType, types.NotImplementedType)
-_BUILT_IN_CODECS = frozenset(
-    "utf-8 utf8 utf-16 utf-32 utf-16-le utf-16-be ascii latin-1 latin1 "
-    "strict ignore replace backslashreplace surrogateescape surrogatepass xmlcharrefreplace".split()
-)
+_BUILT_IN_CODECS = {"utf-8", "utf8", "utf-16", "utf-32", "utf-16-le", "utf-16-be"}
+_BUILT_IN_CODECS |= {"ascii", "latin-1", "latin1", "strict", "ignore", "replace"}
+_BUILT_IN_CODECS |= {"backslashreplace", "surrogateescape", "surrogatepass", "xmlcharrefreplace"}
 
 
 def payload_base(cls: type) -> type:

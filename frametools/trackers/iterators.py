@@ -46,7 +46,7 @@ _END = object()
 
 
 class MadeByC(ObjectTracker):
-    """A real object that C code made while tracing, out of shadows and trackers. One that existed is opaque."""
+    """A real object that C code made while tracing, out of shadows. One that existed is opaque."""
 
     _nonvar_fields = ObjectTracker._nonvar_fields | {"_way", "_keys"}
     origin: VariableTracker | None = None  # the container or view that it reads
@@ -218,7 +218,7 @@ class RangeTracker(ConstantTracker):
 
 
 class DynamicRangeTracker(ObjectTracker):
-    """A range with a bound that the graph computes. A loop can use it as it is; all else needs the numbers."""
+    """A range with a bound that the graph computes. A loop can use it so; all else needs the numbers."""
 
     def __init__(self, bounds: Iterable[VariableTracker]) -> None:
         super().__init__(range)

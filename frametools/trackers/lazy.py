@@ -95,6 +95,6 @@ def _forwarder(name: str) -> Callable[..., Any]:
 _INHERITED = {"build", "visit", "from_value", "from_shadow", "python_type_name"}
 _INHERITED |= {"call_tree_map", "call_tree_map_with_path", "make_guard"}
 for _name in dir(VariableTracker):
-    if not _name.startswith("_") and _name not in _INHERITED and _name not in vars(LazyTracker):
-        if callable(getattr(VariableTracker, _name)):
-            setattr(LazyTracker, _name, _forwarder(_name))
+    _is_method = not _name.startswith("_") and callable(getattr(VariableTracker, _name))
+    if _is_method and _name not in _INHERITED and _name not in vars(LazyTracker):
+        setattr(LazyTracker, _name, _forwarder(_name))

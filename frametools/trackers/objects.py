@@ -47,7 +47,7 @@ _ORDINARY_MODULES = frozenset(
     ]
 )
 _EXTRAORDINARY = frozenset({"_local", "GenericAlias", "UnionType", "instancemethod"})
-# These would describe the shadow instead of the value, or hand a real class to C code.
+# These would describe the shadow instead of the value.
 _INTROSPECTIVE = frozenset(
     [
         "__reduce__",
@@ -56,8 +56,6 @@ _INTROSPECTIVE = frozenset(
         "__alloc__",
         "__buffer__",
         "__setstate__",
-        "split",
-        "subgroup",
     ]
 )
 type_dictoffset: Callable[[type], int] = vars(type)["__dictoffset__"].__get__
@@ -174,9 +172,8 @@ class ObjectTracker(VariableTracker):
                 return tx.constant(None)
         elif owner is object:
             return self._call_object_method(tx, name, args, kwargs)
-        elif name not in _INTROSPECTIVE or (issubclass(owner, str | bytes | bytearray) and name == "split"):
-            if owner in self._pure_owners or is_payload(owner):
-                return self.run_builtin_method(tx, owner, name, args, kwargs)
+        elif name not in _INTROSPECTIVE and (owner in self._pure_owners or is_payload(owner)):
+            return self.run_builtin_method(tx, owner, name, args, kwargs)
         raise unsupported("unsupported call", f"{type_name(owner)}.{name}()")
 
     def run_builtin_method(
@@ -224,9 +221,9 @@ class ObjectTracker(VariableTracker):
         """Data descriptors, then the instance's own attributes, then whatever else the class has."""
         cls = self.class_tracker(tx)
         found = cls.lookup(tx, name)
-        if found is None or not is_data_descriptor(tx, found) or not _class_has(tx, found, "__get__"):
-            if (own := self.own_attribute(tx, name)) is not None:
-                return own
+        comes_first = found is not None and is_data_descriptor(tx, found) and _class_has(tx, found, "__get__")
+        if not comes_first and (own := self.own_attribute(tx, name)) is not None:
+            return own
         if found is None:
             return self.missing_attribute(tx, name)
         return bind(tx, found, self, cls)
@@ -258,7 +255,7 @@ class ObjectTracker(VariableTracker):
             dunder, args = ("__delete__", [self]) if value is None else ("__set__", [self, value])
             found.call_special(tx, dunder, args, {})
         elif not self.set_own_attribute(tx, name, value):
-            # The wording depends on the version, so a blank object of the same name and kind is refused for real.
+            # The wording depends on the version, so a blank object like this one is refused for real.
             members: dict[str, object] = {} if found is None else {name: None}
             if self.namespace(tx) is None:
                 members["__slots__"] = ()
@@ -315,9 +312,9 @@ class ObjectTracker(VariableTracker):
         return self._slots.get(name)
 
     def write_slot(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
-        if value is not None and value.is_realized() and value.is_array():
-            if (old := self.read_slot(tx, name)) is not None and old.unwrap() is value.unwrap():
-                return
+        old = self.read_slot(tx, name) if value and value.is_realized() and value.is_array() else None
+        if old and value and old.unwrap() is value.unwrap():
+            return  # as after `self.weights -= step`
         tx.side_effects.mutation(self)
         self._slots[name] = value
         tx.side_effects.note_attribute(self, name, value)
@@ -359,9 +356,9 @@ class ObjectTracker(VariableTracker):
         cls, has_more = self.class_tracker(tx), False
         for base in itertools.filterfalse(is_fixed_type, type_mro(self._type)):
             for name, member in list(type_dict(base).items()):
-                if type(member) is types.MemberDescriptorType and member.__objclass__ is base:
-                    if (visible := cls.lookup(tx, name)) is not None and visible.realize().value is member:
-                        found.append(self.read_slot(tx, name))
+                is_slot = type(member) is types.MemberDescriptorType and member.__objclass__ is base
+                if is_slot and (visible := cls.lookup(tx, name)) and visible.realize().value is member:
+                    found.append(self.read_slot(tx, name))
         if (namespace := self.namespace(tx)) is not None:
             attributes, has_more = namespace.children(tx, limit)
             found += attributes

@@ -77,6 +77,9 @@ class SetTracker(ContainerTracker):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
+        if name == "pop" and self.source is not None and len(self.contents()) > 1:
+            # A set remembers where it last popped, which no guard can see.
+            raise unsupported("address-dependent value", f"{self.source}.pop()")
         result = super().run_builtin_method(tx, owner, name, args, kwargs)
         operands = [each.unwrap() for each in (self, *args)]
         if any(

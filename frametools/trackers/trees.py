@@ -60,7 +60,7 @@ def _map(fn: Any, tree: Any, rest: Sequence[Any], is_leaf: Any, path: Path, with
 
 
 class TreeMapping:
-    """The same walk on trackers, so that the tracer needn't run its bytecode. One walker serves both forms."""
+    """The same walk on trackers, so that the tracer needn't run its bytecode."""
 
     def call_tree_map(
         self, tx: Tx, fn: Tracker, rest: Sequence[Tracker] = (), is_leaf: Tracker | None = None

@@ -71,7 +71,7 @@ class Interpreter:
 
 
 def both_ways(text, names):
-    """Code of `a`, `b` and `c`, as a function of values and one of trackers. Each gives its last expression."""
+    """Code of `a`, `b` and `c`, as a function of values and one of trackers, giving its last value."""
     statements = ast.parse(text).body
     *head, last = map(ast.unparse, statements)
     tail = f"return {last}" if isinstance(statements[-1], ast.Expr) else last

@@ -1,7 +1,7 @@
 """Runs an action on real values and on their trackers, and compares all that can be seen afterwards."""
 
 import collections
-import os
+import itertools
 import re
 import types
 import warnings
@@ -106,7 +106,7 @@ class Tally:
             self.wrong.append(f"{label}: tracing changed a real object")
         elif replay and (found := shape(replay(values))) != (expected := run_plain(action, make())):
             found, expected = str(found), str(expected)
-            start = max(0, len(os.path.commonprefix([found, expected])) - 60)
+            start = max(0, sum(itertools.takewhile(bool, map(str.__eq__, found, expected))) - 60)
             self.wrong.append(f"{label}:\n   {found[start:][:200]}\n!= {expected[start:][:200]}")
 
     def check(self, most_breaks):

@@ -54,10 +54,8 @@ def test_defaults(tx):
     bare = VariableTracker()
     assert bare.realize() is bare.unwrap() is bare
     assert all([bare.is_realized(), bare.is_immutable(), bare.is_hashable(), bare != VariableTracker()])
-    denied = (
-        "is_python_constant is_constant_match is_constant_none is_mutable is_proxy is_array is_dynamic_scalar"
-    )
-    assert not any(getattr(bare, name)() for name in denied.split())
+    denied = "python_constant constant_match constant_none mutable proxy array dynamic_scalar"
+    assert not any(getattr(bare, f"is_{name}")() for name in denied.split())
     assert [bare.get_id(), bare.get_id_guard_type(), bare.maybe_node(), bare.bool_impl(tx)] == [None] * 4
     assert bare.get_real_python_backed_value() is NO_SUCH_SUBOBJ
     assert bare.python_type_name() == "<unknown type>"
@@ -74,7 +72,8 @@ def test_defaults(tx):
     assert caught.value.vt is bare
 
 
-BREAKS = """guard_as_python_constant() is_python_equal(v) hash_impl(tx) var_getattr(tx,'x') call_obj_hasattr(tx,'x')
+BREAKS = """guard_as_python_constant() is_python_equal(v) hash_impl(tx)
+    var_getattr(tx,'x') call_obj_hasattr(tx,'x')
     call_function(tx,[],{}) call_method(tx,'sort',[],{}) unpack_var_sequence(tx) next_variable(tx)
     mp_subscript_impl(tx,v) mp_ass_subscript_impl(tx,v,None) sq_item_impl(tx,v) sq_ass_item_impl(tx,v,v)
     sq_contains(tx,v) sq_concat_impl(tx,v) sq_inplace_concat_impl(tx,v) sq_repeat_impl(tx,v)

@@ -74,6 +74,9 @@ def test_dicts():
     programs = """
         (a.get("k"), a.get("no", b), "k" in a, len(a))
         a["no"]
+        len(a); list(a); a[[]]
+        list(a); a[int]
+        c = defaultdict(None); c[(1, 2)]
         a["new"] = b; (a["new"], len(a), list(a))
         del a["k"]; a["k"] = 5; list(a.items())
         a["z"] = 1; del a["z"]; a["y"] = 2; a["z"] = 3; a.popitem()
@@ -121,7 +124,12 @@ def test_sets():
         (list(a), a.copy(), frozenset(a), b in a, repr(b))
         a.pop()
     """
-    check_all(NAMES, ["{1, 2, 3}, {3, 4}", "set(), frozenset({1})", "frozenset({1, 2}), {2}"], programs, 0.02)
+    check_all(NAMES, ["{1, 2, 3}, {3, 4}", "set(), frozenset({1})", "frozenset({1, 2}), {2}"], programs, 0.05)
+
+
+def test_a_set_that_has_been_popped_before():
+    values = "(lambda items: (items.pop(), items.add(8), items)[-1])({1, 2, 3})"
+    check_all(NAMES, [values], "a.pop()\n len(a)", most_breaks=0.5, ways=[True])
 
 
 def test_strings():

@@ -88,8 +88,9 @@ TestChanges.settings = settings(QUICK, max_examples=60, stateful_step_count=40)
 PROGRAMS = [
     both_ways(text.strip(), NAMES)
     for text in """
-    a + b; a == b; a is b; a in b; a[b]; a[0]; a[-1]; len(a); not a; repr(a); list(a); sorted(a); type(a); [a, b]
-    a.get(b); a.x; hasattr(a, 'y'); isinstance(a, list); a.shared; dict(a); max(a); a.copy(); set(a) == set(b)
+    a + b; a == b; a is b; a in b; a[b]; a[0]; a[-1]; len(a); not a; repr(a); list(a); sorted(a)
+    type(a); [a, b]; a.get(b); a.x
+    hasattr(a, 'y'); isinstance(a, list); a.shared; dict(a); max(a); a.copy(); set(a) == set(b)
     """.replace("\n", ";").split(";")
     if text.strip()
 ] + [
