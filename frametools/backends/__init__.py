@@ -22,12 +22,16 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Elementwise chains in cache-sized blocks, on threads. The results are those of `eager`, bit for bit."""
     if not any(node.info is not None and node.info.is_array for node in graph.walk()):
         return to_function(graph)
-    return to_function(graph)
+    from frametools.backends.fusion import fuse
+
+    return to_function(fuse(graph))
 
 
 def numba(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Machine code from numba, or `eager` and a warning if numba refuses the graph."""
-    return to_function(graph)
+    from frametools.backends.jit import Jitted
+
+    return Jitted(graph)
 
 
 _BY_NAME: dict[str, Backend] = {"eager": eager, "fused": fused, "numba": numba}

@@ -1,0 +1,41 @@
+"""Back ends rewrite a copy, as the graph that they are given is also the one that users see."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from frametools.graph import Branch, Graph, Loop, Node, map_nodes
+
+
+class Copier:
+    """Copies a graph. Subclasses replace nodes on the way, and record each stand-in in `copies`."""
+
+    def __init__(self) -> None:
+        self.copies: dict[Node, Node] = {}
+
+    def graph(self, graph: Graph) -> Graph:
+        inputs = [self.node(node) for node in graph.inputs]
+        nodes = self.nodes(graph.nodes)
+        return Graph(graph.name, graph.origin, inputs, nodes, self.value(graph.outputs))
+
+    def nodes(self, nodes: Sequence[Node]) -> list[Node]:
+        return [self.node(node) for node in nodes]
+
+    def node(self, node: Node) -> Node:
+        copy = dataclasses.replace(
+            node, args=self.value(node.args), kwargs=self.value(node.kwargs), writes=self.value(node.writes)
+        )
+        if isinstance(copy, Loop):
+            copy.body = self.graph(copy.body)
+        if isinstance(copy, Branch):
+            copy.then, copy.otherwise = self.graph(copy.then), self.graph(copy.otherwise)
+        if isinstance(copy, Loop | Branch):
+            copy.results = [dataclasses.replace(result) for result in copy.results]
+            self.copies.update(zip(vars(node)["results"], copy.results, strict=True))
+        self.copies[node] = copy
+        return copy
+
+    def value(self, value: Any) -> Any:
+        return map_nodes(lambda node: self.copies.get(node, node), value)

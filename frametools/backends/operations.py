@@ -1,0 +1,237 @@
+"""Which nodes give the same bits when they run a block at a time, and how to run them so."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frametools.graph import Certainty, Node
+from frametools.graph.operators import BINARY, COMPARISONS, INPLACE
+
+# Complex and half-precision loops round differently by stride, and long doubles have padding.
+DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")})
+_SAMPLE = 128  # elements of a mask
+
+
+class Kind(enum.Enum):
+    EXACT = enum.auto()  # every loop that NumPy may choose gives the same bits
+    ROUNDED = enum.auto()  # the vector and scalar loops may differ, so it must see the strides it would have
+    POWER = enum.auto()  # that too, and the loop takes short cuts if the exponent has no stride
+    CAST = enum.auto()
+    ROWS = enum.auto()  # a reduction over the last axis
+
+
+class Operation(NamedTuple):
+    """`run(*args, out=...)` returns the result. It is in `out`, unless that is None or it `allocates`."""
+
+    run: Callable[..., Any]
+    kind: Kind
+    args: tuple[Any, ...]
+    allocates: bool = False
+    in_place: bool = False
+
+
+def _ufuncs(names: str) -> list[Any]:
+    return [getattr(np, name) for name in names.split()]
+
+
+_SILENT = _ufuncs(
+    "less less_equal equal not_equal greater greater_equal logical_and logical_or logical_xor logical_not "
+    "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift negative positive absolute "
+    "isnan isinf isfinite signbit"
+)
+_ARITHMETIC = _ufuncs("add subtract multiply square")
+_EXACT = _ufuncs(
+    "divide floor_divide remainder fmod sqrt reciprocal maximum minimum fabs sign copysign "
+    "floor ceil trunc rint deg2rad rad2deg radians degrees heaviside"
+)
+_ROUNDED = _ufuncs(
+    "exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 cbrt hypot sin cos tan arcsin arccos arctan "
+    "arctan2 sinh cosh tanh arcsinh arccosh arctanh"
+)
+_KINDS = {
+    **dict.fromkeys(_SILENT + _ARITHMETIC + _EXACT, Kind.EXACT),
+    **dict.fromkeys(_ROUNDED, Kind.ROUNDED),
+    **dict.fromkeys((np.power, np.float_power), Kind.POWER),
+}
+_SLOWER = _ufuncs("divide floor_divide remainder fmod sqrt reciprocal")
+_OPERATOR_NAMES = (
+    "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder lshift:left_shift "
+    "rshift:right_shift and_:bitwise_and or_:bitwise_or xor:bitwise_xor neg:negative pos:positive "
+    "invert:invert abs:absolute lt:less le:less_equal eq:equal ne:not_equal gt:greater ge:greater_equal"
+)
+_OPERATORS: dict[Any, Any] = {abs: np.absolute} | {
+    getattr(operator, pair.split(":")[0]): getattr(np, pair.split(":")[1]) for pair in _OPERATOR_NAMES.split()
+}
+NOT_IN_PLACE = {f: plain for f in INPLACE for plain in BINARY if INPLACE[f] is BINARY[plain]}
+REDUCTIONS = ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all")
+_METHODS: dict[Any, str] = {getattr(np, name): name for name in (*REDUCTIONS, "clip")}
+_METHODS |= {np.amax: "max", np.amin: "min"}
+_SCALAR_FUNCTIONS = {*BINARY, *COMPARISONS, *INPLACE, *_KINDS, *SCALARS, operator.neg, abs, min, max}
+_SCALAR_FUNCTIONS |= {math.sqrt, math.exp, math.log, math.sin, math.cos}
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is a node that always gives an array of one dtype, with the same axes, one or more."""
+    info = value.info if isinstance(value, Node) else None
+    return info is not None and info.is_array and info.certainty >= Certainty.TYPE and info.shape != ()
+
+
+def is_certain(node: Node) -> bool:
+    return node.info is not None and node.info.certainty is Certainty.SHAPE
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape that it had while it was traced."""
+    return value.info.shape if isinstance(value, Node) and value.info is not None else ()
+
+
+def dtype_of(value: Any) -> Any:
+    return value.info.dtype if isinstance(value, Node) and value.info is not None else None
+
+
+def is_number(value: Any) -> bool:
+    if not isinstance(value, Node):
+        return type(value) in SCALARS
+    return value.info is not None and value.info.type in SCALARS
+
+
+def is_numeric(value: Any) -> bool:
+    return is_number(value) or (is_array(value) and dtype_of(value) in DTYPES)
+
+
+def is_basic_index(index: Any) -> bool:
+    def is_basic(part: Any) -> bool:
+        if isinstance(part, Node):
+            return part.info is not None and (part.info.type is int or issubclass(part.info.type, np.integer))
+        return part is None or part is Ellipsis or type(part) in (int, slice)
+
+    return all(map(is_basic, index if type(index) is tuple else (index,)))
+
+
+def is_view(node: Node) -> bool:
+    if not is_array(node) or not node.args or not is_array(node.args[0]):
+        return False
+    if node.op == "attribute":
+        return bool(node.target == "T")
+    return node.op == "call" and node.target is operator.getitem and is_basic_index(node.args[1])
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Whether it is cheap, changes nothing, and warns only as `np.errstate` says: it may be run twice."""
+    if node.op == "attribute":
+        return node.target in ("T", "shape", "size")
+    if node.op != "call" or node.kwargs or node.writes:
+        return False
+    if node.target is operator.getitem:
+        return is_basic_index(node.args[1])
+    return node.target is len or (node.target in _SCALAR_FUNCTIONS and all(map(is_number, node.args)))
+
+
+def is_silent(run: Callable[..., Any], dtypes: list[Any]) -> bool:
+    """Whether no data of these dtypes can raise a floating-point error."""
+    return run in _SILENT or run is _where or (run in _ARITHMETIC and all(d.kind != "f" for d in dtypes))
+
+
+def cost_of(operation: Operation) -> int:
+    """Roughly, in additions."""
+    return 10 if operation.kind in (Kind.ROUNDED, Kind.POWER) else 2 if operation.run in _SLOWER else 1
+
+
+def operation_of(node: Node) -> Operation | None:
+    if node.op not in ("call", "method") or not is_array(node) or not is_numeric(node):
+        return None
+    name = node.target if node.op == "method" else _METHODS.get(node.target)
+    if name is None:
+        return _function(node) if not node.kwargs and all(map(is_numeric, node.args)) else None
+    if node.writes or not node.args or not is_array(node.args[0]) or not is_numeric(node.args[0]):
+        return None
+    return _rows(node, name) if name in REDUCTIONS else None if node.kwargs else _method(node, name)
+
+
+def _function(node: Node) -> Operation | None:
+    args, in_place = node.args, node.target in NOT_IN_PLACE and is_array(node.args[0])
+    function = NOT_IN_PLACE.get(node.target, node.target)
+    function = _OPERATORS.get(function, function)
+    if node.writes and not in_place:
+        return None
+    if function is np.where and len(args) == 3:
+        return Operation(_where, Kind.EXACT, args, allocates=True)
+    if function in (operator.pow, np.power) and dtype_of(node).kind != "f" and not is_number(args[1]):
+        return None  # it raises if it comes to a negative exponent
+    if function is operator.pow:
+        if dtype_of(args[0]) == np.dtype(bool):
+            return None  # the dtype depends on the exponent's value
+        if type(args[1]) is int and args[1] == 2:
+            return Operation(np.square, Kind.EXACT, args[:1], in_place=in_place)
+        return Operation(_power, Kind.POWER, args, allocates=True, in_place=in_place)
+    if function in _KINDS and len(args) == function.nin:
+        return Operation(function, _KINDS[function], args, in_place=in_place)
+    return None
+
+
+def _method(node: Node, name: str) -> Operation | None:
+    array, *rest = node.args
+    if name == "clip" and len(rest) == 2 and all(bound is None or is_number(bound) for bound in rest):
+        return Operation(np.ndarray.clip, Kind.EXACT, node.args)  # array bounds treat -0.0 by their strides
+    if name == "astype" and len(rest) == 1 and not isinstance(rest[0], Node):
+        dtype = dtype_of(node)
+        is_portable = dtype.kind in "fb" or (dtype.kind == "i" and dtype.itemsize >= 4)
+        if dtype_of(array).kind != "f" or is_portable:  # out of range, the others depend on the loop
+            return Operation(_caster(dtype.char), Kind.CAST, (array,))
+    return None
+
+
+def _rows(node: Node, name: str) -> Operation | None:
+    array, *rest = node.args
+    options = dict(zip(("axis",), rest, strict=False)) | node.kwargs
+    axis, keepdims, ndim = options.pop("axis", None), options.pop("keepdims", False), len(shape_of(array))
+    if rest[1:] or options or ndim < 2 or type(axis) is not int or type(keepdims) is not bool:
+        return None
+    is_cast = dtype_of(node).kind == "f" and dtype_of(node) != dtype_of(array)  # so summed by the bufferful
+    if axis not in (-1, ndim - 1) or is_cast:
+        return None
+    return Operation(_reducer(name, keepdims), Kind.ROWS, (array,), allocates=True)
+
+
+def _where(condition: Any, chosen: Any, other: Any, out: None) -> Any:
+    """`np.where` branches on each element, so on a ragged mask it is faster to select the bits."""
+    shape = getattr(condition, "shape", ())
+    if not shape or condition.dtype.kind != "b" or condition.size < _SAMPLE:
+        return np.where(condition, chosen, other)
+    sample, dtype = condition.flat[:_SAMPLE], np.result_type(chosen, other)
+    is_ragged = np.count_nonzero(sample[1:] != sample[:-1]) > _SAMPLE // 6
+    arrays = [each for each in (chosen, other) if type(each) is np.ndarray]
+    if not is_ragged or any((array.shape, array.dtype) != (shape, dtype) for array in arrays):
+        return np.where(condition, chosen, other)
+    chosen, other = (np.asarray(each, dtype).view(f"i{dtype.itemsize}") for each in (chosen, other))
+    bits = np.bitwise_xor(chosen, other, out=np.empty(shape, other.dtype))
+    bits *= condition
+    bits ^= other
+    return bits.view(dtype)
+
+
+def _power(base: Any, exponent: Any, out: None) -> Any:
+    return base**exponent  # the operator has short cuts of its own, which vary with NumPy's version
+
+
+def copy(array: Any, out: Any) -> Any:
+    out[...] = array
+    return out
+
+
+@functools.cache
+def _caster(code: str) -> Callable[..., Any]:
+    return lambda array, out: array.astype(code) if out is None else copy(array, out)
+
+
+@functools.cache
+def _reducer(name: str, keepdims: bool) -> Callable[..., Any]:
+    return functools.partial(getattr(np.ndarray, name), axis=-1, keepdims=keepdims)
