@@ -32,7 +32,10 @@ class Knowledge:
     def add_argument(self, arg: Any, role: Role) -> None:
         if type(arg) is tuple or type(arg) is list:
             for item in arg:
-                self.add_argument(item, Role.SIZE if role is Role.SHAPE else role)
+                if role is Role.SHAPE and self._is_number(item):  # of any type, it gives one size
+                    self._add_contents(self._values[item])
+                else:
+                    self.add_argument(item, Role.SIZE if role is Role.SHAPE else role)
         elif type(arg) is slice:
             for bound in (arg.start, arg.stop, arg.step):
                 if isinstance(bound, Node) and role is Role.INDEX:  # of any type, it only picks items
@@ -47,6 +50,9 @@ class Knowledge:
             self.lower(Certainty.NOTHING)
         if Trait.DATA_SHAPE in traits:
             self.lower(Certainty.TYPE)
+
+    def _is_number(self, arg: Any) -> bool:
+        return isinstance(arg, Node) and not self._values[arg].is_array()
 
     def _add_value(self, value: GraphValueTracker, role: Role) -> None:
         example = value.example
@@ -71,6 +77,8 @@ class Knowledge:
 
     def _add_integer(self, value: GraphValueTracker) -> None:
         """NumPy gives an integer that is too big for its default dtype another one."""
+        if value.is_size:
+            return
         if value.formula is not None and _fits(value.example):
             self._tx.guard(DerivedSource("{} fits an intp", _fits, (value.formula,)), GuardKind.VALUE, True)
         elif value.basis != {}:

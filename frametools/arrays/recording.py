@@ -73,7 +73,7 @@ class Operation:
         target = self.node.target
         if self.node.op == "method":
             return lambda receiver, /, *args, **kwargs: getattr(receiver, target)(*args, **kwargs)
-        return operator.attrgetter(target) if self.node.op == "attribute" else target  # type: ignore[no-any-return]
+        return operator.attrgetter(target) if self.node.op == "attribute" else target
 
     def _try_out(self) -> Any:
         try:

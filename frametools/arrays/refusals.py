@@ -47,7 +47,7 @@ _ADVICE = {
 
 # Functions that are known to have no model, by their path from `numpy`.
 REFUSED = {
-    "input or output": "load loadtxt genfromtxt fromfile fromregex memmap save savetxt savez savez_compressed",
+    "input or output": "load loadtxt genfromtxt fromfile memmap save savetxt savez savez_compressed",
     "callback": "apply_along_axis apply_over_axes frompyfunc piecewise vectorize",
     "NumPy settings": "errstate seterr seterrcall setbufsize printoptions set_printoptions",
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any
 
@@ -38,7 +37,10 @@ def register(module: str) -> None:
 
 
 def find(path: str) -> Any:
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), np)
+    found: Any = np
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def _follow(rule: rules.Rule) -> Model:
@@ -53,9 +55,8 @@ def _refuse(kind: str) -> Model:
 
 
 def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
-    if len(args) == 1 and not kwargs and isinstance(args[0], NumpyTracker):
-        if args[0].certainty:
-            return args[0].var_getattr(tx, real.__name__)
+    if len(args) == 1 and not kwargs and isinstance(args[0], NumpyTracker) and args[0].certainty:
+        return args[0].var_getattr(tx, real.__name__)
     return record(tx, "call", real, rules.FUNCTIONS[real.__name__], args, kwargs)
 
 

@@ -58,10 +58,9 @@ DATA_SHAPE, DATA_TYPE, SHAPE_TYPE = Trait.DATA_SHAPE, Trait.DATA_TYPE, Trait.SHA
 FIXED_TYPE, FIXED_COUNT, BLANK, QUESTION = Trait.FIXED_TYPE, Trait.FIXED_COUNT, Trait.BLANK, Trait.QUESTION
 
 # Keywords that mean the same wherever they appear.
-_KEYWORD_ROLES = {"out": Role.WRITTEN, "overwrite_input": Role.REFUSED} | dict.fromkeys(
-    "where initial mean weights fweights aweights rtol atol tol rcond ddof prepend append constant_values "
-    "end_values left right period sorter default nan posinf neginf".split(),
-    Role.DATA,
+_KEYWORDS = (
+    "!out -overwrite_input where initial mean weights fweights aweights rtol atol tol rcond ddof prepend "
+    "append constant_values end_values left right period sorter default nan posinf neginf"
 )
 
 
@@ -77,7 +76,7 @@ class Rule(NamedTuple):
         for position, arg in enumerate(args):
             name, role = _parse(words[position] if position < len(words) else rest)
             yield name if position < len(words) else f"{name}{position}", role, arg
-        roles = _KEYWORD_ROLES | dict(map(_parse, [*words, rest]))
+        roles = dict(map(_parse, [*_KEYWORDS.split(), *words, rest])) if kwargs else {}
         for name, arg in kwargs.items():
             yield name, roles.get(name, Role.OPTION), arg
 
@@ -148,7 +147,7 @@ METHODS = _SHARED | _table({
     "astype": Rule("a dtype= order= casting= subok= copy="),
     "clip": Rule("a min max !out", WEAK),
     "compress": Rule("a #condition axis= !out"),
-    "choose": Rule("a *choices"),
+    "choose": Rule("a choices"),
     "item": Rule("a *position", WEAK),
     "tolist": Rule("a", SHAPE_TYPE),
     "is_integer bit_count": Rule("a", FIXED_TYPE),

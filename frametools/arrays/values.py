@@ -107,7 +107,9 @@ class NumpyTracker(GraphValueTracker):
 
     def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> VariableTracker:
         tx.record(node)
-        return graph_value(tx, node, size, Certainty.SHAPE, basis=self.shape_basis, formula=formula)
+        measure = graph_value(tx, node, size, Certainty.SHAPE, basis=self.shape_basis, formula=formula)
+        measure.is_size = True
+        return measure
 
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         if name in _DESCRIPTIONS and hasattr(self.example, name):
@@ -120,9 +122,9 @@ class NumpyTracker(GraphValueTracker):
             tx.guard(AttrSource(self.source, name), GuardKind.METADATA, self.value.strides)
             return tx.constant(self.value.strides)
         member = getattr(type(self.example), name, None)
-        if type(member) in (types.MethodDescriptorType, types.WrapperDescriptorType):
-            if self.certainty >= Certainty.TYPE or name in rules.METHODS:
-                return BoundMethodTracker(self, name, type(getattr(self.example, name)))
+        is_method = type(member) in (types.MethodDescriptorType, types.WrapperDescriptorType)
+        if is_method and (self.certainty >= Certainty.TYPE or name in rules.METHODS):
+            return BoundMethodTracker(self, name, type(getattr(self.example, name)))
         if member is None and not name.startswith("__") and self.certainty >= Certainty.TYPE:
             raise self._missing(tx, name)
         raise self.no_model(name)

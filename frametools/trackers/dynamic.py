@@ -40,6 +40,7 @@ class GraphValueTracker(VariableTracker):
 
     _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
     _nonvar_fields |= {"basis", "shape_basis"}
+    is_size = False  # of an array, so never negative
 
     def __init__(
         self,
@@ -262,7 +263,7 @@ def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) 
     except ObservedException:
         return None  # with these very values, if a guard can say so
     check_size(example)
-    certainty = given.certainty if _keeps_type(function, given, examples) else Certainty.NOTHING
+    certainty = given.certainty if _keeps_type(tx, function, given, examples) else Certainty.NOTHING
     if function in _FIXED_RESULT_TYPE:
         certainty = Certainty.SHAPE
     kinds = {type(each) for each in examples}
@@ -298,15 +299,27 @@ def _try_example(tx: Tx, function: Any, examples: tuple[Any, ...], is_hypothetic
     )
 
 
-def _keeps_type(function: Any, given: Arguments, examples: tuple[Any, ...]) -> bool:
+def _keeps_type(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) -> bool:
     """Whether the type of the result follows from the types of the arguments."""
     if function in (min, max):
         return len({type(each) for each in (examples if examples[1:] else examples[0])}) == 1
     if function in (pow, operator.pow) and len(examples) == 2:
         base, exponent = given.args
         if type(examples[1]) is int:
-            return type(examples[0]) is not int or type(exponent) is int
-        return type(base) in (int, float) and base >= 0
+            is_integer = type(examples[0]) in (int, bool)
+            return not is_integer or type(exponent) is int or _is_never_negative(tx, given, exponent)
+        return complex in map(type, examples) or _is_never_negative(tx, given, base)
+    return True
+
+
+def _is_never_negative(tx: Tx, given: Arguments, arg: Any) -> bool:
+    """Adds a guard to make it so, where one can."""
+    if not isinstance(arg, Node):
+        return bool(arg >= 0)
+    value = given.values[arg]
+    if value.is_size or value.formula is None or not value.example >= 0:
+        return value.is_size
+    tx.guard(DerivedSource("({} >= {})", operator.ge, (value.formula, Pin(0))), GuardKind.VALUE, True)
     return True
 
 
