@@ -51,7 +51,7 @@ def live_slots(code: CodeType) -> dict[int, int]:
             for op in reversed(instruction.ops):
                 if op.name == "store_fast":
                     bits &= ~(1 << op.arg)
-                elif op.name in ("load_fast", "delete_fast") or op.name.endswith("_cell"):
+                elif op.name in ("load_fast", "delete_fast", "save_fast") or op.name.endswith("_cell"):
                     bits |= 1 << op.arg
             if instruction.handler is not None:
                 bits |= live[instruction.handler.target]

@@ -27,4 +27,4 @@ def require_supported() -> None:
 def cache_entries(name: str) -> int:
     """How many inline cache units follow the opcode."""
     table = dis._inline_cache_entries  # type: ignore[attr-defined]
-    return int(table.get(name, 0) if isinstance(table, dict) else table[dis.opmap[name]])
+    return int(table[dis.opmap[name]] if isinstance(table, list) else table.get(name, 0))

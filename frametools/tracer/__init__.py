@@ -1,0 +1,1 @@
+"""Runs a function's bytecode on trackers, and turns the result into cached segments."""

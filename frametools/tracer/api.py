@@ -1,0 +1,176 @@
+"""`compile` and `trace`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+
+from frametools import backends
+from frametools.bytecode import dialect
+from frametools.bytecode.reentry import entry_shape, is_resumable
+from frametools.errors import GraphBreak
+from frametools.graph import Graph
+from frametools.graph.printing import SourceEmitter, Speller
+from frametools.guards import GuardSet
+from frametools.guards.writer import Names, define
+from frametools.tracer.capture import Capture, Start, capture
+from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
+from frametools.tracer.runtime import Backend, Cache, bind_arguments, graph_call, make_caller
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+_collectors: list[list[Cache]] = []
+
+
+class CacheInfo(NamedTuple):
+    """Calls that found a trace at the function's start, calls that didn't, graphs made, and places that break.
+
+    A segment counts as a graph if it has a node, or if it is the whole function.
+    """
+
+    hits: int
+    misses: int
+    graphs: int
+    breaks: int
+
+
+class Compiled(Protocol[P, R]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., R]: ...
+    def cache_info(self) -> CacheInfo: ...
+    def cache_clear(self) -> None: ...
+
+
+@overload
+def compile(fn: Callable[P, R], backend: str | Backend = ..., fullgraph: bool = ...) -> Compiled[P, R]: ...
+@overload
+def compile(
+    *, backend: str | Backend = ..., fullgraph: bool = ...
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = False) -> Any:
+    """A function that does what `fn` does, by running cached graphs where it can.
+
+    `backend` is "eager", "fused", "numba", or a callable `(graph, example_inputs) -> callable`. With
+    `fullgraph`, a call that can't be captured whole raises `GraphBreak` before anything has run.
+    """
+    resolved = backends.resolve(backend)
+    if fn is None:
+        return functools.partial(compile, backend=resolved, fullgraph=fullgraph)
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(compile(fn.__func__, resolved, fullgraph))
+    if type(fn) is MethodType:
+        return MethodType(compile(fn.__func__, resolved, fullgraph), fn.__self__)
+    if not callable(fn):
+        hint = f"; did you mean backend={fn!r}?" if isinstance(fn, str) else ""
+        raise TypeError(f"compile() needs a callable, not {type(fn).__name__}{hint}")
+    fn = original(fn)
+    cache = Cache(getattr(fn, "__qualname__", type(fn).__name__), resolved, fullgraph)
+    if fullgraph:
+        dialect.require_supported()
+    traceable = _is_traceable(fn) and dialect.SUPPORTED
+    wrapper: Any = make_caller(fn, cache.program(fn)) if traceable else _pass_through(fn)
+    functools.update_wrapper(wrapper, fn, updated=("__dict__",) if type(fn) is FunctionType else ())
+    wrapper.cache_info = functools.partial(_cache_info, cache)
+    wrapper.cache_clear = cache.clear
+    for collector in _collectors:
+        collector.append(cache)
+    return wrapper
+
+
+def original(fn: Any) -> Any:
+    """The function behind a compiled one."""
+    return fn.__wrapped__ if type(fn) is FunctionType and fn.__code__ in WRAPPER_CODES else fn
+
+
+@contextlib.contextmanager
+def collecting_caches() -> Iterator[list[Cache]]:
+    """Gathers the cache of each function that is compiled meanwhile."""
+    _collectors.append(caches := [])
+    try:
+        yield caches
+    finally:
+        _collectors[:] = [each for each in _collectors if each is not caches]
+
+
+def _is_traceable(fn: Any) -> bool:
+    if type(fn) is not FunctionType or type(fn.__globals__) is not dict:
+        return False
+    return bool(fn.__code__.co_flags & inspect.CO_OPTIMIZED) and not is_resumable(fn.__code__)
+
+
+def _pass_through(fn: Any) -> Callable[..., Any]:
+    if type(fn) is not FunctionType:
+        return lambda *args, **kwargs: fn(*args, **kwargs)
+    twin = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
+    twin.__kwdefaults__ = copy.copy(fn.__kwdefaults__)
+    return twin  # still a generator or coroutine function, to `inspect`
+
+
+def _cache_info(cache: Cache) -> CacheInfo:
+    graphs = sum(1 for segment in cache.segments if segment.graph.nodes or segment.is_whole)
+    return CacheInfo(cache.hits, cache.misses, graphs, len(cache.breaks))
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A whole call: while the guards hold, running the graph and then the effects does what the call does."""
+
+    graph: Graph
+    guards: GuardSet
+    effects: list[str]
+    _capture: Capture = field(repr=False)
+
+    def to_python(self) -> str:
+        """A module with the graph, and a function of the call's arguments and cells that runs it and the effects."""
+        captured = self._capture
+        out = captured.fetcher.out
+        captured.fetcher.fetch_reserved()
+        names: Names = copy.deepcopy(out.names)
+        speller = Speller(names)
+        name, graph = names.fresh(self.graph.name), names.fresh("graph")
+        source = SourceEmitter(self.graph, copy.deepcopy(names), speller).source(graph)
+        body = [
+            *captured.fetcher.lines,
+            graph_call(captured, graph),
+            *captured.body,
+            f"return {captured.results[0]}",
+        ]
+        text = "\n".join(body)
+        constants = [f"{key} = {speller.spell(value)}" for key, value in out.constants.items() if key in text]
+        spacing = ["", ""] if constants else []
+        return "\n".join(
+            [*speller.header(), *constants, *spacing, source, "", define(name, captured.parameters, body)]
+        )
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
+    """Captures one call without making it. Raises `GraphBreak` if it can't be captured whole."""
+    if not callable(fn):
+        raise TypeError(f"trace() needs a callable, not {type(fn).__name__}")
+    if type(fn) is MethodType:
+        return trace(fn.__func__, fn.__self__, *args, **kwargs)
+    function = original(fn)
+    if not _is_traceable(function):
+        hint = "Trace a plain function that calls it."
+        name = getattr(fn, "__qualname__", type(fn).__name__)
+        raise GraphBreak(
+            "not a plain function", name, "Generators, coroutines and C code simply run.", [hint]
+        )
+    dialect.require_supported()
+    code = function.__code__
+    state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
+    start = Start(code, (function.__globals__, function.__builtins__), 0, entry_shape(code))
+    captured = capture(start, state, Lessons(), whole=True)
+    if captured.next is not None:
+        hint = "Trace a call that returns."
+        raise GraphBreak(
+            "uncaught exception", captured.ending.raises, "The call would raise.", [hint], captured.location
+        )
+    captured.examples.clear()
+    return Trace(captured.graph, captured.guards, captured.effects, captured)

@@ -1,0 +1,240 @@
+"""Traces one segment: as far as it can go, and then back to a place where its state can be rebuilt."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from frametools import arrays
+from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.lowering import lower
+from frametools.errors import GraphBreak
+from frametools.graph import Graph, Origin
+from frametools.guards import Guard, GuardSet, LocalSource, Source
+from frametools.guards.guard_set import Fetcher
+from frametools.guards.sources import BUILTINS, GLOBALS
+from frametools.guards.writer import Writer
+from frametools.location import SourceLocation
+from frametools.tracer import expressions, generators, statements, variables  # noqa: F401  (they fill HANDLERS)
+from frametools.tracer.frame import Frame, Outcome
+from frametools.tracer.interpreter import Lessons, Plan, Tracer
+from frametools.tracer.signals import LongLoop, NeedsFrame, Restart, UnsafeWrite
+from frametools.trackers import Codegen, ObservedException, VariableTracker
+from frametools.trackers.failures import Unbuildable, unsupported
+from frametools.trackers.mutation import TOP_SCOPE, now
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a segment begins."""
+
+    code: CodeType
+    scopes: tuple[dict[str, Any], dict[str, Any]]  # globals and builtins
+    offset: int
+    shape: Shape
+
+    def sources(self) -> list[Source]:
+        """One for each value of the state."""
+        names = list(lower(self.code).slot_names)
+        names = [name if name not in names[:i] else f"{name} (free)" for i, name in enumerate(names)]
+        names += [f"<stack {i}>" for i in range(len(self.shape.stack))]
+        held = (*self.shape.slots, *self.shape.stack)
+        return [LocalSource(name) for name, kind in zip(names, held, strict=True) if kind is Held.VALUE]
+
+    def roots(self, state: tuple[Any, ...]) -> dict[Source, Any]:
+        return dict(zip([*self.sources(), GLOBALS, BUILTINS], (*state, *self.scopes), strict=True))
+
+
+@dataclass
+class Ending:
+    """Why a segment ends before the function does, and what happens there."""
+
+    cause: GraphBreak | None = None  # None where nothing went uncaptured
+    native: range | frozenset[int] | None = (
+        frozenset()
+    )  # offsets to run for real besides the first; None: not even it
+    callee: int | None = None  # a place in the state whose callable should be compiled on its own
+    raises: str = ""  # the exception that the function is known to end with
+    guards: list[Guard] = field(default_factory=list)  # under which it does
+
+
+@dataclass
+class Capture:
+    """A traced segment. It holds no tracker, and but for `examples` no value of the program's."""
+
+    start: Start
+    graph: Graph
+    examples: list[Any]
+    guards: GuardSet
+    effects: list[str]
+    fetcher: Fetcher
+    parameters: list[str]
+    inputs: list[str]  # the variables that hold the graph's inputs
+    outputs: list[str]
+    body: list[str]  # effects, and the statements that build the results
+    results: list[str]  # the return value, or the next state
+    next: tuple[int, Shape] | None
+    location: SourceLocation  # where it ends
+    ending: Ending
+    must_rerun_on_error: bool
+
+
+def capture(start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool) -> Capture:
+    """With `whole`, raises the break instead of ending there."""
+    plan, ending = Plan(lessons, whole), Ending(native=None)
+    outer = now.scope, now.step  # a finalizer may call a compiled function in the middle of a trace
+    try:
+        while True:
+            arrays.activate()
+            now.scope, now.step = TOP_SCOPE, 0
+            attempt = _Attempt(start, state, plan)
+            try:
+                return attempt.run(ending)
+            except Restart:
+                pass
+            except (GraphBreak, ObservedException, NotImplementedError, RecursionError) as failure:
+                ending = attempt.retreat(failure, ending)
+            finally:
+                attempt.tx.close()
+    finally:
+        now.scope, now.step = outer
+
+
+class _Attempt:
+    def __init__(self, start: Start, state: tuple[Any, ...], plan: Plan) -> None:
+        self.start, self.plan = start, plan
+        code = start.code
+        self.tx = tx = Tracer(plan, Graph(code.co_name, Origin(code.co_filename, start.scopes[0])))
+        *values, global_scope, builtin_scope = (
+            tx.build(v, source) for source, v in start.roots(state).items()
+        )
+        given = iter(values)
+        slots, stack = (
+            [next(given) if held is Held.VALUE else None for held in part] for part in start.shape
+        )
+        self.frame = Frame(code, slots, global_scope, builtin_scope)
+        self.frame.stack, self.frame.offset = stack, start.offset
+        self.frame.instruction = self.frame.lowered.instructions[start.offset]
+        self.has_ended = False
+
+    def run(self, ending: Ending) -> Capture:
+        tx = self.tx
+        with tx.bridge.warnings:
+            outcome = tx.run(self.frame)
+            self.has_ended = True
+            for generator in tx.generators:
+                generator.check_abandoned()
+            return self._write(outcome, ending if tx.step == self.plan.stop else Ending(native=None))
+
+    def _write(self, outcome: Outcome | None, ending: Ending) -> Capture:
+        tx, frame, out = self.tx, self.frame, Writer()
+        parameters = {source: out.names.fresh(str(source)) for source in self.start.sources()}
+        scopes = zip((GLOBALS, BUILTINS), self.start.scopes, ("module", "builtins"), strict=True)
+        fetcher = Fetcher(
+            out, parameters | {source: out.named(scope, name) for source, scope, name in scopes}
+        )
+        codegen = Codegen(tx, out, fetcher.reserve)
+        effects = [str(effect) for effect in tx.side_effects.effects]
+        tx.side_effects.emit(codegen)
+        live = [outcome.value] if outcome else [value for value in (*frame.slots, *frame.stack) if value]
+        results = [codegen.expression(value) for value in live]
+        codegen.flush()
+        graph = tx.graph
+        graph.outputs = list(codegen.outputs)
+        graph.prune()
+        examples = [tx.input_values[node] for node in graph.inputs]
+        if tx.writes_inputs:  # a back end may try the graph out
+            examples = [value.copy("K") if node.info and node.info.is_array else value  # type: ignore[attr-defined]
+                        for node, value in zip(graph.inputs, examples, strict=True)]  # fmt: skip
+        for guard in ending.guards:
+            tx.guards.add(guard)
+        if ending.callee is not None:
+            ending.callee = self._callee_place()
+        shape = Shape(
+            *(tuple(Held.VALUE if v else Held.NULL for v in part) for part in (frame.slots, frame.stack))
+        )
+        return Capture(
+            start=self.start,
+            graph=graph,
+            examples=examples,
+            guards=tx.guards,
+            effects=effects,
+            fetcher=fetcher,
+            parameters=list(parameters.values()),
+            inputs=[fetcher.reserve(node.target) for node in graph.inputs],
+            outputs=list(codegen.outputs.values()),
+            body=codegen.lines,
+            results=results,
+            next=None if outcome else (frame.offset, shape),
+            location=frame.location,
+            ending=ending,
+            must_rerun_on_error=tx.owes_on_error,
+        )
+
+    def _callee_place(self) -> int | None:
+        frame = self.frame
+        op = frame.instruction.ops[0]
+        if op.name not in ("call", "call_unpacked"):
+            return None
+        entries = op.arg if op.name == "call_unpacked" else 2 + op.arg.argc + (op.arg.names is None)
+        callee = next(value for value in frame.stack[-entries:] if value)
+        if callee.value is not warnings.warn and not self.plan.compiles_callee:
+            return None
+        return sum(1 for value in (*frame.slots, *frame.stack[:-entries]) if value)
+
+    def retreat(self, failure: Exception, ending: Ending) -> Ending:
+        """Changes the plan so that the next attempt ends earlier, and says how that one ends."""
+        tx, plan, step = self.tx, self.plan, max(self.tx.step, 0)
+        if isinstance(failure, ObservedException):  # only a real frame can give it a true traceback
+            plan.stop = step
+            return Ending(raises=str(failure), guards=list(tx.guards))
+        cause = _detached(failure, self.frame)
+        if plan.whole:
+            if not (tx.has_regions and plan.uses_regions):
+                raise cause from None
+            plan.uses_regions = False  # unrolled, what a loop computes may be known
+            return ending
+        if self.has_ended:
+            if step == 0:
+                raise RuntimeError(f"the state that a segment starts with can't be rebuilt: {cause}")
+            plan.stop = min(failure.step, step - 1) if isinstance(failure, Unbuildable) else step // 2
+            plan.compiles_callee = False
+            return Ending(ending.cause or cause)
+        plan.stop = step
+        if isinstance(failure, LongLoop) and failure.step is not None:
+            plan.stop = failure.step
+            if not failure.has_array_work:
+                return Ending(cause, self.frame.loop_bodies[failure.header])
+            if failure.header not in plan.lessons.boundaries:
+                plan.lessons.boundaries.add(failure.header)
+                plan.stop = None if failure.step == 0 else failure.step
+            return Ending(cause, None if failure.step else frozenset())
+        if isinstance(failure, NeedsFrame):
+            return Ending(
+                cause, range(len(self.start.code.co_code)) if len(tx.break_stack) <= 2 else frozenset()
+            )
+        if isinstance(failure, UnsafeWrite) and step > 0:
+            return Ending(cause, None)  # the next segment starts with nothing pending
+        if self._steps_resumed_iterator():
+            return Ending()
+        plan.compiles_callee = len(tx.break_stack) > 1
+        return Ending(cause, callee=0)
+
+    def _steps_resumed_iterator(self) -> bool:
+        """A loop that an earlier break left real takes its next item for real. That is no new break."""
+        op = self.frame.instruction.ops[-1] if self.frame.instruction.ops else None
+        if op is None or op.name != "for_iter" or len(self.frame.stack) < op.arg[0]:
+            return False
+        iterator: VariableTracker = self.frame.peek(op.arg[0])
+        return str(iterator.source).startswith("<stack")
+
+
+def _detached(failure: Exception, frame: Frame) -> GraphBreak:
+    """A copy that can be kept, as it refers to no frame or tracker."""
+    if not isinstance(failure, GraphBreak):
+        is_deep = isinstance(failure, RecursionError)
+        failure = unsupported("over budget" if is_deep else "unsupported operation", str(failure))
+    location = failure.location or frame.location
+    return GraphBreak(failure.kind, failure.context, failure.explanation, failure.hints, location)

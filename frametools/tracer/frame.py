@@ -1,0 +1,107 @@
+"""A frame that holds trackers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import NamedTuple
+
+from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.lowering import lower
+from frametools.errors import GraphBreak
+from frametools.graph import Origin
+from frametools.location import SourceLocation
+from frametools.trackers import DictTracker, VariableTracker
+from frametools.trackers.failures import unsupported
+
+
+class Outcome(NamedTuple):
+    """How a frame gave up control."""
+
+    value: VariableTracker
+    is_suspended: bool = False
+
+
+@dataclass
+class LoopVisit:
+    """One run of a loop that is being unrolled."""
+
+    step: int
+    array_nodes: int  # recorded before it began
+    passes: int = 0
+    is_long: bool = False
+    refusal: GraphBreak | None = None  # why it isn't a region
+
+
+class Frame:
+    """None stands for an unbound slot, and for NULL on the stack."""
+
+    def __init__(
+        self,
+        code: CodeType,
+        slots: list[VariableTracker | None],
+        global_scope: VariableTracker,
+        builtin_scope: VariableTracker,
+        namespace: VariableTracker | None = None,
+    ) -> None:
+        self.code = code
+        self.lowered = lower(code)
+        self.slots = slots
+        self.stack: list[VariableTracker | None] = []
+        self.global_scope = global_scope
+        self.builtin_scope = builtin_scope
+        self.namespace = namespace  # of a class body
+        self.offset = 0  # of the next instruction
+        self.instruction = self.lowered.instructions[0]  # the one that is running
+        self.loop_bodies = loop_bodies(code)
+        self.loops: dict[int, LoopVisit] = {}
+        self.stop: Callable[[int], bool] | None = None  # where the region that is being traced ends
+        self.is_delegating = False
+
+    @property
+    def location(self) -> SourceLocation:
+        return self.lowered.location(self.instruction)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.code.co_filename, self.global_scope.value)
+
+    @property
+    def globals(self) -> DictTracker:
+        return _plain_dict(self.global_scope)
+
+    @property
+    def builtins(self) -> DictTracker:
+        return _plain_dict(self.builtin_scope)
+
+    def push(self, *values: VariableTracker | None) -> None:
+        self.stack += values
+
+    def pop(self) -> VariableTracker:
+        value = self.stack.pop()
+        assert value is not None
+        return value
+
+    def peek(self, depth: int = 1) -> VariableTracker:
+        value = self.stack[-depth]
+        assert value is not None
+        return value
+
+    def pop_many(self, count: int) -> list[VariableTracker]:
+        """Takes `count` entries, bottom first, leaving out NULLs."""
+        start = len(self.stack) - count
+        values = [value for value in self.stack[start:] if value is not None]
+        del self.stack[start:]
+        return values
+
+    def jump(self) -> None:
+        assert self.instruction.target is not None
+        self.offset = self.instruction.target
+
+
+def _plain_dict(scope: VariableTracker) -> DictTracker:
+    found = scope.realize()
+    if not isinstance(found, DictTracker) or found.python_type() is not dict:
+        raise unsupported("unsupported operation", "globals or builtins that aren't a plain dict")
+    return found

@@ -1,0 +1,253 @@
+"""Generators that are made while tracing. Each keeps a frame of trackers."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Generator, Iterable
+from typing import Any
+
+from frametools.bytecode.control import intercepts
+from frametools.guards import Source
+from frametools.tracer.frame import Frame, Outcome
+from frametools.tracer.interpreter import Tracer, handles
+from frametools.tracer.statements import as_exception, reraised
+from frametools.trackers import (
+    ClassTracker,
+    ExceptionTracker,
+    ObjectTracker,
+    ObservedException,
+    OpaqueTracker,
+    ValueMutationNew,
+    VariableTracker,
+    operations,
+)
+from frametools.trackers.failures import Unbuildable
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+
+def _closing_gives_the_result() -> bool:
+    def probe() -> Generator[None, None, bool]:
+        try:
+            yield
+        except GeneratorExit:
+            return True
+        return False
+
+    next(generator := probe())
+    return bool(generator.close())  # type: ignore[func-returns-value,unused-ignore]
+
+
+_CLOSING_GIVES_THE_RESULT = _closing_gives_the_result()
+
+
+class GeneratorTracker(ObjectTracker):
+    """It can't be rebuilt, so a segment that it would outlive ends before it is made."""
+
+    _cpython_type = types.GeneratorType
+    _nonvar_fields = ObjectTracker._nonvar_fields | {"frame"}
+
+    def __init__(self, tx: Tracer, frame: Frame) -> None:
+        super().__init__(types.GeneratorType, mutation_type=ValueMutationNew())
+        self.frame = frame
+        self.is_started = self.is_running = self.is_finished = False
+        self.handling: VariableTracker | None = None
+        self._tx = tx
+        tx.generators.append(self)
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
+        return OpaqueTracker.from_value(tx, value, source)
+
+    def parts(self) -> Iterable[Any]:
+        return self.frame.slots, self.frame.stack
+
+    def check_abandoned(self) -> None:
+        """Dropping a generator closes it, which may run its handlers at a moment that we can't know."""
+        frame = self.frame
+        if self.is_started and not self.is_finished:
+            delegate = self._delegate()
+            is_foreign = delegate is not None and not isinstance(delegate, GeneratorTracker)
+            if intercepts(frame.lowered, frame.instruction.handler) or (
+                is_foreign and delegate and operations.optional_attribute(self._tx, delegate, "close")
+            ):
+                raise Unbuildable(self, "an unfinished generator inside `try` or `with`")
+
+    def resume(self, sent: VariableTracker, error: ObservedException | None = None) -> Outcome:
+        tx = self._tx
+        self._check_idle()
+        if self.is_finished:
+            if error is not None:
+                raise error
+            return Outcome(tx.constant(None))
+        if not self.is_started and not sent.is_constant_none():
+            raise tx.error(TypeError, "can't send non-None value to a just-started generator")
+        if error is not None and not self.is_started and error.matches(StopIteration):
+            raise self.no_model("throw(StopIteration)")  # versions differ
+        tx.side_effects.mutation(self)
+        self.frame.push(sent)
+        self.frame.is_delegating = False
+        self.is_started = self.is_running = self.is_finished = True
+        tx.handled.append(self.handling)
+        try:
+            if error is not None:
+                tx.chain(error, self.handling)
+            outcome = tx.run(self.frame, error)
+        except ObservedException as raised:
+            if not raised.matches(StopIteration):
+                raise
+            raise reraised(_wrapped_stop(tx, raised.tracker)) from None
+        finally:
+            self.is_running = False
+            self.handling = tx.handled.pop()
+        assert outcome is not None
+        self.is_finished = not outcome.is_suspended
+        return outcome
+
+    def _check_idle(self) -> None:
+        if self.is_running:
+            raise self._tx.error(ValueError, "generator already executing")
+
+    def _delegate(self) -> VariableTracker | None:
+        if not self.frame.is_delegating or self.is_finished:
+            return None
+        return next(entry for entry in reversed(self.frame.stack) if entry is not None).realize()
+
+    def throw(self, error: VariableTracker) -> Outcome:
+        """First offers the exception to the iterator of a `yield from`."""
+        tx, frame, none = self._tx, self.frame, self._tx.constant(None)
+        self._check_idle()
+        raised, delegate = reraised(error), self._delegate()
+        is_closing = raised.matches(GeneratorExit)
+        if delegate is not None:
+            tx.side_effects.mutation(self)
+            method = operations.optional_attribute(tx, delegate, "close" if is_closing else "throw")
+            self.is_running = True
+            try:
+                if method is not None and not is_closing:
+                    return Outcome(method.call_function(tx, [error], {}), is_suspended=True)
+                if method is not None:
+                    method.call_function(tx, [], {})
+            except ObservedException as from_delegate:
+                raised = from_delegate
+            finally:
+                self.is_running = False
+            if raised.matches(StopIteration) and raised.tracker is not error and not is_closing:
+                frame.instruction = frame.lowered.at(
+                    frame.instruction.offset - 2
+                )  # the send before the yield
+                _finish_send(frame, frame.instruction.ops[-1].arg)
+                return self.resume(raised.tracker.var_getattr(tx, "value"))
+        return self.resume(none, raised)
+
+    def close(self) -> VariableTracker:
+        tx = self._tx
+        self._check_idle()
+        if not self.is_started or self.is_finished:
+            tx.side_effects.mutation(self)
+            self.is_finished = True
+            return tx.constant(None)
+        try:
+            outcome = self.throw(tx.wrap(GeneratorExit()))
+        except ObservedException as raised:
+            if not raised.matches(GeneratorExit):
+                raise
+            return tx.constant(None)
+        if outcome.is_suspended:
+            raise tx.error(RuntimeError, "generator ignored GeneratorExit")
+        return outcome.value if _CLOSING_GIVES_THE_RESULT else tx.constant(None)
+
+    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        outcome = self.resume(tx.constant(None))
+        return outcome.value if outcome.is_suspended else None
+
+    def call_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        match name, list(args), bool(kwargs):
+            case "__iter__", [], False:
+                return self
+            case "close", [], False:
+                return self.close()
+            case "__next__", [], False:
+                outcome = self.resume(tx.constant(None))
+            case "send", [sent], False:
+                outcome = self.resume(sent)
+            case "throw", [error], False if isinstance(error, ExceptionTracker | ClassTracker):
+                outcome = self.throw(self._thrown(error.realize()))
+            case _:
+                return super().call_builtin_method(tx, owner, name, args, kwargs)
+        if outcome.is_suspended:
+            return outcome.value
+        raise tx.error(StopIteration, *[] if outcome.value.is_constant_none() else [outcome.value.shadow(tx)])
+
+    def _thrown(self, error: VariableTracker) -> VariableTracker:
+        if isinstance(error, ClassTracker):
+            is_exception = error.is_subclass(self._tx, self._tx.class_of(BaseException))
+            if not is_exception or not error.is_fixed and self._delegate() is not None:
+                raise self.no_model("throw() of this class")
+            if self._delegate() is not None and not isinstance(self._delegate(), GeneratorTracker):
+                raise self.no_model("throw() of a class, to another iterator")
+        return as_exception(self._tx, error, "")
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        match descriptor.__name__:
+            case "gi_running":
+                return tx.constant(self.is_running)
+            case "gi_suspended":
+                return tx.constant(self.is_started and not self.is_finished)
+            case "gi_yieldfrom" if not self.is_running:
+                return self._delegate() or tx.constant(None)
+        return super().builtin_field(tx, descriptor)
+
+
+def _wrapped_stop(tx: Tracer, stop: VariableTracker) -> VariableTracker:
+    error = tx.wrap(RuntimeError("generator raised StopIteration"))
+    assert isinstance(error, ExceptionTracker)
+    error.fields.update(__cause__=stop, __context__=stop, __suppress_context__=tx.constant(True))
+    return error
+
+
+handles("return_generator")(lambda tx, frame, _: Outcome(GeneratorTracker(tx, frame)))
+handles("yield")(lambda tx, frame, _: Outcome(frame.pop(), is_suspended=True))
+handles("get_delegate")(lambda tx, frame, _: frame.push(operations.get_iter(tx, frame.pop())))
+
+
+@handles("wrap_stop_iteration")
+def _wrap_stop_iteration(tx: Tracer, frame: Frame, _: None) -> None:
+    if issubclass(frame.peek().python_type(), StopIteration):
+        frame.push(_wrapped_stop(tx, frame.pop()))
+
+
+@handles("send")
+def _send(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> None:
+    sent, receiver = frame.pop(), frame.peek(arg[0]).realize()
+    if isinstance(receiver, GeneratorTracker):
+        outcome = receiver.resume(sent)
+    else:
+        try:
+            is_next = sent.is_constant_none()
+            item = (
+                receiver.next_variable(tx) if is_next else operations.call_method(tx, receiver, "send", sent)
+            )
+            outcome = Outcome(item, is_suspended=True)
+        except ObservedException as raised:
+            if not raised.matches(StopIteration):
+                raise
+            outcome = Outcome(raised.tracker.var_getattr(tx, "value"))
+    if not outcome.is_suspended:
+        _finish_send(frame, arg)
+    frame.is_delegating = outcome.is_suspended
+    frame.push(outcome.value)
+
+
+def _finish_send(frame: Frame, arg: tuple[int, int]) -> None:
+    frame.pop_many(-arg[1])
+    frame.jump()
+
+
+@handles("cleanup_throw")
+def _cleanup_throw(tx: Tracer, frame: Frame, _: None) -> None:
+    _, error = frame.pop_many(2)
+    if not issubclass(error.python_type(), StopIteration):
+        raise reraised(error)
+    frame.push(error.var_getattr(tx, "value"))

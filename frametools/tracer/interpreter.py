@@ -1,0 +1,314 @@
+"""The `tx` that runs Python code: the instruction loop, inlining, exceptions, and recording the graph."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+from frametools.bytecode.control import intercepts, is_handling
+from frametools.bytecode.reentry import argument_count, binder
+from frametools.errors import GraphBreak
+from frametools.graph import Graph, Node, ValueInfo
+from frametools.guards import Source
+from frametools.tracer.frame import Frame, LoopVisit, Outcome
+from frametools.tracer.signals import (
+    DEEPEST_INLINING,
+    MOST_NODES,
+    MOST_PASSES,
+    MOST_STEPS,
+    MOST_STEPS_WHOLE,
+    LongLoop,
+    Restart,
+    UnsafeWrite,
+)
+from frametools.trackers import (
+    CellTracker,
+    Context,
+    ExceptionTracker,
+    FunctionTracker,
+    ObservedException,
+    VariableTracker,
+)
+from frametools.trackers.exceptions import TracebackTracker
+from frametools.trackers.failures import unsupported
+from frametools.trackers.mutation import TOP_SCOPE, now
+from frametools.trackers.protocol import Args, Kwargs
+
+Handler = Callable[["Tracer", Frame, Any], Outcome | None]
+H = TypeVar("H", bound=Handler)
+HANDLERS: dict[str, Handler] = {}
+WRAPPER_CODES: set[CodeType] = set()  # of compiled functions, whose original is in the cell `function`
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+
+
+def handles(*names: str) -> Callable[[H], H]:
+    """Registers what a lowered operation does. Returning an `Outcome` leaves the frame."""
+
+    def register(handler: H) -> H:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+@dataclass
+class Lessons:
+    """What earlier traces of one function have shown."""
+
+    dynamic: set[Source] = field(default_factory=set)
+    boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
+    too_big: set[CodeType] = field(default_factory=set)  # to inline
+
+
+@dataclass
+class Plan:
+    """How to make one attempt at a segment. Tracing is repeatable, so going back means starting again."""
+
+    lessons: Lessons
+    whole: bool
+    stop: int | None = None  # the step before which the segment ends
+    copies_inputs: bool = False
+    uses_regions: bool = True
+    compiles_callee: bool = False  # the break at `stop` lies inside an inlined call
+
+
+class Tracer(Context):
+    def __init__(self, plan: Plan, graph: Graph) -> None:
+        super().__init__(strict=plan.whole)
+        self.plan = plan
+        self.graph = self.block = graph  # nodes go into the block, which is a region's while one is traced
+        self.input_values: dict[Node, object] = {}
+        self.frames: list[Frame] = []
+        self.handled: list[VariableTracker | None] = [None]  # and one more for each running generator
+        self.generators: list[Any] = []
+        self.no_region: dict[tuple[CodeType, int], GraphBreak | None] = {}
+        self.has_regions = False
+        self.step = -1  # counts the places in the outermost frame where a segment could end
+        self.ends_soon = False
+        self.array_nodes = 0
+        self.writes_inputs = False
+        self.owes_on_error = False  # if a node raises, a handler or an effect must still run
+        self.break_stack: list[CodeType] = []
+        self._steps_left = MOST_STEPS_WHOLE if plan.whole else MOST_STEPS
+        self._nodes_left = MOST_NODES
+
+    # Running
+
+    def run(self, frame: Frame, error: ObservedException | None = None) -> Outcome | None:
+        """Enters a frame, with `error` thrown into it. None means that the segment ends before `frame.offset`."""
+        if len(self.frames) > DEEPEST_INLINING:
+            raise self._over_budget(f"calls nested more than {DEEPEST_INLINING} deep")
+        self.frames.append(frame)
+        try:
+            if error is not None:
+                self._unwind(frame, error)
+            return self.advance(frame)
+        except GraphBreak as failure:
+            if failure.location is None:
+                failure.location = frame.location
+                self.break_stack = [each.code for each in self.frames]
+            raise
+        finally:
+            self.frames.pop()
+
+    def advance(self, frame: Frame) -> Outcome | None:
+        """Runs the innermost frame until it leaves, or comes to a stop."""
+        instructions, is_outermost = frame.lowered.instructions, frame is self.frames[0]
+        while frame.stop is None or not frame.stop(frame.offset):
+            came_from, instruction = frame.instruction.offset, instructions[frame.offset]
+            frame.instruction = instruction
+            if is_outermost and now.scope == TOP_SCOPE and self._ends_here(frame):
+                return None
+            if instruction.offset in frame.loop_bodies:
+                self._count_pass(frame, came_from)
+            self.spend()
+            frame.offset = instruction.end
+            try:
+                for name, arg in instruction.ops:
+                    if (outcome := HANDLERS[name](self, frame, arg)) is not None:
+                        return outcome
+                continue
+            except ObservedException as caught:
+                raised = caught
+            self._unwind(frame, raised)
+        return None
+
+    def _ends_here(self, frame: Frame) -> bool:
+        if frame.instruction.skippable or is_handling(frame.code, frame.offset):
+            return False
+        self.step = now.step = self.step + 1
+        is_boundary = self.step > 0 and (self.ends_soon or frame.offset in self.plan.lessons.boundaries)
+        return is_boundary or self.step == self.plan.stop
+
+    def _count_pass(self, frame: Frame, came_from: int) -> None:
+        header = frame.instruction.offset
+        if header not in frame.loops or came_from not in frame.loop_bodies[header]:
+            frame.loops[header] = LoopVisit(self.step, self.array_nodes)
+            return
+        visit = frame.loops[header]
+        visit.passes += 1
+        if not self.plan.whole and visit.passes > (2 if visit.is_long else MOST_PASSES):
+            raise self._long_loop(frame, header)
+
+    def _long_loop(self, frame: Frame, header: int) -> LongLoop:
+        visit = frame.loops[header]
+        can_stop = frame is self.frames[0] and not is_handling(frame.code, header)
+        return LongLoop(
+            header, visit.step if can_stop else None, self.array_nodes > visit.array_nodes, visit.refusal
+        )
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise self._over_budget("too many steps")
+
+    def _over_budget(self, what: str) -> GraphBreak:
+        """Blames the outermost loop that has gone round, or else the call that the outermost frame is in."""
+        root = self.frames[0] if self.frames else None
+        for header, visit in root.loops.items() if root else ():
+            if root and visit.passes and root.instruction.offset in root.loop_bodies[header]:
+                return self._long_loop(root, header)
+        if not self.plan.whole:
+            self.plan.lessons.too_big.update(frame.code for frame in self.frames[1:2])
+        return unsupported("over budget", what)
+
+    # Calls
+
+    def inline(
+        self, function: FunctionTracker, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
+    ) -> VariableTracker:
+        code = function.code(self)
+        cells = function.field(self, "__closure__").unpack_var_sequence(self) if code.co_freevars else []
+        if code in WRAPPER_CODES:
+            cell = cells[code.co_freevars.index("function")].realize()
+            assert isinstance(cell, CellTracker) and (original := cell.get(self)) is not None
+            return original.call_function(self, args, kwargs)
+        if code.co_flags & _ASYNC:
+            raise unsupported("unsupported call", f"the coroutine function {code.co_qualname}")
+        if code in self.plan.lessons.too_big and self.plan.stop is None:
+            raise unsupported("over budget", f"{code.co_qualname}()")
+        if namespace is None and not code.co_flags & inspect.CO_OPTIMIZED:
+            raise unsupported("unsupported call", "a function made from a module's or class's code")
+        frame = Frame(
+            code, [], function.field(self, "__globals__"), function.field(self, "__builtins__"), namespace
+        )
+        arguments = self._bind(function, code, args, kwargs)
+        for name, argument in zip(code.co_varnames, arguments, strict=False):
+            argument.set_name_hint(name)
+        frame.slots = [
+            *arguments,
+            *[None] * (len(frame.lowered.slot_names) - len(arguments) - len(cells)),
+            *cells,
+        ]
+        outcome = self.run(frame)
+        assert outcome is not None
+        return outcome.value
+
+    def _bind(
+        self, function: FunctionTracker, code: CodeType, args: Args, kwargs: Kwargs
+    ) -> list[VariableTracker]:
+        if not kwargs and len(args) == code.co_argcount == argument_count(code):
+            return list(args)
+        bind = FunctionType(binder(code), {})
+        with contextlib.suppress(TypeError):  # the defaults are guarded only if they are needed
+            return [self.wrap(value) for value in bind(*args, **kwargs)]
+        defaults, keyword_defaults = (
+            function.field(self, name) for name in ("__defaults__", "__kwdefaults__")
+        )
+        if not defaults.is_constant_none():
+            bind.__defaults__ = tuple(defaults.unpack_var_sequence(self))
+        if code.co_kwonlyargcount and not keyword_defaults.is_constant_none():
+            bind.__kwdefaults__ = {key.shadow(self): value for key, value in keyword_defaults.contents()}  # type: ignore[attr-defined]
+        with contextlib.suppress(TypeError):
+            return [self.wrap(value) for value in bind(*args, **kwargs)]
+        bind.__qualname__ = function.field(self, "__qualname__").shadow(self)
+        return [self.wrap(self.bridge.run(bind, *args, **kwargs))]  # raises, in CPython's own words
+
+    # Exceptions
+
+    def handled_exception(self) -> VariableTracker | None:
+        return next((error for error in reversed(self.handled) if error is not None), None)
+
+    def chain(self, raised: ObservedException, context: VariableTracker | None) -> None:
+        """Sets `__context__` as a `raise` does, cutting any cycle that this would close."""
+        error, raised.is_chained = raised.tracker, True
+        assert isinstance(error, ExceptionTracker)
+        self.side_effects.mutation(error)
+        if context is None or context is error:
+            return
+        link: Any = context
+        seen = set()
+        while isinstance(link, ExceptionTracker) and link not in seen:
+            seen.add(link)
+            if link.link("__context__") is error:
+                link.fields["__context__"] = self.constant(None)
+            link = link.link("__context__")
+        error.fields["__context__"] = context
+        error.has_ambient_context = False
+
+    def _unwind(self, frame: Frame, raised: ObservedException) -> None:
+        error = raised.tracker
+        assert isinstance(error, ExceptionTracker)
+        if not raised.is_chained:
+            error.has_ambient_context = True
+            self.chain(raised, self.handled_exception())
+        if error.link("__traceback__") is None:
+            error.fields["__traceback__"] = TracebackTracker()
+        handler = frame.instruction.handler
+        if handler is None:
+            raise raised
+        del frame.stack[handler.depth :]
+        frame.push(*[self.constant(0)] * handler.lasti, error)
+        frame.offset = handler.target
+
+    # The graph
+
+    def is_dynamic(self, source: Source) -> bool:
+        return source in self.plan.lessons.dynamic
+
+    def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
+        node = super().add_input(source, value, info)
+        node.target = source
+        self.graph.inputs.append(node)
+        self.input_values[node] = value
+        return node
+
+    def record(self, node: Node, external: bool = False) -> None:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
+            raise self._over_budget(f"more than {MOST_NODES:,} nodes")
+        self.writes_inputs |= external
+        self.owes_on_error |= not node.quiet and self._is_exposed()
+        if self.writes_inputs and self.owes_on_error:
+            raise UnsafeWrite
+        node.location, node.origin = self.frames[-1].location, self.frames[-1].origin
+        self.array_nodes += any(each.info is None or each.info.dtype is not None for each in node.operands)
+        self.block.nodes.append(node)
+
+    @property
+    def is_in_c(self) -> bool:
+        """Whether a builtin has called back into the trace. The trace itself holds the trap once."""
+        return self.bridge.warnings._depth > 1
+
+    def _is_exposed(self) -> bool:
+        if self.side_effects.is_pending or self.is_in_c or self.handled_exception() is not None:
+            return True
+        return any(intercepts(frame.lowered, frame.instruction.handler) for frame in self.frames)
+
+    def owns_inputs(self, demand: bool = False) -> bool:
+        if demand and not self.plan.copies_inputs:
+            self.plan.copies_inputs = True
+            raise Restart
+        return self.plan.copies_inputs
+
+    @contextlib.contextmanager
+    def recording_into(self, block: Graph) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer

@@ -1,0 +1,418 @@
+"""The cache of segments, and the loop that runs them in turn with excerpts of the real bytecode."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from frametools.bytecode.control import intercepts
+from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.lowering import lower
+from frametools.bytecode.reentry import (
+    EMPTY,
+    Transfer,
+    argument_count,
+    binder,
+    entry_shape,
+    excerpt,
+    is_resumable,
+)
+from frametools.errors import GraphBreak
+from frametools.graph import Graph
+from frametools.guards import Failure, GuardKind, GuardSet
+from frametools.guards.values import find_in_class
+from frametools.guards.writer import define
+from frametools.location import SourceLocation
+from frametools.tracer.capture import Capture, Start, capture
+from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
+from frametools.tracer.signals import MOST_RETRACES
+
+Backend = Callable[[Graph, list[Any]], Callable[..., Any]]
+State = tuple[Any, ...]
+
+log = logging.getLogger("frametools")
+MISS = Transfer()  # what a segment returns when a guard fails
+_EVERYWHERE = range(sys.maxsize)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_WALKS_THE_STACK = frozenset(
+    {"_getframe", "currentframe", "f_back", "extract_stack", "print_stack", "format_stack"}
+)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What is kept of one trace, for the log and for `explain`."""
+
+    function: str
+    location: SourceLocation  # where it starts
+    graph: Graph
+    guards: GuardSet
+    effects: list[str]
+    ends_with: GraphBreak | None
+    retraced_because: list[str]
+    is_whole: bool
+
+
+class Cache:
+    """All that one compiled function has learnt, about itself and about callees compiled on their own."""
+
+    def __init__(self, name: str, backend: Backend, fullgraph: bool) -> None:
+        self.name, self.backend, self.fullgraph = name, backend, fullgraph
+        self.lock = threading.RLock()
+        self.programs: dict[tuple[int, int], Program] = {}
+        self.has_warned = False
+        self.hit_counter = itertools.count()  # `next` is atomic, and `+=` is not
+        self.hits_cleared = self.misses = 0
+        self.segments: list[Segment] = []
+        self.breaks: dict[object, GraphBreak] = {}
+
+    @property
+    def hits(self) -> int:
+        return int(repr(self.hit_counter).removeprefix("count(")[:-1]) - self.hits_cleared
+
+    def clear(self) -> None:
+        with self.lock:
+            self.hits_cleared += self.hits
+            self.misses = 0
+            self.segments, self.breaks = [], {}
+            for program in self.programs.values():
+                program.clear()
+
+    def program(self, function: FunctionType) -> Program:
+        key = id(function.__code__), id(function.__globals__)
+        with self.lock:
+            if key not in self.programs:
+                self.programs[key] = Program(self, function, rank=len(self.programs))
+            return self.programs[key]
+
+    def note_break(self, cause: GraphBreak) -> None:
+        """A break inside a callee is met twice: inlined, and when the callee is compiled on its own."""
+        key = cause.location, cause.kind
+        if key not in self.breaks:
+            self.breaks[key] = cause
+            log.debug("%s: break: %s", self.name, cause)
+
+
+class Program:
+    """One code object with its globals. Closures share it, as their cells are part of the state."""
+
+    def __init__(self, cache: Cache, function: FunctionType, rank: int) -> None:
+        self.cache, self.rank = cache, rank
+        self.code = function.__code__
+        self.scopes = function.__globals__, function.__builtins__
+        self.lessons = Lessons()
+        self.entries: dict[tuple[int, Shape], Entry] = {}
+        self.first = self.entry(0, entry_shape(self.code))
+
+    def entry(self, offset: int, shape: Shape) -> Entry:
+        if (offset, shape) not in self.entries:
+            self.entries.setdefault(
+                (offset, shape), Entry(self, Start(self.code, self.scopes, offset, shape))
+            )
+        return self.entries[offset, shape]
+
+    def clear(self) -> None:
+        self.lessons = Lessons()
+        for entry in list(self.entries.values()):
+            entry.segments, entry.guards, entry.is_closed = (), [], False
+
+    def adapt(self, callee: Any) -> Any:
+        """What to call in place of a callee that couldn't be inlined."""
+        kind = type(callee)
+        if callee is warnings.warn:
+            return _warn
+        if kind is MethodType:
+            return MethodType(self.adapt(callee.__func__), callee.__self__)
+        if kind is not FunctionType:
+            method = find_in_class(kind, "__call__")
+            return MethodType(self.adapt(method), callee) if type(method) is FunctionType else callee
+        known = self.cache.programs.get((id(callee.__code__), id(callee.__globals__)))
+        if known is None and (len(self.cache.programs) > 64 or not _suits_compiling(callee)):
+            return callee
+        program = known or self.cache.program(callee)
+        # Recursion stays plain: each level would cost several frames of the recursion limit.
+        return make_caller(callee, program, counts=False) if program.rank > self.rank else callee
+
+
+def _suits_compiling(function: FunctionType) -> bool:
+    code = function.__code__
+    is_standard = (
+        code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in code.co_filename
+    )
+    is_library = is_standard or str(function.__module__).partition(".")[0] == "numpy"
+    return not (
+        is_library or is_resumable(code) or code in WRAPPER_CODES or _WALKS_THE_STACK & {*code.co_names}
+    )
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
+    """`warnings.warn`, not counting the frames of this module."""
+    frame: Any = sys._getframe(1)
+    level = 2
+    for _ in range(stacklevel - 1):
+        frame, level = frame and frame.f_back, level + 1
+        while frame is not None and frame.f_globals is globals():
+            frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level, *args, **kwargs)
+
+
+class Native:
+    """An excerpt of the real bytecode, built when it is first needed."""
+
+    def __init__(
+        self, program: Program, offset: int, shape: Shape, span: Container[int], throw: bool = False
+    ) -> None:
+        self.program = program
+        self._recipe = offset, shape, span, throw
+        self._code: CodeType | None = None
+        self.function: Callable[[State], Any] | None = None  # when it needs no closure
+        self.exits: list[Entry | tuple[int, Shape]] = []
+        free, bound = len(program.code.co_freevars), shape.slots.count(Held.VALUE)
+        self._cells = slice(bound - free, bound)
+
+    def prepare(self, state: State) -> Callable[[State], Any]:
+        program = self.program
+        if self._code is None:
+            code, exits = excerpt(program.code, *self._recipe)
+            self.exits = [
+                place if Held.EITHER in place[1].slots else program.entry(*place) for place in exits
+            ]
+            self._code = code
+        function = FunctionType(self._code, program.scopes[0], None, None, state[self._cells])
+        if not program.code.co_freevars:
+            self.function = function
+        return function
+
+    def resolve(self, offset: int, shape: Shape, transfer: Transfer) -> Entry:
+        """At an exit where some variables may or may not be bound."""
+        values = iter(transfer[1])
+        slots = tuple(
+            held if held is Held.NULL else Held.NULL if next(values) is EMPTY else Held.VALUE
+            for held in shape.slots
+        )
+        transfer[1] = tuple(value for value in transfer[1] if value is not EMPTY)
+        return self.program.entry(offset, Shape(slots, shape.stack))
+
+
+class Entry:
+    """The segments that start at one offset with one shape, newest first."""
+
+    def __init__(self, program: Program, start: Start) -> None:
+        self.program, self.start = program, start
+        self.segments: tuple[Callable[..., Any], ...] = ()
+        self.guards: list[GuardSet] = []
+        self.is_closed = False  # to further tracing
+        self.rest = Native(program, start.offset, start.shape, _EVERYWHERE)
+
+    def miss(self, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
+        """No segment in `tried` fits. Traces one that does and runs it, or hands over to the real bytecode."""
+        while not self.is_closed:
+            with self.program.cache.lock:
+                if self.segments is tried:
+                    self._trace(state)
+                fresh, tried = [each for each in self.segments if each not in tried], self.segments
+            for segment in fresh:
+                if (result := segment(*state)) is not MISS:
+                    return result
+        return Transfer((self.rest, state))
+
+    def interrupted(self, state: State, error: BaseException) -> Transfer | None:
+        """Lets the `with` and `finally` blocks that are open here see a KeyboardInterrupt or the like."""
+        lowered = lower(self.start.code)
+        if not intercepts(lowered, lowered.instructions[self.start.offset].handler):
+            return None
+        native = Native(self.program, self.start.offset, self.start.shape, _EVERYWHERE, throw=True)
+        return Transfer((native, (*state, error)))
+
+    def _trace(self, state: State) -> None:
+        cache = self.program.cache
+        try:
+            reasons = self._learn_from_failures(state)
+            if len(self.segments) >= MOST_RETRACES:
+                return self._give_up(reasons)
+            captured = capture(self.start, state, self.program.lessons, cache.fullgraph)
+        except GraphBreak:
+            raise
+        except Exception as error:
+            return self._fall_back(error)
+        graph, examples = captured.graph, captured.examples
+        run_graph = cache.backend(graph, examples) if graph.nodes or graph.outputs else None
+        if run_graph is not None and not callable(run_graph) or (run_graph is None and graph.nodes):
+            raise TypeError(f"the back end must return a callable, not {type(run_graph).__name__}")
+        try:
+            segment = self._compile(captured, run_graph)
+        except Exception as error:
+            return self._fall_back(error)
+        self.guards.append(captured.guards)
+        self.segments = (segment, *self.segments)
+        if (cause := captured.ending.cause) is not None:
+            cache.note_break(cause)
+        is_whole = self.start.offset == 0 and captured.next is None
+        name = self.start.code.co_qualname
+        cache.segments.append(
+            Segment(name, self._location, graph, captured.guards, captured.effects, cause, reasons, is_whole)
+        )
+
+    @property
+    def _location(self) -> SourceLocation:
+        lowered = lower(self.start.code)
+        return lowered.location(lowered.instructions[self.start.offset])
+
+    def _learn_from_failures(self, state: State) -> list[str]:
+        """Compares with the segment that came closest. What differs only in value becomes dynamic."""
+        roots = self.start.roots(state)
+        found = [list(itertools.islice(guards.failures_in(roots), 200)) for guards in reversed(self.guards)]
+        failures: list[Failure] = min(found, key=len, default=[])
+        for guard, value in failures:
+            if guard.kind is GuardKind.METADATA or (
+                guard.kind is GuardKind.VALUE and type(value) is type(guard.expected)
+            ):
+                self.program.lessons.dynamic.add(guard.source)
+        reasons = [str(failure) for failure in failures[:5]]
+        if found:
+            log.info("retracing %s: %s", self.start.code.co_qualname, "; ".join(reasons))
+        return reasons
+
+    def _give_up(self, reasons: list[str]) -> None:
+        cause = GraphBreak(
+            "retrace limit",
+            f"{self.start.code.co_qualname} was traced {MOST_RETRACES} times",
+            f"Calls that fit none of those traces run as plain Python. This time: {'; '.join(reasons)}.",
+            ["Keep the types and structure of its inputs the same from call to call."],
+            self._location,
+        )
+        if self.program.cache.fullgraph:
+            raise cause
+        log.info("%s: %s. %s", cause.kind, cause.context, cause.explanation)
+        self.program.cache.note_break(cause)
+        self.is_closed = True
+
+    def _fall_back(self, error: Exception) -> None:
+        cache = self.program.cache
+        is_deep = isinstance(error, RecursionError)
+        if cache.fullgraph or (os.environ.get("FRAMETOOLS_STRICT") == "1" and not is_deep):
+            raise error
+        self.is_closed = True
+        if not cache.has_warned and not is_deep:
+            cache.has_warned = True
+            text = f"frametools failed on {cache.name}, which runs as plain Python instead: {error!r}"
+            warnings.warn(f"{text}. Set FRAMETOOLS_STRICT=1 for the traceback.", RuntimeWarning, stacklevel=2)
+
+    def _compile(self, captured: Capture, run_graph: Callable[..., Any] | None) -> Callable[..., Any]:
+        out, results, ending = captured.fetcher.out, list(captured.results), captured.ending
+
+        def transfer(where: object, values: list[str]) -> str:
+            return f"return {out.named(Transfer)}(({out.named(where, 'next')}, ({''.join(v + ', ' for v in values)})))"
+
+        lines = captured.fetcher.check(captured.guards, f"return {out.named(MISS, 'miss')}")
+        if run_graph is not None:
+            call = graph_call(captured, out.named(run_graph, "graph"))
+            if captured.must_rerun_on_error:  # it wrote nothing, so the real bytecode can start afresh
+                call = f"try: {call}\n    except Exception: {transfer(self.rest, captured.parameters)}"
+            lines.append(call)
+        lines += captured.body
+        if captured.next is None:
+            lines.append(f"return {results[0]}")
+        else:
+            if ending.callee is not None:
+                results[ending.callee] = f"{out.named(self.program.adapt, 'adapt')}({results[ending.callee]})"
+            native = ending.native
+            where = (
+                self.program.entry(*captured.next)
+                if native is None
+                else Native(self.program, *captured.next, native)
+            )
+            lines.append(transfer(where, results))
+        name = out.names.fresh("segment")
+        return out.compile(name, define(name, captured.parameters, lines))
+
+
+def graph_call(captured: Capture, graph: str) -> str:
+    targets = "".join(f"{name}, " for name in captured.outputs)
+    return f"{targets}{'= ' if targets else ''}{graph}({', '.join(captured.inputs)})"
+
+
+def drive(transfer: Any) -> Any:
+    """Runs the rest of a call. No variable here holds a state while real code runs, so objects die on time."""
+    while type(transfer) is Transfer:
+        where = transfer[0]
+        if type(where) is Native:
+            transfer = (where.function or where.prepare(transfer[1]))(transfer.pop())
+            if type(transfer) is not Transfer:
+                break
+            place = where.exits[transfer[0]]
+            where = place if type(place) is Entry else where.resolve(*place, transfer)  # type: ignore[misc]
+        state, tried = transfer.pop(), where.segments
+        try:
+            for segment in tried:
+                if (transfer := segment(*state)) is not MISS:
+                    break
+            else:
+                transfer = where.miss(state, tried)
+        except Exception:
+            raise
+        except BaseException as error:
+            if (transfer := where.interrupted(state, error)) is None:
+                raise
+        del state
+    return transfer
+
+
+def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) -> State:
+    """The state that a call starts with, or the TypeError that the function would raise."""
+    bind = FunctionType(binder(function.__code__), function.__globals__, None, function.__defaults__)
+    bind.__kwdefaults__, bind.__qualname__ = function.__kwdefaults__, function.__qualname__
+    state: State = bind(*args, **kwargs)
+    return state
+
+
+def make_caller(function: FunctionType, program: Program, counts: bool = True) -> Callable[..., Any]:
+    code, entry, cache, cells = program.code, program.first, program.cache, function.__closure__
+    arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
+    counter = cache.hit_counter if counts else _UNCOUNTED
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if function.__code__ is not code:
+            return _call_replaced(function, cache, counts, args, kwargs)
+        if kwargs or len(args) != arity:
+            args = bind_arguments(function, args, kwargs)
+        if cells:
+            args += cells
+        tried = entry.segments
+        for segment in tried:
+            result = segment(*args)
+            if type(result) is not Transfer:
+                next(counter)
+                return result
+            if result is not MISS:
+                next(counter)
+                break
+        else:
+            with cache.lock:
+                cache.misses += counts
+            result = entry.miss(args, tried)
+        del args, kwargs
+        return drive(result)
+
+    WRAPPER_CODES.add(compiled.__code__)
+    return compiled
+
+
+_UNCOUNTED = itertools.count()
+
+
+def _call_replaced(
+    function: FunctionType, cache: Cache, counts: bool, args: State, kwargs: dict[str, Any]
+) -> Any:
+    """The function has been given other code, as by a reloader."""
+    if is_resumable(function.__code__):
+        return function(*args, **kwargs)
+    return make_caller(function, cache.program(function), counts)(*args, **kwargs)
