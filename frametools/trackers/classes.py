@@ -191,6 +191,8 @@ class ClassTracker(ObjectTracker):
         return [], False
 
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        if function is operator.or_ and all(map(_is_union_member, args)):
+            return tx.constant(operator.or_(*(arg.value for arg in args)))
         if function is not operator.getitem or self.special_owner(tx, "__getitem__") is not None:
             return None
         if (method := operations.optional_attribute(tx, self, "__class_getitem__")) is None:
@@ -255,3 +257,8 @@ class ClassTracker(ObjectTracker):
             return False
         claimed = operations.optional_attribute(tx, value, "__class__")
         return isinstance(claimed, ClassTracker) and claimed.is_subclass(tx, self)
+
+
+def _is_union_member(value: VariableTracker) -> bool:
+    """None, or an existing class with no metaclass to take part in `|`."""
+    return value.is_constant_none() or (value.python_type() is type and value.realize().source is not None)

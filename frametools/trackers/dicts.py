@@ -34,6 +34,7 @@ _WRITES = {
     "clear": "",
 }
 _WRITES |= {"update": "c=", "__ior__": "c", "__init__": "c=", "move_to_end": ""}
+_IGNORE_ORDER = ("__getitem__", "__contains__", "__len__", "get", "__eq__", "__ne__")
 _FACTORY = vars(collections.defaultdict)["default_factory"]
 
 
@@ -256,8 +257,8 @@ class DictTracker(ContainerTracker):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
-        if self.base is collections.OrderedDict and owner is dict and name in self._mutators:
-            raise self.no_model(f"{name} through dict")
+        if self.base is collections.OrderedDict and owner is dict and name not in _IGNORE_ORDER:
+            raise self.no_model(f"{name} through dict")  # which keeps an order of its own
         if name == "__init__" and self.base is collections.defaultdict and self.source is not None:
             raise self.no_model(name)
         if self.base is collections.defaultdict and len(args) == 1 and not kwargs:

@@ -109,6 +109,11 @@ def test_dicts():
     )
 
 
+def test_dicts_own_order_of_an_ordered_dict_is_not_guessed():
+    values = "(lambda table: (table.move_to_end('a'), table)[-1])(OrderedDict(a=1, b=2))"
+    check_all(NAMES, [values], "list(dict.items(a))\n list(a.items())", most_breaks=0.5)
+
+
 def test_sets():
     programs = """
         a.add(9); a.discard(1); (9 in a, 1 in a, len(a))
@@ -161,6 +166,7 @@ def test_builtins():
         c = map(abs, a); next(c); c
         (next(iter([]), b), hash((b, 1)), isinstance(b, (str, int)), issubclass(bool, int))
         next(iter([]))
+        (isinstance(a, int | list), isinstance(b, None | Plain))
         functools.partial(max, b)(7)
         functools.partial(sorted, reverse=True)(a)
         operator.itemgetter(1, 0)(a)
