@@ -16,12 +16,12 @@ from frametools.trackers.protocol import Tx
 class Knowledge:
     """Starts out certain, and is lowered by each argument. `basis` is what decides an uncertain shape."""
 
-    def __init__(self, tx: Tx, values: dict[Node, GraphValueTracker], integers_matter: bool) -> None:
+    def __init__(self, tx: Tx, values: dict[Node, GraphValueTracker], has_dtype: bool) -> None:
         self.certainty = Certainty.SHAPE
         self.basis: Basis | None = {}
         self._tx = tx
         self._values = values
-        self._integers_matter = integers_matter
+        self._has_dtype = has_dtype
 
     def lower(self, certainty: Certainty, basis: Basis | None = None) -> None:
         if certainty < Certainty.SHAPE:
@@ -29,7 +29,10 @@ class Knowledge:
             is_lost = self.basis is None or basis is None or certainty is Certainty.NOTHING
             self.basis = None if is_lost else {**(self.basis or {}), **(basis or {})}
 
-    def add_argument(self, arg: Any, role: Role) -> None:
+    def add_argument(self, arg: Any, role: Role, is_weak: bool = False) -> None:
+        if role is Role.SECTIONS:
+            is_count = isinstance(arg, Node) and not np.ndim(self._values[arg].example)
+            role = Role.OPTION if is_count else Role.SHAPE
         if type(arg) is tuple or type(arg) is list:
             for item in arg:
                 if role is Role.SHAPE and self._is_number(item):  # of any type, it gives one size
@@ -43,7 +46,10 @@ class Knowledge:
                 else:
                     self.add_argument(bound, Role.BOUND)
         elif isinstance(arg, Node):
-            self._add_value(self._values[arg], role)
+            value = self._values[arg]
+            self._add_value(value, role)
+            if type(value.example) is int and role in (Role.DATA, Role.BOUND) and not is_weak:
+                self._add_integer(value)
 
     def add_traits(self, traits: Trait) -> None:
         if Trait.DATA_TYPE in traits:
@@ -68,8 +74,6 @@ class Knowledge:
             self._add_contents(value)
         if role is Role.SHAPE and value.certainty < Certainty.SHAPE:
             self.lower(Certainty.NOTHING)
-        if type(example) is int and self._integers_matter and role in (Role.DATA, Role.BOUND):
-            self._add_integer(value)
 
     def _add_contents(self, value: GraphValueTracker) -> None:
         if value.basis != {}:
@@ -77,7 +81,7 @@ class Knowledge:
 
     def _add_integer(self, value: GraphValueTracker) -> None:
         """NumPy gives an integer that is too big for its default dtype another one."""
-        if value.is_size:
+        if value.is_size or self._has_dtype:
             return
         if value.formula is not None and _fits(value.example):
             self._tx.guard(DerivedSource("{} fits an intp", _fits, (value.formula,)), GuardKind.VALUE, True)

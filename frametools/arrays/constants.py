@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from frametools.arrays import rules
+from frametools.arrays.accessors import BoundMethodTracker
 from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import refusal
-from frametools.arrays.values import BoundMethodTracker
 from frametools.graph import Certainty, Node
 from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_literal

@@ -73,7 +73,8 @@ def _candidates(given: Arguments) -> Iterator[Examples]:
 def _benign(value: GraphValueTracker, fill: int, size: int | None) -> Any:
     example = value.example
     if type(example) is not np.ndarray:
-        return example if value.basis is not None or type(example) is str else type(example)(fill)
+        is_free = value.basis is None and isinstance(example, int | float | complex | np.generic)
+        return type(example)(fill) if is_free else example
     is_free = size is not None and value.certainty < Certainty.SHAPE and value.shape_basis is None
     shape: Any = (size,) * example.ndim if is_free else example.shape
     array = np.full(shape, fill, example.dtype)

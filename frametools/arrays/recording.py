@@ -47,11 +47,14 @@ class Operation:
         is_external = any(values[written].is_external for written in node.writes)
         if is_external:
             tx.owns_inputs(demand=True)
+        warned = tx.bridge.warnings.count
         result = self._try_out()
+        if tx.bridge.warnings.count != warned:  # as for a deprecated argument: each run has to make the call
+            self.traits &= ~(Trait.QUIET | Trait.QUESTION)
         parts = list(_leaves(result))
         known = self._assess(result, parts)
         if Trait.QUESTION in self.traits and known.certainty >= Certainty.TYPE:
-            return tx.constant(result) if isinstance(result, type) else self._answer(result)
+            return tx.constant(result) if isinstance(result, type | np.finfo | np.iinfo) else tx.wrap(result)
         self._check_results(parts)
         if Trait.BLANK in self.traits:
             result[...] = 0  # so that the trace is the same each time
@@ -62,7 +65,7 @@ class Operation:
 
     def _check_arguments(self) -> None:
         for refused in self.given.refused[:1]:
-            what = f"a {refused.python_type_name()} given to {self.label}"
+            what = f"{refused.source or refused.python_type_name()} given to {self.label}"
             raise refusal(getattr(refused, "refusal_kind", "unsupported argument"), what)
         for name, role, arg in self.bound:
             is_array = isinstance(arg, Node) and self.given.values[arg].is_array()
@@ -103,11 +106,11 @@ class Operation:
         if named.get("copy", True) is not True or self._is_dynamic("copy"):
             self.traits |= Trait.VIEW
         has_dtype = Trait.CAST in self.traits or named.get("dtype") is not None
-        known = Knowledge(self.tx, self.given.values, not (has_dtype or self._is_weak(parts)))
+        known = Knowledge(self.tx, self.given.values, has_dtype)
         if Trait.FIXED_TYPE not in self.traits:
             for _, role, arg in self.bound:
-                known.add_argument(arg, role)
-        if Trait.SHAPE_TYPE in self.traits and self._has_uncertain_operand():
+                known.add_argument(arg, role, self._is_weak(parts))
+        if Trait.SHAPE_TYPE in self.traits and known.certainty < Certainty.SHAPE:
             known.lower(Certainty.NOTHING)
         has_count = known.certainty >= Certainty.TYPE or Trait.FIXED_COUNT in self.traits
         if isinstance(result, tuple | list) and not has_count:
@@ -119,21 +122,11 @@ class Operation:
     def _is_dynamic(self, parameter: str) -> bool:
         return any(name == parameter and isinstance(arg, Node) for name, _, arg in self.bound)
 
-    def _has_uncertain_operand(self) -> bool:
-        if self.node.target is sum and type(self.node.args[0]) is list:  # its length is all that counts
-            return False
-        return self.given.certainty < Certainty.SHAPE
-
     def _is_weak(self, parts: list[Any]) -> bool:
         if Trait.WEAK not in self.traits:
             return False
         has_numpy = not all(value.is_dynamic_scalar() for value in self.given.values.values())
         return has_numpy or all(isinstance(part, np.inexact) for part in parts)
-
-    def _answer(self, result: Any) -> VariableTracker:
-        if isinstance(result, np.finfo | np.iinfo):
-            return self.tx.constant(result)
-        return self.tx.wrap(result)
 
     def _check_results(self, parts: list[Any]) -> None:
         if len(parts) > _MOST_RESULTS:

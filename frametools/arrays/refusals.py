@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from frametools.errors import GraphBreak
+from frametools.trackers.base import VariableTracker
 from frametools.trackers.failures import MOVE_OUT
+from frametools.trackers.instances import OpaqueTracker
+from frametools.trackers.protocol import Args, Kwargs, Tx
 
 # kind: explanation, hint
 _ADVICE = {
@@ -57,3 +62,15 @@ REFUSED_METHODS = {"tofile": "input or output", "dump": "input or output", "resi
 def refusal(kind: str, context: str) -> GraphBreak:
     explanation, hint = _ADVICE[kind]
     return GraphBreak(kind, context, explanation, [hint])
+
+
+class RefusedTracker(OpaqueTracker):
+    """It can be passed, stored and returned. Any other use breaks, with advice."""
+
+    refusal_kind: ClassVar[str]
+
+    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+        raise refusal(self.refusal_kind, f"{self.source}.{name}")
+
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        raise refusal(self.refusal_kind, f"{self.source}.{name}()")

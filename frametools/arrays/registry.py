@@ -10,11 +10,10 @@ import numpy as np
 from frametools.arrays import activate, constants, rules  # noqa: F401
 from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.recording import record
-from frametools.arrays.refusals import REFUSED, refusal
-from frametools.arrays.values import NumpyTracker
+from frametools.arrays.refusals import REFUSED, RefusedTracker, refusal
+from frametools.arrays.values import ArrayTracker, NumpyTracker
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.failures import unsupported
-from frametools.trackers.instances import OpaqueTracker
 from frametools.trackers.models import Model, add_model
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
@@ -29,9 +28,11 @@ def register(module: str) -> None:
             add_model(_follow(rule), function)
     if module == "numpy":
         add_model(_follow(rules.SCALAR_TYPE), *SCALAR_TYPES)
+        add_model(_as_array, np.asarray, np.asanyarray)
         add_model(_describe, np.shape, np.size)
         add_model(_call_method, *filter(None, map(vars(np.ndarray).get, rules.METHODS)))
         add_model(_load_submodule, vars(np)["__getattr__"])
+        _refuse_instances("callback", np.vectorize)
         for kind, paths in REFUSED.items():
             add_model(_refuse(kind), *map(find, paths.split()))
 
@@ -52,6 +53,12 @@ def _refuse(kind: str) -> Model:
         raise refusal(kind, f"{real.__name__}()")
 
     return model
+
+
+def _as_array(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    if len(args) == 1 and not kwargs and isinstance(args[0], ArrayTracker) and args[0].certainty:
+        return args[0]
+    return record(tx, "call", real, rules.FUNCTIONS[real.__name__], args, kwargs)
 
 
 def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
@@ -76,13 +83,13 @@ def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTr
     return tx.constant(module)
 
 
+def _refuse_instances(kind: str, *classes: type) -> None:
+    class Refused(RefusedTracker):
+        _cpython_type = classes
+        refusal_kind = kind
+
+
 def _register_random(random: Any) -> None:
-    class GeneratorTracker(OpaqueTracker):
-        _cpython_type = (random.Generator, random.RandomState)
-
-        def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
-            raise refusal("random numbers", f"{self.source}.{name}")
-
-    add_model(
-        _refuse("random numbers"), *filter(callable, (getattr(random, name) for name in random.__all__))
-    )
+    _refuse_instances("random numbers", random.Generator, random.RandomState)
+    functions = filter(callable, (getattr(random, name) for name in random.__all__))
+    add_model(_refuse("random numbers"), *functions)

@@ -6,6 +6,7 @@ An operation that isn't listed here is never run while tracing. A rule spells ou
     #n       its contents decide sizes
     %shape   the same, and its length decides the number of dimensions
     +start   both data and a size
+    /parts   a number of results, or the sizes between them
     @key     an index
     !a       it is changed in place
     axis=    an option, which may decide anything. So is every parameter that isn't listed.
@@ -32,6 +33,7 @@ class Role(enum.Enum):
     SIZE = "#"
     SHAPE = "%"
     BOUND = "+"
+    SECTIONS = "/"
     INDEX = "@"
     WRITTEN = "!"
     OPTION = "="
@@ -64,10 +66,13 @@ _KEYWORDS = (
 )
 
 
+Refinement = Callable[[dict[str, Any]], Trait]  # more traits, from the arguments' examples by name
+
+
 class Rule(NamedTuple):
     parameters: str
     traits: Trait = PURE
-    refine: Callable[[dict[str, Any]], Trait] | None = None  # more traits, from the examples by name
+    refine: Refinement | None = None
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[tuple[str, Role, Any]]:
         """Each argument with its name and role."""
@@ -82,16 +87,12 @@ class Rule(NamedTuple):
 
 
 def _parse(word: str) -> tuple[str, Role]:
-    name = word.strip("#%+@!=-")
+    name = word.strip("#%+/@!=-")
     return name, Role(word.replace(name, ""))
 
 
 def _table(rules: dict[str, Rule]) -> dict[str, Rule]:
     return {name: rule for names, rule in rules.items() for name in names.split()}
-
-
-def _where(given: dict[str, Any]) -> Trait:
-    return PURE if "x" in given else DATA_SHAPE
 
 
 def _bins(given: dict[str, Any]) -> Trait:
@@ -102,6 +103,14 @@ def _arange(given: dict[str, Any]) -> Trait:
     return CAST if len(given) == 1 else PURE  # a count that needs a wider dtype is refused
 
 
+def _if_given(parameter: str, traits: Trait, otherwise: Trait = PURE) -> Refinement:
+    return lambda given: otherwise if given.get(parameter) is None or given[parameter] is False else traits
+
+
+def _einsum(given: dict[str, Any]) -> Trait:
+    return PURE if type(given["operands0"]) is str else DATA_TYPE  # numbers among the data name the axes
+
+
 def _power(given: dict[str, Any]) -> Trait:
     """`array ** 2` and a few more take a short cut that ignores the type of the exponent."""
     base, exponent = given["a"], given["b"]
@@ -109,6 +118,13 @@ def _power(given: dict[str, Any]) -> Trait:
         return PURE
     is_promoted = base.dtype.kind in "bfc" and np.result_type(base, exponent) != base.dtype
     return DATA_TYPE if is_promoted else PURE
+
+
+def _total(given: dict[str, Any]) -> Trait:
+    """Over an empty array, `sum` gives back its start."""
+    if type(given["a"]) is list:
+        return CAST
+    return SHAPE_TYPE | VIEW if "start" in given else SHAPE_TYPE
 
 
 def _choice(given: dict[str, Any]) -> Trait:
@@ -135,7 +151,7 @@ _SHARED = _table({
     "nonzero": Rule("a", DATA_SHAPE),
     "ravel swapaxes": Rule("a", VIEW | QUIET),
     "diagonal": Rule("a #offset", VIEW),
-    "squeeze": Rule("a", VIEW | QUIET | SHAPE_TYPE),
+    "squeeze": Rule("a axis=", VIEW | QUIET, _if_given("axis", PURE, SHAPE_TYPE)),
     "copy": Rule("a", QUIET),
 })  # fmt: skip
 
@@ -143,7 +159,7 @@ METHODS = _SHARED | _table({
     "reshape": Rule("a *%shape", VIEW | QUIET),
     "transpose": Rule("a", VIEW | QUIET),
     "view conj conjugate": Rule("a", VIEW),
-    "flatten": Rule("a", QUIET),
+    "flatten __copy__": Rule("a", QUIET),
     "astype": Rule("a dtype= order= casting= subok= copy="),
     "clip": Rule("a min max !out", WEAK),
     "compress": Rule("a #condition axis= !out"),
@@ -172,7 +188,8 @@ FUNCTIONS = _SHARED | _table({
     "eye tri": Rule("#N #M k dtype=", CAST),
     "identity": Rule("#n"),
     "arange": Rule("+start +stop +step dtype=", PURE, _arange),
-    "linspace logspace geomspace": Rule("start stop #num"),
+    "linspace": Rule("start stop #num endpoint= retstep=", PURE, _if_given("retstep", SHAPE_TYPE)),
+    "logspace geomspace": Rule("start stop #num"),
     "indices": Rule("%dimensions"),
     "meshgrid": Rule("*xi"),
     "vander": Rule("x #N"),
@@ -190,7 +207,7 @@ FUNCTIONS = _SHARED | _table({
     "real imag": Rule("val", VIEW | QUIET),
     "atleast_1d atleast_2d atleast_3d broadcast_arrays": Rule("*arrays", VIEW),
     "ix_": Rule("*#args", VIEW),
-    "split array_split hsplit vsplit dsplit": Rule("ary", VIEW),
+    "split array_split hsplit vsplit dsplit": Rule("ary /indices_or_sections", VIEW),
     "unstack": Rule("x", VIEW | SHAPE_TYPE),
     "diag": Rule("v #k", VIEW),
     "lib.stride_tricks.sliding_window_view": Rule("x %window_shape", VIEW),
@@ -213,7 +230,7 @@ FUNCTIONS = _SHARED | _table({
     "lexsort": Rule("keys", SHAPE_TYPE),
     "packbits unpackbits": Rule("a"),
     # Selecting and searching
-    "where": Rule("condition x y", PURE, _where),
+    "where": Rule("condition x y", PURE, _if_given("y", PURE, DATA_SHAPE)),
     "select": Rule("condlist choicelist default"),
     "choose": Rule("a choices !out"),
     "take_along_axis": Rule("arr indices"),
@@ -247,7 +264,7 @@ FUNCTIONS = _SHARED | _table({
     "median nanmedian": Rule("a axis= !out -overwrite_input", SHAPE_TYPE),
     "percentile quantile nanpercentile nanquantile": Rule("a q axis= !out -overwrite_input", DATA_TYPE),
     "cov corrcoef": Rule("m y", SHAPE_TYPE),
-    "bincount": Rule("x weights #minlength", DATA_SHAPE | SHAPE_TYPE),
+    "bincount": Rule("x weights #minlength", DATA_SHAPE, _if_given("weights", SHAPE_TYPE)),
     "histogram": Rule("a #bins range density= weights", VIEW, _bins),
     "histogram_bin_edges": Rule("a #bins range weights", VIEW, _bins),
     "histogram2d": Rule("x y %bins range density= weights", VIEW),
@@ -277,13 +294,13 @@ FUNCTIONS = _SHARED | _table({
     "polyadd polysub": Rule("a1 a2"),
     "polymul": Rule("a1 a2", DATA_TYPE),
     "polyder polyint": Rule("p", VIEW),
-    "polyfit": Rule("x y deg= rcond full= w", PURE, lambda given: DATA_SHAPE if given.get("full") else PURE),
+    "polyfit": Rule("x y deg= rcond full= w", PURE, _if_given("full", DATA_SHAPE)),
     "roots poly": Rule("p", DATA_TYPE),
     # Linear algebra
     "outer": Rule("a b !out"),
     "inner vdot kron tensordot linalg.solve linalg.tensorsolve": Rule("a b"),
     "cross": Rule("a b", SHAPE_TYPE),
-    "einsum": Rule("*operands", VIEW),
+    "einsum": Rule("*operands", VIEW, _einsum),
     "linalg.matmul linalg.outer linalg.cross linalg.tensordot linalg.vecdot": Rule("x1 x2"),
     "linalg.inv linalg.cholesky linalg.det linalg.tensorinv linalg.eigvalsh": Rule("a"),
     "linalg.qr linalg.svd": Rule("a"),
@@ -327,6 +344,8 @@ def ufunc_rule(ufunc: np.ufunc) -> Rule:
 
 _MATH = [f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"]
 
+_TOTAL = Rule("a start", WEAK, _total)
+
 # Python's operators and builtins, with a NumPy value among the operands.
 BUILTINS: dict[Any, Rule] = {
     **dict.fromkeys([*BINARY, *COMPARISONS], Rule("a b", WEAK)),
@@ -336,7 +355,7 @@ BUILTINS: dict[Any, Rule] = {
     **dict.fromkeys([bool, int, float, complex, str, repr, format, len, *_MATH], Rule("*x", FIXED_TYPE)),
     **dict.fromkeys([operator.index, operator.not_, operator.contains], Rule("*x", FIXED_TYPE)),
     **dict.fromkeys([math.modf, math.frexp, cmath.polar], Rule("x", FIXED_TYPE | FIXED_COUNT)),
-    **dict.fromkeys([sum, math.prod, getattr(math, "sumprod", sum)], Rule("a start", SHAPE_TYPE | WEAK)),
+    **dict.fromkeys([sum, math.prod, getattr(math, "sumprod", sum)], _TOTAL),
     **dict.fromkeys([min, max], Rule("a *others", CAST, _choice)),
     divmod: Rule("a b", WEAK | FIXED_COUNT),
     round: Rule("number ndigits", WEAK),

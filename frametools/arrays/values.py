@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import types
 from typing import Any, Self
@@ -9,15 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from frametools.arrays import examples, rules
+from frametools.arrays.accessors import ArrayIteratorTracker, BoundMethodTracker, FlatTracker
 from frametools.arrays.recording import Operation, record
-from frametools.arrays.refusals import REFUSED_METHODS, refusal
+from frametools.arrays.refusals import REFUSED_METHODS, RefusedTracker, refusal
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import INPLACE
 from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
-from frametools.guards.values import is_atom
+from frametools.guards.values import Pin, is_atom
 from frametools.trackers import operations, table
 from frametools.trackers.base import VariableTracker
-from frametools.trackers.codegen import Codegen
 from frametools.trackers.dynamic import (
     NOT_INPLACE,
     Arguments,
@@ -25,10 +26,7 @@ from frametools.trackers.dynamic import (
     describe_example,
     graph_value,
 )
-from frametools.trackers.failures import unsupported
-from frametools.trackers.instances import OpaqueTracker
-from frametools.trackers.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
-from frametools.trackers.mutation import ValueMutationNew
+from frametools.trackers.meta import tracker_class_for
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
 # Attributes that describe a value, and how certain it must be for them to be constants.
@@ -41,6 +39,8 @@ _BY_DUNDER |= {"__contains__": operator.contains}
 _BY_REFLECTED = {op.reflected: op.function for op in table.BINARY.values()}
 _BINARY = frozenset(op.function for op in _OPERATORS)
 _TEXT = (str, repr, format)
+# Scalar types whose dtypes compare equal, such as long and long long.
+_TWINS = {a for a, b in itertools.permutations(examples.SCALAR_TYPES, 2) if np.dtype(a) == np.dtype(b)}
 _item = operator.methodcaller("item")
 
 
@@ -59,13 +59,8 @@ class NumpyTracker(GraphValueTracker):
         given = Arguments(tx, args, kwargs)
         if function in _BINARY and not self._takes_operands(function, given):
             return None  # the other operand may have a method for this
-        is_over_one_array = len(args) == 1 and isinstance(given.args[0], Node)
-        if (
-            function in (min, max)
-            and not is_over_one_array
-            and any(v.is_array() for v in given.values.values())
-        ):
-            return None  # the result would be one of the arrays
+        if _may_give_back_an_argument(function, given):
+            return None
         if function in INPLACE and not _may_change(given, given.args[0]):
             function = NOT_INPLACE[function]
         return Operation(tx, "call", function, rules.BUILTINS[function], given).record()
@@ -116,6 +111,8 @@ class NumpyTracker(GraphValueTracker):
             return self._describe(tx, name)
         if name in rules.ATTRIBUTES:
             return record(tx, "attribute", name, rules.ATTRIBUTES[name], [self], {})
+        if name == "flat" and self.is_array() and self.certainty >= Certainty.TYPE:
+            return FlatTracker(self)
         if name == "__class__":
             return tx.class_of(self.python_type())
         if name == "strides" and self.is_array() and self.source is not None:
@@ -141,7 +138,8 @@ class NumpyTracker(GraphValueTracker):
     def _describe(self, tx: Tx, name: str) -> VariableTracker:
         answer = getattr(self.example, name)
         if self.certainty >= _DESCRIPTIONS[name]:
-            return tx.wrap(answer)
+            is_dtype = name == "dtype"  # which is guarded by equality, so its tracker is a new one
+            return tracker_class_for(type(answer)).from_shadow(tx, answer) if is_dtype else tx.wrap(answer)
         is_typed = self.certainty is Certainty.TYPE
         if type(answer) is not int and not is_typed:
             raise self.unknown(f"the {name}")
@@ -164,7 +162,11 @@ class NumpyTracker(GraphValueTracker):
         super().var_setattr(tx, name, value)
 
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
-        return tx.constant(hasattr(self.python_type(), name) and name in dir(self.example))
+        self.python_type()  # breaks if it isn't certain
+        try:
+            return tx.constant(hasattr(self.example, name))
+        except ValueError:  # the mT of a vector
+            raise self.no_model(name) from None
 
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         if name in rules.METHODS:
@@ -175,6 +177,19 @@ class NumpyTracker(GraphValueTracker):
 
     def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
         return list(operations.iterate(tx, self))
+
+
+def _may_give_back_an_argument(function: Any, given: Arguments) -> bool:
+    """One that can change, so that it would matter which."""
+    if function is sum:
+        return any(type(arg) in (list, tuple) for arg in (*given.args[1:], *given.kwargs.values()))
+    if function is not min and function is not max:
+        return False
+    choices = given.args[0] if len(given.args) == 1 and type(given.args[0]) is list else given.args
+    return len(choices) > (choices is given.args) and any(
+        type(arg) in (list, tuple) or (isinstance(arg, Node) and given.values[arg].is_array())
+        for arg in choices
+    )
 
 
 def _may_change(given: Arguments, arg: Any) -> bool:
@@ -191,10 +206,14 @@ class ArrayTracker(NumpyTracker):
     @classmethod
     def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
         if type(value) is not np.ndarray:
-            return ForeignArrayTracker.from_value(tx, value, source)
+            return ArraySubclassTracker.from_value(tx, value, source)
         tx.guard(AttrSource(source, "dtype"), GuardKind.METADATA, value.dtype)
+        if value.dtype.type in _TWINS:
+            tx.guard(
+                AttrSource(AttrSource(source, "dtype"), "type"), GuardKind.IDENTITY, Pin(value.dtype.type)
+            )
         if not examples.is_supported(value.dtype):
-            return ForeignArrayTracker.from_value(tx, value, source)
+            return ObjectArrayTracker.from_value(tx, value, source)
         shape, strides = AttrSource(source, "shape"), AttrSource(source, "strides")
         certainty = Certainty.TYPE if value.ndim and tx.is_dynamic(shape) else Certainty.SHAPE
         if certainty is Certainty.TYPE:
@@ -249,83 +268,17 @@ class NumpyScalarTracker(NumpyTracker):
         return tx.constant(shadow)
 
     def shadow(self, tx: Tx) -> Any:
-        return tx.bridge.register(self.guard_as_python_constant(), self)
+        value = self.guard_as_python_constant()
+        return value if type(value) is np.bool_ else tx.bridge.register(value, self)  # there are only two
 
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         value = self.guard_as_python_constant()
         return hash(value), value != value  # a NaN hashes by its address
 
 
-class ForeignArrayTracker(OpaqueTracker):
-    """An array of objects, strings or dates, or an instance of a subclass. It can only be passed along."""
-
-    @property
-    def refusal_kind(self) -> str:
-        return "unsupported dtype" if self._type is np.ndarray else "array subclass"
-
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
-        raise refusal(self.refusal_kind, f"{self.source}.{name}")
-
-    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
-        raise refusal(self.refusal_kind, f"{self.source}.{name}()")
+class ObjectArrayTracker(RefusedTracker):
+    refusal_kind = "unsupported dtype"
 
 
-class BoundMethodTracker(VariableTracker):
-    """A method of an array, a scalar or a ufunc."""
-
-    _nonvar_fields = VariableTracker._nonvar_fields | {"name", "_type"}
-
-    def __init__(self, receiver: VariableTracker, name: str, python_type: type) -> None:
-        super().__init__()
-        self.receiver, self.name, self._type = receiver, name, python_type
-
-    def python_type(self) -> type:
-        return self._type
-
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
-        return self.receiver.call_method(tx, self.name, args, kwargs)
-
-    def reconstruct(self, codegen: Codegen) -> str:
-        return f"getattr({codegen.expression(self.receiver)}, {self.name!r})"
-
-
-class ArrayIteratorTracker(VariableTracker):
-    """Gives `array[i]` for each of `positions`, so that a loop over it can become a region too."""
-
-    def __init__(self, array: NumpyTracker, positions: RangeIteratorTracker) -> None:
-        super().__init__(mutation_type=ValueMutationNew())
-        self.array, self.positions = array, positions
-
-    @classmethod
-    def over(cls, tx: Tx, array: NumpyTracker) -> Self:
-        if array.python_type() is not np.ndarray or not array.example.ndim:
-            raise unsupported("unsupported operation", "iteration over a scalar")
-        length = array.length(tx)
-        if length.is_proxy():
-            return cls(
-                array, RangeIteratorTracker(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
-            )
-        return cls(array, RangeIteratorTracker(RangeTracker(range(length.value))))
-
-    def python_type(self) -> type:
-        return type(iter(np.empty(0)))
-
-    def item_at(self, tx: Tx, position: VariableTracker) -> VariableTracker:
-        return operations.get_item(tx, self.array, position)
-
-    def next_or_none(self, tx: Tx) -> VariableTracker | None:
-        position = self.positions.next_or_none(tx)
-        return position and self.item_at(tx, position)
-
-    def tp_iter_impl(self, tx: Tx) -> VariableTracker:
-        return self
-
-    def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
-        if (item := self.next_or_none(tx)) is None:
-            raise tx.error(StopIteration)
-        return item
-
-    def reconstruct(self, codegen: Codegen) -> str:
-        name = codegen.allocate(self, f"iter({codegen.expression(self.array)})")
-        codegen.line(f"{name}.__setstate__({codegen.expression(self.positions.rest.bounds(codegen.tx)[0])})")
-        return name
+class ArraySubclassTracker(RefusedTracker):
+    refusal_kind = "array subclass"

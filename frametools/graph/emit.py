@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from frametools.graph.operators import BINARY, COMPARISONS, INPLACE, UNARY
 from frametools.guards.writer import Names, is_spelled_exactly
 
 _DEEPEST_NESTING = 24
+_UPDATES = BINARY | INPLACE
 Tree = TypeVar("Tree", ast.expr, ast.stmt)
 
 
@@ -49,6 +51,7 @@ class Emitter:
         self._uses = collections.Counter(graph.uses())
         self._block = _Block()
         self._taken: dict[Node, ast.expr] = {}
+        self._updated: set[Node] = set()  # the items that are read only for `container[key] += value`
 
     def constant(self, value: Any) -> ast.expr:
         raise NotImplementedError
@@ -61,7 +64,7 @@ class Emitter:
         return tree
 
     def may_nest(self, node: Node) -> bool:
-        return self._uses[node] == 1 and not node.name and not node.writes
+        return (self._uses[node] == 1 or node in self._updated) and not node.name and not node.writes
 
     def note(self, node: Node, statement: ast.stmt) -> None:
         """Hears of the statement that a node ended up in."""
@@ -81,11 +84,16 @@ class Emitter:
         """Ends by assigning the outputs to `targets`, or by returning them."""
         outer, block = self._block, _Block()
         self._block = block
-        for node in graph.nodes:
+        updates = {node for node, after in itertools.pairwise(graph.nodes) if self._is_update(node, after)}
+        self._updated.update(node.args[0] for node in updates)
+        nodes = iter(graph.nodes)
+        for node in nodes:
             if isinstance(node, Loop):
                 self._emit_loop(node)
             elif isinstance(node, Branch):
                 self._emit_branch(node)
+            elif node in updates and self._emit_update(node):
+                next(nodes)  # the store
             else:
                 self._emit_operation(node)
         if targets is None:
@@ -97,7 +105,7 @@ class Emitter:
         last_read = {node: index for index, (_, reads) in enumerate(block.statements) for node in reads}
         freed = collections.defaultdict(list)
         for node in block.owned:
-            if node in last_read and node.info is not None and node.info.is_array:
+            if node in last_read and (node.info is None or node.info.is_array):  # or a tuple of them
                 freed[last_read[node]].append(ast.Name(self.variables[node], ast.Del()))
         body: list[ast.stmt] = []
         for index, (statements, _) in enumerate(block.statements):
@@ -165,6 +173,38 @@ class Emitter:
             self._block.waiting.append(_Nested(node, tree, reads, depth))
         else:
             self._bind(node, tree, reads)
+
+    def _is_update(self, node: Node, store: Node) -> bool:
+        """Whether the two end `container[key] += value`, whose item nothing else uses."""
+        if store.target is not operator.setitem or node.op != "call" or node.target not in _UPDATES:
+            return False
+        item, (container, key, stored) = node.args[0], store.args
+        if not isinstance(item, Node) or item.target is not operator.getitem or node.name:
+            return False
+        if any(self.is_foreign(each) or _line(each) != _line(store) for each in (item, store)):
+            return False
+        is_number = item.info is not None and item.info.certainty and not item.info.is_array
+        uses = self._uses[item], self._uses[node]
+        if node.target in INPLACE and stored is item:
+            is_alone = uses == (2, 0) and item.info is not None and item.info.is_array and item.info.certainty
+        else:
+            is_alone = stored is node and uses == (1, 1) and (node.target in INPLACE or is_number)
+        return bool(is_alone) and not self.is_foreign(node) and _is_same(item.args, (container, key))
+
+    def _emit_update(self, node: Node) -> bool:
+        """False if the item has had to go into a variable."""
+        item, value = node.args
+        tail = [nested.node for nested in self._block.waiting[-len(node.operands) :]]
+        tail = tail[tail.index(item) :] if item in tail else []
+        if tail not in ([item], node.operands) or any(map(self.is_foreign, tail)):
+            self._flush()
+            return False
+        reads, _ = self._take(node.operands, node)
+        place = self._taken[item]
+        assert isinstance(place, ast.Subscript)
+        place.ctx = ast.Store()
+        self._add([ast.AugAssign(place, _UPDATES[node.target](), self._value(value))], reads, node)
+        return True
 
     def _emit_inplace(self, node: Node, reads: list[Node]) -> None:
         left, right = map(self._value, node.args)
@@ -256,6 +296,21 @@ class Emitter:
         if (kind is int and value < 0) or (kind is float and math.copysign(1, value) < 0):
             return ast.UnaryOp(ast.USub(), ast.Constant(-value))  # or it would print as -1 ** x
         return ast.Constant(value)
+
+
+def _line(node: Node) -> int | None:
+    return node.location.lineno if node.location else None
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """For indices, in which `1` is not `True`."""
+    if type(first) is not type(second):
+        return False
+    if type(first) is slice:
+        first, second = ((each.start, each.stop, each.step) for each in (first, second))
+    if type(first) is tuple or type(first) is list:
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    return first is second or (type(first) is int and first == second)
 
 
 def _store(name: str) -> ast.Name:

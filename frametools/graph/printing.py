@@ -53,9 +53,17 @@ class Speller:
         if kind is weakref.ref:
             return f"(lambda target={self.spell(value())}: target)"
         if kind.__module__ == "numpy.dtypes":
-            return f"{self._module('numpy')}.dtype({(value.descr if value.names else str(value))!r})"
+            text = str(value)  # a record's or a subarray's is a literal already
+            return f"{self._module('numpy')}.dtype({text if text[0] in '[{(' else repr(text)})"
         if kind.__module__ == "numpy" and kind.__name__ != "ndarray" and hasattr(kind, "item"):
-            return f"{self.spell(kind)}({self.spell(value.item())})"
+            return self._numpy_scalar(value)
+        return None
+
+    def _numpy_scalar(self, value: Any) -> str | None:
+        if is_atom(value.item()):
+            return f"{self.spell(type(value))}({self.spell(value.item())})"
+        if value.dtype.char == "g":  # it has more digits than a float
+            return f"{self.spell(type(value))}({str(value)!r})"
         return None
 
     def _importable(self, value: Any) -> str | None:
@@ -63,6 +71,9 @@ class Speller:
             return self._module(value.__name__) if sys.modules.get(value.__name__) is value else None
         if type(value) is dict and vars(sys.modules.get(value.get("__name__", ""), sys)) is value:
             return f"vars({self._module(value['__name__'])})"
+        for grid in ("mgrid", "ogrid", "r_", "c_"):
+            if getattr(sys.modules.get("numpy"), grid, None) is value:
+                return f"{self._module('numpy')}.{grid}"
         if not callable(value) and not hasattr(type(value), "__get__"):
             return None
         name = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")

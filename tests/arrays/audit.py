@@ -31,11 +31,13 @@ def _run(graph, inputs, values):
 def _bind(nodes, results, values):
     for node, result in zip(nodes, results, strict=True):
         values[node], info = result, node.info
-        if info is None or info.certainty is Certainty.NOTHING or result is None:
+        if info is None or info.certainty is Certainty.NOTHING or result is None or info.type is np.flatiter:
             continue
         found = type(result), getattr(result, "dtype", None), np.ndim(result)
         assert found == (info.type, info.dtype, len(info.shape)), f"{node} gave {found}"
-        assert info.certainty < Certainty.SHAPE or np.shape(result) == info.shape, f"{node}: {np.shape(result)}"
+        assert info.certainty < Certainty.SHAPE or np.shape(result) == info.shape, (
+            f"{node}: {np.shape(result)}"
+        )
 
 
 def _operate(node, args, kwargs, values):
@@ -67,4 +69,5 @@ def _call(node, args, kwargs):
 
 def _arrays(items):
     nested = [array for item in items if isinstance(item, tuple | list) for array in _arrays(item)]
+    items = [item.base if isinstance(item, np.flatiter) else item for item in items]
     return [item for item in items if isinstance(item, np.ndarray)] + nested

@@ -17,7 +17,10 @@ from tests.differential import observe
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # Examples that draw, print, take long or give other values each time.
-_SKIPPED = re.compile(r"plt|matplotlib|scipy|\bma\b|random|rng|empty|ndarray\(|print|time|range\(500|\.ctypes|\.data\b")
+_SKIPPED = re.compile(
+    r"plt|matplotlib|scipy|\bma\b|random|rng|empty|"
+    r"ndarray\(|print|time|1000000|range\(500|\.ctypes|\.data\b"
+)
 _DATA = (np.ndarray, np.generic, int, float, complex, list, tuple)
 
 
@@ -32,7 +35,7 @@ def _examples(docstring):
     """Each expression, as a function of the data that it names, and that data."""
     namespace = {"np": np}
     for example in doctest.DocTestParser().get_examples(docstring):
-        if _SKIPPED.search(example.source.replace("np.random.default_rng()", "")):
+        if _SKIPPED.search(example.source):
             continue
         try:
             tree = ast.parse(example.source)

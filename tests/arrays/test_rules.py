@@ -2,18 +2,18 @@
 
 import functools
 import inspect
-import warnings
 
 import numpy as np
 import pytest
 
 import frametools
 from frametools.arrays import rules
+from frametools.arrays.recording import Operation
 from frametools.arrays.registry import find
 from frametools.arrays.rules import Role
 from tests.arrays.audit import audit
 from tests.arrays.expressions import EXPRESSIONS, function_of, variables
-from tests.differential import compare
+from tests.differential import compare, observe
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -43,6 +43,21 @@ def test_its_claims_hold_on_other_data_and_shapes(text):
         except Exception as error:
             with pytest.raises(type(error)):
                 function(*arguments(names, seed, n))
+
+
+def from_source(graph, example_inputs):
+    namespace = {}
+    exec(graph.to_python(), namespace)
+    assert str(graph).startswith("graph case(")
+    return namespace["case"]
+
+
+@pytest.mark.parametrize("text", EXPRESSIONS)
+def test_its_printed_source_runs(text):
+    function, names = function_of(text)
+    sides = function, frametools.compile(function, backend=from_source)
+    plain, ours = (observe(side, arguments(names, 0, 4)) for side in sides)
+    assert (ours["outcome"], ours["arguments"]) == (plain["outcome"], plain["arguments"])
 
 
 def test_every_rule_has_an_expression():
@@ -82,10 +97,8 @@ def test_no_parameter_that_writes_or_picks_an_axis_is_taken_for_data():
 
 
 def test_the_audit_catches_false_claims(monkeypatch):
-    from frametools.arrays.recording import Operation
-
     monkeypatch.setattr(Operation, "_may_alias", lambda *args: False)
-    with warnings.catch_warnings(), pytest.raises(AssertionError, match="aliases"):
+    with pytest.raises(AssertionError, match="aliases"):
         frametools.compile(lambda a: a[1:], backend=audit)(np.ones(3))
     with pytest.raises(AssertionError, match=r"\(2,\)"):
         graph = frametools.trace(lambda a: a + 1, np.ones(3)).graph

@@ -1,0 +1,106 @@
+"""Trackers for what only leads to an array: a bound method, an iterator, `flat`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, Self
+
+import numpy as np
+
+from frametools.arrays import rules
+from frametools.arrays.recording import record
+from frametools.graph import Node, ValueInfo
+from frametools.trackers import operations
+from frametools.trackers.base import VariableTracker
+from frametools.trackers.codegen import Codegen
+from frametools.trackers.dynamic import GraphValueTracker
+from frametools.trackers.failures import unsupported
+from frametools.trackers.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
+from frametools.trackers.mutation import ValueMutationNew
+from frametools.trackers.protocol import Args, Kwargs, Tx
+
+
+class BoundMethodTracker(VariableTracker):
+    """A method of an array, a scalar or a ufunc."""
+
+    _nonvar_fields = VariableTracker._nonvar_fields | {"name", "_type"}
+
+    def __init__(self, receiver: VariableTracker, name: str, python_type: type) -> None:
+        super().__init__()
+        self.receiver, self.name, self._type = receiver, name, python_type
+
+    def python_type(self) -> type:
+        return self._type
+
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+        return self.receiver.call_method(tx, self.name, args, kwargs)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"getattr({codegen.expression(self.receiver)}, {self.name!r})"
+
+
+class ArrayIteratorTracker(VariableTracker):
+    """Gives `array[i]` for each of `positions`, so that a loop over it can become a region too."""
+
+    def __init__(self, array: GraphValueTracker, positions: RangeIteratorTracker) -> None:
+        super().__init__(mutation_type=ValueMutationNew())
+        self.array, self.positions = array, positions
+
+    @classmethod
+    def over(cls, tx: Tx, array: GraphValueTracker) -> Self:
+        if array.python_type() is not np.ndarray or not array.example.ndim:
+            raise unsupported("unsupported operation", "iteration over a scalar")
+        length = operations.unary_op(tx, "len", array)
+        if length.is_proxy():
+            return cls(
+                array, RangeIteratorTracker(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
+            )
+        return cls(array, RangeIteratorTracker(RangeTracker(range(length.value))))
+
+    def python_type(self) -> type:
+        return type(iter(np.empty(0)))
+
+    def item_at(self, tx: Tx, position: VariableTracker) -> VariableTracker:
+        return operations.get_item(tx, self.array, position)
+
+    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        position = self.positions.next_or_none(tx)
+        return position and self.item_at(tx, position)
+
+    def tp_iter_impl(self, tx: Tx) -> VariableTracker:
+        return self
+
+    def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
+        if (item := self.next_or_none(tx)) is None:
+            raise tx.error(StopIteration)
+        return item
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        name = codegen.allocate(self, f"iter({codegen.expression(self.array)})")
+        codegen.line(f"{name}.__setstate__({codegen.expression(self.positions.rest.bounds(codegen.tx)[0])})")
+        return name
+
+
+class FlatTracker(VariableTracker):
+    """`array.flat`, for indexing only. That leaves it at its start, so each use can have a new one."""
+
+    def __init__(self, array: GraphValueTracker) -> None:
+        super().__init__()
+        self.array = array
+
+    def python_type(self) -> type:
+        return np.flatiter
+
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        if function is not operator.getitem and function is not operator.setitem:
+            return None
+        array = self.array
+        info = ValueInfo(np.flatiter, array.example.dtype, (array.example.size,), array.certainty)
+        tx.record(node := Node("attribute", "flat", (array.node,), info=info, aliases=True, quiet=True))
+        flat = GraphValueTracker(
+            tx, node, array.example.flat, shape_basis=array.shape_basis, is_external=array.is_external
+        )
+        return record(tx, "call", function, rules.BUILTINS[function], [flat, *args[1:]], {})
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return codegen.allocate(self, f"{codegen.expression(self.array)}.flat")
