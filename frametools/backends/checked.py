@@ -21,6 +21,23 @@ _LIMIT = 2.0**63
 _jit: Callable[[Any], Any] = numba.njit(error_model="python")
 
 
+@_jit
+def expect_shape(array: Any, shape: tuple[int, ...]) -> None:
+    """Guards have seen to this. It tells the optimiser, which can then drop many a bounds check."""
+    if array.shape != shape:
+        raise ValueError("an array does not have the shape that the graph was traced for")
+
+
+@_jit
+def vector_product(left: Any, right: Any) -> Any:
+    if len(left) != len(right):
+        raise ValueError("the vectors of a product differ in length")
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total
+
+
 def _overflow_checked(instruction: str) -> Any:
     @intrinsic
     def with_flag(typing_context: Any, left: Any, right: Any) -> Any:

@@ -11,9 +11,16 @@ from typing import Any
 import numba
 import numpy as np
 
-from frametools.backends.checked import checked_version
+from frametools.backends.checked import checked_version, expect_shape, vector_product
 from frametools.backends.copying import Copier
-from frametools.backends.operations import NOT_IN_PLACE, dtype_of, is_array, operation_of
+from frametools.backends.operations import (
+    NOT_IN_PLACE,
+    dtype_of,
+    is_array,
+    is_certain,
+    operation_of,
+    shape_of,
+)
 from frametools.graph import Certainty, Graph, Loop, Node, Origin, ValueInfo
 from frametools.graph.operators import BINARY
 from frametools.graph.running import to_function
@@ -58,20 +65,21 @@ class Jitted:
             except TypeError as error:
                 if not str(error).startswith("No matching definition"):
                     raise
+        function: Any = to_function(_adapt(self._graph))
         try:
-            self._compile(inputs)
+            self._compile(function, inputs)
         except Exception as error:  # numba refuses with many kinds, but nothing has run yet
             self._is_refused = True
-            reason = _reason(error)
+            reason = _reason(error, function)
         else:
             return self._dispatcher(*inputs)
         self._warn(f"numba refused {self._graph.name}, so it runs on the eager back end: {reason}")
         return None
 
-    def _compile(self, inputs: tuple[Any, ...]) -> None:
+    def _compile(self, function: Any, inputs: tuple[Any, ...]) -> None:
         """Makes a new dispatcher, as a running one must not compile by itself: that would blur whether an
         error came before or after the graph's writes."""
-        dispatcher = numba.njit(boundscheck=True, error_model="numpy")(to_function(_adapt(self._graph)))
+        dispatcher = numba.njit(boundscheck=True, error_model="numpy")(function)
         signature = tuple(map(numba.typeof, inputs))
         dispatcher.compile(signature)
         compiled: Any = dispatcher.overloads[signature]
@@ -90,8 +98,12 @@ class Jitted:
         warnings.warn_explicit(message, RuntimeWarning, filename, line)
 
 
-def _reason(error: Exception) -> str:
-    lines = re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()
+def _reason(error: Exception, function: Any) -> str:
+    """The gist of numba's message, with what the generated code calls a constant given its own name."""
+    message = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        message = message.replace(repr(name), repr(getattr(cell.cell_contents, "__name__", name)))
+    lines = message.splitlines()
     telling = [line.strip() for line in lines if line.strip() and not line.startswith("Failed in")]
     return " ".join(telling[: 2 if telling and telling[0].endswith(":") else 1]) or type(error).__name__
 
@@ -118,6 +130,13 @@ def _adapt(graph: Graph) -> Graph:
     adapted = _Adapter(graph).graph(graph)
     adapted.origin = Origin(graph.origin.filename if graph.origin else "<graph>", {"__name__": __name__})
     adapted.name = "graph"
+    known = [node for node in adapted.inputs if is_array(node) and is_certain(node)]
+    adapted.nodes[:0] = [Node("call", expect_shape, (node, shape_of(node))) for node in known]
+    for node in adapted.walk():
+        node.origin = None  # one function, whichever files its parts came from
+        node.info = ValueInfo(
+            object, certainty=Certainty.NOTHING
+        )  # so that none is deleted: numba has no del
     return adapted
 
 
@@ -130,13 +149,12 @@ class _Adapter(Copier):
         adapted: list[Node] = []
         for node in nodes:
             copy = self.node(node)
-            copy.origin = None  # one function, whichever files its parts came from
             if node.op == "call" and not node.kwargs:
                 self._adapt_call(node, copy, adapted)
             adapted.append(copy)
             kind = _type_of(node)
             if issubclass(kind, np.number | np.bool_) and np.dtype(kind) not in _WIDEST and _is_typed(node):
-                self.copies[node] = Node("call", kind, (copy,), info=node.info)  # NumPy's wrap and round
+                self.copies[node] = Node("call", kind, (copy,))  # NumPy's wrap and round
                 adapted.append(self.copies[node])
         return adapted
 
@@ -146,8 +164,14 @@ class _Adapter(Copier):
             return before[-1]
 
         function = NOT_IN_PLACE.get(node.target, node.target)
+        if function in (sum, min, max) and type(node.args[0]) in (list, tuple) and node.args[0]:
+            _unroll(node, copy, before)
+            return
         kinds = [_type_of(arg) for arg in node.args]
         dtype = dtype_of(node.writes[0] if node.writes else node)
+        if (substitute := _substitute(node)) is not None:
+            copy.target = substitute
+            return
         if dtype is None:
             if (
                 np.ndarray not in kinds
@@ -171,10 +195,36 @@ class _Adapter(Copier):
 
     def _is_index(self, function: Any, node: Node) -> bool:
         """Whether it is like `i + 1`, which can't overflow in a loop that ever ends."""
-        return function in (operator.add, operator.sub) and (
-            [arg in self._counters if isinstance(arg, Node) else type(arg) is int and abs(arg) < 2**31
-             for arg in node.args] == [True, True]
-        )  # fmt: skip
+        return function in (operator.add, operator.sub) and all(
+            arg in self._counters if isinstance(arg, Node) else type(arg) is int and abs(arg) < 2**31
+            for arg in node.args
+        )
+
+
+def _substitute(node: Node) -> Any:
+    """A function that numba has, for one that it lacks or would need SciPy for."""
+    if node.target is operator.index and issubclass(_type_of(node.args[0]), int | np.integer):
+        return int
+    if node.target is abs and is_array(node.args[0]):
+        return np.absolute
+    is_product = node.target in (operator.matmul, np.matmul, np.dot) and not node.writes
+    if is_product and all(is_array(arg) and len(shape_of(arg)) == 1 for arg in node.args):
+        return vector_product if dtype_of(node).kind in "fc" else None
+    return None
+
+
+def _unroll(node: Node, copy: Node, before: list[Node]) -> None:
+    """A list would be allocated on every pass, and its items would need one type."""
+    items, *start = copy.args
+    if node.target is not sum:
+        copy.args = tuple(items) if items[1:] else (items[0], items[0])
+        return
+    is_integer = _type_of(node) is int and _is_typed(node)
+    add = checked_version(operator.add, [int, int]) if is_integer else operator.add
+    total = start[0] if start else 0
+    for item in items[:-1]:
+        before.append(total := Node("call", add, (total, item)))
+    copy.target, copy.args = add, (total, items[-1])
 
 
 def _is_typed(value: Any) -> bool:

@@ -34,7 +34,7 @@ def find_repeats(nodes: Iterable[Node], taken: set[Node]) -> list[list[Node]]:
 
 
 def _is_costly(node: Node) -> bool:
-    known = {"call": _FUNCTIONS, "method": _METHODS}.get(node.op, ())
+    known = _METHODS if node.op == "method" else _FUNCTIONS
     if node.target not in known or len(node.args) > 2 or not node.kwargs.keys() <= {"axis", "keepdims"}:
         return False
     arrays = node.operands

@@ -1,0 +1,71 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import frametools
+from frametools import backends
+from tests.processes import output_of
+
+
+def test_names_and_callables():
+    assert backends.resolve("eager") is backends.eager
+    assert backends.resolve("fused") is backends.fused
+    assert backends.resolve(print) is print
+
+
+def test_a_bad_back_end_is_named():
+    with pytest.raises(ValueError, match="unknown backend 'fast'.*'eager', 'fused', 'numba'"):
+        frametools.compile(lambda: 1, backend="fast")
+    with pytest.raises(TypeError, match="a name or a callable.*not int"):
+        backends.resolve(3)
+
+
+def test_without_numba_the_error_says_what_to_install():
+    program = """
+import sys, frametools
+sys.modules["numba"] = None
+try:
+    frametools.compile(lambda: 1, backend="numba")
+except ImportError as error:
+    print(error)
+"""
+    assert "pip install 'frametools[numba]'" in output_of("-c", program)
+
+
+def test_scalar_code_loads_no_numpy():
+    program = """
+import sys, frametools
+@frametools.compile(backend="fused")
+def total(n):
+    s = 0
+    for i in range(n):
+        s += i
+    return s
+print(total(1000), "numpy" in sys.modules, "numba" in sys.modules)
+"""
+    assert output_of("-c", program).split() == ["499500", "False", "False"]
+
+
+@pytest.mark.parametrize("name", ["eager", "fused", "numba"])
+def test_the_graph_is_unchanged_and_no_array_is_kept(name, tiny):
+    if name == "numba":
+        pytest.importorskip("numba")
+
+    def f(x):
+        x[1:]
+        for _ in range(100):
+            x = x * 0.5 + 1
+        return x
+
+    x = np.ones(1000)
+    graph = frametools.trace(f, x).graph
+    before = str(graph)
+    compiled = backends.resolve(name)(graph, [x])
+    (result,) = compiled(x)
+    assert np.array_equal(result, f(x)) and str(graph) == before
+    references = weakref.ref(x), weakref.ref(result)
+    del x, result
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
