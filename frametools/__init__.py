@@ -12,9 +12,10 @@ _EXPORTS = {
     "guards.values": ("MISSING",),
     "graph": ("Graph",),
     "trackers": ("ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
+    "backends.threads": ("set_threads",),
     "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),
-    "report": ("describe", "dump"),
+    "report": ("describe", "dump", "explain", "monitor"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 _PACKAGES = ("report", "trackers")

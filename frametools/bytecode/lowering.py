@@ -22,7 +22,7 @@ _JUMPS = frozenset({"jump", "jump_if", "jump_or_pop", "for_iter", "send"})
 
 
 class Handler(NamedTuple):
-    """Where an exception goes: the stack is cut to `depth`, then gets the offset if `lasti`, then the error."""
+    """Where an error goes: the stack is cut to `depth`, and gets the offset (if `lasti`) and the error."""
 
     target: int
     depth: int

@@ -189,7 +189,7 @@ class _Writer(Assembler):
             self.emit("BINARY_OP", [symbol for _, symbol in dis._nb_ops].index("[]"))  # type: ignore[attr-defined]
 
     def copy(self, instruction: Instruction) -> None:
-        """Copies an instruction, but in the form that the lowering assumes: NULLs only where they are known."""
+        """Copies an instruction, in the form that the lowering assumes: NULLs only where they are known."""
         self._follow(instruction)
         name, arg = instruction.raw[-1]
         flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and METHOD_FLAG_IN_LOAD_ATTR)

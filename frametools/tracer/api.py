@@ -12,6 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from frametools import backends
+from frametools.backends import Backend
 from frametools.bytecode import dialect
 from frametools.bytecode.reentry import entry_shape, is_resumable
 from frametools.errors import GraphBreak
@@ -19,9 +20,10 @@ from frametools.graph import Graph
 from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards import GuardSet
 from frametools.guards.writer import Names, define
+from frametools.tracer.cache import Cache
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
-from frametools.tracer.runtime import Backend, Cache, bind_arguments, graph_call, make_caller
+from frametools.tracer.runtime import bind_arguments, graph_call, make_caller, program_of
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -29,7 +31,7 @@ _collectors: list[list[Cache]] = []
 
 
 class CacheInfo(NamedTuple):
-    """Calls that found a trace at the function's start, calls that didn't, graphs made, and places that break.
+    """Calls that found a trace at the function's start, those that didn't, graphs, and places that break.
 
     A segment counts as a graph if it has a node, or if it is the whole function.
     """
@@ -74,7 +76,7 @@ def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = 
     if fullgraph:
         dialect.require_supported()
     traceable = _is_traceable(fn) and dialect.SUPPORTED
-    wrapper: Any = make_caller(fn, cache.program(fn)) if traceable else _pass_through(fn)
+    wrapper: Any = make_caller(fn, program_of(cache, fn)) if traceable else _pass_through(fn)
     functools.update_wrapper(wrapper, fn, updated=("__dict__",) if type(fn) is FunctionType else ())
     wrapper.cache_info = functools.partial(_cache_info, cache)
     wrapper.cache_clear = cache.clear
@@ -85,13 +87,15 @@ def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = 
 
 def original(fn: Any) -> Any:
     """The function behind a compiled one."""
-    return fn.__wrapped__ if type(fn) is FunctionType and fn.__code__ in WRAPPER_CODES else fn
+    is_compiled = type(fn) is FunctionType and fn.__code__ in WRAPPER_CODES
+    return fn.__wrapped__ if is_compiled else fn
 
 
 @contextlib.contextmanager
 def collecting_caches() -> Iterator[list[Cache]]:
     """Gathers the cache of each function that is compiled meanwhile."""
-    _collectors.append(caches := [])
+    caches: list[Cache] = []
+    _collectors.append(caches)
     try:
         yield caches
     finally:
@@ -127,7 +131,7 @@ class Trace:
     _capture: Capture = field(repr=False)
 
     def to_python(self) -> str:
-        """A module with the graph, and a function of the call's arguments and cells that runs it and the effects."""
+        """A module with the graph, and a function of the arguments and cells that runs it and the effects."""
         captured = self._capture
         out = captured.fetcher.out
         captured.fetcher.fetch_reserved()

@@ -17,7 +17,7 @@ from frametools.guards.guard_set import Fetcher
 from frametools.guards.sources import BUILTINS, GLOBALS
 from frametools.guards.writer import Writer
 from frametools.location import SourceLocation
-from frametools.tracer import expressions, generators, statements, variables  # noqa: F401  (they fill HANDLERS)
+from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
 from frametools.tracer.signals import LongLoop, NeedsFrame, Restart, UnsafeWrite
@@ -228,7 +228,7 @@ class _Attempt:
         if op is None or op.name != "for_iter" or len(self.frame.stack) < op.arg[0]:
             return False
         iterator: VariableTracker = self.frame.peek(op.arg[0])
-        return str(iterator.source).startswith("<stack")
+        return str(iterator.source).startswith(("<stack", ".0"))  # 3.11 passes it to a comprehension
 
 
 def _detached(failure: Exception, frame: Frame) -> GraphBreak:

@@ -58,6 +58,7 @@ class Frame:
         self.loops: dict[int, LoopVisit] = {}
         self.stop: Callable[[int], bool] | None = None  # where the region that is being traced ends
         self.is_delegating = False
+        self.locals_dict: DictTracker | None = None  # where `locals()` gives the same dict each time
 
     @property
     def location(self) -> SourceLocation:
@@ -65,6 +66,10 @@ class Frame:
 
     @property
     def origin(self) -> Origin:
+        if self.global_scope.source is None:  # NumPy's warnings need a real module to be reported in
+            raise unsupported(
+                "unsupported operation", "array work in code that `exec` or `eval` gave new globals"
+            )
         return Origin(self.code.co_filename, self.global_scope.value)
 
     @property

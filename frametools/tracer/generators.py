@@ -247,7 +247,7 @@ def _finish_send(frame: Frame, arg: tuple[int, int]) -> None:
 
 @handles("cleanup_throw")
 def _cleanup_throw(tx: Tracer, frame: Frame, _: None) -> None:
-    _, error = frame.pop_many(2)
+    error = frame.pop_many(2)[1]
     if not issubclass(error.python_type(), StopIteration):
         raise reraised(error)
     frame.push(error.var_getattr(tx, "value"))

@@ -20,6 +20,7 @@ from frametools.tracer.signals import (
     MOST_NODES,
     MOST_PASSES,
     MOST_STEPS,
+    MOST_STEPS_IN_ALL,
     MOST_STEPS_WHOLE,
     LongLoop,
     Restart,
@@ -62,6 +63,11 @@ class Lessons:
     dynamic: set[Source] = field(default_factory=set)
     boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
     too_big: set[CodeType] = field(default_factory=set)  # to inline
+    steps: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps > MOST_STEPS_IN_ALL
 
 
 @dataclass
@@ -99,7 +105,7 @@ class Tracer(Context):
     # Running
 
     def run(self, frame: Frame, error: ObservedException | None = None) -> Outcome | None:
-        """Enters a frame, with `error` thrown into it. None means that the segment ends before `frame.offset`."""
+        """Enters a frame, throwing `error` into it. None means that the segment ends at `frame.offset`."""
         if len(self.frames) > DEEPEST_INLINING:
             raise self._over_budget(f"calls nested more than {DEEPEST_INLINING} deep")
         self.frames.append(frame)
@@ -163,6 +169,7 @@ class Tracer(Context):
 
     def spend(self, steps: int = 1) -> None:
         self._steps_left -= steps
+        self.plan.lessons.steps += steps
         if self._steps_left < 0:
             raise self._over_budget("too many steps")
 
@@ -289,13 +296,8 @@ class Tracer(Context):
         self.array_nodes += any(each.info is None or each.info.dtype is not None for each in node.operands)
         self.block.nodes.append(node)
 
-    @property
-    def is_in_c(self) -> bool:
-        """Whether a builtin has called back into the trace. The trace itself holds the trap once."""
-        return self.bridge.warnings._depth > 1
-
     def _is_exposed(self) -> bool:
-        if self.side_effects.is_pending or self.is_in_c or self.handled_exception() is not None:
+        if self.side_effects.is_pending or self.bridge.calls_running or self.handled_exception() is not None:
             return True
         return any(intercepts(frame.lowered, frame.instruction.handler) for frame in self.frames)
 

@@ -22,6 +22,7 @@ from frametools.trackers.iterators import RangeIteratorTracker
 from frametools.trackers.mutation import TOP_SCOPE, now, region_scope
 
 _SEES_EVERY_LOCAL = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"})
+ItemAt = Callable[[Tracer, VariableTracker], VariableTracker]
 
 
 class _Form(NamedTuple):
@@ -32,7 +33,9 @@ class _Form(NamedTuple):
     is_external: bool
 
     @staticmethod
-    def of(value: VariableTracker) -> _Form | None:
+    def of(value: VariableTracker | None) -> _Form | None:
+        if value is None:
+            return None
         value = value.realize()
         if isinstance(value, GraphValueTracker):
             return _Form(value.example, value.certainty, value.is_external)
@@ -106,11 +109,15 @@ def _region(tx: Tracer, frame: Frame, block: Graph, stop: Callable[[int], bool])
 
 
 def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
-    """At a `for` loop's header: runs all the passes that are left as one `Loop`, if that is possible and pays."""
+    """At a `for` loop's header: runs the passes that are left as one `Loop`, if it can and that pays."""
     header, iterator = frame.instruction.offset, iterator.realize()
     visit, key = frame.loops.get(header), (frame.code, header)
     if visit is None or visit.passes > 1:
         return False
+    item_at = getattr(
+        iterator, "item_at", None
+    )  # an array's iterator counts positions, and looks each one up
+    iterator = getattr(iterator, "positions", iterator)
     if not isinstance(iterator, RangeIteratorTracker):
         origin = getattr(iterator, "origin", None)
         visit.is_long = (
@@ -123,13 +130,13 @@ def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
     visit.is_long = known is not None and bool(known[MOST_PASSES:])
     if key not in tx.no_region and tx.plan.uses_regions:
         before = dict(tx.no_region), tx.writes_inputs, tx.owes_on_error, tx.array_nodes
-        # The middle pass makes the better example, as the inner loops and slices of the first are often empty.
+        # The middle pass is the better example: the first one's inner loops and slices are often empty.
         for from_middle in (True, False):
             try:
                 tracer = _LoopTracer(
                     tx, frame, iterator, known, may_peel=known is not None and not visit.passes
                 )
-                return tracer.trace(from_middle)
+                return tracer.trace(from_middle, item_at)
             except _Unroll as choice:
                 refusal, is_final = None, choice.is_final
             except GraphBreak as failure:
@@ -175,7 +182,7 @@ class _LoopTracer:
         self.dead = [slot for slot in stored if not live >> slot & 1]
         self.forms: dict[tuple[int, ...], _Form] = {}  # by slot, then by place in nested tuples
 
-    def trace(self, from_middle: bool) -> bool:
+    def trace(self, from_middle: bool, item_at: ItemAt | None) -> bool:
         tx, frame = self.tx, self.frame
         tx.side_effects.mutation(self.iterator)
         passes = range(*(getattr(bound.realize(), "example", bound.value) for bound in self.bounds))
@@ -185,7 +192,7 @@ class _LoopTracer:
             else passes.start
         )
         array_nodes = tx.array_nodes
-        while (loop := self._attempt(middle if from_middle else passes.start)) is None:
+        while (loop := self._attempt(middle if from_middle else passes.start, item_at)) is None:
             pass
         is_short = self.known is not None and not self.known[MOST_PASSES:]
         if is_short and tx.array_nodes == array_nodes and now.scope == TOP_SCOPE:
@@ -199,7 +206,9 @@ class _LoopTracer:
         self.iterator.rest = RangeTracker(range(0))
         return True
 
-    def _attempt(self, example: int) -> tuple[Loop, dict[int, VariableTracker | None]] | None:
+    def _attempt(
+        self, example: int, item_at: ItemAt | None
+    ) -> tuple[Loop, dict[int, VariableTracker | None]] | None:
         tx, frame, body = self.tx, self.frame, self.frame.loop_bodies[self.header]
         loop = Loop("loop", args=tuple(map(_operand, self.bounds)))
         self.loop, self.is_settled = loop, True
@@ -212,7 +221,7 @@ class _LoopTracer:
                 frame.slots[slot] = None
             for slot, start in starts.items():
                 frame.slots[slot] = start and self._enter((slot,), start)
-            frame.push(self.counter)
+            frame.push(self.counter if item_at is None else item_at(tx, self.counter))
             if tx.advance(frame) is not None or frame.offset != self.header:
                 raise _refuse("it may end early")
             ends = {slot: frame.slots[slot] for slot in self.carried}
@@ -233,9 +242,9 @@ class _LoopTracer:
     ) -> VariableTracker | None:
         """Connects a value at the end of a pass to the next pass, and returns what it is after the loop."""
         name = self.frame.lowered.slot_names[place[0]]
-        if place not in self.parameters and start is not None and end is not None and _items(start) is None:
-            if is_same(start, end):
-                return start
+        is_passed_in = place in self.parameters or _items(start) is not None
+        if start is not None and end is not None and not is_passed_in and is_same(start, end):
+            return start
         if start is None and end is None:
             return None
         if start is None and end is self.counter and self.known:
@@ -245,7 +254,7 @@ class _LoopTracer:
             if before is not None and len(before) == len(items):
                 pairs = enumerate(zip(before, items, strict=True))
                 return self.tx.wrap(tuple(self._leave((*place, i), *pair) for i, pair in pairs))
-        form = end and _Form.of(end)
+        form = _Form.of(end)
         if form is None or (start is not None and place not in self.parameters):
             raise _refuse(f"{name} changes in a way that a graph can't carry")
         if start is None:
@@ -291,7 +300,7 @@ def needs_branch(condition: VariableTracker) -> bool:
 def trace_branch(
     tx: Tracer, frame: Frame, condition: VariableTracker, go: Callable[[bool], None]
 ) -> Outcome | None:
-    """Traces both ways to where they meet: further on, at the next pass of a loop, or at the frame's return."""
+    """Traces both ways to where they meet: further on, at a loop's next pass, or at the frame's return."""
     here, join, outer = frame.instruction.offset, join_after(frame.lowered, frame.instruction), frame.stop
     headers = {header for header, body in frame.loop_bodies.items() if here in body}
 
@@ -332,7 +341,7 @@ def _merge(
     items, others = _items(first), _items(second)
     if items is not None and others is not None and len(items) == len(others):
         return tx.wrap(tuple(_merge(tx, branch, a, b) for a, b in zip(items, others, strict=True)))
-    form, other = first and _Form.of(first), second and _Form.of(second)
+    form, other = _Form.of(first), _Form.of(second)
     if form is None or other is None:
         raise _refuse("a branch leaves values that a graph can't choose between")
     branch.then.outputs.append(_operand(first))

@@ -1,15 +1,12 @@
-"""The cache of segments, and the loop that runs them in turn with excerpts of the real bytecode."""
+"""Finds or makes the segment for a state, and runs segments in turn with excerpts of the real bytecode."""
 
 from __future__ import annotations
 
 import itertools
-import logging
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Container
-from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -26,79 +23,30 @@ from frametools.bytecode.reentry import (
     is_resumable,
 )
 from frametools.errors import GraphBreak
-from frametools.graph import Graph
 from frametools.guards import Failure, GuardKind, GuardSet
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import define
 from frametools.location import SourceLocation
+from frametools.tracer.cache import Cache, Segment, log
+from frametools.tracer.callees import suits_compiling, warn
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
 from frametools.tracer.signals import MOST_RETRACES
 
-Backend = Callable[[Graph, list[Any]], Callable[..., Any]]
 State = tuple[Any, ...]
 
-log = logging.getLogger("frametools")
 MISS = Transfer()  # what a segment returns when a guard fails
 _EVERYWHERE = range(sys.maxsize)
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_WALKS_THE_STACK = frozenset(
-    {"_getframe", "currentframe", "f_back", "extract_stack", "print_stack", "format_stack"}
-)
+_MOST_PROGRAMS = 64  # callees compiled on their own, for one function
 
 
-@dataclass(frozen=True)
-class Segment:
-    """What is kept of one trace, for the log and for `explain`."""
-
-    function: str
-    location: SourceLocation  # where it starts
-    graph: Graph
-    guards: GuardSet
-    effects: list[str]
-    ends_with: GraphBreak | None
-    retraced_because: list[str]
-    is_whole: bool
-
-
-class Cache:
-    """All that one compiled function has learnt, about itself and about callees compiled on their own."""
-
-    def __init__(self, name: str, backend: Backend, fullgraph: bool) -> None:
-        self.name, self.backend, self.fullgraph = name, backend, fullgraph
-        self.lock = threading.RLock()
-        self.programs: dict[tuple[int, int], Program] = {}
-        self.has_warned = False
-        self.hit_counter = itertools.count()  # `next` is atomic, and `+=` is not
-        self.hits_cleared = self.misses = 0
-        self.segments: list[Segment] = []
-        self.breaks: dict[object, GraphBreak] = {}
-
-    @property
-    def hits(self) -> int:
-        return int(repr(self.hit_counter).removeprefix("count(")[:-1]) - self.hits_cleared
-
-    def clear(self) -> None:
-        with self.lock:
-            self.hits_cleared += self.hits
-            self.misses = 0
-            self.segments, self.breaks = [], {}
-            for program in self.programs.values():
-                program.clear()
-
-    def program(self, function: FunctionType) -> Program:
-        key = id(function.__code__), id(function.__globals__)
-        with self.lock:
-            if key not in self.programs:
-                self.programs[key] = Program(self, function, rank=len(self.programs))
-            return self.programs[key]
-
-    def note_break(self, cause: GraphBreak) -> None:
-        """A break inside a callee is met twice: inlined, and when the callee is compiled on its own."""
-        key = cause.location, cause.kind
-        if key not in self.breaks:
-            self.breaks[key] = cause
-            log.debug("%s: break: %s", self.name, cause)
+def program_of(cache: Cache, function: FunctionType) -> Program:
+    key = id(function.__code__), id(function.__globals__)
+    with cache.lock:
+        if key not in cache.programs:
+            cache.programs[key] = Program(cache, function, rank=len(cache.programs))
+        program: Program = cache.programs[key]
+        return program
 
 
 class Program:
@@ -107,7 +55,7 @@ class Program:
     def __init__(self, cache: Cache, function: FunctionType, rank: int) -> None:
         self.cache, self.rank = cache, rank
         self.code = function.__code__
-        self.scopes = function.__globals__, function.__builtins__
+        self.scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         self.lessons = Lessons()
         self.entries: dict[tuple[int, Shape], Entry] = {}
         self.first = self.entry(0, entry_shape(self.code))
@@ -128,40 +76,18 @@ class Program:
         """What to call in place of a callee that couldn't be inlined."""
         kind = type(callee)
         if callee is warnings.warn:
-            return _warn
+            return warn
         if kind is MethodType:
             return MethodType(self.adapt(callee.__func__), callee.__self__)
         if kind is not FunctionType:
             method = find_in_class(kind, "__call__")
             return MethodType(self.adapt(method), callee) if type(method) is FunctionType else callee
         known = self.cache.programs.get((id(callee.__code__), id(callee.__globals__)))
-        if known is None and (len(self.cache.programs) > 64 or not _suits_compiling(callee)):
+        if known is None and (len(self.cache.programs) > _MOST_PROGRAMS or not suits_compiling(callee)):
             return callee
-        program = known or self.cache.program(callee)
+        program = known or program_of(self.cache, callee)
         # Recursion stays plain: each level would cost several frames of the recursion limit.
         return make_caller(callee, program, counts=False) if program.rank > self.rank else callee
-
-
-def _suits_compiling(function: FunctionType) -> bool:
-    code = function.__code__
-    is_standard = (
-        code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in code.co_filename
-    )
-    is_library = is_standard or str(function.__module__).partition(".")[0] == "numpy"
-    return not (
-        is_library or is_resumable(code) or code in WRAPPER_CODES or _WALKS_THE_STACK & {*code.co_names}
-    )
-
-
-def _warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
-    """`warnings.warn`, not counting the frames of this module."""
-    frame: Any = sys._getframe(1)
-    level = 2
-    for _ in range(stacklevel - 1):
-        frame, level = frame and frame.f_back, level + 1
-        while frame is not None and frame.f_globals is globals():
-            frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, level, *args, **kwargs)
 
 
 class Native:
@@ -191,9 +117,9 @@ class Native:
             self.function = function
         return function
 
-    def resolve(self, offset: int, shape: Shape, transfer: Transfer) -> Entry:
+    def resolve(self, place: tuple[int, Shape], transfer: Transfer) -> Entry:
         """At an exit where some variables may or may not be bound."""
-        values = iter(transfer[1])
+        (offset, shape), values = place, iter(transfer[1])
         slots = tuple(
             held if held is Held.NULL else Held.NULL if next(values) is EMPTY else Held.VALUE
             for held in shape.slots
@@ -213,7 +139,7 @@ class Entry:
         self.rest = Native(program, start.offset, start.shape, _EVERYWHERE)
 
     def miss(self, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
-        """No segment in `tried` fits. Traces one that does and runs it, or hands over to the real bytecode."""
+        """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
         while not self.is_closed:
             with self.program.cache.lock:
                 if self.segments is tried:
@@ -236,7 +162,7 @@ class Entry:
         cache = self.program.cache
         try:
             reasons = self._learn_from_failures(state)
-            if len(self.segments) >= MOST_RETRACES:
+            if len(self.segments) >= MOST_RETRACES or (self.segments and self.program.lessons.is_spent):
                 return self._give_up(reasons)
             captured = capture(self.start, state, self.program.lessons, cache.fullgraph)
         except GraphBreak:
@@ -284,7 +210,7 @@ class Entry:
     def _give_up(self, reasons: list[str]) -> None:
         cause = GraphBreak(
             "retrace limit",
-            f"{self.start.code.co_qualname} was traced {MOST_RETRACES} times",
+            f"{self.start.code.co_qualname} was traced {len(self.segments)} times",
             f"Calls that fit none of those traces run as plain Python. This time: {'; '.join(reasons)}.",
             ["Keep the types and structure of its inputs the same from call to call."],
             self._location,
@@ -310,7 +236,8 @@ class Entry:
         out, results, ending = captured.fetcher.out, list(captured.results), captured.ending
 
         def transfer(where: object, values: list[str]) -> str:
-            return f"return {out.named(Transfer)}(({out.named(where, 'next')}, ({''.join(v + ', ' for v in values)})))"
+            state = "".join(f"{value}, " for value in values)
+            return f"return {out.named(Transfer)}(({out.named(where, 'next')}, ({state})))"
 
         lines = captured.fetcher.check(captured.guards, f"return {out.named(MISS, 'miss')}")
         if run_graph is not None:
@@ -341,7 +268,7 @@ def graph_call(captured: Capture, graph: str) -> str:
 
 
 def drive(transfer: Any) -> Any:
-    """Runs the rest of a call. No variable here holds a state while real code runs, so objects die on time."""
+    """Runs the rest of a call. Nothing here holds a state while real code runs, so objects die on time."""
     while type(transfer) is Transfer:
         where = transfer[0]
         if type(where) is Native:
@@ -349,7 +276,7 @@ def drive(transfer: Any) -> Any:
             if type(transfer) is not Transfer:
                 break
             place = where.exits[transfer[0]]
-            where = place if type(place) is Entry else where.resolve(*place, transfer)  # type: ignore[misc]
+            where = place if isinstance(place, Entry) else where.resolve(place, transfer)
         state, tried = transfer.pop(), where.segments
         try:
             for segment in tried:
@@ -402,11 +329,11 @@ def make_caller(function: FunctionType, program: Program, counts: bool = True) -
         del args, kwargs
         return drive(result)
 
-    WRAPPER_CODES.add(compiled.__code__)
     return compiled
 
 
 _UNCOUNTED = itertools.count()
+WRAPPER_CODES.update(each for each in make_caller.__code__.co_consts if isinstance(each, CodeType))
 
 
 def _call_replaced(
@@ -415,4 +342,4 @@ def _call_replaced(
     """The function has been given other code, as by a reloader."""
     if is_resumable(function.__code__):
         return function(*args, **kwargs)
-    return make_caller(function, cache.program(function), counts)(*args, **kwargs)
+    return make_caller(function, program_of(cache, function), counts)(*args, **kwargs)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from frametools.errors import GraphBreak
 
-MOST_STEPS = 30_000  # instructions and iterator steps in one segment
-MOST_STEPS_WHOLE = 150_000  # the same, where a break would be an error
+MOST_STEPS = 20_000  # instructions and iterator steps in one segment
+MOST_STEPS_WHOLE = 80_000  # the same, where a break would be an error
+MOST_STEPS_IN_ALL = 200_000  # over all of a function's traces, after which it is not retraced
 MOST_NODES = 10_000
 DEEPEST_INLINING = 40
 SHORT_LOOP = 8  # passes that are unrolled without trying a region
@@ -51,7 +52,5 @@ class UnsafeWrite(GraphBreak):
             "write with work pending",
             "an array of the caller's is changed",
             "If NumPy raised here, a handler would have to run or an earlier Python effect be applied.",
-            [
-                "Change arrays outside `try` and `with`, and change Python objects after the last array operation."
-            ],
+            ["Change arrays outside `try` and `with`, and Python objects after the last array operation."],
         )

@@ -1,13 +1,10 @@
-"""The operations behind jumps, loops, exceptions, `with` and `match`."""
+"""The operations behind jumps, loops, exceptions and `with`."""
 
 from __future__ import annotations
 
-import collections
 import sys
 from typing import Any
 
-from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import is_atom, type_flags
 from frametools.tracer import loops
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
@@ -22,9 +19,6 @@ from frametools.trackers import (
 from frametools.trackers.failures import unsupported
 from frametools.trackers.models import models
 from frametools.trackers.objects import bind
-
-_PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
-_MATCHES_SELF = 1 << 22
 
 handles("jump")(lambda tx, frame, _: frame.jump())
 handles("get_iter")(lambda tx, frame, _: frame.push(operations.get_iter(tx, frame.pop())))
@@ -180,69 +174,3 @@ def _enter_with(tx: Tracer, frame: Frame, _: bool) -> None:
 def _exit_with(tx: Tracer, frame: Frame, width: int) -> None:
     """The stack is: the exit method, the offset, the previous exception, the exception."""
     frame.push(frame.peek(3 + width).call_function(tx, _exception_triple(tx, frame.peek()), {}))
-
-
-# match
-
-
-@handles("match_kind")
-def _match_kind(tx: Tracer, frame: Frame, kind: str) -> None:
-    cls = tx.class_of(frame.peek().python_type())
-    flags = 0
-    for base in cls.mro(tx):  # a new class inherits the first kind that it finds
-        if base.source is not None:
-            flags = _pattern_flags(base.real)
-            if not base.is_fixed:  # registering it with an abstract class sets them
-                tx.guard(
-                    DerivedSource("pattern kind of {}", _pattern_flags, (base.source,)),
-                    GuardKind.VALUE,
-                    flags,
-                )
-            if flags or base is cls:
-                break
-    frame.push(tx.constant(bool(flags & _PATTERN_FLAGS[kind])))
-
-
-def _pattern_flags(cls: type) -> int:
-    return type_flags(cls) & sum(_PATTERN_FLAGS.values())
-
-
-@handles("match_keys")
-def _match_keys(tx: Tracer, frame: Frame, _: None) -> None:
-    keys, subject = frame.peek().unpack_var_sequence(tx), frame.peek(2)
-    absent, seen, values = tx.class_of(object).call_function(tx, [], {}), tx.wrap(set()), []
-    for key in keys:
-        if operations.is_true(tx, seen.sq_contains(tx, key)):
-            raise tx.error(
-                ValueError, f"mapping pattern checks duplicate key ({tx.native(repr, [key]).shadow(tx)})"
-            )
-        operations.call_method(tx, seen, "add", key)
-        values.append(operations.call_method(tx, subject, "get", key, absent))
-        if values[-1] is absent:
-            return frame.push(tx.constant(None))
-    frame.push(tx.wrap(tuple(values)))
-
-
-@handles("match_class")
-def _match_class(tx: Tracer, frame: Frame, positional: int) -> None:
-    subject, cls, keywords = frame.pop_many(3)
-    if not isinstance(cls := cls.realize(), ClassTracker):
-        raise unsupported("unsupported syntax", "a class pattern with something that isn't a class")
-    if not operations.is_true(tx, tx.constant(isinstance).call_function(tx, [subject, cls], {})):
-        return frame.push(tx.constant(None))
-    declared = operations.optional_attribute(tx, cls, "__match_args__") if positional else None
-    matches_self = positional == 1 and declared is None and type_flags(cls.real) & _MATCHES_SELF
-    is_tuple = declared is not None and declared.python_type() is tuple
-    names = [name.realize().value for name in declared.contents()[:positional]] if is_tuple else []  # type: ignore[union-attr]
-    is_complete = matches_self or len(names) == positional
-    names += keywords.as_python_constant()
-    if not is_complete or not all(is_atom(name) and type(name) is str for name in names):
-        raise unsupported("unsupported syntax", "a class pattern that doesn't fit __match_args__")
-    if max(collections.Counter(names).values(), default=1) > 1:
-        raise unsupported("unsupported syntax", "a class pattern that names an attribute twice")
-    values = [subject] if matches_self else []
-    for name in names:
-        if (value := operations.optional_attribute(tx, subject, name)) is None:
-            return frame.push(tx.constant(None))
-        values.append(value)
-    frame.push(tx.wrap(tuple(values)))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import sys
 import types
 import weakref
 from typing import Any
 
-from frametools.guards.values import MISSING, find_in_class, is_atom
+from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
-from frametools.tracer.signals import NeedsFrame
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
 from frametools.trackers.failures import unsupported
-from frametools.trackers.models import add_model, models
 from frametools.trackers.mutation import TOP_SCOPE, now
 
 _IMPORT = builtins.__import__
@@ -35,10 +34,20 @@ def _release(tx: Tracer, frame: Frame, dropped: VariableTracker | None) -> None:
     """If the program may notice this object's death, the segment ends, so that it dies on time."""
     if dropped is None or dropped.source is None or tx.plan.whole or frame is not tx.frames[0]:
         return
-    value = dropped.value
-    if not is_atom(value) and not issubclass(type(value), _LONG_LIVED):
-        if find_in_class(type(value), "__del__") is not MISSING or weakref.getweakrefcount(value):
-            tx.ends_soon |= not any(held and held.value is value for held in (*frame.slots, *frame.stack))
+    is_still_held = any(held and held.value is dropped.value for held in (*frame.slots, *frame.stack))
+    tx.ends_soon |= not is_still_held and _death_is_seen(dropped.value, depth=2)
+
+
+def _death_is_seen(value: Any, depth: int) -> bool:
+    """Looks a little way in: at the first items of containers, and at attributes."""
+    if is_atom(value) or issubclass(type(value), _LONG_LIVED):
+        return False
+    if find_in_class(type(value), "__del__") is not MISSING or weakref.getweakrefcount(value):
+        return True
+    is_big = is_one_of(type(value), list, tuple, dict, set) and len(value) > 100
+    return (
+        depth > 0 and not is_big and any(_death_is_seen(part, depth - 1) for part in gc.get_referents(value))
+    )
 
 
 def _unbound(tx: Tracer, frame: Frame, slot: int) -> Exception:
@@ -236,29 +245,3 @@ def _import_from(tx: Tracer, frame: Frame, name: str) -> None:
     if (value := operations.optional_attribute(tx, frame.peek(), name)) is None:
         raise unsupported("unsupported syntax", f"importing {name}")
     frame.push(value)
-
-
-# Builtins that see the calling frame.
-
-
-def _frame_of(tx: Any, what: str) -> Frame:
-    if not isinstance(tx, Tracer) or tx.is_in_c:
-        raise NeedsFrame(what)
-    return tx.frames[-1]
-
-
-@models(globals)
-def _globals(tx: Tracer) -> VariableTracker:
-    return _frame_of(tx, "globals()").globals
-
-
-def _needs_frame(tx: Tracer, real: Any, args: Any, kwargs: Any) -> VariableTracker:
-    if real is locals and not args and not kwargs and (namespace := _frame_of(tx, "locals()").namespace):
-        if not any(tx.frames[-1].slots[: tx.frames[-1].code.co_nlocals]):  # no comprehension is running
-            return namespace
-    if real in (exec, eval) and args[1:] and not args[1].is_constant_none():
-        raise unsupported("unsupported call", f"{real.__name__}()")
-    raise NeedsFrame(f"{real.__name__}()")
-
-
-add_model(_needs_frame, locals, exec, eval, breakpoint, sys._getframe, sys.settrace, sys.setprofile)

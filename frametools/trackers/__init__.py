@@ -15,7 +15,7 @@ from frametools.guards import (
     TypeSource,
 )
 from frametools.location import SourceLocation
-from frametools.trackers import builtin_calls, operations
+from frametools.trackers import builtin_calls, construction, library, operations
 from frametools.trackers.base import NO_SUCH_SUBOBJ, VariableTracker
 from frametools.trackers.class_statement import NewClassTracker
 from frametools.trackers.classes import ClassTracker
@@ -117,7 +117,9 @@ __all__ = [
     "VariableTrackerMeta",
     "ViewTracker",
     "builtin_calls",
+    "construction",
     "is_side_effect_safe",
+    "library",
     "operations",
     "print_cpython_to_vt_mapping",
     "region_scope",

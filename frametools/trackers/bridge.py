@@ -61,6 +61,7 @@ class Bridge:
         self.warnings = WarningTrap()
         self.fake_hashes = 0  # how often C code was given one
         self.is_faithful = True  # false once a stand-in lacks something that its real type has in C
+        self.calls_running = 0
         self._tx = tx
         self._trackers: dict[int, tuple[object, VariableTracker]] = {}  # by the id of the shadow
         self._stand_ins: dict[VariableTracker, object] = {}
@@ -99,6 +100,7 @@ class Bridge:
         """Calls C code, and turns what it raises into the traced program's exception."""
         ambient, warned = sys.exception(), self.warnings.count
         result = error = None
+        self.calls_running += 1
         with self.warnings:
             try:
                 result = function(*args, **kwargs)
@@ -106,6 +108,8 @@ class Bridge:
                 if not isinstance(caught, Exception | _Abort) and id(caught) not in self._in_flight:
                     raise
                 error = caught
+            finally:
+                self.calls_running -= 1
         if self._failure is not None:
             failure, self._failure = self._failure, None
             raise failure
@@ -133,6 +137,8 @@ class Bridge:
         """Runs tracker code on behalf of C code, which must see real exceptions and nothing of ours."""
         if self._failure is not None:
             raise _Abort
+        if not self.calls_running:  # as when a tracker looks in a dict whose key has its own __eq__
+            raise unsupported("unsupported operation", "a special method that the program didn't call")
         try:
             self._tx.spend()
             try:

@@ -1,31 +1,26 @@
-"""Models of builtin functions and constructors."""
+"""Models of builtin functions."""
 
 from __future__ import annotations
 
 import abc
-import builtins
 import cmath
-import collections
 import functools
 import itertools
 import math
 import operator
-import traceback
 import types
-import typing
 from typing import Any
 
 from frametools.graph import Node
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import brief, is_atom, type_dict, type_flags, type_mro
-from frametools.trackers import operations, trees
+from frametools.guards.values import is_atom
+from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
-from frametools.trackers.bridge import is_payload
 from frametools.trackers.classes import ClassTracker
-from frametools.trackers.containers import ContainerTracker, Feed
-from frametools.trackers.exceptions import ExceptionTracker, TracebackTracker
+from frametools.trackers.codegen import Codegen
+from frametools.trackers.containers import Feed
 from frametools.trackers.failures import unsupported
-from frametools.trackers.instances import InstanceTracker, ScalarTracker, check_codecs, payload_base
+from frametools.trackers.instances import check_codecs
 from frametools.trackers.iterators import (
     ITERTOOLS,
     DynamicRangeTracker,
@@ -33,23 +28,26 @@ from frametools.trackers.iterators import (
     RangeTracker,
     SliceTracker,
 )
-from frametools.trackers.meta import tracker_class_for
 from frametools.trackers.models import add_model, models
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
-from frametools.trackers.sequences import TupleTracker
+from frametools.trackers.sequences import ListTracker, TupleTracker
 from frametools.trackers.table import BINARY, COMPARISONS, INPLACE, UNARY
 
 Tracker = VariableTracker
-_ABSTRACT = 1 << 20
-_PLAIN_BASES = (types.SimpleNamespace, typing.Generic)
+_MATH = {f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"}
 
 
 # Pure functions, which run for real on shadows.
 
 
 def _pure(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    return operations.intercepted(tx, real, args, kwargs) or tx.native(real, args, kwargs)
+    for arg in args:
+        is_listed = isinstance(arg, ListTracker | TupleTracker) and arg.data is not None and real in _MATH
+        for operand in arg.contents() if is_listed else [arg]:  # type: ignore[attr-defined]
+            if (result := operand.intercept(tx, real, args, kwargs)) is not None:
+                return result
+    return tx.native(real, args, kwargs)
 
 
 def _convert(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -67,7 +65,7 @@ add_model(
     _pure, operator.attrgetter, operator.itemgetter, operator.concat, operator.countOf, operator.indexOf
 )
 add_model(_pure, operator.length_hint)
-add_model(_pure, *(f for m in (math, cmath) for name, f in vars(m).items() if callable(f) and name[0] != "_"))
+add_model(_pure, *_MATH)
 
 # Operators as functions.
 for _symbol, _op in (BINARY | INPLACE | COMPARISONS).items():
@@ -139,6 +137,32 @@ def _hash(tx: Tx, value: Tracker) -> Tracker:
     return tx.constant(result)
 
 
+class AddressTracker(VariableTracker):
+    """What `id` returns. It can be compared with another, and passed on; the number itself isn't known."""
+
+    def __init__(self, of: Tracker) -> None:
+        super().__init__()
+        self.of = of
+
+    def python_type(self) -> type:
+        return int
+
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker:
+        owners = [arg.of for arg in args if isinstance(arg, AddressTracker)]
+        if function not in (operator.eq, operator.ne) or len(owners) != 2:
+            self.shadow(tx)
+        return tx.constant(operations.is_identical(tx, *owners) == (function is operator.eq))
+
+    def shadow(self, tx: Tx) -> Any:
+        raise unsupported("address-dependent value", "id()")
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"id({codegen.expression(self.of)})"
+
+
+models(id)(lambda tx, value: AddressTracker(value))
+
+
 # Classes and instances.
 
 
@@ -193,80 +217,6 @@ def _abstract_instance(tx: Tx, base: Tracker, value: Tracker) -> Tracker:
     if cls.find(tx, "__class__")[0] is not tx.class_of(object):
         raise value.no_model("__class__")
     return base.call_method(tx, "__subclasscheck__", [cls], {})
-
-
-def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    """`base.__new__(cls, ...)`, for each builtin whose instances we can make."""
-    base, cls, args = real.__self__, args[0].realize() if args else None, args[1:]
-    if not isinstance(cls, ClassTracker) or not cls.is_subclass(tx, tx.class_of(base)):
-        raise unsupported("unsupported call", f"{brief(base)}.__new__() of another class")
-    if cls.lookup(tx, "__del__") is not None:
-        raise unsupported("finalizer", f"{cls.name(tx)}.__del__")
-    native = next(each for each in type_mro(cls.real) if type(type_dict(each).get("__new__")) is type(real))
-    if any(
-        each.is_fixed and not is_payload(each.real) and each.real not in _PLAIN_BASES for each in cls.mro(tx)
-    ):
-        raise unsupported("unsupported call", f"{cls.name(tx)}(), whose base is written in C")
-    is_exception = issubclass(base, BaseException)
-    if (native is not base and not is_exception) or not (
-        is_payload(native) or native is types.SimpleNamespace
-    ):
-        raise unsupported("unsupported call", f"{brief(base)}.__new__({cls.name(tx)})")
-    if base in (object, types.SimpleNamespace):
-        owners = [cls.find(tx, name)[0] for name in ("__new__", "__init__")]
-        has_excess = (args or kwargs) and (
-            owners[0] is not tx.class_of(base) or owners[1] is tx.class_of(object)
-        )
-        if type_flags(cls.real) & _ABSTRACT:
-            raise unsupported("unsupported call", f"the abstract class {cls.name(tx)}")
-        if has_excess and base is object:
-            tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
-        return InstanceTracker.new(tx, cls.real)
-    if base is tuple and len(args) == 1 and not kwargs:
-        is_same = cls.real is tuple and args[0].python_type() is tuple
-        return args[0] if is_same else TupleTracker.new(tx, cls.real, list(operations.iterate(tx, args[0])))
-    tracker_class = tracker_class_for(payload_base(cls.real))
-    if issubclass(tracker_class, ContainerTracker) and not tracker_class._is_immutable:
-        args, kwargs = [], {}  # they are for __init__
-    check_codecs(args[1:] if base in (str, bytes) else [], {})
-    shadows, keywords = (
-        [arg.shadow(tx) for arg in args],
-        {key: value.shadow(tx) for key, value in kwargs.items()},
-    )
-    made = tx.bridge.run(real, cls.stand_in_type(tx), *shadows, **keywords)
-    if is_exception:
-        error = ExceptionTracker(tx, tx.class_of(type(made)).real, made)
-        error.history.append((real, args, kwargs))
-        return error
-    if cls.is_fixed:
-        return tx.wrap(made)
-    if issubclass(tracker_class, ContainerTracker):
-        return tracker_class.from_shadow(tx, made, cls.real)
-    return ScalarTracker.new(tx, cls.real, made)
-
-
-_ALLOCATED = [*vars(builtins).values(), collections.deque, types.SimpleNamespace]
-add_model(
-    _allocate,
-    *(vars(cls)["__new__"] for cls in _ALLOCATED if isinstance(cls, type) and "__new__" in vars(cls)
-      and (is_payload(cls) or cls is types.SimpleNamespace)),
-)  # fmt: skip
-
-
-def _class_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    """A pure class method of a builtin, called on that very builtin."""
-    cls = args[0].realize()
-    if not (
-        isinstance(cls, ClassTracker) and is_payload(cls.real) and issubclass(cls.real, real.__objclass__)
-    ):
-        raise unsupported("unsupported call", f"{real.__name__}() on a subclass")
-    return tx.native(real.__get__(None, cls.real), args[1:], kwargs)
-
-
-add_model(
-    _class_method, vars(dict)["fromkeys"], vars(collections.OrderedDict)["fromkeys"], vars(int)["from_bytes"]
-)
-add_model(_class_method, *(vars(cls)["fromhex"] for cls in (float, bytes, bytearray)))
 
 
 # Iteration.
@@ -356,24 +306,3 @@ def _range(tx: Tx, first: Tracker, stop: Tracker | None = None, step: Tracker | 
 def _slice(tx: Tx, first: Tracker, stop: Tracker | None = None, step: Tracker | None = None) -> Tracker:
     none = tx.constant(None)
     return SliceTracker([none, first, none] if stop is None else [first, stop, step or none])
-
-
-# Others.
-
-
-@models(traceback.clear_frames)
-def _clear_frames(tx: Tx, frames: Tracker) -> Tracker:
-    if not isinstance(frames, TracebackTracker) and not frames.is_constant_none():
-        raise unsupported("unsupported call", "clear_frames() of a real traceback")
-    return tx.constant(None)
-
-
-def _tree_map(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    if len(args) < 2 or not set(kwargs) <= {"is_leaf"}:
-        raise unsupported("unsupported call", f"{real.__name__}() with these arguments")
-    is_leaf = kwargs.get("is_leaf")
-    walk = args[1].call_tree_map if real is trees.tree_map else args[1].call_tree_map_with_path
-    return walk(tx, args[0], args[2:], None if is_leaf is None or is_leaf.is_constant_none() else is_leaf)
-
-
-add_model(_tree_map, trees.tree_map, trees.tree_map_with_path)

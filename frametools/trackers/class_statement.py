@@ -23,6 +23,7 @@ from frametools.trackers.failures import ObservedException, Unbuildable, unsuppo
 from frametools.trackers.functions import CellTracker, FunctionTracker
 from frametools.trackers.models import add_model
 from frametools.trackers.mutation import AttributeMutationNew
+from frametools.trackers.objects import is_data_descriptor
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
 _BASE_TYPE = 1 << 10
@@ -63,7 +64,7 @@ class NewClassTracker(ClassTracker):
         if self.slot_names is not None:
             early["__slots__"] = self.slot_names
         late = [name for name, value in members.items() if early[name] is not value.value]
-        if any(isinstance(vars(type).get(name), types.GetSetDescriptorType) for name in late):
+        if any(self._is_intercepted(tx, name) for name in late):
             raise Unbuildable(self, "a class with a special attribute that can't be assigned")
 
         def fill(variable: str) -> None:
@@ -76,6 +77,11 @@ class NewClassTracker(ClassTracker):
         return codegen.allocate(
             self, f"type.__new__({meta}, {self.real.__name__!r}, {bases}, {namespace})", fill
         )
+
+    def _is_intercepted(self, tx: Tx, name: str) -> bool:
+        """Whether the metaclass has a say in assigning this attribute."""
+        found = self.class_tracker(tx).lookup(tx, name)
+        return found is not None and is_data_descriptor(tx, found)
 
     def _is_generated(self, member: VariableTracker) -> bool:
         return type(member) is DescriptorTracker and member.source is None

@@ -14,7 +14,7 @@ from frametools.trackers.codegen import Codegen
 from frametools.trackers.effects import Effect
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.instances import OpaqueTracker
-from frametools.trackers.models import add_model, model_of
+from frametools.trackers.models import add_model, model_of, models
 from frametools.trackers.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
@@ -71,11 +71,12 @@ class RecordTracker(ObjectTracker):
     ) -> VariableTracker:
         if name == "__call__":
             return self.invoke(tx, args, kwargs)
-        given = [arg for arg in args if not arg.is_constant_none()] if name == "__get__" else []
-        if given and len(args) <= 2 and not kwargs:
-            instance = args[0] if given[0] is args[0] else None
-            cls = given[-1] if given[-1] is not instance else tx.class_of(args[0].python_type())
-            return self.describe_for(tx, instance, cls)
+        if name == "__get__" and 1 <= len(args) <= 2 and not kwargs:
+            instance, cls = (
+                None if arg.is_constant_none() else arg for arg in (*args, tx.constant(None))[:2]
+            )
+            if instance is not None or cls is not None:
+                return self.describe_for(tx, instance, cls or tx.class_of(args[0].python_type()))
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
 
@@ -330,6 +331,16 @@ class BuiltinTracker(OpaqueTracker):
     ) -> VariableTracker:
         if name == "__call__":
             return self.call_function(tx, args, kwargs)
+        if (
+            owner is types.BuiltinFunctionType
+            and not kwargs
+            and isinstance(self.value.__self__, types.ModuleType)
+        ):
+            if name in ("__hash__", "__repr__") and not args:  # its identity is guarded
+                return tx.constant(getattr(owner, name)(self.value))
+            if name in ("__eq__", "__ne__") and len(args) == 1:
+                is_same = operations.is_identical(tx, self, args[0])
+                return tx.constant(name == "__eq__" if is_same else NotImplemented)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
@@ -370,3 +381,10 @@ def _make_partial(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
 
 
 add_model(_make_partial, functools.partial)
+
+
+@models(types.MethodType)
+def _make_method(tx: Tx, function: VariableTracker, receiver: VariableTracker) -> VariableTracker:
+    if receiver.is_constant_none() or not operations.has_special(tx, function, "__call__"):
+        raise unsupported("unsupported call", "MethodType() with these arguments")
+    return MethodTracker.new(__func__=function, __self__=receiver)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from typing import Any, ClassVar, Self
 
@@ -208,4 +209,11 @@ class ConstantTracker(ScalarTracker):
         return [], False
 
     def reconstruct(self, codegen: Codegen) -> str:
+        text = self.value
+        if (
+            type(text) is str
+            and len(text) > 1
+            and not (text.isidentifier() and sys.intern(text[:1] + text[1:]) is text)
+        ):
+            return codegen.out.named(text, "text")  # as a literal it would become another object
         return codegen.constant(self.value)

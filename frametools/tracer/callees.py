@@ -1,0 +1,39 @@
+"""Callees that notice the extra frames around a compiled function."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FunctionType
+from typing import Any
+
+from frametools.bytecode.reentry import is_resumable
+from frametools.tracer.interpreter import WRAPPER_CODES
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_WALKS_THE_STACK = frozenset(
+    {"_getframe", "currentframe", "f_back", "extract_stack", "print_stack", "format_stack"}
+)
+
+
+def suits_compiling(function: FunctionType) -> bool:
+    code = function.__code__
+    is_standard = (
+        code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in code.co_filename
+    )
+    is_library = is_standard or str(function.__module__).partition(".")[0] == "numpy"
+    return not (
+        is_library or is_resumable(code) or code in WRAPPER_CODES or _WALKS_THE_STACK & {*code.co_names}
+    )
+
+
+def warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
+    """`warnings.warn`, not counting the frames that drive a compiled function."""
+    frame: Any = sys._getframe(1)
+    level = 2
+    for _ in range(stacklevel - 1):
+        frame, level = frame and frame.f_back, level + 1
+        while frame is not None and frame.f_globals.get("__package__") == __package__:
+            frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level, *args, **kwargs)
