@@ -112,6 +112,9 @@ class Operation:
                 known.add_argument(arg, role, self._is_weak(parts))
         if Trait.SHAPE_TYPE in self.traits and known.certainty < Certainty.SHAPE:
             known.lower(Certainty.NOTHING)
+            if is_atom(result) and any(np.ndim(each) > 1 for each in self.examples.values()):
+                # Such as the sum of no rows. What is tracked as a Python number must never be an array.
+                raise unsupported("data-dependent value", f"the type of {self.label}")
         has_count = known.certainty >= Certainty.TYPE or Trait.FIXED_COUNT in self.traits
         if isinstance(result, tuple | list) and not has_count:
             raise unsupported("data-dependent value", f"the number of results of {self.label}")

@@ -334,7 +334,7 @@ UFUNC_METHODS = {
     "outer": Rule("ufunc A B"),
     "at": Rule("ufunc !a indices b"),
 }
-SCALAR_TYPE = Rule("value", VIEW | CAST)  # np.float64(array) may be that array
+SCALAR_TYPE = Rule("value", VIEW | CAST | SHAPE_TYPE)  # np.float64(array) is that array, or its one item
 GRID = Rule("grid key")  # np.mgrid[...], np.r_[...]
 
 

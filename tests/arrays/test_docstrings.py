@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # Examples that draw, print, take long or give other values each time.
 _SKIPPED = re.compile(
-    r"plt|matplotlib|scipy|\bma\b|random|rng|empty|"
+    r"plt|matplotlib|scipy|\bma\b|random|rng|empty|\bid\(|"
     r"ndarray\(|print|time|1000000|range\(500|\.ctypes|\.data\b"
 )
 _DATA = (np.ndarray, np.generic, int, float, complex, list, tuple)

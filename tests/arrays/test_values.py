@@ -154,6 +154,15 @@ def test_a_value_of_unknown_type_may_be_changed_in_place():
         compare(accumulate, *(given(array, n) for n in (30, 1, 2, 40)))
 
 
+def test_the_sum_of_no_rows_is_a_number_and_of_some_an_array():
+    def total(a):
+        result = same = sum(a[a[:, 0] > 0])
+        result += 1
+        return result, same
+
+    compare(total, given(-ramp(2, 2)), given(ramp(2, 2)), breaks=1)
+
+
 def test_tracing_keeps_no_input_alive():
     compiled, array = frametools.compile(lambda a: (a[1:].T * 2, a.flat[0])), ramp(3)
     reference = weakref.ref(array)
