@@ -1,41 +1,14 @@
 import ast
 import gc
-import os
-import sysconfig
-import types
-import warnings
 import weakref
-from pathlib import Path
 
 from frametools.bytecode.blocks import blocks_of
 from frametools.bytecode.call_sites import call_sites
 from frametools.bytecode.lowering import lower
+from tests.bytecode.library import library, nested
 
-# Every file takes a minute or so. FRAMETOOLS_STDLIB_STEP=1 analyses them all.
-STEP = int(os.environ.get("FRAMETOOLS_STDLIB_STEP", "12"))
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
-
-
-def nested(code):
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from nested(constant)
-
-
-def library():
-    root = Path(sysconfig.get_path("stdlib"))
-    paths = [
-        path for path in root.rglob("*.py") if not {"site-packages", "test"} & {*path.relative_to(root).parts}
-    ]
-    for path in sorted(paths)[::STEP]:
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                tree = ast.parse(path.read_bytes())
-            except SyntaxError:  # a sample of bad source
-                continue
-            yield tree, compile(tree, str(path), "exec", dont_inherit=True)
 
 
 def blocks_by_span(node, withs=(), loops=0, found=None):

@@ -1,0 +1,32 @@
+"""The standard library, as code to analyse."""
+
+import ast
+import os
+import sysconfig
+import types
+import warnings
+from pathlib import Path
+
+# Every file takes a minute or so. FRAMETOOLS_STDLIB_STEP=1 analyses them all.
+STEP = int(os.environ.get("FRAMETOOLS_STDLIB_STEP", "12"))
+
+
+def nested(code):
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested(constant)
+
+
+def library():
+    root = Path(sysconfig.get_path("stdlib"))
+    paths = [
+        path for path in root.rglob("*.py") if not {"site-packages", "test"} & {*path.relative_to(root).parts}
+    ]
+    for path in sorted(paths)[::STEP]:
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                tree = ast.parse(path.read_bytes())
+            except SyntaxError:  # a sample of bad source
+                continue
+            yield tree, compile(tree, str(path), "exec", dont_inherit=True)
