@@ -12,7 +12,7 @@ _EXPORTS = {
     "guards.values": ("MISSING",),
     "graph": ("Graph",),
     "trackers": ("ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
-    "backends.threads": ("set_threads",),
+    "backends.threads": ("get_threads", "set_threads"),
     "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),
     "report": ("describe", "dump", "explain", "monitor"),

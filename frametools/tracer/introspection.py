@@ -66,13 +66,10 @@ def _compile(tx: Tracer, frame: Frame, source: Any, filename: str, mode: str) ->
     return code
 
 
-@models(compile)
-def _compile_text(
-    tx: Tracer, source: VariableTracker, filename: VariableTracker, mode: VariableTracker
-) -> Any:
-    if not all(operations.is_plain(each, str, bytes) for each in (source, filename, mode)):
+def _compile_text(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    if len(args) != 3 or kwargs or not all(operations.is_plain(arg, str, bytes) for arg in args):
         raise unsupported("unsupported call", "compile() of anything but constant text")
-    return tx.constant(_compile(tx, _frame_of(tx, "compile()"), source.value, filename.value, mode.value))
+    return tx.constant(_compile(tx, _frame_of(tx, "compile()"), *(arg.value for arg in args)))
 
 
 def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
@@ -114,5 +111,6 @@ def _needs_frame(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableT
     raise NeedsFrame(f"{real.__name__}()")
 
 
+add_model(_compile_text, compile)
 add_model(_evaluate, eval, exec)
 add_model(_needs_frame, breakpoint, sys._getframe, sys.settrace, sys.setprofile)

@@ -27,7 +27,7 @@ def model_of(value: object) -> Model | None:
 
 
 def models(*callables: object) -> Callable[[Simple], Simple]:
-    """Registers `function(tx, a, b=None)` for builtins that take only positional arguments."""
+    """Registers `function(tx, a, b=None)` for builtins that take exactly those arguments, by position."""
 
     def register(function: Simple) -> Simple:
         most = function.__code__.co_argcount - 1

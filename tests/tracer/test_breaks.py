@@ -1,5 +1,6 @@
 """What can't be captured runs for real, in place, and capture goes on after it."""
 
+import ast
 import contextlib
 import gc
 import io
@@ -371,6 +372,16 @@ def test_a_huge_constant_is_not_kept(f):
     compare(f, breaks=None)
     with pytest.raises(frametools.GraphBreak, match="over budget"):
         frametools.trace(lambda n: [f] * n, 10**7)
+
+
+def test_a_form_of_a_builtin_with_no_model_is_a_break_and_not_an_error():
+    def f():
+        try:
+            return type(compile("1", "<text>", "eval", ast.PyCF_ONLY_AST))
+        except TypeError:
+            return None
+
+    compare(f, breaks=1)
 
 
 def test_syntax_with_no_model_runs_for_real():
