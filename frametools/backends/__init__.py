@@ -6,6 +6,7 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from frametools.backends.threads import get_threads
 from frametools.graph import Graph
 from frametools.graph.running import to_function
 
@@ -49,4 +50,6 @@ def resolve(backend: str | Backend) -> Backend:
         raise ValueError(f"unknown backend {backend!r}: choose from {', '.join(map(repr, _BY_NAME))}")
     if backend == "numba" and importlib.util.find_spec("numba") is None:
         raise ImportError("backend='numba' needs numba: pip install 'frametools[numba]'", name="numba")
+    if backend == "fused":
+        get_threads()  # a bad setting should raise here, not half way through a graph
     return _BY_NAME[backend]

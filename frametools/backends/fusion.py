@@ -1,9 +1,8 @@
 """Rewrites a graph so that each chain is tried as a kernel, and keeps its own nodes to fall back on.
 
     outputs = kernel(x, y) if x.size >= smallest else None
-    if not outputs:
-        outputs = [x * y + 1]
-    z = outputs.pop(0)
+    box = [outputs.pop(0)] if outputs else [x * y + 1]
+    z = box.pop()
 
 Arrays pass through lists because NumPy reuses a temporary only if no variable holds it, and that decides
 both the speed and the layout of what follows.
@@ -23,6 +22,9 @@ from frametools.backends.kernels import Kernel, smallest_size
 from frametools.backends.operations import is_array, is_certain, is_view, shape_of
 from frametools.backends.repeats import Repeated, find_repeats, take
 from frametools.graph import Branch, Graph, Node
+from frametools.graph.operators import BINARY, UNARY
+
+_REUSING = {*BINARY, *UNARY, abs, operator.abs}
 
 
 def fuse(graph: Graph) -> Graph:
@@ -37,7 +39,14 @@ class _Fuser(Copier):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self._uses = collections.Counter(graph.uses())
+        self._operands = {operand for node in graph.walk() for operand in node.operands}
         self._largest = largest_shapes(graph)
+        self._operated_on = {
+            operand
+            for node in graph.walk()
+            if node.op == "call" and node.target in _REUSING
+            for operand in node.operands
+        }
 
     def nodes(self, nodes: Sequence[Node]) -> list[Node]:
         chains = {chain.first: chain for chain in find_chains(nodes) if self._may_gain(chain)}
@@ -64,7 +73,9 @@ class _Fuser(Copier):
         return block
 
     def _is_temporary(self, node: Node) -> bool:
-        return is_array(node) and self._uses[node] == 1 and not (node.name or node.writes or is_view(node))
+        """Whether NumPy may reuse its memory for the result of its one user."""
+        is_unheld = self._uses[node] == 1 and not (node.name or node.writes or is_view(node))
+        return is_unheld and is_array(node) and node in self._operated_on
 
     def _may_gain(self, chain: Chain) -> bool:
         arrays = [node for node in (chain.first, *chain.first.operands) if is_array(node)]
@@ -96,7 +107,7 @@ class _Fuser(Copier):
                 factor = _call(block, "size", array, op="attribute")
                 size = factor if size is None else _call(block, operator.mul, size, factor)
             is_large = _call(block, operator.ge, size, smallest_size(chain))
-            tried = _branch(block, is_large, Graph(nodes=attempt, outputs=[tried]), Graph(outputs=[None]))
+            (tried,) = _branch(block, is_large, Graph(nodes=attempt, outputs=[tried]), Graph(outputs=[None]))
         self._splice(chain.nodes, tried, boxes)
 
     def _splice(self, nodes: list[Node], tried: Node, boxes: _Boxes) -> None:
@@ -109,13 +120,20 @@ class _Fuser(Copier):
         for node, box in boxes.of.items():
             if node in operands:
                 _call(success, "clear", box, op="method")
-        arms = Graph(nodes=success, outputs=[tried]), Graph(nodes=fallback, outputs=[self.value(outputs)])
-        results = _branch(block, tried, *arms)
-        block += [self._unbox(node, box) for node, box in boxes.of.items() if node not in operands]
-        block += [self._unbox(node, results) for node in outputs]
+        kept = self._operands  # the others are only returned or carried, so they need no box
+        popped = [_call(success, "pop", tried, 0, op="method") for _ in outputs]
+        arms = [
+            Graph(nodes=arm, outputs=[[v] if n in kept else v for n, v in zip(outputs, values, strict=True)])
+            for arm, values in ((success, popped), (fallback, self.value(outputs)))
+        ]
+        results = dict(zip(outputs, _branch(block, tried, *arms), strict=True))
+        self.copies.update(results)
+        waiting = {node: box for node, box in boxes.of.items() if node not in operands}
+        waiting |= {node: box for node, box in results.items() if node in kept}
+        block += [self._unbox(node, box) for node, box in waiting.items()]
 
     def _unbox(self, node: Node, box: Node) -> Node:
-        self.copies[node] = Node("method", "pop", (box, 0), info=node.info, name=node.name)
+        self.copies[node] = Node("method", "pop", (box,), info=node.info, name=node.name)
         return self.copies[node]
 
 
@@ -139,7 +157,7 @@ def _call(block: list[Node], target: Any, *args: Any, op: Any = "call") -> Node:
     return block[-1]
 
 
-def _branch(block: list[Node], test: Node, then: Graph, otherwise: Graph) -> Node:
-    result = Node("result", name="outputs")
-    block.append(Branch("branch", args=(test,), then=then, otherwise=otherwise, results=[result]))
-    return result
+def _branch(block: list[Node], test: Node, then: Graph, otherwise: Graph) -> list[Node]:
+    results = [Node("result") for _ in then.outputs]
+    block.append(Branch("branch", args=(test,), then=then, otherwise=otherwise, results=results))
+    return results

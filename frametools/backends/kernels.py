@@ -135,7 +135,7 @@ class Kernel:
             results += destinations
         plan.run(operands, results, threads)
         if destinations and not is_direct:
-            destinations[0][...] = results[-1]
+            plan.copy(results[-1], destinations[0], threads)
         results += passed
         return [results[pick] for pick in self._picks] or [None]  # true, even if it only stores
 

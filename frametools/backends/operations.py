@@ -110,7 +110,8 @@ def is_numeric(value: Any) -> bool:
 def is_basic_index(index: Any) -> bool:
     def is_basic(part: Any) -> bool:
         if isinstance(part, Node):
-            return part.info is not None and (part.info.type is int or issubclass(part.info.type, np.integer))
+            kind = part.info.type if part.info is not None and part.info.certainty else object
+            return kind is int or issubclass(kind, np.integer)
         return part is None or part is Ellipsis or type(part) in (int, slice)
 
     return all(map(is_basic, index if type(index) is tuple else (index,)))

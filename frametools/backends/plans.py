@@ -152,6 +152,16 @@ class Plan:
         # Each thread has buffers of its own, so with few blocks each they would save no memory.
         share(work, self.blocks, min(threads, max(2, len(self.blocks) // 4)))
 
+    def copy(self, result: Any, destination: Any, threads: int) -> None:
+        if self.order == "F":
+            result, destination = result.T, destination.T
+
+        def work(blocks: Iterator[tuple[Any, int]]) -> None:
+            for index, _ in blocks:
+                destination[index] = result[index]
+
+        share(work, self.blocks, min(threads, len(self.blocks)))
+
     def _align(self, array: Any, ndim: int) -> Any:
         """The array with all the axes that blocks index."""
         if array.ndim < ndim:
