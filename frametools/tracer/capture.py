@@ -20,7 +20,7 @@ from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
-from frametools.tracer.signals import LongLoop, NeedsFrame, Restart, UnsafeWrite
+from frametools.tracer.signals import STEPS_TO_START, LongLoop, NeedsFrame, Restart, UnsafeWrite
 from frametools.trackers import Codegen, ObservedException, VariableTracker
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.mutation import TOP_SCOPE, now
@@ -118,6 +118,7 @@ class _Attempt:
         self.frame.stack, self.frame.offset = stack, start.offset
         self.frame.instruction = self.frame.lowered.instructions[start.offset]
         self.has_ended = False
+        plan.lessons.steps += STEPS_TO_START
 
     def run(self, ending: Ending) -> Capture:
         tx = self.tx
@@ -211,6 +212,8 @@ class _Attempt:
                 plan.lessons.boundaries.add(failure.header)
                 plan.stop = None if failure.step == 0 else failure.step
             return Ending(cause, None if failure.step else frozenset())
+        if cause.kind == "builtins changed":
+            return Ending(cause, range(len(self.start.code.co_code)))
         if isinstance(failure, NeedsFrame):
             return Ending(
                 cause, range(len(self.start.code.co_code)) if len(tx.break_stack) <= 2 else frozenset()

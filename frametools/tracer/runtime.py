@@ -162,7 +162,7 @@ class Entry:
         cache = self.program.cache
         try:
             reasons = self._learn_from_failures(state)
-            if len(self.segments) >= MOST_RETRACES or (self.segments and self.program.lessons.is_spent):
+            if len(self.segments) >= MOST_RETRACES or (self.program.lessons.is_spent and not cache.fullgraph):
                 return self._give_up(reasons)
             captured = capture(self.start, state, self.program.lessons, cache.fullgraph)
         except GraphBreak:
@@ -210,8 +210,8 @@ class Entry:
     def _give_up(self, reasons: list[str]) -> None:
         cause = GraphBreak(
             "retrace limit",
-            f"{self.start.code.co_qualname} was traced {len(self.segments)} times",
-            f"Calls that fit none of those traces run as plain Python. This time: {'; '.join(reasons)}.",
+            f"{self.start.code.co_qualname} has had its share of tracing",
+            f"Calls that fit none of its traces run as plain Python. {'; '.join(reasons)}".rstrip(),
             ["Keep the types and structure of its inputs the same from call to call."],
             self._location,
         )

@@ -6,7 +6,8 @@ from frametools.errors import GraphBreak
 
 MOST_STEPS = 20_000  # instructions and iterator steps in one segment
 MOST_STEPS_WHOLE = 80_000  # the same, where a break would be an error
-MOST_STEPS_IN_ALL = 200_000  # over all of a function's traces, after which it is not retraced
+MOST_STEPS_IN_ALL = 100_000  # over all of a function's traces, after which what is new runs as plain Python
+STEPS_TO_START = 50  # what setting up and compiling a trace counts for
 MOST_NODES = 10_000
 DEEPEST_INLINING = 40
 SHORT_LOOP = 8  # passes that are unrolled without trying a region

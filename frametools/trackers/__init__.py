@@ -15,7 +15,7 @@ from frametools.guards import (
     TypeSource,
 )
 from frametools.location import SourceLocation
-from frametools.trackers import builtin_calls, construction, library, operations
+from frametools.trackers import builtin_calls, construction, library, operations, subclassing
 from frametools.trackers.base import NO_SUCH_SUBOBJ, VariableTracker
 from frametools.trackers.class_statement import NewClassTracker
 from frametools.trackers.classes import ClassTracker
@@ -123,6 +123,7 @@ __all__ = [
     "operations",
     "print_cpython_to_vt_mapping",
     "region_scope",
+    "subclassing",
     "tree_map",
     "tree_map_with_path",
     "typestr",

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import abc
 import cmath
 import functools
 import itertools
 import math
 import operator
-import types
 from typing import Any
 
 from frametools.graph import Node
-from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import is_atom
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
-from frametools.trackers.classes import ClassTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import Feed
 from frametools.trackers.failures import unsupported
@@ -29,7 +24,6 @@ from frametools.trackers.iterators import (
     SliceTracker,
 )
 from frametools.trackers.models import add_model, models
-from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
 from frametools.trackers.sequences import ListTracker, TupleTracker
 from frametools.trackers.table import BINARY, COMPARISONS, INPLACE, UNARY
@@ -64,8 +58,13 @@ add_model(_pure, map, filter, *ITERTOOLS, functools.reduce, str.maketrans, bytes
 add_model(
     _pure, operator.attrgetter, operator.itemgetter, operator.concat, operator.countOf, operator.indexOf
 )
-add_model(_pure, operator.length_hint)
+add_model(_pure, operator.length_hint, functools.cmp_to_key)
 add_model(_pure, *_MATH)
+
+
+def _call(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    return args[0].call_function(tx, args[1:], kwargs) if args else tx.native(real, args)
+
 
 # Operators as functions.
 for _symbol, _op in (BINARY | INPLACE | COMPARISONS).items():
@@ -75,6 +74,7 @@ for _symbol in ("-", "+", "~", "abs", "index", "len", "repr"):
 models(operator.abs)(lambda tx, a: operations.unary_op(tx, "abs", a))
 models(operator.inv)(lambda tx, a: operations.unary_op(tx, "~", a))
 models(operator.not_)(lambda tx, a: operations.unary_op(tx, "not", a))
+add_model(_call, operator.call)
 models(operator.truth)(operations.truth)
 models(operator.contains)(operations.contains)
 models(operator.getitem)(operations.get_item)
@@ -161,62 +161,6 @@ class AddressTracker(VariableTracker):
 
 
 models(id)(lambda tx, value: AddressTracker(value))
-
-
-# Classes and instances.
-
-
-def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
-    classes = classes.realize()
-    if dunder == "__instancecheck__" and tx.class_of(value.python_type()) is classes:
-        return True
-    if classes.python_type() is types.UnionType and isinstance(classes, ObjectTracker):
-        classes = classes.builtin_field(tx, vars(types.UnionType)["__args__"]).realize()
-    if isinstance(classes, TupleTracker):
-        return any(_check(tx, dunder, value, each) for each in classes.contents())
-    if is_atom(classes.value) or (
-        dunder == "__subclasscheck__" and is_atom(value.value) and classes.python_type() is type
-    ):
-        function = isinstance if dunder == "__instancecheck__" else issubclass
-        tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))  # raises
-    if not operations.has_special(tx, classes, dunder):
-        raise classes.no_model(dunder)
-    return operations.is_true(tx, classes.call_special(tx, dunder, [value], {}))
-
-
-models(isinstance)(lambda tx, value, classes: tx.constant(_check(tx, "__instancecheck__", value, classes)))
-models(issubclass)(lambda tx, value, classes: tx.constant(_check(tx, "__subclasscheck__", value, classes)))
-
-
-@models(abc._abc_subclasscheck)  # type: ignore[attr-defined]
-def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
-    """An abstract class caches its answers until another class is registered anywhere."""
-    base, cls = base.realize(), cls.realize()
-    if not (isinstance(base, ClassTracker) and isinstance(cls, ClassTracker)) or base.source is None:
-        raise unsupported("unsupported call", "an abstract class's check of this value")
-    hook, _ = base.find(tx, "__subclasshook__")
-    is_standard = hook is not None and (hook.is_fixed or hook.real.__module__ in _STANDARD_ABSTRACT_MODULES)
-    if not is_standard or tx.side_effects.is_modified(cls):
-        raise unsupported("unsupported call", f"{base.name(tx)}.__subclasshook__()")
-    tx.guard(
-        DerivedSource("abc.get_cache_token()", abc.get_cache_token, ()),
-        GuardKind.VALUE,
-        abc.get_cache_token(),
-    )
-    if cls.source is None and not cls.is_subclass(tx, base):
-        raise unsupported("unsupported call", "an abstract class's check of a new class")
-    return tx.constant(cls.source is None or abc.ABCMeta.__subclasscheck__(base.real, cls.real))  # type: ignore[arg-type]
-
-
-_STANDARD_ABSTRACT_MODULES = ("collections.abc", "_collections_abc", "contextlib", "os")
-
-
-@models(abc._abc_instancecheck)  # type: ignore[attr-defined]
-def _abstract_instance(tx: Tx, base: Tracker, value: Tracker) -> Tracker:
-    cls = tx.class_of(value.python_type())
-    if cls.find(tx, "__class__")[0] is not tx.class_of(object):
-        raise value.no_model("__class__")
-    return base.call_method(tx, "__subclasscheck__", [cls], {})
 
 
 # Iteration.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import types
 from typing import Any
@@ -40,6 +41,13 @@ class NewClassTracker(ClassTracker):
 
     _nonvar_fields = ClassTracker._nonvar_fields | {"slot_names"}
     slot_names: Any = None
+    is_abstract_base = False
+
+    def make_abstract(self, tx: Tx, methods: frozenset[str]) -> None:
+        tx.side_effects.mutation(self)
+        self.is_abstract_base = True
+        self.real.__abstractmethods__ = methods  # type: ignore[attr-defined]
+        self.namespace(tx).put(tx, "__abstractmethods__", tx.wrap(methods))
 
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         name = descriptor.__name__
@@ -59,6 +67,8 @@ class NewClassTracker(ClassTracker):
         members = {
             key.value: value for key, value in self.namespace(tx).contents() if not self._is_generated(value)
         }
+        if self.is_abstract_base:
+            del members["__abstractmethods__"]
         early = {name: value.value if is_atom(value.value) else None for name, value in members.items()}
         early["__qualname__"] = self.real.__qualname__
         if self.slot_names is not None:
@@ -70,6 +80,9 @@ class NewClassTracker(ClassTracker):
         def fill(variable: str) -> None:
             for name in late:
                 codegen.line(f"type.__setattr__({variable}, {name!r}, {codegen.expression(members[name])})")
+            if self.is_abstract_base:
+                codegen.flush()  # it looks at each method
+                codegen.line(f"{codegen.constant(abc._abc_init)}({variable})")  # type: ignore[attr-defined]
 
         meta = codegen.finished(self.class_tracker(tx))
         bases = codegen.expression(self.builtin_field(tx, vars(type)["__bases__"]))

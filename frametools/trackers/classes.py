@@ -179,6 +179,8 @@ class ClassTracker(ObjectTracker):
             view.note_origin(self.namespace(tx), types.MappingProxyType)
             view.proxied_class = self
             return view
+        if name == "__abstractmethods__" and not self.is_fixed and (methods := self.member(tx, name)):
+            return methods
         if name in ("__doc__", "__module__"):
             found = tx.constant(descriptor.__get__(self.real)) if self.is_fixed else self.member(tx, name)
             if found is not None and found.python_type() in (str, types.NoneType):
@@ -203,7 +205,7 @@ class ClassTracker(ObjectTracker):
 
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (model := model_of(self.real)) is not None:
-            return model(tx, self.real, args, kwargs)
+            return model(tx, args, kwargs)
         if self._type is type:
             return self.instantiate(tx, args, kwargs)
         return super().call_function(tx, args, kwargs)

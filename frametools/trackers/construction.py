@@ -18,6 +18,7 @@ from frametools.trackers.containers import ContainerTracker
 from frametools.trackers.exceptions import ExceptionTracker
 from frametools.trackers.failures import unsupported
 from frametools.trackers.instances import InstanceTracker, ScalarTracker, check_codecs, payload_base
+from frametools.trackers.iterators import IteratorTracker
 from frametools.trackers.meta import tracker_class_for
 from frametools.trackers.models import add_model
 from frametools.trackers.protocol import Args, Kwargs, Tx
@@ -50,9 +51,10 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         has_excess = (args or kwargs) and (
             owners[0] is not tx.class_of(base) or owners[1] is tx.class_of(object)
         )
-        if type_flags(cls.real) & _ABSTRACT:
+        is_abstract = type_flags(cls.real) & _ABSTRACT
+        if is_abstract and cls.source is not None:
             raise unsupported("unsupported call", f"the abstract class {cls.name(tx)}")
-        if has_excess and base is object:
+        if (has_excess or is_abstract) and base is object:
             tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
         return InstanceTracker.new(tx, cls.real)
     if base is tuple and len(args) == 1 and not kwargs:
@@ -84,6 +86,22 @@ add_model(
     *(vars(cls)["__new__"] for cls in _ALLOCATED if isinstance(cls, type) and "__new__" in vars(cls)
       and (is_payload(cls) or cls is types.SimpleNamespace)),
 )  # fmt: skip
+
+
+def _allocate_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    base, cls = tx.class_of(real.__self__), args[0].realize() if args else None
+    if not isinstance(cls, ClassTracker) or not cls.is_subclass(tx, base) or cls.lookup(tx, "__del__"):
+        raise unsupported("unsupported call", f"{base.name(tx)}.__new__() of this class")
+    if kwargs and cls.find(tx, "__init__")[0] is not tx.class_of(object):
+        raise unsupported("unsupported call", f"{cls.name(tx)}() with keywords")  # some bases let them pass
+    made = base.call_function(tx, args[1:], kwargs)
+    assert isinstance(made, IteratorTracker)
+    if cls is not base:
+        made.become(cls.real)
+    return made
+
+
+add_model(_allocate_iterator, *(cls.__new__ for cls in (enumerate, zip, map, filter)))
 
 
 def _class_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:

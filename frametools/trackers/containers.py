@@ -94,7 +94,9 @@ class ContainerTracker(ObjectTracker):
 
     def contents(self) -> Any:
         """The items as trackers: a list, or for a dict a list of pairs."""
-        return [self._tx.wrap(item) for item in self.base.__iter__(self.load(self._tx))]
+        items = list(self.base.__iter__(self.load(self._tx)))
+        self._tx.spend(len(items) // 16)
+        return [self._tx.wrap(item) for item in items]
 
     def differences(self, before: Any, after: Any) -> list[Effect]:
         raise NotImplementedError

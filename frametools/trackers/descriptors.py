@@ -61,7 +61,7 @@ class DescriptorTracker(RecordTracker):
         if not args:
             tx.bridge.run(self.value)  # raises
         if (model := model_of(self.value)) is not None:
-            return model(tx, self.value, args, kwargs)
+            return model(tx, args, kwargs)
         owner, name = self.value.__objclass__, self.value.__name__
         if self._type is types.ClassMethodDescriptorType:
             raise unsupported("unsupported call", f"{type_name(owner)}.{name}()")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import contextlib
 import copy
@@ -12,7 +13,7 @@ from typing import Any
 
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import ANY_KEY, MISSING, is_atom, is_literal
+from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
@@ -63,6 +64,13 @@ def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[VariableTra
         tx.build(key, listed and listed.item(index)) if known[index] is ANY_KEY else tx.constant(key)
         for index, key in enumerate(keys)
     ]
+
+
+def _order_is_intact(ordered: Any) -> bool:
+    try:
+        return {*collections.OrderedDict.__iter__(ordered)} == {*dict.keys(ordered)}
+    except KeyError:
+        return False
 
 
 @contextlib.contextmanager
@@ -129,6 +137,8 @@ class DictTracker(ContainerTracker):
         """A value of None deletes the key, which must be there."""
         if value is not None and self.holds(key, value):
             return
+        if self.value is vars(builtins) and key in self.value:
+            raise unsupported("builtins changed", brief(key))
         tx.side_effects.mutation(self)
         if self.source is None:
             self.load(tx)
@@ -189,6 +199,8 @@ class DictTracker(ContainerTracker):
         is_ordered = self.base is collections.OrderedDict
         if is_ordered and not all(map(is_literal, dict.keys(self.value))):
             raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
+        if is_ordered and not _order_is_intact(self.value):
+            raise self.no_model("<that was changed through dict's methods>")
         keys, source = real_keys(tx, self, self.base if is_ordered else dict), self.source
         values = source and DerivedSource(
             "list({})", list, (DerivedSource("{}.values()", dict.values, (source,)),)

@@ -51,6 +51,10 @@ _ADVICE = {
         "Do this work with arrays, or outside the compiled function.",
     ),
     "warning": ("It warns, and the warning must appear on every call.", "Fix the cause of the warning."),
+    "builtins changed": (
+        "The tracer relies on the builtins too, so the rest of the function runs as plain Python.",
+        "Give the name a value in the module that uses it instead.",
+    ),
     "finalizer": (
         "Code that runs when an object dies has to see the real object.",
         "Create the object outside the compiled function.",

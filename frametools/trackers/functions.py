@@ -18,6 +18,7 @@ from frametools.trackers.models import add_model, model_of, models
 from frametools.trackers.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.table import COMPARISON_DUNDERS
 
 
 class RecordTracker(ObjectTracker):
@@ -272,10 +273,10 @@ class MethodTracker(RecordTracker):
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
-        if name not in ("__eq__", "__ne__") or len(args) != 1 or kwargs:
+        if name not in COMPARISON_DUNDERS or len(args) != 1 or kwargs:
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         other = args[0].realize()
-        if other.python_type() is not self._type:
+        if other.python_type() is not self._type or name not in ("__eq__", "__ne__"):
             return tx.constant(NotImplemented)
         if not isinstance(other, MethodTracker):
             raise self.no_model(name)
@@ -323,7 +324,7 @@ class BuiltinTracker(OpaqueTracker):
 
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (model := model_of(self.value)) is not None:
-            return model(tx, self.value, args, kwargs)
+            return model(tx, args, kwargs)
         raise unsupported("unsupported call", f"{brief(self.value)}()")
 
     def call_builtin_method(
@@ -338,8 +339,8 @@ class BuiltinTracker(OpaqueTracker):
         ):
             if name in ("__hash__", "__repr__") and not args:  # its identity is guarded
                 return tx.constant(getattr(owner, name)(self.value))
-            if name in ("__eq__", "__ne__") and len(args) == 1:
-                is_same = operations.is_identical(tx, self, args[0])
+            if name in COMPARISON_DUNDERS and len(args) == 1:
+                is_same = name in ("__eq__", "__ne__") and operations.is_identical(tx, self, args[0])
                 return tx.constant(name == "__eq__" if is_same else NotImplemented)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import operator
 import types
@@ -18,7 +19,7 @@ from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import ContainerTracker
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.instances import ConstantTracker, OpaqueTracker
-from frametools.trackers.mutation import ValueMutationNew
+from frametools.trackers.mutation import AttributeMutationNew, ValueMutationNew
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
@@ -81,6 +82,10 @@ class IteratorTracker(MadeByC):
     _cpython_type = _pure_owners = _ITERATORS
     taken = 0
 
+    def become(self, subclass: type) -> None:
+        """Makes a fresh iterator an instance of a Python subclass of its type."""
+        self._type, self.mutation_type = subclass, AttributeMutationNew()
+
     def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
         super().note_origin(origin, way)
         self._keys = self._present_keys()
@@ -93,6 +98,8 @@ class IteratorTracker(MadeByC):
         return list(keys.__iter__(container.data))
 
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        if not is_fixed_type(self._type):
+            return super().next_or_none(tx)
         tx.spend()
         tx.side_effects.mutation(self)
         item = tx.bridge.run(next, self.data, _END)
@@ -102,6 +109,9 @@ class IteratorTracker(MadeByC):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
+        if name == "__setstate__" and len(args) == 1 and self._type not in _COUNTED:
+            tx.side_effects.mutation(self)
+            return tx.wrap(tx.bridge.run(getattr(owner, name), self.data, args[0].shadow(tx)))
         if args or kwargs or name not in ("__next__", "__iter__", "__length_hint__"):
             raise self.no_model(f"{name}()")
         if name == "__next__":
@@ -130,7 +140,7 @@ class IteratorTracker(MadeByC):
                 f"next({codegen.constant(itertools.islice)}({name}, {self.taken}, {self.taken}), None)"
             )
             return name
-        if self._type in ITERTOOLS:
+        if self._type in ITERTOOLS or not is_fixed_type(self._type):
             raise Unbuildable(self)
         maker, args, *state = self.data.__reduce__()
         parts = [self._tx.wrap(arg) for arg in args]
@@ -176,13 +186,20 @@ _PROXIED = frozenset(
 )
 
 
+_KeyWrapper: type = type(functools.cmp_to_key(operator.sub))
+
+
 class GetterTracker(MadeByC):
-    _cpython_type = _pure_owners = (operator.attrgetter, operator.itemgetter)
+    """A key function."""
+
+    _cpython_type = _pure_owners = (operator.attrgetter, operator.itemgetter, _KeyWrapper)
 
     def shadow(self, tx: Tx) -> Any:
         return self.data
 
     def reconstruct(self, codegen: Codegen) -> str:
+        if self._type is _KeyWrapper:
+            raise Unbuildable(self)
         maker, args = self.data.__reduce__()
         return f"{codegen.constant(maker)}({codegen.expressions(map(self._tx.wrap, args))})"
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import re
+import sys
 import traceback
 from typing import Any
 
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin
-from frametools.trackers import trees
+from frametools.trackers import operations, trees
 from frametools.trackers.base import VariableTracker
+from frametools.trackers.codegen import Codegen
 from frametools.trackers.exceptions import TracebackTracker
-from frametools.trackers.failures import unsupported
+from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.iterators import (
     MadeByC,
 )
@@ -59,6 +62,53 @@ def _compile_pattern(tx: Tx, pattern: Tracker, flags: Tracker) -> Tracker:
         _RE._compiler.compile, pattern.shadow(tx), bits
     )  # past the cache, which would hide a warning
     return tx.constant(re.compile(pattern.shadow(tx), bits))
+
+
+class TextBufferTracker(MadeByC):
+    """An `io.StringIO` that was made while tracing."""
+
+    _cpython_type = io.StringIO
+
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
+        if name not in ("write", "getvalue", "flush", "close", "__enter__", "__exit__"):
+            return super().call_builtin_method(tx, owner, name, args, kwargs)
+        tx.side_effects.mutation(self)
+        shadows = [None if name == "__exit__" else arg.shadow(tx) for arg in args]
+        return tx.wrap(tx.bridge.run(getattr(owner, name), self.data, *shadows, **dict.fromkeys(kwargs)))
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
+        if descriptor.__name__ == "closed":
+            return tx.constant(self.data.closed)
+        return super().builtin_field(tx, descriptor)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if self.data.closed:
+            raise Unbuildable(self)
+        name = codegen.allocate(
+            self, f"{codegen.constant(io.StringIO)}()", lambda v: self.fill_attributes(codegen, v)
+        )
+        codegen.line(f"{name}.write({codegen.constant(self.data.getvalue())})")
+        return name
+
+
+def _make_buffer(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    if args or kwargs:
+        raise unsupported("unsupported call", "StringIO() with arguments")
+    return tx.wrap(io.StringIO())
+
+
+def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    """Only to a buffer of the trace's own. Real output has to happen in its place."""
+    file = kwargs.get("file")
+    if file is None or file.is_constant_none():
+        file = operations.optional_attribute(tx, tx.constant(sys), "stdout")
+    if file is None or file.source is not None or not isinstance(file, TextBufferTracker):
+        raise unsupported("unsupported call", "print()")
+    return tx.native(print, args, {**kwargs, "file": file})
+
+
+add_model(_make_buffer, io.StringIO)
+add_model(_print, print)
 
 
 @models(traceback.clear_frames)

@@ -1,7 +1,8 @@
-"""The table of callables that have a model of their own, by identity."""
+"""The table of callables that have a model of their own."""
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,17 +14,26 @@ from frametools.trackers.protocol import Args, Kwargs, Tx
 Model = Callable[[Any, Any, Args, Kwargs], VariableTracker]  # tx, the real callable, args, kwargs
 Simple = TypeVar("Simple", bound=Callable[..., VariableTracker])
 
-_models: dict[int, tuple[object, Model]] = {}
+_models: dict[object, tuple[object, Model]] = {}
+
+
+def _key(value: Any) -> object:
+    """An extension module that is imported afresh has new objects for the same C functions."""
+    if type(value) is types.BuiltinFunctionType and type(value.__self__) is types.ModuleType:
+        return value.__module__, value.__name__
+    return id(value)
 
 
 def add_model(model: Model, *callables: object) -> None:
     for each in callables:
-        _models[id(each)] = each, model
+        _models[_key(each)] = each, model
 
 
-def model_of(value: object) -> Model | None:
-    entry = _models.get(id(value))
-    return entry and entry[1]
+def model_of(value: object) -> Callable[[Tx, Args, Kwargs], VariableTracker] | None:
+    if (entry := _models.get(_key(value))) is None:
+        return None
+    real, model = entry
+    return lambda tx, args, kwargs: model(tx, real, args, kwargs)
 
 
 def models(*callables: object) -> Callable[[Simple], Simple]:
@@ -35,7 +45,7 @@ def models(*callables: object) -> Callable[[Simple], Simple]:
 
         def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
             if kwargs or not least <= len(args) <= most:
-                if type(real) is type(len) and real.__module__ in ("builtins", "_operator"):
+                if real is not super and real.__module__ in ("builtins", "_operator"):
                     tx.bridge.run(
                         real, *[None] * len(args), **dict.fromkeys(kwargs)
                     )  # for CPython's own words

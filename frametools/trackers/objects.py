@@ -25,7 +25,7 @@ from frametools.trackers.effects import Effect
 from frametools.trackers.failures import ObservedException, unsupported
 from frametools.trackers.mutation import AttributeMutationExisting, AttrMutationKind, MutationType
 from frametools.trackers.protocol import Args, Kwargs, Tx
-from frametools.trackers.table import COMPARISONS, is_sequence_method
+from frametools.trackers.table import COMPARISON_DUNDERS, is_sequence_method
 
 if TYPE_CHECKING:
     from frametools.trackers.classes import ClassTracker
@@ -55,7 +55,6 @@ _INTROSPECTIVE = frozenset(
         "__sizeof__",
         "__alloc__",
         "__buffer__",
-        "__setstate__",
     ]
 )
 type_dictoffset: Callable[[type], int] = vars(type)["__dictoffset__"].__get__
@@ -182,7 +181,7 @@ class ObjectTracker(VariableTracker):
         return tx.native(getattr(owner, name), [self, *args], kwargs)
 
     def _call_object_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
-        plain = not kwargs and len(args) == (name in _COMPARISON_DUNDERS)
+        plain = not kwargs and len(args) == (name in COMPARISON_DUNDERS)
         if plain and name == "__init__":
             return tx.constant(None)
         if plain and name == "__ne__":
@@ -192,13 +191,17 @@ class ObjectTracker(VariableTracker):
                 if equal.python_type() is type(NotImplemented)
                 else operations.unary_op(tx, "not", equal)
             )
-        if plain and name in _COMPARISON_DUNDERS:
+        if plain and name in COMPARISON_DUNDERS:
             is_equal = name == "__eq__" and operations.is_identical(tx, self, args[0])
             return tx.constant(is_equal or NotImplemented)
         if plain and name == "__str__":
             return self.call_special(tx, "__repr__", [], {})
         if name in ("__repr__", "__hash__"):
             raise unsupported("address-dependent value", f"{self.python_type_name()}.{name}()")
+        if name == "__init__" and self.special_owner(tx, name) is object is not self.special_owner(
+            tx, "__new__"
+        ):
+            return tx.constant(None)  # the arguments were for __new__
         if name in ("__init__", "__format__"):
             return tx.native(getattr(object, name), [self, *args], kwargs)
         raise unsupported("unsupported call", f"object.{name}()")
@@ -373,7 +376,6 @@ class ObjectTracker(VariableTracker):
             self._namespace.fill(codegen, codegen.expression(self._namespace))
 
 
-_COMPARISON_DUNDERS = frozenset(op.dunder for op in COMPARISONS.values())
 _STRUCT_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 

@@ -51,7 +51,7 @@ def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker
     if (graphed := intercepted(tx, op.function, (left, right))) is not None:
         return graphed
     _check_growth(symbol.rstrip("="), left, right)
-    if is_atom(left.value) and is_atom(right.value):
+    if is_atom(left.value) and is_atom(right.value) and type(left.value) is not range:
         return tx.native(op.function, (left, right))
     if symbol in COMPARISONS:
         return _compare(tx, op, left, right)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+import random
 from typing import Any, ClassVar
 
 from frametools.guards import GuardKind
@@ -15,15 +17,24 @@ from frametools.trackers.effects import Effect
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
-_UPDATES = (
-    "add discard remove clear update difference_update intersection_update symmetric_difference_update "
-)
-_UPDATES += "__ior__ __iand__ __isub__ __ixor__ __init__"
-_QUERIES = (
-    "copy union difference intersection symmetric_difference issubset issuperset isdisjoint __len__ __hash__ "
-)
-_QUERIES += "__contains__ __or__ __and__ __sub__ __xor__ __ror__ __rand__ __rsub__ __rxor__ "
-_QUERIES += "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
+_UPDATES = """add discard remove clear update difference_update intersection_update
+    symmetric_difference_update __ior__ __iand__ __isub__ __ixor__ __init__"""
+_QUERIES = """copy union difference intersection symmetric_difference issubset issuperset isdisjoint __len__
+    __hash__ __contains__ __or__ __and__ __sub__ __xor__ __ror__ __rand__ __rsub__ __rxor__
+    __eq__ __ne__ __lt__ __le__ __gt__ __ge__"""
+
+
+def _seed_for(original: Any, order: list[Any]) -> Any:
+    """Something from which a new set gets these literals in this order, or None if we find nothing.
+
+    Where an item lands depends on the size of the table, and on which items came before it.
+    """
+    shuffler = random.Random(0)
+    shuffled = (tuple(shuffler.sample(order, len(order))) for _ in range(200 if len(order) < 64 else 0))
+    for seed in itertools.chain([original, tuple(order), tuple(reversed(order))], shuffled):
+        if all(map(operator.is_, set(seed), order)):
+            return seed
+    return None
 
 
 class SetTracker(ContainerTracker):
@@ -37,15 +48,18 @@ class SetTracker(ContainerTracker):
 
     def read_contents(self, tx: Tx) -> Any:
         shadows = [key.shadow(tx) for key in real_keys(tx, self, self.base)]
-        are_literals = all(map(is_literal, self.base.__iter__(self.value)))
+        reals = list(self.base.__iter__(self.value))
+        if all(map(is_literal, reals)):
+            if self._type is frozenset:
+                return self.value
+            shadows = reals
+            seed = _seed_for(self.base.copy(self.value), reals) or reals
+        else:
+            seed = shadows
         with unseen_hashing(tx):
-            data = self._filled(tx, self.value if are_literals and self.is_exact else shadows)
-        if self._type is frozenset and data is self.value:
-            return data
+            data = self._filled(tx, seed)
         order = list(self.base.__iter__(data))
-        self._order_is_lost = len(order) != len(shadows) or not all(
-            map(operator.eq if are_literals else operator.is_, order, shadows)
-        )
+        self._order_is_lost = len(order) != len(shadows) or not all(map(operator.is_, order, shadows))
         return data
 
     def _filled(self, tx: Tx, items: Any) -> Any:
@@ -120,10 +134,9 @@ class SetTracker(ContainerTracker):
             raise Unbuildable(self, "a set whose order isn't known")
         if not all(map(is_literal, order)):
             return "(" + "".join(f"{codegen.finished(item)}, " for item in items) + ")"
-        for seed in (self.base.copy(self.data), tuple(order), tuple(reversed(order))):
-            if all(map(operator.is_, set(seed), order)):
-                return codegen.out.named(seed, "items")
-        raise Unbuildable(self, "a set whose order depends on its history")
+        if (seed := _seed_for(self.base.copy(self.data), order)) is None:
+            raise Unbuildable(self, "a set whose order depends on its history")
+        return codegen.out.named(seed, "items")
 
 
 class FrozensetTracker(SetTracker):

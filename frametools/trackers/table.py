@@ -58,6 +58,7 @@ COMPARISONS = {
         (">=", "ge", "le"),
     ]
 }
+COMPARISON_DUNDERS = frozenset(op.dunder for op in COMPARISONS.values())
 UNARY = {
     op.symbol: op
     for op in [

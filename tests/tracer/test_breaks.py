@@ -1,6 +1,8 @@
 """What can't be captured runs for real, in place, and capture goes on after it."""
 
 import ast
+import builtins
+import collections
 import contextlib
 import gc
 import io
@@ -382,6 +384,27 @@ def test_a_form_of_a_builtin_with_no_model_is_a_break_and_not_an_error():
             return None
 
     compare(f, breaks=1)
+
+
+def test_a_function_may_replace_a_builtin():
+    def f():
+        real, builtins.len = len, lambda value: "patched"
+        try:
+            print(end="")
+            return len([])
+        finally:
+            builtins.len = real
+
+    compare(f, breaks=1)
+
+
+def test_an_ordered_dict_that_was_damaged_through_dict_is_not_read():
+    def f():
+        table = collections.OrderedDict(a=1, b=2)
+        dict.__delitem__(table, "a")
+        return list(dict.keys(table))
+
+    compare(f, breaks=None)
 
 
 def test_syntax_with_no_model_runs_for_real():

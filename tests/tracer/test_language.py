@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import io
 import itertools
 import math
 import operator
@@ -452,6 +453,38 @@ def addresses_and_annotations(first, second):
 
     method = types.MethodType(annotated, first)
     return method() == id(second), id([]) != id(first), len in {abs, len}, "a b"[:1] + " b"
+
+
+@case(args(2))
+def abstract_classes(n):
+    class Shape(Mapping):
+        def __len__(self):
+            return n
+
+    class Square(Shape):
+        __getitem__ = lambda self, key: key * n
+        __iter__ = lambda self: iter("ab")
+
+    class Counted(enumerate):
+        def __next__(self):
+            return super().__next__()[::-1]
+
+    try:
+        Shape()
+    except TypeError as error:
+        return str(error), dict(Square()), isinstance(Square(), Shape), Square(), list(Counted("ab", n))
+
+
+@case(args([3, 1, 2]))
+def printing_to_a_buffer(items):
+    with contextlib.redirect_stdout(io.StringIO()) as buffer:
+        print(*sorted(items, key=functools.cmp_to_key(operator.sub)), sep="<")
+    return buffer.getvalue()
+
+
+@case(*(args({str(k * seed) for k in range(7)}) for seed in range(1, 6)))
+def the_order_of_a_set(words):
+    return list(words)
 
 
 @pytest.mark.parametrize(("function", "calls"), CASES)
