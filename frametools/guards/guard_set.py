@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from frametools.frames.variables import get_locals
@@ -93,10 +94,12 @@ class GuardSet:
         self._groups: dict[object, list[Source]] = {}
         self._compiled: Callable[..., bool] | None = None
 
-    def add(self, guard: Guard) -> None:
-        if guard not in self._guards:
+    def add(self, guard: Guard) -> bool:
+        """Says whether it was new."""
+        if is_new := guard not in self._guards:
             self._guards[guard] = None
             self._compiled = None
+        return is_new
 
     def keep_apart(self, group: object, source: Source) -> None:
         """Adds to a group of sources that must all be different objects. One guard covers the group."""
@@ -173,9 +176,14 @@ class _Reader:
         variables = {out.names.fresh("value"): value for value in values}
         code = write(out, *variables)
         try:
-            return eval(code, out.namespace() | variables)
+            return eval(_compiled(code), out.namespace() | variables)
         except Exception:
             return MISSING
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(expression: str) -> CodeType:
+    return compile(expression, "<frametools guard>", "eval")
 
 
 def scopes_of(target: Any) -> dict[Source, Any]:

@@ -23,12 +23,12 @@ class Names:
     """Hands out identifiers. A hint is user text, so only its harmless characters are kept."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*_BUILTINS, *keyword.kwlist, *reserved}
+        self._taken = set(reserved)
         self._counts: dict[str, int] = {}
 
     def fresh(self, hint: str) -> str:
         stem = name = "_".join(re.findall(r"[A-Za-z0-9]+", hint))[-40:].lstrip("_0123456789") or "v"
-        while name in self._taken:
+        while name in self._taken or name in _BUILTINS or keyword.iskeyword(name):
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         self._taken.add(name)

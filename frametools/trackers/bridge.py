@@ -83,6 +83,7 @@ class Bridge:
             raise unsupported("unsupported operation", f"C code that makes a {type_name(kind)}")
         tracker = tracker_class_for(kind).from_shadow(self._tx, shadow)
         if not is_atom(shadow):
+            self._tx.spend()
             self.register(shadow, tracker)
             tracker.parts()  # wraps what is inside now, so that it belongs to the present scope
         return tracker

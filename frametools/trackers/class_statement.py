@@ -10,6 +10,7 @@ from typing import Any
 from frametools.guards.values import is_atom, type_dict, type_flags
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
+from frametools.trackers.bridge import is_payload
 from frametools.trackers.classes import ClassTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.descriptors import (
@@ -172,6 +173,8 @@ def _create(
 ) -> NewClassTracker:
     if any(base.is_fixed and base.real.__module__ == "typing" for base in bases):
         raise unsupported("unsupported call", "a generic class")
+    if len(bases) > 1 and any(_has_own_layout(each) for base in bases for each in base.mro(tx)):
+        raise unsupported("unsupported call", "several bases, whose layouts may conflict")
     layout = {key: members[key].guard_as_python_constant() for key in _FIXED_AT_CREATION if key in members}
     if "__slots__" in layout:
         if any(base.source is not None and not base.is_fixed for base in bases):
@@ -206,6 +209,13 @@ def _create(
     namespace.belong_to(made)
     made._namespace = namespace
     return made
+
+
+def _has_own_layout(cls: ClassTracker) -> bool:
+    """Whether instances have fields that those of its stand-in lack."""
+    if cls.source is None or is_payload(cls.real):
+        return False
+    return cls.is_fixed or bool(type_dict(cls.real).get("__slots__"))
 
 
 def _run_hooks(tx: Tx, made: ClassTracker, kwargs: Kwargs) -> None:

@@ -57,7 +57,7 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         if (has_excess or is_abstract) and base is object:
             tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
         return InstanceTracker.new(tx, cls.real)
-    if base is tuple and len(args) == 1 and not kwargs:
+    if base is tuple and len(args) == 1 and not kwargs and operations.is_only_iterated(tx, args[0]):
         is_same = cls.real is tuple and args[0].python_type() is tuple
         return args[0] if is_same else TupleTracker.new(tx, cls.real, list(operations.iterate(tx, args[0])))
     tracker_class = tracker_class_for(payload_base(cls.real))

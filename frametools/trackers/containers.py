@@ -182,7 +182,7 @@ class ContainerTracker(ObjectTracker):
         data = arg.surface(tx, self, letter) if letter in "c*" and isinstance(arg, ContainerTracker) else None
         if data is not None:
             return data
-        if letter == "*" and arg is not self and operations.is_iterable(tx, arg):
+        if letter == "*" and arg is not self and operations.is_only_iterated(tx, arg):
             return Feed(tx, operations.get_iter(tx, arg), lambda item: self.storable(tx, item))
         return arg.shadow(tx)
 

@@ -127,8 +127,8 @@ class Context:
         cannot_fail = isinstance(source, PinnedSource) and (
             kind is GuardKind.IDENTITY or (kind is GuardKind.TYPE and is_fixed_type(expected.get()))
         )
-        if source is not None and not cannot_fail:
-            self.guards.add(Guard(source, kind, expected, via))
+        if source is not None and not cannot_fail and self.guards.add(Guard(source, kind, expected, via)):
+            self.spend()
 
     def error(self, cls: type[BaseException], *args: object) -> ObservedException:
         return ObservedException(self.wrap(cls(*args)))

@@ -74,6 +74,12 @@ class DescriptorTracker(RecordTracker):
         if receiver is None:
             return self
         if self._type in _BOUND_TYPES:
+            is_for_class = self._type is types.ClassMethodDescriptorType
+            cls = receiver.realize() if is_for_class else tx.class_of(receiver.python_type())
+            if not isinstance(cls, ClassTracker) or not cls.is_subclass(
+                tx, tx.class_of(self.value.__objclass__)
+            ):
+                raise self.no_model("__get__ for another class")
             return MethodTracker(_BOUND_TYPES[self._type], {"__func__": self, "__self__": receiver})
         target = self._receiver(tx, receiver)
         if self._type is _TupleGetter:
@@ -238,6 +244,8 @@ class ClassMethodTracker(WrapperTracker):
             tx, function, "__get__"
         ):
             raise self.no_model("<of another descriptor>")  # versions differ on chaining them
+        if not operations.has_special(tx, function, "__call__"):
+            raise self.no_model("<of something that can't be called>")
         return MethodTracker.new(__func__=function, __self__=owner)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import types
 from typing import Any, ClassVar, Self
@@ -146,6 +147,8 @@ class ScalarTracker(ObjectTracker):
         return payload_base(self._type).__getnewargs__(instance)  # type: ignore[attr-defined]
 
     def shadow(self, tx: Tx) -> Any:
+        if issubclass(self._type, float) and math.isnan(self.value if self._data is None else self._data):
+            raise unsupported("address-dependent value", "a NaN of a subclass of float")  # its hash
         if self._data is None:
             stand_in_type = self.class_tracker(tx).stand_in_type(tx)
             new: Any = payload_base(self._type).__new__

@@ -73,7 +73,8 @@ class MadeByC(ObjectTracker):
         return origin.container() if isinstance(origin, MadeByC) else origin  # type: ignore[return-value]
 
     def rebuilt_from_origin(self, codegen: Codegen) -> str:
-        if self.origin is None:
+        holder = getattr(self.container(), "holder", None)
+        if self.origin is None or (holder is not None and issubclass(holder.python_type(), type)):
             raise Unbuildable(self)
         return f"{codegen.constant(self._way)}({codegen.finished(self.origin)})"
 

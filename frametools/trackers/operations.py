@@ -246,6 +246,12 @@ def is_iterable(tx: Tx, value: VariableTracker) -> bool:
     return has_special(tx, value, "__iter__") or has_special(tx, value, "__getitem__")
 
 
+def is_only_iterated(tx: Tx, value: VariableTracker) -> bool:
+    """Whether C code that collects its items runs nothing else of the program's, such as `__len__`."""
+    owners = (value.special_owner(tx, dunder) for dunder in ("__len__", "__length_hint__"))
+    return is_iterable(tx, value) and all(owner is None or is_fixed_type(owner) for owner in owners)
+
+
 def iterate(tx: Tx, iterable: VariableTracker) -> Iterator[VariableTracker]:
     return drain(tx, get_iter(tx, iterable))
 

@@ -61,7 +61,7 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
         abc.get_cache_token(),
     )
     if cls.source is not None and base.source is not None:
-        return tx.constant(abc.ABCMeta.__subclasscheck__(base.real, cls.real))  # type: ignore[arg-type]
+        return tx.constant(tx.bridge.run(abc.ABCMeta.__subclasscheck__, base.real, cls.real))
     verdict = base.call_method(tx, "__subclasshook__", [cls], {})
     if verdict.python_type() is bool:
         return verdict

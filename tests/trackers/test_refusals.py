@@ -1,0 +1,80 @@
+"""Corners where a stand-in could differ from the real object. Each must agree with plain Python."""
+
+import abc
+import types
+
+import pytest
+
+from tests.differential import compare
+
+
+def binding_to_another_type():
+    return vars(dict)["fromkeys"].__get__(None, int), vars(list)["append"].__get__(42)
+
+
+def class_method_of_a_number():
+    return repr(classmethod(1).__get__(0, int).__func__)
+
+
+def conflicting_layouts():
+    class Both(types.ModuleType, str):
+        pass
+
+    return 1
+
+
+def collecting_asks_for_the_length():
+    calls = []
+
+    class Sized:
+        def __iter__(self):
+            return iter("ab")
+
+        def __length_hint__(self):
+            calls.append("hint")
+            return 2
+
+    return list(Sized()), tuple(Sized()), [*Sized()], calls
+
+
+class Plain:
+    member = 1
+
+
+def view_of_a_class():
+    items = Plain.__dict__.items()
+    print(end="")
+    return ("member", 1) in items
+
+
+class Real(float):
+    pass
+
+
+def hash_of_a_nan():
+    value = Real("nan")
+    return hash(value) == object.__hash__(value)
+
+
+class Broken(abc.ABC):
+    __subclasses__ = None
+
+
+def abstract_check_that_raises():
+    return issubclass(int, Broken)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        binding_to_another_type,
+        class_method_of_a_number,
+        conflicting_layouts,
+        collecting_asks_for_the_length,
+        view_of_a_class,
+        hash_of_a_nan,
+        abstract_check_that_raises,
+    ],
+)
+def test_agrees_with_plain_python(function):
+    compare(function, breaks=None)
