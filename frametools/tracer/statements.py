@@ -99,7 +99,8 @@ def _raise(tx: Tracer, frame: Frame, count: int) -> None:
 
 @handles("reraise")
 def _reraise(tx: Tracer, frame: Frame, _: None) -> None:
-    raise reraised(frame.pop())
+    # `except*` leaves its handler before it raises what is left, so this may be a real exception.
+    raise reraised(as_exception(tx, frame.pop(), ""))
 
 
 @handles("enter_handler")
