@@ -199,7 +199,7 @@ def speed_up(baseline, version, make, size):
     calls = [functools.partial(each, *args) for each in (baseline, version)]
     for call in calls:
         call()
-    before, after = best_times(*calls, rounds=7, seconds=0.01)
+    before, after = best_times(*calls, rounds=15 if size < 500_000 else 7, seconds=0.004)
     return before / after
 
 

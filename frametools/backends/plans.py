@@ -16,6 +16,7 @@ from frametools.backends.operations import DTYPES, SCALARS, Kind, Operation
 from frametools.backends.threads import share
 
 BLOCK = 1 << 19  # bytes: few enough to stay in cache, and enough that threads rarely meet at the GIL
+_PLENTY = 32  # blocks: with so many to share out, larger ones are faster
 _CACHE_LINE = 64
 
 
@@ -61,6 +62,8 @@ class Plan:
 
     def _divide(self, steps: dict[int, Operation]) -> None:
         shape, most = self._shape, BLOCK // self._itemsize
+        if self.size >= _PLENTY * most:
+            most *= 2
         rows = [self._forms[step.args[0]].shape[:-1] for step in steps.values() if step.kind is Kind.ROWS]
         last = min(map(len, [shape, *rows, *(self._forms[value].shape for value in steps)])) - 1
         axis = next((axis for axis in range(last) if math.prod(shape[axis + 1 :]) <= most), last)
