@@ -1,5 +1,42 @@
 """See what a CPython frame holds, track where its values came from, and capture functions as graphs."""
 
+TYPE_CHECKING = False  # importing typing would slow the first read of a frame
+if TYPE_CHECKING:
+    from frametools import report as report
+    from frametools import trackers as trackers
+    from frametools.backends.threads import get_threads as get_threads
+    from frametools.backends.threads import set_threads as set_threads
+    from frametools.errors import FrameBusyError as FrameBusyError
+    from frametools.errors import GraphBreak as GraphBreak
+    from frametools.errors import UnsupportedInterpreterError as UnsupportedInterpreterError
+    from frametools.frames.calls import watch_calls as watch_calls
+    from frametools.frames.snapshots import NULL as NULL
+    from frametools.frames.snapshots import Snapshot as Snapshot
+    from frametools.frames.snapshots import snapshot as snapshot
+    from frametools.frames.variables import get_framelocals_mapping as get_framelocals_mapping
+    from frametools.frames.variables import get_local as get_local
+    from frametools.frames.variables import get_locals as get_locals
+    from frametools.frames.walking import walk as walk
+    from frametools.graph import Graph as Graph
+    from frametools.guards.values import MISSING as MISSING
+    from frametools.location import SourceLocation as SourceLocation
+    from frametools.native.pointer import PtrWrapper as PtrWrapper
+    from frametools.report import describe as describe
+    from frametools.report import dump as dump
+    from frametools.report import explain as explain
+    from frametools.report import monitor as monitor
+    from frametools.tracer.api import CacheInfo as CacheInfo
+    from frametools.tracer.api import Trace as Trace
+    from frametools.tracer.api import compile as compile
+    from frametools.tracer.api import trace as trace
+    from frametools.trackers import ObservedException as ObservedException
+    from frametools.trackers import VariableTracker as VariableTracker
+    from frametools.trackers import tree_map as tree_map
+    from frametools.trackers import tree_map_with_path as tree_map_with_path
+    from frametools.tracking import Change as Change
+    from frametools.tracking import Tracked as Tracked
+    from frametools.tracking import track as track
+
 # Each name is imported on first use, so that reading a frame never pays for the tracer.
 _EXPORTS = {
     "location": ("SourceLocation",),
