@@ -3,12 +3,14 @@
 `$kind` is a hole for any form of that kind, `%kind` reads a variable, and `@kind` assigns one. A line of its
 own that holds `$block`, `$loop`, `$sums`, `$def` or `$gen` is a suite. In a table, ` ;; ` or a new line parts
 the forms, and `⏎` starts another line of one form. Every loop ends, and no value grows without bound.
+`#` becomes a number that no other statement has.
 """
+
+import re
 
 
 def _table(text):
-    forms = [form.strip() for line in text.strip().splitlines() for form in line.split(" ;; ")]
-    return [form.replace("⏎", "\n") for form in forms]
+    return [form.replace("⏎", "\n") for form in re.split(r" ;; |\n *", re.sub(r"\n +⏎", "⏎", text.strip()))]
 
 
 # The first of each kind are `main`'s parameters, the capitals are globals, and `cell` is a closure's.
@@ -66,38 +68,41 @@ EXPRESSIONS = {
         ($count if $test else $count) ;; len(%array) ;; (12 // $count) ;; ($count ^ %int) ;; abs($count)
     """),
     "num": _table("""
-        ($num + $num) ;; ($num - $num) ;; ($num * 0.5) ;; ($num / $num) ;; ($num * $num % 7) ;; (-$num) ;; $count
-        abs($num) ;; $array.sum() ;; $array.max() ;; $array.mean() ;; ($array @ $array) ;; $array[$index]
-        %array[:$count].sum() ;; $grid[$count % 3, $index] ;; math.sqrt($num) ;; np.sqrt($num) ;; float($num)
-        ($num if $test else $num) ;; max($num, $num) ;; np.float32($num) ;; %box.v ;; %array[$array > 4].sum()
-        $array.argmax() ;; np.dot($array, $array) ;; math.floor($num) ;; $array.item(0) ;; ($test and $num)
-        clamp($num, $num) ;; clamp($num, 3) ;; step(%array, $num)[0] ;; sum([$num, $num]) ;; (lambda v: v * $num)(2)
-        Pair($num, $num).second ;; ($num, $num)[$count % 2] ;; int($num) ;; round($num) ;; ($num % 9) ** ($count % 3 - 1)
+        ($num + $num) ;; ($num - $num) ;; ($num * 0.5) ;; ($num / $num) ;; ($num * $num % 7) ;; (-$num)
+        $count ;; abs($num) ;; $array.sum() ;; $array.max() ;; $array.mean() ;; ($array @ $array)
+        $array[$index] ;; %array[:$count].sum() ;; $grid[$count % 3, $index] ;; math.sqrt($num)
+        np.sqrt($num) ;; float($num) ;; ($num if $test else $num) ;; max($num, $num) ;; np.float32($num)
+        %box.v ;; %array[$array > 4].sum() ;; $array.argmax() ;; np.dot($array, $array) ;; math.floor($num)
+        $array.item(0) ;; ($test and $num) ;; clamp($num, $num) ;; clamp($num, 3) ;; step(%array, $num)[0]
+        sum([$num, $num]) ;; (lambda v: v * $num)(2) ;; Pair($num, $num).second ;; ($num, $num)[$count % 2]
+        int($num) ;; round($num) ;; ($num % 9) ** ($count % 3 - 1)
     """),
     "test": _table("""
         $num > $num ;; $count == $count ;; (not $test) ;; ($test and $test) ;; ($test or $test) ;; $count
         0 < $num < 6 ;; ($array > 8).any() ;; $count % 2 ;; $num != $num
     """),
     "bool": _table("""
-        $int < $int ;; $int == $int ;; $int <= $int < $int ;; (not $bool) ;; ($bool and $bool) ;; ($bool or $bool)
-        ($int in $list) ;; ($str in $dict) ;; ($list is $list) ;; ($box is $box) ;; ($box == $box) ;; bool($box)
-        ($box < $box) ;; isinstance($box, Crate) ;; hasattr($box, 'extra') ;; ($list == $list) ;; bool($list)
-        any(v > $int for v in $items) ;; ($array is $array) ;; $test ;; $str == $str ;; type($num) is float
-        ($dict is not $dict) ;; all($items) ;; isinstance($int, bool)
+        $int < $int ;; $int == $int ;; $int <= $int < $int ;; (not $bool) ;; ($bool and $bool)
+        ($bool or $bool) ;; ($int in $list) ;; ($str in $dict) ;; ($list is $list) ;; ($box is $box)
+        ($box == $box) ;; bool($box) ;; ($box < $box) ;; isinstance($box, Crate) ;; hasattr($box, 'extra')
+        ($list == $list) ;; bool($list) ;; any(v > $int for v in $items) ;; ($array is $array) ;; $test
+        $str == $str ;; type($num) is float ;; ($dict is not $dict) ;; all($items) ;; isinstance($int, bool)
     """),
     "str": _table("""
         ($str + $str)[:3] ;; f"{%int}{%str!r:>4}"[:6] ;; str($int)[:4] ;; repr($box)[:8] ;; $str.upper()
         ('%s' % $int)[:4] ;; type($any).__name__ ;; '-'.join($dict)[:5] ;; f"{%num:.2f}"[:6] ;; 'kq'[$int % 2]
     """),
     "list": _table("""
-        [$int, $int] ;; ($list + $list)[:5] ;; $list[1:] ;; $list[::-1] ;; list($items) ;; sorted($items) ;; []
-        [$int for @int in $items] ;; [v + $int for v in $items if $bool] ;; [*$items, $int] ;; $box.items
-        [v + k for v in $items for k in range(2)][:5] ;; $list.copy() ;; ($list if $bool else $list)
-        sorted($items, key=$fn, reverse=True) ;; [g() for g in [lambda: v + $int for v in $items]]
+        [$int, $int] ;; ($list + $list)[:5] ;; $list[1:] ;; $list[::-1] ;; list($items) ;; sorted($items)
+        [] ;; [$int for @int in $items] ;; [v + $int for v in $items if $bool] ;; [*$items, $int]
+        $box.items ;; [v + k for v in $items for k in range(2)][:5] ;; $list.copy()
+        ($list if $bool else $list) ;; sorted($items, key=$fn, reverse=True)
+        [g() for g in [lambda: v + $int for v in $items]]
     """),
     "items": _table("""
-        $list[:4] ;; range($int % 4) ;; reversed($list[:3]) ;; map($fn, $items) ;; filter($fn, $items) ;; $source
-        (v - $int for v in $items) ;; tuple($dict.values())[:4] ;; $source ;; deque($items, 2) ;; ($int, $int)
+        $list[:4] ;; range($int % 4) ;; reversed($list[:3]) ;; map($fn, $items) ;; filter($fn, $items)
+        $source ;; (v - $int for v in $items) ;; tuple($dict.values())[:4] ;; $source ;; deque($items, 2)
+        ($int, $int)
     """),
     "dict": _table("""
         {$str: $int} ;; {**$dict, $str: $int} ;; dict($dict, q=$int) ;; {str(v): $int for v in $items}
@@ -107,15 +112,17 @@ EXPRESSIONS = {
         "Box($int) ;; Crate($int) ;; ($box + $box) ;; $box.of($int) ;; ($box or $box) ;; max($box, $box)"
     ),
     "fn": _table("""
-        (lambda v: v + $int) ;; (lambda v, k=$int: v - k) ;; $box.bump ;; $box ;; partial(max, $int) ;; checked
+        (lambda v: v + $int) ;; (lambda v, k=$int: v - k) ;; $box.bump ;; $box ;; partial(max, $int)
+        checked
     """),
     "array": _table("""
         ($array + $array) ;; ($array * $array) ;; ($array - $num) ;; ($array * $num + $array) ;; (-$array)
-        ($array / $array) ;; ($num / $array) ;; np.sqrt($array) ;; np.log($array) ;; np.exp($array) ;; abs($array)
-        ($array ** 2) ;; ($array // $count) ;; ($array % 3) ;; np.where($array > $num, $array, $num) ;; %array[:]
-        np.maximum($array, $num) ;; $array[::-1] ;; $array.copy() ;; $grid[$count % 3] ;; $grid.sum(axis=0)
-        $array.astype($dtype) ;; $array.astype($dtype, copy=False) ;; np.asarray($array) ;; $array.cumsum()
-        blend($array, $array) ;; np.clip($array, 1, 6) ;; $array.reshape(-1) ;; np.sort($array) ;; $array.ravel()
+        ($array / $array) ;; ($num / $array) ;; np.sqrt($array) ;; np.log($array) ;; np.exp($array)
+        abs($array) ;; ($array ** 2) ;; ($array // $count) ;; ($array % 3)
+        np.where($array > $num, $array, $num) ;; %array[:] ;; np.maximum($array, $num) ;; $array[::-1]
+        $array.copy() ;; $grid[$count % 3] ;; $grid.sum(axis=0) ;; $array.astype($dtype)
+        $array.astype($dtype, copy=False) ;; np.asarray($array) ;; $array.cumsum() ;; blend($array, $array)
+        np.clip($array, 1, 6) ;; $array.reshape(-1) ;; np.sort($array) ;; $array.ravel()
         np.roll($array, $count) ;; (($array > 3) * $array) ;; np.full(len(%array), $num) ;; np.tanh($array)
         ($array if $test else $array) ;; ($array - $array.mean()) ;; np.arange(len(%array)) ;; $array.T
     """),
@@ -156,8 +163,9 @@ SUMS = _table("""
     %array[:$count] $operator $num ;; %array[%array > $num] = $num ;; %grid[$count % 3] $operator $array
     %grid[:, $index] = $num ;; np.add($array, $num, out=%array) ;; @num, @num = $num, $num ;; %array.sort()
     @array, @array = $array, $array ;; %array[1:-1] = %array[2:] * 0.5 + %array[:-2] ;; %array.fill($num)
-    @num, @array = step($array, $num) ;; @array = %array[1:] ;; %array[[0, $index]] += $num ;; t = $num, $array
-    @array = np.log(%array - 4)⏎@num = %array[%int * 3] ;; @int = %array.shape[0] ;; @num = @num = $num
+    @num, @array = step($array, $num) ;; @array = %array[1:] ;; %array[[0, $index]] += $num
+    t = $num, $array ;; @array = np.log(%array - 4)⏎@num = %array[%int * 3] ;; @int = %array.shape[0]
+    @num = @num = $num
 """)
 SUM_BLOCKS = _table("""
     for @int in $range:⏎ $sums ;; for i in $range:⏎ $sums ;; for i in $range:⏎ $sums
@@ -199,27 +207,33 @@ BLOCKS = _table("""
     for @int, @int in zip($items, $items):⏎ $loop ;; for @str, @int in %dict.items():⏎ $loop
     for k#, @int in zip(range(5), %list):⏎ $loop ;; for @int in range(10):⏎ $loop
     k# = 0⏎while k# < 3 and $bool:⏎ k# += 1⏎ $loop⏎else:⏎ $block
-    k# = 0⏎while True:⏎ k# += 1⏎ if k# > 2:⏎  break⏎ $loop
-    try:⏎ $block⏎except $caught:⏎ $block ;; try:⏎ $block⏎finally:⏎ $block
+    k# = 0⏎while True:⏎ k# += 1⏎ if k# > 2:⏎  break⏎ $loop ;; try:⏎ $block⏎except $caught:⏎ $block
+    try:⏎ $block⏎finally:⏎ $block
     try:⏎ $block⏎ checked($int)⏎except $caught as error:⏎ LOG.append(error)⏎ $block⏎else:⏎ $block
     try:⏎ $block⏎ raise $error⏎except $caught:⏎ $block⏎finally:⏎ $block
     try:⏎ $block⏎except $caught:⏎ $block⏎ raise ;; try:⏎ $sums⏎except Exception as error:⏎ @str = str(error)
-    try:⏎ $block⏎ raise ExceptionGroup('g', [Oops(1), KeyError(2)])⏎except* Oops:⏎ @int = $int⏎except* KeyError:⏎ pass
+    try:⏎ $block⏎ raise ExceptionGroup('g', [Oops(1), KeyError(2)])⏎except* Oops:⏎ @int = $int
+        ⏎except* KeyError:⏎ pass
     with $manager:⏎ $block ;; with $manager as @int:⏎ $block ;; with $manager, $manager as @int:⏎ $block
     with contextlib.suppress($caught):⏎ $block ;; with np.errstate(all=$mode):⏎ $sums
     match $int:⏎ case 0 | 1:⏎  $block⏎ case @int if $bool:⏎  $block
-    match $any:⏎ case [@int, *_]:⏎  $block⏎ case {'k': @int}:⏎  $block⏎ case Box(v=@int):⏎  pass⏎ case int() | None:⏎  $block
+    match $any:⏎ case [@int, *_]:⏎  $block⏎ case {'k': @int}:⏎  $block⏎ case Box(v=@int):⏎  pass
+        ⏎ case int() | None:⏎  $block
     match $list:⏎ case []:⏎  $block⏎ case [@int, 2]:⏎  pass⏎ case [_, *@list]:⏎  $block
     def g#(n):⏎ $def⏎@int = g#($int) ;; def g#(n=$int, *rest, **more):⏎ $def⏎@fn = g#⏎@int = g#(n=$int)
     def g#(n):⏎ $gen⏎for @int in g#($int):⏎ $loop ;; def g#(n):⏎ $gen⏎@list = list(g#($int))[:5]
-    def g#(n):⏎ $gen⏎it# = g#($int)⏎try:⏎ @int = next(it#, 0)⏎ $block⏎ @int = it#.send($int)⏎finally:⏎ it#.close()
+    def g#(n):⏎ $gen⏎it# = g#($int)⏎try:⏎ @int = next(it#, 0)⏎ $block⏎ @int = it#.send($int)⏎finally:
+        ⏎ it#.close()
     def g#(n):⏎ $gen⏎it# = g#($int)⏎next(it#, 0)⏎try:⏎ it#.throw($error)⏎except $caught:⏎ $block⏎it#.close()
     it# = iter($items)⏎@int = next(it#, 0)⏎$block⏎@list = list(it#)
     @doubled⏎def g#(n, /, *, k=$int):⏎ $def⏎@int = g#($int, **{'k': 1})
     @contextlib.contextmanager⏎def g#(n):⏎ try:⏎  yield n⏎ finally:⏎  LOG.append($int)⏎with g#($int):⏎ $block
-    class C#(Box):⏎ scale = $int⏎ def bump(self, n=1):⏎  super().bump(n)⏎  $def⏎@box = C#($int)⏎@int = %box.bump()
-    class C#:⏎ def __enter__(self):⏎  return $int⏎ def __exit__(self, *n):⏎  n = n[0] is None⏎  $def⏎with C#():⏎ $block
-    class C#:⏎ __slots__ = ('v',)⏎ def __getitem__(self, n):⏎  $def⏎ def __neg__(self):⏎  return $int⏎@int = C#()[$int] + -C#()
+    class C#(Box):⏎ scale = $int⏎ def bump(self, n=1):⏎  super().bump(n)⏎  $def⏎@box = C#($int)
+        ⏎@int = %box.bump()
+    class C#:⏎ def __enter__(self):⏎  return $int⏎ def __exit__(self, *n):⏎  n = n[0] is None⏎  $def
+        ⏎with C#():⏎ $block
+    class C#:⏎ __slots__ = ('v',)⏎ def __getitem__(self, n):⏎  $def⏎ def __neg__(self):⏎  return $int
+        ⏎@int = C#()[$int] + -C#()
 """)
 
 # What happens between calls.
@@ -227,14 +241,15 @@ CHANGES = _table("""
     n = $small ;; n = $small ;; n += 1 ;; n += 1 ;; m = $small ;; G = $small ;; G = n ;; set_cell($small)
     x = $real ;; x = $real ;; GX = $real ;; s = 'q' ;; GS = 'k' ;; ys = xs ;; xs = GL ;; xs = [$small, 2, 2]
     xs.append($small) ;; xs[:1] = [$small] ;; ys = [] ;; ys = [3, 1] ;; GL.insert(0, $small) ;; GL = ys
-    d['q'] = $small ;; d.pop('k', 0) ;; d = GD ;; d = {'q': 1, 'k': $small} ;; GD['k'] = $small ;; p = o ;; o = GO
-    o.v = $small ;; o = Crate($small) ;; p.extra = $small ;; o.items = xs ;; GO.v += 1 ;; Box.scale = $small
-    o.scale = 9 ;; o.bump = abs ;; Box.bump = lambda self, by=0: by ;; GF = checked ;; checked = abs ;; GO = p
-    o.__class__ = Crate ;; Box.bump.__defaults__ = (5,) ;; len = lambda v: 4 ;; blend.__defaults__ = (0.0,)
-    b = a ;; b = a[::-1] ;; a = GA ;; a = w[1] ;; a = ramp(size, $dtype) ;; b = ramp(size, $dtype, $small)
-    a = ramp(size) - 4 ;; a = ramp(size) * 0 ;; b = ramp(size) * 1e300 ;; a = ramp(2 * size)[::2] ;; a = frozen(a)
-    w = np.asfortranarray(w) ;; b = ramp(1) ;; a, b = b, a ;; b = ramp(size) * 0 ;; GA = b ;; a = -ramp(size)
-    WARNINGS = 'error' ;; ERRORS = 'raise' ;; HANDLING = True ;; HANDLING = True ;; xs.append(1) ;; ys.append(0)
+    d['q'] = $small ;; d.pop('k', 0) ;; d = GD ;; d = {'q': 1, 'k': $small} ;; GD['k'] = $small ;; p = o
+    o = GO ;; o.v = $small ;; o = Crate($small) ;; p.extra = $small ;; o.items = xs ;; GO.v += 1
+    Box.scale = $small ;; o.scale = 9 ;; o.bump = abs ;; Box.bump = lambda self, by=0: by ;; GF = checked
+    checked = abs ;; GO = p ;; o.__class__ = Crate ;; Box.bump.__defaults__ = (5,) ;; len = lambda v: 4
+    blend.__defaults__ = (0.0,) ;; b = a ;; b = a[::-1] ;; a = GA ;; a = w[1] ;; a = ramp(size, $dtype)
+    b = ramp(size, $dtype, $small) ;; a = ramp(size) - 4 ;; a = ramp(size) * 0 ;; b = ramp(size) * 1e300
+    a = ramp(2 * size)[::2] ;; a = frozen(a) ;; w = np.asfortranarray(w) ;; b = ramp(1) ;; a, b = b, a
+    b = ramp(size) * 0 ;; GA = b ;; a = -ramp(size) ;; WARNINGS = 'error' ;; ERRORS = 'raise'
+    HANDLING = True ;; HANDLING = True ;; xs.append(1) ;; ys.append(0)
     size = $size⏎a, b, GA, w = ramp(size), ramp(size, start=3), ramp(size), ramp(3 * size).reshape(3, -1)
     size += 1⏎a, b, GA, w = ramp(size), ramp(size, start=3), ramp(size), ramp(3 * size).reshape(3, -1)
 """)

@@ -3,6 +3,8 @@
 python -m tests.generated.hunt --start 0 --count 1000    run those seeds
 python -m tests.generated.hunt --show 17                 print a program
 python -m tests.generated.hunt --shrink 17               print the smallest form of a failing one
+
+Seeds from 1000000 up give larger programs, with more calls.
 """
 
 import argparse
@@ -19,7 +21,7 @@ import numpy as np
 
 import frametools
 from tests.generated.probing import check_snapshots
-from tests.generated.programs import build, generate, is_modest
+from tests.generated.programs import build, generate, is_modest, size_of
 from tests.generated.running import Difference, compare, run_plain
 from tests.generated.shrinking import shrink
 from tests.processes import ROOT, environment
@@ -102,7 +104,7 @@ def hunt(seeds):
     return failures
 
 
-def failure_of(source):
+def failure_of(source, size):
     """The kind of failure and its details, from a fork, as a shrunk program may crash or never end."""
     try:
         code = build(source)
@@ -112,7 +114,7 @@ def failure_of(source):
     if not (child := os.fork()):
         try:
             _limit_time(0.3)
-            if not is_modest(code):
+            if not is_modest(code, size):
                 os._exit(0)
             expected = run_plain(code)
             os.write(writer, b"\n")  # from here on, a crash or hang is ours
@@ -132,11 +134,11 @@ def failure_of(source):
 def print_shrunk(seed):
     os.environ["FRAMETOOLS_STRICT"] = "1"
     frametools.compile(lambda array: array + 1)(np.ones(1))  # so that no fork has to import the tracer
-    source = generate(seed)[0]
-    if not (kind := failure_of(source)[0]):
+    source, size = generate(seed)[0], size_of(seed)
+    if not (kind := failure_of(source, size)[0]):
         return print(f"seed {seed} does not fail")
-    source = shrink(source, lambda smaller: failure_of(smaller)[0] == kind)
-    print(source, *failure_of(source), sep="\n", flush=True)
+    source = shrink(source, lambda smaller: failure_of(smaller, size)[0] == kind)
+    print(source, *failure_of(source, size), sep="\n", flush=True)
 
 
 def main():

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 from tests.generated import grammar
 from tests.generated.running import load, run_quietly
 
-_MOST_CALLS = 120
+_MOST_CALLS = 60  # for each unit of size
+_FIRST_LARGE_SEED = 1_000_000  # from here on programs are about four times the size
 _HOLE = re.compile(r"([$%@])(?!doubled|contextlib)([a-z]{2,})")
 _SUITES = ("$block", "$loop", "$sums", "$def", "$gen")
 _NAMES = {kind: names.split() for kind, names in grammar.VARIABLES.items()}
@@ -54,8 +55,8 @@ def _indent(lines, levels=1):
 
 
 class _Author:
-    def __init__(self, chance):
-        self.chance = chance
+    def __init__(self, chance, size):
+        self.chance, self.size = chance, size
         self.break_rate = chance.choice([0, 0, 0, 0.03, 0.08])
         self.numeric_rate = chance.choice([0, 0, 0.3, 0.9, 1])
         self.statements_left = 0
@@ -66,15 +67,17 @@ class _Author:
 
     def program(self):
         chance = self.chance
-        body = self.function(grammar.PARAMETERS, chance.choice([1, 1, 2, 2, 2, 3, 4]), "return {}")
+        body = self.function(
+            grammar.PARAMETERS, self.size * chance.choice([1, 1, 1, 1, 2, 2, 3]), "return {}"
+        )
         names = set(re.findall(r"\w+", "\n".join(body + self.helpers)))
         parameters = [name for name in grammar.PARAMETERS if name in names]
         names |= {"Box"} if names & {"o", "p", "GO"} else set()
         # A change to something that the program never mentions would test nothing.
         changes = [form for form in grammar.CHANGES if names & _targets(form)] or grammar.CHANGES
         calls = [call := f"yield [{', '.join(parameters)}]"]
-        for _ in range(chance.choice([2, 2, 2, 3])):
-            for _ in range(chance.choice([0, 0, 1, 1, 2])):
+        for _ in range(1 + self.size):
+            for _ in range(chance.choice([0, 1, 1, 2])):
                 calls += self.fill(chance.choice(changes), _Place(), 0).split("\n")
             calls.append(call)
         text = {"body": "\n".join(_indent(body, 2)), "calls": "\n".join(_indent(calls))}
@@ -186,17 +189,21 @@ def _declarations(assigned, shared):
     ]
 
 
+def size_of(seed):
+    return 4 if seed >= _FIRST_LARGE_SEED else 1
+
+
 def generate(seed):
     """A program's source and code. Drafts that aren't valid, as with a misplaced `:=`, are dropped."""
-    chance = random.Random(seed)
+    chance, size = random.Random(seed), size_of(seed)
     while True:
-        source = _Author(chance).program()
+        source = _Author(chance, size).program()
         with contextlib.suppress(SyntaxError):
-            if is_modest(code := build(source)):
+            if is_modest(code := build(source), size):
                 return source, code
 
 
-def is_modest(code):
+def is_modest(code, size):
     """Whether it makes few calls. How deep a runaway recursion gets is not part of the promise."""
     scope, calls = load(code), itertools.count()
 
@@ -210,7 +217,7 @@ def is_modest(code):
         run_quietly(scope)
     finally:
         sys.setprofile(outer)
-    return next(calls) <= _MOST_CALLS
+    return next(calls) <= _MOST_CALLS * size
 
 
 def build(source):
