@@ -13,7 +13,7 @@ from frametools import __version__, script
 from frametools.errors import UnsupportedInterpreterError
 from frametools.native.diagnosis import diagnose
 from frametools.report.destination import Destination
-from frametools.report.hooks import report_crashes
+from frametools.report.hooks import hide_runner_frames, report_crashes
 from frametools.report.monitoring import Monitor
 from frametools.report.output import FORMATS
 
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    parser = argparse.ArgumentParser(prog="frametools", description="See where a Python program is.")
+    parser = argparse.ArgumentParser(prog="frametools", description="See what a Python program does.")
     parser.add_argument("--version", action="version", version=f"frametools {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
@@ -93,18 +93,23 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _output_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--format", choices=FORMATS, help="by default text, or what the ending of --output implies")
+    add("--output", metavar="FILE", help="write to this file instead of stderr")
+
+
 def _run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--every", type=_seconds, metavar="SECONDS", help="report all threads and tasks at this interval")
-    add("--format", choices=FORMATS, help="by default text, or what the ending of --output implies")
-    add("--output", metavar="FILE", help="write reports to this file instead of stderr")
+    _output_options(parser)
     add("--unfold", action="store_true", help="show library frames in full")
     add("--show-secrets", action="store_true", help="don't mask passwords, tokens and keys")
     add("--no-signal", action="store_true", help="leave SIGUSR1 alone")
 
 
 def _run(options: argparse.Namespace) -> int:
-    destination = _destination(options)
+    destination = _destination(options, options.unfold)
     mask = not options.show_secrets
     try:
         if options.every or not options.no_signal:
@@ -116,7 +121,20 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _destination(options: argparse.Namespace) -> Destination:
+def _explain(options: argparse.Namespace) -> int:
+    from frametools.report.explaining.program import explain_at_exit  # `run` needn't load the tracer
+
+    pending = explain_at_exit(_destination(options))
+    hide_runner_frames()
+    try:
+        _start_program(options)
+    except script.ScriptError:
+        pending.close()
+        raise
+    return 0
+
+
+def _destination(options: argparse.Namespace, unfold: bool = False) -> Destination:
     path = options.output
     ending = os.path.splitext(path or "")[1].lower()
     if ending in (".py", ".pyw") or (path and options.script and _same_file(path, options.script)):
@@ -125,7 +143,7 @@ def _destination(options: argparse.Namespace) -> Destination:
         ending, "text"
     )
     try:
-        return Destination(path, format, options.unfold)
+        return Destination(path, format, unfold)
     except OSError as error:
         raise _UsageError(f"can't write to {path!r}: {error.strerror}") from None
 
@@ -146,6 +164,9 @@ def _doctor(options: argparse.Namespace) -> int:
 _COMMANDS = {
     "run": _Command(
         "Run a program, and report on hangs and crashes.", _run, _run_options, takes_program=True
+    ),
+    "explain": _Command(
+        "Run a program, and report on each compiled function.", _explain, _output_options, takes_program=True
     ),
     "doctor": _Command("Check that frames can be read on this interpreter.", _doctor),
 }

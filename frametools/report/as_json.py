@@ -13,11 +13,11 @@ VERSION = 1  # goes up when a key is removed or changes its meaning
 
 
 def render(report: Report) -> str:
-    return json.dumps({"version": VERSION, **_members(report)}, default=_members) + "\n"
+    return json.dumps({"version": VERSION, **members(report)}, default=members) + "\n"
 
 
-def _members(record: Any) -> dict[str, object]:
-    members = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+def members(record: Any) -> dict[str, object]:
+    found = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     if isinstance(record, SourceLocation):
-        members["source"] = first_line(record)
-    return members
+        found["source"] = first_line(record)
+    return found

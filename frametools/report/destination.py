@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Callable
 
 from frametools.report import output
 from frametools.report.model import Report
+from frametools.report.terminal import Paint
 
 
 class Destination:
     """The process's stderr, or a file. A file gathers text and JSON reports, and holds the latest page."""
 
-    def __init__(self, path: str | None, format: str, unfold: bool) -> None:
+    def __init__(self, path: str | None, format: str, unfold: bool = False) -> None:
         self.path = None if path is None else os.path.abspath(path)  # the program may change directory
-        self._format, self._unfold = format, unfold
+        self.format, self._unfold = format, unfold
         self._stderr = sys.stderr  # and may redirect this, to capture its own output
         self._lock = threading.Lock()
         if self.path is not None:
@@ -24,12 +26,15 @@ class Destination:
             os.register_at_fork(after_in_child=self._renew_lock)
 
     def write(self, report: Report) -> None:
+        self.write_rendered(lambda paint: output.FORMATS[self.format](report, self._unfold, paint))
+
+    def write_rendered(self, render: Callable[[Paint], str]) -> None:
         with self._lock:
             if self.path is None:
-                output.write(report, self._stderr, self._format, self._unfold)
+                output.write_rendered(render, self._stderr)
                 return
-            with open(self.path, "w" if self._format == "html" else "a", encoding="utf-8") as file:
-                output.write(report, file, self._format, self._unfold)
+            with open(self.path, "w" if self.format == "html" else "a", encoding="utf-8") as file:
+                output.write_rendered(render, file)
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()

@@ -11,8 +11,22 @@ from frametools.report.destination import Destination
 from frametools.script import without_runner_frames
 
 
+def hide_runner_frames() -> None:
+    """Makes Python's own traceback start in the script."""
+    plain_hook = sys.excepthook
+
+    def hook(kind: type[BaseException], exception: BaseException, traceback: TracebackType | None) -> None:
+        traceback = without_runner_frames(traceback)
+        if exception is not None:
+            BaseException.with_traceback(exception, traceback)
+        plain_hook(kind, exception, traceback)
+
+    sys.excepthook = hook
+
+
 def report_crashes(destination: Destination, mask: bool) -> None:
     """Installs the hooks. Python's own traceback still appears unless stderr got the report."""
+    hide_runner_frames()
     plain_hook, plain_thread_hook = sys.excepthook, threading.excepthook
 
     def reached_stderr(exception: BaseException, thread: str | None = None) -> bool:
@@ -25,9 +39,6 @@ def report_crashes(destination: Destination, mask: bool) -> None:
 
     def hook(kind: type[BaseException], exception: BaseException, traceback: TracebackType | None) -> None:
         if not reached_stderr(exception):
-            traceback = without_runner_frames(traceback)
-            if exception is not None:
-                BaseException.with_traceback(exception, traceback)
             plain_hook(kind, exception, traceback)
 
     def thread_hook(event: threading.ExceptHookArgs) -> None:

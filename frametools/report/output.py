@@ -44,10 +44,14 @@ def check(file: TextIO | None, format: str) -> None:
 
 
 def write(report: Report, file: TextIO | None, format: str, unfold: bool) -> None:
+    write_rendered(lambda paint: FORMATS[format](report, unfold, paint), file)
+
+
+def write_rendered(render: Callable[[Paint], str], file: TextIO | None) -> None:
     file = sys.stderr if file is None else file
     if file is None:  # a program without a console
         return
-    text = FORMATS[format](report, unfold, paint_for(file))
+    text = render(paint_for(file))
     encoding = getattr(file, "encoding", None) or "utf-8"
     file.write(text.encode(encoding, "backslashreplace").decode(encoding))  # one write: reports don't mingle
     if hasattr(file, "flush"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from pathlib import Path
 
 from frametools.location import SourceLocation, inert
@@ -34,14 +35,21 @@ def source(location: SourceLocation) -> Markup:
     return tag("pre", *parts[:-1]) if parts else Markup()
 
 
-def page(title: str, *body: str) -> str:
+def page(title: str, *body: str, style: str = "") -> str:
     """A whole document, in ASCII so that it survives any file's encoding."""
     head = Markup(
         f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width, initial-scale=1"><style>{_STYLE}</style>'
+        f'<meta name="viewport" content="width=device-width, initial-scale=1"><style>{_STYLE}{style}</style>'
     )
     document = tag("html", tag("head", head, tag("title", title)), tag("body", *body), lang="en")
     return f"<!doctype html>\n{document}\n".encode("ascii", "xmlcharrefreplace").decode()
+
+
+def fragment(*body: str, style: str = "") -> str:
+    """One element for another page, such as a notebook. Its rules are nested, so they reach nothing else."""
+    rules = re.sub(r"(?m)^(\s*)(:root|body) \{", r"\1& {", _STYLE + style)
+    sheet = Markup(f"<style>.frametools {{\n{rules}& {{ margin: 0; padding: .75rem; }}\n}}</style>")
+    return tag("div", sheet, *body, class_="frametools")
 
 
 def _escape(text: str) -> str:

@@ -31,3 +31,18 @@ def test_stuck_asyncio():
     assert re.search(r"inside line \d+: async with database:  Lock\(", found["Task consumer"])
     assert "in Queue.get" in found["Task consumer"]
     assert "item 1 of 3" in found["Task producer"] and "in Lock.acquire" in found["Task producer"]
+
+
+def test_capture_a_model():
+    output = output_of(EXAMPLES / "capture_a_model.py")
+    graph, guards, retrace = output.split("\n\n")
+    assert graph.startswith("graph forward(x: float64[2, 3], weights_embed: float64[3, 4], ")
+    assert re.findall(r"@|np\.\w+|\+", graph) == ["@", "np.maximum", "@", "np.tanh", "+"]
+    assert {"len(layers) == 2", "layers[0].activation == 'relu'"} <= set(guards.splitlines())
+    assert retrace == "traced again because layers[1].residual: True -> False\n"
+
+
+def test_custom_backend():
+    lines = output_of(EXAMPLES / "custom_backend.py").splitlines()
+    assert lines[:2] == ["entropy: 1.5", "the first NaN comes from"]
+    assert lines[3][lines[4].index("^") : len(lines[4])] == "p * np.log2(p)"

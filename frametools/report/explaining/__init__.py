@@ -1,0 +1,74 @@
+"""`explain`: what the tracer made of a function, as text, JSON and HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from frametools.errors import GraphBreak
+from frametools.graph import Graph
+from frametools.guards import GuardSet
+from frametools.report.explaining import as_html, as_json, as_text
+from frametools.report.explaining.model import Function, Retrace
+from frametools.report.terminal import Paint, uncoloured
+from frametools.tracer import api
+
+R = TypeVar("R")
+
+FORMATS: dict[str, Callable[[list[Function], Paint], str]] = {
+    "text": as_text.render,
+    "json": lambda functions, paint: as_json.render(functions),
+    "html": lambda functions, paint: as_html.render(functions),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Generic[R]):
+    """The result of one call, and what had been captured of the function by the end of it."""
+
+    result: R
+    _function: Function
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [segment.graph for segment in self._function.with_graphs]
+
+    @property
+    def guards(self) -> list[GuardSet]:
+        """One set for each of `graphs`."""
+        return [segment.guards for segment in self._function.with_graphs]
+
+    @property
+    def breaks(self) -> list[GraphBreak]:
+        return list(self._function.breaks)
+
+    @property
+    def retraces(self) -> list[Retrace]:
+        return self._function.retraces
+
+    def to_json(self) -> str:
+        return as_json.render([self._function])
+
+    def to_html(self) -> str:
+        """A page that needs no other file."""
+        return as_html.render([self._function])
+
+    def _repr_html_(self) -> str:
+        return as_html.render_fragment([self._function])
+
+    def __repr__(self) -> str:
+        return as_text.render([self._function], uncoloured).rstrip("\n")
+
+
+def explain(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Explanation[R]:
+    """Calls `fn` once, compiled, and reports its graphs, guards, breaks and retraces.
+
+    A function that is compiled already keeps its back end and cache, so its earlier calls are reported too.
+    """
+    if not callable(fn):
+        raise TypeError(f"explain() needs a function and then its arguments, not {type(fn).__name__}")
+    function = getattr(fn, "__func__", fn)
+    compiled: Any = fn if api.original(function) is not function else api.compile(fn)
+    result = compiled(*args, **kwargs)
+    return Explanation(result, Function.of(compiled.cache_clear.__self__))

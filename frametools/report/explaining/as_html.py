@@ -1,0 +1,163 @@
+"""An explanation as HTML."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from frametools.errors import GraphBreak
+from frametools.location import SourceLocation
+from frametools.report.explaining.drawing import Row, draw, rows_of
+from frametools.report.explaining.model import (
+    NOTHING_COMPILED,
+    Function,
+    Retrace,
+    counted,
+    guard_lines,
+    headline,
+    masked,
+)
+from frametools.report.explaining.steps import steps_of
+from frametools.report.page import Markup, fragment, page, source, tag
+from frametools.tracer.cache import Segment
+
+_STYLE = Path(__file__).with_name("explaining.css").read_text(encoding="ascii")
+_MOST_ROWS = 500  # drawn of one graph; its listing has the rest
+_MOST_OPEN = 4  # graphs of one function that start unfolded
+_LONGEST_LEAD = 24  # characters before a marked span, when the line would hide it
+_SOURCE_WIDTH = 68
+
+
+def render(functions: list[Function]) -> str:
+    title = functions[0].name if len(functions) == 1 else counted(len(functions), "compiled function")
+    return page(f"frametools explain: {title}", *_body(functions), style=_STYLE)
+
+
+def render_fragment(functions: list[Function]) -> str:
+    return fragment(*_body(functions), style=_STYLE)
+
+
+def _body(functions: list[Function]) -> Iterator[Markup]:
+    if not functions:
+        yield tag("p", NOTHING_COMPILED)
+    anchors = [f"function-{number}" for number in range(len(functions))]
+    if len(functions) > 1:
+        yield tag("h1", counted(len(functions), "compiled function"))
+        yield tag("table", *map(_contents_row, functions, anchors), class_="contents")
+    for function, anchor in zip(functions, anchors, strict=True):
+        yield tag("section", *_function(function), id=len(functions) > 1 and anchor)
+
+
+def _contents_row(function: Function, anchor: str) -> Markup:
+    link = tag("a", function.name, href=f"#{anchor}")
+    return tag("tr", tag("th", link), *(tag("td", count) for count in function.counts()))
+
+
+def _function(function: Function) -> Iterator[Markup]:
+    place = function.location and f" {function.location.filename}:{function.location.lineno}"
+    yield tag("h1", function.name, tag("code", place or "", class_="dim"))
+    if function.location is None or function.remark():
+        yield tag("p", function.remark(), class_="dim")
+        return
+    yield tag("p", *(tag("span", count) for count in function.counts()), class_="counts")
+    findings = [_break(number, cause) for number, cause in enumerate(function.breaks, 1)]
+    findings += [_retrace(number, retrace) for number, retrace in enumerate(function.retraces, 1)]
+    findings = findings or [tag("p", "No breaks and no retraces.", class_="finding fine")]
+    yield tag("div", _definition(function, function.location), tag("div", *findings), class_="overview")
+    unfolded = [id(segment) for segment in function.with_graphs[:_MOST_OPEN]]
+    for number, segment in enumerate(function.segments, 1):
+        summary = _summary(function, number, segment)
+        yield tag("details", summary, *_segment(segment), open=id(segment) in unfolded)
+
+
+def _definition(function: Function, extent: SourceLocation) -> Markup:
+    """The function's source, with the lines that are in a graph and those that break."""
+    captured = [node.location for segment in function.segments for node in segment.graph.walk()]
+    marks = {"captured": captured, "broken": [cause.location for cause in function.breaks]}
+    kinds = {
+        place.lineno: kind
+        for kind, places in marks.items()
+        for place in places
+        if place and place.filename == extent.filename
+    }
+    numbers = range(extent.lineno, (extent.end_lineno or extent.lineno) + 1)
+    lines = [linecache.getline(extent.filename, number).rstrip().expandtabs() for number in numbers]
+    if not any(lines):
+        return tag("p", "Its source is not available.", class_="dim")
+    margin = min(len(line) - len(line.lstrip()) for line in lines if line)
+    shown = (
+        tag("div", tag("i", str(number)), line[margin:], class_=kinds.get(number, False))
+        for number, line in zip(numbers, lines, strict=True)
+    )
+    return tag("div", *shown, class_="definition")
+
+
+def _break(number: int, cause: GraphBreak) -> Markup:
+    parts = [_heading(f"Break {number}", "bad", headline(cause), cause.location)]
+    parts += [source(cause.location)] if cause.location else []
+    parts += [tag("p", cause.explanation)] if cause.explanation else []
+    parts += [tag("p", tag("b", "Hint: "), hint) for hint in cause.hints]
+    return tag("div", *parts, class_="finding broken")
+
+
+def _retrace(number: int, retrace: Retrace) -> Markup:
+    heading = _heading(f"Retrace {number}", "held", retrace.function, retrace.location)
+    return tag("div", heading, tag("pre", "\n".join(masked(retrace.reasons))), class_="finding retraced")
+
+
+def _heading(label: str, colour: str, text: str, location: SourceLocation | None) -> Markup:
+    place = tag("code", f" {_place(location)}", class_="dim") if location else ""
+    return tag("p", tag("b", label, class_=colour), f" {text}", place)
+
+
+def _summary(function: Function, number: int, segment: Segment) -> Markup:
+    size = counted(sum(1 for _ in segment.graph.walk()), "operation")
+    facts = [function.ending(segment), size, "a retrace" if segment.retraced_because else ""]
+    start = f" {segment.function} from line {segment.location.lineno}"
+    more = tag("span", "".join(f", {fact}" for fact in facts if fact), class_="dim")
+    return tag("summary", tag("b", f"Segment {number}"), start, more)
+
+
+def _segment(segment: Segment) -> Iterator[Markup]:
+    if segment.graph.nodes:
+        rows = rows_of(steps_of(segment.graph))
+        shown = rows[:_MOST_ROWS]
+        yield tag("div", tag("div", *_source_lines(shown), class_="lines"), draw(shown), class_="graph")
+        if len(rows) > len(shown):
+            yield tag("p", f"{len(rows) - len(shown):,} more steps are in the listing.", class_="dim")
+    on_variables, on_globals = guard_lines(segment)
+    lists = {
+        "Guards on variables": on_variables,
+        "Effects": masked(segment.effects),
+        "Guards on globals": on_globals,
+    }
+    for title, lines in lists.items():
+        if lines:
+            shown_lines = tag("pre", "\n".join(lines), class_="list")
+            yield tag("details", tag("summary", title), shown_lines, open=lines is not on_globals)
+    if segment.graph.nodes:
+        yield tag("details", tag("summary", "Listing"), tag("pre", str(segment.graph), class_="listing"))
+
+
+def _source_lines(rows: list[Row]) -> Iterator[Markup]:
+    """For each row its line, with the expression that the row computes marked."""
+    previous = None
+    for step, _, _ in rows:
+        if step.location is None:
+            yield tag("div", tag("i"), step.source and f"input {step.source}", class_="dim")
+            continue
+        place = _place(step.location)
+        before, span, after = next(iter(step.location.excerpt()), ("", "", ""))
+        before = before.lstrip()
+        if len(before + span) > _SOURCE_WIDTH and len(before) > _LONGEST_LEAD:
+            before = "..." + before[-_LONGEST_LEAD:]
+        number = tag("i", "" if place == previous else str(step.location.lineno))
+        parts = number, before, tag("mark", span), after
+        yield tag("div", *parts, title=place, class_=place == previous and "dim")
+        previous = place
+
+
+def _place(location: SourceLocation) -> str:
+    return f"{os.path.basename(location.filename)}:{location.lineno}"

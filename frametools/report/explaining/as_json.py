@@ -1,0 +1,63 @@
+"""An explanation as one line of JSON. docs/explain.md gives the shape."""
+
+from __future__ import annotations
+
+import json
+
+from frametools.errors import GraphBreak
+from frametools.report.as_json import members
+from frametools.report.explaining.model import Function, masked
+from frametools.report.explaining.steps import Step, steps_of
+from frametools.tracer.cache import Segment
+
+VERSION = 1  # goes up when a key is removed or changes its meaning
+
+
+def render(functions: list[Function]) -> str:
+    return json.dumps({"version": VERSION, "functions": [*map(_function, functions)]}, default=members) + "\n"
+
+
+def _function(function: Function) -> dict[str, object]:
+    return {
+        "name": function.name,
+        "location": function.location,
+        "backend": function.backend,
+        "hits": function.hits,
+        "misses": function.misses,
+        "remark": function.remark() or None,
+        "breaks": [*map(_break, function.breaks)],
+        "retraces": [each._replace(reasons=masked(each.reasons))._asdict() for each in function.retraces],
+        "segments": [_segment(function, segment) for segment in function.segments],
+    }
+
+
+def _break(cause: GraphBreak) -> dict[str, object]:
+    return {name: getattr(cause, name) for name in ("kind", "context", "explanation", "hints", "location")}
+
+
+def _segment(function: Function, segment: Segment) -> dict[str, object]:
+    number = function.break_number(segment.ends_with)
+    return {
+        "function": segment.function,
+        "location": segment.location,
+        "whole": segment.is_whole,
+        "break": number and number - 1,
+        "retraced_because": masked(segment.retraced_because),
+        "graph": [*map(_step, steps_of(segment.graph))],
+        "python": segment.graph.to_python(),
+        "guards": masked(segment.guards),
+        "effects": masked(segment.effects),
+    }
+
+
+def _step(step: Step) -> dict[str, object]:
+    return {
+        "kind": step.kind,
+        "code": step.code,
+        "type": step.type or None,
+        "reads": step.reads,
+        "sets": step.sets,
+        "source": step.source or None,
+        "location": step.location,
+        "body": [*map(_step, step.body)],
+    }

@@ -1,0 +1,74 @@
+"""An explanation as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from frametools.errors import GraphBreak
+from frametools.location import SourceLocation, inert
+from frametools.report.explaining.model import NOTHING_COMPILED, Function, guard_lines, headline, masked
+from frametools.report.terminal import Paint
+from frametools.tracer.cache import Segment
+
+_MOST_GRAPH_LINES = 200
+_MOST_LISTED = 40
+
+
+def render(functions: list[Function], paint: Paint) -> str:
+    reports = ["\n".join(_function(function, paint)) for function in functions]
+    return "\n\n".join(reports or [NOTHING_COMPILED]) + "\n"
+
+
+def _function(function: Function, paint: Paint) -> Iterator[str]:
+    place = f" ({_place(function.location)})" if function.location else ""
+    yield paint("bold", f"=== {inert(function.name)}") + paint("dim", place)
+    yield function.remark() or inert(", ".join(function.counts()))
+    for number, cause in enumerate(function.breaks, 1):
+        yield ""
+        yield from _break(number, cause, paint)
+    for number, retrace in enumerate(function.retraces, 1):
+        yield ""
+        yield (
+            paint("yellow", f"Retrace {number}") + f": {inert(retrace.function)}, {_place(retrace.location)}"
+        )
+        yield from _listed(masked(retrace.reasons), "  ", paint)
+    for number, segment in enumerate(function.segments, 1):
+        start = f"{inert(segment.function)} from line {segment.location.lineno}"
+        yield ""
+        yield (
+            paint("green", f"Segment {number}")
+            + ": "
+            + ", ".join(filter(None, [start, function.ending(segment)]))
+        )
+        yield from _segment(segment, paint)
+
+
+def _break(number: int, cause: GraphBreak, paint: Paint) -> Iterator[str]:
+    yield paint("red", f"Break {number}") + f": {inert(headline(cause))}"
+    if cause.location:
+        yield from cause.location.format().splitlines()
+    if cause.explanation:
+        yield f"  {inert(cause.explanation)}"
+    yield from (f"  {paint('cyan', 'Hint:')} {inert(hint)}" for hint in cause.hints)
+
+
+def _segment(segment: Segment, paint: Paint) -> Iterator[str]:
+    if segment.graph.nodes:
+        yield from _listed(str(segment.graph).split("\n"), "  ", paint, _MOST_GRAPH_LINES)
+    else:
+        yield paint("dim", "  no operations")
+    on_variables, on_globals = guard_lines(segment)
+    for title, lines in [("guards", on_variables + on_globals), ("effects", masked(segment.effects))]:
+        if lines:
+            yield f"  {title}:"
+            yield from _listed(lines, "    ", paint)
+
+
+def _listed(lines: list[str], margin: str, paint: Paint, most: int = _MOST_LISTED) -> Iterator[str]:
+    yield from (margin + inert(line) for line in lines[:most])
+    if len(lines) > most:
+        yield paint("dim", f"{margin}... {len(lines) - most:,} more, which the JSON and HTML forms have")
+
+
+def _place(location: SourceLocation) -> str:
+    return f"{inert(location.filename)}:{location.lineno}"

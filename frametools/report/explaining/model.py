@@ -1,0 +1,134 @@
+"""What a compiled function's cache holds at one moment, and the words that all formats use for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import CodeType
+from typing import NamedTuple
+
+from frametools.errors import GraphBreak
+from frametools.guards import Guard, GuardKind, LocalSource, Source
+from frametools.location import SourceLocation
+from frametools.report.masking import MASK, looks_secret, mask_url_passwords
+from frametools.tracer.cache import Cache, Segment
+
+NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
+_GUARDS_A_LINE = 4
+_TEXT_VALUE = re.compile(r"(.*?)( == |: )(?=.*['\"])")  # in a guard, and in the reason for a retrace
+
+
+class Retrace(NamedTuple):
+    """A place that was traced again, and the guards that had failed there."""
+
+    function: str
+    location: SourceLocation
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    location: SourceLocation | None  # None if it isn't traced at all
+    backend: str
+    hits: int
+    misses: int
+    segments: list[Segment]
+    breaks: list[GraphBreak]
+
+    @classmethod
+    def of(cls, cache: Cache) -> Function:
+        programs = list(cache.programs.values())
+        return cls(
+            name=cache.name,
+            location=_extent(programs[0].code) if programs else None,
+            backend=getattr(cache.backend, "__name__", type(cache.backend).__name__),
+            hits=cache.hits,
+            misses=cache.misses,
+            segments=list(cache.segments),
+            breaks=list(cache.breaks.values()),
+        )
+
+    @property
+    def with_graphs(self) -> list[Segment]:
+        """The segments that `cache_info` counts as graphs."""
+        return [segment for segment in self.segments if segment.graph.nodes or segment.is_whole]
+
+    @property
+    def retraces(self) -> list[Retrace]:
+        retraced = (segment for segment in self.segments if segment.retraced_because)
+        return [Retrace(each.function, each.location, list(each.retraced_because)) for each in retraced]
+
+    def counts(self) -> list[str]:
+        return [
+            counted(len(self.with_graphs), "graph"),
+            counted(len(self.breaks), "break"),
+            counted(len(self.retraces), "retrace"),
+            f"{counted(self.hits + self.misses, 'call')} ({self.hits:,} cached)",
+            f"{self.backend} back end",
+        ]
+
+    def remark(self) -> str:
+        """Why there is nothing to show, if so."""
+        if self.location is None:
+            return (
+                "It runs as plain Python, as generators, coroutines, classes and callable objects do. "
+                "Compile a plain function that calls it."
+            )
+        if self.segments or self.breaks:
+            return ""
+        if self.hits + self.misses:
+            return "Nothing was captured: its calls raised first, or fell back to plain Python."
+        return "It was never called, unless inlined into another compiled function."
+
+    def break_number(self, cause: GraphBreak | None) -> int | None:
+        """The cache keeps one break for each place and kind. They are numbered from 1."""
+        keys = [(each.location, each.kind) for each in self.breaks]
+        key = cause and (cause.location, cause.kind)
+        return keys.index(key) + 1 if key is not None and key in keys else None
+
+    def ending(self, segment: Segment) -> str:
+        if number := self.break_number(segment.ends_with):
+            return f"up to break {number}"
+        return "the whole function" if segment.is_whole else ""
+
+
+def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
+    """A line for each value: first of the variables, which a caller can act on, and then of the globals."""
+    groups: dict[Source, list[Guard]] = {}
+    for guard in segment.guards:
+        is_detail = guard.kind is GuardKind.METADATA and guard.source.parents
+        groups.setdefault(guard.source.parents[0] if is_detail else guard.source, []).append(guard)
+    lines: tuple[list[str], list[str]] = [], []
+    for source, guards in groups.items():
+        texts = masked(guards)
+        chunks = (texts[start : start + _GUARDS_A_LINE] for start in range(0, len(texts), _GUARDS_A_LINE))
+        lines[not _is_local(source)].extend(map("; ".join, chunks))
+    return lines
+
+
+def masked(lines: Iterable[object]) -> list[str]:
+    """Hides the strings that are kept under a name such as `password`."""
+    texts = [(text, _TEXT_VALUE.match(text)) for text in map(str, lines)]
+    return [
+        found[0] + MASK if found and looks_secret(found[1]) else mask_url_passwords(text)
+        for text, found in texts
+    ]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def headline(cause: GraphBreak) -> str:
+    return f"{cause.kind}: {cause.context}" if cause.context else cause.kind
+
+
+def _is_local(source: Source) -> bool:
+    return isinstance(source, LocalSource) or any(map(_is_local, source.parents))
+
+
+def _extent(code: CodeType) -> SourceLocation:
+    last = max((end or 0 for _, end, _, _ in code.co_positions()), default=0)
+    return SourceLocation(code.co_filename, code.co_firstlineno, max(last, code.co_firstlineno))
