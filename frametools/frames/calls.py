@@ -82,7 +82,7 @@ def _bind(function: Any, receiver: object) -> Any:
     if receiver is None:  # which binding takes to mean "no instance"
         return getattr(None, function.__name__)
     if type(function) is MethodDescriptorType or type(function) is WrapperDescriptorType:
-        return function.__get__(receiver)
+        return function.__get__(receiver, type(receiver))  # without the class, some C methods crash
     return MethodType(function, receiver)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import gc
+import operator
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class Progress(NamedTuple):
 _UNKNOWN = Progress()
 _SEQUENCES = (list, tuple, str, bytes, bytearray)
 _CONTAINERS = (*_SEQUENCES, dict, set, frozenset, deque)
+_IMMUTABLE = (tuple, str, bytes, range, frozenset)
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv)
 _DEEPEST = 20  # enumerate(zip(enumerate(...
 
 
@@ -54,22 +57,34 @@ class Clues:
 
     def value(self, origin: Origin | None) -> object:
         """A constant, the present value of a variable, or None."""
-        if origin is None or origin.kind == "call":
+        if origin is None or (kind := origin.kind) == "call":
             return None
-        kind, name, _, _ = origin
+        name = origin.value
         if kind == "const":
             return name
         if kind != "global" and (kind != "name" or name in self.variables):
             return self.variables.get(name)
-        scope = self.function.__globals__
-        if not dict.__contains__(scope, name):
-            scope = self.function.__builtins__
+        if (found := dict.get(self.function.__globals__, name, _UNKNOWN)) is not _UNKNOWN:
+            return found
+        scope = self.function.__builtins__
         return dict.get(scope, name) if issubclass(type(scope), dict) else None
 
     def integer(self, origin: Origin | None) -> int | None:
-        """Only a constant or a fast local is sure to be what it was: other code can rebind the rest."""
-        value = self.value(origin) if origin and origin.kind in ("const", "fast") else None
-        return value if type(value) is int else None
+        """Only constants and fast locals are sure to be what they were: other code can rebind the rest."""
+        if origin is None or self.depth > _DEEPEST:
+            return None
+        if origin.kind != "call":
+            value = self.value(origin) if origin.kind in ("const", "fast") else None
+            return value if type(value) is int else None
+        callee: Any = self.value(origin.value)
+        if callee is len and len(origin.args) == 1 and (sized := origin.args[0]) and sized.kind == "fast":
+            container = self.value(sized)  # a list may have had another length
+            return _length(container) if any(type(container) is base for base in _IMMUTABLE) else None
+        if len(origin.args) == 2 and any(callee is each for each in _ARITHMETIC):
+            left, right = map(self.about(None).integer, origin.args)
+            if left is not None and right is not None and (right or callee is not operator.floordiv):
+                return int(callee(left, right))
+        return None
 
 
 def _length(container: Any) -> int | None:
@@ -128,7 +143,7 @@ def _range(iterator: Any, clues: Clues) -> Progress:
     if index is not None:
         return of_index(numbers, index)
     # This iterator keeps only the numbers still to come.
-    remaining = _range_length(numbers)
+    remaining = iterator.__length_hint__()
     first = _first_number(clues, numbers)
     if first is None:
         return Progress(remaining=remaining)

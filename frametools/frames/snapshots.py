@@ -22,6 +22,8 @@ if not PROBLEM:
 
 __all__ = ["NULL", "Context", "Loop", "Snapshot", "snapshot"]
 
+_record = tuple.__new__  # makes a named tuple in half the time that calling its class takes
+
 
 class Context(NamedTuple):
     """A `with` block that has been entered and has not begun to exit. `manager` is None if unknown."""
@@ -74,6 +76,9 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     blocks = blocks_of(code)
     reading.read_all(blocks.live, blocks.reraises)
     point = blocks.at(reading.offset)
+    if not reading.has_top and point.loops and _lacks_a_safe_iterator(reading, point.loops[-1]):
+        reading.read_all(blocks.live, blocks.reraises, vouched=reading.offset)
+        point = blocks.at(reading.offset)
     location = point.location if traceback is None else raised_at(code, traceback)
     function = None if reading.function is EMPTY else reading.function
     variables, cells = visible_variables(reading), visible_cells(reading)
@@ -83,15 +88,27 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     # An exception pops blocks while the frame still seems to be inside them.
     depth = len(stack) if reading.has_top else code.co_stacksize
     contexts: tuple[Context, ...] = ()
-    for entries, is_async, where in point.withs:
-        if entries.start < depth:
-            contexts += (Context(_manager(stack[entries], is_async), is_async, where),)
+    for held in point.withs:
+        if held.entries.start < depth:
+            manager = _manager(stack[held.entries], held.is_async)
+            contexts += (_record(Context, (manager, held.is_async, held.location)),)
     loops: tuple[Loop, ...] = ()
     for block in point.loops:
         if block.entries.start < depth:
             loops += (_loop(block, stack[block.entries], progress.Clues(block.origin, function, variables)),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
     return Snapshot(code, function, location, variables, cells, stack, contexts, loops), awaited
+
+
+def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
+    """Whether the loop's iterator was left out, as it is fetching an item, though it can be checked for life.
+
+    That holds for `enumerate` and `zip`, which are also the only ones to have progress at such a moment.
+    """
+    if reading.state is not RUNNING or len(reading.values) != reading.table.count + loop.entries.start:
+        return False
+    clues = progress.Clues(loop.origin, reading.function, visible_variables(reading))
+    return bool(clues.arguments(enumerate) or clues.arguments(zip))
 
 
 def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
@@ -109,10 +126,10 @@ def _loop(block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues) -> L
     if len(entries) != block.entries.stop - block.entries.start:
         return Loop(None, None, block.location)
     if len(entries) == 2 and type(entries[1]) is int:
-        position, total, remaining = progress.of_index(entries[0], entries[1])
+        found = progress.of_index(entries[0], entries[1])
     else:
-        position, total, remaining = progress.of_iterator(entries[0], clues)
-    return Loop(position, total, block.location, remaining)
+        found = progress.of_iterator(entries[0], clues)
+    return _record(Loop, (found.position, found.total, block.location, found.remaining))
 
 
 def _manager(entries: tuple[Any, ...], is_async: bool) -> object:

@@ -18,7 +18,12 @@ So the frame stands still. What remains is to know which of its words are alive:
   finalizers, while the frame still seems to be at the instruction that raised. By then a traceback refers
   to the frame. So the stack is read only if nothing unknown refers to the frame, or no traceback names its
   instruction. `reraises` lists the instructions that raise without making a traceback.
-- A loop frees its exhausted iterator before popping it, so the top entry's reference count is checked.
+  One case escapes this: an `__exit__` method that drops the traceback of an exception that it lets pass.
+- There too, a loop frees its exhausted iterator before popping it, and finalizers may run even after the
+  memory has gone. So at the offsets in `releases` the top entry is left out. At `vouched`, the caller knows
+  that the iterator keeps its memory to the last, and then its reference count tells whether it is alive.
+- If a trace function raises at a yield, 3.12 and 3.13 run on with the generator marked as suspended and a
+  stale stack top. Its link to a caller gives it away.
 
 Without the GIL this holds only for the calling thread's own frames. `reader` deals with the others.
 """
@@ -48,7 +53,7 @@ if TYPE_CHECKING:
 _SOURCE = """
 def copy(anchor, is_generator, code, first, count, stack, out, header):
     if stack:
-        live, reraises, known, search, raised = stack
+        live, reraises, releases, vouched, known, search, raised = stack
     state, offset, size, top, doubtful = CLEARED, -1, 0, 0, False
     integers = ()
     None in enter
@@ -67,6 +72,8 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
             else:
                 doing = RUNNING if owner == {owned_by_thread} else RETURNED
             top = {top}
+            if {runs_on}:
+                doing, top = RUNNING, -1
             if {recorded}top < first + count:
                 break
             state = doing
@@ -81,13 +88,13 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
                     if size > top >= 0:
                         size = top
                     elif top < 0 and size > count:
-                        last = words[base + {slots_word} + size - 1]
                         if offset in reraises:
                             size = count
                         elif frame_object and words[frame_object >> 3] > known and offset in raised:
                             size, doubtful = count, True
-                        elif last and not last & 1 and not words[last >> 3]:
-                            size -= 1
+                        elif offset in releases:
+                            if offset != vouched or not words[words[base + {slots_word} + size - 1] >> 3]:
+                                size -= 1
             if header:
                 if words[at := base + {frame_object_word}]:
                     header[0] = objects[at]
@@ -131,6 +138,8 @@ _TAGGED_SLOT = """
                     else:
                         buffer[{low}] = low - 1"""
 
+_MAY_RUN_ON = (3, 12) <= sys.version_info < (3, 14)
+
 
 def _source(capacity: int) -> str:
     if LAYOUT.tagged:
@@ -148,6 +157,7 @@ def _source(capacity: int) -> str:
     unrolled = "".join([slot.format(i=i, low=i * WORD + low_byte) for i in range(capacity)])
     parts = {
         "top": top,
+        "runs_on": "doing is SUSPENDED and words[base + {previous_word}]" if _MAY_RUN_ON else "False",
         "recorded": "" if LAYOUT.tagged else "0 <= ",
         "bytecode": bytecode,
         "copy_slots": slots,

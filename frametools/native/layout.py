@@ -62,6 +62,7 @@ class Layout:
 
         frame = "_PyInterpreterFrame"
         self.code = offset(frame, "f_executable", "f_code")
+        self.previous = offset(frame, "previous")
         self.function = offset(frame, "f_funcobj", "f_func")
         self.globals = offset(frame, "f_globals")
         self.namespace = offset(frame, "f_locals")

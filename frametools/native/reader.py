@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import gc
 import sys
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, TracebackType
+from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType, TracebackType
 
 from frametools.errors import FrameBusyError
 from frametools.native import selftest
 from frametools.native.atomic import capacity_for, copiers
 from frametools.native.layout import FREE_THREADED, WORD
 from frametools.native.memory import LAYOUT, objects, octets, word_at, words
-from frametools.native.slots import RESUMABLE, SlotTable, slot_table, tables
+from frametools.native.slots import RESUMABLE, SlotTable, releasing_offsets, slot_table, tables
 from frametools.native.states import EMPTY, RUNNING
 
 TYPE_CHECKING = False
@@ -67,28 +67,36 @@ class Reading:
     def read_slots(self, first: int, count: int) -> None:
         self._read(first, count, count, None)
 
-    def read_all(self, live: Mapping[int, int], reraises: Container[int] = ()) -> None:
+    def read_all(self, live: Mapping[int, int], reraises: Container[int] = (), vouched: int = -1) -> None:
         """Reads the slots, the stack and the offset.
 
         `live` maps each offset to the number of stack entries that its instruction leaves alone, and
-        `reraises` has the offsets that may raise without making a traceback.
+        `reraises` has the offsets that may raise without making a traceback. `vouched` is the offset of a
+        loop whose iterator frees its own memory last of all.
         """
-        count = self.table.count
+        table = self.table
+        if table.releases is None:
+            table.releases = releasing_offsets(self.code)
+        count, releases = table.count, table.releases
         size = count + self.code.co_stacksize
         known_references = 2 if type(self.target) is FrameType else 1  # the interpreter's, and self.target
-        if self._read(0, count, size, (live, reraises, known_references, (), _EVERY_OFFSET)):
+        if self._read(
+            0, count, size, (live, reraises, releases, vouched, known_references, (), _EVERY_OFFSET)
+        ):
             # Something else refers to the frame. Search the heap, inside the atomic step, for a traceback.
-            from operator import attrgetter
+            from itertools import compress, repeat
+            from operator import attrgetter, is_
 
             referrers: list[Any] = []
             search = map(referrers.extend, map(gc.get_referrers, [_frame_object(self.target)]))
-            raised = map(attrgetter("tb_lasti"), filter(TracebackType.__instancecheck__, referrers))
-            self._read(0, count, size, (live, reraises, 0, search, raised))
+            wanted = map(is_, map(type, referrers), repeat(TracebackType))  # isinstance would run user code
+            raised = map(attrgetter("tb_lasti"), compress(referrers, wanted))
+            self._read(0, count, size, (live, reraises, releases, vouched, 0, search, raised))
 
     def read_paused(self, offset: int, depth: int) -> None:
         """For a hook that runs before the instruction at `offset`, when the whole stack is alive."""
         count = self.table.count
-        self._read(0, count, count + depth, ({offset: depth}, (), sys.maxsize, (), ()))
+        self._read(0, count, count + depth, ({offset: depth}, (), (), -1, sys.maxsize, (), ()))
 
     def _read(self, first: int, count: int, room: int, stack: Any) -> bool:
         """Returns whether the stack was left out because the frame may be unwinding."""
@@ -237,7 +245,7 @@ def read_regular(frame: FrameType) -> dict[str, Any] | None:
 def _unwrap(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
     for slot in table.cells:
         name = table.names[slot]
-        if name not in found:  # the frame is cleared, or hasn't made its cells
+        if type(found.get(name)) is not CellType:  # the frame is cleared, or hasn't made its cells
             return None
         try:
             found[name] = found[name].cell_contents

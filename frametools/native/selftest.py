@@ -45,6 +45,7 @@ def _comparisons(layout: Layout) -> Iterator[tuple[str, bool]]:
     base = id(generator) + layout.generator_frame
     yield "f_frame", word_at(id(frame) + layout.f_frame) == base
     yield "frame_obj", word_at(base + layout.frame_object) == id(frame)
+    yield "previous", word_at(base + layout.previous) == 0
     yield "the code", untagged(base + layout.code) == id(code)
     yield "the function", untagged(base + layout.function) == id(probe)
     yield "f_globals", word_at(base + layout.globals) == id(globals())

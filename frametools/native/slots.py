@@ -41,6 +41,7 @@ class SlotTable:
         self.hidden = having(LAYOUT.hidden_kind)
         # Cell slots that an inlined comprehension borrows for a plain value.
         self.borrowed = _borrowed(code, having(LAYOUT.cell_kind)) if self.cells else ()
+        self.releases: frozenset[int] | None = None  # filled in when a stack is first read
         self.by_name: dict[str, tuple[int, ...]] = {}
         for slot, name in enumerate(self.names):
             self.by_name[name] = (*self.by_name.get(name, ()), slot)
@@ -81,6 +82,14 @@ def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(
         [slot for slot in cells if bytes((opmap["LOAD_FAST_AND_CLEAR"], slot & 255)) in code.co_code]
     )
+
+
+def releasing_offsets(code: CodeType) -> frozenset[int]:
+    """The instructions that free an exhausted iterator while it is still on the stack."""
+    from opcode import opmap
+
+    opcodes = opmap["FOR_ITER"], opmap["SEND"]
+    return frozenset([2 * unit for unit, opcode in enumerate(code.co_code[::2]) if opcode in opcodes])
 
 
 tables: dict[int, SlotTable] = {}

@@ -2,6 +2,7 @@ import collections
 import gc
 import linecache
 import math
+import re
 import sys
 import threading
 import weakref
@@ -33,6 +34,11 @@ class Thing:
     @staticmethod
     def static(size):
         pass
+
+
+def test_a_c_method_that_needs_its_defining_class():
+    pattern = re.compile("a")
+    assert watched(lambda: pattern.match("a")) == [(pattern.match, ("a",), {})]
 
 
 @pytest.mark.parametrize("warm_up", [0, 200])

@@ -6,6 +6,7 @@ import io
 import linecache
 import pickle
 import sys
+import textwrap
 import threading
 import types
 import weakref
@@ -14,6 +15,7 @@ import pytest
 
 from frametools import NULL, snapshot
 from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause, tracing
+from tests.processes import output_of
 
 
 def managers(taken):
@@ -242,7 +244,75 @@ def test_a_loop_that_is_waiting_for_its_next_item():
     for _ in "ab":
         for taken in items():
             assert progress(taken)[1] == (None, None) and isinstance(taken.stack, tuple)
-            assert any(isinstance(entry, types.GeneratorType) for entry in taken.stack)
+    for _, taken in enumerate(items()):
+        assert progress(taken) == [(0, None)] and any(type(entry) is enumerate for entry in taken.stack)
+    for _, taken in zip("ab", items(), strict=False):
+        assert progress(taken) == [(1, None)]
+
+
+def test_the_search_for_a_traceback_runs_no_user_code():
+    class Proxy:
+        __slots__ = ("frame",)
+        __class__ = property(lambda self: asked.append(self))
+
+    asked, proxy = [], Proxy()
+    proxy.frame = sys._getframe()
+    for _ in "ab":
+        (taken,) = map(snapshot, [proxy.frame])
+    del proxy.frame
+    assert progress(taken) == [(2, 2)] and not asked
+
+
+DEAD_ENTRIES = {
+    # The interpreter puts off freeing a deep structure until its owner's memory has gone.
+    "a finalizer after the iterator is freed": """
+        class Last:
+            def __del__(self):
+                print(frametools.snapshot(sys._getframe(1)).stack == ())
+        class Empty:
+            def __init__(self):
+                self.chain = Last()
+                for _ in range(20_000):
+                    self.chain = [self.chain]
+            def __iter__(self):
+                return self
+            def __next__(self):
+                raise StopIteration
+        def loop():
+            for _ in Empty():
+                pass
+            for _ in enumerate(Empty()):
+                pass
+            yield from Empty()
+        list(loop())
+    """,
+    "a trace function that raises at a yield": """
+        def numbers():
+            try:
+                yield 1
+            except KeyError:
+                (lambda: None)()
+                for _ in "ab":
+                    print(*[taken.loops[0].total == 2 for taken in map(frametools.snapshot, [generator])])
+        def hook(frame, event, arg):
+            if event == "return":
+                raise KeyError
+            return hook
+        generator = numbers()
+        frametools.snapshot(generator)
+        sys.settrace(hook)
+        try:
+            list(generator)
+        except KeyError:  # before 3.12 the generator doesn't get to catch it
+            print(True)
+    """,
+}
+
+
+@pytest.mark.parametrize("case", DEAD_ENTRIES)
+def test_no_dead_stack_entry_is_followed(case):
+    program = "import sys, frametools" + textwrap.dedent(DEAD_ENTRIES[case])
+    assert set(output_of("-X", "dev", "-c", program).split()) == {"True"}
 
 
 def test_a_traceback_has_its_variables_and_no_stack():
@@ -369,11 +439,22 @@ def test_what_cannot_be_known_is_none(items, expected):
     assert loop_over(items)[0] == expected
 
 
-@pytest.mark.parametrize("items", ["range(one + 1, 5)", "(lambda n: range(2, n))(5)", "numbers[:]"])
+@pytest.mark.parametrize("items", ["range(abs(one) + 1, 5)", "(lambda n: range(2, n))(5)", "numbers[:]"])
 def test_a_range_whose_start_is_lost_still_tells_what_remains(items):
     seen, loops = loop_over(items)
     assert seen == ([(1, 3), (2, 3), (3, 3)] if sys.version_info < (3, 12) else [(None, None)] * 3)
     assert [loop.remaining for loop in loops] == [2, 1, 0]
+
+
+def test_a_length_is_trusted_only_if_it_cannot_change():
+    def backwards(items):
+        for _ in reversed(range(len(items))):
+            yield
+
+    fixed, changing = backwards("abc"), backwards(items := [1, 2, 3])
+    next(fixed), next(changing), items.pop()
+    assert progress(snapshot(fixed)) == [(1, 3)]
+    assert progress(snapshot(changing)) in ([(1, 3)], [(None, None)])
 
 
 def test_a_range_is_never_measured_by_a_misleading_name():

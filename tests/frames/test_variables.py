@@ -10,6 +10,7 @@ import pytest
 
 import frametools
 from frametools import FrameBusyError, get_framelocals_mapping, get_local, get_locals
+from frametools.bytecode.reentry import entry_shape, excerpt
 from tests.frames.helpers import (
     FREE_THREADED,
     INLINED,
@@ -412,3 +413,19 @@ def test_suspended_and_finished_frames_are_readable_among_threads(read):
     with blocked(lambda gate: gate.acquire()):
         assert [read(target)["size"] for target in (coroutine, coroutine.cr_frame, frames[0])] == [3, 3, 3]
     coroutine.close()
+
+
+def test_an_argument_whose_cell_is_not_made_yet():
+    """A compiled function's real bytecode announces its call before it makes its cells."""
+
+    def capture(size):
+        return lambda: size
+
+    def hook(frame, event, arg):
+        seen.append(get_locals(frame))
+
+    code, seen = capture.__code__, []
+    run = types.FunctionType(excerpt(code, 0, entry_shape(code), range(1000)).code, {})
+    with tracing(hook):
+        run((3,))
+    assert seen[0] == {"size": 3}
