@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 import traceback
 import warnings
 from pathlib import Path
@@ -38,6 +39,17 @@ def load(code, **more):
     return scope
 
 
+@contextlib.contextmanager
+def _printing_unraisables():
+    """What a dropped generator raises as it closes becomes output, and so is compared."""
+    outer, sys.unraisablehook = sys.unraisablehook, lambda event: print("unraisable:", event.exc_type)
+    try:
+        yield
+    finally:
+        sys.unraisablehook = outer
+
+
+@_printing_unraisables()
 def run_quietly(scope):
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         for arguments in scope["calls"]():
@@ -94,6 +106,7 @@ def _while_handling(main, arguments):
         return main(*arguments)
 
 
+@_printing_unraisables()
 def _observe_calls(scope, main, graph_errors):
     """What each call shows, and whether a segment was run again after its graph raised."""
     results, seen = [], []

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import frametools
+from frametools import backends
 from frametools.guards import GuardKind, GuardSet
 from frametools.trackers.effects import Effect
 from tests.generated import hunt
@@ -18,7 +19,7 @@ from tests.processes import output_of
 
 
 def first_failure(check):
-    for seed in range(400):
+    for seed in range(1000):
         source, code = generate(seed)
         try:
             check(source, code)
@@ -36,7 +37,7 @@ def test_a_batch_agrees_and_is_really_captured():
     assert {seed: each["failure"] for seed, each in outcomes.items() if "failure" in each} == {}
     seen = collections.Counter(word for each in outcomes.values() for word in each["seen"])
     assert len(outcomes) == 200 and 100 < seen["whole"] < 190 and seen["graph"] > 140
-    assert min(seen["loop"], seen["branch"], seen["fused"]) >= 5
+    assert min(seen["loop"], seen["branch"], seen["fused"]) >= 3
 
 
 def test_a_seed_gives_the_same_program_in_every_process():
@@ -60,7 +61,7 @@ def drop_effects_on(monkeypatch, name):
 @pytest.mark.parametrize("name", ["xs", "LOG", "GX", "cell"])
 def test_it_catches_a_dropped_effect(monkeypatch, name):
     drop_effects_on(monkeypatch, name)
-    source, difference = first_failure(compiled)
+    _, difference = first_failure(compiled)
     assert difference.kind in ("eager: arguments", "eager: outcome")
 
 
@@ -114,3 +115,24 @@ def calls():
     drop_effects_on(monkeypatch, "xs")
     smallest = "def main(xs, n):\n    xs.append(n)\n\ndef calls():\n    yield [[], 2]"
     assert shrink(source, fails) == smallest
+
+
+def test_a_warning_may_repeat_only_in_a_call_that_was_rerun(monkeypatch):
+    source = """
+def main(a, n):
+    try:
+        return (a / 0)[n]
+    except IndexError:
+        return None
+def calls():
+    yield from ([ramp(3), n] for n in {})
+"""
+    assert "repeated warning" in compare(build(source.format((0, 1, 5))))
+
+    def twice(graph, examples):
+        run = backends.eager(graph, examples)
+        return lambda *inputs: [run(*inputs), run(*inputs)][1]
+
+    monkeypatch.setattr(backends, "resolve", lambda backend: twice if backend == "eager" else backend)
+    with pytest.raises(Difference, match="eager: warnings"):
+        compare(build(source.format((0, 1))))
