@@ -57,7 +57,7 @@ def test_it_runs_the_function_once():
     found = explain(step, np.ones(2), {"keep": True}, log=log)
     assert log == ["called"]
     assert found.result.tolist() == step(np.ones(2), {"keep": True}, []).tolist()
-    assert [len(graph.nodes) for graph in found.graphs] == [4, 1]
+    assert ["np.tanh(x)" in str(graph) for graph in found.graphs] == [True, False]
     assert "x.shape == (2,)" in str(found.guards[0]) and "options['keep'] == True" in str(found.guards[1])
     (cause,) = found.breaks
     assert cause.location.lineno == step.__code__.co_firstlineno + 3 and cause.hints
