@@ -76,8 +76,11 @@ class ArrayIteratorTracker(VariableTracker):
         return item
 
     def reconstruct(self, codegen: Codegen) -> str:
-        name = codegen.allocate(self, f"iter({codegen.expression(self.array)})")
-        codegen.line(f"{name}.__setstate__({codegen.expression(self.positions.rest.bounds(codegen.tx)[0])})")
+        array, rest = codegen.expression(self.array), self.positions.rest
+        is_spent = isinstance(rest, RangeTracker) and not rest.value
+        position = f"len({array})" if is_spent else codegen.expression(rest.bounds(codegen.tx)[0])
+        name = codegen.allocate(self, f"iter({array})")
+        codegen.line(f"{name}.__setstate__({position})")
         return name
 
 

@@ -20,6 +20,11 @@ from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.dynamic import Arguments, graph_value
 from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.table import COMPARISONS
+
+_DTYPE_FUNCTIONS: set[Any] = {op.function for op in COMPARISONS.values()}
+_DTYPE_FUNCTIONS |= {operator.getitem, bool, len, str, repr, format}
+_DTYPE_DUNDERS = frozenset(f"__{function.__name__}__" for function in (*_DTYPE_FUNCTIONS, hash))
 
 
 class FrozenTracker(VariableTracker):
@@ -70,7 +75,6 @@ class FrozenTracker(VariableTracker):
 class DtypeTracker(FrozenTracker):
     _cpython_type = np.dtype
     _covers_subclasses = True
-    _FOLDED = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.getitem)
 
     @staticmethod
     def pin(tx: Tx, value: Any, source: Source) -> None:
@@ -81,7 +85,13 @@ class DtypeTracker(FrozenTracker):
         return cls(shadow)
 
     def shadow(self, tx: Tx) -> Any:
-        return tx.bridge.register(self.value, self)
+        """Not the dtype itself, which wouldn't know the stand-in of `float` for the name of a dtype."""
+        return tx.bridge.stand_in(self)
+
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        if kwargs or name not in _DTYPE_DUNDERS or not (result := _fold(tx, getattr(self.value, name), args)):
+            raise self.no_model(name)
+        return result
 
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
         if other.python_type() is not type(self.value) or other.realize().value != self.value:
@@ -89,12 +99,12 @@ class DtypeTracker(FrozenTracker):
         raise self.no_model("<identity>")  # equal dtypes may or may not be one object
 
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
-        if kwargs or function not in (*self._FOLDED, bool, len, str, repr, format):
-            return None
-        given = Arguments(tx, args, {})
-        if not given.is_complete or given.values:
-            return None
-        return tx.wrap(tx.bridge.run(function, *given.args))
+        return None if kwargs or function not in _DTYPE_FUNCTIONS else _fold(tx, function, args)
+
+
+def _fold(tx: Tx, function: Any, args: Args) -> VariableTracker | None:
+    given = Arguments(tx, args, {})
+    return tx.wrap(tx.bridge.run(function, *given.args)) if given.is_complete and not given.values else None
 
 
 class LimitsTracker(FrozenTracker):

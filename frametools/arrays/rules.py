@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frametools.graph.operators import BINARY, COMPARISONS, INPLACE
+from frametools.graph.operators import BINARY, COMPARISONS, INPLACE, MATH
 
 
 class Role(enum.Enum):
@@ -342,8 +342,6 @@ def ufunc_rule(ufunc: np.ufunc) -> Rule:
     return Rule(" ".join(f"x{number}" for number in range(ufunc.nin)) + " *!out", WEAK | FIXED_COUNT)
 
 
-_MATH = [f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"]
-
 _TOTAL = Rule("a start", WEAK, _total)
 
 # Python's operators and builtins, with a NumPy value among the operands.
@@ -352,7 +350,7 @@ BUILTINS: dict[Any, Rule] = {
     **dict.fromkeys(INPLACE, Rule("!a b", WEAK)),
     **dict.fromkeys([operator.neg, operator.pos, operator.invert, abs], Rule("a")),
     **dict.fromkeys([operator.pow, pow], Rule("a b", WEAK, _power)),
-    **dict.fromkeys([bool, int, float, complex, str, repr, format, len, *_MATH], Rule("*x", FIXED_TYPE)),
+    **dict.fromkeys([bool, int, float, complex, str, repr, format, len, *MATH], Rule("*x", FIXED_TYPE)),
     **dict.fromkeys([operator.index, operator.not_, operator.contains], Rule("*x", FIXED_TYPE)),
     **dict.fromkeys([math.modf, math.frexp, cmath.polar], Rule("x", FIXED_TYPE | FIXED_COUNT)),
     **dict.fromkeys([sum, math.prod, getattr(math, "sumprod", sum)], _TOTAL),

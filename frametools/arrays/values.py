@@ -26,6 +26,7 @@ from frametools.trackers.dynamic import (
     describe_example,
     graph_value,
 )
+from frametools.trackers.failures import unsupported
 from frametools.trackers.meta import tracker_class_for
 from frametools.trackers.protocol import Args, Kwargs, Tx
 
@@ -79,9 +80,8 @@ class NumpyTracker(GraphValueTracker):
         if function is None or (function in _TEXT and self.is_array()):
             raise self.no_model(dunder)
         if function in _BINARY:
-            Operation(
-                tx, "call", function, rules.BUILTINS[function], Arguments(tx, operands, {})
-            )  # may refuse
+            given = Arguments(tx, operands, {})
+            Operation(tx, "call", function, rules.BUILTINS[function], given)  # may refuse
             is_number = issubclass(args[0].python_type(), int | float | complex | np.generic | np.ndarray)
             if not (self.is_array() and is_number):  # the method alone may decline
                 raise self.no_model(dunder)
@@ -265,6 +265,8 @@ class NumpyScalarTracker(NumpyTracker):
 
     @classmethod
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+        if type(shadow) is not np.bool_:  # it was computed, under an errstate that no guard sees
+            raise unsupported("unsupported operation", "arithmetic on NumPy scalars inside a builtin")
         return tx.constant(shadow)
 
     def shadow(self, tx: Tx) -> Any:

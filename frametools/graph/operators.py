@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import cmath
+import math
 import operator
 from typing import Any
 
@@ -37,3 +39,6 @@ COMPARISONS: dict[Any, type[ast.cmpop]] = {
     operator.gt: ast.Gt,
     operator.ge: ast.GtE,
 }
+MATH = frozenset(
+    f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"
+)

@@ -86,7 +86,9 @@ def _value(guard: Guard, out: Writer, value: str) -> str:
 def _metadata(guard: Guard, out: Writer, value: str) -> str:
     name = out.named(guard.expected, "expected")
     equal = f"{value} == {name}"
-    return equal if type(guard.expected) is tuple else f"{value} is {name} or {equal}"
+    if type(guard.expected) is tuple:
+        return equal
+    return f"{value} is {name} or ({equal} and {value}.metadata is {name}.metadata)"  # which == ignores
 
 
 def _length(guard: Guard, out: Writer, value: str) -> str:

@@ -159,7 +159,7 @@ def brief(value: Any) -> str:
         return repr(value)
     if issubclass(kind, type):
         return str.__str__(type_name(value))
-    if kind is types.FunctionType or kind is types.BuiltinFunctionType:
+    if kind is types.FunctionType or kind is types.BuiltinFunctionType or message_name(kind) == "numpy.ufunc":
         return str.__str__(value.__name__)
     if kind is types.CodeType:
         return f"<code {value.co_name}, line {value.co_firstlineno}>"

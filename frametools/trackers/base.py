@@ -351,6 +351,13 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
             return repr(self)
         return brief(value) if type(value) is int else repr(value)
 
+    def note_raised(self, raised: ObservedException) -> None:
+        """Hears of each exception of ours that carries it."""
+
+    def release(self) -> None:
+        """Lets go of all that it holds, when its trace is over."""
+        vars(self).clear()
+
     def set_name_hint(self, name: str) -> None:
         self.name_hint = self.name_hint or name
 

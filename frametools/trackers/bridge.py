@@ -112,8 +112,10 @@ class Bridge:
             finally:
                 self.calls_running -= 1
         if self._failure is not None:
-            failure, self._failure = self._failure, None
-            raise failure
+            try:
+                raise self._failure
+            finally:
+                self._failure = error = None  # or a cycle would keep the caller's frames alive
         if self.warnings.count != warned:
             raise unsupported("warning", brief(function))
         if error is not None:

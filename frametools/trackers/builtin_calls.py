@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import cmath
 import functools
 import itertools
-import math
 import operator
 from typing import Any
 
-from frametools.graph import Node
+from frametools.graph import Certainty, Node
+from frametools.graph.operators import MATH
 from frametools.trackers import operations
-from frametools.trackers.base import VariableTracker
+from frametools.trackers.base import VariableTracker, drain
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import Feed
+from frametools.trackers.dynamic import GraphValueTracker
 from frametools.trackers.failures import unsupported
 from frametools.trackers.instances import check_codecs
 from frametools.trackers.iterators import (
@@ -29,7 +29,6 @@ from frametools.trackers.sequences import ListTracker, TupleTracker
 from frametools.trackers.table import BINARY, COMPARISONS, INPLACE, UNARY
 
 Tracker = VariableTracker
-_MATH = {f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"}
 
 
 # Pure functions, which run for real on shadows.
@@ -37,7 +36,7 @@ _MATH = {f for module in (math, cmath) for name, f in vars(module).items() if ca
 
 def _pure(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     for arg in args:
-        is_listed = isinstance(arg, ListTracker | TupleTracker) and arg.data is not None and real in _MATH
+        is_listed = isinstance(arg, ListTracker | TupleTracker) and arg.data is not None and real in MATH
         for operand in arg.contents() if is_listed else [arg]:  # type: ignore[attr-defined]
             if (result := operand.intercept(tx, real, args, kwargs)) is not None:
                 return result
@@ -59,7 +58,7 @@ add_model(
     _pure, operator.attrgetter, operator.itemgetter, operator.concat, operator.countOf, operator.indexOf
 )
 add_model(_pure, operator.length_hint, functools.cmp_to_key)
-add_model(_pure, *_MATH)
+add_model(_pure, *MATH)
 
 
 def _call(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -214,19 +213,34 @@ def _reduction(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     is_over_iterable = len(args) == 1 or (real is sum and len(args) == 2)
     if kwargs or not is_over_iterable or args[0].is_proxy() or not operations.is_iterable(tx, args[0]):
         return _pure(tx, real, args, kwargs)
-    iterator, items = operations.get_iter(tx, args[0]), []
-    while (item := iterator.next_or_none(tx)) is not None:
+    iterator, start = operations.get_iter(tx, args[0]), args[1:]
+    items: list[Tracker] = []
+
+    def at_once(numbers: list[Tracker]) -> Tracker:
+        whole = [tx.wrap(numbers), *start]
+        for each in (*numbers, *start):
+            if (result := each.intercept(tx, real, whole, {})) is not None:
+                return result
+        return tx.native(real, whole)
+
+    while all(map(_is_number, items[-1:] or start)):
+        if (item := iterator.next_or_none(tx)) is None:
+            return at_once(items)
         items.append(item)
-        if not item.is_proxy() and not operations.is_plain(item, int, float, bool):
-            # Its methods may have effects, so C code has to take turns with the iterator from here.
-            rest = Feed(tx, iterator, lambda each: each.shadow(tx))
-            chained = itertools.chain([each.shadow(tx) for each in items], rest)
-            return tx.wrap(tx.bridge.run(real, chained, *(arg.shadow(tx) for arg in args[1:])))
-    whole = [tx.wrap(items), *args[1:]]
-    for each in (*items, *args[1:]):
-        if (result := each.intercept(tx, real, whole, {})) is not None:
-            return result
-    return tx.native(real, whole)
+    # From here the work has to take turns with the iterator, as each may see the other's effects.
+    if real is sum and (items[-1:] or start)[0].is_array():
+        add = functools.partial(operations.binary_op, tx, "+")
+        total = add(at_once(items[:-1]), items[-1]) if items else start[0]
+        return functools.reduce(add, drain(tx, iterator), total)
+    rest = Feed(tx, iterator, lambda each: each.shadow(tx))
+    chained = itertools.chain([each.shadow(tx) for each in items], rest)
+    return tx.wrap(tx.bridge.run(real, chained, *(each.shadow(tx) for each in start)))
+
+
+def _is_number(value: Tracker) -> bool:
+    if isinstance(value, GraphValueTracker):
+        return not value.is_array() or value.certainty is Certainty.NOTHING
+    return operations.is_plain(value, int, float, bool)
 
 
 add_model(_reduction, sum, min, max)

@@ -70,11 +70,13 @@ class NewClassTracker(ClassTracker):
         }
         if self.is_abstract_base:
             del members["__abstractmethods__"]
-        early = {name: value.value if is_atom(value.value) else None for name, value in members.items()}
+        late = [name for name, value in members.items() if not is_atom(value.value) or value.is_proxy()]
+        early = {
+            name: None if name in late else value.as_python_constant() for name, value in members.items()
+        }
         early["__qualname__"] = self.real.__qualname__
         if self.slot_names is not None:
             early["__slots__"] = self.slot_names
-        late = [name for name, value in members.items() if early[name] is not value.value]
         if any(self._is_intercepted(tx, name) for name in late):
             raise Unbuildable(self, "a class with a special attribute that can't be assigned")
 

@@ -218,7 +218,10 @@ class ClassTracker(ObjectTracker):
             and not is_payload(self.real)
         ):
             raise unsupported("unsupported call", f"{self.name(tx)}()")
-        instance = self.var_getattr(tx, "__new__").call_function(tx, [self, *args], kwargs)
+        owner, new = self.find(tx, "__new__")
+        if new is None or owner is None or not owner.is_fixed:  # only then does the metaclass have a say
+            new = self.var_getattr(tx, "__new__")
+        instance = new.call_function(tx, [self, *args], kwargs)
         if tx.class_of(instance.python_type()).is_subclass(tx, self):
             result = instance.call_special(tx, "__init__", args, kwargs)
             if not result.is_constant_none():

@@ -278,8 +278,10 @@ def is_same(first: VariableTracker, second: VariableTracker) -> bool:
     first, second = first.unwrap(), second.unwrap()
     if first is second:
         return True
-    is_constant = first.is_realized() and second.is_realized() and first.is_immutable()
-    return is_constant and first.value is second.value is not NO_SUCH_SUBOBJ and not first.is_proxy()
+    are_constant = all(
+        each.is_realized() and each.is_immutable() and not each.is_proxy() for each in (first, second)
+    )
+    return are_constant and first.value is second.value is not NO_SUCH_SUBOBJ
 
 
 class Feed:

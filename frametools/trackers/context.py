@@ -154,7 +154,7 @@ class Context:
     def close(self) -> None:
         """Lets go of every real object now. Trackers form cycles, which would hold on until a collection."""
         for tracker in (*self._owned, *self._copies.values(), *self._classes.values()):
-            vars(tracker).clear()
+            tracker.release()
         vars(self.side_effects).clear()
         vars(self.bridge).clear()
         vars(self).clear()

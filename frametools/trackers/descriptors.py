@@ -181,7 +181,7 @@ class PropertyTracker(RecordTracker):
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
     def reconstruct(self, codegen: Codegen) -> str:
-        parts = [codegen.finished(self.fields[name]) for name in ("fget", "fset", "fdel", "doc")]
+        parts = map(codegen.finished, self.read_fields(codegen.tx, "fget", "fset", "fdel", "doc"))
         variable = codegen.allocate(self, f"property({', '.join(parts)})")
         if "name" in self.fields:
             codegen.line(f"{variable}.__set_name__(None, {codegen.expression(self.fields['name'])})")
@@ -262,9 +262,7 @@ class SuperTracker(RecordTracker):
     _readable = frozenset({"__thisclass__", "__self__", "__self_class__"})
 
     def generic_getattr(self, tx: Tx, name: str) -> VariableTracker:
-        this, receiver, start = (
-            self.field(tx, key) for key in ("__thisclass__", "__self__", "__self_class__")
-        )
+        this, receiver, start = self.read_fields(tx, "__thisclass__", "__self__", "__self_class__")
         start = start.realize()
         if name != "__class__" and isinstance(start, ClassTracker):
             _, found = start.find(tx, name, after=this.realize())
@@ -273,7 +271,7 @@ class SuperTracker(RecordTracker):
         return super().generic_getattr(tx, name)
 
     def reconstruct(self, codegen: Codegen) -> str:
-        return f"super({codegen.expressions(self.fields[name] for name in ('__thisclass__', '__self__'))})"
+        return f"super({codegen.expressions(self.read_fields(codegen.tx, '__thisclass__', '__self__'))})"
 
 
 @models(super)

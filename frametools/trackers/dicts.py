@@ -228,7 +228,7 @@ class DictTracker(ContainerTracker):
         return data
 
     def shadow(self, tx: Tx) -> Any:
-        if self.base is collections.defaultdict and self.source is not None:
+        if self.base is collections.defaultdict:
             self.load(tx)
             self.will_change(tx)  # C code that only reads it may still add keys
         return super().shadow(tx)
@@ -380,5 +380,8 @@ def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) 
             is_sound = len(tx.bridge.run(dict.fromkeys, shadows)) == len({id(shadow) for shadow in shadows})
     except GraphBreak:
         is_sound = False
-    if not is_sound:
+    parts: list[VariableTracker] = []
+    VariableTracker.visit(parts.append, keys)
+    changed = filter(tx.side_effects.is_modified, parts)  # they might be hashed before that is replayed
+    if not is_sound or any(part.special_owner(tx, "__hash__") is not object for part in changed):
         raise Unbuildable(container, f"a {container.python_type_name()} whose keys can't be hashed again")

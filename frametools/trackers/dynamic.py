@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import cmath
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
 from frametools.errors import GraphBreak
 from frametools.graph import Certainty, Node, ValueInfo, map_nodes
+from frametools.graph.operators import MATH
 from frametools.guards import DerivedSource, GuardKind, Source
-from frametools.guards.values import MISSING, Pin, is_atom
+from frametools.guards.values import MISSING, Pin, is_atom, is_one_of
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.bridge import check_size
 from frametools.trackers.classes import ClassTracker
@@ -94,7 +93,9 @@ class GraphValueTracker(VariableTracker):
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
         if not other.is_realized() or not other.is_proxy():
             kind = other.python_type()
-            if kind not in SCALAR_TYPES and kind.__module__ != "numpy":
+            if not is_one_of(kind, *SCALAR_TYPES, bytes) and not issubclass(
+                tracker_class_for(kind), GraphValueTracker
+            ):
                 return False  # such as None
         if self.source is not None and other.source is not None:
             return None
@@ -188,16 +189,15 @@ _FORMATS: dict[Any, str] = {
     if symbol != "divmod"
 }
 _FORMATS |= {operator.neg: "-{}", operator.pos: "+{}", operator.invert: "~{}", operator.not_: "(not {})"}
-_MATH = [f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"]
 _SCALAR_FUNCTIONS = frozenset(
-    {*_FORMATS, *_MATH, abs, round, min, max, sum, pow, divmod, operator.index, format, repr, *SCALAR_TYPES}
+    {*_FORMATS, *MATH, abs, round, min, max, sum, pow, divmod, operator.index, format, repr, *SCALAR_TYPES}
 )
 _NEVER_RAISE = frozenset(
     {operator.add, operator.sub, operator.mul, operator.neg, operator.not_, bool, abs, min, max}
     | {op.function for op in COMPARISONS.values()}
 )
 _FIXED_RESULT_TYPE = frozenset({*SCALAR_TYPES, format, repr, operator.not_, operator.index})
-_FIXED_RESULT_TYPE |= {function for function in _MATH if "prod" not in function.__name__}
+_FIXED_RESULT_TYPE |= {function for function in MATH if "prod" not in function.__name__}
 
 
 class DynamicScalarTracker(GraphValueTracker):
@@ -215,7 +215,10 @@ class DynamicScalarTracker(GraphValueTracker):
         return True
 
     def shadow(self, tx: Tx) -> Any:
-        return self.guard_as_python_constant()
+        value = self.guard_as_python_constant()
+        if value != value:  # containers find a NaN by identity
+            tx.guard(self.source, GuardKind.IDENTITY, Pin(value))
+        return value
 
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(self.shadow(tx)).var_getattr(tx, name)
@@ -228,7 +231,7 @@ class DynamicScalarTracker(GraphValueTracker):
 
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
         is_foreign = args and not issubclass(args[0].python_type(), SCALAR_TYPES)
-        if is_foreign and self.python_type() is not str:
+        if is_foreign and self.python_type() not in (str, bytes):
             return tx.constant(NotImplemented)
         return self.call_method(tx, dunder, args, {})
 
@@ -245,7 +248,7 @@ class DynamicScalarTracker(GraphValueTracker):
         if not given.is_complete or not all(value.is_dynamic_scalar() for value in given.values.values()):
             return None
         examples, _ = given.examples()
-        takes_sequences = plain in (min, max, sum) or plain in _MATH
+        takes_sequences = plain in (min, max, sum) or plain in MATH
         if not all(
             type(each) in SCALAR_TYPES or (takes_sequences and type(each) in (list, tuple))
             for each in examples
@@ -267,9 +270,8 @@ def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) 
     if function in _FIXED_RESULT_TYPE:
         certainty = Certainty.SHAPE
     kinds = {type(each) for each in examples}
-    is_quiet = (
-        function in _NEVER_RAISE and given.certainty > Certainty.NOTHING and _cannot_overflow(kinds, given)
-    )
+    is_safe = _cannot_overflow(kinds, given) or (kinds == {str} and function not in (min, max))
+    is_quiet = function in _NEVER_RAISE and given.certainty > Certainty.NOTHING and is_safe
     node = Node("call", function, given.args, quiet=is_quiet)
     tx.record(node)
     if type(example) is not tuple:

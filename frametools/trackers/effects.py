@@ -69,7 +69,7 @@ class SideEffects:
             raise tracker.no_model("<a change in place>")
         if not is_side_effect_safe(marker):
             raise unsupported("side effect in a region", str(tracker.source or tracker.python_type_name()))
-        self.changes += 1
+        self.changes = marker.last_change = self.changes + 1
         if isinstance(marker, ValueMutationExisting):
             marker.is_modified = True
         if tracker.source is not None and tracker not in self._modified:

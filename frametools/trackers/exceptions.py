@@ -11,7 +11,7 @@ from frametools.guards.values import brief, type_name
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
-from frametools.trackers.failures import Unbuildable
+from frametools.trackers.failures import ObservedException, Unbuildable
 from frametools.trackers.instances import OpaqueTracker
 from frametools.trackers.mutation import AttributeMutationNew, ValueMutationNew
 from frametools.trackers.objects import ObjectTracker
@@ -44,7 +44,10 @@ class ExceptionTracker(ObjectTracker):
         self.fields: dict[str, VariableTracker] = {}
         self.history: list[tuple[Any, Args, Kwargs]] = []  # the C calls that made it what it is
         self.has_ambient_context = False
+        self._made_at = tx.side_effects.changes
+        self._carriers: list[ObservedException] = []
         self._tx = tx
+        tx.own(self)
 
     @classmethod
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
@@ -68,6 +71,14 @@ class ExceptionTracker(ObjectTracker):
 
     def debug_repr(self) -> str:
         return f"{type_name(self._type)}({', '.join(map(brief, _ARGS(self.data)))})"
+
+    def note_raised(self, raised: ObservedException) -> None:
+        self._carriers.append(raised)
+
+    def release(self) -> None:
+        for raised in self._carriers:  # each is in a cycle with our frames, which lead to the caller's
+            raised.__traceback__ = None
+        super().release()
 
     def link(self, name: str) -> VariableTracker | None:
         linked = self.fields.get(name)
@@ -125,6 +136,10 @@ class ExceptionTracker(ObjectTracker):
             codegen.expression(traceback)
         if not self.history:
             raise Unbuildable(self, "an exception that a builtin raised")
+        for arg in (arg.realize() for _, args, _ in self.history for arg in args):
+            has_changed = arg.mutation_type is not None and arg.mutation_type.last_change > self._made_at
+            if has_changed and operations.is_iterable(self._tx, arg):  # C code may have copied its items
+                raise Unbuildable(self, "an exception made from a container that has changed since")
         if self.has_ambient_context:
             codegen.tx.ambient_exception()
 

@@ -84,6 +84,7 @@ class ObservedException(Exception):
         self.tracker = tracker
         self.type = tracker.python_type()
         self.is_chained = False  # its `__context__` has been settled
+        tracker.note_raised(self)
 
     def matches(self, builtin: type[BaseException]) -> bool:
         return type.__subclasscheck__(builtin, self.type)

@@ -37,10 +37,13 @@ class RecordTracker(ObjectTracker):
 
     def field(self, tx: Tx, name: str) -> VariableTracker:
         if name not in self.fields:
-            if self.source is None:
+            if self.source is None or name not in self._readable:
                 raise self.no_model(name)
             self.fields[name] = self.existing_field(tx, vars(self._record_type)[name])
         return self.fields[name]
+
+    def read_fields(self, tx: Tx, *names: str) -> list[VariableTracker]:
+        return [self.field(tx, name) for name in names]
 
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ in self._readable:
@@ -240,7 +243,7 @@ class FunctionTracker(RecordTracker):
                 codegen.line(f"{variable}.{name} = {codegen.expression(self.fields[name])}")
             self.fill_attributes(codegen, variable)
 
-        parts = [self.field(codegen.tx, name) for name in ("__code__", "__globals__", "__closure__")]
+        parts = self.read_fields(codegen.tx, "__code__", "__globals__", "__closure__")
         code, namespace, closure = map(codegen.expression, parts)
         allocation = f"{codegen.constant(types.FunctionType)}({code}, {namespace}, None, None, {closure})"
         return codegen.allocate(self, allocation, fill)
@@ -286,7 +289,7 @@ class MethodTracker(RecordTracker):
         return tx.constant(is_equal == (name == "__eq__"))
 
     def reconstruct(self, codegen: Codegen) -> str:
-        function, receiver = (codegen.expression(self.fields[name]) for name in ("__func__", "__self__"))
+        function, receiver = map(codegen.expression, self.read_fields(codegen.tx, "__func__", "__self__"))
         if self._type is types.MethodType:
             return f"{codegen.constant(types.MethodType)}({function}, {receiver})"
         descriptor = self.fields["__func__"].value
@@ -294,7 +297,7 @@ class MethodTracker(RecordTracker):
             return f"{function}.__get__(None, {receiver})"
         if self.fields["__self__"].python_type() is types.NoneType:
             return f"getattr(None, {descriptor.__name__!r})"
-        return f"{function}.__get__({receiver})"
+        return f"{function}.__get__({receiver}, type({receiver}))"  # without the type, CPython may crash
 
 
 class BuiltinTracker(OpaqueTracker):
@@ -369,10 +372,10 @@ class PartialTracker(RecordTracker):
     def reconstruct(self, codegen: Codegen) -> str:
         if self._namespace is not None and self._namespace.contents():
             raise Unbuildable(self)
-        function, args, keywords = (
-            codegen.finished(self.fields[name]) for name in ("func", "args", "keywords")
-        )
-        return f"{codegen.constant(functools.partial)}({function}, *{args}, **{keywords})"
+        fields = self.read_fields(codegen.tx, "func", "args", "keywords")
+        name = codegen.allocate(self, f"{codegen.constant(functools.partial)}(id)")
+        codegen.line(f"{name}.__setstate__(({codegen.expressions(fields)}None))")  # which copies nothing
+        return name
 
 
 def _make_partial(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:

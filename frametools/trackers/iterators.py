@@ -121,13 +121,7 @@ class IteratorTracker(MadeByC):
         return tx.wrap(tx.bridge.run(getattr(owner, name), self.data))
 
     def reconstruct(self, codegen: Codegen) -> str:
-        container = self.container()
-        if (
-            container is not None
-            and codegen.tx.side_effects.is_modified(container)
-            and not codegen.effects_are_done
-        ):
-            raise Unbuildable(self, "an iterator over a container that is about to change")
+        self._check_unchanging(codegen, [self.container()])
         if self._type in _COUNTED:
             keys = self._present_keys()
             if (
@@ -145,12 +139,18 @@ class IteratorTracker(MadeByC):
             raise Unbuildable(self)
         maker, args, *state = self.data.__reduce__()
         parts = [self._tx.wrap(arg) for arg in args]
+        self._check_unchanging(codegen, parts)
         if not all(is_fixed_type(part.python_type()) for part in parts):
             raise Unbuildable(self)  # making it again would run their methods
         name = codegen.allocate(self, f"{codegen.constant(maker)}({', '.join(map(codegen.finished, parts))})")
         if state and state[0] is not None:
             codegen.line(f"{name}.__setstate__({codegen.constant(state[0])})")
         return name
+
+    def _check_unchanging(self, codegen: Codegen, read: Iterable[VariableTracker | None]) -> None:
+        is_modified = self._tx.side_effects.is_modified
+        if not codegen.effects_are_done and any(each and is_modified(each) for each in read):
+            raise Unbuildable(self, "an iterator over a container that is about to change")
 
 
 class ViewTracker(MadeByC):

@@ -93,7 +93,7 @@ def _forwarder(name: str) -> Callable[..., Any]:
 
 
 _INHERITED = {"build", "visit", "from_value", "from_shadow", "python_type_name"}
-_INHERITED |= {"call_tree_map", "call_tree_map_with_path", "make_guard"}
+_INHERITED |= {"call_tree_map", "call_tree_map_with_path", "make_guard", "release"}
 for _name in dir(VariableTracker):
     _is_method = not _name.startswith("_") and callable(getattr(VariableTracker, _name))
     if _is_method and _name not in _INHERITED and _name not in vars(LazyTracker):

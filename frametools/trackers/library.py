@@ -9,15 +9,13 @@ import traceback
 from typing import Any
 
 from frametools.guards import GuardKind, Source
-from frametools.guards.values import Pin
+from frametools.guards.values import Pin, is_one_of
 from frametools.trackers import operations, trees
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.exceptions import TracebackTracker
 from frametools.trackers.failures import Unbuildable, unsupported
-from frametools.trackers.iterators import (
-    MadeByC,
-)
+from frametools.trackers.iterators import MadeByC
 from frametools.trackers.models import add_model, models
 from frametools.trackers.objects import ObjectTracker
 from frametools.trackers.protocol import Args, Kwargs, Tx
@@ -56,11 +54,10 @@ def _compile_pattern(tx: Tx, pattern: Tracker, flags: Tracker) -> Tracker:
     bits = int.__int__(flags.shadow(tx))
     if isinstance(pattern, PatternTracker) and not bits:
         return pattern
-    if pattern.python_type() not in (str, bytes) or bits & re.DEBUG:
+    if not is_one_of(pattern.python_type(), str, bytes) or bits & re.DEBUG:
         raise unsupported("unsupported call", "re.compile() with these arguments")
-    tx.bridge.run(
-        _RE._compiler.compile, pattern.shadow(tx), bits
-    )  # past the cache, which would hide a warning
+    # Past the cache, which would hide a warning.
+    tx.bridge.run(_RE._compiler.compile, pattern.shadow(tx), bits)
     return tx.constant(re.compile(pattern.shadow(tx), bits))
 
 

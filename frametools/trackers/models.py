@@ -46,9 +46,8 @@ def models(*callables: object) -> Callable[[Simple], Simple]:
         def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
             if kwargs or not least <= len(args) <= most:
                 if real is not super and real.__module__ in ("builtins", "_operator"):
-                    tx.bridge.run(
-                        real, *[None] * len(args), **dict.fromkeys(kwargs)
-                    )  # for CPython's own words
+                    # For CPython's own words.
+                    tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))
                 raise unsupported("unsupported call", f"{brief(real)}() with these arguments")
             return function(tx, *args)
 

@@ -40,6 +40,7 @@ class MutationType:
         self.typ = typ
         self.scope = 0 if typ is SourceType.Existing else now.scope
         self.step = now.step
+        self.last_change = 0  # its place in the count of all changes
 
 
 class ValueMutationNew(MutationType):

@@ -173,7 +173,7 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     left, right = left.realize(), right.realize()
     if left is right:
         return True
-    if left.is_proxy() or right.is_proxy():
+    if is_graphed := left.is_proxy() or right.is_proxy():
         graphed, other = (left, right) if left.is_proxy() else (right, left)
         if (answer := graphed.is_same_object(tx, other)) is not None:
             return answer
@@ -182,9 +182,8 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     if any(each.is_mutable() and each.source is None for each in (left, right)):
         return False
     answer = left.value is right.value
-    if is_atom(left.value) and (
-        type(left.value) in (bool, type(None)) or not same_value(left.value, right.value)
-    ):
+    is_guarded = is_atom(left.value) and not is_graphed
+    if is_guarded and (type(left.value) in (bool, type(None)) or not same_value(left.value, right.value)):
         return answer  # the value guards settle it
     if left.source or right.source:
         first_source, second_source = (
@@ -257,6 +256,8 @@ def iterate(tx: Tx, iterable: VariableTracker) -> Iterator[VariableTracker]:
 
 
 def optional_attribute(tx: Tx, value: VariableTracker, name: str) -> VariableTracker | None:
+    if value.is_proxy():
+        value.python_type()  # breaks if it is uncertain, as the graph would then raise for a missing one
     try:
         return value.var_getattr(tx, name)
     except ObservedException as raised:

@@ -14,7 +14,7 @@ from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import ContainerTracker, is_same
 from frametools.trackers.effects import Effect
-from frametools.trackers.failures import unsupported
+from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.instances import check_codecs
 from frametools.trackers.protocol import Args, Kwargs, Tx
 from frametools.trackers.trees import Path, TreeWalk, is_branch, mismatch
@@ -23,12 +23,15 @@ _READS = {"__getitem__": "-", "__len__": "", "__iter__": "", "__add__": "c", "__
 _WRITES = {"append": "i", "insert": "-i", "pop": "", "clear": "", "reverse": "", "extend": "*"}
 _WRITES |= {"__setitem__": "-i", "__delitem__": "-", "__iadd__": "*", "__imul__": "-", "__init__": "*"}
 _DEQUE_WRITES = {"appendleft": "i", "extendleft": "*", "popleft": "", "rotate": ""}
+_MOST_MOVED = 1_000  # generated code has a variable for each
 
 
 class SequenceTracker(ContainerTracker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.appended: list[VariableTracker] = []  # to an existing list that isn't loaded
+        # What has happened at the ends of an existing one that isn't loaded.
+        self.appended: list[VariableTracker] = []
+        self._popped = {"pop": 0, "popleft": 0}
 
     def real_item(self, tx: Tx, index: int) -> VariableTracker:
         source = self.source and self.source.item(index, self.via)
@@ -36,11 +39,12 @@ class SequenceTracker(ContainerTracker):
 
     def real_items(self, tx: Tx) -> list[VariableTracker]:
         self.guard_length(tx)
-        return [self.real_item(tx, index) for index in range(self.base.__len__(self.value))]
+        kept = range(self._popped["popleft"], self.base.__len__(self.value) - self._popped["pop"])
+        return [self.real_item(tx, index) for index in kept] + self.appended
 
     def read_contents(self, tx: Tx) -> Any:
         data = self.blank(tx)
-        self.base.extend(data, self.real_items(tx) + self.appended)
+        self.base.extend(data, self.real_items(tx))
         return data
 
     def settle(self, tx: Tx) -> None:
@@ -48,13 +52,39 @@ class SequenceTracker(ContainerTracker):
             self.base.__setitem__(self.data, index, item.shadow(tx))
 
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
-        if self.source is None or self.appended:
+        """Work at the ends needs no guard on the length, so a log or a queue doesn't cause retraces."""
+        if self.source is None:
             return None
+        popped = sum(self._popped.values())
+        if name == "append" and len(args) == 1:
+            self._change_end(tx, name, args[0])
+            self.appended.append(args[0])
+            return tx.constant(None)
+        if self.appended:  # which may have pushed items out of a deque
+            return None
+        if name in self._popped and not args and popped < self.base.__len__(self.value):
+            tx.guard(self.source.item(popped, self.via), GuardKind.EXISTS)
+            item = self.real_item(tx, self._popped[name] if name == "popleft" else ~self._popped[name])
+            self._change_end(tx, name)
+            self._popped[name] += 1
+            return item
         if name == "__len__" and not args:
-            return self.real_length(tx)
-        if name != "__getitem__" or len(args) != 1:
-            return None
-        index = args[0].realize()
+            length = self.real_length(tx)
+            return operations.binary_op(tx, "-", length, tx.constant(popped)) if popped else length
+        if name == "__getitem__" and len(args) == 1 and not popped:
+            return self._unloaded_item(tx, args[0].realize())
+        return None
+
+    def _change_end(self, tx: Tx, method: str, *item: VariableTracker) -> None:
+        tx.side_effects.mutation(self)
+        statement = f"{{0}}.{method}({'{1}' * len(item)})"
+        tx.side_effects.add(self.effect(statement, method, *item), self._forget_ends)
+
+    def _forget_ends(self) -> None:
+        self.appended, self._popped = [], dict.fromkeys(self._popped, 0)
+
+    def _unloaded_item(self, tx: Tx, index: VariableTracker) -> VariableTracker | None:
+        assert self.source is not None
         formula: Source | None = getattr(index, "formula", None)
         position = index.example if formula else index.value  # type: ignore[attr-defined]
         size = self.base.__len__(self.value)
@@ -84,6 +114,8 @@ class SequenceTracker(ContainerTracker):
         if len(after) == len(before):
             changed = [(index, new) for index, new in enumerate(after) if not is_same(before[index], new)]
             return [self.effect("{0}[{1}] = {2}", "__setitem__", tx.constant(i), new) for i, new in changed]
+        if len(after) > _MOST_MOVED:
+            raise Unbuildable(self, f"a {self.python_type_name()} in which {len(after):,} items move")
         refill = self.effect("{0}.extend({1})", "extend", tx.wrap(tuple(after)))
         return [self.effect("{0}.clear()", "clear"), refill]
 
@@ -114,15 +146,6 @@ class ListTracker(SequenceTracker):
     _cpython_type = list
     _blind = _READS | _WRITES | {"copy": "", "__reversed__": ""}
     _mutators = frozenset({*_WRITES, "remove", "sort"})
-
-    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
-        """Appending needs no guard on the length, so a growing log doesn't cause retraces."""
-        if name != "append" or len(args) != 1 or self.source is None:
-            return super().call_unloaded(tx, name, args)
-        tx.side_effects.mutation(self)
-        self.appended.append(args[0])
-        tx.side_effects.add(self.effect("{0}.append({1})", "append", args[0]), self.appended.clear)
-        return tx.constant(None)
 
     def blind_letters(self, name: str, args: Args) -> str | None:
         if name == "__setitem__" and args and args[0].python_type() is slice:
@@ -223,6 +246,10 @@ class BytearrayTracker(ContainerTracker):
         return contents
 
     def read_contents(self, tx: Tx) -> Any:
+        if self.source is not None:
+            if _is_exported(self.value):
+                raise self.no_model("<whose memory an array or a view shares>")
+            tx.guard(DerivedSource("{} is exported", _is_exported, (self.source,)), GuardKind.VALUE, False)
         data = self.blank(tx)
         bytearray.extend(data, self.guard_bytes(tx))
         return data
@@ -252,6 +279,14 @@ class BytearrayTracker(ContainerTracker):
 
     def fill(self, codegen: Codegen, variable: str) -> None:
         codegen.line(f"bytearray.extend({variable}, {codegen.expression(self.contents()[0])})")
+
+
+def _is_exported(instance: bytearray) -> bool:
+    try:
+        bytearray.__delitem__(instance, slice(0, 0, 2))  # deletes nothing, but asks whether it could
+    except BufferError:
+        return True
+    return False
 
 
 def _bytes_of(instance: bytearray) -> bytes:

@@ -30,7 +30,7 @@ def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
     if isinstance(classes, TupleTracker):
         return any(_check(tx, dunder, value, each) for each in classes.contents())
     if is_atom(classes.value) or (
-        dunder == "__subclasscheck__" and is_atom(value.value) and classes.python_type() is type
+        dunder == "__subclasscheck__" and is_atom(value.realize().value) and classes.python_type() is type
     ):
         function = isinstance if dunder == "__instancecheck__" else issubclass
         tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))  # raises
