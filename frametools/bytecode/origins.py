@@ -5,6 +5,7 @@ An iterator can forget where it began (a range iterator does from 3.12), but `ra
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ class Origin(NamedTuple):
 
 _NULL = Origin("null", None)
 _VARIABLES = ("fast", "cell", "name", "global")
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_DEEPEST = 8
 
 
 def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) -> Origin | None:
@@ -63,9 +66,23 @@ def _step(lowered: Lowered, op: Op, stack: list[Origin | None]) -> None:
         stack.append(_NULL if op.name == "null" else Origin("const", op.arg))
     elif verb == "load" and kind in _VARIABLES:
         stack.append(Origin(kind, _name(lowered, op)))
+    elif op.name == "binary" and op.arg in _ARITHMETIC:
+        stack[-2:] = [_arithmetic(op.arg, *stack[-2:])]
+    elif op == ("unary", "-"):
+        stack[-1] = _arithmetic("-", Origin("const", 0), stack[-1])
     elif op.name != "get_iter":
         operands = stack[len(stack) - taken :]
         stack[len(stack) - taken :] = [_call(op, operands)] if op.name == "call" else [None] * left
+
+
+def _arithmetic(symbol: str, *operands: Origin | None) -> Origin | None:
+    """An operator counts as a call. Generated code may sum thousands of terms, so depth is limited."""
+    origin = Origin("call", Origin("const", _ARITHMETIC[symbol]), operands)
+    return origin if _depth(origin) <= _DEEPEST else None
+
+
+def _depth(origin: Origin | None) -> int:
+    return 0 if origin is None else 1 + max(map(_depth, origin.args), default=0)
 
 
 def _call(op: Op, operands: list[Origin | None]) -> Origin | None:

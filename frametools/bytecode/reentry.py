@@ -30,9 +30,17 @@ EMPTY = object()  # stands in a state for an `EITHER` slot that turned out to be
 
 
 class Transfer(list[Any]):
-    """`[where, state]`. A list, so that popping the state hands over the only reference to its values."""
+    """`[where, state]`. `-transfer` takes the state out, and so hands over the only reference to its values.
+
+    That is an operator because the interpreter looks for signals after a call, and the state would be lost.
+    """
 
     __slots__ = ()
+    __neg__ = list.pop
+
+
+class _TransferMaker:
+    __getitem__ = Transfer
 
 
 class Excerpt(NamedTuple):
@@ -93,10 +101,18 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
     writer = _Writer(code)
     writer.restore(lowered.instructions[start], shape, throw)
     exits: list[tuple[int, Shape]] = []
+    headers = {
+        i.target for i in lowered.instructions.values() if i.target is not None and i.target <= i.offset
+    }
     for offset in sorted(shapes):
         instruction = lowered.instructions[offset]
+        leaves = is_exit(instruction, shapes[offset])
+        if offset in headers:
+            # Up to 3.12, a signal at a backward jump goes to the handler of whatever precedes the target.
+            writer.catch = None if leaves else instruction.handler
+            writer.emit("NOP")
         writer.label(offset)
-        if is_exit(instruction, shapes[offset]):
+        if leaves:
             writer.leave(instruction, shapes[offset], len(exits))
             exits.append((offset, shapes[offset]))
         else:
@@ -215,42 +231,42 @@ class _Writer(Assembler):
                 self.emit(part, part_arg + shift, instruction.target)
 
     def leave(self, instruction: Instruction, shape: Shape, number: int) -> None:
-        """Packs the stack from the top down, as NULLs can only be dropped from there, then the slots."""
+        """Returns the state. There is no call here, as a signal could then be raised with no handler set."""
         self.catch = None
         if instruction.position[0]:
             self.position = instruction.position
-        self.load(())
-        for held in reversed(shape.stack):
-            self.emit("SWAP", 2)
-            if held is Held.NULL:
-                self._drop_null()
-            else:
-                self.emit("BUILD_TUPLE", 1)
-                self.emit("SWAP", 2)
-                self.emit("BINARY_OP", 0)
         count = 0
         for slot, held in enumerate(shape.slots):
             if held is Held.VALUE:
                 self.emit(_PLAIN_LOAD, slot + self._shift)
             elif held is Held.EITHER:
-                self._load_or_empty(slot + self._shift, 1 + count)
+                self._load_or_empty(slot + self._shift, len(shape.stack) + count)
             count += held is not Held.NULL
         self.emit("BUILD_TUPLE", count)
-        self.emit("SWAP", 2)
+        self.load(())
+        for held in reversed(shape.stack):
+            self.emit("SWAP", 3)  # entry slots packed -> packed slots entry
+            if held is Held.NULL:
+                self.emit("STORE_FAST", 0)  # POP_TOP may crash on a NULL
+                self.emit("SWAP", 2)
+            else:
+                self.emit("BUILD_TUPLE", 1)
+                self.emit("SWAP", 2)
+                self.emit("SWAP", 3)
+                self.emit("BINARY_OP", 0)  # slots (entry,)+packed
         self.emit("BINARY_OP", 0)
+        if Held.NULL in shape.stack and not self._shift and shape.slots[0] is Held.VALUE:
+            self.emit("COPY", 1)  # puts the first variable back, for whoever still looks at the frame
+            self.load(0)
+            self._subscript()
+            self.emit("STORE_FAST", 0)
         self.load(number)
         self.emit("SWAP", 2)
         self.emit("BUILD_TUPLE", 2)
-        self.apply(Transfer)
+        self.load(_TransferMaker())
+        self.emit("SWAP", 2)
+        self._subscript()
         self.emit("RETURN_VALUE")
-
-    def _drop_null(self) -> None:
-        """POP_TOP may crash on a NULL, so a call to `tuple()` consumes it."""
-        self.load(tuple)
-        if not NULL_BELOW_CALLEE:
-            self.emit("SWAP", 2)
-        self.call(0)
-        self.emit("POP_TOP")
 
     def _load_or_empty(self, slot: int, depth: int) -> None:
         unbound, done = object(), object()

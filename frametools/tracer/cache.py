@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from frametools.guards import GuardSet
 from frametools.location import SourceLocation
 
 log = logging.getLogger("frametools")
+_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Cache:
     def __init__(self, name: str, backend: Backend, fullgraph: bool) -> None:
         self.name, self.backend, self.fullgraph = name, backend, fullgraph
         self.lock = threading.RLock()
+        _caches.add(self)
         self.programs: dict[tuple[int, int], Any] = {}  # by the ids of code and globals
         self.has_warned = False
         self.hit_counter = itertools.count()  # `next` is atomic, and `+=` is not
@@ -62,3 +66,13 @@ class Cache:
         if key not in self.breaks:
             self.breaks[key] = cause
             log.debug("%s: break: %s", self.name, cause)
+
+
+def _renew_locks() -> None:
+    """The thread that held one may not exist in a forked child."""
+    for cache in list(_caches):
+        cache.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

@@ -20,7 +20,7 @@ from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
-from frametools.tracer.signals import STEPS_TO_START, LongLoop, NeedsFrame, Restart, UnsafeWrite
+from frametools.tracer.signals import STEPS_TO_START, LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
 from frametools.trackers import Codegen, ObservedException, VariableTracker
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.mutation import TOP_SCOPE, now
@@ -191,10 +191,10 @@ class _Attempt:
         if isinstance(failure, ObservedException):  # only a real frame can give it a true traceback
             plan.stop = step
             return Ending(raises=str(failure), guards=list(tx.guards))
-        cause = _detached(failure, self.frame)
+        cause = _as_break(failure, self.frame)
         if plan.whole:
             if not (tx.has_regions and plan.uses_regions):
-                raise cause from None
+                raise detached(cause) from None  # held by no variable, so in no cycle
             plan.uses_regions = False  # unrolled, what a loop computes may be known
             return ending
         if self.has_ended:
@@ -234,10 +234,9 @@ class _Attempt:
         return str(iterator.source).startswith(("<stack", ".0"))  # 3.11 passes it to a comprehension
 
 
-def _detached(failure: Exception, frame: Frame) -> GraphBreak:
-    """A copy that can be kept, as it refers to no frame or tracker."""
+def _as_break(failure: Exception, frame: Frame) -> GraphBreak:
     if not isinstance(failure, GraphBreak):
         is_deep = isinstance(failure, RecursionError)
         failure = unsupported("over budget" if is_deep else "unsupported operation", str(failure))
-    location = failure.location or frame.location
-    return GraphBreak(failure.kind, failure.context, failure.explanation, failure.hints, location)
+    failure.location = failure.location or frame.location
+    return detached(failure)

@@ -82,7 +82,7 @@ def _build_set(tx: Tracer, items: list[VariableTracker]) -> VariableTracker:
 
 
 def _build_string(tx: Tracer, parts: list[VariableTracker]) -> VariableTracker:
-    if any(part.is_proxy() for part in parts):
+    if any(part.is_proxy() for part in parts) and all(part.python_type() is str for part in parts):
         return functools.reduce(lambda left, right: operations.binary_op(tx, "+", left, right), parts)
     return tx.native("".join, [tx.wrap(parts)])
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from frametools.bytecode.control import intercepts
+from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
 from frametools.guards import Source
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
@@ -23,21 +24,6 @@ from frametools.trackers import (
 )
 from frametools.trackers.failures import Unbuildable
 from frametools.trackers.protocol import Args, Kwargs, Tx
-
-
-def _closing_gives_the_result() -> bool:
-    def probe() -> Generator[None, None, bool]:
-        try:
-            yield
-        except GeneratorExit:
-            return True
-        return False
-
-    next(generator := probe())
-    return bool(generator.close())  # type: ignore[func-returns-value,unused-ignore]
-
-
-_CLOSING_GIVES_THE_RESULT = _closing_gives_the_result()
 
 
 class GeneratorTracker(ObjectTracker):
@@ -61,16 +47,21 @@ class GeneratorTracker(ObjectTracker):
     def parts(self) -> Iterable[Any]:
         return self.frame.slots, self.frame.stack
 
+    @property
+    def runs_code_when_dropped(self) -> bool:
+        """Dropping a suspended generator closes it, and whatever it delegates to."""
+        if not self.is_started or self.is_finished:
+            return False
+        delegate = self._delegate()
+        is_foreign = delegate is not None and not isinstance(delegate, GeneratorTracker)
+        if delegate is not None and is_foreign and operations.optional_attribute(self._tx, delegate, "close"):
+            return True
+        return intercepts(self.frame.lowered, self.frame.instruction.handler)
+
     def check_abandoned(self) -> None:
-        """Dropping a generator closes it, which may run its handlers at a moment that we can't know."""
-        frame = self.frame
-        if self.is_started and not self.is_finished:
-            delegate = self._delegate()
-            is_foreign = delegate is not None and not isinstance(delegate, GeneratorTracker)
-            if intercepts(frame.lowered, frame.instruction.handler) or (
-                is_foreign and delegate and operations.optional_attribute(self._tx, delegate, "close")
-            ):
-                raise Unbuildable(self, "an unfinished generator inside `try` or `with`")
+        """We can't know the moment at which it would be dropped."""
+        if self.runs_code_when_dropped:
+            raise Unbuildable(self, "an unfinished generator inside `try` or `with`")
 
     def resume(self, sent: VariableTracker, error: ObservedException | None = None) -> Outcome:
         tx = self._tx
@@ -154,7 +145,7 @@ class GeneratorTracker(ObjectTracker):
             return tx.constant(None)
         if outcome.is_suspended:
             raise tx.error(RuntimeError, "generator ignored GeneratorExit")
-        return outcome.value if _CLOSING_GIVES_THE_RESULT else tx.constant(None)
+        return outcome.value if CLOSE_GIVES_THE_RESULT else tx.constant(None)
 
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         outcome = self.resume(tx.constant(None))
@@ -174,11 +165,23 @@ class GeneratorTracker(ObjectTracker):
                 outcome = self.resume(sent)
             case "throw", [error], False if isinstance(error, ExceptionTracker | ClassTracker):
                 outcome = self.throw(self._thrown(error.realize()))
+            case "throw", [cls, error, traceback], False if self._is_exc_info(cls, error, traceback):
+                outcome = self.throw(error.realize())
             case _:
                 return super().call_builtin_method(tx, owner, name, args, kwargs)
         if outcome.is_suspended:
             return outcome.value
         raise tx.error(StopIteration, *[] if outcome.value.is_constant_none() else [outcome.value.shadow(tx)])
+
+    def _is_exc_info(self, cls: VariableTracker, error: VariableTracker, traceback: VariableTracker) -> bool:
+        """The old form of `throw`, which `contextlib` uses where it doesn't warn."""
+        if (
+            not THROW_TAKES_EXC_INFO
+            or not isinstance(error, ExceptionTracker)
+            or self._delegate() is not None
+        ):
+            return False
+        return error.class_tracker(self._tx) is cls.realize() and error.link("__traceback__") is traceback
 
     def _thrown(self, error: VariableTracker) -> VariableTracker:
         if isinstance(error, ClassTracker):

@@ -299,6 +299,8 @@ class Tracer(Context):
     def _is_exposed(self) -> bool:
         if self.side_effects.is_pending or self.bridge.calls_running or self.handled_exception() is not None:
             return True
+        if any(generator.runs_code_when_dropped for generator in self.generators):
+            return True
         return any(intercepts(frame.lowered, frame.instruction.handler) for frame in self.frames)
 
     def owns_inputs(self, demand: bool = False) -> bool:

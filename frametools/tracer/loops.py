@@ -14,7 +14,7 @@ from frametools.errors import GraphBreak
 from frametools.graph import Branch, Certainty, Graph, Loop, Node
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.signals import MOST_PASSES, SHORT_LOOP
+from frametools.tracer.signals import MOST_PASSES, SHORT_LOOP, detached
 from frametools.trackers import ObservedException, RangeTracker, TupleTracker, VariableTracker, operations
 from frametools.trackers.containers import ContainerTracker, is_same
 from frametools.trackers.dynamic import GraphValueTracker, describe_example, graph_value
@@ -141,7 +141,7 @@ def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
                 refusal, is_final = None, choice.is_final
             except GraphBreak as failure:
                 refusal, is_final = (
-                    failure,
+                    detached(failure),
                     visit.passes > 0 or known is None or failure.kind != "not a region",
                 )
             tx.no_region, tx.writes_inputs, tx.owes_on_error, tx.array_nodes = dict(before[0]), *before[1:]

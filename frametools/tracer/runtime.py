@@ -27,11 +27,15 @@ from frametools.guards import Failure, GuardKind, GuardSet
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import define
 from frametools.location import SourceLocation
+from frametools.tracer import genuine
 from frametools.tracer.cache import Cache, Segment, log
 from frametools.tracer.callees import suits_compiling, warn
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
 from frametools.tracer.signals import MOST_RETRACES
+
+# The functions below have to run whatever the program has patched.
+globals()["__builtins__"] = genuine.BUILTINS
 
 State = tuple[Any, ...]
 
@@ -107,25 +111,36 @@ class Native:
     def prepare(self, state: State) -> Callable[[State], Any]:
         program = self.program
         if self._code is None:
-            code, exits = excerpt(program.code, *self._recipe)
-            self.exits = [
-                place if Held.EITHER in place[1].slots else program.entry(*place) for place in exits
-            ]
+            with genuine.Restored():
+                code, exits = excerpt(program.code, *self._recipe)
+                self.exits = [
+                    each if Held.EITHER in each[1].slots else program.entry(*each) for each in exits
+                ]
             self._code = code
         function = FunctionType(self._code, program.scopes[0], None, None, state[self._cells])
         if not program.code.co_freevars:
             self.function = function
         return function
 
-    def resolve(self, place: tuple[int, Shape], transfer: Transfer) -> Entry:
-        """At an exit where some variables may or may not be bound."""
+    def entry_after(self, transfer: Transfer) -> Entry:
+        """Where a transfer from this excerpt leads. Variables that turned out unbound leave its state."""
+        place = self.exits[transfer[0]]
+        if isinstance(place, Entry):
+            return place
         (offset, shape), values = place, iter(transfer[1])
-        slots = tuple(
-            held if held is Held.NULL else Held.NULL if next(values) is EMPTY else Held.VALUE
-            for held in shape.slots
-        )
-        transfer[1] = tuple(value for value in transfer[1] if value is not EMPTY)
-        return self.program.entry(offset, Shape(slots, shape.stack))
+        slots = [
+            Held.NULL if held is Held.NULL or next(values) is EMPTY else Held.VALUE for held in shape.slots
+        ]
+        entry = self.program.entry(offset, Shape(tuple(slots), shape.stack))
+        transfer[:] = entry, tuple(value for value in transfer[1] if value is not EMPTY)
+        return entry
+
+    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+        """Lets the `with` and `finally` blocks that are open here see an interrupt, if any is."""
+        (offset, shape, *_), lowered = self._recipe, lower(self.program.code)
+        if not intercepts(lowered, lowered.instructions[offset].handler):
+            return None
+        return Transfer((Native(self.program, offset, shape, _EVERYWHERE, throw=True), (*state, error)))
 
 
 class Entry:
@@ -140,7 +155,7 @@ class Entry:
 
     def miss(self, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
         """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
-        while not self.is_closed:
+        while not self.is_closed and not genuine.replaced():
             with self.program.cache.lock:
                 if self.segments is tried:
                     self._trace(state)
@@ -149,14 +164,6 @@ class Entry:
                 if (result := segment(*state)) is not MISS:
                     return result
         return Transfer((self.rest, state))
-
-    def interrupted(self, state: State, error: BaseException) -> Transfer | None:
-        """Lets the `with` and `finally` blocks that are open here see a KeyboardInterrupt or the like."""
-        lowered = lower(self.start.code)
-        if not intercepts(lowered, lowered.instructions[self.start.offset].handler):
-            return None
-        native = Native(self.program, self.start.offset, self.start.shape, _EVERYWHERE, throw=True)
-        return Transfer((native, (*state, error)))
 
     def _trace(self, state: State) -> None:
         cache = self.program.cache
@@ -193,9 +200,9 @@ class Entry:
         return lowered.location(lowered.instructions[self.start.offset])
 
     def _learn_from_failures(self, state: State) -> list[str]:
-        """Compares with the segment that came closest. What differs only in value becomes dynamic."""
+        """Compares with the closest of the last three segments. What differs in value turns dynamic."""
         roots = self.start.roots(state)
-        found = [list(itertools.islice(guards.failures_in(roots), 200)) for guards in reversed(self.guards)]
+        found = [list(itertools.islice(guards.failures_in(roots), 200)) for guards in self.guards[:-4:-1]]
         failures: list[Failure] = min(found, key=len, default=[])
         for guard, value in failures:
             if guard.kind is GuardKind.METADATA or (
@@ -269,28 +276,34 @@ def graph_call(captured: Capture, graph: str) -> str:
 
 def drive(transfer: Any) -> Any:
     """Runs the rest of a call. Nothing here holds a state while real code runs, so objects die on time."""
-    while type(transfer) is Transfer:
-        where = transfer[0]
-        if type(where) is Native:
-            transfer = (where.function or where.prepare(transfer[1]))(transfer.pop())
-            if type(transfer) is not Transfer:
-                break
-            place = where.exits[transfer[0]]
-            where = place if isinstance(place, Entry) else where.resolve(place, transfer)
-        state, tried = transfer.pop(), where.segments
-        try:
+    native: Any = None
+    try:
+        result = None  # up to 3.12, a signal at the loop's jump goes to the handler of the line before it
+        while type(transfer) is Transfer:
+            where = transfer[0]
+            if type(where) is Native:
+                native = where
+                transfer = (where.function or where.prepare(transfer[1]))(-transfer)
+                continue
+            entry = where if type(where) is Entry else native.entry_after(transfer)
+            tried = entry.segments
             for segment in tried:
-                if (transfer := segment(*state)) is not MISS:
+                if (result := segment(*transfer[1])) is not MISS:
                     break
             else:
-                transfer = where.miss(state, tried)
-        except Exception:
+                result = entry.miss(transfer[1], tried)
+            transfer, result = result, None
+        return transfer
+    except Exception:
+        raise
+    except BaseException as error:
+        # An interrupt. With the state gone from the transfer, the real bytecode has seen it already.
+        if type(transfer) is not Transfer or len(transfer) < 2:
             raise
-        except BaseException as error:
-            if (transfer := where.interrupted(state, error)) is None:
-                raise
-        del state
-    return transfer
+        where = native.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
+        if (transfer := (where.rest if type(where) is Entry else where).throwing(transfer[1], error)) is None:
+            raise
+    return drive(transfer)
 
 
 def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) -> State:

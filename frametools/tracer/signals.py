@@ -19,6 +19,11 @@ class Restart(BaseException):
     """The plan has changed, so tracing starts again."""
 
 
+def detached(failure: GraphBreak) -> GraphBreak:
+    """A copy that can be kept, as it has no traceback to lead to frames and trackers."""
+    return GraphBreak(failure.kind, failure.context, failure.explanation, failure.hints, failure.location)
+
+
 class NeedsFrame(GraphBreak):
     """The program looks at its own frame, which must then stay one real frame."""
 

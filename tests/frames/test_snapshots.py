@@ -402,6 +402,7 @@ def loop_over(expression, level="function"):
 THREE_ITEMS = [
     *("[one, 2, 3]", "(1, 2, 3)", "'abc'", "'aé€'", "b'abc'", "bytearray(3)", "range(3)", "range(three)"),
     *("range(1, 4)", "range(one, 4)", "range(9, 0, -3)", "numbers"),
+    *("range(one + 1, 5)", "range(three - 1, -1, -1)", "range(-one, 2)", "range(three * 3 // 2, 7)"),
     *("dict(a=1, b=2, c=3)", "dict(a=1, b=2, c=3).values()", "dict(a=1, b=2, c=3).items()"),
     *("collections.Counter('abc').keys()", "collections.deque('abc')"),
 ]
@@ -474,6 +475,10 @@ def test_a_range_is_never_measured_by_a_misleading_name():
     for generator in (rebound(5), shadowed(lambda stop: range(5, stop)), chosen(True)):
         next(generator)
         assert progress(snapshot(generator))[0] in [(1, 4), (None, None)]
+
+
+def test_a_long_sum_before_a_loop():
+    assert loop_over(f"range({' + '.join(['one'] * 700)} - 697)")[0] == [(1, 3), (2, 3), (3, 3)]
 
 
 def test_a_huge_range():

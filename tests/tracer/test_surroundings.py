@@ -1,0 +1,127 @@
+"""What happens around a compiled function: interrupts, patched builtins, dropped generators."""
+
+import contextlib
+import functools
+import gc
+import itertools
+import os
+import signal
+import threading
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import frametools
+from tests.differential import compare
+from tests.processes import output_of
+
+
+def interrupt_at_random():
+    """Prints how often the lock stayed held. The loop never ends, so the interrupt finds the block open."""
+
+    def job(lock, arm):
+        with lock:
+            arm()
+            while True:
+                for _ in range(3):
+                    os.getpid()
+
+    compiled, held = frametools.compile(job), 0
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for trial in range(200):
+        lock, delay = threading.Lock(), 0.0002 + trial * 3e-6 if trial else 1
+        with contextlib.suppress(KeyboardInterrupt):
+            compiled(lock, functools.partial(signal.setitimer, signal.ITIMER_REAL, delay))
+        held += lock.locked()
+    print(held)
+
+
+def interrupt_after_a_block():
+    """The jump back must not find the handler of a block that is over."""
+
+    def job(items, lock):
+        for item in items:
+            if item:
+                with lock:
+                    signal.setitimer(signal.ITIMER_REAL, 0.2 * bool(locals()))
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        frametools.compile(job)(itertools.chain([1], itertools.repeat(0)), threading.Lock())
+    except KeyboardInterrupt:
+        print(0)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+@pytest.mark.parametrize("program", ["interrupt_at_random", "interrupt_after_a_block"])
+def test_an_interrupt_reaches_the_open_blocks_and_no_others(program):
+    assert output_of("-c", f"from {__name__} import {program}; {program}()") == "0\n"
+
+
+def test_a_caller_may_replace_a_builtin():
+    compiled = frametools.compile(lambda x: (len(x), int))
+    assert compiled("ab") == (2, int)
+    with mock.patch("builtins.int", "patched"), mock.patch("builtins.len", lambda x: -1):
+        result = compiled("ab")
+    assert result == (-1, "patched") and compiled("ab") == (2, int)
+
+
+def test_a_suspended_generator_is_closed_when_numpy_raises():
+    def numbers(log):
+        try:
+            yield from (0, 1)
+        finally:
+            log.append("closed")
+
+    def f(x, index, log):
+        for _ in numbers(log):
+            x[index]
+
+    compare(f, *(lambda i=i: (np.ones(2), np.array([i]), []) for i in (0, 9)))
+
+
+def test_an_exception_passes_through_a_generator_based_context_manager():
+    @contextlib.contextmanager
+    def swallowing(log):
+        try:
+            yield
+        except KeyError as error:
+            log.append(error.args)
+
+    def f(log):
+        with swallowing(log):
+            raise KeyError(1)
+
+    compare(f, lambda: ([],), fullgraph=True)
+
+
+def test_an_f_string_does_not_call_the_operators_of_a_part():
+    class Text(str):
+        __add__ = __radd__ = lambda self, other: "added"
+
+    class Formatted:
+        def __format__(self, spec):
+            return Text("text")
+
+    compare(lambda value, n: f"{value}{n}", *(lambda n=n: (Formatted(), n) for n in range(3)))
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_refusal_keeps_no_argument_alive(fullgraph):
+    def f(x, log):
+        for i in range(20):
+            log.append(x + i)
+        os.getpid()
+
+    x = np.ones(2)
+    watch = weakref.ref(x)
+    gc.disable()
+    try:
+        with contextlib.suppress(frametools.GraphBreak):
+            frametools.compile(f, fullgraph=fullgraph)(x, [])
+        del x
+        assert watch() is None
+    finally:
+        gc.enable()
