@@ -17,6 +17,7 @@ from frametools.guards.values import Pin, brief
 
 _BUILTINS = dict(vars(builtins))  # a program that rebinds `len` must not change what a guard means
 _serial = itertools.count(1)
+_spare_serials: list[int] = []  # reused, as a free-threaded build never frees a code object's file name
 
 
 class Names:
@@ -81,13 +82,22 @@ class Writer:
 
     def compile(self, name: str, source: str) -> FunctionType:
         """Defines the function, with its source in `linecache` for as long as it lives."""
-        filename = f"<frametools {name} {next(_serial)}>"
+        try:
+            serial = _spare_serials.pop()
+        except IndexError:
+            serial = next(_serial)
+        filename = f"<frametools {name} {serial}>"
         namespace = self.namespace()
         exec(compile(source, filename, "exec"), namespace)
         function: FunctionType = namespace.pop(name)
         linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
-        weakref.finalize(function, linecache.cache.pop, filename, None).atexit = False
+        weakref.finalize(function, _forget, filename, serial).atexit = False
         return function
+
+
+def _forget(filename: str, serial: int) -> None:
+    linecache.cache.pop(filename, None)
+    _spare_serials.append(serial)
 
 
 def indent(lines: Iterable[str]) -> list[str]:

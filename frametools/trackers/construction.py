@@ -52,8 +52,10 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
             owners[0] is not tx.class_of(base) or owners[1] is tx.class_of(object)
         )
         is_abstract = type_flags(cls.real) & _ABSTRACT
-        if is_abstract and cls.source is not None:
-            raise unsupported("unsupported call", f"the abstract class {cls.name(tx)}")
+        if cls.source is not None:
+            methods = cls.member(tx, "__abstractmethods__")  # which sets the flag, and can be guarded
+            if is_abstract or (methods is not None and operations.is_true(tx, methods)):
+                raise unsupported("unsupported call", f"the abstract class {cls.name(tx)}")
         if (has_excess or is_abstract) and base is object:
             tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
         return InstanceTracker.new(tx, cls.real)

@@ -95,6 +95,16 @@ def test_a_new_class_takes_its_attribute_from_each_call():
     assert [compiled(value).attribute for value in values] == values
 
 
+def test_a_class_that_turns_abstract():
+    class Shape:
+        sides = 3
+
+    def abstract(*names):
+        return lambda: setattr(Shape, "__abstractmethods__", frozenset(names)) or ()
+
+    compare(lambda: Shape().sides, abstract(), abstract("area"), abstract(), breaks=1)
+
+
 def test_issubclass_of_a_number_and_then_of_a_class():
     def check(value):
         try:
