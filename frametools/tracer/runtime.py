@@ -40,6 +40,7 @@ globals()["__builtins__"] = genuine.BUILTINS
 State = tuple[Any, ...]
 
 MISS = Transfer()  # what a segment returns when a guard fails
+_FOREVER = itertools.repeat(None)
 _EVERYWHERE = range(sys.maxsize)
 _MOST_PROGRAMS = 64  # callees compiled on their own, for one function
 
@@ -278,8 +279,9 @@ def drive(transfer: Any) -> Any:
     """Runs the rest of a call. Nothing here holds a state while real code runs, so objects die on time."""
     native: Any = None
     try:
-        result = None  # up to 3.12, a signal at the loop's jump goes to the handler of the line before it
-        while type(transfer) is Transfer:
+        for _ in _FOREVER:  # some versions leave the jump back of a `while` outside the `try`
+            if type(transfer) is not Transfer:
+                return transfer
             where = transfer[0]
             if type(where) is Native:
                 native = where
@@ -293,7 +295,6 @@ def drive(transfer: Any) -> Any:
             else:
                 result = entry.miss(transfer[1], tried)
             transfer, result = result, None
-        return transfer
     except Exception:
         raise
     except BaseException as error:
