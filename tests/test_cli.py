@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 
 import pytest
 
@@ -71,6 +72,7 @@ def frames_at(process, source, by_signal):
     """The frames of the first thread that a report shows at that line."""
     while True:
         if by_signal:
+            time.sleep(0.05)  # each signal holds the main thread, which must have time to reach the line
             process.send_signal(signal.SIGUSR1)
         for stack in json.loads(process.stderr.readline())["stacks"]:
             if stack["frames"] and stack["frames"][-1]["location"]["source"] == source:

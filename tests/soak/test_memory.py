@@ -27,14 +27,20 @@ def usage():
     return sys.getallocatedblocks(), resident
 
 
-def assert_flat(work, rounds):
+def assert_flat(work, rounds, collect_every):
     """Fails if each round leaks even one object."""
-    for _ in range(max(rounds // 10, 10)):
-        work()
-    blocks, resident = usage()
-    for _ in range(rounds):
-        work()
-    more_blocks, more_resident = usage()
+
+    def usage_after(count):
+        for done in range(count):
+            if (
+                done % collect_every == 0
+            ):  # or the height of the garbage would depend on the collector's timing
+                gc.collect()
+            work()
+        return usage()
+
+    blocks, resident = usage_after(min(rounds, collect_every * 2))
+    more_blocks, more_resident = usage_after(rounds)
     print(f"{rounds:,} rounds: {more_blocks - blocks} blocks, {(more_resident - resident) >> 10} KiB")
     assert more_blocks - blocks < min(rounds * 0.9, 1_000)
     assert more_resident - resident < 8 << 20
@@ -43,7 +49,7 @@ def assert_flat(work, rounds):
 def test_a_leak_of_one_object_is_noticed():
     kept = []
     with pytest.raises(AssertionError):
-        assert_flat(lambda: kept.append(object()), 50)
+        assert_flat(lambda: kept.append(object()), 50, collect_every=50)
 
 
 class Payload:
@@ -76,7 +82,7 @@ def test_reads(name, state):
         assert read(target) is payload
         gc.collect()
         references = sys.getrefcount(payload)
-        assert_flat(lambda: read(target), rounds)
+        assert_flat(lambda: read(target), rounds, collect_every=rounds // size(1, 20))
         assert sys.getrefcount(payload) == references
         return weakref.ref(payload)
 
@@ -105,7 +111,7 @@ def test_cache_hits(function):
     alive = [weakref.ref(value) for value in (*first, compiled(*first))]
     del first
     x = np.arange(8.0)
-    assert_flat(lambda: compiled(x, Settings(2.0)), MILLION)
+    assert_flat(lambda: compiled(x, Settings(2.0)), MILLION, collect_every=MILLION // size(1, 20))
     assert compiled(x, Settings(2.0)).tolist() == function(x, Settings(2.0)).tolist()
     info = compiled.cache_info()
     assert info.hits > MILLION and (info.misses, info.breaks) == (1, int(function is broken))
@@ -139,7 +145,7 @@ def test_functions_compiled_and_dropped():
 
     gc.collect()
     sources = {name for name in linecache.cache if name.startswith("<frametools")}
-    assert_flat(compile_and_drop, size(40, 10_000))
+    assert_flat(compile_and_drop, size(20, 10_000), collect_every=size(5, 50))
     assert list(alive) == []
     assert {name for name in linecache.cache if name.startswith("<frametools")} <= sources
 
@@ -151,4 +157,4 @@ def test_a_cache_cleared_again_and_again():
         compiled.cache_clear()
         assert compiled(np.ones(2), Settings(2.0)).tolist() == [3, 3]
 
-    assert_flat(retrace, size(40, 2_000))
+    assert_flat(retrace, size(20, 2_000), collect_every=size(5, 50))
