@@ -20,7 +20,15 @@ from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
-from frametools.tracer.signals import STEPS_TO_START, LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
+from frametools.tracer.signals import (
+    MOST_ATTEMPTS,
+    STEPS_TO_START,
+    LongLoop,
+    NeedsFrame,
+    Restart,
+    UnsafeWrite,
+    detached,
+)
 from frametools.trackers import Codegen, ObservedException, VariableTracker
 from frametools.trackers.failures import Unbuildable, unsupported
 from frametools.trackers.mutation import TOP_SCOPE, now
@@ -86,7 +94,7 @@ def capture(start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool)
     plan, ending = Plan(lessons, whole), Ending(native=None)
     outer = now.scope, now.step  # a finalizer may call a compiled function in the middle of a trace
     try:
-        while True:
+        for _ in range(MOST_ATTEMPTS):  # each attempt ends earlier than the last, or has learnt something
             arrays.activate()
             now.scope, now.step = TOP_SCOPE, 0
             attempt = _Attempt(start, state, plan)
@@ -98,6 +106,7 @@ def capture(start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool)
                 ending = attempt.retreat(failure, ending)
             finally:
                 attempt.tx.close()
+        raise RuntimeError("tracing found no place to end")
     finally:
         now.scope, now.step = outer
 
@@ -188,7 +197,8 @@ class _Attempt:
     def retreat(self, failure: Exception, ending: Ending) -> Ending:
         """Changes the plan so that the next attempt ends earlier, and says how that one ends."""
         tx, plan, step = self.tx, self.plan, max(self.tx.step, 0)
-        if isinstance(failure, ObservedException):  # only a real frame can give it a true traceback
+        # Only a real frame can give an uncaught exception a true traceback.
+        if isinstance(failure, ObservedException) and not self.has_ended:
             plan.stop = step
             return Ending(raises=str(failure), guards=list(tx.guards))
         cause = _as_break(failure, self.frame)

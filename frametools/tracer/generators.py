@@ -9,6 +9,7 @@ from typing import Any
 from frametools.bytecode.control import intercepts
 from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
 from frametools.guards import Source
+from frametools.guards.values import is_fixed_type
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.statements import as_exception, reraised
@@ -53,9 +54,10 @@ class GeneratorTracker(ObjectTracker):
         if not self.is_started or self.is_finished:
             return False
         delegate = self._delegate()
-        is_foreign = delegate is not None and not isinstance(delegate, GeneratorTracker)
-        if delegate is not None and is_foreign and operations.optional_attribute(self._tx, delegate, "close"):
-            return True
+        if delegate is not None and not isinstance(delegate, GeneratorTracker):
+            kind = delegate.python_type()  # even looking for `close` may run the program's code
+            if not is_fixed_type(kind) or hasattr(kind, "close"):
+                return True
         return intercepts(self.frame.lowered, self.frame.instruction.handler)
 
     def check_abandoned(self) -> None:

@@ -15,6 +15,7 @@ from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
 from frametools.trackers.failures import unsupported
 from frametools.trackers.mutation import TOP_SCOPE, now
+from frametools.trackers.sequences import SequenceTracker
 
 _IMPORT = builtins.__import__
 _LONG_LIVED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.CodeType)
@@ -32,10 +33,16 @@ def _swap(tx: Tracer, frame: Frame, depth: int) -> None:
 
 def _release(tx: Tracer, frame: Frame, dropped: VariableTracker | None) -> None:
     """If the program may notice this object's death, the segment ends, so that it dies on time."""
-    if dropped is None or dropped.source is None or tx.plan.whole or frame is not tx.frames[0]:
+    if dropped is None or tx.plan.whole or frame is not tx.frames[0]:
         return
-    is_still_held = any(held and held.value is dropped.value for held in (*frame.slots, *frame.stack))
-    tx.ends_soon |= not is_still_held and _death_is_seen(dropped.value, depth=2)
+    is_new_sequence = (
+        dropped.source is None and isinstance(dropped, SequenceTracker) and dropped.data is not None
+    )
+    parts = dropped.contents()[:100] if is_new_sequence else [dropped]  # type: ignore[attr-defined]
+    for part in parts:
+        if part.source is not None and _death_is_seen(part.value, depth=2):
+            held = [each for each in (*frame.slots, *frame.stack) if each]
+            tx.ends_soon |= not any(each is dropped or each.value is part.value for each in held)
 
 
 def _death_is_seen(value: Any, depth: int) -> bool:

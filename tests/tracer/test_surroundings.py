@@ -82,6 +82,39 @@ def test_a_suspended_generator_is_closed_when_numpy_raises():
     compare(f, *(lambda i=i: (np.ones(2), np.array([i]), []) for i in (0, 9)))
 
 
+def test_a_generator_that_delegates_to_a_hostile_iterator_is_left_to_python():
+    class Hostile:
+        __iter__ = lambda self: self
+        __next__ = lambda self: 1
+
+    def delegating():
+        yield from Hostile()
+
+    def f():
+        Hostile.__getattr__ = lambda self, name: 1 / 0
+        generator = delegating()
+        next(generator)
+        try:
+            generator.throw(KeyError)
+        finally:
+            del Hostile.__getattr__  # or closing the generator would fail too
+
+    compare(f, breaks=None)
+
+
+def test_the_items_of_a_dropped_list_die_with_it():
+    class Noisy:
+        pass
+
+    def f(log):
+        Noisy.__del__ = lambda self: log.append("died")
+        several = [Noisy(), Noisy()]
+        del several
+        return len(log)
+
+    compare(f, lambda: ([],), breaks=None)
+
+
 def test_an_exception_passes_through_a_generator_based_context_manager():
     @contextlib.contextmanager
     def swallowing(log):
