@@ -203,18 +203,23 @@ def generate(seed):
                 return source, code
 
 
+class _TooManyCalls(BaseException):
+    """Stops a draft whose recursion branches, and so might take for ever."""
+
+
 def is_modest(code, size):
     """Whether it makes few calls. How deep a runaway recursion gets is not part of the promise."""
     scope, calls = load(code), itertools.count()
 
     def count(frame, event, _):
-        if event == "call" and "LOG" in frame.f_globals:
-            next(calls)
+        if event == "call" and "LOG" in frame.f_globals and next(calls) >= _MOST_CALLS * size:
+            raise _TooManyCalls
 
     outer = sys.getprofile()
     sys.setprofile(count)
     try:
-        run_quietly(scope)
+        with contextlib.suppress(_TooManyCalls):
+            run_quietly(scope)
     finally:
         sys.setprofile(outer)
     return next(calls) <= _MOST_CALLS * size

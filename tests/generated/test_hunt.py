@@ -12,7 +12,7 @@ from frametools.guards import GuardKind, GuardSet
 from frametools.trackers.effects import Effect
 from tests.generated import hunt
 from tests.generated.probing import check_snapshots
-from tests.generated.programs import build, generate
+from tests.generated.programs import build, generate, is_modest
 from tests.generated.running import Difference, compare
 from tests.generated.shrinking import shrink
 from tests.processes import output_of
@@ -136,3 +136,16 @@ def calls():
     monkeypatch.setattr(backends, "resolve", lambda backend: twice if backend == "eager" else backend)
     with pytest.raises(Difference, match="eager: warnings"):
         compare(build(source.format((0, 1))))
+
+
+def test_a_draft_that_recurses_without_end_is_dropped():
+    source = """
+def main():
+    for _ in range(3):
+        with contextlib.suppress(Exception):
+            main()
+def calls():
+    yield []
+"""
+    assert not is_modest(build(source), 1)
+    assert is_modest(build(source.replace("    main()", "    pass")), 1)
