@@ -10,8 +10,8 @@ from typing import Any
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import MATH
 from frametools.trackers import operations
+from frametools.trackers.addresses import AddressTracker
 from frametools.trackers.base import VariableTracker, drain
-from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import Feed
 from frametools.trackers.dynamic import GraphValueTracker
 from frametools.trackers.failures import unsupported
@@ -134,29 +134,6 @@ def _hash(tx: Tx, value: Tracker) -> Tracker:
     if is_fake:
         raise unsupported("address-dependent value", f"hash() of a {value.python_type_name()}")
     return tx.constant(result)
-
-
-class AddressTracker(VariableTracker):
-    """What `id` returns. It can be compared with another, and passed on; the number itself isn't known."""
-
-    def __init__(self, of: Tracker) -> None:
-        super().__init__()
-        self.of = of
-
-    def python_type(self) -> type:
-        return int
-
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker:
-        owners = [arg.of for arg in args if isinstance(arg, AddressTracker)]
-        if function not in (operator.eq, operator.ne) or len(owners) != 2:
-            self.shadow(tx)
-        return tx.constant(operations.is_identical(tx, *owners) == (function is operator.eq))
-
-    def shadow(self, tx: Tx) -> Any:
-        raise unsupported("address-dependent value", "id()")
-
-    def reconstruct(self, codegen: Codegen) -> str:
-        return f"id({codegen.expression(self.of)})"
 
 
 models(id)(lambda tx, value: AddressTracker(value))

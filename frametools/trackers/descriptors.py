@@ -7,7 +7,7 @@ import types
 from typing import Any, Self
 
 from frametools.guards import AttrSource, GuardKind, Source
-from frametools.guards.values import Pin, is_fixed_type, type_dict, type_name
+from frametools.guards.values import Pin, is_atom, is_fixed_type, type_dict, type_name
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.classes import ClassTracker
@@ -281,6 +281,9 @@ def make_super(tx: Tx, this: VariableTracker, receiver: VariableTracker) -> Vari
         for start in (receiver, tx.class_of(receiver.python_type())):
             if isinstance(start, ClassTracker) and start.is_subclass(tx, this):
                 return SuperTracker.new(__thisclass__=this, __self__=receiver, __self_class__=start)
+    if is_atom(receiver.value) and (isinstance(this, ClassTracker) or is_atom(this.value)):
+        given = this.stand_in_type(tx) if isinstance(this, ClassTracker) else this.shadow(tx)
+        tx.bridge.run(super, given, receiver.shadow(tx))  # raises, unless the receiver is None
     raise unsupported("unsupported call", "super() of an object that isn't an instance or subclass")
 
 

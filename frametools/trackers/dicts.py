@@ -15,6 +15,7 @@ from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
 from frametools.trackers import operations
+from frametools.trackers.addresses import AddressTracker, call_by_address
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
 from frametools.trackers.containers import ContainerTracker, is_same
@@ -98,6 +99,7 @@ class DictTracker(ContainerTracker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._found: dict[Any, VariableTracker | None] = {}  # while unloaded: what each key was seen to hold
+        self._by_address: dict[VariableTracker, VariableTracker] = {}  # while its keys are all ids
         self._writes: list[tuple[Any, VariableTracker | None]] = []
 
     @property
@@ -251,6 +253,8 @@ class DictTracker(ContainerTracker):
         return self.base(pairs)
 
     def parts(self) -> Iterable[Any]:
+        if self._by_address:
+            return [self._by_address]
         return super().parts() or [value for value in self._found.values() if value is not None]
 
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
@@ -269,6 +273,10 @@ class DictTracker(ContainerTracker):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
+        if args and type(args[0]) is AddressTracker and not kwargs and self._can_be_a_memo(tx):
+            if name in self._mutators:
+                tx.side_effects.mutation(self)
+            return call_by_address(tx, self._by_address, name, args)
         if self.base is collections.OrderedDict and owner is dict and name not in _IGNORE_ORDER:
             raise self.no_model(f"{name} through dict")  # which keeps an order of its own
         if name == "__init__" and self.base is collections.defaultdict and self.source is not None:
@@ -279,6 +287,15 @@ class DictTracker(ContainerTracker):
             if name == "__getitem__" and not self._has_key(tx, args[0]):
                 return self.call_special(tx, "__missing__", args, {})
         return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    def _can_be_a_memo(self, tx: Tx) -> bool:
+        is_private = self.source is None and self.holder is None and not self._is_settled
+        return is_private and self._type is dict and not super().load(tx)
+
+    def load(self, tx: Tx) -> Any:
+        if self._by_address:
+            raise unsupported("address-dependent value", "all of a dict whose keys are ids")
+        return super().load(tx)
 
     def _has_key(self, tx: Tx, key: VariableTracker) -> bool:
         if self.data is None and (plain := plain_key(tx, key)) is not MISSING:
@@ -326,6 +343,8 @@ class DictTracker(ContainerTracker):
         return [self._write(key, None) for key in removed] + [self._write(*pair) for pair in written]
 
     def reconstruct(self, codegen: Codegen) -> str:
+        if self._by_address:
+            raise Unbuildable(self, "a dict whose keys are ids")
         if self.holder is not None:
             if issubclass(self.holder.python_type(), type):
                 raise Unbuildable(self.holder, "a class's namespace")

@@ -11,7 +11,7 @@ from frametools.guards.values import brief, type_name
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.codegen import Codegen
-from frametools.trackers.failures import ObservedException, Unbuildable
+from frametools.trackers.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.instances import OpaqueTracker
 from frametools.trackers.mutation import AttributeMutationNew, ValueMutationNew
 from frametools.trackers.objects import ObjectTracker
@@ -37,6 +37,7 @@ class ExceptionTracker(ObjectTracker):
     _cpython_type = BaseException
     _covers_subclasses = True
     _nonvar_fields = ObjectTracker._nonvar_fields | {"history"}
+    _is_concealed = False
 
     def __init__(self, tx: Tx, python_type: type, data: BaseException) -> None:
         super().__init__(python_type, mutation_type=AttributeMutationNew())
@@ -63,7 +64,13 @@ class ExceptionTracker(ObjectTracker):
             tracker.set_own_attribute(tx, name, tx.wrap(value))
         return tracker
 
+    def conceal(self) -> None:
+        """Its arguments aren't known, so it can be caught but not looked into."""
+        self._is_concealed = True
+
     def shadow(self, tx: Tx) -> Any:
+        if self._is_concealed:
+            raise unsupported("address-dependent value", "the key of a KeyError")
         return self.data
 
     def parts(self) -> Iterable[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import math
 import sys
 import types
@@ -23,6 +24,8 @@ _SINGLETON_TYPES = (bool, types.NoneType, types.EllipsisType, types.NotImplement
 _BUILT_IN_CODECS = {"utf-8", "utf8", "utf-16", "utf-32", "utf-16-le", "utf-16-be"}
 _BUILT_IN_CODECS |= {"ascii", "latin-1", "latin1", "strict", "ignore", "replace"}
 _BUILT_IN_CODECS |= {"backslashreplace", "surrogateescape", "surrogatepass", "xmlcharrefreplace"}
+type_basicsize = vars(type)["__basicsize__"].__get__
+_PLAIN_SIZE = type_basicsize(type("Plain", (), {}))
 
 
 def payload_base(cls: type) -> type:
@@ -66,6 +69,14 @@ class InstanceTracker(ObjectTracker):
                 self.set_own_attribute(tx, key, value)
             return tx.constant(None)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
+
+    def default_recipe(self, tx: Tx) -> VariableTracker:
+        has_arguments = any(self.special_owner(tx, name) for name in ("__getnewargs__", "__getnewargs_ex__"))
+        if has_arguments or type_basicsize(self._type) > _PLAIN_SIZE:  # slots, or fields in C
+            return super().default_recipe(tx)
+        make, none = tx.constant(copyreg.__newobj__), tx.constant(None)  # type: ignore[attr-defined]
+        state = self.call_method(tx, "__getstate__", [], {})
+        return tx.wrap((make, tx.wrap((self.class_tracker(tx),)), state, none, none))
 
     def reconstruct(self, codegen: Codegen) -> str:
         base = types.SimpleNamespace if issubclass(self._type, types.SimpleNamespace) else object

@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import Any
 
-from frametools.guards import GuardKind, Source
+from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers import operations, trees
 from frametools.trackers.base import VariableTracker
@@ -106,6 +106,13 @@ def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
 
 add_model(_make_buffer, io.StringIO)
 add_model(_print, print)
+
+
+@models(sys.getrecursionlimit)
+def _recursion_limit(tx: Tx) -> Tracker:
+    return tx.build(
+        sys.getrecursionlimit(), DerivedSource("sys.getrecursionlimit()", sys.getrecursionlimit, ())
+    )
 
 
 @models(traceback.clear_frames)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 import types
 from collections.abc import Callable
@@ -196,6 +197,13 @@ class ObjectTracker(VariableTracker):
             return tx.constant(is_equal or NotImplemented)
         if plain and name == "__str__":
             return self.call_special(tx, "__repr__", [], {})
+        if plain and name == "__getstate__":
+            return self._default_state(tx)
+        if name == "__reduce_ex__" and len(args) == 1 and not kwargs and operations.is_plain(args[0], int):
+            if self.special_owner(tx, "__reduce__") is not object:
+                return self.call_method(tx, "__reduce__", [], {})
+            if args[0].as_python_constant() >= 2:
+                return self.default_recipe(tx)
         if name in ("__repr__", "__hash__"):
             raise unsupported("address-dependent value", f"{self.python_type_name()}.{name}()")
         if name == "__init__" and self.special_owner(tx, name) is object is not self.special_owner(
@@ -205,6 +213,19 @@ class ObjectTracker(VariableTracker):
         if name in ("__init__", "__format__"):
             return tx.native(getattr(object, name), [self, *args], kwargs)
         raise unsupported("unsupported call", f"object.{name}()")
+
+    def default_recipe(self, tx: Tx) -> VariableTracker:
+        """What `object.__reduce_ex__` gives `copy` and `pickle`."""
+        raise self.no_model("__reduce_ex__()")
+
+    def _default_state(self, tx: Tx) -> VariableTracker:
+        find_slots = tx.constant(copyreg._slotnames)  # type: ignore[attr-defined]
+        if not is_fixed_type(self._type) and operations.is_true(
+            tx, find_slots.call_function(tx, [self.class_tracker(tx)], {})
+        ):
+            raise self.no_model("__getstate__() with __slots__")
+        namespace = self.namespace(tx)
+        return namespace if namespace is not None and operations.is_true(tx, namespace) else tx.constant(None)
 
     # Attributes
 

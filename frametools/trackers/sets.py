@@ -72,7 +72,8 @@ class SetTracker(ContainerTracker):
 
     def shadow(self, tx: Tx) -> Any:
         data = super().shadow(tx)
-        others = [item for item in self.contents() if not is_atom(item.value)]
+        # Any item that was hashed by its address has been counted.
+        others = [item for item in self.contents() if not is_atom(item.value) and tx.bridge.fake_hashes]
         with unseen_hashing(tx):
             has_address = self.base.__len__(data) > 1 and any(item.hash_impl(tx)[1] for item in others)
         if self._order_is_lost or has_address:
@@ -103,6 +104,16 @@ class SetTracker(ContainerTracker):
                 if each.is_realized() and isinstance(each, SetTracker):
                     each._order_is_lost = True
         return result
+
+    def call_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name != "__reduce__" or owner is object or args or kwargs:
+            return super().call_builtin_method(tx, owner, name, args, kwargs)
+        items = tx.native(list, [self])
+        return tx.wrap(
+            (self.class_tracker(tx), tx.wrap((items,)), self.call_method(tx, "__getstate__", [], {}))
+        )
 
     def surface(self, tx: Tx, receiver: ContainerTracker, letter: str) -> Any:
         return self.load(tx) if isinstance(receiver, SetTracker) else super().surface(tx, receiver, letter)

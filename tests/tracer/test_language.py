@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -485,6 +486,19 @@ def printing_to_a_buffer(items):
 @case(*(args({str(k * seed) for k in range(7)}) for seed in range(1, 6)))
 def the_order_of_a_set(words):
     return list(words)
+
+
+def _nested(shared):
+    config = Config(0.5, [shared, {"k": shared}, {1, 2}])
+    config.layers.append(config)
+    return (config,)
+
+
+@case(lambda: _nested([1]), lambda: _nested([2.5, "a"]))
+def copying(config):
+    deep, shallow = copy.deepcopy(config), copy.copy(config)
+    deep.layers[0].append(sys.getrecursionlimit())
+    return deep, shallow
 
 
 @pytest.mark.parametrize(("function", "calls"), CASES)

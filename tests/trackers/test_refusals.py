@@ -64,6 +64,15 @@ def abstract_check_that_raises():
     return issubclass(int, Broken)
 
 
+def memo_that_escapes():
+    memo, item = {}, []
+    memo[id(item)] = 1
+    try:
+        memo[id(memo)]
+    except KeyError as error:
+        return error.args == (id(memo),), list(memo) == [id(item)]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -73,6 +82,7 @@ def abstract_check_that_raises():
         collecting_asks_for_the_length,
         view_of_a_class,
         hash_of_a_nan,
+        memo_that_escapes,
         abstract_check_that_raises,
     ],
 )
