@@ -20,7 +20,8 @@ from frametools.graph import Graph
 from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards import GuardSet
 from frametools.guards.writer import Names, define
-from frametools.tracer.cache import Cache
+from frametools.tracer.cache import Cache, log
+from frametools.tracer.callees import looks_at_its_caller
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
 from frametools.tracer.runtime import bind_arguments, graph_call, make_caller, program_of
@@ -76,6 +77,9 @@ def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = 
     if fullgraph:
         dialect.require_supported()
     traceable = _is_traceable(fn) and dialect.SUPPORTED
+    if traceable and not fullgraph and looks_at_its_caller(fn.__code__):
+        log.info("%s looks at its caller's frame, so it runs as plain Python", cache.name)
+        traceable = False
     wrapper: Any = make_caller(fn, program_of(cache, fn)) if traceable else _pass_through(fn)
     functools.update_wrapper(wrapper, fn, updated=("__dict__",) if type(fn) is FunctionType else ())
     wrapper.cache_info = functools.partial(_cache_info, cache)

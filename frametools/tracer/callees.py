@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import warnings
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
+from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import is_resumable
 from frametools.tracer.interpreter import WRAPPER_CODES
 
@@ -26,6 +28,19 @@ def suits_compiling(function: FunctionType) -> bool:
     return not (
         is_library or is_resumable(code) or code in WRAPPER_CODES or _WALKS_THE_STACK & {*code.co_names}
     )
+
+
+def looks_at_its_caller(code: CodeType) -> bool:
+    """Whether it uses `f_back`, or `_getframe` with a depth. It would find our frame in its caller's place."""
+    if "f_back" in code.co_names or "_getframe" not in code.co_names:
+        return "f_back" in code.co_names
+    ops = [
+        op for each in lower(code).instructions.values() for op in each.ops if op.name not in ("null", "swap")
+    ]
+    arguments = [
+        after for op, after in itertools.pairwise(ops) if op.name != "const" and op.arg == "_getframe"
+    ]
+    return any(after.name != "call" and after != ("const", 0) for after in arguments)
 
 
 def warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:

@@ -6,6 +6,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 import threading
 import weakref
 from unittest import mock
@@ -58,6 +59,17 @@ def interrupt_after_a_block():
 @pytest.mark.parametrize("program", ["interrupt_at_random", "interrupt_after_a_block"])
 def test_an_interrupt_reaches_the_open_blocks_and_no_others(program):
     assert output_of("-c", f"from {__name__} import {program}; {program}()") == "0\n"
+
+
+@pytest.mark.parametrize(
+    "f", [lambda: sys._getframe(1), lambda depth=1: sys._getframe(depth), lambda: sys._getframe().f_back]
+)
+def test_a_function_that_looks_at_its_caller_finds_it(f):
+    assert frametools.compile(f)() is sys._getframe()
+
+
+def test_a_function_that_looks_at_its_own_frame_is_still_captured():
+    compare(lambda x: (x + 1, sys._getframe().f_lineno), lambda: (np.ones(1),), graphs=1, breaks=1)
 
 
 def test_a_caller_may_replace_a_builtin():
