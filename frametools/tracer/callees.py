@@ -31,7 +31,7 @@ def suits_compiling(function: FunctionType) -> bool:
 
 
 def looks_at_its_caller(code: CodeType) -> bool:
-    """Whether it uses `f_back`, or `_getframe` with a depth. It would find our frame in its caller's place."""
+    """Whether it uses `f_back`, or `_getframe` with a depth, and so would find a frame of ours."""
     if "f_back" in code.co_names or "_getframe" not in code.co_names:
         return "f_back" in code.co_names
     ops = [
