@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import builtins
 import collections
+import functools
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -158,13 +159,18 @@ class Bridge:
         if tracker not in self._stand_ins:
             try:
                 cls = self._tx.class_of(tracker.python_type()).stand_in_type(self._tx)
-                stand_in: object = object.__new__(cls)
+                stand_in: object = object.__new__(self._plain_type if cls is object else cls)
             except (NotImplementedError, TypeError):
                 raise tracker.no_model("<use by a builtin>") from None
             self.is_faithful &= faithful
             self._stand_ins[tracker] = self.register(stand_in, tracker)
             self._tx.side_effects.note_identity(tracker)
         return self._stand_ins[tracker]
+
+    @functools.cached_property
+    def _plain_type(self) -> type:
+        """A real `object()` would give its own address to `repr` and `hash`."""
+        return self.make_type("object", (object,), {"__module__": "builtins", "__slots__": ()}, ())
 
     def make_type(
         self,

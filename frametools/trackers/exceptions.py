@@ -71,6 +71,7 @@ class ExceptionTracker(ObjectTracker):
     def shadow(self, tx: Tx) -> Any:
         if self._is_concealed:
             raise unsupported("address-dependent value", "the key of a KeyError")
+        tx.bridge.fake_hashes += 1  # C code may hash a real exception by its address, without telling us
         return self.data
 
     def parts(self) -> Iterable[Any]:

@@ -73,6 +73,23 @@ def memo_that_escapes():
         return error.args == (id(memo),), list(memo) == [id(item)]
 
 
+SENTINEL = object()
+
+
+def address_of_a_bare_object():
+    made = object()
+    inside = f"{made!r} {[SENTINEL]}", hash((made, SENTINEL))
+    print(end="")
+    return inside == (f"{made!r} {[SENTINEL]}", hash((made, SENTINEL))), made
+
+
+def address_of_an_exception():
+    made = KeyError()
+    inside = hash((made,))
+    print(end="")
+    return inside == hash((made,))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -82,6 +99,8 @@ def memo_that_escapes():
         collecting_asks_for_the_length,
         view_of_a_class,
         hash_of_a_nan,
+        address_of_a_bare_object,
+        address_of_an_exception,
         memo_that_escapes,
         abstract_check_that_raises,
     ],
