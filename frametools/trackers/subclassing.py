@@ -6,7 +6,7 @@ import abc
 import types
 
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import is_atom
+from frametools.guards.values import is_atom, is_fixed_type
 from frametools.trackers import operations
 from frametools.trackers.base import VariableTracker
 from frametools.trackers.class_statement import NewClassTracker
@@ -98,9 +98,10 @@ def _make_abstract(tx: Tx, cls: Tracker) -> Tracker:
 def _is_abstract(tx: Tx, member: Tracker | None) -> bool:
     if member is None or is_atom(member.value):
         return False
-    if isinstance(member, PropertyTracker):
+    is_exact = is_fixed_type(member.python_type())  # a subclass may say so itself
+    if is_exact and isinstance(member, PropertyTracker):
         return any(_is_abstract(tx, member.field(tx, name)) for name in ("fget", "fset", "fdel"))
-    if isinstance(member, WrapperTracker):
+    if is_exact and isinstance(member, WrapperTracker):
         return _is_abstract(tx, member.field(tx, "__func__"))
     mark = operations.optional_attribute(tx, member, "__isabstractmethod__")
     return mark is not None and operations.is_true(tx, mark)

@@ -90,6 +90,20 @@ def address_of_an_exception():
     return inside == hash((made,))
 
 
+class Required(property):
+    __isabstractmethod__ = True
+
+
+REQUIRED = Required(lambda self: 1)
+
+
+def abstract_by_its_class():
+    class Shape(abc.ABC):
+        area = REQUIRED
+
+    return Shape.__abstractmethods__
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -99,6 +113,7 @@ def address_of_an_exception():
         collecting_asks_for_the_length,
         view_of_a_class,
         hash_of_a_nan,
+        abstract_by_its_class,
         address_of_a_bare_object,
         address_of_an_exception,
         memo_that_escapes,
