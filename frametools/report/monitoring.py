@@ -29,6 +29,7 @@ _REQUEST: int | None = getattr(signal, "SIGUSR1", None)
 # Without a GIL only the main thread can read its own frames, and this signal asks it to.
 _LOOK: int | None = getattr(signal, "SIGURG", None)
 _HANDLED, _STOP = 0, 255  # bytes that are no signal's number
+_KNOCKS = 5
 _PATIENCE = 0.5  # seconds that the reporter and the main thread wait for each other
 _STOP_PATIENCE = 10.0  # and for a report under way, whose file may be blocked
 _LONGEST_SLEEP = 86400.0
@@ -173,15 +174,17 @@ class Monitor:
             return None
         reply: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
         self._questions.append(reply)
-        signal.pthread_kill(threading.main_thread().ident or 0, _LOOK)
-        try:
-            return reply.get(timeout=_PATIENCE)
-        except queue.Empty:
+        for _ in range(_KNOCKS):  # a signal that comes just before the main thread blocks doesn't wake it
+            signal.pthread_kill(threading.main_thread().ident or 0, _LOOK)
             try:
-                self._questions.pop()
-            except IndexError:  # the main thread has taken the question, and is at work
-                return reply.get()
-            return None
+                return reply.get(timeout=_PATIENCE / _KNOCKS)
+            except queue.Empty:
+                pass
+        try:
+            self._questions.pop()
+        except IndexError:  # the main thread has taken the question, and is at work
+            return reply.get()
+        return None
 
     def _answer(self, number: int, frame: FrameType | None) -> None:
         try:

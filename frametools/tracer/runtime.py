@@ -60,7 +60,7 @@ class Program:
     def __init__(self, cache: Cache, function: FunctionType, rank: int) -> None:
         self.cache, self.rank = cache, rank
         self.code = function.__code__
-        self.scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self.scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
         self.lessons = Lessons()
         self.entries: dict[tuple[int, Shape], Entry] = {}
         self.first = self.entry(0, entry_shape(self.code))
