@@ -483,9 +483,9 @@ def printing_to_a_buffer(items):
     return buffer.getvalue()
 
 
-@case(*(args({str(k * seed) for k in range(7)}) for seed in range(1, 6)))
-def the_order_of_a_set(words):
-    return list(words)
+@case(*(args({k * step for k in range(9, 2, -1)}) for step in (5, 8, 13, 32, 41)))
+def the_order_of_a_set(numbers):
+    return list(numbers)
 
 
 def _nested(shared):
