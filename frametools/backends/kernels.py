@@ -7,7 +7,6 @@ gives up, so that the chain's own nodes run and NumPy reports it in its own word
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Container
 from typing import Any
 
@@ -19,6 +18,7 @@ from frametools.backends.plans import Plan, Program, Unsuitable, is_row_major
 from frametools.backends.threads import get_threads
 from frametools.graph import Graph, Node
 from frametools.graph.running import to_function
+from frametools.trackers.quiet import filters_in_force
 
 # With less than this, NumPy's own temporaries stay in cache, and blocks don't repay the cost of starting.
 SMALLEST = 1 << 20  # bytes in the widest array
@@ -207,6 +207,6 @@ def _number(
 
 def _errors_only_warn(modes: Any) -> bool:
     """Whether a floating-point error lets the program go on."""
-    filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # they may be the context's own
+    filters = filters_in_force()
     is_fatal = any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in filters)
     return all(mode == "ignore" or (mode == "warn" and not is_fatal) for mode in modes.values())

@@ -15,7 +15,7 @@ from typing import Any
 
 from frametools.guards.values import Pin, brief
 
-_BUILTINS = dict(vars(builtins))  # a program that rebinds `len` must not change what a guard means
+GENUINE_BUILTINS = dict(vars(builtins))  # a program that rebinds `len` must not change what a guard means
 _serial = itertools.count(1)
 _spare_serials: list[int] = []  # reused, as a free-threaded build never frees a code object's file name
 
@@ -29,7 +29,7 @@ class Names:
 
     def fresh(self, hint: str) -> str:
         stem = name = "_".join(re.findall(r"[A-Za-z0-9]+", hint))[-40:].lstrip("_0123456789") or "v"
-        while name in self._taken or name in _BUILTINS or keyword.iskeyword(name):
+        while name in self._taken or name in GENUINE_BUILTINS or keyword.iskeyword(name):
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         self._taken.add(name)
@@ -71,14 +71,14 @@ class Writer:
         """A name for this very object, which a literal would not be."""
         if id(value) not in self._constant_names:
             label = brief(value)
-            if _BUILTINS.get(label, self) is value:
+            if GENUINE_BUILTINS.get(label, self) is value:
                 return label
             name = self._constant_names[id(value)] = self.names.fresh(hint or label)
             self.constants[name] = value
         return self._constant_names[id(value)]
 
     def namespace(self) -> dict[str, Any]:
-        return {**self.constants, "__builtins__": _BUILTINS, "__name__": "frametools"}
+        return {**self.constants, "__builtins__": GENUINE_BUILTINS, "__name__": "frametools"}
 
     def compile(self, name: str, source: str) -> FunctionType:
         """Defines the function, with its source in `linecache` for as long as it lives."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from frametools.guards.writer import GENUINE_BUILTINS
+
 _LIVE = vars(builtins)
-BUILTINS = dict(_LIVE)
 _UNUSED_BY_US = {"print", "open", "input", "breakpoint", "help", "exit", "quit", "_", "__import__"}
-_RELIED_ON = {name: value for name, value in BUILTINS.items() if name not in _UNUSED_BY_US}
+_RELIED_ON = {name: value for name, value in GENUINE_BUILTINS.items() if name not in _UNUSED_BY_US}
 
 
 def replaced() -> dict[str, Any]:
@@ -20,7 +21,7 @@ class Restored:
 
     def __enter__(self) -> None:
         self._patches = replaced()
-        _LIVE.update({name: BUILTINS[name] for name in self._patches})
+        _LIVE.update({name: GENUINE_BUILTINS[name] for name in self._patches})
 
     def __exit__(self, *exc_info: object) -> None:
         _LIVE.update(self._patches)

@@ -25,7 +25,7 @@ from frametools.bytecode.reentry import (
 from frametools.errors import GraphBreak
 from frametools.guards import Failure, GuardKind, GuardSet
 from frametools.guards.values import find_in_class
-from frametools.guards.writer import define
+from frametools.guards.writer import GENUINE_BUILTINS, define
 from frametools.location import SourceLocation
 from frametools.tracer import genuine
 from frametools.tracer.cache import Cache, Segment, log
@@ -35,7 +35,7 @@ from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
 from frametools.tracer.signals import MOST_RETRACES
 
 # The functions below have to run whatever the program has patched.
-globals()["__builtins__"] = genuine.BUILTINS
+globals()["__builtins__"] = GENUINE_BUILTINS
 
 State = tuple[Any, ...]
 

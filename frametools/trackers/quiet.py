@@ -8,6 +8,13 @@ import warnings
 from typing import Any
 
 
+def filters_in_force() -> list[Any]:
+    """Where warnings are context-aware, these aren't always `warnings.filters`."""
+    get_filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
+    filters: list[Any] = get_filters()
+    return filters
+
+
 class WarningTrap:
     """A re-entrant context manager.
 
@@ -30,9 +37,7 @@ class WarningTrap:
         self._depth += 1
         if self._depth == 1:
             self._thread = threading.get_ident()
-            # Where warnings are context-aware, the filters in force aren't always `warnings.filters`.
-            get_filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
-            self._filters = get_filters()
+            self._filters = filters_in_force()
             self._filters.insert(0, ("ignore", self, Warning, None, 0))
 
     def __exit__(self, *exc_info: object) -> None:
