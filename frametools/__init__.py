@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from frametools.errors import FrameBusyError as FrameBusyError
     from frametools.errors import GraphBreak as GraphBreak
     from frametools.errors import UnsupportedInterpreterError as UnsupportedInterpreterError
+    from frametools.explaining import explain as explain
     from frametools.frames.calls import watch_calls as watch_calls
     from frametools.frames.snapshots import NULL as NULL
     from frametools.frames.snapshots import Snapshot as Snapshot
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from frametools.native.pointer import PtrWrapper as PtrWrapper
     from frametools.report import describe as describe
     from frametools.report import dump as dump
-    from frametools.report import explain as explain
     from frametools.report import monitor as monitor
     from frametools.tracer.api import CacheInfo as CacheInfo
     from frametools.tracer.api import Trace as Trace
@@ -52,7 +52,8 @@ _EXPORTS = {
     "backends.threads": ("get_threads", "set_threads"),
     "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),
-    "report": ("describe", "dump", "explain", "monitor"),
+    "report": ("describe", "dump", "monitor"),
+    "explaining": ("explain",),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 _PACKAGES = ("report", "trackers")

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from frametools import __version__, script
 from frametools.errors import UnsupportedInterpreterError
-from frametools.native.diagnosis import diagnose
-from frametools.report.destination import Destination
-from frametools.report.hooks import hide_runner_frames, report_crashes
-from frametools.report.monitoring import Monitor
+from frametools.native.doctor import diagnose
 from frametools.report.output import FORMATS
+from frametools.report.triggers.destination import Destination
+from frametools.report.triggers.hooks import hide_runner_frames, report_crashes
+from frametools.report.triggers.monitoring import Monitor
 
 
 class _Command(NamedTuple):
@@ -122,7 +122,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
-    from frametools.report.explaining.program import explain_at_exit  # `run` needn't load the tracer
+    from frametools.explaining.program import explain_at_exit  # `run` needn't load the tracer
 
     pending = explain_at_exit(_destination(options))
     hide_runner_frames()

@@ -1,20 +1,28 @@
-"""Short, safe descriptions of values, and reports on a running, crashed or compiled program."""
+"""Short, safe descriptions of values, and reports on a running or crashed program."""
 
-from typing import TYPE_CHECKING
-
-from frametools.report.monitoring import Monitor, monitor
-from frametools.report.output import dump, format_exception
-from frametools.report.values import describe
-
+TYPE_CHECKING = False  # importing typing would slow the start of the command
 if TYPE_CHECKING:
-    from frametools.report.explaining import Explanation, explain
+    from frametools.explaining import Explanation, explain
+    from frametools.report.output import dump, format_exception
+    from frametools.report.triggers.monitoring import Monitor, monitor
+    from frametools.report.values.describing import describe
 
 __all__ = ["Explanation", "Monitor", "describe", "dump", "explain", "format_exception", "monitor"]
 
+# Each name is imported on first use, so that no kind of report pays for what another one needs.
+_HOMES = {
+    **dict.fromkeys(["dump", "format_exception"], "report.output"),
+    **dict.fromkeys(["Monitor", "monitor"], "report.triggers.monitoring"),
+    "describe": "report.values.describing",
+    **dict.fromkeys(["Explanation", "explain"], "explaining"),
+}
+
 
 def __getattr__(name: str) -> object:
-    if name not in ("Explanation", "explain"):
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from frametools.report import explaining  # it loads the tracer, which the other reports don't need
+    return getattr(__import__(f"frametools.{_HOMES[name]}", fromlist=[name]), name)
 
-    return getattr(explaining, name)
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from frametools.frames.walking import walk
 from frametools.location import SourceLocation, inert
-from frametools.report import passive
-from frametools.report.masking import mask_url_passwords
 from frametools.report.model import Failure, Report
-from frametools.report.passive import attribute, is_a, plain
 from frametools.report.stacks import label, summarise
-from frametools.report.values import describe
+from frametools.report.values import passive
+from frametools.report.values.describing import describe
+from frametools.report.values.masking import mask_url_passwords
+from frametools.report.values.passive import attribute, is_a, plain
 
 _LONGEST_CHAIN = 8
 _MOST_MEMBERS = 15

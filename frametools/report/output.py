@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import TextIO
 
-from frametools.report import as_html, as_json, as_text, crashes, running
+from frametools.report import collect, crashes
 from frametools.report.model import Report
-from frametools.report.terminal import Paint, paint_for, uncoloured
+from frametools.report.writers import as_html, as_json, as_text
+from frametools.report.writers.terminal import Paint, paint_for, uncoloured
 
 FORMATS: dict[str, Callable[[Report, bool, Paint], str]] = {
     "text": as_text.render,
@@ -25,7 +26,7 @@ def dump(
     `mask` hides what looks like a secret, and `unfold` shows library frames in full.
     """
     check(file, format)
-    write(running.collect(mask), file, format, unfold)
+    write(collect.collect(mask), file, format, unfold)
 
 
 def format_exception(

@@ -16,8 +16,8 @@ from itertools import islice
 from frametools.frames.snapshots import Snapshot
 from frametools.location import inert
 from frametools.report.model import Context, Frame, Loop
-from frametools.report.passive import is_a
-from frametools.report.values import describe
+from frametools.report.values.describing import describe
+from frametools.report.values.passive import is_a
 from frametools.script import count_runner_frames
 
 _REPEATS = 3  # of one line, in a recursion

@@ -13,7 +13,7 @@ import pytest
 
 from frametools import UnsupportedInterpreterError
 from frametools.native import layout, selftest
-from frametools.native.diagnosis import diagnose
+from frametools.native.doctor import diagnose
 from frametools.native.memory import LAYOUT
 from tests.processes import output_of
 
@@ -90,7 +90,7 @@ def test_an_unknown_interpreter_falls_back_or_refuses(reason):
         import sys
         {BREAKAGES[reason]}
         import frametools
-        from frametools.native.diagnosis import diagnose
+        from frametools.native.doctor import diagnose
 
         def stream(size):
             yield frametools.get_locals(), frametools.get_local(None, "size")

@@ -7,7 +7,7 @@ import threading
 from types import TracebackType
 
 from frametools.report import crashes
-from frametools.report.destination import Destination
+from frametools.report.triggers.destination import Destination
 from frametools.script import without_runner_frames
 
 

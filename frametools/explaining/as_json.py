@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 
 from frametools.errors import GraphBreak
-from frametools.report.as_json import members
-from frametools.report.explaining.model import Function, masked
-from frametools.report.explaining.steps import Step, steps_of
+from frametools.explaining.model import Function, masked
+from frametools.explaining.steps import Step, steps_of
+from frametools.report.writers.as_json import members
 from frametools.tracer.cache import Segment
 
 VERSION = 1  # goes up when a key is removed or changes its meaning

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from frametools.report import output
 from frametools.report.model import Report
-from frametools.report.terminal import Paint
+from frametools.report.writers.terminal import Paint
 
 
 class Destination:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from frametools.report.model import LINKS, UNREADABLE, Failure, Frame, Loop, Report, heading, omitted
-from frametools.report.page import Markup, page, source, tag
+from frametools.report.writers.page import Markup, page, source, tag
 
 
 def render(report: Report, unfold: bool) -> str:

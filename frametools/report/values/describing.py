@@ -13,9 +13,9 @@ from itertools import islice
 from typing import Any
 
 from frametools.location import inert
-from frametools.report import passive
-from frametools.report.masking import MASK, looks_secret, mask_url_passwords
-from frametools.report.passive import attribute, class_name, is_a, native_base, plain
+from frametools.report.values import passive
+from frametools.report.values.masking import MASK, looks_secret, mask_url_passwords
+from frametools.report.values.passive import attribute, class_name, is_a, native_base, plain
 
 _LONGEST = 240  # the whole line
 _ROOM = 100  # once this much is written, containers close early, so that their lengths still fit

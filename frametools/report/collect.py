@@ -15,9 +15,9 @@ from frametools.bytecode.blocks import blocks_of
 from frametools.frames.snapshots import Context, Snapshot
 from frametools.frames.walking import walk, walk_threads
 from frametools.report.model import Report, Stack
-from frametools.report.passive import attribute, is_a, plain
 from frametools.report.stacks import label, summarise
-from frametools.report.values import describe
+from frametools.report.values.describing import describe
+from frametools.report.values.passive import attribute, is_a, plain
 
 _THIS_PART = os.path.join(os.path.dirname(__file__), "")
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from frametools.errors import GraphBreak
+from frametools.explaining import as_html, as_json, as_text
+from frametools.explaining.model import Function, Retrace
 from frametools.graph import Graph
 from frametools.guards import GuardSet
-from frametools.report.explaining import as_html, as_json, as_text
-from frametools.report.explaining.model import Function, Retrace
-from frametools.report.terminal import Paint, uncoloured
+from frametools.report.writers.terminal import Paint, uncoloured
 from frametools.tracer import api
 
 R = TypeVar("R")

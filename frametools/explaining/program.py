@@ -6,9 +6,9 @@ import atexit
 import contextlib
 import os
 
-from frametools.report.destination import Destination
-from frametools.report.explaining import FORMATS
-from frametools.report.explaining.model import Function
+from frametools.explaining import FORMATS
+from frametools.explaining.model import Function
+from frametools.report.triggers.destination import Destination
 from frametools.tracer.api import collecting_caches
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from frametools.report.passive import is_a
+from frametools.report.values.passive import is_a
 
 MASK = "<masked>"
 

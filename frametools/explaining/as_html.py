@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from frametools.errors import GraphBreak
-from frametools.location import SourceLocation
-from frametools.report.explaining.drawing import Row, draw, rows_of
-from frametools.report.explaining.model import (
+from frametools.explaining.drawing import Row, draw, rows_of
+from frametools.explaining.model import (
     NOTHING_COMPILED,
     Function,
     Retrace,
@@ -19,8 +18,9 @@ from frametools.report.explaining.model import (
     headline,
     masked,
 )
-from frametools.report.explaining.steps import steps_of
-from frametools.report.page import Markup, fragment, page, source, tag
+from frametools.explaining.steps import steps_of
+from frametools.location import SourceLocation
+from frametools.report.writers.page import Markup, fragment, page, source, tag
 from frametools.tracer.cache import Segment
 
 _STYLE = Path(__file__).with_name("explaining.css").read_text(encoding="ascii")

@@ -8,7 +8,7 @@ import pytest
 
 import frametools
 from frametools import explain
-from frametools.report.explaining.drawing import ROW
+from frametools.explaining.drawing import ROW
 from tests.processes import ROOT, output_of, python
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from frametools.errors import GraphBreak
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
-from frametools.report.masking import MASK, looks_secret, mask_url_passwords
+from frametools.report.values.masking import MASK, looks_secret, mask_url_passwords
 from frametools.tracer.cache import Cache, Segment
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."

@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from frametools.report.explaining.steps import Step
-from frametools.report.page import Markup, tag
+from frametools.explaining.steps import Step
+from frametools.report.writers.page import Markup, tag
 
 ROW = 26  # pixels; explaining.css gives a line of source the same height
 _LANE, _BEND, _MARGIN, _INDENT = 16, 9, 20, 18

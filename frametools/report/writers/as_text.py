@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from frametools.location import SourceLocation, inert, underline
 from frametools.report.model import LINKS, UNREADABLE, Failure, Frame, Loop, Report, heading, omitted
-from frametools.report.terminal import Paint
+from frametools.report.writers.terminal import Paint
 
 _BAR = 20
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from frametools.errors import GraphBreak
+from frametools.explaining.model import NOTHING_COMPILED, Function, guard_lines, headline, masked
 from frametools.location import SourceLocation, inert
-from frametools.report.explaining.model import NOTHING_COMPILED, Function, guard_lines, headline, masked
-from frametools.report.terminal import Paint
+from frametools.report.writers.terminal import Paint
 from frametools.tracer.cache import Segment
 
 _MOST_GRAPH_LINES = 200

@@ -1,0 +1,1 @@
+"""What makes a report happen: a signal, an interval or a crash."""

@@ -1,0 +1,1 @@
+"""One bounded line about any value, with secrets masked."""
