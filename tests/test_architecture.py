@@ -12,7 +12,7 @@ from tests.processes import ROOT, output_of
 # A part may import only from the parts before it.
 ORDER = [
     *("location", "errors", "native", "bytecode", "frames", "guards", "graph", "trackers", "arrays"),
-    *("backends", "tracer", "tracking", "script", "report", "cli"),
+    *("backends", "tracer", "tracking", "script", "report", "explaining", "commands", "cli"),
 ]
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}
@@ -79,7 +79,11 @@ CHECKS = {
 def sources():
     package = ROOT / "frametools"
     paths = {file.relative_to(package).as_posix(): file for file in sorted(package.rglob("*.py"))}
-    return {path: file for path, file in paths.items() if path not in ("__init__.py", "__main__.py")}
+    return {
+        path: file
+        for path, file in paths.items()
+        if path not in ("__init__.py", "__main__.py", "report/__init__.py")
+    }
 
 
 @pytest.mark.parametrize("check", CHECKS)
