@@ -25,9 +25,9 @@ from frametools.trackers import (
     SetTracker,
     VariableTracker,
 )
-from frametools.trackers.functions import RecordTracker
-from frametools.trackers.instances import ScalarTracker
-from frametools.trackers.sequences import BytearrayTracker
+from frametools.trackers.values.functions import RecordTracker
+from frametools.trackers.values.instances import ScalarTracker
+from frametools.trackers.values.sequences import BytearrayTracker
 
 if TYPE_CHECKING:
     from frametools.frames.targets import Target

@@ -10,14 +10,14 @@ import numpy as np
 from frametools.arrays import rules
 from frametools.arrays.recording import record
 from frametools.graph import Node, ValueInfo
-from frametools.trackers import operations
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.codegen import Codegen
-from frametools.trackers.dynamic import GraphValueTracker
-from frametools.trackers.failures import unsupported
-from frametools.trackers.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
-from frametools.trackers.mutation import ValueMutationNew
-from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.mutation import ValueMutationNew
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.graph_values import GraphValueTracker
+from frametools.trackers.values.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
 
 
 class BoundMethodTracker(VariableTracker):

@@ -9,8 +9,8 @@ import numpy as np
 from frametools.arrays.rules import Role, Trait
 from frametools.graph import Certainty, Node
 from frametools.guards import DerivedSource, GuardKind
-from frametools.trackers.dynamic import Basis, GraphValueTracker
-from frametools.trackers.protocol import Tx
+from frametools.trackers.core.protocol import Tx
+from frametools.trackers.values.graph_values import Basis, GraphValueTracker
 
 
 class Knowledge:

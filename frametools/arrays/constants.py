@@ -16,11 +16,11 @@ from frametools.arrays.refusals import refusal
 from frametools.graph import Certainty, Node
 from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_literal
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.codegen import Codegen
-from frametools.trackers.dynamic import Arguments, graph_value
-from frametools.trackers.protocol import Args, Kwargs, Tx
-from frametools.trackers.table import COMPARISONS
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.operators import COMPARISONS
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.graph_values import Arguments, graph_value
 
 _DTYPE_FUNCTIONS: set[Any] = {op.function for op in COMPARISONS.values()}
 _DTYPE_FUNCTIONS |= {operator.getitem, bool, len, str, repr, format}

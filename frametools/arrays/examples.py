@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from frametools.graph import Certainty, Node, map_nodes
-from frametools.trackers.dynamic import Arguments, GraphValueTracker
-from frametools.trackers.mutation import TOP_SCOPE, now
+from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.values.graph_values import Arguments, GraphValueTracker
 
 SCALAR_TYPES = tuple({np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdgFDG"})
 Examples = dict[Node, Any]

@@ -14,12 +14,12 @@ from frametools.arrays.refusals import refusal
 from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
 from frametools.guards.values import is_atom
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.dynamic import Arguments, GraphValueTracker, graph_value, joint_basis
-from frametools.trackers.failures import unsupported
-from frametools.trackers.mutation import TOP_SCOPE, now
-from frametools.trackers.protocol import Args, Kwargs, Tx
-from frametools.trackers.sequences import TupleTracker
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.graph_values import Arguments, GraphValueTracker, graph_value, joint_basis
+from frametools.trackers.values.sequences import TupleTracker
 
 Op = Literal["call", "method", "attribute"]
 _MOST_RESULTS = 1000

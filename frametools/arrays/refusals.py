@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import ClassVar
 
 from frametools.errors import GraphBreak
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.failures import MOVE_OUT
-from frametools.trackers.instances import OpaqueTracker
-from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import MOVE_OUT
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.instances import OpaqueTracker
 
 # kind: explanation, hint
 _ADVICE = {

@@ -12,10 +12,10 @@ from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import REFUSED, RefusedTracker, refusal
 from frametools.arrays.values import ArrayTracker, NumpyTracker
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.failures import unsupported
-from frametools.trackers.models import Model, add_model
-from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.models import Model, add_model
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 
 def register(module: str) -> None:

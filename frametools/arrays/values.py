@@ -17,27 +17,27 @@ from frametools.graph import Certainty, Node
 from frametools.graph.operators import INPLACE
 from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import Pin, is_atom
-from frametools.trackers import operations, table
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.dynamic import (
+from frametools.trackers.core import operations, operators
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.metaclass import tracker_class_for
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.graph_values import (
     NOT_INPLACE,
     Arguments,
     GraphValueTracker,
     describe_example,
     graph_value,
 )
-from frametools.trackers.failures import unsupported
-from frametools.trackers.meta import tracker_class_for
-from frametools.trackers.protocol import Args, Kwargs, Tx
 
 # Attributes that describe a value, and how certain it must be for them to be constants.
 _DESCRIPTIONS = dict.fromkeys(("ndim", "itemsize", "dtype", "device"), Certainty.TYPE)
 _DESCRIPTIONS |= dict.fromkeys(("shape", "size", "nbytes"), Certainty.SHAPE)
-_OPERATORS = [*table.BINARY.values(), *table.INPLACE.values(), *table.COMPARISONS.values()]
-_BY_DUNDER = {op.dunder: op.function for op in (*_OPERATORS, *table.UNARY.values())}
+_OPERATORS = [*operators.BINARY.values(), *operators.INPLACE.values(), *operators.COMPARISONS.values()]
+_BY_DUNDER = {op.dunder: op.function for op in (*_OPERATORS, *operators.UNARY.values())}
 _BY_DUNDER |= {"__getitem__": operator.getitem, "__setitem__": operator.setitem, "__iter__": iter}
 _BY_DUNDER |= {"__contains__": operator.contains}
-_BY_REFLECTED = {op.reflected: op.function for op in table.BINARY.values()}
+_BY_REFLECTED = {op.reflected: op.function for op in operators.BINARY.values()}
 _BINARY = frozenset(op.function for op in _OPERATORS)
 _TEXT = (str, repr, format)
 # Scalar types whose dtypes compare equal, such as long and long long.

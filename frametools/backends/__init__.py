@@ -8,10 +8,14 @@ from typing import Any
 
 from frametools.backends.threads import get_threads
 from frametools.graph import Graph
-from frametools.graph.running import to_function
+from frametools.graph.to_function import to_function
 
 Compiled = Callable[..., tuple[Any, ...]]  # from the graph's inputs to its outputs
 Backend = Callable[[Graph, Sequence[Any]], Compiled]
+
+# The first import of a sub-package binds its name here. That must happen before `fused` is defined below,
+# or it would replace the function. The sub-package's own `__init__` is empty, so NumPy isn't loaded.
+importlib.import_module("frametools.backends.fused")
 
 
 def eager(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
@@ -23,14 +27,14 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Elementwise chains in cache-sized blocks, on threads. The results are those of `eager`, bit for bit."""
     if not any(node.info is not None and node.info.is_array for node in graph.walk()):
         return to_function(graph)
-    from frametools.backends.fusion import fuse
+    from frametools.backends.fused.fusion import fuse
 
     return to_function(fuse(graph))
 
 
 def numba(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Machine code from numba, or `eager` and a warning if numba refuses the graph."""
-    from frametools.backends.jit import Jitted
+    from frametools.backends.to_numba import Jitted
 
     return Jitted(graph)
 

@@ -18,9 +18,7 @@ from frametools.guards.sources import BUILTINS, GLOBALS
 from frametools.guards.writer import Writer
 from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
-from frametools.tracer.frame import Frame, Outcome
-from frametools.tracer.interpreter import Lessons, Plan, Tracer
-from frametools.tracer.signals import (
+from frametools.tracer.breaks import (
     MOST_ATTEMPTS,
     STEPS_TO_START,
     LongLoop,
@@ -29,9 +27,11 @@ from frametools.tracer.signals import (
     UnsafeWrite,
     detached,
 )
+from frametools.tracer.frame import Frame, Outcome
+from frametools.tracer.interpreter import Lessons, Plan, Tracer
 from frametools.trackers import Codegen, ObservedException, VariableTracker
-from frametools.trackers.failures import Unbuildable, unsupported
-from frametools.trackers.mutation import TOP_SCOPE, now
+from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.mutation import TOP_SCOPE, now
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
-from frametools.trackers.failures import unsupported
-from frametools.trackers.protocol import Args, Kwargs
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.protocol import Args, Kwargs
 
 handles("load_attr")(lambda tx, frame, name: frame.push(frame.pop().var_getattr(tx, name)))
 handles("store_attr")(lambda tx, frame, name: frame.pop().var_setattr(tx, name, frame.pop()))

@@ -13,7 +13,7 @@ from frametools.errors import GraphBreak
 from frametools.graph import Origin
 from frametools.location import SourceLocation
 from frametools.trackers import DictTracker, VariableTracker
-from frametools.trackers.failures import unsupported
+from frametools.trackers.core.failures import unsupported
 
 
 class Outcome(NamedTuple):

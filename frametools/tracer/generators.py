@@ -23,8 +23,8 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
-from frametools.trackers.failures import Unbuildable
-from frametools.trackers.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.failures import Unbuildable
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 
 class GeneratorTracker(ObjectTracker):

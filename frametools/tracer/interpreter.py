@@ -14,8 +14,7 @@ from frametools.bytecode.reentry import argument_count, binder
 from frametools.errors import GraphBreak
 from frametools.graph import Graph, Node, ValueInfo
 from frametools.guards import Source
-from frametools.tracer.frame import Frame, LoopVisit, Outcome
-from frametools.tracer.signals import (
+from frametools.tracer.breaks import (
     DEEPEST_INLINING,
     MOST_NODES,
     MOST_PASSES,
@@ -26,6 +25,7 @@ from frametools.tracer.signals import (
     Restart,
     UnsafeWrite,
 )
+from frametools.tracer.frame import Frame, LoopVisit, Outcome
 from frametools.trackers import (
     CellTracker,
     Context,
@@ -34,10 +34,10 @@ from frametools.trackers import (
     ObservedException,
     VariableTracker,
 )
-from frametools.trackers.exceptions import TracebackTracker
-from frametools.trackers.failures import unsupported
-from frametools.trackers.mutation import TOP_SCOPE, now
-from frametools.trackers.protocol import Args, Kwargs
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.core.protocol import Args, Kwargs
+from frametools.trackers.values.exceptions import TracebackTracker
 
 Handler = Callable[["Tracer", Frame, Any], Outcome | None]
 H = TypeVar("H", bound=Handler)

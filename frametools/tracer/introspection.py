@@ -9,14 +9,14 @@ from types import CodeType
 from typing import Any
 
 from frametools.bytecode.dialect import LOCALS_IS_ONE_DICT
+from frametools.tracer.breaks import NeedsFrame
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.signals import NeedsFrame
 from frametools.tracer.variables import cell_at
 from frametools.trackers import DictTracker, VariableTracker, operations
-from frametools.trackers.failures import unsupported
-from frametools.trackers.models import add_model, models
-from frametools.trackers.protocol import Args, Kwargs
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.models import add_model, models
+from frametools.trackers.core.protocol import Args, Kwargs
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from frametools.bytecode.control import join_after, live_slots, stored_slots
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Certainty, Graph, Loop, Node
+from frametools.tracer.breaks import MOST_PASSES, SHORT_LOOP, detached
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.signals import MOST_PASSES, SHORT_LOOP, detached
 from frametools.trackers import ObservedException, RangeTracker, TupleTracker, VariableTracker, operations
-from frametools.trackers.containers import ContainerTracker, is_same
-from frametools.trackers.dynamic import GraphValueTracker, describe_example, graph_value
-from frametools.trackers.iterators import RangeIteratorTracker
-from frametools.trackers.mutation import TOP_SCOPE, now, region_scope
+from frametools.trackers.core.mutation import TOP_SCOPE, now, region_scope
+from frametools.trackers.values.containers import ContainerTracker, is_same
+from frametools.trackers.values.graph_values import GraphValueTracker, describe_example, graph_value
+from frametools.trackers.values.iterators import RangeIteratorTracker
 
 _SEES_EVERY_LOCAL = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"})
 ItemAt = Callable[[Tracer, VariableTracker], VariableTracker]

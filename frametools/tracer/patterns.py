@@ -9,7 +9,7 @@ from frametools.guards.values import type_flags
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import ClassTracker, VariableTracker, operations
-from frametools.trackers.failures import unsupported
+from frametools.trackers.core.failures import unsupported
 
 _PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
 _MATCHES_SELF = 1 << 22

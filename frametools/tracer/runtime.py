@@ -27,12 +27,12 @@ from frametools.guards import Failure, GuardKind, GuardSet
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import GENUINE_BUILTINS, define
 from frametools.location import SourceLocation
-from frametools.tracer import genuine
+from frametools.tracer import patched_builtins
+from frametools.tracer.breaks import MOST_RETRACES
 from frametools.tracer.cache import Cache, Segment, log
 from frametools.tracer.callees import suits_compiling, warn
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
-from frametools.tracer.signals import MOST_RETRACES
 
 # The functions below have to run whatever the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
@@ -112,7 +112,7 @@ class Native:
     def prepare(self, state: State) -> Callable[[State], Any]:
         program = self.program
         if self._code is None:
-            with genuine.Restored():
+            with patched_builtins.Restored():
                 code, exits = excerpt(program.code, *self._recipe)
                 self.exits = [
                     each if Held.EITHER in each[1].slots else program.entry(*each) for each in exits
@@ -156,7 +156,7 @@ class Entry:
 
     def miss(self, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
         """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
-        while not self.is_closed and not genuine.replaced():
+        while not self.is_closed and not patched_builtins.replaced():
             with self.program.cache.lock:
                 if self.segments is tried:
                     self._trace(state)

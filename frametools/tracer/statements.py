@@ -16,9 +16,9 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
-from frametools.trackers.failures import unsupported
-from frametools.trackers.models import models
-from frametools.trackers.objects import bind
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.models import models
+from frametools.trackers.values.objects import bind
 
 handles("jump")(lambda tx, frame, _: frame.jump())
 handles("get_iter")(lambda tx, frame, _: frame.push(operations.get_iter(tx, frame.pop())))

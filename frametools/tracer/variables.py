@@ -13,9 +13,9 @@ from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
-from frametools.trackers.failures import unsupported
-from frametools.trackers.mutation import TOP_SCOPE, now
-from frametools.trackers.sequences import SequenceTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.values.sequences import SequenceTracker
 
 _IMPORT = builtins.__import__
 _LONG_LIVED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.CodeType)

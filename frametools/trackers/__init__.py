@@ -1,5 +1,7 @@
 """Trackers: objects that stand for Python values, and know where those came from."""
 
+import sys
+
 from frametools.errors import GraphBreak
 from frametools.guards import (
     AttrSource,
@@ -15,30 +17,17 @@ from frametools.guards import (
     TypeSource,
 )
 from frametools.location import SourceLocation
-from frametools.trackers import builtin_calls, construction, library, operations, subclassing
-from frametools.trackers.base import NO_SUCH_SUBOBJ, VariableTracker
-from frametools.trackers.class_statement import NewClassTracker
-from frametools.trackers.classes import ClassTracker
-from frametools.trackers.codegen import Codegen
+from frametools.trackers.calls import builtin_calls, construction, library, subclassing
+from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.context import Context
-from frametools.trackers.descriptors import DescriptorTracker, PropertyTracker, SuperTracker
-from frametools.trackers.dicts import DictTracker
-from frametools.trackers.dynamic import DynamicScalarTracker
-from frametools.trackers.effects import Effect, SideEffects
-from frametools.trackers.exceptions import ExceptionTracker
-from frametools.trackers.failures import AsPythonConstantNotImplementedError, ObservedException
-from frametools.trackers.functions import (
-    BuiltinTracker,
-    CellTracker,
-    FunctionTracker,
-    MethodTracker,
-    PartialTracker,
-)
-from frametools.trackers.instances import ConstantTracker, InstanceTracker, ModuleTracker, OpaqueTracker
-from frametools.trackers.iterators import IteratorTracker, RangeTracker, SliceTracker, ViewTracker
-from frametools.trackers.lazy import LazyTracker
-from frametools.trackers.meta import VariableTrackerMeta, print_cpython_to_vt_mapping, typestr
-from frametools.trackers.mutation import (
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.effects import Effect, SideEffects
+from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, ObservedException
+from frametools.trackers.core.lazy import LazyTracker
+from frametools.trackers.core.metaclass import VariableTrackerMeta, print_cpython_to_vt_mapping, typestr
+from frametools.trackers.core.mutation import (
     AttributeMutation,
     AttributeMutationExisting,
     AttributeMutationNew,
@@ -50,11 +39,30 @@ from frametools.trackers.mutation import (
     is_side_effect_safe,
     region_scope,
 )
-from frametools.trackers.objects import ObjectTracker
-from frametools.trackers.protocol import Tx
-from frametools.trackers.sequences import DequeTracker, ListTracker, TupleTracker
-from frametools.trackers.sets import FrozensetTracker, SetTracker
-from frametools.trackers.trees import tree_map, tree_map_with_path
+from frametools.trackers.core.protocol import Tx
+from frametools.trackers.core.trees import tree_map, tree_map_with_path
+from frametools.trackers.values.classes import ClassTracker
+from frametools.trackers.values.descriptors import DescriptorTracker, PropertyTracker, SuperTracker
+from frametools.trackers.values.dicts import DictTracker
+from frametools.trackers.values.exceptions import ExceptionTracker
+from frametools.trackers.values.functions import (
+    BuiltinTracker,
+    CellTracker,
+    FunctionTracker,
+    MethodTracker,
+    PartialTracker,
+)
+from frametools.trackers.values.graph_values import DynamicScalarTracker
+from frametools.trackers.values.instances import (
+    ConstantTracker,
+    InstanceTracker,
+    ModuleTracker,
+    OpaqueTracker,
+)
+from frametools.trackers.values.iterators import IteratorTracker, RangeTracker, SliceTracker, ViewTracker
+from frametools.trackers.values.objects import ObjectTracker
+from frametools.trackers.values.sequences import DequeTracker, ListTracker, TupleTracker
+from frametools.trackers.values.sets import FrozensetTracker, SetTracker
 
 __all__ = [
     "AsPythonConstantNotImplementedError",
@@ -128,3 +136,7 @@ __all__ = [
     "tree_map_with_path",
     "typestr",
 ]
+
+# The modules in `__all__` can be imported from here too: `from frametools.trackers.operations import truth`.
+for _module in (builtin_calls, construction, library, operations, subclassing):
+    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module

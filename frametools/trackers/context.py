@@ -9,20 +9,20 @@ from typing import Any
 from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_atom, is_fixed_type
-from frametools.trackers.base import VariableTracker
-from frametools.trackers.bridge import Bridge
-from frametools.trackers.classes import ClassTracker
-from frametools.trackers.containers import ContainerTracker
-from frametools.trackers.dynamic import DynamicScalarTracker
-from frametools.trackers.effects import SideEffects
-from frametools.trackers.failures import ObservedException, unsupported
-from frametools.trackers.functions import BuiltinTracker, FunctionTracker
-from frametools.trackers.instances import ConstantTracker
-from frametools.trackers.iterators import RangeTracker, SliceTracker
-from frametools.trackers.lazy import LazyTracker
-from frametools.trackers.meta import is_tracker, tracker_class_for
-from frametools.trackers.models import model_of
-from frametools.trackers.protocol import Args, Kwargs
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.effects import SideEffects
+from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.lazy import LazyTracker
+from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
+from frametools.trackers.core.models import model_of
+from frametools.trackers.core.protocol import Args, Kwargs
+from frametools.trackers.core.shadows import Bridge
+from frametools.trackers.values.classes import ClassTracker
+from frametools.trackers.values.containers import ContainerTracker
+from frametools.trackers.values.functions import BuiltinTracker, FunctionTracker
+from frametools.trackers.values.graph_values import DynamicScalarTracker
+from frametools.trackers.values.instances import ConstantTracker
+from frametools.trackers.values.iterators import RangeTracker, SliceTracker
 
 LONGEST_SOURCE = 120  # links from a variable to a value
 _AMBIENT = DerivedSource("sys.exception()", sys.exception, ())

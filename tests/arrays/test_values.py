@@ -14,7 +14,7 @@ from frametools.arrays.examples import private_copy
 from frametools.arrays.recording import record
 from frametools.arrays.rules import QUESTION, QUIET, Rule
 from frametools.graph import Certainty, Loop
-from frametools.trackers.models import add_model
+from frametools.trackers.core.models import add_model
 from tests.arrays.audit import audit
 from tests.differential import compare
 from tests.processes import output_of

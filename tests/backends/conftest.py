@@ -1,6 +1,7 @@
 import pytest
 
-from frametools.backends import kernels, plans, repeats, threads
+from frametools.backends import threads
+from frametools.backends.fused import kernels, plans, repeats
 
 
 @pytest.fixture

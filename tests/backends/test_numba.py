@@ -20,7 +20,7 @@ def jit(function):
 @pytest.fixture(autouse=True)
 def eager_runs(monkeypatch):
     """The inputs of each run that numba did not see through."""
-    from frametools.backends.jit import Jitted
+    from frametools.backends.to_numba import Jitted
 
     runs, initialise = [], Jitted.__init__
 
@@ -113,7 +113,7 @@ def test_python_arithmetic_raises_in_a_graph_that_writes():
     ],
 )
 def test_checked_arithmetic_is_pythons_or_an_overflow(function, arguments):
-    from frametools.backends.checked import checked_version
+    from frametools.backends.numba_arithmetic import checked_version
 
     checked = checked_version(function, list(map(type, arguments[0])))
     for args in arguments:

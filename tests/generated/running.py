@@ -12,7 +12,8 @@ import numpy as np
 
 import frametools
 from frametools import backends
-from frametools.backends import kernels, plans, repeats, threads
+from frametools.backends import threads
+from frametools.backends.fused import kernels, plans, repeats
 from frametools.graph import Branch, Loop
 from tests.differential import Picture, observe
 

@@ -9,7 +9,7 @@ import pytest
 import frametools
 from frametools import backends
 from frametools.guards import GuardKind, GuardSet
-from frametools.trackers.effects import Effect
+from frametools.trackers.core.effects import Effect
 from tests.generated import hunt
 from tests.generated.probing import check_snapshots
 from tests.generated.programs import build, generate, is_modest

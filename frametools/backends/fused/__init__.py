@@ -1,0 +1,1 @@
+"""The fused back end, which runs chains of elementwise operations a block at a time."""

@@ -1,0 +1,110 @@
+"""`isinstance`, `issubclass` and abstract base classes."""
+
+from __future__ import annotations
+
+import abc
+import types
+
+from frametools.guards import DerivedSource, GuardKind
+from frametools.guards.values import is_atom, is_fixed_type
+from frametools.trackers.calls.class_statement import NewClassTracker
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.models import add_model, models
+from frametools.trackers.core.protocol import Tx
+from frametools.trackers.values.classes import ClassTracker
+from frametools.trackers.values.descriptors import PropertyTracker, WrapperTracker
+from frametools.trackers.values.objects import ObjectTracker
+from frametools.trackers.values.sequences import TupleTracker
+
+Tracker = VariableTracker
+
+
+def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
+    classes = classes.realize()
+    if dunder == "__instancecheck__" and tx.class_of(value.python_type()) is classes:
+        return True
+    if classes.python_type() is types.UnionType and isinstance(classes, ObjectTracker):
+        classes = classes.builtin_field(tx, vars(types.UnionType)["__args__"]).realize()
+    if isinstance(classes, TupleTracker):
+        return any(_check(tx, dunder, value, each) for each in classes.contents())
+    if is_atom(classes.value) or (
+        dunder == "__subclasscheck__" and is_atom(value.realize().value) and classes.python_type() is type
+    ):
+        function = isinstance if dunder == "__instancecheck__" else issubclass
+        tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))  # raises
+    if not operations.has_special(tx, classes, dunder):
+        # Anything with a `__bases__` counts as a class, and CPython reads only attributes to find out.
+        function = isinstance if dunder == "__instancecheck__" else issubclass
+        return bool(tx.native(function, [value, classes]).as_python_constant())
+    return operations.is_true(tx, classes.call_special(tx, dunder, [value], {}))
+
+
+models(isinstance)(lambda tx, value, classes: tx.constant(_check(tx, "__instancecheck__", value, classes)))
+models(issubclass)(lambda tx, value, classes: tx.constant(_check(tx, "__subclasscheck__", value, classes)))
+
+
+@models(abc._abc_subclasscheck)  # type: ignore[attr-defined]
+def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
+    """An abstract class caches its answers until another class is registered anywhere."""
+    base, cls = base.realize(), cls.realize()
+    if not (isinstance(base, ClassTracker) and isinstance(cls, ClassTracker)):
+        raise unsupported("unsupported call", "an abstract class's check of this value")
+    hook, _ = base.find(tx, "__subclasshook__")
+    is_standard = hook is not None and (hook.is_fixed or hook.real.__module__ in _STANDARD_ABSTRACT_MODULES)
+    if not is_standard or tx.side_effects.is_modified(cls):
+        raise unsupported("unsupported call", f"{base.name(tx)}.__subclasshook__()")
+    tx.guard(
+        DerivedSource("abc.get_cache_token()", abc.get_cache_token, ()),
+        GuardKind.VALUE,
+        abc.get_cache_token(),
+    )
+    if cls.source is not None and base.source is not None:
+        return tx.constant(tx.bridge.run(abc.ABCMeta.__subclasscheck__, base.real, cls.real))
+    verdict = base.call_method(tx, "__subclasshook__", [cls], {})
+    if verdict.python_type() is bool:
+        return verdict
+    if not cls.is_subclass(tx, base):  # it might still be, through a registered or derived class
+        raise unsupported("unsupported call", "an abstract class's check that involves a new class")
+    return tx.constant(True)
+
+
+_STANDARD_ABSTRACT_MODULES = ("collections.abc", "_collections_abc", "contextlib", "os")
+
+
+@models(abc._abc_instancecheck)  # type: ignore[attr-defined]
+def _abstract_instance(tx: Tx, base: Tracker, value: Tracker) -> Tracker:
+    cls = tx.class_of(value.python_type())
+    if cls.find(tx, "__class__")[0] is not tx.class_of(object):
+        raise value.no_model("__class__")
+    return base.call_method(tx, "__subclasscheck__", [cls], {})
+
+
+@models(abc._abc_init)  # type: ignore[attr-defined]
+def _make_abstract(tx: Tx, cls: Tracker) -> Tracker:
+    if not isinstance(cls, NewClassTracker) or cls.member(tx, "__abc_tpflags__") is not None:
+        raise unsupported("unsupported call", "ABCMeta's set-up of this class")
+    candidates = [(name.value, member) for name, member in cls.namespace(tx).contents()]
+    for base in cls.var_getattr(tx, "__bases__").unpack_var_sequence(tx):
+        assert isinstance(base, ClassTracker)
+        inherited = None if base.is_fixed else base.member(tx, "__abstractmethods__")
+        for name in inherited.guard_as_python_constant() if inherited else ():
+            candidates.append((name, operations.optional_attribute(tx, cls, name)))
+    cls.make_abstract(tx, frozenset(name for name, member in candidates if _is_abstract(tx, member)))
+    return tx.constant(None)
+
+
+def _is_abstract(tx: Tx, member: Tracker | None) -> bool:
+    if member is None or is_atom(member.value):
+        return False
+    is_exact = is_fixed_type(member.python_type())  # a subclass may say so itself
+    if is_exact and isinstance(member, PropertyTracker):
+        return any(_is_abstract(tx, member.field(tx, name)) for name in ("fget", "fset", "fdel"))
+    if is_exact and isinstance(member, WrapperTracker):
+        return _is_abstract(tx, member.field(tx, "__func__"))
+    mark = operations.optional_attribute(tx, member, "__isabstractmethod__")
+    return mark is not None and operations.is_true(tx, mark)
+
+
+add_model(lambda tx, real, args, kwargs: tx.constant(NotImplemented), vars(object)["__subclasshook__"])

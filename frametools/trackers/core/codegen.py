@@ -1,0 +1,107 @@
+"""Writes the Python statements that build tracked values."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable
+
+from frametools.graph import Node
+from frametools.guards import Source
+from frametools.guards.writer import Writer
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.protocol import Tx
+
+
+class Codegen:
+    """Builds each value once, so identity and sharing are kept. Mutable values are allocated first and
+    filled later, so cycles work, and depth needs no recursion.
+
+    Existing values come from `fetch`, which names the variable that holds a source. Without it, the
+    code refers to the very objects that were tracked.
+    """
+
+    def __init__(
+        self, tx: Tx, out: Writer | None = None, fetch: Callable[[Source], str] | None = None
+    ) -> None:
+        self.tx = tx
+        self.out = out or Writer()
+        self.lines: list[str] = []
+        self.built: dict[VariableTracker, str] = {}
+        self.outputs: dict[Node, str] = {}  # what the graph must give
+        self.effects_are_done = False
+        self._fetch = fetch
+        self._fills: collections.deque[tuple[VariableTracker, Callable[[str], None]]] = collections.deque()
+        self._half_filled: set[VariableTracker] = set()
+
+    def expression(self, tracker: VariableTracker) -> str:
+        """An expression that is safe to use many times. The value may not be filled in until `flush`."""
+        if tracker.source is not None:
+            return self._fetch(tracker.source) if self._fetch else self.constant(tracker.value)
+        if tracker not in self.built:
+            try:
+                text = tracker.reconstruct(self)
+            except RecursionError:
+                raise unsupported("over budget", "a value that is nested too deeply") from None
+            if tracker not in self.built:
+                is_simple = text.isidentifier() or not any(bracket in text for bracket in "([{")
+                self.built[tracker] = text if is_simple else self._assign(tracker, text)
+        return self.built[tracker]
+
+    def finished(self, tracker: VariableTracker) -> str:
+        """As `expression`, for a value whose contents are about to be looked at."""
+        if tracker in self._half_filled:
+            raise Unbuildable(tracker, f"a {tracker.python_type_name()} that is needed to build itself")
+        text = self.expression(tracker)
+        self.flush()
+        return text
+
+    def expressions(self, trackers: Iterable[VariableTracker]) -> str:
+        """Each followed by a comma, ready for brackets."""
+        return "".join(f"{self.expression(tracker)}, " for tracker in trackers)
+
+    def constant(self, value: object) -> str:
+        return self.out.constant(value)
+
+    def output(self, node: Node) -> str:
+        if node not in self.outputs:
+            self.outputs[node] = self.out.names.fresh(node.name or "result")
+        return self.outputs[node]
+
+    def line(self, text: str) -> None:
+        self.lines.append(text)
+
+    def allocate(self, tracker: VariableTracker, text: str, fill: Callable[[str], None] | None = None) -> str:
+        """Binds a new object to a variable, and has `fill` called with that variable later."""
+        if tracker in self.built:  # a cycle through `text` has built it already
+            return self.built[tracker]
+        name = self.built[tracker] = self._assign(tracker, text)
+        if fill is not None:
+            self._fills.append((tracker, fill))
+        return name
+
+    def evaluate(self, tracker: VariableTracker) -> object:
+        """Builds the real value, by running the code."""
+        return self.execute(self.finished(tracker))
+
+    def execute(self, result: str) -> object:
+        if self.outputs:
+            raise unsupported("needs an interpreter", "a value that a graph computes")
+        namespace = self.out.namespace()
+        exec("\n".join(self.lines), namespace)
+        self.lines.clear()
+        value = eval(result, namespace)
+        self.out.constants.update(namespace)
+        return value
+
+    def _assign(self, tracker: VariableTracker, text: str) -> str:
+        name = self.out.names.fresh(tracker.name_hint or f"new {tracker.python_type_name()}")
+        self.line(f"{name} = {text}")
+        return name
+
+    def flush(self) -> None:
+        while self._fills:
+            tracker, fill = self._fills.popleft()
+            self._half_filled.add(tracker)
+            fill(self.built[tracker])
+            self._half_filled.remove(tracker)

@@ -1,0 +1,138 @@
+"""Writes to existing objects: held back, and replayed in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from frametools.guards import PinnedSource
+from frametools.guards.values import Pin
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.mutation import (
+    AttributeMutation,
+    AttributeMutationExisting,
+    AttrMutationKind,
+    ValueMutationExisting,
+    is_side_effect_safe,
+)
+from frametools.trackers.core.protocol import Tx
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """One statement. `template` has a field for each operand, the first of which is the object changed."""
+
+    template: str
+    operands: tuple[VariableTracker, ...]
+    kind: AttrMutationKind | None = None
+
+    def __str__(self) -> str:
+        return self.template.format(*(str(each.source or each.debug_repr()) for each in self.operands))
+
+    def emit(self, codegen: Codegen) -> None:
+        operands = [codegen.expression(operand) for operand in self.operands]
+        codegen.flush()
+        codegen.line(self.template.format(*operands))
+
+
+class SideEffects:
+    def __init__(self, tx: Tx) -> None:
+        self.changes = 0  # to any object, new ones included
+        self.tracked: dict[int, VariableTracker] = {}  # each existing object's one tracker, by id
+        self._tx = tx
+        self._log: list[Effect | Callable[[], list[Effect]]] = []
+        self._modified: dict[VariableTracker, None] = {}
+        self._kept_apart: set[int] = set()  # ids of types
+        self._apart: set[VariableTracker] = set()
+        self._attributes: dict[VariableTracker, dict[str, VariableTracker | None]] = {}
+        self._after_apply: list[Callable[[], None]] = []
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._log)
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [
+            effect for entry in self._log for effect in ([entry] if isinstance(entry, Effect) else entry())
+        ]
+
+    def is_modified(self, tracker: VariableTracker) -> bool:
+        return tracker.unwrap() in self._modified
+
+    def mutation(self, tracker: VariableTracker) -> None:
+        """Must precede every change to a tracker. Breaks if the present scope may not make it."""
+        marker = tracker.mutation_type
+        if marker is None:
+            raise tracker.no_model("<a change in place>")
+        if not is_side_effect_safe(marker):
+            raise unsupported("side effect in a region", str(tracker.source or tracker.python_type_name()))
+        self.changes = marker.last_change = self.changes + 1
+        if isinstance(marker, ValueMutationExisting):
+            marker.is_modified = True
+        if tracker.source is not None and tracker not in self._modified:
+            self._modified[tracker] = None
+            self.note_identity(tracker)
+
+    def add(
+        self, effect: Effect | Callable[[], list[Effect]], reset: Callable[[], None] | None = None
+    ) -> None:
+        """A callable keeps a place for effects that are worked out from an object's final state.
+
+        `reset` is called once the effects have been applied to the real objects.
+        """
+        self._log.append(effect)
+        if reset is not None:
+            self._after_apply.append(reset)
+
+    def note_attribute(self, tracker: VariableTracker, name: str, value: VariableTracker | None) -> None:
+        self._attributes.setdefault(tracker, {})[name] = value
+
+    def pending_attributes(self, tracker: VariableTracker) -> list[VariableTracker]:
+        return [value for value in self._attributes.get(tracker, {}).values() if value is not None]
+
+    def note_identity(self, tracker: VariableTracker) -> None:
+        """Something now depends on which existing objects of this one's type are the same.
+
+        Two trackers may stand for one object on a later run, as long as nothing changes or compares it.
+        """
+        kind = id(type(tracker.value))
+        if tracker.source is not None and kind not in self._kept_apart:
+            self._kept_apart.add(kind)
+            for other in self.tracked.values():
+                self._keep_apart(other)
+
+    def track(self, tracker: VariableTracker) -> None:
+        self.tracked[id(tracker.value)] = tracker
+        self._keep_apart(tracker)
+
+    def _keep_apart(self, tracker: VariableTracker) -> None:
+        kind = type(tracker.value)
+        is_pinned = issubclass(kind, type)  # by its identity guard
+        if id(kind) in self._kept_apart and tracker.source and not is_pinned and tracker not in self._apart:
+            self._apart.add(tracker)
+            self._tx.guards.keep_apart(id(kind), tracker.source)
+
+    def emit(self, codegen: Codegen) -> None:
+        for effect in self.effects:
+            effect.emit(codegen)
+        codegen.effects_are_done = True
+
+    def apply(self) -> None:
+        """Replays the effects on the real objects. New objects that escape count as existing from then on."""
+        codegen = Codegen(self._tx)
+        self.emit(codegen)
+        escaped = [tracker for tracker in codegen.built if tracker.is_mutable()]
+        reals = codegen.execute(f"({codegen.expressions(escaped)})")
+        assert isinstance(reals, tuple)
+        for tracker, real in zip(escaped, reals, strict=True):
+            has_attributes = isinstance(tracker.mutation_type, AttributeMutation)
+            tracker.value, tracker.source = real, PinnedSource(Pin(real))
+            tracker.mutation_type = AttributeMutationExisting() if has_attributes else ValueMutationExisting()
+            self.tracked[id(real)] = tracker
+        for reset in self._after_apply:
+            reset()
+        for collection in (self._log, self._attributes, self._after_apply):
+            collection.clear()

@@ -1,0 +1,93 @@
+"""The metaclass of trackers, and the table from Python types to tracker classes."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from frametools.guards.values import type_mro, type_name
+from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, Unbuildable
+
+if TYPE_CHECKING:
+    from frametools.trackers.core.base import VariableTracker
+
+_by_type: dict[int, tuple[type, type[VariableTracker]]] = {}  # by id: a metaclass may define __hash__
+
+
+class _Active(threading.local):
+    def __init__(self) -> None:
+        self.calls: set[tuple[int, object]] = set()
+
+
+_active = _Active()
+_ON_REENTRY: dict[str, Callable[[Any], Exception]] = {
+    "as_python_constant": lambda vt: AsPythonConstantNotImplementedError(vt, "it refers to itself"),
+    "reconstruct": lambda vt: Unbuildable(vt, f"{vt.python_type_name()} that refers to itself"),
+}
+
+
+def _protected(method: Callable[..., Any], failure: Callable[[Any], Exception]) -> Callable[..., Any]:
+    """Keyed by the function as well as the tracker, so that a `super()` call isn't a re-entry."""
+
+    @functools.wraps(method)
+    def protected(self: object, *args: Any, **kwargs: Any) -> Any:
+        key, calls = (id(self), method), _active.calls
+        if key in calls:
+            raise failure(self)
+        calls.add(key)
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            calls.discard(key)
+
+    return protected
+
+
+class VariableTrackerMeta(type):
+    all_subclasses: ClassVar[list[type]] = []
+
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(name, bases, namespace, **kwargs)
+        VariableTrackerMeta.all_subclasses.append(cls)
+        for method, failure in _ON_REENTRY.items():
+            if method in namespace:
+                setattr(cls, method, _protected(namespace[method], failure))
+        modelled = namespace.get("_cpython_type") or ()
+        for python_type in modelled if isinstance(modelled, tuple) else (modelled,):
+            if not isinstance(python_type, type):
+                raise TypeError(f"{name}._cpython_type must be a class or a tuple of classes")
+            _by_type[id(python_type)] = python_type, cls  # type: ignore[assignment]
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        """Sees through a lazy tracker, which is realised for that."""
+        kind = type(instance)
+        if type.__subclasscheck__(cls, kind):
+            return True
+        if not is_tracker(instance) or not kind._is_lazy or getattr(cls, "_no_implicit_realize", False):
+            return False
+        return type.__subclasscheck__(cls, type(instance.realize()))
+
+
+def is_tracker(value: object) -> bool:
+    """Unlike `isinstance`, never asks the value for its `__class__`."""
+    return issubclass(type(type(value)), VariableTrackerMeta)
+
+
+def tracker_class_for(cls: type) -> type[VariableTracker]:
+    for base in type_mro(cls):
+        if (entry := _by_type.get(id(base))) and (base is cls or entry[1]._covers_subclasses):
+            return entry[1]
+    raise LookupError("no tracker class is registered for object")
+
+
+def print_cpython_to_vt_mapping() -> None:
+    rows = sorted((type_name(python_type), cls.__name__) for python_type, cls in _by_type.values())
+    width = max(len(name) for name, _ in rows)
+    print("\n".join(f"{name:{width}}  {tracker}" for name, tracker in rows))
+
+
+def typestr(*objs: Any) -> str:
+    """Short names for messages."""
+    return " ".join(repr(obj) if is_tracker(obj) else type_name(type(obj)) for obj in objs)

@@ -1,0 +1,57 @@
+"""The table of callables that have a model of their own."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from frametools.guards.values import brief
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+
+Model = Callable[[Any, Any, Args, Kwargs], VariableTracker]  # tx, the real callable, args, kwargs
+Simple = TypeVar("Simple", bound=Callable[..., VariableTracker])
+
+_models: dict[object, tuple[object, Model]] = {}
+
+
+def _key(value: Any) -> object:
+    """An extension module that is imported afresh has new objects for the same C functions."""
+    if type(value) is types.BuiltinFunctionType and type(value.__self__) is types.ModuleType:
+        return value.__module__, value.__name__
+    return id(value)
+
+
+def add_model(model: Model, *callables: object) -> None:
+    for each in callables:
+        _models[_key(each)] = each, model
+
+
+def model_of(value: object) -> Callable[[Tx, Args, Kwargs], VariableTracker] | None:
+    if (entry := _models.get(_key(value))) is None:
+        return None
+    real, model = entry
+    return lambda tx, args, kwargs: model(tx, real, args, kwargs)
+
+
+def models(*callables: object) -> Callable[[Simple], Simple]:
+    """Registers `function(tx, a, b=None)` for builtins that take exactly those arguments, by position."""
+
+    def register(function: Simple) -> Simple:
+        most = function.__code__.co_argcount - 1
+        least = most - len(function.__defaults__ or ())
+
+        def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+            if kwargs or not least <= len(args) <= most:
+                if real is not super and real.__module__ in ("builtins", "_operator"):
+                    # For CPython's own words.
+                    tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))
+                raise unsupported("unsupported call", f"{brief(real)}() with these arguments")
+            return function(tx, *args)
+
+        add_model(model, *callables)
+        return function
+
+    return register

@@ -1,0 +1,236 @@
+"""Lets CPython's own C code do the work.
+
+Each tracker has a *shadow*: a real object that C code can use in its place. A constant is its own shadow,
+a container's is a private container of shadows, and any other value gets a *stand-in*, whose special
+methods call back into its tracker. So `sorted`, `str.join` and `dict.update` run for real, with their real
+algorithms and error messages, and never touch an object of the user's.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from frametools.guards.values import brief, is_atom, is_fixed_type, type_name
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.warning_trap import WarningTrap
+
+MOST_ITEMS = 20_000  # in a container that is traced item by item
+LONGEST_TEXT = 1_000_000  # characters or bytes in a string, and bits in an integer
+
+_PAYLOADS = frozenset(
+    map(
+        id,
+        [
+            *(object, int, bool, float, complex, str, bytes, bytearray, tuple, list, set, frozenset, dict),
+            *(collections.deque, collections.OrderedDict, collections.defaultdict),
+            *(c for c in vars(builtins).values() if isinstance(c, type) and issubclass(c, BaseException)),
+        ],
+    )
+)
+# Dunders that describe a class, or that would run when a stand-in is made or dies.
+_ABOUT_THE_CLASS = """abstractmethods annotate annotate_func annotations base bases basicsize class
+    class_getitem classcell classdictcell del dict dictoffset doc firstlineno flags getattr getattribute
+    init_subclass itemsize module mro name qualname set_name slots static_attributes subclasshook
+    text_signature type_params weakref weakrefoffset"""
+_NOT_FORWARDED = frozenset(f"__{name}__" for name in _ABOUT_THE_CLASS.split())
+_REFUSED = frozenset({"__new__", "__init__", "__setattr__", "__delattr__"})
+
+
+def is_payload(cls: type) -> bool:
+    """Whether shadows are real instances of this builtin, holding the value's contents."""
+    return id(cls) in _PAYLOADS
+
+
+def is_forwarded(name: object) -> bool:
+    return type(name) is str and name.startswith("__") and name.endswith("__") and name not in _NOT_FORWARDED
+
+
+class _Abort(BaseException):
+    """Unwinds C code after a callback has failed; `Bridge.run` raises the real cause."""
+
+
+class Bridge:
+    def __init__(self, tx: Tx) -> None:
+        self.warnings = WarningTrap()
+        self.fake_hashes = 0  # how often C code was given one
+        self.is_faithful = True  # false once a stand-in lacks something that its real type has in C
+        self.calls_running = 0
+        self._tx = tx
+        self._trackers: dict[int, tuple[object, VariableTracker]] = {}  # by the id of the shadow
+        self._stand_ins: dict[VariableTracker, object] = {}
+        self._in_flight: dict[int, ObservedException] = {}
+        self._failure: BaseException | None = None
+
+    def register(self, shadow: Any, tracker: VariableTracker) -> Any:
+        self._trackers.setdefault(id(shadow), (shadow, tracker))
+        return shadow
+
+    def wrap(self, shadow: Any) -> VariableTracker:
+        if is_tracker(shadow):
+            return shadow  # type: ignore[no-any-return]
+        if (known := self._trackers.get(id(shadow))) is not None:
+            return known[1]
+        check_size(shadow)
+        kind = type(shadow)
+        if not is_fixed_type(kind) and not is_payload(kind):
+            raise unsupported("unsupported operation", f"C code that makes a {type_name(kind)}")
+        tracker = tracker_class_for(kind).from_shadow(self._tx, shadow)
+        if not is_atom(shadow):
+            self._tx.spend()
+            self.register(shadow, tracker)
+            tracker.parts()  # wraps what is inside now, so that it belongs to the present scope
+        return tracker
+
+    def call(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> VariableTracker:
+        tx = self._tx
+        try:
+            shadows = [arg.shadow(tx) for arg in args]
+            keywords = {name: value.shadow(tx) for name, value in kwargs.items()}
+            return self.wrap(self.run(function, *shadows, **keywords))
+        except RecursionError:
+            raise unsupported("over budget", "a value that is nested too deeply") from None
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls C code, and turns what it raises into the traced program's exception."""
+        ambient, warned = sys.exception(), self.warnings.count
+        result = error = None
+        self.calls_running += 1
+        with self.warnings:
+            try:
+                result = function(*args, **kwargs)
+            except BaseException as caught:
+                if not isinstance(caught, Exception | _Abort) and id(caught) not in self._in_flight:
+                    raise
+                error = caught
+            finally:
+                self.calls_running -= 1
+        if self._failure is not None:
+            try:
+                raise self._failure
+            finally:
+                self._failure = error = None  # or a cycle would keep the caller's frames alive
+        if self.warnings.count != warned:
+            raise unsupported("warning", brief(function))
+        if error is not None:
+            raise self._observe(error, ambient)
+        return result
+
+    def _observe(self, error: BaseException, ambient: BaseException | None) -> Exception:
+        BaseException.with_traceback(error, None)
+        if id(error) in self._in_flight:
+            return self._in_flight.pop(id(error))
+        if type(error) in (RecursionError, MemoryError):
+            return unsupported("over budget", f"an operation that raises {type(error).__name__}")
+        if type(error) is TypeError and not self.is_faithful:
+            return unsupported("unsupported operation", f"a builtin on a value with no model ({error})")
+        if type(error) is AttributeError and not is_atom(error.obj) and id(error.obj) not in self._trackers:
+            error.obj = None
+        if error.__context__ is ambient:
+            error.__context__ = None
+        return ObservedException(self.wrap(error))
+
+    def callback(self, work: Callable[[], Any]) -> Any:
+        """Runs tracker code on behalf of C code, which must see real exceptions and nothing of ours."""
+        if self._failure is not None:
+            raise _Abort
+        if not self.calls_running:  # as when a tracker looks in a dict whose key has its own __eq__
+            raise unsupported("unsupported operation", "a special method that the program didn't call")
+        try:
+            self._tx.spend()
+            try:
+                return work()
+            except ObservedException as raised:
+                error = raised.tracker.shadow(self._tx)
+                self._in_flight[id(error)] = raised
+        except BaseException as failure:
+            self._failure = failure
+            raise _Abort from None
+        raise error
+
+    def stand_in(self, tracker: VariableTracker, faithful: bool = True) -> Any:
+        if tracker not in self._stand_ins:
+            try:
+                cls = self._tx.class_of(tracker.python_type()).stand_in_type(self._tx)
+                stand_in: object = object.__new__(self._plain_type if cls is object else cls)
+            except (NotImplementedError, TypeError):
+                raise tracker.no_model("<use by a builtin>") from None
+            self.is_faithful &= faithful
+            self._stand_ins[tracker] = self.register(stand_in, tracker)
+            self._tx.side_effects.note_identity(tracker)
+        return self._stand_ins[tracker]
+
+    @functools.cached_property
+    def _plain_type(self) -> type:
+        """A real `object()` would give its own address to `repr` and `hash`."""
+        return self.make_type("object", (object,), {"__module__": "builtins", "__slots__": ()}, ())
+
+    def make_type(
+        self,
+        name: str,
+        bases: tuple[type, ...],
+        members: dict[str, Any],
+        specials: Iterable[tuple[str, bool]],
+    ) -> type:
+        """A class for stand-ins. `specials` names the real class's own members, and says which are None."""
+        namespace = {"__getattribute__": self._forwarder("__getattribute__")}
+        if bases == (object,):
+            # object's own would give away the stand-in's address.
+            namespace["__repr__"] = self._forwarder("__repr__")
+            namespace["__hash__"] = self._forwarder("__hash__")
+        for special, is_none in specials:
+            if is_forwarded(special):
+                namespace[special] = None if is_none else self._forwarder(special)
+        made: type = self.run(type, name, bases, namespace | members)
+        return made
+
+    def update_type(self, cls: type, name: str, value: VariableTracker | None) -> None:
+        """Follows a change to the real class."""
+        if not is_forwarded(name):
+            return
+        if value is None and name not in ("__repr__", "__hash__"):
+            type.__delattr__(cls, name)
+        else:
+            is_none = value is not None and value.is_constant_none()
+            type.__setattr__(cls, name, None if is_none else self._forwarder(name))
+
+    def _forwarder(self, name: str) -> Any:
+        def forward(stand_in: object, /, *args: object, **kwargs: object) -> object:
+            return self.callback(lambda: self._forward(stand_in, name, args, kwargs))
+
+        return forward
+
+    def _forward(
+        self, stand_in: object, name: str, args: tuple[Any, ...], kwargs: dict[str, object]
+    ) -> object:
+        tx = self._tx
+        if name in _REFUSED or id(stand_in) not in self._trackers:
+            raise unsupported("unsupported operation", f"{name} called by a builtin")
+        tracker = self.wrap(stand_in)
+        if name == "__getattribute__":
+            return tracker.var_getattr(tx, args[0]).shadow(tx)
+        if name == "__hash__" and tracker.special_owner(tx, name) is object:
+            value, is_fake = tracker.hash_impl(tx)
+            self.fake_hashes += is_fake
+            return value
+        keywords = {key: self.wrap(value) for key, value in kwargs.items()}
+        return tracker.call_special(tx, name, [self.wrap(arg) for arg in args], keywords).shadow(tx)
+
+
+def check_size(value: Any) -> None:
+    kind = type(value)
+    if kind is int:
+        too_big = value.bit_length() > LONGEST_TEXT
+    elif kind is str or kind is bytes or kind is bytearray:
+        too_big = len(value) > LONGEST_TEXT
+    else:
+        too_big = is_payload(kind) and hasattr(kind, "__len__") and len(value) > MOST_ITEMS
+    if too_big:
+        raise unsupported("over budget", f"a huge {kind.__name__}")

@@ -1,0 +1,171 @@
+"""The type slots of a tracker, with their defaults, and the way from a dunder to its slot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from frametools.errors import GraphBreak
+from frametools.guards.values import is_fixed_type, message_name
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.operators import (
+    BINARY,
+    INPLACE,
+    ROUTES,
+    UNARY,
+    Operator,
+    is_sequence_method,
+    owner_of,
+)
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+
+if TYPE_CHECKING:
+    from frametools.trackers.core.base import VariableTracker
+
+
+class Slots:
+    """`NotImplemented` only ever means that Python declines. Where there is no model, a slot breaks.
+
+    The number slots (`nb_add_impl`, `nb_negative_impl` and the rest) are added from the operator table.
+    """
+
+    if TYPE_CHECKING:
+
+        def python_type(self) -> type: ...
+        def python_type_name(self) -> str: ...
+        def sq_length(self, tx: Tx) -> VariableTracker: ...
+
+    def no_model(self, what: str) -> GraphBreak:
+        return unsupported("unsupported operation", f"{self.python_type_name()}.{what}")
+
+    def type_name(self, tx: Tx) -> str:
+        """The type's name in CPython's error messages. Guarded, since a class can be renamed."""
+        cls = self.python_type()
+        return message_name(cls) if is_fixed_type(cls) else tx.class_of(cls).name(tx)
+
+    def special_owner(self, tx: Tx, dunder: str) -> type | None:
+        """The class that gives the real value its `dunder`, if any does."""
+        try:
+            return owner_of(self.python_type(), dunder)
+        except NotImplementedError:
+            raise self.no_model(dunder) from None
+
+    def has_number_slot(self, tx: Tx, dunder: str) -> bool:
+        owner = self.special_owner(tx, dunder)
+        return owner is not None and not is_sequence_method(owner, dunder)
+
+    def slot(self, name: str) -> Callable[..., VariableTracker]:
+        """The method that the operator table names."""
+        method: Callable[..., VariableTracker] = getattr(self, name)
+        return method
+
+    def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
+        """Every slot that a class leaves alone ends here, with its dunder's name."""
+        raise self.no_model(dunder)
+
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+        route = ROUTES.get(name)
+        if route is None:
+            raise self.no_model(f"{name}()")
+        owner = self.special_owner(tx, name)
+        if owner is None:
+            raise tx.error(AttributeError, f"'{self.type_name(tx)}' object has no attribute '{name}'")
+        if kwargs:
+            raise tx.error(TypeError, f"wrapper {name}() takes no keyword arguments")
+        if name == "__get__" and len(args) == 1:
+            args = [*args, tx.constant(None)]
+        if name in ("__pow__", "__rpow__", "__ipow__") and len(args) == 2:
+            raise self.no_model(f"{name} with a modulus")
+        if len(args) != route.arity:
+            plural = "s" * (route.arity != 1)
+            raise tx.error(TypeError, f"expected {route.arity} argument{plural}, got {len(args)}")
+        if is_sequence_method(owner, name):
+            return self.slot(route.sequence_slot)(tx, *args)
+        result: VariableTracker | None = getattr(self, route.slot)(tx, *args, *route.extra)
+        if result is None and name == "__bool__":
+            raise self.no_model(name)
+        return tx.constant(None) if result is None else result
+
+    def bool_impl(self, tx: Tx) -> VariableTracker | None:
+        """None means: try the length, and failing that the value is true."""
+        return None
+
+    def mp_length(self, tx: Tx) -> VariableTracker:
+        return self.sq_length(tx)
+
+    def mp_subscript_impl(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__getitem__", key)
+
+    def mp_ass_subscript_impl(
+        self, tx: Tx, key: VariableTracker, value: VariableTracker | None
+    ) -> VariableTracker:
+        """A value of None deletes."""
+        if value is None:
+            return self.default_slot(tx, "__delitem__", key)
+        return self.default_slot(tx, "__setitem__", key, value)
+
+    def sq_item_impl(self, tx: Tx, index: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__getitem__", index)
+
+    def sq_ass_item_impl(
+        self, tx: Tx, index: VariableTracker, value: VariableTracker | None
+    ) -> VariableTracker:
+        return Slots.mp_ass_subscript_impl(self, tx, index, value)
+
+    def sq_contains(self, tx: Tx, item: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__contains__", item)
+
+    def sq_concat_impl(self, tx: Tx, other: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__add__", other)
+
+    def sq_inplace_concat_impl(self, tx: Tx, other: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__iadd__", other)
+
+    def sq_repeat_impl(self, tx: Tx, count: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__mul__", count)
+
+    def sq_inplace_repeat_impl(self, tx: Tx, count: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__imul__", count)
+
+    def tp_iter_impl(self, tx: Tx) -> VariableTracker:
+        return self.default_slot(tx, "__iter__")
+
+    def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
+        return self.default_slot(tx, "__next__")
+
+    def tp_iteritem_impl(self, tx: Tx, index: VariableTracker) -> tuple[VariableTracker, VariableTracker]:
+        """The item at `index`, and the next index. StopIteration past the end."""
+        raise self.no_model("__iter__")
+
+    def tp_descr_get_impl(self, tx: Tx, obj: VariableTracker, owner: VariableTracker) -> VariableTracker:
+        return self.default_slot(tx, "__get__", obj, owner)
+
+    def richcompare_impl(self, tx: Tx, other: VariableTracker, op: str) -> VariableTracker:
+        """`op` is a dunder, such as "__lt__"."""
+        return self.default_slot(tx, op, other)
+
+
+def _binary_slot(op: Operator) -> Callable[..., Any]:
+    def slot(self: Slots, tx: Tx, other: VariableTracker, reverse: bool = False) -> VariableTracker:
+        dunder = op.reflected if reverse and op.reflected else op.dunder
+        if not self.has_number_slot(tx, dunder):
+            return tx.constant(NotImplemented)
+        return self.default_slot(tx, dunder, other)
+
+    return slot
+
+
+def _unary_slot(op: Operator) -> Callable[..., Any]:
+    def slot(self: Slots, tx: Tx) -> VariableTracker:
+        if self.special_owner(tx, op.dunder) is None:
+            blank = type(self.type_name(tx), (), {})()  # lets CPython word the error
+            tx.bridge.run(op.function, blank)
+        return self.default_slot(tx, op.dunder)
+
+    return slot
+
+
+for _op in (*BINARY.values(), *INPLACE.values()):
+    setattr(Slots, _op.slot, _binary_slot(_op))
+for _op in UNARY.values():
+    setattr(Slots, _op.slot, _unary_slot(_op))

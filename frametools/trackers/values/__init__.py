@@ -1,0 +1,1 @@
+"""The trackers of Python's own types, with one file for each family."""

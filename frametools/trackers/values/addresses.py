@@ -1,0 +1,60 @@
+"""What `id` gives, and dicts that are keyed by it."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+
+Tracker = VariableTracker
+
+
+class AddressTracker(VariableTracker):
+    """What `id` returns. It can be compared with another, and passed on; the number itself isn't known."""
+
+    def __init__(self, of: Tracker) -> None:
+        super().__init__()
+        self.of = of
+
+    def python_type(self) -> type:
+        return int
+
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker:
+        owners = [arg.of for arg in args if isinstance(arg, AddressTracker)]
+        if function not in (operator.eq, operator.ne) or len(owners) != 2:
+            self.shadow(tx)
+        return tx.constant(operations.is_identical(tx, *owners) == (function is operator.eq))
+
+    def shadow(self, tx: Tx) -> Any:
+        raise unsupported("address-dependent value", "id()")
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"id({codegen.expression(self.of)})"
+
+
+def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Args) -> Tracker:
+    """A method of a memo such as `deepcopy`'s. `entries` is keyed by the objects, not their addresses."""
+    address = args[0]
+    assert isinstance(address, AddressTracker)
+    tx.spend(len(entries) // 8)
+    key = next((each for each in entries if operations.is_identical(tx, each, address.of)), address.of)
+    match name, len(args):
+        case "__setitem__", 2:
+            entries[key] = args[1]
+            return tx.constant(None)
+        case "__contains__", 1:
+            return tx.constant(key in entries)
+        case "get", 1 | 2:
+            return entries.get(key) or (args[1] if args[1:] else tx.constant(None))
+        case "__getitem__", 1 if key in entries:
+            return entries[key]
+        case "__getitem__", 1:
+            raised = tx.error(KeyError)
+            raised.tracker.conceal()  # type: ignore[attr-defined]
+            raise raised
+    raise unsupported("address-dependent value", f"dict.{name}() with an id() as its key")

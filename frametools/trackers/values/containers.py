@@ -1,0 +1,300 @@
+"""What lists, tuples, deques, dicts and sets share.
+
+A container's `data` is a real container of its type, on which CPython's own methods run. An item in it is
+a tracker, or that tracker's shadow. Methods that only move items about work on either, so an item that is
+just passed along is never guarded. Before any other C code sees the container it is *settled*: each item is
+replaced by its shadow, and stays so.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+from frametools.errors import GraphBreak
+from frametools.guards import DerivedSource, GuardKind, Source
+from frametools.guards.values import is_fixed_type, type_name
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.effects import Effect
+from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, unsupported
+from frametools.trackers.core.mutation import (
+    AttributeMutationExisting,
+    AttributeMutationNew,
+    MutationType,
+    ValueMutationExisting,
+    ValueMutationNew,
+)
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.shadows import MOST_ITEMS
+from frametools.trackers.values.instances import payload_base
+from frametools.trackers.values.objects import ObjectTracker
+
+_SETTINGS = {collections.deque: ["maxlen"], collections.defaultdict: ["default_factory"]}
+
+
+class ContainerTracker(ObjectTracker):
+    _covers_subclasses = True
+    _nonvar_fields = ObjectTracker._nonvar_fields | {"base", "_baseline"}
+    # The methods that never look at an item, with a letter for each argument: an item, a container
+    # of the same kind, an iterable of items, or anything else ("i", "c", "*", "-").
+    _blind: ClassVar[dict[str, str]] = {}
+    _mutators: ClassVar[frozenset[str]] = frozenset()
+    _is_immutable: ClassVar[bool] = False
+
+    def __init__(self, tx: Tx, python_type: type, data: Any = None, **kwargs: Any) -> None:
+        super().__init__(python_type, **kwargs)
+        self.base: Any = payload_base(python_type)
+        self.data = data  # None until an existing container is loaded
+        self._tx = tx
+        self._is_settled = False
+        self._baseline: Any = None  # the contents when they began to change in ways that aren't logged
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
+        """Without a source it is a new copy of the value."""
+        tracker = cls(tx, type(value), source=source, mutation_type=cls._marker(type(value), source is None))
+        tracker.value = value
+        return tracker
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any, python_type: type | None = None) -> Self:
+        python_type = python_type or type(shadow)
+        tracker = cls(tx, python_type, shadow, mutation_type=cls._marker(python_type, is_new=True))
+        tx.bridge.register(shadow, tracker)
+        return tracker
+
+    @classmethod
+    def _marker(cls, python_type: type, is_new: bool) -> MutationType | None:
+        if not is_fixed_type(python_type):
+            return AttributeMutationNew() if is_new else AttributeMutationExisting()
+        if cls._is_immutable:
+            return None
+        return ValueMutationNew() if is_new else ValueMutationExisting()
+
+    @property
+    def is_exact(self) -> bool:
+        return self._type is self.base
+
+    @property
+    def via(self) -> type | None:
+        """For guards: the builtin that reads the real object without running a subclass's code."""
+        return None if self.is_exact else self.base
+
+    # What each kind of container supplies
+
+    def read_contents(self, tx: Tx) -> Any:
+        """Guards the real object's size or keys, and returns `data` for it."""
+        raise NotImplementedError
+
+    def settle(self, tx: Tx) -> None:
+        raise NotImplementedError
+
+    def contents(self) -> Any:
+        """The items as trackers: a list, or for a dict a list of pairs."""
+        items = list(self.base.__iter__(self.load(self._tx)))
+        self._tx.spend(len(items) // 16)
+        return [self._tx.wrap(item) for item in items]
+
+    def differences(self, before: Any, after: Any) -> list[Effect]:
+        raise NotImplementedError
+
+    def fill(self, codegen: Codegen, variable: str) -> None:
+        raise NotImplementedError
+
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+        """Answers, if it can, without guarding all of the contents."""
+        return None
+
+    # Loading and settling
+
+    def load(self, tx: Tx) -> Any:
+        if self.data is None:
+            size = self.base.__len__(self.value)
+            if size > MOST_ITEMS:
+                raise unsupported(
+                    "over budget", f"{self.source or self.python_type_name()} has {size:,} items"
+                )
+            tx.spend(size // 4)
+            self.data = tx.bridge.register(self.read_contents(tx), self)
+        return self.data
+
+    def blank(self, tx: Tx, *args: Any) -> Any:
+        """A real container that can serve as `data`."""
+        return self.base.__new__(self.class_tracker(tx).stand_in_type(tx), *args)
+
+    def shadow(self, tx: Tx) -> Any:
+        self.load(tx)
+        if not self._is_settled:
+            self._is_settled = True  # first, so that a cycle ends here
+            try:
+                self.settle(tx)
+            except BaseException:
+                self._is_settled = False
+                raise
+        return tx.bridge.register(self.data, self)
+
+    def storable(self, tx: Tx, item: VariableTracker) -> Any:
+        return item.shadow(tx) if self._is_settled else item
+
+    def real_length(self, tx: Tx) -> VariableTracker:
+        """The length of the unloaded object. Like any scalar, it turns dynamic if it keeps changing."""
+        measure = len if self.is_exact else self.base.__len__
+        source = self.source and DerivedSource("len({})", measure, (self.source,))
+        return tx.build(measure(self.value), source, realize=True)
+
+    def guard_length(self, tx: Tx) -> None:
+        tx.guard(self.source, GuardKind.LENGTH, self.base.__len__(self.value), self.via)
+
+    # Methods
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if self.data is None and not kwargs and (result := self.call_unloaded(tx, name, args)) is not None:
+            return result
+        data = self.load(tx)
+        if name in self._mutators:
+            self.will_change(tx)
+        letters = self.blind_letters(name, args)
+        if letters is None or (kwargs and not letters.endswith("=")):
+            result = tx.native(getattr(owner, name), [self, *args], kwargs)
+        else:
+            letters = letters.rstrip("=").ljust(len(args), "-")
+            reals = [self._argument(tx, letter, arg) for letter, arg in zip(letters, args, strict=False)]
+            keywords = {key: self.storable(tx, value) for key, value in kwargs.items()}
+            result = tx.wrap(tx.bridge.run(getattr(owner, name), data, *reals, **keywords))
+        if self.base.__len__(data) > MOST_ITEMS:
+            raise unsupported("over budget", f"a {self.python_type_name()} of over {MOST_ITEMS:,} items")
+        if name in ("__iter__", "__reversed__", "keys", "values", "items"):
+            result.note_origin(self, getattr(owner, name))  # type: ignore[attr-defined]
+        return result
+
+    def blind_letters(self, name: str, args: Args) -> str | None:
+        return self._blind.get(name)
+
+    def _argument(self, tx: Tx, letter: str, arg: VariableTracker) -> Any:
+        if letter == "i":
+            return self.storable(tx, arg)
+        arg = arg.realize()
+        data = arg.surface(tx, self, letter) if letter in "c*" and isinstance(arg, ContainerTracker) else None
+        if data is not None:
+            return data
+        if letter == "*" and arg is not self and operations.is_only_iterated(tx, arg):
+            return Feed(tx, operations.get_iter(tx, arg), lambda item: self.storable(tx, item))
+        return arg.shadow(tx)
+
+    def surface(self, tx: Tx, receiver: ContainerTracker, letter: str) -> Any:
+        """The unsettled data, if `receiver` can take items straight from it."""
+        fits = self.base is receiver.base or (letter == "*" and self.base in (list, tuple))
+        return self.load(tx) if fits and self.is_exact and not receiver._is_settled else None
+
+    def will_change(self, tx: Tx) -> None:
+        """From here on, the effect on an existing container is the difference between now and the end."""
+        tx.side_effects.mutation(self)
+        if self.source is not None and self._baseline is None:
+            self._baseline = self.contents()
+            tx.side_effects.add(
+                lambda: self.differences(self._baseline, self.contents()),
+                lambda: setattr(self, "_baseline", None),
+            )
+
+    def effect(self, exact_form: str, method: str, *operands: VariableTracker) -> Effect:
+        """A write to the real object. For a subclass it goes around any override, whose work is done."""
+        if self.is_exact:
+            return Effect(exact_form, (self, *operands))
+        fields = "".join(f", {{{number + 2}}}" for number in range(len(operands)))
+        return Effect(f"{{1}}.{method}({{0}}{fields})", (self, self._tx.class_of(self.base), *operands))
+
+    # Constants and reconstruction
+
+    def parts(self) -> Iterable[Any]:
+        is_copy = self.source is None and self.data is None and self.base.__len__(self.value) <= MOST_ITEMS
+        return self.contents() if self.data is not None or is_copy else ()
+
+    def as_python_constant(self) -> Any:
+        if not self.is_exact:
+            raise AsPythonConstantNotImplementedError(self)
+        try:
+            return self.constant_from(self.contents())
+        except RecursionError:
+            raise AsPythonConstantNotImplementedError(self, "it is nested too deeply") from None
+        except GraphBreak as stop:
+            raise AsPythonConstantNotImplementedError(self, stop.context) from None
+
+    def constant_from(self, contents: Any) -> Any:
+        return self.base(item.as_python_constant() for item in contents)
+
+    def is_python_equal(self, other: VariableTracker) -> bool:
+        return operations.is_true(self._tx, operations.binary_op(self._tx, "==", self, other))
+
+    def clone(self, **changes: Any) -> Self:
+        if self.source is None:
+            self.load(self._tx)
+        twin = super().clone(**changes)
+        if twin.data is self.data is not None and not self._is_immutable:  # a subclass's, so not yet copied
+            twin.data = self.blank(self._tx)
+            items = (
+                self.base.items(self.data) if issubclass(self.base, dict) else self.base.__iter__(self.data)
+            )
+            settings = [getattr(self.base, name).__get__(self.data) for name in _SETTINGS.get(self.base, ())]
+            args = [items, *settings] if self.base is collections.deque else [*settings, items]
+            self._tx.bridge.run(self.base.__init__, twin.data, *args)
+        return twin
+
+    def debug_repr(self) -> str:
+        if self.data is None:
+            return repr(self)
+        shown = [_short(item) for item in self.contents()[:8]] + ["..."] * (self.base.__len__(self.data) > 8)
+        brackets = {list: "[]", collections.deque: "[]", tuple: "()"}.get(self.base, "{}")
+        return brackets[0] + ", ".join(shown) + brackets[1]
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        def fill(variable: str) -> None:
+            self.fill(codegen, variable)
+            self.fill_attributes(codegen, variable)
+
+        return codegen.allocate(self, self.allocation(codegen), fill)
+
+    def allocation(self, codegen: Codegen, *args: str) -> str:
+        base = codegen.constant(self.base)
+        if self.is_exact:
+            return {list: "[]", dict: "{}"}.get(self.base) or f"{base}({', '.join(args)})"
+        return f"{base}.__new__({', '.join([codegen.expression(self.class_tracker(self._tx)), *args])})"
+
+
+def _short(item: Any) -> str:
+    if isinstance(item, tuple):
+        return ": ".join(map(_short, item))
+    if item.source is None and isinstance(item, ContainerTracker):
+        return f"<{type_name(item.python_type())}>"
+    return str(item.source or item.debug_repr())
+
+
+def is_same(first: VariableTracker, second: VariableTracker) -> bool:
+    """Whether two trackers certainly stand for one object, without adding a guard."""
+    first, second = first.unwrap(), second.unwrap()
+    if first is second:
+        return True
+    are_constant = all(
+        each.is_realized() and each.is_immutable() and not each.is_proxy() for each in (first, second)
+    )
+    return are_constant and first.value is second.value is not NO_SUCH_SUBOBJ
+
+
+class Feed:
+    """A real iterator over a tracker's items, for C code that moves them without looking."""
+
+    def __init__(
+        self, tx: Tx, iterator: VariableTracker, convert: Callable[[VariableTracker], Any] = lambda item: item
+    ) -> None:
+        self._tx, self._iterator, self._convert = tx, iterator, convert
+        tx.bridge.register(self, iterator)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return self._tx.bridge.callback(lambda: self._convert(self._iterator.next_variable(self._tx)))

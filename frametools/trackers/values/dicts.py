@@ -1,0 +1,406 @@
+"""Dicts, and the namespaces of modules, instances and classes, which are dicts too."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from frametools.errors import GraphBreak
+from frametools.guards import DerivedSource, GuardKind
+from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.effects import Effect
+from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
+from frametools.trackers.core.mutation import AttrMutationKind
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
+from frametools.trackers.values.addresses import AddressTracker, call_by_address
+from frametools.trackers.values.containers import ContainerTracker, is_same
+
+_READS = {"__getitem__": "", "get": "-i", "__contains__": "", "__len__": "", "copy": "", "__or__": "c"}
+_READS |= dict.fromkeys(["__iter__", "__reversed__", "keys", "values", "items"], "")
+_WRITES = {
+    "__setitem__": "-i",
+    "__delitem__": "",
+    "setdefault": "-i",
+    "pop": "-i",
+    "popitem": "",
+    "clear": "",
+}
+_WRITES |= {"update": "c=", "__ior__": "c", "__init__": "c=", "move_to_end": ""}
+_IGNORE_ORDER = ("__getitem__", "__contains__", "__len__", "get", "__eq__", "__ne__")
+_FACTORY = vars(collections.defaultdict)["default_factory"]
+
+
+def plain_key(tx: Tx, key: VariableTracker) -> Any:
+    """The key itself, if guards can look it up in the real container; else MISSING."""
+    if key.python_type() is not tuple and not is_atom(key.realize().value) and not key.is_dynamic_scalar():
+        return MISSING
+    value = key.shadow(tx)
+    return value if is_literal(value) and not _has_nan(value) else MISSING
+
+
+def _has_nan(value: Any) -> bool:
+    return any(map(_has_nan, value)) if type(value) is tuple else bool(value != value)
+
+
+def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[VariableTracker]:
+    """Guards an existing dict's or set's keys and their order, and tracks them."""
+    keys = list(via.__iter__(container.value))
+    known = tuple(key if is_literal(key) else ANY_KEY for key in keys)
+    source = container.source
+    if any(_has_nan(key) for key in keys if is_literal(key)):
+        raise unsupported("address-dependent value", f"a NaN key in {source}")
+    tx.guard(source, GuardKind.KEYS, known, None if container.is_exact else via)
+    listed = source and DerivedSource("list({})", list, (DerivedSource("{}", via.__iter__, (source,)),))
+    return [
+        tx.build(key, listed and listed.item(index)) if known[index] is ANY_KEY else tx.constant(key)
+        for index, key in enumerate(keys)
+    ]
+
+
+def _order_is_intact(ordered: Any) -> bool:
+    try:
+        return {*collections.OrderedDict.__iter__(ordered)} == {*dict.keys(ordered)}
+    except KeyError:
+        return False
+
+
+@contextlib.contextmanager
+def unseen_hashing(tx: Tx) -> Iterator[None]:
+    """Around hashing that the real program doesn't do, which must neither raise nor change anything."""
+    before = tx.side_effects.changes
+    try:
+        yield
+        is_unseen = tx.side_effects.changes == before
+    except ObservedException:
+        is_unseen = False
+    if not is_unseen:
+        raise unsupported("unsupported operation", "a key whose __hash__ or __eq__ has side effects")
+
+
+class DictTracker(ContainerTracker):
+    """Until something needs all of an existing dict, only the keys that are used are guarded."""
+
+    _cpython_type = (dict, collections.OrderedDict, collections.defaultdict)
+    _blind = _READS | _WRITES
+    _mutators = frozenset({*_WRITES, "__missing__"})
+    _nonvar_fields = ContainerTracker._nonvar_fields | {"holder", "_writes", "_found"}
+    holder: VariableTracker | None = None  # the new object or the class whose namespace this is
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._found: dict[Any, VariableTracker | None] = {}  # while unloaded: what each key was seen to hold
+        self._by_address: dict[VariableTracker, VariableTracker] = {}  # while its keys are all ids
+        self._writes: list[tuple[Any, VariableTracker | None]] = []
+
+    @property
+    def via(self) -> type | None:
+        return None if self._type is dict else dict
+
+    def belong_to(self, holder: VariableTracker) -> None:
+        self.holder = holder
+        self.mutation_type = copy.copy(holder.mutation_type)
+
+    # Literal keys
+
+    def get(self, tx: Tx, key: Any) -> VariableTracker | None:
+        if self.data is not None:
+            found = tx.bridge.run(dict.get, self.data, key, MISSING)
+            return None if found is MISSING else tx.wrap(found)
+        if key not in self._found:
+            found = dict.get(self.value, key, MISSING)
+            tx.guard(
+                self.source, GuardKind.LACKS_KEY if found is MISSING else GuardKind.HAS_KEY, key, self.via
+            )
+            source = self.source and self.source.item(key, self.via)
+            self._found[key] = None if found is MISSING else tx.build(found, source)
+        return self._found[key]
+
+    def written_keys(self) -> set[Any]:
+        return {key for key, _ in self._writes} if self.data is None else set(self.data)
+
+    def holds(self, key: str, value: VariableTracker) -> bool:
+        """Whether writing `value` is known to change nothing."""
+        known = self._found.get(key) if self.data is None else None
+        return known is not None and known.unwrap() is value.unwrap()
+
+    def put(
+        self, tx: Tx, key: Any, value: VariableTracker | None, kind: AttrMutationKind | None = None
+    ) -> None:
+        """A value of None deletes the key, which must be there."""
+        if value is not None and self.holds(key, value):
+            return
+        if self.value is vars(builtins) and key in self.value:
+            raise unsupported("builtins changed", brief(key))
+        tx.side_effects.mutation(self)
+        if self.source is None:
+            self.load(tx)
+        if self.data is None:
+            self._found[key] = value
+            self._writes.append((key, value))
+        else:
+            self._store(tx, self.data, key, value)
+        if self.source is not None and self._baseline is None:
+            effect = dataclasses.replace(self._write(tx.constant(key), value), kind=kind)
+            tx.side_effects.add(effect, self._writes.clear)
+
+    def _store(self, tx: Tx, data: Any, key: Any, value: VariableTracker | None) -> None:
+        if value is None:
+            tx.bridge.run(self.base.__delitem__, data, key)
+        else:
+            tx.bridge.run(self.base.__setitem__, data, key, self.storable(tx, value))
+
+    def _write(self, key: VariableTracker, value: VariableTracker | None) -> Effect:
+        if self.holder is not None and issubclass(self.holder.python_type(), type):
+            if value is None:
+                return Effect("type.__delattr__({0}, {1})", (self.holder, key))
+            return Effect("type.__setattr__({0}, {1}, {2})", (self.holder, key, value))
+        if value is None:
+            return self.effect("del {0}[{1}]", "__delitem__", key)
+        return self.effect("{0}[{1}] = {2}", "__setitem__", key, value)
+
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+        if name == "__len__" and not args and not self._writes:
+            return self.real_length(tx)
+        arities = _BY_KEY.get(name, [])
+        if len(args) not in arities or (not self.is_exact and name in ("setdefault", "pop")):
+            return None
+        if (key := plain_key(tx, args[0])) is MISSING:
+            return None
+        if name == "__setitem__":
+            self.put(tx, key, args[1])
+            return tx.constant(None)
+        found = self.get(tx, key)
+        if name == "__contains__":
+            return tx.constant(found is not None)
+        if found is not None:
+            if name in ("pop", "__delitem__"):
+                self.put(tx, key, None)
+            return tx.constant(None) if name == "__delitem__" else found
+        if name == "__getitem__" and self.special_owner(tx, "__missing__") is not None:
+            return self.call_special(tx, "__missing__", args, {})
+        if name in ("__getitem__", "__delitem__") or (name == "pop" and not args[1:]):
+            raise tx.error(KeyError, key)
+        default = args[1] if args[1:] else tx.constant(None)
+        if name == "setdefault":
+            self.put(tx, key, default)
+        return default
+
+    # The whole dict
+
+    def _real_pairs(self, tx: Tx) -> list[tuple[VariableTracker, VariableTracker]]:
+        is_ordered = self.base is collections.OrderedDict
+        if is_ordered and not all(map(is_literal, dict.keys(self.value))):
+            raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
+        if is_ordered and not _order_is_intact(self.value):
+            raise self.no_model("<that was changed through dict's methods>")
+        keys, source = real_keys(tx, self, self.base if is_ordered else dict), self.source
+        values = source and DerivedSource(
+            "list({})", list, (DerivedSource("{}.values()", dict.values, (source,)),)
+        )
+        reals = list(dict.values(self.value))
+        pairs = []
+        for index, key in enumerate(keys):
+            if is_literal(key.value):
+                value = tx.build(dict.get(self.value, key.value), source and source.item(key.value, self.via))
+            else:
+                value = tx.build(reals[index], values and values.item(index))
+            pairs.append((key, value))
+        return pairs
+
+    def read_contents(self, tx: Tx) -> Any:
+        data = self.blank(tx)
+        with unseen_hashing(tx):
+            for key, value in self._real_pairs(tx):
+                self._store(tx, data, key.shadow(tx), value)
+        for key, written in self._writes:
+            if written is not None or dict.__contains__(data, key):
+                self._store(tx, data, key, written)
+        if self.base is collections.defaultdict:
+            _FACTORY.__set__(data, self._factory(tx).shadow(tx))
+        return data
+
+    def shadow(self, tx: Tx) -> Any:
+        if self.base is collections.defaultdict:
+            self.load(tx)
+            self.will_change(tx)  # C code that only reads it may still add keys
+        return super().shadow(tx)
+
+    def settle(self, tx: Tx) -> None:
+        for key, value in list(dict.items(self.data)):
+            if (shadow := tx.wrap(value).shadow(tx)) is not value:
+                with unseen_hashing(tx):
+                    tx.bridge.run(dict.__setitem__, self.data, key, shadow)
+
+    def contents(self) -> Any:
+        tx = self._tx
+        items = tx.bridge.run(list, self.base.items(self.load(tx)))
+        return [(tx.wrap(key), tx.wrap(value)) for key, value in items]
+
+    def constant_from(self, contents: Any) -> Any:
+        pairs = [(key.as_python_constant(), value.as_python_constant()) for key, value in contents]
+        if self.base is collections.defaultdict:
+            return self.base(self._factory(self._tx).as_python_constant(), pairs)
+        return self.base(pairs)
+
+    def parts(self) -> Iterable[Any]:
+        if self._by_address:
+            return [self._by_address]
+        return super().parts() or [value for value in self._found.values() if value is not None]
+
+    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+        attributes, has_more = super().children(tx, limit) if not self.is_exact else ([], False)
+        if dict.__len__(self.value) <= limit:
+            items = [part for pair in self._real_pairs(tx) for part in pair if part.source is not None]
+            return items + attributes, has_more
+        self.guard_length(tx)
+        keys = [
+            key
+            for key in itertools.islice(dict.keys(self.value), limit)
+            if is_literal(key) and not _has_nan(key)
+        ]
+        return [*filter(None, (self.get(tx, key) for key in keys)), *attributes], True
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if args and type(args[0]) is AddressTracker and not kwargs and self._can_be_a_memo(tx):
+            if name in self._mutators:
+                tx.side_effects.mutation(self)
+            return call_by_address(tx, self._by_address, name, args)
+        if self.base is collections.OrderedDict and owner is dict and name not in _IGNORE_ORDER:
+            raise self.no_model(f"{name} through dict")  # which keeps an order of its own
+        if name == "__init__" and self.base is collections.defaultdict and self.source is not None:
+            raise self.no_model(name)
+        if self.base is collections.defaultdict and len(args) == 1 and not kwargs:
+            if name == "__missing__":
+                return self._add_default(tx, args[0])
+            if name == "__getitem__" and not self._has_key(tx, args[0]):
+                return self.call_special(tx, "__missing__", args, {})
+        return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    def _can_be_a_memo(self, tx: Tx) -> bool:
+        is_private = self.source is None and self.holder is None and not self._is_settled
+        return is_private and self._type is dict and not super().load(tx)
+
+    def load(self, tx: Tx) -> Any:
+        if self._by_address:
+            raise unsupported("address-dependent value", "all of a dict whose keys are ids")
+        return super().load(tx)
+
+    def _has_key(self, tx: Tx, key: VariableTracker) -> bool:
+        if self.data is None and (plain := plain_key(tx, key)) is not MISSING:
+            return self.get(tx, plain) is not None
+        data, shadow = self.load(tx), key.shadow(tx)
+        if not key.is_hashable():
+            return True  # the look-up itself raises
+        with unseen_hashing(tx):
+            return bool(tx.bridge.run(dict.__contains__, data, shadow))
+
+    def _factory(self, tx: Tx) -> VariableTracker:
+        if self.data is not None:
+            return tx.wrap(_FACTORY.__get__(self.data))
+        return self.existing_field(tx, _FACTORY) if self.source else tx.build(_FACTORY.__get__(self.value))
+
+    def _add_default(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+        """`defaultdict.__missing__`. Running the real one would guard every item."""
+        factory = self._factory(tx)
+        if factory.is_constant_none():
+            raise ObservedException(tx.class_of(KeyError).call_function(tx, [key], {}))
+        value = factory.call_function(tx, [], {})
+        operations.set_item(tx, self, key, value)
+        return value
+
+    def blind_letters(self, name: str, args: Args) -> str | None:
+        return None if name == "__init__" and self.base is not dict else super().blind_letters(name, args)
+
+    def differences(self, before: Any, after: Any) -> list[Effect]:
+        """Keeps the keys that are still in their old order, and writes the others again at the end."""
+        kept, old = 0, iter(before)
+        removed: list[VariableTracker] = []
+        changed = []
+        for key, value in after:
+            for old_key, old_value in old:
+                if is_same(old_key, key):
+                    changed += [] if is_same(old_value, value) else [(key, value)]
+                    break
+                removed.append(old_key)
+            else:
+                break
+            kept += 1
+        removed += [key for key, _ in old]
+        written = changed + after[kept:]
+        check_rebuildable(self, removed + [key for key, _ in written])
+        return [self._write(key, None) for key in removed] + [self._write(*pair) for pair in written]
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if self._by_address:
+            raise Unbuildable(self, "a dict whose keys are ids")
+        if self.holder is not None:
+            if issubclass(self.holder.python_type(), type):
+                raise Unbuildable(self.holder, "a class's namespace")
+            return f"object.__getattribute__({codegen.expression(self.holder)}, '__dict__')"
+        pairs = self.contents()
+        leaves = (part.source or part.is_proxy() or is_atom(part.value) for pair in pairs for part in pair)
+        if self._type is dict and all(is_atom(key.value) for key, _ in pairs) and all(leaves):
+            return (
+                "{" + ", ".join(f"{codegen.expression(k)}: {codegen.expression(v)}" for k, v in pairs) + "}"
+            )
+        return super().reconstruct(codegen)
+
+    def fill(self, codegen: Codegen, variable: str) -> None:
+        pairs = self.contents()
+        check_rebuildable(self, [key for key, _ in pairs])
+        store = f"{codegen.constant(self.base)}.__setitem__"
+        for key, value in pairs:
+            key_text = codegen.expression(key) if is_atom(key.value) else codegen.finished(key)
+            codegen.line(f"{store}({variable}, {key_text}, {codegen.expression(value)})")
+        if self.base is collections.defaultdict:
+            factory = codegen.expression(self._factory(self._tx))
+            codegen.line(f"{codegen.constant(_FACTORY)}.__set__({variable}, {factory})")
+
+    def call_tree_map_branch(
+        self, tx: Tx, walk: TreeWalk, rest: Sequence[VariableTracker], path: Path
+    ) -> VariableTracker | None:
+        if not is_branch(self._type):
+            return None
+        pairs = self.contents()
+        for other in rest:
+            fits = other.python_type() is self._type and len(other.contents()) == len(pairs)  # type: ignore[attr-defined]
+            if not fits or not all(operations.is_true(tx, other.sq_contains(tx, key)) for key, _ in pairs):
+                raise tx.error(ValueError, mismatch(path))
+        result = self.call_method(tx, "copy", [], {})
+        for key, value in pairs:
+            others = [other.mp_subscript_impl(tx, key) for other in rest]
+            result.mp_ass_subscript_impl(tx, key, walk.map(tx, value, others, (*path, key.shadow(tx))))
+        return result
+
+
+# The methods that need only one key, and how many arguments each may be given.
+_BY_KEY = {"__getitem__": [1], "__contains__": [1], "__delitem__": [1], "__setitem__": [2]}
+_BY_KEY |= {"get": [1, 2], "pop": [1, 2], "setdefault": [1, 2]}
+
+
+def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) -> None:
+    """Generated code hashes these keys for real, which must neither show nor fail."""
+    tx = container._tx
+    shadows = [key.shadow(tx) for key in keys if not is_atom(key.value)]
+    try:
+        with unseen_hashing(tx):
+            is_sound = len(tx.bridge.run(dict.fromkeys, shadows)) == len({id(shadow) for shadow in shadows})
+    except GraphBreak:
+        is_sound = False
+    parts: list[VariableTracker] = []
+    VariableTracker.visit(parts.append, keys)
+    changed = filter(tx.side_effects.is_modified, parts)  # they might be hashed before that is replayed
+    if not is_sound or any(part.special_owner(tx, "__hash__") is not object for part in changed):
+        raise Unbuildable(container, f"a {container.python_type_name()} whose keys can't be hashed again")

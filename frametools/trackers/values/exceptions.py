@@ -1,0 +1,188 @@
+"""Exceptions and their tracebacks."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable
+from typing import Any, Self
+
+from frametools.guards import Source
+from frametools.guards.values import brief, type_name
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
+from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.values.instances import OpaqueTracker
+from frametools.trackers.values.objects import ObjectTracker
+
+_LINKS = ("__context__", "__cause__", "__traceback__")
+
+
+class TracebackTracker(OpaqueTracker):
+    """The frames that it would name never existed, so it can be passed about but not looked into."""
+
+    def __init__(self) -> None:
+        super().__init__(types.TracebackType, mutation_type=ValueMutationNew())
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        raise Unbuildable(self, "an exception that was raised, with its traceback")
+
+
+class ExceptionTracker(ObjectTracker):
+    """A new exception. Its shadow is a real one, but the links to other exceptions are kept here, because
+    Python sets them on the shadow whenever it is thrown through C code."""
+
+    _cpython_type = BaseException
+    _covers_subclasses = True
+    _nonvar_fields = ObjectTracker._nonvar_fields | {"history"}
+    _is_concealed = False
+
+    def __init__(self, tx: Tx, python_type: type, data: BaseException) -> None:
+        super().__init__(python_type, mutation_type=AttributeMutationNew())
+        self.data = tx.bridge.register(data, self)
+        self.fields: dict[str, VariableTracker] = {}
+        self.history: list[tuple[Any, Args, Kwargs]] = []  # the C calls that made it what it is
+        self.has_ambient_context = False
+        self._made_at = tx.side_effects.changes
+        self._carriers: list[ObservedException] = []
+        self._tx = tx
+        tx.own(self)
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
+        return ExistingExceptionTracker.from_value(tx, value, source)
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
+        tracker = cls(tx, type(shadow), shadow)
+        for name in ("__context__", "__cause__", "__suppress_context__"):
+            if (link := getattr(shadow, name)) is not None and link is not False:
+                tracker.fields[name] = tx.wrap(link)
+        for name, value in vars(shadow).items():
+            tracker.set_own_attribute(tx, name, tx.wrap(value))
+        return tracker
+
+    def conceal(self) -> None:
+        """Its arguments aren't known, so it can be caught but not looked into."""
+        self._is_concealed = True
+
+    def shadow(self, tx: Tx) -> Any:
+        if self._is_concealed:
+            raise unsupported("address-dependent value", "the key of a KeyError")
+        tx.bridge.fake_hashes += 1  # C code may hash a real exception by its address, without telling us
+        return self.data
+
+    def parts(self) -> Iterable[Any]:
+        return [self.fields, self._tx.wrap(_ARGS(self.data))]
+
+    def debug_repr(self) -> str:
+        return f"{type_name(self._type)}({', '.join(map(brief, _ARGS(self.data)))})"
+
+    def note_raised(self, raised: ObservedException) -> None:
+        self._carriers.append(raised)
+
+    def release(self) -> None:
+        for raised in self._carriers:  # each is in a cycle with our frames, which lead to the caller's
+            raised.__traceback__ = None
+        super().release()
+
+    def link(self, name: str) -> VariableTracker | None:
+        linked = self.fields.get(name)
+        return None if linked is None or linked.is_constant_none() else linked
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        name = descriptor.__name__
+        if name == "__context__" and self.has_ambient_context:
+            tx.ambient_exception()
+        if name in self.fields:
+            return self.fields[name]
+        if name in _LINKS or name == "__suppress_context__":
+            return tx.constant(None if name in _LINKS else False)
+        return super().builtin_field(tx, descriptor)
+
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+        name = descriptor.__name__
+        if descriptor.__objclass__ is object or name == "__dict__":
+            super().set_builtin_field(tx, descriptor, value)
+        tx.side_effects.mutation(self)
+        if isinstance(value, TracebackTracker) and name == "__traceback__":
+            self.fields[name] = value
+            return
+        setter, args = (descriptor.__delete__, []) if value is None else (descriptor.__set__, [value])
+        tx.native(setter, [self, *args])
+        if value is None or (name not in _LINKS and name != "__suppress_context__"):
+            self.fields.pop(name, None)
+            self.history.append((setter, args, {}))
+            return
+        self.fields[name] = value
+        if name == "__cause__":
+            self.fields["__suppress_context__"] = tx.constant(True)
+        self.has_ambient_context &= name != "__context__"
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name == "with_traceback" and len(args) == 1 and not kwargs:
+            self.set_builtin_field(tx, vars(BaseException)["__traceback__"], args[0])
+            return self
+        if name == "add_note" and len(args) == 1 and not kwargs and operations.is_plain(args[0], str):
+            if (notes := operations.optional_attribute(tx, self, "__notes__")) is None:
+                self.var_setattr(tx, "__notes__", notes := tx.wrap([]))
+            if notes.python_type() is list:
+                return operations.call_method(tx, notes, "append", args[0])
+        if name not in ("__init__", "__str__", "__repr__"):
+            raise self.no_model(f"{name}()")
+        if name == "__init__":
+            tx.side_effects.mutation(self)
+            self.history.append((vars(owner)[name], args, kwargs))
+        return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if (traceback := self.link("__traceback__")) is not None:
+            codegen.expression(traceback)
+        if not self.history:
+            raise Unbuildable(self, "an exception that a builtin raised")
+        for arg in (arg.realize() for _, args, _ in self.history for arg in args):
+            has_changed = arg.mutation_type is not None and arg.mutation_type.last_change > self._made_at
+            if has_changed and operations.is_iterable(self._tx, arg):  # C code may have copied its items
+                raise Unbuildable(self, "an exception made from a container that has changed since")
+        if self.has_ambient_context:
+            codegen.tx.ambient_exception()
+
+        def call(first: str, function: Any, args: Args, kwargs: Kwargs) -> str:
+            keywords = "".join(f"{key!r}: {codegen.finished(value)}, " for key, value in kwargs.items())
+            positional = ", ".join([first, *map(codegen.finished, args)])
+            return f"{codegen.constant(function)}({positional}, **{{{keywords}}})"
+
+        def fill(variable: str) -> None:
+            for step in self.history[1:]:
+                codegen.line(call(variable, *step))
+            for name, value in sorted(self.fields.items()):  # a cause resets __suppress_context__
+                codegen.line(f"BaseException.__setattr__({variable}, {name!r}, {codegen.expression(value)})")
+            self.fill_attributes(codegen, variable)
+
+        return codegen.allocate(
+            self, call(codegen.finished(self.class_tracker(self._tx)), *self.history[0]), fill
+        )
+
+
+_ARGS = vars(BaseException)["args"].__get__
+
+
+class ExistingExceptionTracker(OpaqueTracker):
+    """Its attributes can be read. Raising it changes its traceback, so that has to happen for real."""
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        if issubclass(descriptor.__objclass__, BaseException) and descriptor.__name__ != "__dict__":
+            return self.existing_field(tx, descriptor)
+        return super().builtin_field(tx, descriptor)
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        raise self.no_model(f"{name}()")
+
+    def shadow(self, tx: Tx) -> Any:
+        raise self.no_model("<use by a builtin>")

@@ -1,0 +1,347 @@
+"""Iterators, dict views, ranges and slices."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from frametools.guards import DerivedSource, Source
+from frametools.guards.values import is_fixed_type, type_dict
+from frametools.trackers.core import operations
+from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
+from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.shadows import MOST_ITEMS
+from frametools.trackers.values.containers import ContainerTracker
+from frametools.trackers.values.instances import ConstantTracker, OpaqueTracker
+from frametools.trackers.values.objects import ObjectTracker
+
+
+class _Indexed:
+    def __getitem__(self, index: int) -> None: ...
+
+
+_MAPPINGS: list[dict[int, int]] = [{}, collections.OrderedDict()]
+_VIEWS = [getattr(mapping, name)() for mapping in _MAPPINGS for name in ("keys", "values", "items")]
+_REVERSIBLE: list[Any] = [[], (), range(0), range(1 << 64), collections.deque(), *_MAPPINGS, *_VIEWS]
+_ITERABLES: list[Any] = [*_REVERSIBLE, "", "é", b"", bytearray(), set(), _Indexed()]
+# Their __reduce__ gives back an iterator of another type, or one that no longer follows its container.
+_COUNTED: set[type] = {type(iter(each)) for each in _REVERSIBLE[4:]} | {type(iter({0}))}
+_COUNTED |= {type(reversed(each)) for each in _REVERSIBLE[4:]}
+ITERTOOLS: tuple[type, ...] = tuple(
+    cls for name, cls in vars(itertools).items() if hasattr(cls, "__next__") and name[:4] != "_tee"
+)
+_ITERATORS: tuple[Any, ...] = (
+    *{type(iter(each)) for each in _ITERABLES},
+    *{type(reversed(each)) for each in _REVERSIBLE},
+    *(type(iter(int, 0)), enumerate, zip, map, filter, *ITERTOOLS),
+)
+_END = object()
+
+
+class MadeByC(ObjectTracker):
+    """A real object that C code made while tracing, out of shadows. One that existed is opaque."""
+
+    _nonvar_fields = ObjectTracker._nonvar_fields | {"_way", "_keys"}
+    origin: VariableTracker | None = None  # the container or view that it reads
+
+    def __init__(self, tx: Tx, data: Any, **kwargs: Any) -> None:
+        super().__init__(type(data), **kwargs)
+        self.data = data
+        self._tx = tx
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
+        return OpaqueTracker.from_value(tx, value, source)
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
+        return cls(tx, shadow, mutation_type=ValueMutationNew())
+
+    def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
+        self.origin, self._way = origin, way
+
+    def container(self) -> ContainerTracker | None:
+        origin = self.origin
+        return origin.container() if isinstance(origin, MadeByC) else origin  # type: ignore[return-value]
+
+    def rebuilt_from_origin(self, codegen: Codegen) -> str:
+        holder = getattr(self.container(), "holder", None)
+        if self.origin is None or (holder is not None and issubclass(holder.python_type(), type)):
+            raise Unbuildable(self)
+        return f"{codegen.constant(self._way)}({codegen.finished(self.origin)})"
+
+
+class IteratorTracker(MadeByC):
+    _cpython_type = _pure_owners = _ITERATORS
+    taken = 0
+
+    def become(self, subclass: type) -> None:
+        """Makes a fresh iterator an instance of a Python subclass of its type."""
+        self._type, self.mutation_type = subclass, AttributeMutationNew()
+
+    def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
+        super().note_origin(origin, way)
+        self._keys = self._present_keys()
+
+    def _present_keys(self) -> list[Any]:
+        container = self.container()
+        if container is None or self._type not in _COUNTED:
+            return []
+        keys = dict if container.base is collections.OrderedDict else container.base
+        return list(keys.__iter__(container.data))
+
+    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        if not is_fixed_type(self._type):
+            return super().next_or_none(tx)
+        tx.spend()
+        tx.side_effects.mutation(self)
+        item = tx.bridge.run(next, self.data, _END)
+        self.taken += 1
+        return None if item is _END else tx.wrap(item)
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name == "__setstate__" and len(args) == 1 and self._type not in _COUNTED:
+            tx.side_effects.mutation(self)
+            return tx.wrap(tx.bridge.run(getattr(owner, name), self.data, args[0].shadow(tx)))
+        if args or kwargs or name not in ("__next__", "__iter__", "__length_hint__"):
+            raise self.no_model(f"{name}()")
+        if name == "__next__":
+            tx.side_effects.mutation(self)
+            self.taken += 1
+        return tx.wrap(tx.bridge.run(getattr(owner, name), self.data))
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        self._check_unchanging(codegen, [self.container()])
+        if self._type in _COUNTED:
+            keys = self._present_keys()
+            if (
+                self.origin is None
+                or len(keys) != len(self._keys)
+                or not all(map(operator.is_, keys, self._keys))
+            ):
+                raise Unbuildable(self)
+            name = codegen.allocate(self, self.rebuilt_from_origin(codegen))
+            codegen.line(
+                f"next({codegen.constant(itertools.islice)}({name}, {self.taken}, {self.taken}), None)"
+            )
+            return name
+        if self._type in ITERTOOLS or not is_fixed_type(self._type):
+            raise Unbuildable(self)
+        maker, args, *state = self.data.__reduce__()
+        parts = [self._tx.wrap(arg) for arg in args]
+        self._check_unchanging(codegen, parts)
+        if not all(is_fixed_type(part.python_type()) for part in parts):
+            raise Unbuildable(self)  # making it again would run their methods
+        name = codegen.allocate(self, f"{codegen.constant(maker)}({', '.join(map(codegen.finished, parts))})")
+        if state and state[0] is not None:
+            codegen.line(f"{name}.__setstate__({codegen.constant(state[0])})")
+        return name
+
+    def _check_unchanging(self, codegen: Codegen, read: Iterable[VariableTracker | None]) -> None:
+        is_modified = self._tx.side_effects.is_modified
+        if not codegen.effects_are_done and any(each and is_modified(each) for each in read):
+            raise Unbuildable(self, "an iterator over a container that is about to change")
+
+
+class ViewTracker(MadeByC):
+    """`keys()`, `values()` or `items()` of a dict, or a read-only proxy of one."""
+
+    _cpython_type = _pure_owners = (*{type(view) for view in _VIEWS}, types.MappingProxyType)
+    proxied_class: VariableTracker | None = None
+
+    def shadow(self, tx: Tx) -> Any:
+        if self.origin is not None:
+            self.origin.shadow(tx)
+        return self.data
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if self._type is types.MappingProxyType and self.origin is not None and name in _PROXIED:
+            return self.origin.call_method(tx, name, args, kwargs)
+        if args or kwargs or name not in ("__iter__", "__reversed__", "__len__"):
+            return super().run_builtin_method(tx, owner, name, args, kwargs)
+        result = tx.wrap(tx.bridge.run(getattr(owner, name), self.data))
+        if isinstance(result, MadeByC):
+            result.note_origin(self, getattr(owner, name))
+        return result
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if self.proxied_class is not None:
+            return f"{codegen.constant(type_dict)}({codegen.expression(self.proxied_class)})"
+        return self.rebuilt_from_origin(codegen)
+
+
+_PROXIED = frozenset(
+    {"__getitem__", "__contains__", "__len__", "__iter__", "get", "keys", "values", "items", "copy"}
+)
+
+
+_KeyWrapper: type = type(functools.cmp_to_key(operator.sub))
+
+
+class GetterTracker(MadeByC):
+    """A key function."""
+
+    _cpython_type = _pure_owners = (operator.attrgetter, operator.itemgetter, _KeyWrapper)
+
+    def shadow(self, tx: Tx) -> Any:
+        return self.data
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        if self._type is _KeyWrapper:
+            raise Unbuildable(self)
+        maker, args = self.data.__reduce__()
+        return f"{codegen.constant(maker)}({codegen.expressions(map(self._tx.wrap, args))})"
+
+
+class RangeTracker(ConstantTracker):
+    _cpython_type = _pure_owners = (range,)
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+        return cls(shadow)
+
+    def bounds(self, tx: Tx) -> list[VariableTracker]:
+        return [tx.constant(bound) for bound in (self.value.start, self.value.stop, self.value.step)]
+
+    def shadow(self, tx: Tx) -> Any:
+        if self.value[MOST_ITEMS:]:  # C code would walk all of it
+            raise unsupported("over budget", f"{self.value} as an argument of a builtin")
+        return self.value
+
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name == "__iter__" and not args and not kwargs:
+            return RangeIteratorTracker(self)
+        shadows = [arg.value if isinstance(arg, RangeTracker) else arg.shadow(tx) for arg in args]
+        keywords = dict.fromkeys(kwargs)  # none is accepted
+        return tx.wrap(tx.bridge.run(getattr(owner, name), self.value, *shadows, **keywords))
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        if descriptor.__objclass__ is range:
+            return tx.constant(descriptor.__get__(self.value))
+        return super().builtin_field(tx, descriptor)
+
+
+class DynamicRangeTracker(ObjectTracker):
+    """A range with a bound that the graph computes. A loop can use it so; all else needs the numbers."""
+
+    def __init__(self, bounds: Iterable[VariableTracker]) -> None:
+        super().__init__(range)
+        self._bounds = list(bounds)
+
+    def bounds(self, tx: Tx) -> list[VariableTracker]:
+        return self._bounds
+
+    def specialised(self, tx: Tx) -> VariableTracker:
+        return tx.native(range, self._bounds)
+
+    def shadow(self, tx: Tx) -> Any:
+        return self.specialised(tx).shadow(tx)
+
+    def call_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name == "__iter__" and not args and not kwargs:
+            return RangeIteratorTracker(self)
+        if name == "__reversed__" and not args and not kwargs and self._bounds[2].is_constant_match(1):
+            last, end = (
+                operations.binary_op(tx, "-", bound, tx.constant(1)) for bound in self._bounds[1::-1]
+            )
+            return RangeIteratorTracker(DynamicRangeTracker([last, end, tx.constant(-1)]))
+        return self.specialised(tx).call_method(tx, name, args, kwargs)
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        return self.specialised(tx).var_getattr(tx, descriptor.__name__)
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"range({codegen.expressions(self._bounds)})"
+
+
+class RangeIteratorTracker(ObjectTracker):
+    """Kept apart from other iterators, so that a loop over it can become a region."""
+
+    def __init__(self, over: RangeTracker | DynamicRangeTracker) -> None:
+        is_known = isinstance(over, RangeTracker)
+        super().__init__(type(iter(over.value if is_known else range(0))), mutation_type=ValueMutationNew())
+        self.rest: Any = over  # the range of what it has yet to give
+
+    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+        tx.spend()
+        tx.side_effects.mutation(self)
+        remaining = self._remaining(tx)
+        self.rest = RangeTracker(remaining[1:])
+        return tx.constant(remaining[0]) if remaining else None
+
+    def _remaining(self, tx: Tx) -> range:
+        known: range = (self.rest if isinstance(self.rest, RangeTracker) else self.rest.specialised(tx)).value
+        return known
+
+    def call_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if args or kwargs or name not in ("__next__", "__iter__", "__length_hint__"):
+            return super().call_builtin_method(tx, owner, name, args, kwargs)
+        if name == "__length_hint__":
+            return tx.constant(iter(self._remaining(tx)).__length_hint__())  # type: ignore[attr-defined]
+        if (result := self if name == "__iter__" else self.next_or_none(tx)) is None:
+            raise tx.error(StopIteration)
+        return result
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"iter({codegen.expression(self.rest)})"
+
+
+class SliceTracker(ObjectTracker):
+    _cpython_type = slice
+    _pure_owners = (slice,)
+    NAMES = ("start", "stop", "step")
+
+    def __init__(self, bounds: Iterable[VariableTracker], **kwargs: Any) -> None:
+        super().__init__(slice, **kwargs)
+        self.bounds = list(bounds)
+
+    @classmethod
+    def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
+        sources = [
+            source and DerivedSource(f"{{}}.{name}", _SLICE_FIELDS[name], (source,)) for name in cls.NAMES
+        ]
+        tracker = cls(map(tx.build, (value.start, value.stop, value.step), sources), source=source)
+        tracker.value = value
+        return tracker
+
+    @classmethod
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
+        return cls(map(tx.wrap, (shadow.start, shadow.stop, shadow.step)))
+
+    def as_python_constant(self) -> Any:
+        return slice(*(bound.as_python_constant() for bound in self.bounds))
+
+    def shadow(self, tx: Tx) -> Any:
+        return tx.bridge.register(slice(*(bound.shadow(tx) for bound in self.bounds)), self)
+
+    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        if descriptor.__name__ in self.NAMES:
+            return self.bounds[self.NAMES.index(descriptor.__name__)]
+        return super().builtin_field(tx, descriptor)
+
+    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+        return self.bounds, False
+
+    def reconstruct(self, codegen: Codegen) -> str:
+        return f"slice({codegen.expressions(self.bounds)})"
+
+
+_SLICE_FIELDS = {name: operator.attrgetter(name) for name in SliceTracker.NAMES}
