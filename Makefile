@@ -11,7 +11,7 @@ endif
 VENV := .venv-$(NAME)
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
-BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*)
+BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
 .PHONY: test demo lint bench setup numba clean
 .PRECIOUS: $(VENV)/has-%

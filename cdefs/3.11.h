@@ -60,4 +60,14 @@ typedef struct {
     int co_nfreevars;
     PyObject *co_localsplusnames;
     PyObject *co_localspluskinds;
+    PyObject *co_filename;
+    PyObject *co_name;
+    PyObject *co_qualname;
+    PyObject *co_linetable;
+    PyObject *co_weakreflist;
+    PyObject *_co_code;
+    char *_co_linearray;
+    int _co_firsttraceable;
+    void *co_extra;
+    char co_code_adaptive[1];
 } PyCodeObject;

@@ -58,4 +58,15 @@ typedef struct {
     uint32_t co_version;
     PyObject *co_localsplusnames;
     PyObject *co_localspluskinds;
+    PyObject *co_filename;
+    PyObject *co_name;
+    PyObject *co_qualname;
+    PyObject *co_linetable;
+    PyObject *co_weakreflist;
+    void *_co_cached;
+    uint64_t _co_instrumentation_version;
+    void *_co_monitoring;
+    int _co_firsttraceable;
+    void *co_extra;
+    char co_code_adaptive[1];
 } PyCodeObject;

@@ -67,4 +67,17 @@ typedef struct {
     uint32_t co_version;
     PyObject *co_localsplusnames;
     PyObject *co_localspluskinds;
+    PyObject *co_filename;
+    PyObject *co_name;
+    PyObject *co_qualname;
+    PyObject *co_linetable;
+    PyObject *co_weakreflist;
+    void *co_executors;
+    void *_co_cached;
+    uint64_t _co_instrumentation_version;
+    void *_co_monitoring;
+    ssize_t _co_unique_id;
+    int _co_firsttraceable;
+    void *co_extra;
+    char co_code_adaptive[1];
 } PyCodeObject;

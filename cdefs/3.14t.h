@@ -89,4 +89,5 @@ typedef struct {
     int _co_firsttraceable;
     void *co_extra;
     _PyCodeArray *co_tlbc;
+    char co_code_adaptive[1];
 } PyCodeObject;

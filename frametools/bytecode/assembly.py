@@ -9,8 +9,8 @@ from itertools import accumulate, groupby
 from types import CodeType
 from typing import Any
 
-from frametools.bytecode.dialect import cache_entries
-from frametools.bytecode.lowering import Position
+from frametools.bytecode.code import Position
+from frametools.bytecode.dialect import HOST
 
 Catch = tuple[Hashable, int, bool]  # label, depth, lasti
 
@@ -26,7 +26,9 @@ class _Unit:
     def encode(self) -> bytes:
         prefix = [(dis.EXTENDED_ARG, self.arg >> shift & 255) for shift in (24, 16, 8) if self.arg >> shift]
         pairs = [*prefix, (dis.opmap[self.name], self.arg & 255)]
-        return bytes(byte for pair in pairs for byte in pair) + bytes(2 * cache_entries(self.name))
+        return bytes(byte for pair in pairs for byte in pair) + bytes(
+            2 * HOST.opcodes.caches.get(self.name, 0)
+        )
 
 
 class Assembler:
@@ -62,7 +64,7 @@ class Assembler:
         self.call(0)
 
     def finish(self, **changes: Any) -> CodeType:
-        while True:  # a jump that grows a prefix moves everything after it
+        while True:  # A jump that needs an EXTENDED_ARG moves all later code, so repeat until none moves.
             encoded = [unit.encode() for unit in self._units]
             starts = [0, *accumulate(len(data) // 2 for data in encoded)]
             if not self._aim_jumps(starts):

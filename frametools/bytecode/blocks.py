@@ -8,7 +8,6 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.dialect import EXIT_WIDTH, ITERATOR_WIDTH
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import Op, stack_effect
 from frametools.bytecode.origins import Origin, iterable_origin
@@ -16,15 +15,19 @@ from frametools.location import SourceLocation
 
 
 class _Mark(NamedTuple):
-    """What a stack entry is for. `key` is the offset that identifies the block, or a slot."""
+    """What a stack entry is for.
 
-    role: (
-        str  # "with", "for", "await", or a slot saved while a comprehension keeps a "plain" value or a "cell"
-    )
+    The roles "with", "for" and "await" have as `key` the offset of an instruction that identifies the block.
+    An inlined comprehension saves the slots that it reuses on the stack. Such an entry has the slot as `key`,
+    and the role "plain" or "cell", for what the comprehension keeps in that slot meanwhile.
+    """
+
+    role: str
     key: int
 
 
 _Stack = tuple[_Mark | None, ...]
+_SLACK = 16  # The limit is only there to stop damaged code from using up memory, so it needn't be tight.
 
 
 class WithBlock(NamedTuple):
@@ -37,6 +40,7 @@ class ForBlock(NamedTuple):
     entries: slice  # the iterator and, where the version has one, an index or NULL
     origin: Origin | None
     location: SourceLocation
+    header: int  # The offset of the instruction that fetches each item.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,7 @@ class Blocks:
     """The analysis of one code object. Offsets may point into an instruction's prefixes or caches."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
+        self.lowered = lowered
         self._stacks = _mark_stacks(lowered)
         self._points: dict[int, Point] = {}
         self._origins: dict[int, Origin | None] = {}
@@ -63,7 +67,7 @@ class Blocks:
         for start, stack in self._stacks.items():
             instruction = lowered.instructions[start]
             offsets = range(start, instruction.end, 2)
-            self.live.update(dict.fromkeys(offsets, _below_operands(instruction, len(stack))))
+            self.live.update(dict.fromkeys(offsets, _below_operands(lowered, instruction, len(stack))))
             if any(map(_reraises, instruction.ops)):
                 self.reraises.update(offsets)
 
@@ -73,8 +77,8 @@ class Blocks:
         return self._points[offset]
 
     def _point(self, offset: int) -> Point:
-        lowered = self._lowered
-        if not lowered.instructions:  # the stand-in code of an extension module's traceback
+        lowered = self.lowered
+        if not lowered.instructions:  # An extension module makes up such code for its tracebacks.
             return Point(SourceLocation(lowered.filename, lowered.first_line), (), (), None, frozenset())
         instruction = lowered.at(min(offset, next(reversed(lowered.instructions))))
         withs, loops, awaited, saved = [], [], None, {}
@@ -90,26 +94,30 @@ class Blocks:
             elif mark.role == "with":
                 calls_exit = lowered.instructions[mark.key]
                 is_async = _is(lowered.instructions[calls_exit.end], "GET_AWAITABLE")
-                withs.append(WithBlock(slice(index, index + EXIT_WIDTH), is_async, self._locate(calls_exit)))
+                withs.append(
+                    WithBlock(
+                        slice(index, index + lowered.dialect.exit_width), is_async, self._locate(calls_exit)
+                    )
+                )
             else:
                 header = lowered.instructions[mark.key]
-                entries = slice(index, index + _iterator_width(header))
-                loops.append(ForBlock(entries, self._origin(mark), self._locate(header)))
+                entries = slice(index, index + _iterator_width(lowered, header))
+                loops.append(ForBlock(entries, self._origin(mark), self._locate(header), mark.key))
         plain = frozenset(slot for slot, role in saved.items() if role == "plain")
         return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain)
 
     def _locate(self, instruction: Instruction) -> SourceLocation:
         """An instruction that the compiler made up has no line, and takes that of the one before."""
         while not instruction.position[0] and instruction.offset:
-            instruction = self._lowered.at(instruction.offset - 2)
-        return self._lowered.location(instruction)
+            instruction = self.lowered.at(instruction.offset - 2)
+        return self.lowered.location(instruction)
 
     def _origin(self, loop: _Mark) -> Origin | None:
         if loop.key not in self._origins:
             body = [
-                self._lowered.instructions[start] for start, stack in self._stacks.items() if loop in stack
+                self.lowered.instructions[start] for start, stack in self._stacks.items() if loop in stack
             ]
-            self._origins[loop.key] = iterable_origin(self._lowered, loop.key, body)
+            self._origins[loop.key] = iterable_origin(self.lowered, loop.key, body)
         return self._origins[loop.key]
 
 
@@ -122,8 +130,8 @@ def _is(instruction: Instruction, opcode: str) -> bool:
     return instruction.raw[-1][0] == opcode
 
 
-def _iterator_width(instruction: Instruction) -> int:
-    return 1 if _is(instruction, "GET_ANEXT") else ITERATOR_WIDTH
+def _iterator_width(lowered: Lowered, instruction: Instruction) -> int:
+    return 1 if _is(instruction, "GET_ANEXT") else lowered.dialect.iterator_width
 
 
 def _reraises(op: Op) -> bool:
@@ -132,20 +140,24 @@ def _reraises(op: Op) -> bool:
     return op.name in ("reraise", "cleanup_throw") or op == ("raise", 0) or ends_async_for
 
 
-def _below_operands(instruction: Instruction, depth: int) -> int:
-    if _is(instruction, "SWAP"):  # over before anything can look
+def _below_operands(lowered: Lowered, instruction: Instruction, depth: int) -> int:
+    if _is(instruction, "SWAP"):  # It calls nothing and frees nothing, so its operands stay valid.
         return depth
     lowest = depth
     for op in instruction.ops:
         taken, left = stack_effect(op)
-        touched = op.arg if op.name == "swap" else taken + ITERATOR_WIDTH * (op.name == "cleanup_throw")
+        touched = (
+            op.arg
+            if op.name == "swap"
+            else taken + lowered.dialect.iterator_width * (op.name == "cleanup_throw")
+        )
         lowest = min(lowest, depth - touched)
         depth += left - taken
     return lowest
 
 
 def _mark_stacks(lowered: Lowered) -> dict[int, _Stack]:
-    """The marks before each reachable instruction. A mark survives a join only if every way in has it."""
+    """The marks before each reachable instruction. Where paths meet, only the marks that all have stay."""
     if not lowered.instructions:
         return {}
     stacks: dict[int, _Stack] = {0: ()}
@@ -154,6 +166,8 @@ def _mark_stacks(lowered: Lowered) -> dict[int, _Stack]:
         instruction = lowered.instructions[pending.pop()]
         for offset, stack in _edges(instruction, stacks[instruction.offset]):
             stack = _arrive(lowered, lowered.instructions[offset], stack)
+            if len(stack) > lowered.stack_size + _SLACK:
+                raise ValueError("the bytecode overflows its own stack")
             known = stacks.get(offset)
             if known is not None and known != stack:
                 stack = tuple(a if a == b else None for a, b in zip(known, stack, strict=True))
@@ -182,7 +196,7 @@ def _without(stack: _Stack, *marks: _Mark) -> _Stack:
 
 
 def _arrive(lowered: Lowered, instruction: Instruction, stack: _Stack) -> _Stack:
-    """Sets the marks that the instruction itself gives away.
+    """Marks the entries whose purpose can be told from the instruction that is about to run.
 
     A `with` block lasts from its first protected instruction until its exit method is called:
 
@@ -190,15 +204,15 @@ def _arrive(lowered: Lowered, instruction: Instruction, stack: _Stack) -> _Stack
     """
     marks = list(stack)
     if _is(instruction, "FOR_ITER") or _is(instruction, "GET_ANEXT"):
-        marks[-_iterator_width(instruction)] = _Mark("for", instruction.offset)
+        marks[-_iterator_width(lowered, instruction)] = _Mark("for", instruction.offset)
     elif _is(instruction, "SEND"):
-        marks[-1 - ITERATOR_WIDTH] = _Mark("await", instruction.offset)
+        marks[-1 - lowered.dialect.iterator_width] = _Mark("await", instruction.offset)
     elif _is(instruction, "WITH_EXCEPT_START"):
         return _without(stack, _Mark("with", instruction.offset))
     if (handler := instruction.handler) is not None and len(marks) >= handler.depth:
         second = lowered.instructions.get(lowered.instructions[handler.target].end)
         if second is not None and _is(second, "WITH_EXCEPT_START"):
-            marks[handler.depth - EXIT_WIDTH] = _Mark("with", second.offset)
+            marks[handler.depth - lowered.dialect.exit_width] = _Mark("with", second.offset)
     return tuple(marks)
 
 

@@ -8,7 +8,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.dialect import NULL_BELOW_CALLEE
+from frametools.bytecode.dialect import HOST
 from frametools.bytecode.flow import Held, stack_shapes
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.operations import Op, stack_effect
@@ -17,7 +17,7 @@ from frametools.location import SourceLocation
 
 class Operands(NamedTuple):
     callee: Any
-    receiver: tuple[Any, ...]  # the self of a method that the interpreter didn't bother to bind, or empty
+    receiver: tuple[Any, ...]  # Holds self, if the interpreter passed that beside the function.
     args: Any  # a tuple, or whatever follows a lone `*`
     kwargs: dict[str, Any]
 
@@ -53,7 +53,7 @@ def call_sites(code: CodeType) -> dict[int, CallSite]:
     for offset, stack in stack_shapes(code).items():
         instruction = lowered.instructions[offset]
         if instruction.ops and (op := instruction.ops[0]).name in ("call", "call_unpacked"):
-            # Lowering pairs a method with NULL. A decorator or an `assert` puts a true argument there.
-            partner = stack[len(stack) - stack_effect(op)[0] + (not NULL_BELOW_CALLEE)]
+            # In lowered code a method has NULL beside it. A value there is a decorator's argument.
+            partner = stack[len(stack) - stack_effect(op)[0] + (not HOST.null_below_callee)]
             sites[offset] = CallSite(op, len(stack), partner is not Held.VALUE, lowered.location(instruction))
     return sites

@@ -5,8 +5,9 @@ from __future__ import annotations
 from types import CodeType
 
 from frametools.bytecode.cache import per_code
+from frametools.bytecode.code import Handler
 from frametools.bytecode.flow import Held, stack_shapes
-from frametools.bytecode.lowering import Handler, Instruction, Lowered, lower
+from frametools.bytecode.lowering import Instruction, Lowered, lower
 
 # A handler made only of these tidies the frame and passes the exception on.
 _TIDYING = frozenset({"swap", "pop", "copy", "store_fast", "leave_handler", "wrap_stop_iteration"})
@@ -30,7 +31,8 @@ def loop_bodies(code: CodeType) -> dict[int, frozenset[int]]:
             if (offset := pending.pop()) not in body:
                 body.add(offset)
                 pending += predecessors.get(offset, ())
-        # Handlers are moved to the end and jump back too; the way to those doesn't pass their target.
+        # The compiler puts handlers last, so they jump backwards too. Such a jump is no loop: the search
+        # from it reaches the function's start without passing the jump's target.
         if 0 not in body:
             bodies[header] = bodies.get(header, frozenset()) | body
     return bodies

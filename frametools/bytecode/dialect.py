@@ -1,22 +1,40 @@
-"""How the supported versions differ, said once."""
+"""How the bytecode of the supported versions differs, said once."""
 
 from __future__ import annotations
 
-import dis
+import functools
 import sys
 
+from frametools.bytecode.opcodes import Opcodes, host_opcodes, stored_opcodes
 from frametools.errors import UnsupportedInterpreterError
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
 
-NULL_BELOW_CALLEE = VERSION < (3, 13)
-METHOD_FLAG_IN_LOAD_ATTR = VERSION >= (3, 12)
-LOCALS_IS_ONE_DICT = VERSION < (3, 13)  # `locals()` updates and returns the same dict each time
-THROW_TAKES_EXC_INFO = VERSION < (3, 12)  # without a warning
-CLOSE_GIVES_THE_RESULT = VERSION >= (3, 13)  # of a generator
-EXIT_WIDTH = 2 if VERSION >= (3, 14) else 1  # a `with` keeps its exit method, then self or NULL
-ITERATOR_WIDTH = 2 if VERSION >= (3, 15) else 1  # a loop keeps its iterator, then an index or NULL
+# Behaviour that the tracer has to copy.
+LOCALS_IS_ONE_DICT = VERSION < (3, 13)  # `locals()` updates and returns the same dict each time.
+THROW_TAKES_EXC_INFO = VERSION < (3, 12)  # `throw(type, value, traceback)` gives no warning.
+CLOSE_GIVES_THE_RESULT = VERSION >= (3, 13)  # A generator's `close()` returns what the generator returned.
+
+
+class Dialect:
+    """The bytecode of one version, which need not be the version that is running."""
+
+    def __init__(self, version: tuple[int, int]) -> None:
+        self.version = version
+        self.null_below_callee = version < (3, 13)
+        self.method_flag_in_load_attr = version >= (3, 12)
+        # From 3.14, a `with` block keeps two stack entries: its exit method, then self or NULL.
+        self.exit_width = 2 if version >= (3, 14) else 1
+        # From 3.15, a loop keeps two as well: its iterator or sequence, then NULL or an index.
+        self.iterator_width = 2 if version >= (3, 15) else 1
+
+    @functools.cached_property
+    def opcodes(self) -> Opcodes:
+        return host_opcodes() if self.version == VERSION else stored_opcodes(self.version)
+
+
+HOST = Dialect(VERSION)
 
 
 def require_supported() -> None:
@@ -25,9 +43,3 @@ def require_supported() -> None:
             f"frametools doesn't know the bytecode of {sys.implementation.name} {VERSION[0]}.{VERSION[1]}; "
             "it supports CPython 3.11 to 3.15"
         )
-
-
-def cache_entries(name: str) -> int:
-    """How many inline cache units follow the opcode."""
-    table = dis._inline_cache_entries  # type: ignore[attr-defined]
-    return int(table[dis.opmap[name]] if isinstance(table, list) else table.get(name, 0))

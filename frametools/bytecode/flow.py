@@ -13,9 +13,11 @@ from frametools.bytecode.operations import stack_effect
 
 
 class Held(enum.Enum):
+    """What a slot or stack entry holds."""
+
     VALUE = enum.auto()
     NULL = enum.auto()
-    EITHER = enum.auto()
+    EITHER = enum.auto()  # It is a value on some paths and NULL on others.
     HANDLING = enum.auto()  # part of the state of an exception that is being handled
 
 
@@ -68,7 +70,7 @@ def _edges(instruction: Instruction, before: Shape) -> Iterator[tuple[int, Shape
 
 
 def _after(instruction: Instruction, before: Shape, jumping: bool) -> Shape:
-    slots, stack = list(before.slots), list(before.stack)  # no slots: the caller doesn't follow them
+    slots, stack = list(before.slots), list(before.stack)  # There are no slots if only the stack is wanted.
 
     def exchange(slot: int, new: Held) -> Held:
         if not slots:

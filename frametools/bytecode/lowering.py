@@ -1,32 +1,22 @@
-"""Decodes a code object into lowered instructions."""
+"""Lowers a code object: decodes its instructions, and says what each does in the one set of operations."""
 
 from __future__ import annotations
 
-import dis
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import NamedTuple
 
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.dialect import VERSION, require_supported
+from frametools.bytecode.code import NOWHERE, Code, Handler, Position, handlers_of, record_of
+from frametools.bytecode.dialect import Dialect, require_supported
 from frametools.bytecode.operations import ENDS_FLOW, CallShape, Op
 from frametools.bytecode.rules import RULES
 from frametools.errors import UnsupportedInterpreterError
 from frametools.location import SourceLocation
 
-Position = tuple[int | None, int | None, int | None, int | None]
-
 _PREFIXES = frozenset({"KW_NAMES", "PRECALL"})
 _JUMPS = frozenset({"jump", "jump_if", "jump_or_pop", "for_iter", "send"})
-
-
-class Handler(NamedTuple):
-    """Where an error goes: the stack is cut to `depth`, and gets the offset (if `lasti`) and the error."""
-
-    target: int
-    depth: int
-    lasti: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +30,7 @@ class Instruction:
     handler: Handler | None
     position: Position
     raw: tuple[tuple[str, int], ...]  # the opcode names and arguments, prefixes first
-    skippable: bool  # an exhausted loop leaps over it, so it must stay where it is
+    skippable: bool  # CPython jumps past this one when a loop ends, so nothing may be put in its place.
 
     @property
     def falls_through(self) -> bool:
@@ -59,6 +49,8 @@ class Lowered:
     slot_names: tuple[str, ...]
     filename: str
     first_line: int
+    stack_size: int
+    dialect: Dialect
 
     def at(self, offset: int) -> Instruction:
         """The instruction that covers `offset`, which may be a frame's `f_lasti`."""
@@ -73,54 +65,58 @@ class Lowered:
         return SourceLocation(self.filename, line, end_line, column, end_column)
 
 
-def slot_names(code: CodeType) -> tuple[str, ...]:
-    """The names of the frame's slots. An argument that is also a cell has one slot."""
-    names = code.co_varnames
-    return (*names, *(name for name in code.co_cellvars if name not in names), *code.co_freevars)
-
-
 @per_code
 def lower(code: CodeType) -> Lowered:
     require_supported()
-    positions = list(code.co_positions())
-    handlers = {
-        offset: Handler(entry.target, entry.depth, entry.lasti)
-        for entry in dis._parse_exception_table(code)  # type: ignore[attr-defined]
-        for offset in range(entry.start, entry.end, 2)
-    }
+    return lower_record(record_of(code))
+
+
+def lower_record(code: Code) -> Lowered:
+    positions, handlers = code.positions, handlers_of(code)
     instructions: dict[int, Instruction] = {}
     previous = ""
-    for offset, at, end, raw in _decode(code.co_code):
+    for offset, at, end, raw in _decode(code.bytecode, opcode_names(code.dialect)):
         name, arg = raw[-1]
         if name not in RULES:
-            raise UnsupportedInterpreterError(f"{code.co_qualname} uses the unknown opcode {name}")
+            raise UnsupportedInterpreterError(
+                f"{code.filename}:{code.first_line} uses the unknown opcode {name}"
+            )
         ops = tuple(RULES[name](code, arg))
         if raw[0][0] == "KW_NAMES":
-            ops = (Op("call", CallShape(arg, code.co_consts[raw[0][1]])),)
+            ops = (Op("call", CallShape(arg, code.constants[raw[0][1]])),)
         target = None
         if ops and ops[-1].name in _JUMPS:
             target = end - 2 * arg if "BACKWARD" in name else end + 2 * arg
-        position = positions[at // 2] if at // 2 < len(positions) else (None, None, None, None)
-        skippable = name == "END_FOR" or (previous == "END_FOR" and VERSION >= (3, 13))
+        position = positions[at // 2] if at // 2 < len(positions) else NOWHERE
+        skippable = name == "END_FOR" or (previous == "END_FOR" and code.dialect.version >= (3, 13))
         instructions[offset] = Instruction(
             offset, end, ops, target, handlers.get(at), position, raw, skippable
         )
         previous = name
-    return Lowered(instructions, slot_names(code), code.co_filename, code.co_firstlineno)
+    return Lowered(
+        instructions, code.slot_names, code.filename, code.first_line, code.stack_size, code.dialect
+    )
 
 
-def _decode(data: bytes) -> Iterator[tuple[int, int, int, tuple[tuple[str, int], ...]]]:
+@functools.cache
+def opcode_names(dialect: Dialect) -> list[str]:
+    """The name of each opcode, by its number."""
+    names = {number: name for name, number in dialect.opcodes.numbers.items()}
+    return [names.get(number, f"<{number}>") for number in range(256)]
+
+
+def _decode(data: bytes, names: list[str]) -> Iterator[tuple[int, int, int, tuple[tuple[str, int], ...]]]:
     """Yields each instruction's start, the offset of its own opcode, its end, and its raw parts."""
     start = cursor = extension = 0
     raw: list[tuple[str, int]] = []
     while cursor < len(data):
-        at, name, arg = cursor, dis.opname[data[cursor]], data[cursor + 1] | extension
+        at, name, arg = cursor, names[data[cursor]], data[cursor + 1] | extension
         cursor += 2
         if name == "EXTENDED_ARG":
             extension = arg << 8
             continue
         extension = 0
-        while cursor < len(data) and data[cursor] == 0:  # co_code zeroes the inline caches
+        while cursor < len(data) and data[cursor] == 0:  # These are inline caches.
             cursor += 2
         raw.append((name, arg))
         if name not in _PREFIXES:

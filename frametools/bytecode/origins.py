@@ -91,6 +91,8 @@ def _call(op: Op, operands: list[Origin | None]) -> Origin | None:
         given = operands.pop()
         names = given.value if given else None
     first, second, *args = operands
+    if first is None and second is not _NULL and not args:  # A generator expression gets its iterator so.
+        return Origin("call", None, (second,))
     if names is None or (first is not _NULL and second is not _NULL):
         return None
     return Origin("call", second if first is _NULL else first, tuple(args), names)

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.dialect import ITERATOR_WIDTH, METHOD_FLAG_IN_LOAD_ATTR, NULL_BELOW_CALLEE
+from frametools.bytecode.code import slot_names
+from frametools.bytecode.dialect import HOST
 from frametools.bytecode.flow import Held, Shape, flow, stack_shapes
-from frametools.bytecode.lowering import Instruction, lower, slot_names
+from frametools.bytecode.lowering import Instruction, lower
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -26,13 +27,14 @@ _SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal)
 _CHECKED_LOAD = "LOAD_FAST_CHECK" if "LOAD_FAST_CHECK" in dis.opmap else "LOAD_FAST"
 _PLAIN_LOAD = "LOAD_CLOSURE" if dis.opmap["LOAD_CLOSURE"] < 256 else "LOAD_FAST"  # takes any kind of slot
 
-EMPTY = object()  # stands in a state for an `EITHER` slot that turned out to be unbound
+EMPTY = object()  # A state has this for a slot that might have been bound, and turned out not to be.
 
 
 class Transfer(list[Any]):
     """`[where, state]`. `-transfer` takes the state out, and so hands over the only reference to its values.
 
-    That is an operator because the interpreter looks for signals after a call, and the state would be lost.
+    It is an operator and not a method because the interpreter runs signal handlers after each call. If one
+    raised just there, the state would be lost.
     """
 
     __slots__ = ()
@@ -40,6 +42,8 @@ class Transfer(list[Any]):
 
 
 class _TransferMaker:
+    """Makes a `Transfer` by subscript, which unlike a call lets no signal handler run."""
+
     __getitem__ = Transfer
 
 
@@ -164,7 +168,10 @@ class _Writer(Assembler):
         self.catch = instruction.handler
 
     def restore(self, start: Instruction, shape: Shape, throw: bool) -> None:
-        """Comes before RESUME, so that no debugger or signal handler meets a half-restored frame."""
+        """Writes code that unpacks the state into the slots and the stack.
+
+        That code comes before RESUME, so that no debugger or signal handler meets a half-restored frame.
+        """
         code, names = self._code, slot_names(self._code)
         first_free = len(names) - len(code.co_freevars)
         bound = [slot for slot, held in enumerate(shape.slots) if held is Held.VALUE]
@@ -202,17 +209,21 @@ class _Writer(Assembler):
         if "BINARY_SUBSCR" in dis.opmap:
             self.emit("BINARY_SUBSCR")
         else:
-            self.emit("BINARY_OP", [symbol for _, symbol in dis._nb_ops].index("[]"))  # type: ignore[attr-defined]
+            self.emit("BINARY_OP", HOST.opcodes.binary_operators.index("[]"))
 
     def copy(self, instruction: Instruction) -> None:
-        """Copies an instruction, in the form that the lowering assumes: NULLs only where they are known."""
+        """Copies an instruction.
+
+        Some opcodes push either a value or NULL, depending on run-time data. A state's shape has to be known
+        in advance, so those are replaced by forms that always push the same kind, as the lowering assumes.
+        """
         self._follow(instruction)
         name, arg = instruction.raw[-1]
-        flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and METHOD_FLAG_IN_LOAD_ATTR)
+        flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and HOST.method_flag_in_load_attr)
         if name == "LOAD_METHOD" or (flagged and arg & 1):
             self.emit(*((name, arg & ~1) if flagged else ("LOAD_ATTR", arg)))
             self.emit("PUSH_NULL")
-            if NULL_BELOW_CALLEE:
+            if HOST.null_below_callee:
                 self.emit("SWAP", 2)
         elif name == "LOAD_SPECIAL":  # function self_or_NULL -> _bind self_or_NULL function -> bound NULL
             self.emit(name, arg)
@@ -220,7 +231,7 @@ class _Writer(Assembler):
             self.emit("SWAP", 3)
             self.call(1)
             self.emit("PUSH_NULL")
-        elif name == "GET_ITER" and ITERATOR_WIDTH == 2:
+        elif name == "GET_ITER" and HOST.iterator_width == 2:
             self.apply(iter)
             self.emit("PUSH_NULL")
         elif name in ("RESUME", "COPY_FREE_VARS"):
@@ -231,7 +242,11 @@ class _Writer(Assembler):
                 self.emit(part, part_arg + shift, instruction.target)
 
     def leave(self, instruction: Instruction, shape: Shape, number: int) -> None:
-        """Returns the state. There is no call here, as a signal could then be raised with no handler set."""
+        """Writes code that packs the state and returns it in a `Transfer`.
+
+        That code makes no call. A signal handler may raise after a call, and the function's own exception
+        handlers no longer cover this point.
+        """
         self.catch = None
         if instruction.position[0]:
             self.position = instruction.position

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import opcode
+import builtins
 from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Any
 
-from frametools.bytecode.dialect import (
-    EXIT_WIDTH,
-    ITERATOR_WIDTH,
-    METHOD_FLAG_IN_LOAD_ATTR,
-    NULL_BELOW_CALLEE,
-    VERSION,
-)
+from frametools.bytecode.code import Code
 from frametools.bytecode.operations import CallShape, Op
 
-Rule = Callable[[CodeType, int], Sequence[Op]]
+Rule = Callable[[Code, int], Sequence[Op]]
 
-_TABLES: dict[str, Any] = vars(opcode)
+_BUILTINS = dict(vars(builtins))  # This is a copy, because a program may replace a builtin later.
+_COMPARISONS = ("<", "<=", "==", "!=", ">", ">=")
 _POP, _NULL, _SWAP = Op("pop"), Op("null"), Op("swap", 2)
 _IS_NONE = Op("const", None), Op("binary", "is")
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
@@ -29,8 +22,6 @@ _FUNCTION_ATTRIBUTES = {
     2: "__kwdefaults__",
     1: "__defaults__",
 }
-# The compiler pads an exhausted loop with one entry that END_FOR takes; 3.11 drops the iterator instead.
-_EXHAUSTED = -1 if VERSION == (3, 11) else 1
 
 
 def _fixed(*ops: Op) -> Rule:
@@ -42,7 +33,7 @@ def _numbered(name: str) -> Rule:
 
 
 def _named(name: str, shift: int = 0) -> Rule:
-    return lambda code, arg: [Op(name, code.co_names[arg >> shift])]
+    return lambda code, arg: [Op(name, code.names[arg >> shift])]
 
 
 def _pair(first: str, second: str) -> Rule:
@@ -61,51 +52,63 @@ def _other(name: str, taken: int, left: int) -> Op:
     return Op("other", (name, taken, left))
 
 
-def _as_callee(load: Op, wanted: int) -> Sequence[Op]:
+def _as_callee(code: Code, load: Op, wanted: int) -> Sequence[Op]:
     """CPython may split a method into function and self; we always bind it, and pair it with NULL.
 
     3.11, 3.12:  NULL callee      3.13 on:  callee NULL
     """
     if not wanted:
         return [load]
-    return [load, _NULL, _SWAP] if NULL_BELOW_CALLEE else [load, _NULL]
+    return [load, _NULL, _SWAP] if code.dialect.null_below_callee else [load, _NULL]
 
 
-def _load_attr(code: CodeType, arg: int) -> Sequence[Op]:
-    if METHOD_FLAG_IN_LOAD_ATTR:
-        return _as_callee(Op("load_attr", code.co_names[arg >> 1]), arg & 1)
-    return [Op("load_attr", code.co_names[arg])]
+def _load_attr(code: Code, arg: int) -> Sequence[Op]:
+    if code.dialect.method_flag_in_load_attr:
+        return _as_callee(code, Op("load_attr", code.names[arg >> 1]), arg & 1)
+    return [Op("load_attr", code.names[arg])]
 
 
-def _compare(code: CodeType, arg: int) -> Sequence[Op]:
-    shift = {(3, 11): 0, (3, 12): 4}.get(VERSION, 5)
-    compare = Op("binary", opcode.cmp_op[arg >> shift])
+def _compare(code: Code, arg: int) -> Sequence[Op]:
+    shift = {(3, 11): 0, (3, 12): 4}.get(code.dialect.version, 5)
+    compare = Op("binary", _COMPARISONS[arg >> shift])
     return [compare, Op("convert", bool)] if shift == 5 and arg & 16 else [compare]
 
 
-def _format_value(code: CodeType, arg: int) -> Sequence[Op]:
+def _format_value(code: Code, arg: int) -> Sequence[Op]:
     convert = [Op("convert", _CONVERSIONS[arg & 3])] if arg & 3 else []
     if arg & 4:
         return [_SWAP, *convert, _SWAP, Op("format", True)]
     return [*convert, Op("format", False)]
 
 
-def _make_function(code: CodeType, flags: int) -> Sequence[Op]:
-    given = [name for flag, name in _FUNCTION_ATTRIBUTES.items() if flags & flag and VERSION < (3, 13)]
+def _make_function(code: Code, flags: int) -> Sequence[Op]:
+    given = [
+        name for flag, name in _FUNCTION_ATTRIBUTES.items() if flags & flag and code.dialect.version < (3, 13)
+    ]
     return [Op("make_function"), *(Op("set_function_attribute", name) for name in given)]
 
 
-def _get_iter(code: CodeType, arg: int) -> Sequence[Op]:
+def _get_iter(code: Code, arg: int) -> Sequence[Op]:
     """3.15 may keep a sequence and an index; we always keep an iterator and NULL, which it accepts too."""
-    if ITERATOR_WIDTH == 1:
+    if code.dialect.iterator_width == 1:
         return [Op("get_iter")]
     return [Op("get_delegate" if arg else "get_iter"), _NULL]
 
 
-def _import_name(code: CodeType, arg: int) -> Sequence[Op]:
-    if VERSION < (3, 15):
-        return [Op("import_name", code.co_names[arg])]
-    return [_other("lazy import", 2, 1) if arg & 1 else Op("import_name", code.co_names[arg >> 2])]
+def _import_name(code: Code, arg: int) -> Sequence[Op]:
+    if code.dialect.version < (3, 15):
+        return [Op("import_name", code.names[arg])]
+    return [_other("lazy import", 2, 1) if arg & 1 else Op("import_name", code.names[arg >> 2])]
+
+
+def _exhausted(code: Code) -> int:
+    """The change in depth when a loop ends: 3.11 drops the iterator, and later versions push filler."""
+    return -1 if code.dialect.version == (3, 11) else 1
+
+
+def _common_constant(code: Code, arg: int) -> Sequence[Op]:
+    constant = code.dialect.opcodes.common_constants[arg]
+    return [Op("const", _BUILTINS[constant["builtin"]] if type(constant) is dict else constant)]
 
 
 _INTRINSICS = {
@@ -115,8 +118,8 @@ _INTRINSICS = {
 }
 
 
-def _intrinsic(code: CodeType, arg: int) -> Sequence[Op]:
-    name = _TABLES["_intrinsic_1_descs"][arg]
+def _intrinsic(code: Code, arg: int) -> Sequence[Op]:
+    name = code.dialect.opcodes.intrinsics[arg]
     return [_INTRINSICS.get(name) or _other(name, 1, 1)]
 
 
@@ -143,12 +146,12 @@ _CONDITIONS = {
 RULES: dict[str, Rule] = {
     **{name: _fixed(_other(name, *effect)) for name, effect in _UNMODELLED.items()},
     "BUILD_INTERPOLATION": lambda code, arg: [_other("BUILD_INTERPOLATION", 2 + (arg & 1), 1)],
-    # A frame starts with its free variables in place.
+    # COPY_FREE_VARS has nothing to do, because a lowered frame starts with its free variables in place.
     **dict.fromkeys(["NOP", "RESUME", "NOT_TAKEN", "COPY_FREE_VARS"], _fixed()),
     # the stack
-    "LOAD_CONST": lambda code, arg: [Op("const", code.co_consts[arg])],
+    "LOAD_CONST": lambda code, arg: [Op("const", code.constants[arg])],
     "LOAD_SMALL_INT": _numbered("const"),
-    "LOAD_COMMON_CONSTANT": lambda code, arg: [Op("const", _TABLES["_common_constants"][arg])],
+    "LOAD_COMMON_CONSTANT": _common_constant,
     "LOAD_ASSERTION_ERROR": _fixed(Op("const", AssertionError)),
     "PUSH_NULL": _fixed(_NULL),
     "POP_TOP": _fixed(_POP),
@@ -169,7 +172,7 @@ RULES: dict[str, Rule] = {
     "LOAD_DEREF": _numbered("load_cell"),
     "STORE_DEREF": _numbered("store_cell"),
     "DELETE_DEREF": _numbered("delete_cell"),
-    "LOAD_GLOBAL": lambda code, arg: _as_callee(Op("load_global", code.co_names[arg >> 1]), arg & 1),
+    "LOAD_GLOBAL": lambda code, arg: _as_callee(code, Op("load_global", code.names[arg >> 1]), arg & 1),
     "STORE_GLOBAL": _named("store_global"),
     "DELETE_GLOBAL": _named("delete_global"),
     "LOAD_NAME": _named("load_name"),
@@ -183,10 +186,10 @@ RULES: dict[str, Rule] = {
     "SETUP_ANNOTATIONS": _fixed(Op("setup_annotations")),
     # objects
     "LOAD_ATTR": _load_attr,
-    "LOAD_METHOD": lambda code, arg: _as_callee(Op("load_attr", code.co_names[arg]), True),
-    "LOAD_SPECIAL": lambda code, arg: [Op("load_special", _TABLES["_special_method_names"][arg]), _NULL],
+    "LOAD_METHOD": lambda code, arg: _as_callee(code, Op("load_attr", code.names[arg]), True),
+    "LOAD_SPECIAL": lambda code, arg: [Op("load_special", code.dialect.opcodes.special_methods[arg]), _NULL],
     "LOAD_SUPER_ATTR": lambda code, arg: _as_callee(
-        Op("load_super_attr", (code.co_names[arg >> 2], bool(arg & 2))), arg & 1
+        code, Op("load_super_attr", (code.names[arg >> 2], bool(arg & 2))), arg & 1
     ),
     "STORE_ATTR": _named("store_attr"),
     "DELETE_ATTR": _named("delete_attr"),
@@ -195,7 +198,7 @@ RULES: dict[str, Rule] = {
     "UNARY_INVERT": _fixed(Op("unary", "~")),
     "UNARY_NOT": _fixed(Op("unary", "not")),
     "TO_BOOL": _fixed(Op("convert", bool)),
-    "BINARY_OP": lambda code, arg: [Op("binary", _TABLES["_nb_ops"][arg][1])],
+    "BINARY_OP": lambda code, arg: [Op("binary", code.dialect.opcodes.binary_operators[arg])],
     "COMPARE_OP": _compare,
     "IS_OP": lambda code, arg: [Op("binary", "is"), *[Op("unary", "not")] * arg],
     "CONTAINS_OP": lambda code, arg: [Op("binary", "in"), *[Op("unary", "not")] * arg],
@@ -230,13 +233,15 @@ RULES: dict[str, Rule] = {
     # calls
     "CALL": lambda code, arg: [Op("call", CallShape(arg, ()))],
     "CALL_KW": lambda code, arg: [Op("call", CallShape(arg, None))],
-    "CALL_FUNCTION_EX": lambda code, arg: [Op("call_unpacked", 4 if VERSION >= (3, 14) else 3 + (arg & 1))],
+    "CALL_FUNCTION_EX": lambda code, arg: [
+        Op("call_unpacked", 4 if code.dialect.version >= (3, 14) else 3 + (arg & 1))
+    ],
     "MAKE_FUNCTION": _make_function,
     "SET_FUNCTION_ATTRIBUTE": lambda code, arg: [Op("set_function_attribute", _FUNCTION_ATTRIBUTES[arg])],
     "IMPORT_NAME": _import_name,
     "IMPORT_FROM": _named("import_from"),
     "RETURN_VALUE": _fixed(Op("return")),
-    "RETURN_CONST": lambda code, arg: [Op("const", code.co_consts[arg]), Op("return")],
+    "RETURN_CONST": lambda code, arg: [Op("const", code.constants[arg]), Op("return")],
     # control
     **dict.fromkeys(["JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"], _fixed(Op("jump"))),
     **{
@@ -247,15 +252,15 @@ RULES: dict[str, Rule] = {
     "JUMP_IF_TRUE_OR_POP": _fixed(Op("jump_or_pop", True)),
     "JUMP_IF_FALSE_OR_POP": _fixed(Op("jump_or_pop", False)),
     "GET_ITER": _get_iter,
-    "FOR_ITER": _fixed(Op("for_iter", (ITERATOR_WIDTH, _EXHAUSTED))),
-    "END_FOR": _fixed(*[_POP] * (2 if VERSION == (3, 12) else 1)),
-    "POP_ITER": _fixed(*[_POP] * ITERATOR_WIDTH),
+    "FOR_ITER": lambda code, arg: [Op("for_iter", (code.dialect.iterator_width, _exhausted(code)))],
+    "END_FOR": lambda code, arg: [_POP] * (2 if code.dialect.version == (3, 12) else 1),
+    "POP_ITER": lambda code, arg: [_POP] * code.dialect.iterator_width,
     # generators
     "RETURN_GENERATOR": _fixed(Op("return_generator")),
     "YIELD_VALUE": _fixed(Op("yield")),
     "GET_YIELD_FROM_ITER": _fixed(Op("get_delegate")),
-    "SEND": _fixed(Op("send", (ITERATOR_WIDTH, min(_EXHAUSTED, 0)))),
-    "END_SEND": _fixed(*[_SWAP, _POP] * ITERATOR_WIDTH),
+    "SEND": lambda code, arg: [Op("send", (code.dialect.iterator_width, min(_exhausted(code), 0)))],
+    "END_SEND": lambda code, arg: [_SWAP, _POP] * code.dialect.iterator_width,
     "CLEANUP_THROW": _fixed(Op("cleanup_throw")),
     # exceptions
     "RAISE_VARARGS": _numbered("raise"),
@@ -265,7 +270,7 @@ RULES: dict[str, Rule] = {
     "CHECK_EXC_MATCH": _fixed(Op("match_exception")),
     "BEFORE_WITH": _fixed(Op("enter_with", False)),
     "BEFORE_ASYNC_WITH": _fixed(Op("enter_with", True)),
-    "WITH_EXCEPT_START": _fixed(Op("exit_with", EXIT_WIDTH)),
+    "WITH_EXCEPT_START": lambda code, arg: [Op("exit_with", code.dialect.exit_width)],
     # match statements
     "MATCH_SEQUENCE": _fixed(Op("match_kind", "sequence")),
     "MATCH_MAPPING": _fixed(Op("match_kind", "mapping")),

@@ -1,0 +1,65 @@
+/* CPython 3.11: what a reader of its memory needs, beyond the frames. */
+#include "../3.11.h"
+#include "builtins.h"
+#include "private.h"
+#include "futures_3.11.h"
+
+enum { FRAME_COMPLETED = 1, MANAGED_DICT_OFFSET = -24 };
+
+typedef union {
+    AT(40, void *interpreters__head);
+    AT(576, void *gilstate__tstate_current);
+} _PyRuntimeState;
+
+typedef union {
+    AT(0, void *next);
+    AT(16, void *threads__head);
+    AT(48, int64_t id);
+    AT(888, PyObject *modules);
+    AT(904, PyObject *sysdict);
+} PyInterpreterState;
+
+typedef union {
+    AT(8, void *next);
+    AT(16, void *interp);
+    AT(56, void *cframe);
+    AT(152, unsigned long thread_id);
+    AT(160, unsigned long native_thread_id);
+} PyThreadState;
+
+typedef union {
+    AT(8, void *current_frame);
+} _PyCFrame;
+
+typedef union {
+    AT(24, char *tp_name);
+    AT(32, ssize_t tp_basicsize);
+    AT(40, ssize_t tp_itemsize);
+    AT(168, unsigned long tp_flags);
+    AT(240, void *tp_members);
+    AT(264, PyObject *tp_dict);
+    AT(288, ssize_t tp_dictoffset);
+    AT(344, PyObject *tp_mro);
+} PyTypeObject;
+
+typedef union {
+    AT(360, PyObject *ht_type__tp_subclasses);
+    AT(848, PyObject *ht_name);
+    AT(872, void *ht_cached_keys);
+} PyHeapTypeObject;
+
+typedef union {
+    AT(24, PyObject *ob_item[1]);
+} PyTupleObject;
+
+typedef struct {
+    PyObject ob_base;
+    ssize_t length;
+    ssize_t unread_hash;
+    uint32_t state;
+    void *unread_wstr;
+} PyASCIIObject;
+
+typedef union {
+    AT(72, void *data);
+} PyUnicodeObject;

@@ -1,0 +1,20 @@
+/* asyncio's C classes in 3.11 and 3.12. They are in no header: see private.h. */
+typedef struct {
+    PyObject ob_base;
+    PyObject *loop;
+    PyObject *callback;
+    PyObject *unread_context;
+    PyObject *callbacks;
+    void *unread_outcome[5];
+    int state;
+    void *unread[4];
+} future;
+
+typedef struct {
+    future ob_base;
+    PyObject *waiter;
+    PyObject *coroutine;
+    PyObject *name;
+    PyObject *unread_context;
+    int unread_flags[3];
+} task;

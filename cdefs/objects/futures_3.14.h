@@ -1,0 +1,32 @@
+/* asyncio's C classes from 3.14. They are in no header: see private.h. */
+typedef struct {
+    PyObject ob_base;
+    PyObject *loop;
+    PyObject *callback;
+    PyObject *unread_context;
+    PyObject *callbacks;
+    void *unread_outcome[7];
+    int state;
+} future;
+
+typedef struct {
+    future ob_base;
+    int unread_flags[2];
+    PyObject *waiter;
+    PyObject *coroutine;
+    PyObject *name;
+    PyObject *unread_context;
+    void *next_task;
+    void *unread_previous;
+} task;
+
+typedef struct {
+    future ob_base;
+    int unread_flags[2];
+    PyObject *waiter;
+    PyObject *coroutine;
+    PyObject *name;
+    PyObject *unread_context;
+    void *next_task;
+    void *unread[2];
+} task__free_threaded;
