@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from frametools.tracer.api import Trace as Trace
     from frametools.tracer.api import compile as compile
     from frametools.tracer.api import trace as trace
+    from frametools.trackers import BreakKind as BreakKind
     from frametools.trackers import ObservedException as ObservedException
     from frametools.trackers import VariableTracker as VariableTracker
     from frametools.trackers import tree_map as tree_map
@@ -48,7 +49,7 @@ _EXPORTS = {
     "frames.calls": ("watch_calls",),
     "guards.values": ("MISSING",),
     "graph": ("Graph",),
-    "trackers": ("ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
+    "trackers": ("BreakKind", "ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
     "backends.threads": ("get_threads", "set_threads"),
     "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),

@@ -20,7 +20,8 @@ class FrameBusyError(RuntimeError):
 class GraphBreak(Exception):
     """There is no model for what the traced program does next.
 
-    `kind` is a short, stable label, and `context` names the value or operation.
+    `kind` is a `frametools.BreakKind`, or any short label if the break is a custom tracker's own.
+    `context` names the value or operation.
     """
 
     def __init__(

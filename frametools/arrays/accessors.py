@@ -12,6 +12,7 @@ from frametools.arrays.recording import record
 from frametools.graph import Node, ValueInfo
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import ValueMutationNew
@@ -49,7 +50,7 @@ class ArrayIteratorTracker(VariableTracker):
     @classmethod
     def over(cls, tx: Tx, array: GraphValueTracker) -> Self:
         if array.python_type() is not np.ndarray or not array.example.ndim:
-            raise unsupported("unsupported operation", "iteration over a scalar")
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "iteration over a scalar")
         length = operations.unary_op(tx, "len", array)
         if length.is_proxy():
             return cls(

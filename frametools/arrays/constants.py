@@ -12,12 +12,13 @@ from frametools.arrays import rules
 from frametools.arrays.accessors import BoundMethodTracker
 from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.recording import record
-from frametools.arrays.refusals import refusal
 from frametools.graph import Certainty, Node
 from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_literal
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.operators import COMPARISONS
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.graph_values import Arguments, graph_value
@@ -123,7 +124,7 @@ class UfuncTracker(FrozenTracker):
 
     def _check_loops(self) -> None:
         if self.value.types and all("O" in loop for loop in self.value.types):  # made by np.frompyfunc
-            raise refusal("callback", f"{self.value.__name__}()")
+            raise unsupported(BreakKind.CALLBACK, f"{self.value.__name__}()")
 
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         self._check_loops()

@@ -10,11 +10,11 @@ import numpy as np
 
 from frametools.arrays.certainty import Knowledge
 from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, try_out
-from frametools.arrays.refusals import refusal
 from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
 from frametools.guards.values import is_atom
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
@@ -66,11 +66,13 @@ class Operation:
     def _check_arguments(self) -> None:
         for refused in self.given.refused[:1]:
             what = f"{refused.source or refused.python_type_name()} given to {self.label}"
-            raise refusal(getattr(refused, "refusal_kind", "unsupported argument"), what)
+            raise unsupported(getattr(refused, "refusal_kind", BreakKind.UNSUPPORTED_ARGUMENT), what)
         for name, role, arg in self.bound:
             is_array = isinstance(arg, Node) and self.given.values[arg].is_array()
             if role is Role.REFUSED or (role is Role.OPTION and is_array):  # which may be an `out`
-                raise unsupported("unsupported call", f"{self.label} with this {name.rstrip('0123456789')}")
+                raise unsupported(
+                    BreakKind.UNSUPPORTED_CALL, f"{self.label} with this {name.rstrip('0123456789')}"
+                )
 
     def _function(self) -> Callable[..., Any]:
         target = self.node.target
@@ -85,11 +87,11 @@ class Operation:
             kind, args, text = type(error), error.args, str(error)
         else:
             return result
-        if self._always_raises(kind, text):
+        if self._always_raises(kind):
             raise self.tx.error(kind, *args)
-        raise refusal("array operation raises", f"{self.label} raises {kind.__name__}: {text}")
+        raise unsupported(BreakKind.ARRAY_OPERATION_RAISES, f"{self.label} raises {kind.__name__}: {text}")
 
-    def _always_raises(self, kind: type[Exception], text: str) -> bool:
+    def _always_raises(self, kind: type[Exception]) -> bool:
         """Whether guarded shapes and constants are the whole cause."""
         if now.scope != TOP_SCOPE or self.given.certainty < Certainty.SHAPE or self.node.writes:
             return False
@@ -97,7 +99,17 @@ class Operation:
             return kind is IndexError and not nodes_in(self.node.args[1])
         is_elementwise = Trait.WEAK in self.traits and self.rule.parameters == "a b"
         only_numpy = not any(value.is_dynamic_scalar() for value in self.given.values.values())
-        return kind is ValueError and is_elementwise and only_numpy and "broadcast" in text
+        return kind is ValueError and is_elementwise and only_numpy and not self._can_broadcast()
+
+    def _can_broadcast(self) -> bool:
+        if self.node.target is operator.matmul:
+            return True  # it matches shapes by another rule
+        operands = map_nodes(lambda node: self.given.values[node].example, self.node.args)
+        try:
+            np.broadcast_shapes(*map(np.shape, operands))
+        except ValueError:
+            return False
+        return True
 
     def _assess(self, result: Any, parts: list[Any]) -> Knowledge:
         named = {name: map_nodes(self.examples.__getitem__, arg) for name, _, arg in self.bound}
@@ -114,10 +126,10 @@ class Operation:
             known.lower(Certainty.NOTHING)
             if is_atom(result) and any(np.ndim(each) > 1 for each in self.examples.values()):
                 # Such as the sum of no rows. What is tracked as a Python number must never be an array.
-                raise unsupported("data-dependent value", f"the type of {self.label}")
+                raise unsupported(BreakKind.DATA_DEPENDENT, f"the type of {self.label}")
         has_count = known.certainty >= Certainty.TYPE or Trait.FIXED_COUNT in self.traits
         if isinstance(result, tuple | list) and not has_count:
-            raise unsupported("data-dependent value", f"the number of results of {self.label}")
+            raise unsupported(BreakKind.DATA_DEPENDENT, f"the number of results of {self.label}")
         if joint_basis(self.given.values.values()) != {}:  # else the contents are constants too
             known.add_traits(self.traits)
         return known
@@ -133,12 +145,14 @@ class Operation:
 
     def _check_results(self, parts: list[Any]) -> None:
         if len(parts) > _MOST_RESULTS:
-            raise unsupported("over budget", f"{self.label} with {len(parts):,} results")
+            raise unsupported(BreakKind.OVER_BUDGET, f"{self.label} with {len(parts):,} results")
         for part in parts:
             if type(part) is np.ndarray and not is_supported(part.dtype):
-                raise refusal("unsupported dtype", f"{self.label} gives an array of {part.dtype}")
+                raise unsupported(BreakKind.UNSUPPORTED_DTYPE, f"{self.label} gives an array of {part.dtype}")
             if not (type(part) is np.ndarray or type(part) in SCALAR_TYPES or is_atom(part)):
-                raise unsupported("unsupported operation", f"{self.label} gives a {type(part).__name__}")
+                raise unsupported(
+                    BreakKind.UNSUPPORTED_OPERATION, f"{self.label} gives a {type(part).__name__}"
+                )
 
     def _may_alias(self, parts: list[Any], known: Knowledge) -> bool:
         arrays = [part for part in parts if type(part) is np.ndarray]

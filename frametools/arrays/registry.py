@@ -10,9 +10,10 @@ import numpy as np
 from frametools.arrays import activate, constants, rules  # noqa: F401
 from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.recording import record
-from frametools.arrays.refusals import REFUSED, RefusedTracker, refusal
+from frametools.arrays.refusals import REFUSED, RefusedTracker
 from frametools.arrays.values import ArrayTracker, NumpyTracker
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import Model, add_model
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
@@ -32,7 +33,7 @@ def register(module: str) -> None:
         add_model(_describe, np.shape, np.size)
         add_model(_call_method, *filter(None, map(vars(np.ndarray).get, rules.METHODS)))
         add_model(_load_submodule, vars(np)["__getattr__"])
-        _refuse_instances("callback", np.vectorize)
+        _refuse_instances(BreakKind.CALLBACK, np.vectorize)
         for kind, paths in REFUSED.items():
             add_model(_refuse(kind), *map(find, paths.split()))
 
@@ -48,9 +49,9 @@ def _follow(rule: rules.Rule) -> Model:
     return lambda tx, real, args, kwargs: record(tx, "call", real, rule, args, kwargs)
 
 
-def _refuse(kind: str) -> Model:
+def _refuse(kind: BreakKind) -> Model:
     def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
-        raise refusal(kind, f"{real.__name__}()")
+        raise unsupported(kind, f"{real.__name__}()")
 
     return model
 
@@ -70,26 +71,26 @@ def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
 def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     """Such as `np.ndarray.sum(x)`."""
     if args[0].python_type() is not np.ndarray:
-        raise unsupported("unsupported call", f"ndarray.{real.__name__}() of another type")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"ndarray.{real.__name__}() of another type")
     return args[0].call_method(tx, real.__name__, args[1:], kwargs)
 
 
 def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     """The program's first use of `np.fft` imports it."""
     if len(args) != 1 or not args[0].is_constant_match("fft", "random"):
-        raise unsupported("unsupported call", "numpy.__getattr__()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "numpy.__getattr__()")
     module = real(args[0].value)
     activate()
     return tx.constant(module)
 
 
-def _refuse_instances(kind: str, *classes: type) -> None:
+def _refuse_instances(kind: BreakKind, *classes: type) -> None:
     class Refused(RefusedTracker):
         _cpython_type = classes
         refusal_kind = kind
 
 
 def _register_random(random: Any) -> None:
-    _refuse_instances("random numbers", random.Generator, random.RandomState)
+    _refuse_instances(BreakKind.RANDOM_NUMBERS, random.Generator, random.RandomState)
     functions = filter(callable, (getattr(random, name) for name in random.__all__))
-    add_model(_refuse("random numbers"), *functions)
+    add_model(_refuse(BreakKind.RANDOM_NUMBERS), *functions)

@@ -12,13 +12,14 @@ import numpy as np
 from frametools.arrays import examples, rules
 from frametools.arrays.accessors import ArrayIteratorTracker, BoundMethodTracker, FlatTracker
 from frametools.arrays.recording import Operation, record
-from frametools.arrays.refusals import REFUSED_METHODS, RefusedTracker, refusal
+from frametools.arrays.refusals import REFUSED_METHODS, RefusedTracker
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import INPLACE
 from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import operations, operators
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.metaclass import tracker_class_for
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
@@ -158,7 +159,7 @@ class NumpyTracker(GraphValueTracker):
 
     def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if name in ("shape", "dtype", "strides"):
-            raise refusal("array changes shape", f"{self.python_type_name()}.{name} = ...")
+            raise unsupported(BreakKind.ARRAY_CHANGES_SHAPE, f"{self.python_type_name()}.{name} = ...")
         super().var_setattr(tx, name, value)
 
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
@@ -172,7 +173,7 @@ class NumpyTracker(GraphValueTracker):
         if name in rules.METHODS:
             return record(tx, "method", name, rules.METHODS[name], [self, *args], kwargs)
         if name in REFUSED_METHODS:
-            raise refusal(REFUSED_METHODS[name], f"{self.python_type_name()}.{name}()")
+            raise unsupported(REFUSED_METHODS[name], f"{self.python_type_name()}.{name}()")
         return super().call_method(tx, name, args, kwargs)
 
     def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
@@ -266,7 +267,7 @@ class NumpyScalarTracker(NumpyTracker):
     @classmethod
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
         if type(shadow) is not np.bool_:  # it was computed, under an errstate that no guard sees
-            raise unsupported("unsupported operation", "arithmetic on NumPy scalars inside a builtin")
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "arithmetic on NumPy scalars inside a builtin")
         return tx.constant(shadow)
 
     def shadow(self, tx: Tx) -> Any:
@@ -279,8 +280,8 @@ class NumpyScalarTracker(NumpyTracker):
 
 
 class ObjectArrayTracker(RefusedTracker):
-    refusal_kind = "unsupported dtype"
+    refusal_kind = BreakKind.UNSUPPORTED_DTYPE
 
 
 class ArraySubclassTracker(RefusedTracker):
-    refusal_kind = "array subclass"
+    refusal_kind = BreakKind.ARRAY_SUBCLASS

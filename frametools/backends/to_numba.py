@@ -62,8 +62,8 @@ class Jitted:
         if self._dispatcher is not None:
             try:
                 return self._dispatcher(*inputs)
-            except TypeError as error:
-                if not str(error).startswith("No matching definition"):
+            except TypeError:
+                if self._has_overload(inputs):  # then the graph ran, and raised this itself
                     raise
         function: Any = to_function(_adapt(self._graph))
         try:
@@ -75,6 +75,11 @@ class Jitted:
             return self._dispatcher(*inputs)
         self._warn(f"numba refused {self._graph.name}, so it runs on the eager back end: {reason}")
         return None
+
+    def _has_overload(self, inputs: tuple[Any, ...]) -> bool:
+        dispatcher, types = self._dispatcher, tuple(map(numba.typeof, inputs))
+        found = dispatcher.typingctx.resolve_overload(dispatcher, dispatcher.nopython_signatures, types, {})
+        return found is not None
 
     def _compile(self, function: Any, inputs: tuple[Any, ...]) -> None:
         """Makes a new dispatcher, as a running one must not compile by itself: that would blur whether an

@@ -15,7 +15,6 @@ from frametools import backends
 from frametools.backends import Backend
 from frametools.bytecode import dialect
 from frametools.bytecode.reentry import entry_shape, is_resumable
-from frametools.errors import GraphBreak
 from frametools.graph import Graph
 from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards import GuardSet
@@ -25,6 +24,8 @@ from frametools.tracer.callees import looks_at_its_caller
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
 from frametools.tracer.runtime import bind_arguments, graph_call, make_caller, program_of
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.failures import unsupported
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -165,20 +166,14 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
         return trace(fn.__func__, fn.__self__, *args, **kwargs)
     function = original(fn)
     if not _is_traceable(function):
-        hint = "Trace a plain function that calls it."
         name = getattr(fn, "__qualname__", type(fn).__name__)
-        raise GraphBreak(
-            "not a plain function", name, "Generators, coroutines and C code simply run.", [hint]
-        )
+        raise unsupported(BreakKind.NOT_A_PLAIN_FUNCTION, name)
     dialect.require_supported()
     code = function.__code__
     state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
     start = Start(code, (function.__globals__, function.__builtins__), 0, entry_shape(code))
     captured = capture(start, state, Lessons(), whole=True)
     if captured.next is not None:
-        hint = "Trace a call that returns."
-        raise GraphBreak(
-            "uncaught exception", captured.ending.raises, "The call would raise.", [hint], captured.location
-        )
+        raise unsupported(BreakKind.UNCAUGHT_EXCEPTION, captured.ending.raises, captured.location)
     captured.examples.clear()
     return Trace(captured.graph, captured.guards, captured.effects, captured)

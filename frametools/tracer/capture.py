@@ -18,18 +18,12 @@ from frametools.guards.sources import BUILTINS, GLOBALS
 from frametools.guards.writer import Writer
 from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
-from frametools.tracer.breaks import (
-    MOST_ATTEMPTS,
-    STEPS_TO_START,
-    LongLoop,
-    NeedsFrame,
-    Restart,
-    UnsafeWrite,
-    detached,
-)
+from frametools.tracer.breaks import LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
+from frametools.tracer.budgets import MOST_ATTEMPTS, STEPS_TO_START
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
-from frametools.trackers import Codegen, ObservedException, VariableTracker
+from frametools.trackers import Codegen, ObservedException
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 
@@ -47,9 +41,11 @@ class Start:
         """One for each value of the state."""
         names = list(lower(self.code).slot_names)
         names = [name if name not in names[:i] else f"{name} (free)" for i, name in enumerate(names)]
-        names += [f"<stack {i}>" for i in range(len(self.shape.stack))]
-        held = (*self.shape.slots, *self.shape.stack)
-        return [LocalSource(name) for name, kind in zip(names, held, strict=True) if kind is Held.VALUE]
+        sources, held = [*map(LocalSource, names), *self.stack_sources()], self.shape.slots + self.shape.stack
+        return [source for source, kind in zip(sources, held, strict=True) if kind is Held.VALUE]
+
+    def stack_sources(self) -> list[Source]:
+        return [LocalSource(f"<stack {depth}>") for depth in range(len(self.shape.stack))]
 
     def roots(self, state: tuple[Any, ...]) -> dict[Source, Any]:
         return dict(zip([*self.sources(), GLOBALS, BUILTINS], (*state, *self.scopes), strict=True))
@@ -222,7 +218,7 @@ class _Attempt:
                 plan.lessons.boundaries.add(failure.header)
                 plan.stop = None if failure.step == 0 else failure.step
             return Ending(cause, None if failure.step else frozenset())
-        if cause.kind == "builtins changed":
+        if cause.kind == BreakKind.BUILTINS_CHANGED:
             return Ending(cause, range(len(self.start.code.co_code)))
         if isinstance(failure, NeedsFrame):
             return Ending(
@@ -240,13 +236,16 @@ class _Attempt:
         op = self.frame.instruction.ops[-1] if self.frame.instruction.ops else None
         if op is None or op.name != "for_iter" or len(self.frame.stack) < op.arg[0]:
             return False
-        iterator: VariableTracker = self.frame.peek(op.arg[0])
-        return str(iterator.source).startswith(("<stack", ".0"))  # 3.11 passes it to a comprehension
+        source = self.frame.peek(op.arg[0]).source
+        # 3.11 makes a function of a comprehension, and passes it the iterator as `.0`.
+        return source == LocalSource(".0") or source in self.start.stack_sources()
 
 
 def _as_break(failure: Exception, frame: Frame) -> GraphBreak:
     if not isinstance(failure, GraphBreak):
         is_deep = isinstance(failure, RecursionError)
-        failure = unsupported("over budget" if is_deep else "unsupported operation", str(failure))
+        failure = unsupported(
+            BreakKind.OVER_BUDGET if is_deep else BreakKind.UNSUPPORTED_OPERATION, str(failure)
+        )
     failure.location = failure.location or frame.location
     return detached(failure)

@@ -21,6 +21,7 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.protocol import Args, Kwargs
 
@@ -61,7 +62,9 @@ def _format(tx: Tracer, frame: Frame, has_spec: bool) -> None:
 
 @handles("other")
 def _other(tx: Tracer, frame: Frame, details: tuple[str, int, int]) -> None:
-    raise unsupported("unsupported syntax", details[0].removeprefix("INTRINSIC_").replace("_", " ").lower())
+    raise unsupported(
+        BreakKind.UNSUPPORTED_SYNTAX, details[0].removeprefix("INTRINSIC_").replace("_", " ").lower()
+    )
 
 
 # Displays
@@ -121,7 +124,9 @@ def _mapping_items(tx: Tracer, mapping: VariableTracker) -> Any:
         keys = list(operations.iterate(tx, operations.call_method(tx, mapping, "keys")))
         return [(key, operations.get_item(tx, mapping, key)) for key in keys]
     except ObservedException:
-        raise unsupported("unsupported syntax", "** that fails") from None  # CPython rewords some errors
+        raise unsupported(
+            BreakKind.UNSUPPORTED_SYNTAX, "** that fails"
+        ) from None  # CPython rewords some errors
 
 
 @handles("merge_dict", "merge_keywords")
@@ -131,7 +136,7 @@ def _merge(tx: Tracer, frame: Frame, depth: int) -> None:
         if frame.instruction.ops[0].name == "merge_keywords" and operations.is_true(
             tx, target.sq_contains(tx, key)
         ):
-            raise unsupported("unsupported syntax", "a keyword argument that is given twice")
+            raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "a keyword argument that is given twice")
         target.mp_ass_subscript_impl(tx, key, value)
 
 
@@ -195,7 +200,7 @@ def _call_unpacked(tx: Tracer, frame: Frame, entries: int) -> None:
     pairs = _mapping_items(tx, keywords[0]) if keywords else []
     if not operations.is_iterable(tx, positional) or any(key.python_type() is not str for key, _ in pairs):
         raise unsupported(
-            "unsupported syntax", "a call with * of a non-iterable, or a keyword that isn't a string"
+            BreakKind.UNSUPPORTED_SYNTAX, "a call with * of a non-iterable, or a keyword that isn't a string"
         )
     args = list(operations.iterate(tx, positional))
     frame.push(_invoke(tx, frame, callee, args, {key.shadow(tx): value for key, value in pairs}))

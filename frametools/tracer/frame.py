@@ -13,6 +13,7 @@ from frametools.errors import GraphBreak
 from frametools.graph import Origin
 from frametools.location import SourceLocation
 from frametools.trackers import DictTracker, VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
 
@@ -68,7 +69,7 @@ class Frame:
     def origin(self) -> Origin:
         if self.global_scope.source is None:  # NumPy's warnings need a real module to be reported in
             raise unsupported(
-                "unsupported operation", "array work in code that `exec` or `eval` gave new globals"
+                BreakKind.UNSUPPORTED_OPERATION, "array work in code that `exec` or `eval` gave new globals"
             )
         return Origin(self.code.co_filename, self.global_scope.value)
 
@@ -108,5 +109,5 @@ class Frame:
 def _plain_dict(scope: VariableTracker) -> DictTracker:
     found = scope.realize()
     if not isinstance(found, DictTracker) or found.python_type() is not dict:
-        raise unsupported("unsupported operation", "globals or builtins that aren't a plain dict")
+        raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "globals or builtins that aren't a plain dict")
     return found

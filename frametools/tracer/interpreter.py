@@ -14,29 +14,27 @@ from frametools.bytecode.reentry import argument_count, binder
 from frametools.errors import GraphBreak
 from frametools.graph import Graph, Node, ValueInfo
 from frametools.guards import Source
-from frametools.tracer.breaks import (
+from frametools.tracer.breaks import LongLoop, Restart, UnsafeWrite
+from frametools.tracer.budgets import (
     DEEPEST_INLINING,
     MOST_NODES,
     MOST_PASSES,
     MOST_STEPS,
     MOST_STEPS_IN_ALL,
     MOST_STEPS_WHOLE,
-    LongLoop,
-    Restart,
-    UnsafeWrite,
 )
 from frametools.tracer.frame import Frame, LoopVisit, Outcome
 from frametools.trackers import (
     CellTracker,
     Context,
     ExceptionTracker,
-    FunctionTracker,
     ObservedException,
     VariableTracker,
 )
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
-from frametools.trackers.core.protocol import Args, Kwargs
+from frametools.trackers.core.protocol import Args, FunctionLike, Kwargs
 from frametools.trackers.values.exceptions import TracebackTracker
 
 Handler = Callable[["Tracer", Frame, Any], Outcome | None]
@@ -181,12 +179,12 @@ class Tracer(Context):
                 return self._long_loop(root, header)
         if not self.plan.whole:
             self.plan.lessons.too_big.update(frame.code for frame in self.frames[1:2])
-        return unsupported("over budget", what)
+        return unsupported(BreakKind.OVER_BUDGET, what)
 
     # Calls
 
     def inline(
-        self, function: FunctionTracker, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
+        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
     ) -> VariableTracker:
         code = function.code(self)
         cells = function.field(self, "__closure__").unpack_var_sequence(self) if code.co_freevars else []
@@ -195,11 +193,11 @@ class Tracer(Context):
             assert isinstance(cell, CellTracker) and (original := cell.get(self)) is not None
             return original.call_function(self, args, kwargs)
         if code.co_flags & _ASYNC:
-            raise unsupported("unsupported call", f"the coroutine function {code.co_qualname}")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the coroutine function {code.co_qualname}")
         if code in self.plan.lessons.too_big and self.plan.stop is None:
-            raise unsupported("over budget", f"{code.co_qualname}()")
+            raise unsupported(BreakKind.OVER_BUDGET, f"{code.co_qualname}()")
         if namespace is None and not code.co_flags & inspect.CO_OPTIMIZED:
-            raise unsupported("unsupported call", "a function made from a module's or class's code")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, "a function made from a module's or class's code")
         frame = Frame(
             code, [], function.field(self, "__globals__"), function.field(self, "__builtins__"), namespace
         )
@@ -216,7 +214,7 @@ class Tracer(Context):
         return outcome.value
 
     def _bind(
-        self, function: FunctionTracker, code: CodeType, args: Args, kwargs: Kwargs
+        self, function: FunctionLike, code: CodeType, args: Args, kwargs: Kwargs
     ) -> list[VariableTracker]:
         if not kwargs and len(args) == code.co_argcount == argument_count(code):
             return list(args)

@@ -14,6 +14,7 @@ from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.variables import cell_at
 from frametools.trackers import DictTracker, VariableTracker, operations
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.protocol import Args, Kwargs
@@ -23,7 +24,7 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL
 
 def _frame_of(tx: Any, what: str) -> Frame:
     if not isinstance(tx, Tracer):
-        raise unsupported("needs an interpreter", what)
+        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, what)
     if not tx.frames:
         raise NeedsFrame(what)
     return tx.frames[-1]
@@ -68,7 +69,7 @@ def _compile(tx: Tracer, frame: Frame, source: Any, filename: str, mode: str) ->
 
 def _compile_text(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     if len(args) != 3 or kwargs or not all(operations.is_plain(arg, str, bytes) for arg in args):
-        raise unsupported("unsupported call", "compile() of anything but constant text")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "compile() of anything but constant text")
     return tx.constant(_compile(tx, _frame_of(tx, "compile()"), *(arg.value for arg in args)))
 
 
@@ -85,7 +86,7 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
     local_scope = local_scope or global_scope
     is_usual = isinstance(global_scope, DictTracker) and global_scope.python_type() is dict
     if source is None or not is_usual or not isinstance(local_scope, DictTracker):
-        raise unsupported("unsupported call", f"{what} with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{what} with these arguments")
     assert isinstance(global_scope, DictTracker)
     if (builtin_scope := global_scope.get(tx, "__builtins__")) is None:
         global_scope.put(tx, "__builtins__", builtin_scope := frame.builtin_scope)
@@ -99,7 +100,9 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
         or code.co_flags & (inspect.CO_OPTIMIZED | inspect.CO_COROUTINE)
         or code.co_freevars
     ):
-        raise unsupported("unsupported call", f"{what} of anything but constant text or a module's code")
+        raise unsupported(
+            BreakKind.UNSUPPORTED_CALL, f"{what} of anything but constant text or a module's code"
+        )
     inner = Frame(code, [], global_scope, builtin_scope, local_scope)
     inner.slots = [None] * len(inner.lowered.slot_names)
     outcome = tx.run(inner)

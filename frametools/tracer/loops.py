@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 from frametools.bytecode.control import join_after, live_slots, stored_slots
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Certainty, Graph, Loop, Node
-from frametools.tracer.breaks import MOST_PASSES, SHORT_LOOP, detached
+from frametools.tracer.breaks import detached
+from frametools.tracer.budgets import MOST_PASSES, SHORT_LOOP
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer
 from frametools.trackers import ObservedException, RangeTracker, TupleTracker, VariableTracker, operations
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now, region_scope
 from frametools.trackers.values.containers import ContainerTracker, is_same
 from frametools.trackers.values.graph_values import GraphValueTracker, describe_example, graph_value
@@ -61,12 +64,7 @@ class _Form(NamedTuple):
 
 
 def _refuse(context: str) -> GraphBreak:
-    return GraphBreak(
-        "not a region",
-        context,
-        "Every pass must end at the loop's header, carrying only arrays, numbers and tuples of them.",
-        ["Avoid `break`, `return` and `raise` in the loop, and give its variables a value before it."],
-    )
+    return unsupported(BreakKind.NOT_A_REGION, context)
 
 
 def _operand(value: VariableTracker | None) -> Any:
@@ -142,7 +140,7 @@ def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
             except GraphBreak as failure:
                 refusal, is_final = (
                     detached(failure),
-                    visit.passes > 0 or known is None or failure.kind != "not a region",
+                    visit.passes > 0 or known is None or failure.kind != BreakKind.NOT_A_REGION,
                 )
             tx.no_region, tx.writes_inputs, tx.owes_on_error, tx.array_nodes = dict(before[0]), *before[1:]
             if refusal is None or refusal.kind in _NOT_THE_EXAMPLES:
@@ -157,7 +155,13 @@ def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
 
 
 _NOT_THE_EXAMPLES = frozenset(
-    {"side effect in a region", "data-dependent value", "unsupported call", "long loop", "over budget"}
+    {
+        BreakKind.SIDE_EFFECT_IN_A_REGION,
+        BreakKind.DATA_DEPENDENT,
+        BreakKind.UNSUPPORTED_CALL,
+        BreakKind.LONG_LOOP,
+        BreakKind.OVER_BUDGET,
+    }
 )
 
 

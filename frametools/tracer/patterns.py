@@ -9,6 +9,7 @@ from frametools.guards.values import type_flags
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import ClassTracker, VariableTracker, operations
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
 _PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
@@ -57,7 +58,7 @@ def _match_keys(tx: Tracer, frame: Frame, _: None) -> None:
 def _match_class(tx: Tracer, frame: Frame, positional: int) -> None:
     subject, cls, keywords = frame.pop_many(3)
     if not isinstance(cls := cls.realize(), ClassTracker):
-        raise unsupported("unsupported syntax", "a class pattern with something that isn't a class")
+        raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "a class pattern with something that isn't a class")
     if not operations.is_true(tx, tx.constant(isinstance).call_function(tx, [subject, cls], {})):
         return frame.push(tx.constant(None))
     declared = operations.optional_attribute(tx, cls, "__match_args__") if positional else None

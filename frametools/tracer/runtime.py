@@ -28,11 +28,13 @@ from frametools.guards.values import find_in_class
 from frametools.guards.writer import GENUINE_BUILTINS, define
 from frametools.location import SourceLocation
 from frametools.tracer import patched_builtins
-from frametools.tracer.breaks import MOST_RETRACES
+from frametools.tracer.budgets import MOST_RETRACES
 from frametools.tracer.cache import Cache, Segment, log
 from frametools.tracer.callees import suits_compiling, warn
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.failures import unsupported
 
 # The functions below have to run whatever the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
@@ -216,13 +218,9 @@ class Entry:
         return reasons
 
     def _give_up(self, reasons: list[str]) -> None:
-        cause = GraphBreak(
-            "retrace limit",
-            f"{self.start.code.co_qualname} has had its share of tracing",
-            f"Calls that fit none of its traces run as plain Python. {'; '.join(reasons)}".rstrip(),
-            ["Keep the types and structure of its inputs the same from call to call."],
-            self._location,
-        )
+        context = f"{self.start.code.co_qualname} has had its share of tracing"
+        cause = unsupported(BreakKind.RETRACE_LIMIT, context, self._location)
+        cause.explanation = f"{cause.explanation} {'; '.join(reasons)}".rstrip()
         if self.program.cache.fullgraph:
             raise cause
         log.info("%s: %s. %s", cause.kind, cause.context, cause.explanation)

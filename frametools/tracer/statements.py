@@ -16,6 +16,7 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import models
 from frametools.trackers.values.objects import bind
@@ -71,7 +72,7 @@ def as_exception(
         return made
     if made is value and not issubclass(value.python_type(), BaseException):
         raise tx.error(TypeError, complaint)
-    raise unsupported("unsupported operation", f"raising an existing {made.python_type_name()}")
+    raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"raising an existing {made.python_type_name()}")
 
 
 def reraised(error: VariableTracker) -> ObservedException:

@@ -13,6 +13,7 @@ from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.sequences import SequenceTracker
@@ -60,7 +61,7 @@ def _death_is_seen(value: Any, depth: int) -> bool:
 def _unbound(tx: Tracer, frame: Frame, slot: int) -> Exception:
     name = frame.lowered.slot_names[slot]
     if now.scope != TOP_SCOPE:  # a later pass may find it bound
-        return unsupported("data-dependent value", f"whether {name} is bound")
+        return unsupported(BreakKind.DATA_DEPENDENT, f"whether {name} is bound")
     if slot < len(frame.slots) - len(frame.code.co_freevars):
         text = f"cannot access local variable '{name}' where it is not associated with a value"
         return tx.error(UnboundLocalError, text)
@@ -226,7 +227,7 @@ def _loaded(tx: Tracer, name: str) -> VariableTracker:
         is_loading = spec and operations.optional_attribute(tx, spec, "_initializing")
         if is_loading is None or not operations.is_true(tx, is_loading):
             return module
-    raise unsupported("unsupported syntax", f"importing {name}, which isn't loaded yet")
+    raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing {name}, which isn't loaded yet")
 
 
 @handles("import_name")
@@ -234,21 +235,21 @@ def _import_name(tx: Tracer, frame: Frame, name: str) -> None:
     level, wanted = (value.as_python_constant() for value in frame.pop_many(2))
     importer = frame.builtins.get(tx, "__import__")
     if importer is None or not operations.is_identical(tx, importer, tx.constant(_IMPORT)):
-        raise unsupported("unsupported syntax", "an import with a custom __import__")
+        raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "an import with a custom __import__")
     if level:
         package = frame.globals.get(tx, "__package__")
         parts = package.shadow(tx).rsplit(".", level - 1) if package and package.python_type() is str else []
         if len(parts) < level or not parts[0]:
-            raise unsupported("unsupported syntax", "this relative import")
+            raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "this relative import")
         name = f"{parts[0]}.{name}" if name else parts[0]
     module = _loaded(tx, name)
     if any(module.realize().own_attribute(tx, each) is None for each in wanted or ()):  # type: ignore[attr-defined]
-        raise unsupported("unsupported syntax", f"importing a name that {name} doesn't have yet")
+        raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing a name that {name} doesn't have yet")
     frame.push(module if wanted else _loaded(tx, name.partition(".")[0]))
 
 
 @handles("import_from")
 def _import_from(tx: Tracer, frame: Frame, name: str) -> None:
     if (value := operations.optional_attribute(tx, frame.peek(), name)) is None:
-        raise unsupported("unsupported syntax", f"importing {name}")
+        raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing {name}")
     frame.push(value)

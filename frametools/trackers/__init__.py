@@ -22,6 +22,7 @@ from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.context import Context
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect, SideEffects
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, ObservedException
@@ -71,6 +72,7 @@ __all__ = [
     "AttributeMutation",
     "AttributeMutationExisting",
     "AttributeMutationNew",
+    "BreakKind",
     "BuiltinSource",
     "BuiltinTracker",
     "CellSource",

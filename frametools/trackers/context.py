@@ -10,16 +10,18 @@ from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_atom, is_fixed_type
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.effects import SideEffects
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.lazy import LazyTracker
 from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
 from frametools.trackers.core.models import model_of
-from frametools.trackers.core.protocol import Args, Kwargs
+from frametools.trackers.core.protocol import Args, FunctionLike, Kwargs
 from frametools.trackers.core.shadows import Bridge
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.containers import ContainerTracker
-from frametools.trackers.values.functions import BuiltinTracker, FunctionTracker
+from frametools.trackers.values.functions import BuiltinTracker
 from frametools.trackers.values.graph_values import DynamicScalarTracker
 from frametools.trackers.values.instances import ConstantTracker
 from frametools.trackers.values.iterators import RangeTracker, SliceTracker
@@ -38,7 +40,7 @@ class Context:
         self.strict = strict
         self._by_source: dict[Source, LazyTracker] = {}
         self._copies: dict[int, VariableTracker] = {}  # of values built with no source, by id
-        self._classes: dict[int, ClassTracker] = {}
+        self._classes: dict[int, ClassLike] = {}
         self._owned: list[VariableTracker] = []
         self._has_ambient_exception = sys.exception() is not None
 
@@ -51,7 +53,7 @@ class Context:
             raise TypeError(f"a source must be a Source, not {type(source).__name__}")
         if source.depth > LONGEST_SOURCE:
             raise unsupported(
-                "over budget", f"a value more than {LONGEST_SOURCE} links away from its variable"
+                BreakKind.OVER_BUDGET, f"a value more than {LONGEST_SOURCE} links away from its variable"
             )
         lazy = self._by_source.get(source)
         if lazy is None or lazy.value is not value:
@@ -111,10 +113,10 @@ class Context:
     def wrap(self, value: object) -> VariableTracker:
         return self.bridge.wrap(value)
 
-    def add_class(self, stand_in_type: type, tracker: ClassTracker) -> None:
+    def add_class(self, stand_in_type: type, tracker: ClassLike) -> None:
         self._classes[id(stand_in_type)] = tracker
 
-    def class_of(self, cls: type) -> ClassTracker:
+    def class_of(self, cls: type) -> ClassLike:
         if id(cls) not in self._classes:
             tracker = self.side_effects.tracked.get(id(cls)) or self.realize(cls, PinnedSource(Pin(cls)))
             assert isinstance(tracker, ClassTracker)
@@ -140,7 +142,7 @@ class Context:
 
     def ambient_exception(self) -> VariableTracker:
         if self._has_ambient_exception:
-            raise unsupported("unsupported operation", "the exception that the caller is handling")
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "the exception that the caller is handling")
         self.guard(_AMBIENT, GuardKind.VALUE, None)
         return self.constant(None)
 
@@ -165,9 +167,9 @@ class Context:
         """Without an interpreter there is no budget."""
 
     def inline(
-        self, function: FunctionTracker, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
+        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
     ) -> VariableTracker:
-        raise unsupported("needs an interpreter", f"{function.code(self).co_qualname}()")
+        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, f"{function.code(self).co_qualname}()")
 
     def is_dynamic(self, source: Source) -> bool:
         return False
@@ -176,9 +178,9 @@ class Context:
         return Node("input", name=str(source), info=info)
 
     def record(self, node: Node, external: bool = False) -> None:
-        raise unsupported("needs an interpreter", "an operation on an array")
+        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "an operation on an array")
 
     def owns_inputs(self, demand: bool = False) -> bool:
         if demand:
-            raise unsupported("needs an interpreter", "a write to an array")
+            raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "a write to an array")
         return False

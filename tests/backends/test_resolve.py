@@ -69,3 +69,12 @@ def test_the_graph_is_unchanged_and_no_array_is_kept(name, tiny):
     del x, result
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_the_fused_package_does_not_hide_the_function():
+    program = """
+import frametools.backends.fused.fusion
+from frametools.backends import fused, resolve
+print(fused is resolve("fused"))
+"""
+    assert output_of("-c", program).strip() == "True"

@@ -15,7 +15,7 @@ import pytest
 
 import frametools
 from frametools.tracer import interpreter
-from frametools.tracer.breaks import MOST_RETRACES
+from frametools.tracer.budgets import MOST_RETRACES
 from tests.differential import compare
 
 

@@ -11,6 +11,7 @@ from frametools.graph import Certainty, Node
 from frametools.graph.operators import MATH
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker, drain
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
@@ -47,7 +48,7 @@ def _convert(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     check_codecs(args[1:], kwargs)
     result = _pure(tx, real, args, kwargs)
     if real is bytes and not tx.bridge.is_faithful:
-        raise unsupported("unsupported call", "bytes() of a value that may be a buffer")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "bytes() of a value that may be a buffer")
     return result
 
 
@@ -98,7 +99,7 @@ def _name(tx: Tx, name: Tracker) -> str:
     if name.python_type() is not str:
         if not issubclass(name.python_type(), str):
             tx.native(getattr, [tx.constant(None), name])  # raises
-        raise unsupported("unsupported call", "an attribute name of a subclass of str")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "an attribute name of a subclass of str")
     return str(name.shadow(tx))
 
 
@@ -122,7 +123,7 @@ models(hasattr)(lambda tx, value, name: value.call_obj_hasattr(tx, _name(tx, nam
 @models(vars)
 def _vars(tx: Tx, value: Tracker | None = None) -> Tracker:
     if value is None:
-        raise unsupported("unsupported call", "vars()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "vars()")
     if (namespace := operations.optional_attribute(tx, value, "__dict__")) is None:
         raise tx.error(TypeError, "vars() argument must have __dict__ attribute")
     return namespace
@@ -132,7 +133,7 @@ def _vars(tx: Tx, value: Tracker | None = None) -> Tracker:
 def _hash(tx: Tx, value: Tracker) -> Tracker:
     result, is_fake = value.hash_impl(tx)
     if is_fake:
-        raise unsupported("address-dependent value", f"hash() of a {value.python_type_name()}")
+        raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"hash() of a {value.python_type_name()}")
     return tx.constant(result)
 
 

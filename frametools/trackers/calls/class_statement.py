@@ -10,6 +10,8 @@ from typing import Any
 from frametools.guards.values import is_atom, type_dict, type_flags
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
@@ -103,26 +105,26 @@ class NewClassTracker(ClassTracker):
         return type(member) is DescriptorTracker and member.source is None
 
 
-def _winner(tx: Tx, meta: ClassTracker, bases: list[ClassTracker]) -> ClassTracker:
-    for candidate in (base.class_tracker(tx) for base in bases):
+def _winner(tx: Tx, meta: ClassLike, bases: list[ClassLike]) -> ClassLike:
+    for candidate in (tx.class_of(base.python_type()) for base in bases):
         if candidate.is_subclass(tx, meta):
             meta = candidate
         elif not meta.is_subclass(tx, candidate):
-            raise unsupported("unsupported call", "a class whose metaclasses conflict")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, "a class whose metaclasses conflict")
     return meta
 
 
-def _classes(bases: Args) -> list[ClassTracker]:
+def _classes(bases: Args) -> list[ClassLike]:
     found = [base.realize() for base in bases]
-    classes = [base for base in found if isinstance(base, ClassTracker)]
+    classes: list[ClassLike] = [base for base in found if isinstance(base, ClassTracker)]
     if len(classes) != len(found):
-        raise unsupported("unsupported call", "a base that isn't a class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "a base that isn't a class")
     return classes
 
 
 def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     if len(args) < 2 or not isinstance(body := args[0].realize(), FunctionTracker):
-        raise unsupported("unsupported call", "__build_class__() with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "__build_class__() with these arguments")
     bases, keywords = _classes(args[2:]), dict(kwargs)
     meta = keywords.pop("metaclass", tx.class_of(type)).realize()
     if isinstance(meta, ClassTracker):
@@ -131,11 +133,11 @@ def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrack
     prepare = operations.optional_attribute(tx, meta, "__prepare__")
     namespace = tx.wrap({}) if prepare is None else prepare.call_function(tx, header, keywords)
     if not operations.has_special(tx, namespace, "__getitem__"):
-        raise unsupported("unsupported call", "__prepare__() that returns no mapping")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "__prepare__() that returns no mapping")
     cell = tx.inline(body, [], {}, namespace).realize()
     made = meta.call_function(tx, [*header, namespace], keywords).realize()
     if isinstance(cell, CellTracker) and isinstance(made, ClassTracker) and cell.get(tx) is not made:
-        raise unsupported("unsupported call", "a metaclass that doesn't pass __classcell__ on")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "a metaclass that doesn't pass __classcell__ on")
     return made
 
 
@@ -147,7 +149,7 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
         or len(kinds) != 3
         or not isinstance(given := args[3].realize(), DictTracker)
     ):
-        raise unsupported("unsupported call", "type.__new__() with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "type.__new__() with these arguments")
     [meta], bases = _classes(args[:1]), _classes(args[2].unpack_var_sequence(tx))
     members = {key.value: value for key, value in given.contents()}
     is_simple = all(type(name) is str for name in members) and "__module__" in members
@@ -156,13 +158,13 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
         or _winner(tx, meta, bases) is not meta
         or meta.find(tx, "mro")[0] is not tx.class_of(type)
     ):
-        raise unsupported("unsupported call", "type.__new__() with this metaclass or namespace")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "type.__new__() with this metaclass or namespace")
     cells = [members.pop(name, None) for name in ("__classcell__", "__classdictcell__")]
     made = _create(tx, meta, args[1].shadow(tx), bases, members)
     for cell, contents in zip(cells, (made, made.namespace(tx)), strict=True):
         if cell is not None:
             if not isinstance(cell := cell.realize(), CellTracker):
-                raise unsupported("unsupported call", "a __classcell__ that isn't a cell")
+                raise unsupported(BreakKind.UNSUPPORTED_CALL, "a __classcell__ that isn't a cell")
             cell.set(tx, contents)
     _run_hooks(tx, made, kwargs)
     if any(base.source is not None and not base.is_fixed for base in bases):
@@ -171,16 +173,16 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
 
 
 def _create(
-    tx: Tx, meta: ClassTracker, name: str, bases: list[ClassTracker], members: dict[str, VariableTracker]
+    tx: Tx, meta: ClassLike, name: str, bases: list[ClassLike], members: dict[str, VariableTracker]
 ) -> NewClassTracker:
     if any(base.is_fixed and base.real.__module__ == "typing" for base in bases):
-        raise unsupported("unsupported call", "a generic class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "a generic class")
     if len(bases) > 1 and any(_has_own_layout(each) for base in bases for each in base.mro(tx)):
-        raise unsupported("unsupported call", "several bases, whose layouts may conflict")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "several bases, whose layouts may conflict")
     layout = {key: members[key].guard_as_python_constant() for key in _FIXED_AT_CREATION if key in members}
     if "__slots__" in layout:
         if any(base.source is not None and not base.is_fixed for base in bases):
-            raise unsupported("unsupported call", "__slots__ in a subclass of an existing class")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, "__slots__ in a subclass of an existing class")
         layout |= {key: None for key in members if not key.startswith("__")}  # a slot may clash with one
     members.pop("__qualname__", None)
     stand_ins = [
@@ -213,7 +215,7 @@ def _create(
     return made
 
 
-def _has_own_layout(cls: ClassTracker) -> bool:
+def _has_own_layout(cls: ClassLike) -> bool:
     """Whether instances have fields that those of its stand-in lack."""
     if cls.source is None or is_payload(cls.real):
         return False
@@ -227,7 +229,7 @@ def _run_hooks(tx: Tx, made: ClassTracker, kwargs: Kwargs) -> None:
                 member.call_special(tx, "__set_name__", [made, name], {})
             except ObservedException:
                 raise unsupported(
-                    "unsupported call", "a __set_name__ that raises"
+                    BreakKind.UNSUPPORTED_CALL, "a __set_name__ that raises"
                 ) from None  # versions differ
     make_super(tx, made, made).call_method(tx, "__init_subclass__", [], kwargs)
 
@@ -240,7 +242,7 @@ def _call_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker
 
 def _init_subclass(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     if args[1:] or kwargs:
-        raise unsupported("unsupported call", "object.__init_subclass__() with arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "object.__init_subclass__() with arguments")
     return tx.constant(None)
 
 

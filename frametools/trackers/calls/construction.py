@@ -12,6 +12,7 @@ from frametools.guards import PinnedSource
 from frametools.guards.values import brief, is_atom, type_dict, type_flags, type_mro
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.metaclass import tracker_class_for
 from frametools.trackers.core.models import add_model
@@ -33,19 +34,19 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """`base.__new__(cls, ...)`, for each builtin whose instances we can make."""
     base, cls, args = real.__self__, args[0].realize() if args else None, args[1:]
     if not isinstance(cls, ClassTracker) or not cls.is_subclass(tx, tx.class_of(base)):
-        raise unsupported("unsupported call", f"{brief(base)}.__new__() of another class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(base)}.__new__() of another class")
     if cls.lookup(tx, "__del__") is not None:
-        raise unsupported("finalizer", f"{cls.name(tx)}.__del__")
+        raise unsupported(BreakKind.FINALIZER, f"{cls.name(tx)}.__del__")
     native = next(each for each in type_mro(cls.real) if type(type_dict(each).get("__new__")) is type(real))
     if any(
         each.is_fixed and not is_payload(each.real) and each.real not in _PLAIN_BASES for each in cls.mro(tx)
     ):
-        raise unsupported("unsupported call", f"{cls.name(tx)}(), whose base is written in C")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}(), whose base is written in C")
     is_exception = issubclass(base, BaseException)
     if (native is not base and not is_exception) or not (
         is_payload(native) or native is types.SimpleNamespace
     ):
-        raise unsupported("unsupported call", f"{brief(base)}.__new__({cls.name(tx)})")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(base)}.__new__({cls.name(tx)})")
     if base in (object, types.SimpleNamespace):
         owners = [cls.find(tx, name)[0] for name in ("__new__", "__init__")]
         has_excess = (args or kwargs) and (
@@ -55,7 +56,7 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         if cls.source is not None:
             methods = cls.member(tx, "__abstractmethods__")  # which sets the flag, and can be guarded
             if is_abstract or (methods is not None and operations.is_true(tx, methods)):
-                raise unsupported("unsupported call", f"the abstract class {cls.name(tx)}")
+                raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the abstract class {cls.name(tx)}")
         if (has_excess or is_abstract) and base is object:
             tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
         return InstanceTracker.new(tx, cls.real)
@@ -93,9 +94,11 @@ add_model(
 def _allocate_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     base, cls = tx.class_of(real.__self__), args[0].realize() if args else None
     if not isinstance(cls, ClassTracker) or not cls.is_subclass(tx, base) or cls.lookup(tx, "__del__"):
-        raise unsupported("unsupported call", f"{base.name(tx)}.__new__() of this class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{base.name(tx)}.__new__() of this class")
     if kwargs and cls.find(tx, "__init__")[0] is not tx.class_of(object):
-        raise unsupported("unsupported call", f"{cls.name(tx)}() with keywords")  # some bases let them pass
+        raise unsupported(
+            BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}() with keywords"
+        )  # some bases let them pass
     made = base.call_function(tx, args[1:], kwargs)
     assert isinstance(made, IteratorTracker)
     if cls is not base:
@@ -112,7 +115,7 @@ def _class_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if not (
         isinstance(cls, ClassTracker) and is_payload(cls.real) and issubclass(cls.real, real.__objclass__)
     ):
-        raise unsupported("unsupported call", f"{real.__name__}() on a subclass")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{real.__name__}() on a subclass")
     return tx.native(real.__get__(None, cls.real), args[1:], kwargs)
 
 
@@ -136,7 +139,7 @@ def _as_annotation(value: Tracker) -> Any:
     )
     if is_alias or is_atom(value.value) or (isinstance(value, ClassTracker) and value.source is not None):
         return value.guard_as_python_constant() if is_atom(value.value) else value.value
-    raise unsupported("unsupported call", "a generic class with this argument")
+    raise unsupported(BreakKind.UNSUPPORTED_CALL, "a generic class with this argument")
 
 
 _GENERIC = (list, tuple, dict, set, frozenset, collections.deque, collections.defaultdict)

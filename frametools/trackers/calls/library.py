@@ -12,6 +12,7 @@ from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers.core import operations, trees
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, models
@@ -50,12 +51,12 @@ class MatchTracker(MadeByC):
 @models(_RE._compile)
 def _compile_pattern(tx: Tx, pattern: Tracker, flags: Tracker) -> Tracker:
     if not issubclass(flags.python_type(), int):
-        raise unsupported("unsupported call", "re.compile() with these flags")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "re.compile() with these flags")
     bits = int.__int__(flags.shadow(tx))
     if isinstance(pattern, PatternTracker) and not bits:
         return pattern
     if not is_one_of(pattern.python_type(), str, bytes) or bits & re.DEBUG:
-        raise unsupported("unsupported call", "re.compile() with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "re.compile() with these arguments")
     # Past the cache, which would hide a warning.
     tx.bridge.run(_RE._compiler.compile, pattern.shadow(tx), bits)
     return tx.constant(re.compile(pattern.shadow(tx), bits))
@@ -90,7 +91,7 @@ class TextBufferTracker(MadeByC):
 
 def _make_buffer(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if args or kwargs:
-        raise unsupported("unsupported call", "StringIO() with arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "StringIO() with arguments")
     return tx.wrap(io.StringIO())
 
 
@@ -100,7 +101,7 @@ def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if file is None or file.is_constant_none():
         file = operations.optional_attribute(tx, tx.constant(sys), "stdout")
     if file is None or file.source is not None or not isinstance(file, TextBufferTracker):
-        raise unsupported("unsupported call", "print()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "print()")
     return tx.native(print, args, {**kwargs, "file": file})
 
 
@@ -118,13 +119,13 @@ def _recursion_limit(tx: Tx) -> Tracker:
 @models(traceback.clear_frames)
 def _clear_frames(tx: Tx, frames: Tracker) -> Tracker:
     if not isinstance(frames, TracebackTracker) and not frames.is_constant_none():
-        raise unsupported("unsupported call", "clear_frames() of a real traceback")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "clear_frames() of a real traceback")
     return tx.constant(None)
 
 
 def _tree_map(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) < 2 or not set(kwargs) <= {"is_leaf"}:
-        raise unsupported("unsupported call", f"{real.__name__}() with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{real.__name__}() with these arguments")
     is_leaf = kwargs.get("is_leaf")
     walk = args[1].call_tree_map if real is trees.tree_map else args[1].call_tree_map_with_path
     return walk(tx, args[0], args[2:], None if is_leaf is None or is_leaf.is_constant_none() else is_leaf)

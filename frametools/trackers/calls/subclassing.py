@@ -10,6 +10,7 @@ from frametools.guards.values import is_atom, is_fixed_type
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.protocol import Tx
@@ -50,11 +51,11 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
     """An abstract class caches its answers until another class is registered anywhere."""
     base, cls = base.realize(), cls.realize()
     if not (isinstance(base, ClassTracker) and isinstance(cls, ClassTracker)):
-        raise unsupported("unsupported call", "an abstract class's check of this value")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "an abstract class's check of this value")
     hook, _ = base.find(tx, "__subclasshook__")
     is_standard = hook is not None and (hook.is_fixed or hook.real.__module__ in _STANDARD_ABSTRACT_MODULES)
     if not is_standard or tx.side_effects.is_modified(cls):
-        raise unsupported("unsupported call", f"{base.name(tx)}.__subclasshook__()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{base.name(tx)}.__subclasshook__()")
     tx.guard(
         DerivedSource("abc.get_cache_token()", abc.get_cache_token, ()),
         GuardKind.VALUE,
@@ -66,7 +67,7 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
     if verdict.python_type() is bool:
         return verdict
     if not cls.is_subclass(tx, base):  # it might still be, through a registered or derived class
-        raise unsupported("unsupported call", "an abstract class's check that involves a new class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "an abstract class's check that involves a new class")
     return tx.constant(True)
 
 
@@ -84,7 +85,7 @@ def _abstract_instance(tx: Tx, base: Tracker, value: Tracker) -> Tracker:
 @models(abc._abc_init)  # type: ignore[attr-defined]
 def _make_abstract(tx: Tx, cls: Tracker) -> Tracker:
     if not isinstance(cls, NewClassTracker) or cls.member(tx, "__abc_tpflags__") is not None:
-        raise unsupported("unsupported call", "ABCMeta's set-up of this class")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "ABCMeta's set-up of this class")
     candidates = [(name.value, member) for name, member in cls.namespace(tx).contents()]
     for base in cls.var_getattr(tx, "__bases__").unpack_var_sequence(tx):
         assert isinstance(base, ClassTracker)

@@ -11,6 +11,7 @@ from frametools.graph import Node
 from frametools.guards import AttrSource, Guard, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal, type_name
 from frametools.location import SourceLocation
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import (
     AsPythonConstantNotImplementedError,
     ObservedException,
@@ -89,7 +90,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
     @classmethod
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
         """Tracks an object that C code has just made."""
-        raise unsupported("unsupported operation", f"a result of type {type_name(type(shadow))}")
+        raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"a result of type {type_name(type(shadow))}")
 
     def realize(self) -> VariableTracker:
         return self
@@ -179,7 +180,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         try:
             return self.as_python_constant()
         except NotImplementedError:
-            raise unsupported("not a constant", self.debug_repr()) from None
+            raise unsupported(BreakKind.NOT_A_CONSTANT, self.debug_repr()) from None
 
     def is_constant_match(self, *values: Any) -> bool:
         return False
@@ -265,7 +266,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         raise self.no_model(name)
 
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
-        raise unsupported("unsupported call", f"{self.source or self.debug_repr()}()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{self.source or self.debug_repr()}()")
 
     def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         """Calls a dunder as the interpreter does: looked up on the type, not on the instance."""

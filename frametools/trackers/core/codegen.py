@@ -9,6 +9,7 @@ from frametools.graph import Node
 from frametools.guards import Source
 from frametools.guards.writer import Writer
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.protocol import Tx
 
@@ -42,7 +43,7 @@ class Codegen:
             try:
                 text = tracker.reconstruct(self)
             except RecursionError:
-                raise unsupported("over budget", "a value that is nested too deeply") from None
+                raise unsupported(BreakKind.OVER_BUDGET, "a value that is nested too deeply") from None
             if tracker not in self.built:
                 is_simple = text.isidentifier() or not any(bracket in text for bracket in "([{")
                 self.built[tracker] = text if is_simple else self._assign(tracker, text)
@@ -86,7 +87,7 @@ class Codegen:
 
     def execute(self, result: str) -> object:
         if self.outputs:
-            raise unsupported("needs an interpreter", "a value that a graph computes")
+            raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "a value that a graph computes")
         namespace = self.out.namespace()
         exec("\n".join(self.lines), namespace)
         self.lines.clear()

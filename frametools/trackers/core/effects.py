@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from frametools.guards import PinnedSource
 from frametools.guards.values import Pin
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import (
@@ -68,7 +69,9 @@ class SideEffects:
         if marker is None:
             raise tracker.no_model("<a change in place>")
         if not is_side_effect_safe(marker):
-            raise unsupported("side effect in a region", str(tracker.source or tracker.python_type_name()))
+            raise unsupported(
+                BreakKind.SIDE_EFFECT_IN_A_REGION, str(tracker.source or tracker.python_type_name())
+            )
         self.changes = marker.last_change = self.changes + 1
         if isinstance(marker, ValueMutationExisting):
             marker.is_modified = True

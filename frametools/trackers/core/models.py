@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from frametools.guards.values import brief
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
@@ -48,7 +49,7 @@ def models(*callables: object) -> Callable[[Simple], Simple]:
                 if real is not super and real.__module__ in ("builtins", "_operator"):
                     # For CPython's own words.
                     tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))
-                raise unsupported("unsupported call", f"{brief(real)}() with these arguments")
+                raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(real)}() with these arguments")
             return function(tx, *args)
 
         add_model(model, *callables)

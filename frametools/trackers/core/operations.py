@@ -10,6 +10,7 @@ from typing import Any
 from frametools.guards import GuardKind, PinnedSource
 from frametools.guards.values import Pin, is_atom, is_fixed_type, same_value, type_flags
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker, drain
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.operators import (
     BINARY,
@@ -135,7 +136,7 @@ def _check_growth(symbol: str, left: VariableTracker, right: VariableTracker) ->
     if type(right.value) is not int or right.value <= LONGEST_TEXT or symbol not in ("*", "**", "<<"):
         return
     if symbol != "*" or issubclass(left.python_type(), str | bytes | bytearray | list | tuple):
-        raise unsupported("over budget", f"{left.python_type_name()} {symbol} {right.debug_repr()}")
+        raise unsupported(BreakKind.OVER_BUDGET, f"{left.python_type_name()} {symbol} {right.debug_repr()}")
 
 
 def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:

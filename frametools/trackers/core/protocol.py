@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from frametools.graph import Node, ValueInfo
     from frametools.guards import GuardKind, GuardSet, Source
     from frametools.trackers.core.base import VariableTracker
+    from frametools.trackers.core.class_like import ClassLike
     from frametools.trackers.core.effects import SideEffects
     from frametools.trackers.core.failures import ObservedException
     from frametools.trackers.core.shadows import Bridge
-    from frametools.trackers.values.classes import ClassTracker
-    from frametools.trackers.values.functions import FunctionTracker
 
 Args = Sequence["VariableTracker"]
 Kwargs = Mapping[str, "VariableTracker"]
+
+
+class FunctionLike(Protocol):
+    """What it takes to inline a Python function. `FunctionTracker` implements it."""
+
+    def code(self, tx: Tx) -> CodeType:
+        """The function's code object, under a guard."""
+
+    def field(self, tx: Tx, name: str) -> VariableTracker:
+        """One of the function's own fields, such as `__closure__` or `__defaults__`."""
 
 
 class Tx(Protocol):
@@ -39,10 +49,10 @@ class Tx(Protocol):
     def wrap(self, value: object) -> VariableTracker:
         """The tracker of a shadow, or of a fresh builtin value, which may hold trackers."""
 
-    def add_class(self, stand_in_type: type, tracker: ClassTracker) -> None:
+    def add_class(self, stand_in_type: type, tracker: ClassLike) -> None:
         """Makes `class_of` give `tracker` for the class of its instances' stand-ins."""
 
-    def class_of(self, cls: type) -> ClassTracker:
+    def class_of(self, cls: type) -> ClassLike:
         """The tracker of a class that guards have already pinned down."""
 
     def guard(
@@ -68,7 +78,7 @@ class Tx(Protocol):
         """Counts work against the budget."""
 
     def inline(
-        self, function: FunctionTracker, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
+        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
     ) -> VariableTracker:
         """Runs a function's body. A class body gets a `namespace`."""
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from frametools.guards.values import brief, is_atom, is_fixed_type, type_name
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
@@ -81,7 +82,7 @@ class Bridge:
         check_size(shadow)
         kind = type(shadow)
         if not is_fixed_type(kind) and not is_payload(kind):
-            raise unsupported("unsupported operation", f"C code that makes a {type_name(kind)}")
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"C code that makes a {type_name(kind)}")
         tracker = tracker_class_for(kind).from_shadow(self._tx, shadow)
         if not is_atom(shadow):
             self._tx.spend()
@@ -96,7 +97,7 @@ class Bridge:
             keywords = {name: value.shadow(tx) for name, value in kwargs.items()}
             return self.wrap(self.run(function, *shadows, **keywords))
         except RecursionError:
-            raise unsupported("over budget", "a value that is nested too deeply") from None
+            raise unsupported(BreakKind.OVER_BUDGET, "a value that is nested too deeply") from None
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls C code, and turns what it raises into the traced program's exception."""
@@ -118,7 +119,7 @@ class Bridge:
             finally:
                 self._failure = error = None  # or a cycle would keep the caller's frames alive
         if self.warnings.count != warned:
-            raise unsupported("warning", brief(function))
+            raise unsupported(BreakKind.WARNING, brief(function))
         if error is not None:
             raise self._observe(error, ambient)
         return result
@@ -128,9 +129,11 @@ class Bridge:
         if id(error) in self._in_flight:
             return self._in_flight.pop(id(error))
         if type(error) in (RecursionError, MemoryError):
-            return unsupported("over budget", f"an operation that raises {type(error).__name__}")
+            return unsupported(BreakKind.OVER_BUDGET, f"an operation that raises {type(error).__name__}")
         if type(error) is TypeError and not self.is_faithful:
-            return unsupported("unsupported operation", f"a builtin on a value with no model ({error})")
+            return unsupported(
+                BreakKind.UNSUPPORTED_OPERATION, f"a builtin on a value with no model ({error})"
+            )
         if type(error) is AttributeError and not is_atom(error.obj) and id(error.obj) not in self._trackers:
             error.obj = None
         if error.__context__ is ambient:
@@ -142,7 +145,9 @@ class Bridge:
         if self._failure is not None:
             raise _Abort
         if not self.calls_running:  # as when a tracker looks in a dict whose key has its own __eq__
-            raise unsupported("unsupported operation", "a special method that the program didn't call")
+            raise unsupported(
+                BreakKind.UNSUPPORTED_OPERATION, "a special method that the program didn't call"
+            )
         try:
             self._tx.spend()
             try:
@@ -212,7 +217,7 @@ class Bridge:
     ) -> object:
         tx = self._tx
         if name in _REFUSED or id(stand_in) not in self._trackers:
-            raise unsupported("unsupported operation", f"{name} called by a builtin")
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"{name} called by a builtin")
         tracker = self.wrap(stand_in)
         if name == "__getattribute__":
             return tracker.var_getattr(tx, args[0]).shadow(tx)
@@ -233,4 +238,4 @@ def check_size(value: Any) -> None:
     else:
         too_big = is_payload(kind) and hasattr(kind, "__len__") and len(value) > MOST_ITEMS
     if too_big:
-        raise unsupported("over budget", f"a huge {kind.__name__}")
+        raise unsupported(BreakKind.OVER_BUDGET, f"a huge {kind.__name__}")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from frametools.errors import GraphBreak
 from frametools.guards.values import is_fixed_type, message_name
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.operators import (
     BINARY,
@@ -36,7 +37,7 @@ class Slots:
         def sq_length(self, tx: Tx) -> VariableTracker: ...
 
     def no_model(self, what: str) -> GraphBreak:
-        return unsupported("unsupported operation", f"{self.python_type_name()}.{what}")
+        return unsupported(BreakKind.UNSUPPORTED_OPERATION, f"{self.python_type_name()}.{what}")
 
     def type_name(self, tx: Tx) -> str:
         """The type's name in CPython's error messages. Guarded, since a class can be renamed."""

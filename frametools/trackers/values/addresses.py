@@ -7,6 +7,7 @@ from typing import Any
 
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
@@ -31,7 +32,7 @@ class AddressTracker(VariableTracker):
         return tx.constant(operations.is_identical(tx, *owners) == (function is operator.eq))
 
     def shadow(self, tx: Tx) -> Any:
-        raise unsupported("address-dependent value", "id()")
+        raise unsupported(BreakKind.ADDRESS_DEPENDENT, "id()")
 
     def reconstruct(self, codegen: Codegen) -> str:
         return f"id({codegen.expression(self.of)})"
@@ -57,4 +58,4 @@ def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Ar
             raised = tx.error(KeyError)
             raised.tracker.conceal()  # type: ignore[attr-defined]
             raise raised
-    raise unsupported("address-dependent value", f"dict.{name}() with an id() as its key")
+    raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"dict.{name}() with an id() as its key")

@@ -11,6 +11,8 @@ from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
 from frametools.guards.values import Pin, is_fixed_type, message_name, type_dict, type_mro, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.class_like import ClassLike, Found
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import model_of
 from frametools.trackers.core.mutation import AttributeMutationExisting, ValueMutationExisting
@@ -20,11 +22,10 @@ from frametools.trackers.values.dicts import DictTracker, real_keys
 from frametools.trackers.values.iterators import ViewTracker
 from frametools.trackers.values.objects import ObjectTracker, bind
 
-Found = tuple["ClassTracker | None", VariableTracker | None]
 _get_bases = vars(type)["__bases__"].__get__
 
 
-class ClassTracker(ObjectTracker):
+class ClassTracker(ObjectTracker, ClassLike):
     """An existing class is pinned by its identity. What is looked up in it is guarded key by key."""
 
     _cpython_type = type
@@ -33,10 +34,10 @@ class ClassTracker(ObjectTracker):
 
     def __init__(self, python_type: type, real: type, **kwargs: Any) -> None:
         super().__init__(python_type, **kwargs)
-        self.real = real  # for a new class, the class of its instances' stand-ins
+        self.real = real
         self.is_fixed = is_fixed_type(real)
         self._stand_in_type: type | None = real if is_payload(real) else None
-        self._mro: list[ClassTracker] = []
+        self._mro: list[ClassLike] = []
         self._found: dict[str, Found] = {}
 
     @classmethod
@@ -68,7 +69,7 @@ class ClassTracker(ObjectTracker):
 
     # Looking up
 
-    def mro(self, tx: Tx) -> list[ClassTracker]:
+    def mro(self, tx: Tx) -> list[ClassLike]:
         if not self._mro:
             order = type_mro(self.real)
             if self.source is not None and not self.is_fixed:
@@ -79,11 +80,10 @@ class ClassTracker(ObjectTracker):
             self._mro = [tx.class_of(base) for base in order]
         return self._mro
 
-    def is_subclass(self, tx: Tx, other: ClassTracker) -> bool:
+    def is_subclass(self, tx: Tx, other: ClassLike) -> bool:
         return self is other or other.real is object or other in self.mro(tx)
 
     def find(self, tx: Tx, name: str, after: VariableTracker | None = None) -> Found:
-        """The first class in the method resolution order that defines `name`, and what it holds."""
         if after is None and name in self._found:
             return self._found[name]
         order = self.mro(tx)
@@ -95,9 +95,6 @@ class ClassTracker(ObjectTracker):
         if self.is_fixed and after is None:
             self._found[name] = found
         return found
-
-    def lookup(self, tx: Tx, name: str) -> VariableTracker | None:
-        return self.find(tx, name)[1]
 
     def member(self, tx: Tx, name: str) -> VariableTracker | None:
         if not self.is_fixed:
@@ -115,7 +112,6 @@ class ClassTracker(ObjectTracker):
         return self._namespace
 
     def stand_in_type(self, tx: Tx) -> type:
-        """A class with the same name, bases and special methods, so that C code dispatches alike."""
         if self._stand_in_type is None:
             bases = [tx.class_of(base).stand_in_type(tx) for base in _get_bases(self.real)]
             members = {"__qualname__": self.name(tx, "__qualname__"), "__slots__": ()}
@@ -211,13 +207,12 @@ class ClassTracker(ObjectTracker):
         return super().call_function(tx, args, kwargs)
 
     def instantiate(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
-        """What `type.__call__` does."""
         if (
             self.is_fixed
             and model_of(type_dict(self.real).get("__new__")) is None
             and not is_payload(self.real)
         ):
-            raise unsupported("unsupported call", f"{self.name(tx)}()")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{self.name(tx)}()")
         owner, new = self.find(tx, "__new__")
         if new is None or owner is None or not owner.is_fixed:  # only then does the metaclass have a say
             new = self.var_getattr(tx, "__new__")

@@ -17,6 +17,7 @@ from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_fixed_type, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, unsupported
@@ -115,7 +116,7 @@ class ContainerTracker(ObjectTracker):
             size = self.base.__len__(self.value)
             if size > MOST_ITEMS:
                 raise unsupported(
-                    "over budget", f"{self.source or self.python_type_name()} has {size:,} items"
+                    BreakKind.OVER_BUDGET, f"{self.source or self.python_type_name()} has {size:,} items"
                 )
             tx.spend(size // 4)
             self.data = tx.bridge.register(self.read_contents(tx), self)
@@ -167,7 +168,9 @@ class ContainerTracker(ObjectTracker):
             keywords = {key: self.storable(tx, value) for key, value in kwargs.items()}
             result = tx.wrap(tx.bridge.run(getattr(owner, name), data, *reals, **keywords))
         if self.base.__len__(data) > MOST_ITEMS:
-            raise unsupported("over budget", f"a {self.python_type_name()} of over {MOST_ITEMS:,} items")
+            raise unsupported(
+                BreakKind.OVER_BUDGET, f"a {self.python_type_name()} of over {MOST_ITEMS:,} items"
+            )
         if name in ("__iter__", "__reversed__", "keys", "values", "items"):
             result.note_origin(self, getattr(owner, name))  # type: ignore[attr-defined]
         return result

@@ -10,6 +10,7 @@ from frametools.guards import AttrSource, GuardKind, Source
 from frametools.guards.values import Pin, is_atom, is_fixed_type, type_dict, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, model_of, models
@@ -64,7 +65,7 @@ class DescriptorTracker(RecordTracker):
             return model(tx, args, kwargs)
         owner, name = self.value.__objclass__, self.value.__name__
         if self._type is types.ClassMethodDescriptorType:
-            raise unsupported("unsupported call", f"{type_name(owner)}.{name}()")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{type_name(owner)}.{name}()")
         return self._receiver(tx, args[0]).call_builtin_method(tx, owner, name, args[1:], kwargs)
 
     def describe_for(
@@ -195,7 +196,7 @@ def _make_property(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> PropertyTra
     doc = fields["doc"]
     if doc.is_constant_none() and not fields["fget"].is_constant_none():
         if not is_fixed_type(fields["fget"].python_type()):
-            raise unsupported("unsupported call", "property() of a callable object")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, "property() of a callable object")
         doc = fields["fget"].var_getattr(tx, "__doc__")
     return PropertyTracker.new(**fields, __doc__=doc)
 
@@ -252,7 +253,7 @@ class ClassMethodTracker(WrapperTracker):
 def _make_wrapper(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))  # refuses bad arguments
     if not is_fixed_type(args[0].python_type()):
-        raise unsupported("unsupported call", f"{real.__name__}() of a callable object")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{real.__name__}() of a callable object")
     tracker_class = StaticMethodTracker if real is staticmethod else ClassMethodTracker
     return tracker_class.new(__func__=args[0], __wrapped__=args[0])
 
@@ -284,7 +285,7 @@ def make_super(tx: Tx, this: VariableTracker, receiver: VariableTracker) -> Vari
     if is_atom(receiver.value) and (isinstance(this, ClassTracker) or is_atom(this.value)):
         given = this.stand_in_type(tx) if isinstance(this, ClassTracker) else this.shadow(tx)
         tx.bridge.run(super, given, receiver.shadow(tx))  # raises, unless the receiver is None
-    raise unsupported("unsupported call", "super() of an object that isn't an instance or subclass")
+    raise unsupported(BreakKind.UNSUPPORTED_CALL, "super() of an object that isn't an instance or subclass")
 
 
 add_model(_make_property, property)

@@ -16,6 +16,7 @@ from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
@@ -58,7 +59,7 @@ def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[VariableTra
     known = tuple(key if is_literal(key) else ANY_KEY for key in keys)
     source = container.source
     if any(_has_nan(key) for key in keys if is_literal(key)):
-        raise unsupported("address-dependent value", f"a NaN key in {source}")
+        raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"a NaN key in {source}")
     tx.guard(source, GuardKind.KEYS, known, None if container.is_exact else via)
     listed = source and DerivedSource("list({})", list, (DerivedSource("{}", via.__iter__, (source,)),))
     return [
@@ -84,7 +85,7 @@ def unseen_hashing(tx: Tx) -> Iterator[None]:
     except ObservedException:
         is_unseen = False
     if not is_unseen:
-        raise unsupported("unsupported operation", "a key whose __hash__ or __eq__ has side effects")
+        raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "a key whose __hash__ or __eq__ has side effects")
 
 
 class DictTracker(ContainerTracker):
@@ -140,7 +141,7 @@ class DictTracker(ContainerTracker):
         if value is not None and self.holds(key, value):
             return
         if self.value is vars(builtins) and key in self.value:
-            raise unsupported("builtins changed", brief(key))
+            raise unsupported(BreakKind.BUILTINS_CHANGED, brief(key))
         tx.side_effects.mutation(self)
         if self.source is None:
             self.load(tx)
@@ -294,7 +295,7 @@ class DictTracker(ContainerTracker):
 
     def load(self, tx: Tx) -> Any:
         if self._by_address:
-            raise unsupported("address-dependent value", "all of a dict whose keys are ids")
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, "all of a dict whose keys are ids")
         return super().load(tx)
 
     def _has_key(self, tx: Tx, key: VariableTracker) -> bool:

@@ -10,6 +10,7 @@ from frametools.guards import Source
 from frametools.guards.values import brief, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
@@ -70,7 +71,7 @@ class ExceptionTracker(ObjectTracker):
 
     def shadow(self, tx: Tx) -> Any:
         if self._is_concealed:
-            raise unsupported("address-dependent value", "the key of a KeyError")
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, "the key of a KeyError")
         tx.bridge.fake_hashes += 1  # C code may hash a real exception by its address, without telling us
         return self.data
 

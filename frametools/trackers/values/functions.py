@@ -10,6 +10,7 @@ from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, 
 from frametools.guards.values import Pin, brief, find_in_class, is_fixed_type, is_one_of
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import Unbuildable, unsupported
@@ -328,7 +329,7 @@ class BuiltinTracker(OpaqueTracker):
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (model := model_of(self.value)) is not None:
             return model(tx, args, kwargs)
-        raise unsupported("unsupported call", f"{brief(self.value)}()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(self.value)}()")
 
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
@@ -380,7 +381,7 @@ class PartialTracker(RecordTracker):
 
 def _make_partial(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     if not args or not operations.has_special(tx, args[0], "__call__") or isinstance(args[0], PartialTracker):
-        raise unsupported("unsupported call", "partial() with this first argument")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "partial() with this first argument")
     return PartialTracker.new(func=args[0], args=tx.wrap(tuple(args[1:])), keywords=tx.wrap(dict(kwargs)))
 
 
@@ -390,5 +391,5 @@ add_model(_make_partial, functools.partial)
 @models(types.MethodType)
 def _make_method(tx: Tx, function: VariableTracker, receiver: VariableTracker) -> VariableTracker:
     if receiver.is_constant_none() or not operations.has_special(tx, function, "__call__"):
-        raise unsupported("unsupported call", "MethodType() with these arguments")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "MethodType() with these arguments")
     return MethodTracker.new(__func__=function, __self__=receiver)

@@ -12,6 +12,7 @@ from frametools.graph.operators import MATH
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, is_atom, is_one_of
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.metaclass import tracker_class_for
@@ -70,7 +71,9 @@ class GraphValueTracker(VariableTracker):
         return self.node.info.certainty
 
     def unknown(self, what: str) -> GraphBreak:
-        return unsupported("data-dependent value", f"{what} of {self.source or self.node.name or 'a result'}")
+        return unsupported(
+            BreakKind.DATA_DEPENDENT, f"{what} of {self.source or self.node.name or 'a result'}"
+        )
 
     def guard_as_python_constant(self) -> Any:
         if self.formula is not None:
@@ -127,7 +130,7 @@ def graph_value(tx: Tx, node: Node, example: Any, certainty: Certainty, **detail
     node.info = describe_example(example, certainty)
     cls = DynamicScalarTracker if is_atom(example) else tracker_class_for(type(example))
     if not issubclass(cls, GraphValueTracker):
-        raise unsupported("unsupported operation", f"a result of type {type(example).__name__}")
+        raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"a result of type {type(example).__name__}")
     return cls(tx, node, example, **details)
 
 
@@ -289,7 +292,7 @@ def _try_example(tx: Tx, function: Any, examples: tuple[Any, ...], is_hypothetic
         and type(examples[-1]) is int
         and examples[-1] > 10_000
     ):
-        raise unsupported("over budget", f"{function.__name__} with {examples[-1]}")
+        raise unsupported(BreakKind.OVER_BUDGET, f"{function.__name__} with {examples[-1]}")
     try:
         return tx.bridge.run(function, *examples)
     except ObservedException as raised:

@@ -12,6 +12,7 @@ from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom, is_fixed_type, type_mro, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew
@@ -37,7 +38,7 @@ def check_codecs(args: Args, kwargs: Kwargs) -> None:
     """Any other codec or error handler may be the user's own Python code."""
     for name in (*args, *kwargs.values()):
         if operations.is_plain(name, str) and name.as_python_constant().lower() not in _BUILT_IN_CODECS:
-            raise unsupported("unsupported call", f"the codec or error handler {name.debug_repr()}")
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the codec or error handler {name.debug_repr()}")
 
 
 class InstanceTracker(ObjectTracker):
@@ -159,7 +160,7 @@ class ScalarTracker(ObjectTracker):
 
     def shadow(self, tx: Tx) -> Any:
         if issubclass(self._type, float) and math.isnan(self.value if self._data is None else self._data):
-            raise unsupported("address-dependent value", "a NaN of a subclass of float")  # its hash
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, "a NaN of a subclass of float")  # its hash
         if self._data is None:
             stand_in_type = self.class_tracker(tx).stand_in_type(tx)
             new: Any = payload_base(self._type).__new__

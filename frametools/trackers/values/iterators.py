@@ -14,6 +14,7 @@ from frametools.guards import DerivedSource, Source
 from frametools.guards.values import is_fixed_type, type_dict
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
@@ -217,7 +218,7 @@ class RangeTracker(ConstantTracker):
 
     def shadow(self, tx: Tx) -> Any:
         if self.value[MOST_ITEMS:]:  # C code would walk all of it
-            raise unsupported("over budget", f"{self.value} as an argument of a builtin")
+            raise unsupported(BreakKind.OVER_BUDGET, f"{self.value} as an argument of a builtin")
         return self.value
 
     def run_builtin_method(

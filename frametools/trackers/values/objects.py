@@ -20,6 +20,8 @@ from frametools.guards.values import (
 )
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, unsupported
@@ -29,7 +31,7 @@ from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
 
 if TYPE_CHECKING:
-    from frametools.trackers.values.classes import ClassTracker
+    # An object keeps its attributes in a dict, and a dict is an object, so these two need each other.
     from frametools.trackers.values.dicts import DictTracker
 
 # C types from these modules look attributes up in the ordinary way, but for those named.
@@ -92,7 +94,7 @@ class ObjectTracker(VariableTracker):
             return NO_SUCH_SUBOBJ
         return super().get_real_python_backed_value()
 
-    def class_tracker(self, tx: Tx) -> ClassTracker:
+    def class_tracker(self, tx: Tx) -> ClassLike:
         return tx.class_of(self._type)
 
     def shadow(self, tx: Tx) -> Any:
@@ -174,7 +176,7 @@ class ObjectTracker(VariableTracker):
             return self._call_object_method(tx, name, args, kwargs)
         elif name not in _INTROSPECTIVE and (owner in self._pure_owners or is_payload(owner)):
             return self.run_builtin_method(tx, owner, name, args, kwargs)
-        raise unsupported("unsupported call", f"{type_name(owner)}.{name}()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{type_name(owner)}.{name}()")
 
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
@@ -205,14 +207,14 @@ class ObjectTracker(VariableTracker):
             if args[0].as_python_constant() >= 2:
                 return self.default_recipe(tx)
         if name in ("__repr__", "__hash__"):
-            raise unsupported("address-dependent value", f"{self.python_type_name()}.{name}()")
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"{self.python_type_name()}.{name}()")
         if name == "__init__" and self.special_owner(tx, name) is object is not self.special_owner(
             tx, "__new__"
         ):
             return tx.constant(None)  # the arguments were for __new__
         if name in ("__init__", "__format__"):
             return tx.native(getattr(object, name), [self, *args], kwargs)
-        raise unsupported("unsupported call", f"object.{name}()")
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"object.{name}()")
 
     def default_recipe(self, tx: Tx) -> VariableTracker:
         """What `object.__reduce_ex__` gives `copy` and `pickle`."""

@@ -11,6 +11,7 @@ from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_atom, is_literal
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import Unbuildable, unsupported
@@ -270,7 +271,9 @@ class BytearrayTracker(ContainerTracker):
             check_codecs(args[name == "__init__" :], kwargs)
         result = super().run_builtin_method(tx, owner, name, args, kwargs)
         if not tx.bridge.is_faithful and name in self._mutators:
-            raise unsupported("unsupported call", f"bytearray.{name}() near a value that may be a buffer")
+            raise unsupported(
+                BreakKind.UNSUPPORTED_CALL, f"bytearray.{name}() near a value that may be a buffer"
+            )
         return result
 
     def differences(self, before: Any, after: Any) -> list[Effect]:

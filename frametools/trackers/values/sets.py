@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from frametools.guards import GuardKind
 from frametools.guards.values import MISSING, is_atom, is_literal
 from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import Unbuildable, unsupported
@@ -77,7 +78,7 @@ class SetTracker(ContainerTracker):
         with unseen_hashing(tx):
             has_address = self.base.__len__(data) > 1 and any(item.hash_impl(tx)[1] for item in others)
         if self._order_is_lost or has_address:
-            raise unsupported("address-dependent value", f"the order of {self.source or 'a set'}")
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"the order of {self.source or 'a set'}")
         return data
 
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
@@ -94,7 +95,7 @@ class SetTracker(ContainerTracker):
     ) -> VariableTracker:
         if name == "pop" and self.source is not None and len(self.contents()) > 1:
             # A set remembers where it last popped, which no guard can see.
-            raise unsupported("address-dependent value", f"{self.source}.pop()")
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"{self.source}.pop()")
         result = super().run_builtin_method(tx, owner, name, args, kwargs)
         operands = [each.unwrap() for each in (self, *args)]
         if any(
