@@ -1,5 +1,6 @@
 """Reading variables, against `dict(frame.f_locals)`; and the cost of the first read and the import."""
 
+import asyncio
 import statistics
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import time
 
 from timing import best_times, show
 
-from frametools import get_local, get_locals
+from frametools import get_local, get_locals, snapshot
 
 
 def in_frame(size, action, unbound=False):
@@ -18,9 +19,48 @@ def in_frame(size, action, unbound=False):
     return scope["f"]()
 
 
-def against_f_locals(frame):
-    ours, theirs = best_times(lambda: get_locals(frame), lambda: dict(frame.f_locals))
+def paused(header, pause, unbound=0):
+    """A new generator or coroutine with 20 bound locals, run as far as its first pause."""
+    body = "".join(f"    v{i} = [{i}]\n" for i in range(20))
+    later = "".join(f"    late{i} = 0\n" for i in range(unbound))
+    scope = {"sleep": asyncio.sleep}
+    exec(f"{header} f(v0=None):\n{body}    {pause}\n{later}", scope)
+    generator = scope["f"]()
+    generator.send(None)
+    return generator
+
+
+def after_reading_it_unstarted(generator):
+    """The unfavourable case: frames of this code have been read with only their argument bound."""
+    unstarted = snapshot(generator).function()
+    for _ in range(1000):
+        get_locals(generator), get_locals(unstarted)
+    return generator
+
+
+def against_f_locals(frame, target=None):
+    target = target or frame
+    assert get_locals(target) == dict(frame.f_locals)
+    for _ in range(300):  # code that is read often gets a reader of its own
+        get_locals(target)
+    ours, theirs = best_times(lambda: get_locals(target), lambda: dict(frame.f_locals))
     return ours / theirs
+
+
+def kinds_of_frame():
+    """The ratio for each kind of frame, with 20 bound locals. The unfavourable kinds come last."""
+    target = "at most 4x" if sys.version_info < (3, 13) else "at most 6x"
+    yield "a running function", in_frame(20, against_f_locals), target
+    generator, coroutine = paused("def", "yield"), paused("async def", "await sleep(0)")
+    yield "a suspended generator", against_f_locals(generator.gi_frame, generator), target
+    yield "a suspended coroutine", against_f_locals(coroutine.cr_frame, coroutine), target
+    yield "a function that has returned", against_f_locals(in_frame(20, lambda frame: frame))
+    yield "a generator's gi_frame", against_f_locals(generator.gi_frame)
+    yield "a function with 1 more, unbound", in_frame(20, against_f_locals, unbound=True)
+    generator = paused("def", "yield", unbound=5)
+    yield "a generator with 5 more, unbound", against_f_locals(generator.gi_frame, generator)
+    generator = after_reading_it_unstarted(paused("def", "yield"))
+    yield "a generator also read unstarted", against_f_locals(generator.gi_frame, generator)
 
 
 def large_against_small(large, small):
@@ -43,9 +83,8 @@ def import_time(statement):
 
 
 def main():
-    target = "at most 4x" if sys.version_info < (3, 13) else "at most 6x"
-    show("get_locals / dict(f_locals), 20 locals", in_frame(20, against_f_locals), target)
-    show("the same, with one more that is unbound", in_frame(20, against_f_locals, unbound=True))
+    for kind, *figures in kinds_of_frame():
+        show(f"get_locals / dict(f_locals): {kind}", *figures)
     ratio = in_frame(200, lambda large: in_frame(20, lambda small: large_against_small(large, small)))
     show("get_local, 200 locals / 20 locals", ratio, "about 1x")
     ratio = statistics.median(in_frame(20, first_against_later) for _ in range(51))

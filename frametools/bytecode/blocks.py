@@ -63,13 +63,15 @@ class Blocks:
         self._points: dict[int, Point] = {}
         self._origins: dict[int, Origin | None] = {}
         self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
-        self.reraises: set[int] = set()  # instructions that can raise without adding to the traceback
+        # The depths of the handlers that can move a frame back to each instruction. An instruction that can
+        # raise without adding to the traceback has no entry. `native/unwinding.py` needs both facts.
+        self.cleanups: dict[int, tuple[int, ...]] = {}
         for start, stack in self._stacks.items():
             instruction = lowered.instructions[start]
             offsets = range(start, instruction.end, 2)
             self.live.update(dict.fromkeys(offsets, _below_operands(lowered, instruction, len(stack))))
-            if any(map(_reraises, instruction.ops)):
-                self.reraises.update(offsets)
+            if not any(map(_reraises, instruction.ops)):
+                self.cleanups.update(dict.fromkeys(offsets, _cleanup_depths(lowered, instruction)))
 
     def at(self, offset: int) -> Point:
         if offset not in self._points:
@@ -138,6 +140,18 @@ def _reraises(op: Op) -> bool:
     arg: Any = op.arg
     ends_async_for = op.name == "other" and arg[0] == "END_ASYNC_FOR"
     return op.name in ("reraise", "cleanup_throw") or op == ("raise", 0) or ends_async_for
+
+
+def _cleanup_depths(lowered: Lowered, instruction: Instruction) -> tuple[int, ...]:
+    """Follows an exception outwards, while each handler is given the offset and so can restore it."""
+    depths: list[int] = []
+    seen: set[int] = set()
+    while (handler := instruction.handler) is not None and handler.lasti and handler.target not in seen:
+        seen.add(handler.target)
+        instruction = lowered.instructions[handler.target]
+        if _is(instruction, "COPY"):  # COPY 3, POP_EXCEPT, RERAISE 1
+            depths.append(handler.depth)
+    return tuple(depths)
 
 
 def _below_operands(lowered: Lowered, instruction: Instruction, depth: int) -> int:

@@ -19,7 +19,7 @@ from frametools.native.states import EMPTY
 if not PROBLEM:
     from frametools.native.reader import Reading
 
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # frames of their own where they aren't inlined
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # on 3.11, each runs in a frame of its own
 _REITERABLE = (tuple, list, str, bytes, range, dict, set, frozenset, deque)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
@@ -56,7 +56,7 @@ def _watch(function: FunctionType) -> Iterator[list[Call]]:
         while reading.code is not own_code and (caller := reading.target.f_back) is not None:
             reading = Reading(caller, own=True)
             reading.read_slots(0, 0)
-        # Closures share their code with each other.
+        # Several closures can share one code object, so the function itself is compared.
         if reading.function is function and not _is_comprehension(callee):
             calls.append(
                 Call(_bind(callee, *receiver) if receiver else callee, _spread(args), kwargs, site.location)
@@ -79,7 +79,7 @@ def _is_comprehension(callee: object) -> bool:
 
 def _bind(function: Any, receiver: object) -> Any:
     """The method that attribute access would have given."""
-    if receiver is None:  # which binding takes to mean "no instance"
+    if receiver is None:  # `__get__` would take None to mean that there is no instance
         return getattr(None, function.__name__)
     if type(function) is MethodDescriptorType or type(function) is WrapperDescriptorType:
         return function.__get__(receiver, type(receiver))  # without the class, some C methods crash

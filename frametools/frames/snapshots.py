@@ -74,10 +74,10 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     """A snapshot, and what the frame is awaiting, if anything."""
     code = reading.code
     blocks = blocks_of(code)
-    reading.read_all(blocks.live, blocks.reraises)
+    reading.read_all(blocks.live, blocks.cleanups)
     point = blocks.at(reading.offset)
     if not reading.has_top and point.loops and _lacks_a_safe_iterator(reading, point.loops[-1]):
-        reading.read_all(blocks.live, blocks.reraises, vouched=reading.offset)
+        reading.read_all(blocks.live, blocks.cleanups, trusted_loop=reading.offset)
         point = blocks.at(reading.offset)
     location = point.location if traceback is None else raised_at(code, traceback)
     function = None if reading.function is EMPTY else reading.function
@@ -85,7 +85,8 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     if reading.state is not RUNNING and reading.state is not SUSPENDED:
         return Snapshot(code, function, location, variables, cells), None
     stack = tuple([NULL if entry is EMPTY else entry for entry in reading.values[reading.table.count :]])
-    # An exception pops blocks while the frame still seems to be inside them.
+    # An exception pops blocks while the frame still seems to be inside them. A recorded top shows which
+    # remain.
     depth = len(stack) if reading.has_top else code.co_stacksize
     contexts: tuple[Context, ...] = ()
     for held in point.withs:
@@ -101,9 +102,11 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
 
 
 def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
-    """Whether the loop's iterator was left out, as it is fetching an item, though it can be checked for life.
+    """Whether the reader left out the loop's iterator, although that iterator is safe to read.
 
-    That holds for `enumerate` and `zip`, which are also the only ones to have progress at such a moment.
+    An iterator that is fetching an item is left out, because the loop may be freeing it. `enumerate` and
+    `zip` free their own memory last, so their reference count shows whether they are alive. They are also the
+    only iterators that know their progress at such a moment.
     """
     if reading.state is not RUNNING or len(reading.values) != reading.table.count + loop.entries.start:
         return False
@@ -112,7 +115,11 @@ def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
 
 
 def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
-    """Extension modules and template engines make up tracebacks whose line is not their instruction's."""
+    """Where a traceback entry points.
+
+    Extension modules and template engines make up entries whose line is not that of their instruction. The
+    line is what counts then.
+    """
     location = blocks_of(code).at(traceback.tb_lasti).location
     line = traceback.tb_lineno
     return (

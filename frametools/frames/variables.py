@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import CellType, FrameType
 
 from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.native.frame_objects import frame_of
 from frametools.native.states import EMPTY
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import Reading, read_regular
+    from frametools.native.reader import Reading
+    from frametools.native.shortcuts import read_regular
 
 _MISSING: Any = object()
 
@@ -33,10 +35,14 @@ def get_framelocals_mapping(target: Target) -> dict[str, Any]:
 
 def get_locals(target: Target = None) -> dict[str, Any]:
     """The variables that a person stopped in the frame can see, as a new dict. None means the caller."""
-    owner = target if type(target) is FrameType else resolve(target)
     if PROBLEM:
-        return _from_f_locals(owner)
-    if type(owner) is FrameType and (found := read_regular(owner)) is not None:
+        return _from_f_locals(resolve(target))
+    if (
+        found := read_regular(target)
+    ) is not None:  # before `resolve`, whose call takes a twentieth of the time
+        return found
+    owner = resolve(target)
+    if owner is not target and (found := read_regular(owner)) is not None:
         return found
     return visible_variables(_read(owner))
 
@@ -81,7 +87,7 @@ def visible_cells(reading: Reading) -> dict[str, CellType]:
 def _read(owner: Any) -> Reading:
     reading = Reading(owner)
     if reading.table.borrowed:
-        reading.read_all({})  # the offset tells whether a comprehension is running
+        reading.read_all({}, {})  # the offset tells whether a comprehension is running
     else:
         reading.read_slots(0, reading.table.count)
     return reading
@@ -128,7 +134,7 @@ def _slot_variables(reading: Reading, skipped: Container[int]) -> dict[str, Any]
 
 
 def _plain_slots(reading: Reading) -> Container[int]:
-    """The cell slots in which a running comprehension keeps a value that merely is a cell."""
+    """The cell slots that a running comprehension borrows. A cell found there is the variable's value."""
     if not any(type(reading.values[slot]) is CellType for slot in reading.table.borrowed):
         return ()
     from frametools.bytecode.blocks import blocks_of
@@ -139,7 +145,7 @@ def _plain_slots(reading: Reading) -> Container[int]:
 def _cell(reading: Reading, slot: int, held: object, plain: Container[int]) -> CellType | None:
     if type(held) is CellType:
         return None if slot in plain else held
-    if held is EMPTY and slot >= reading.table.first_free:  # not copied from the closure yet
+    if held is EMPTY and slot >= reading.table.first_free:  # the frame has not copied its closure yet
         closure: tuple[CellType, ...] = reading.function.__closure__
         return closure[slot - reading.table.first_free]
     return None
@@ -166,8 +172,7 @@ def _names_in(namespace: Any) -> dict[str, Any]:
 
 
 def _from_f_locals(owner: Any) -> dict[str, Any]:
-    frames = (getattr(owner, name, None) for name in ("gi_frame", "cr_frame", "ag_frame"))
-    frame = owner if type(owner) is FrameType else next(filter(None, frames), None)
+    frame = owner if type(owner) is FrameType else frame_of(owner)
     if frame is None:
         return {}
     names = frame.f_locals

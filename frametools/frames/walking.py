@@ -13,6 +13,7 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import class_name, has_builtin_class
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.native.frame_objects import current_frames
 from frametools.native.states import RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if not PROBLEM:
 
 _EXPECTED = "a frame, generator, coroutine, async generator, traceback, exception, thread or task"
 _traceback_of = vars(BaseException)["__traceback__"].__get__
-# The interpreter's own stand-ins for a generator or coroutine, which have no attribute that leads to it.
+# CPython wraps a generator or coroutine in these, and they have no attribute that leads to what they wrap.
 _WRAPPERS = frozenset(
     {"coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable"}
 )
@@ -54,14 +55,14 @@ def walk(target: Target | BaseException | threading.Thread = None) -> list[Snaps
     if type(subject) is not FrameType:
         return _walk_awaits(subject, sys._getframe(1))
     readings = callers(subject)
-    del subject  # a stray reference to a frame makes reading its stack cost a search
+    del subject  # one more reference to a frame would look like a traceback's, and cost a heap search
     return _walk_frames(readings)
 
 
 def walk_threads() -> dict[int, list[Snapshot]]:
     """The stack of every thread by its identifier, threads unknown to `threading` included."""
     require_layout()
-    tops = sys._current_frames() | {threading.get_ident(): sys._getframe(1)}
+    tops = current_frames() | {threading.get_ident(): sys._getframe(1)}
     stacks = {ident: callers(tops.pop(ident)) for ident in list(tops)}
     return {ident: _walk_frames(readings) for ident, readings in stacks.items()}
 
@@ -72,7 +73,7 @@ def _is_task(kind: type) -> bool:
 
 
 def _walk_frames(readings: list[Reading]) -> list[Snapshot]:
-    """Takes the innermost first, as it changes soonest."""
+    """Snapshots, outermost first. The innermost frame is read first, because it changes soonest."""
     return [_take(reading)[0] for reading in readings][::-1]
 
 

@@ -1,31 +1,27 @@
 """Copies a frame's slots in one step that nothing can interrupt.
 
-Between reading a pointer and taking a reference, the object could be freed, or the frame could move, if any
-other code ran. With the GIL, other code gets to run in only four ways, and `_SOURCE` shuts each:
+To read a slot is to read a pointer and then take a reference. If any other code ran between the two, it could
+free the object or move the frame. With the GIL, other code can get to run in only four ways, and the function
+in `_SOURCE` rules out each, from `None in enter` to `None in leave`:
 
-1. Threads, signal handlers and (from 3.12) the collector run where the interpreter polls: on entering a
-   function, after a call, and on a backward jump. The section has none. Its loop over slots is unrolled,
-   and it calls C through `None in lazy_map`, which doesn't poll.
-2. On 3.11 the collector runs when a container is allocated. There, the section allocates only integers.
-3. A finalizer runs when a last reference goes. The section drops only its own temporaries and `EMPTY`.
-4. Trace and monitoring callbacks are suspended around it, with PyThreadState_EnterTracing.
+1. Threads, signal handlers and (from 3.12) the garbage collector run only where the interpreter checks for
+   them: on entering a function, after a call, and on a backward jump. The step has none of these. Its loop
+   over the slots is unrolled. It calls C functions by writing `None in lazy_map`, which makes the map call
+   its function, and is not followed by a check.
+2. On 3.11 the collector also runs when a container is allocated. There, the step allocates only integers.
+3. A finalizer runs when the last reference to an object goes. The step drops only its own temporaries.
+4. Trace and monitoring callbacks can run before any instruction. `PyThreadState_EnterTracing` suspends them.
 
-So the frame stands still. What remains is to know which of its words are alive:
+So the frame stands still. What remains is to know which of its words point to live objects:
 
-- A closed generator leaves dangling slots (3.13.0), so its state is checked, and the stack top too.
-- The running instruction may have released its operands. `live` says how much lies below them.
-- Up to 3.13 a running frame doesn't record its stack top, and an exception pops the stack, running
-  finalizers, while the frame still seems to be at the instruction that raised. By then a traceback refers
-  to the frame. So the stack is read only if nothing unknown refers to the frame, or no traceback names its
-  instruction. `reraises` lists the instructions that raise without making a traceback.
-  One case escapes this: an `__exit__` method that drops the traceback of an exception that it lets pass.
-- There too, a loop frees its exhausted iterator before popping it, and finalizers may run even after the
-  memory has gone. So at the offsets in `releases` the top entry is left out. At `vouched`, the caller knows
-  that the iterator keeps its memory to the last, and then its reference count tells whether it is alive.
-- If a trace function raises at a yield, 3.12 and 3.13 run on with the generator marked as suspended and a
-  stale stack top. Its link to a caller gives it away.
+- A closed generator may leave dangling slots (3.13.0), so its state and its stack top are checked first.
+- The running instruction may have released its operands already. `live` says how many entries lie below them.
+- Up to 3.13 a running frame doesn't record its stack top, and an exception may be popping its stack. Such a
+  stack is copied only at the offset `examined`, and only if `signs` finds nothing. See `unwinding.py`.
+- If a trace function raises at a yield, 3.12 and 3.13 go on running the generator while it is marked as
+  suspended and has a stale stack top. Only a running generator has a link to its caller, so that is checked.
 
-Without the GIL this holds only for the calling thread's own frames. `reader` deals with the others.
+Without the GIL all this holds only for the calling thread's own frames. `reader.py` deals with the others.
 """
 
 from __future__ import annotations
@@ -44,23 +40,24 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeAlias
 
-    # The state, the offset, the size copied, whether the stack top was recorded, whether a traceback may be
-    # unwinding the stack, and an (index, value) pair for each tagged integer.
-    Copied: TypeAlias = tuple[str, int, int, bool, bool, tuple[tuple[int, int], ...]]
+    # The state, the offset, the number of slots copied, whether the stack top was recorded, the frame's
+    # address if its stack was left out for want of an examination (or else 0), and (index, value) for each
+    # tagged integer.
+    Copied: TypeAlias = tuple[str, int, int, bool, int, tuple[tuple[int, int], ...]]
 
 # `anchor` is the address of a generator, or of a frame object. `out` receives `count` slots from `first`,
 # then the value stack if `stack` is given. `header` receives the frame object, function and namespace.
 _SOURCE = """
 def copy(anchor, is_generator, code, first, count, stack, out, header):
     if stack:
-        live, reraises, releases, vouched, known, search, raised = stack
-    state, offset, size, top, doubtful = CLEARED, -1, 0, 0, False
+        live, examined, depth, search, signs = stack
+    state, offset, size, top, withheld = CLEARED, -1, 0, 0, 0
     integers = ()
     None in enter
     try:
         while True:  # left by a break, and never repeated
             if stack:
-                None in search
+                True in search
             frame = anchor + {generator_frame} if is_generator else words[anchor + {f_frame} >> 3]
             base = frame >> 3
             owner = octets[frame + {owner}]
@@ -88,13 +85,10 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
                     if size > top >= 0:
                         size = top
                     elif top < 0 and size > count:
-                        if offset in reraises:
-                            size = count
-                        elif frame_object and words[frame_object >> 3] > known and offset in raised:
-                            size, doubtful = count, True
-                        elif offset in releases:
-                            if offset != vouched or not words[words[base + {slots_word} + size - 1] >> 3]:
-                                size -= 1
+                        if offset == examined and None not in signs:
+                            size = count + depth
+                        else:
+                            size, withheld = count, frame
             if header:
                 if words[at := base + {frame_object_word}]:
                     header[0] = objects[at]
@@ -106,7 +100,7 @@ def copy(anchor, is_generator, code, first, count, stack, out, header):
             break
     finally:
         None in leave
-    return state, offset, size, top >= 0, doubtful, integers
+    return state, offset, size, top >= 0, withheld, integers
 """
 
 _PLAIN_SLOTS = """
@@ -150,7 +144,7 @@ def _source(capacity: int) -> str:
         slots, slot = _PLAIN_SLOTS, _PLAIN_SLOT
     if LAYOUT.bytecodes is None:
         bytecode = f"code - {CodeType.__basicsize__}"
-    else:  # each thread runs its own copy
+    else:  # without the GIL, each thread runs its own copy of the bytecode
         entries = "words[code + {bytecodes} >> 3] + {bytecode_entries} >> 3"
         bytecode = "words[ints[frame + {bytecode_index} >> 2] + (" + entries + ")]"
     low_byte = 0 if sys.byteorder == "little" else WORD - 1
@@ -173,7 +167,7 @@ def capacity_for(size: int) -> int:
 
 
 def _api(name: str, result: Any) -> Any:
-    function = ctypes.pythonapi[name]  # a private copy, so nobody else's restype changes
+    function = ctypes.pythonapi[name]  # indexing makes a new object, so nobody else's restype changes
     function.restype = result
     return function
 
@@ -185,21 +179,20 @@ _compiled: dict[int, CodeType] = {}
 
 
 class _Copiers(dict[int, "Callable[..., Copied]"]):
-    """One thread's `copy` functions, by capacity."""
+    """One thread's `copy` functions, by capacity. Without `follow_pointers`, they copy addresses."""
 
-    def __init__(self, follow_pointers: bool) -> None:
-        self.follow_pointers = follow_pointers
+    def __init__(self, tracing: tuple[object, object], follow_pointers: bool) -> None:
+        self.tracing, self.follow_pointers = tracing, follow_pointers
 
     def __missing__(self, capacity: int) -> Callable[..., Copied]:
         if capacity not in _compiled:
             _compiled[capacity] = compile(_source(capacity), "<frametools reader>", "exec")
-        thread = ctypes.c_void_p(_get_thread_state())
         buffer = bytearray(capacity * WORD)
         scratch = memoryview(buffer).cast("q")
         scope: dict[str, Any] = {
             **{state.upper(): state for state in (RUNNING, SUSPENDED, RETURNED, CLEARED)},
-            "enter": map(_enter_tracing, repeat(thread)),
-            "leave": map(_leave_tracing, repeat(thread)),
+            "enter": self.tracing[0],
+            "leave": self.tracing[1],
             "words": words,
             "ints": ints,
             "octets": octets,
@@ -220,8 +213,10 @@ class _Copiers(dict[int, "Callable[..., Copied]"]):
 
 class _PerThread(_local):
     def __init__(self) -> None:
-        self.references = _Copiers(follow_pointers=True)
-        self.addresses = _Copiers(follow_pointers=False)
+        thread = repeat(ctypes.c_void_p.from_param(_get_thread_state()))  # converted once, not at each call
+        self.tracing = map(_enter_tracing, thread), map(_leave_tracing, thread)  # `enter` and `leave`
+        self.references = _Copiers(self.tracing, follow_pointers=True)
+        self.addresses = _Copiers(self.tracing, follow_pointers=False)
 
 
 copiers = _PerThread()

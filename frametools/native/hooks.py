@@ -24,7 +24,7 @@ if sys.version_info >= (3, 12):
                 callback(sys._getframe(1), offset)
 
     def _claim_tool() -> int:
-        for tool in (4, 3, 5, 2, 1, 0):  # the two that no kind of tool is meant to use come first
+        for tool in (4, 3, 5, 2, 1, 0):  # 3 and 4 come first, as CPython reserves them for no kind of tool
             if sys.monitoring.get_tool(tool) is None:
                 sys.monitoring.use_tool_id(tool, "frametools")
                 sys.monitoring.register_callback(tool, _INSTRUCTION, _dispatch)
@@ -79,7 +79,7 @@ else:
                     self.callback(frame, frame.f_lasti)
                 if other and (event != "opcode" or other_wants_opcodes):
                     other = other(frame, event, arg) or other
-                if event == "return":  # or yield: the next call event starts afresh
+                if event == "return":  # a yield too; resuming sends a new call event, which sets this again
                     frame.f_trace_opcodes = other_wants_opcodes
                 return local
 

@@ -18,13 +18,13 @@ except ImportError:
 _SPAN = 2**62
 _everything = memoryview((ctypes.c_char * _SPAN).from_address(0)).cast("B")
 
-# Indexing these is not a call, so the interpreter runs nothing else on the way.
+# Indexing one of these is not a call, so the interpreter doesn't switch threads or handle signals there.
 octets = _everything.cast("b")  # by address
 ints = _everything.cast("i")  # by address // 4
 words = _everything.cast("q")  # by address // WORD
 objects: Any = (ctypes.py_object * (_SPAN // WORD)).from_address(0)  # a new reference; ValueError for NULL
 
-# Given the address of a pointer, these make an array that follows the pointer anew at each index.
+# Given the address of a pointer, these make an array that reads that pointer again each time it is indexed.
 objects_through = ctypes.POINTER(ctypes.py_object).from_address
 words_through = ctypes.POINTER(ctypes.c_size_t).from_address
 

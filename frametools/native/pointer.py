@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn, Self
 
-    # The destructor, its argument, and whatever keeps the memory alive. It travels in a list, and
-    # `list.pop` is atomic: of `close`, `detach` and the collector, only one can ever take it.
-    _Title = tuple[Callable[[Any], object] | None, object, object]
+    # What the owner needs to free the pointer: the destructor, its argument, and whatever keeps the memory
+    # alive. It is kept in a list because `list.pop` is atomic, so only one of `close`, `detach` and the
+    # collector gets it.
+    _Ownership = tuple[Callable[[Any], object] | None, object, object]
 
 _ffi: Any = _cffi_backend.FFI()  # parses type names in C, where `cffi.FFI` would load pycparser
 _cast, _gc, _typeof = _ffi.cast, _ffi.gc, _ffi.typeof
@@ -32,7 +33,7 @@ class PtrWrapper:
     pointer in the form that it needs, and a Python callable gets it in the form that `data` had.
     """
 
-    __slots__ = ("__weakref__", "_data", "_title")
+    __slots__ = ("__weakref__", "_data", "_ownership")
 
     def __init__(self, data: object = None, destructor: Callable[[Any], object] | None = None) -> None:
         argument = data
@@ -43,17 +44,17 @@ class PtrWrapper:
             pointer = _cast(_VOID_P, address)
         if type(destructor) is not FunctionType and destructor is not None:
             argument = _argument_for(destructor, pointer, argument)
-        title: list[_Title] = [(destructor if pointer else None, argument, data)]
-        self._title = title
-        self._data = _gc(pointer, MethodType(_destroy, title))
+        ownership: list[_Ownership] = [(destructor if pointer else None, argument, data)]
+        self._ownership = ownership
+        self._data = _gc(pointer, MethodType(_destroy, ownership))
 
     @property
     def closed(self) -> bool:
-        return not self._title
+        return not self._ownership
 
     @property
     def data(self) -> Any:
-        """A cffi `void *`. While it lives, collection leaves the memory alone; `close()` does not."""
+        """A cffi `void *`. While it lives, only `close()` runs the destructor, and collection doesn't."""
         self._require_open()
         return self._data
 
@@ -65,19 +66,19 @@ class PtrWrapper:
     def _as_parameter_(self) -> object:
         """What ctypes passes in place of the wrapper. A typed pointer keeps its type, for `argtypes`."""
         address = self.address
-        for _, _, data in self._title[:]:
+        for _, _, data in self._ownership[:]:
             if isinstance(data, _CTYPES_POINTERS):
                 return _as_ctype(type(data), address)
         return ctypes.c_void_p(address)
 
     def close(self) -> None:
         """Runs the destructor now, unless it has run or the pointer was detached."""
-        _destroy(self._title)
+        _destroy(self._ownership)
 
     def detach(self) -> int:
         """Closes the wrapper without running the destructor, and returns the address."""
         try:
-            self._title.pop()
+            self._ownership.pop()
         except IndexError:
             raise ValueError("PtrWrapper is closed") from None
         return int(_cast(_UINTPTR, self._data))
@@ -104,7 +105,7 @@ class PtrWrapper:
         return cls(get_pointer(capsule, actual), lambda _: capsule)
 
     def _require_open(self) -> None:
-        if not self._title:
+        if not self._ownership:
             raise ValueError("PtrWrapper is closed")
 
     def __enter__(self) -> Self:
@@ -122,10 +123,10 @@ class PtrWrapper:
         return f"<{type(self).__name__} {state}>"
 
 
-def _destroy(title: list[_Title], _pointer: object = None) -> None:
+def _destroy(ownership: list[_Ownership], _pointer: object = None) -> None:
     # Uses no global of this module, as it may run while the interpreter shuts down.
     try:
-        destructor, argument, _memory = title.pop()
+        destructor, argument, _memory = ownership.pop()
     except IndexError:
         return
     if destructor is not None:
@@ -142,7 +143,7 @@ def _unpack(data: Any) -> tuple[int, object]:
         return 0, None
     if isinstance(data, _CTYPES_POINTERS):
         address = ctypes.c_void_p.from_buffer_copy(data).value or 0
-        return address, _as_ctype(type(data), address)  # a copy: callers reuse their out-parameters
+        return address, _as_ctype(type(data), address)  # a copy, as the caller may reuse its pointer object
     if isinstance(data, _CData) and _typeof(data).kind in ("array", "function"):
         return int(_cast(_UINTPTR, data)), data
     if isinstance(data, ctypes.Array):

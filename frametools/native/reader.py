@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import gc
 import sys
-from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType, TracebackType
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 
 from frametools.errors import FrameBusyError
 from frametools.native import selftest
 from frametools.native.atomic import capacity_for, copiers
 from frametools.native.layout import FREE_THREADED, WORD
 from frametools.native.memory import LAYOUT, objects, octets, word_at, words
-from frametools.native.slots import RESUMABLE, SlotTable, releasing_offsets, slot_table, tables
+from frametools.native.slots import RESUMABLE, releasing_offsets, slot_table
 from frametools.native.states import EMPTY, RUNNING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Mapping
+    from collections.abc import Mapping, Sequence
     from types import CodeType
     from typing import Any
 
@@ -31,16 +31,17 @@ CODE_ATTRIBUTES: dict[type, str] = {
     AsyncGeneratorType: "ag_code",
 }
 _ATTEMPTS = 3
-_EVERY_OFFSET = range(sys.maxsize)
 _F_FRAME = LAYOUT.f_frame
 _EXTRA_LOCALS = LAYOUT.extra_locals
 
 
 class Reading:
-    """One look at a frame, or at a generator's frame.
+    """What one read found in a frame, or in a generator's frame.
 
-    `values` has the slots asked for and then the value stack, with EMPTY for what is empty. Unless
-    `has_top`, the stack may have been cut short for safety.
+    `values` has the slots that were asked for and then the value stack, with EMPTY for an empty one. If
+    `has_top` is false, the frame had not recorded its stack top, and the stack may have been cut short for
+    safety. `namespace` is the mapping of a module or class body, and `extras` has the names that a debugger
+    added.
     """
 
     __slots__ = (
@@ -58,7 +59,7 @@ class Reading:
     )
 
     def __init__(self, target: Any, own: bool = False) -> None:
-        """`own` promises that the frame is on the calling thread's stack, which saves looking."""
+        """`own` promises that the frame is on the calling thread's stack, which saves a search."""
         self.target = target
         self.own = own
         self.code: CodeType = getattr(target, CODE_ATTRIBUTES[type(target)])
@@ -67,48 +68,55 @@ class Reading:
     def read_slots(self, first: int, count: int) -> None:
         self._read(first, count, count, None)
 
-    def read_all(self, live: Mapping[int, int], reraises: Container[int] = (), vouched: int = -1) -> None:
+    def read_all(
+        self, live: Mapping[int, int], cleanups: Mapping[int, Sequence[int]], trusted_loop: int = -1
+    ) -> None:
         """Reads the slots, the stack and the offset.
 
-        `live` maps each offset to the number of stack entries that its instruction leaves alone, and
-        `reraises` has the offsets that may raise without making a traceback. `vouched` is the offset of a
-        loop whose iterator frees its own memory last of all.
-        """
-        table = self.table
-        if table.releases is None:
-            table.releases = releasing_offsets(self.code)
-        count, releases = table.count, table.releases
-        size = count + self.code.co_stacksize
-        known_references = 2 if type(self.target) is FrameType else 1  # the interpreter's, and self.target
-        if self._read(
-            0, count, size, (live, reraises, releases, vouched, known_references, (), _EVERY_OFFSET)
-        ):
-            # Something else refers to the frame. Search the heap, inside the atomic step, for a traceback.
-            from itertools import compress, repeat
-            from operator import attrgetter, is_
+        `live` maps each offset to the number of stack entries that its instruction leaves alone. `cleanups`
+        maps it to the depths of the handlers that can move the frame back there, and leaves out the offsets
+        that raise without adding to the traceback. `unwinding.py` explains both.
 
-            referrers: list[Any] = []
-            search = map(referrers.extend, map(gc.get_referrers, [_frame_object(self.target)]))
-            wanted = map(is_, map(type, referrers), repeat(TracebackType))  # isinstance would run user code
-            raised = map(attrgetter("tb_lasti"), compress(referrers, wanted))
-            self._read(0, count, size, (live, reraises, releases, vouched, 0, search, raised))
+        Up to 3.13 a loop frees its exhausted iterator before popping it, and finalizers may run even after
+        the memory has gone. So an iterator that is fetching an item is left out, unless the loop is at the
+        offset `trusted_loop`. The caller then promises that this iterator frees its own memory last of all,
+        so that its reference count tells whether it is alive.
+        """
+        count = self.table.count
+        room = count + self.code.co_stacksize
+        address = self._read(0, count, room, (live, -1, 0, (), ()))
+        for _ in range(_ATTEMPTS):  # another thread may move on between one read and the next
+            if not address or (offset := self.offset) not in cleanups:
+                return
+            from frametools.native.unwinding import Examination
+
+            if self.table.releases is None:
+                self.table.releases = releasing_offsets(self.code)
+            depth = live[offset] - (offset in self.table.releases and offset != trusted_loop)
+            entries = range(count, count + depth)
+            examination = Examination(self.target, address, offset, entries, cleanups[offset])
+            while address := self._read(0, count, room, (live, offset, depth, *examination.steps())):
+                if not examination.look_closer():
+                    break
+            if self.offset == offset:
+                return
 
     def read_paused(self, offset: int, depth: int) -> None:
         """For a hook that runs before the instruction at `offset`, when the whole stack is alive."""
         count = self.table.count
-        self._read(0, count, count + depth, ({offset: depth}, (), (), -1, sys.maxsize, (), ()))
+        self._read(0, count, count + depth, ({offset: depth}, offset, depth, (), ()))
 
-    def _read(self, first: int, count: int, room: int, stack: Any) -> bool:
-        """Returns whether the stack was left out because the frame may be unwinding."""
+    def _read(self, first: int, count: int, room: int, stack: Any) -> int:
+        """Returns the frame's address if its stack was left out because it may be unwinding, or else 0."""
         if FREE_THREADED and not self.own and not is_own(self.target):
             self._read_shared(first, count, room, stack)
-            return False
+            return 0
         out: list[Any] = [EMPTY] * room
         header: list[Any] = [EMPTY, EMPTY, EMPTY]
         embedded = type(self.target) is not FrameType
         copy = copiers.references[capacity_for(room)]
         copied = copy(id(self.target), embedded, id(self.code), first, count, stack, out, header)
-        self.state, self.offset, size, self.has_top, doubtful, integers = copied
+        self.state, self.offset, size, self.has_top, withheld, integers = copied
         for index, value in integers:
             out[index] = value
         del out[size:]
@@ -118,17 +126,18 @@ class Reading:
         if _EXTRA_LOCALS and frame is not EMPTY and words[at := (id(frame) + _EXTRA_LOCALS) // WORD]:
             try:
                 self.extras = objects[at]
-            except ValueError:  # cleared just now
+            except ValueError:  # another thread has cleared the frame since the test above
                 pass
-        return doubtful
+        return withheld
 
     def _read_shared(self, first: int, count: int, room: int, stack: Any) -> None:
-        """Without the GIL, another thread may resume or clear this frame at any moment, so follow no pointer.
+        """Reads a frame that another thread could resume or clear at any moment, as there is no GIL.
 
-        `gc.get_referents` stops the world and hands over references to all that the frame holds. While they
-        are held, an address identifies its object, so the frame's words need only be looked up among them.
+        No pointer may be followed then. But `gc.get_referents` stops all threads, and returns references to
+        everything that the frame holds. While we hold those, an address identifies its object. So the frame's
+        words are copied as numbers, and looked up among them.
         """
-        holder = _holder(self.target)
+        holder = holder_of(self.target)
         arguments = id(holder), type(holder) is not FrameType, id(self.code), first, count, stack
 
         def look() -> tuple[Copied, list[int], list[int]]:
@@ -155,22 +164,15 @@ class Reading:
         raise _busy(self.code)
 
 
-def _frame_object(target: Any) -> object:
-    """The frame object of a target. Only for builds with the GIL."""
-    if type(target) is FrameType:
-        return target
-    return getattr(target, CODE_ATTRIBUTES[type(target)].replace("code", "frame")) or object()
-
-
 def frame_address(target: Any) -> int:
-    """Where the interpreter's frame is now: equal for a generator and its frame object."""
+    """The address of the interpreter's frame, which is the same for a generator and its frame object."""
     if type(target) is FrameType:
         return word_at(id(target) + _F_FRAME)
     return id(target) + LAYOUT.generator_frame
 
 
 def is_generator(value: object) -> bool:
-    """True for coroutines and async generators too. Identity tests call no metaclass."""
+    """True for coroutines and async generators too. It uses `is`, because `in` could call a metaclass."""
     kind = type(value)
     return kind is CoroutineType or kind is GeneratorType or kind is AsyncGeneratorType
 
@@ -181,12 +183,13 @@ def is_running(generator: object) -> bool:
 
 def is_own(target: Any) -> bool:
     """Whether the frame is on the calling thread's stack."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None
     if type(target) is FrameType:
+        frame = sys._getframe(1)
         while frame is not None and frame is not target:
             frame = frame.f_back
     elif is_running(target):
-        address = frame_address(target)
+        frame, address = sys._getframe(1), frame_address(target)
         while frame is not None and frame_address(frame) != address:
             frame = frame.f_back
     else:
@@ -194,14 +197,14 @@ def is_own(target: Any) -> bool:
     return frame is not None
 
 
-def _holder(target: Any) -> Any:
-    """The object whose own memory has the frame, and so keeps that memory in place."""
+def holder_of(target: Any) -> Any:
+    """The generator or finished frame object in whose memory the frame lies. Hold it while reading."""
     assert LAYOUT.frame_data is not None
     if type(target) is not FrameType:
         return target
     inside = id(target) + LAYOUT.frame_data
     if frame_address(target) != inside and target.f_code.co_flags & RESUMABLE:
-        # Among threads, f_generator could revive a generator that is being freed.
+        # If there are other threads, f_generator could return a generator that one of them is freeing.
         alone = len(sys._current_exceptions()) == 1
         for each in [target.f_generator] if alone else gc.get_referrers(target):  # type: ignore[attr-defined, unused-ignore]
             if is_generator(each) and frame_address(each) == frame_address(target):
@@ -215,40 +218,3 @@ def _busy(code: CodeType) -> FrameBusyError:
     return FrameBusyError(
         f"another thread is running {code.co_qualname}, and there is no GIL to hold it still"
     )
-
-
-def read_regular(frame: FrameType) -> dict[str, Any] | None:
-    """A short cut to the variables of a frame whose table is regular. None where it doesn't apply."""
-    address = id(frame)
-    table = tables.get(id(frame.f_code)) or slot_table(frame.f_code)
-    if _EXTRA_LOCALS and words[(address + _EXTRA_LOCALS) >> 3]:
-        return None
-    if table.tailored:
-        try:
-            if (found := table.tailored(address + _F_FRAME)) is not None:
-                return _unwrap(found, table) if table.cells else found
-        except ValueError:
-            pass
-    if not table.regular or (FREE_THREADED and not is_own(frame)):
-        return None
-    out = [EMPTY] * table.count
-    copiers.references[table.capacity](address, False, 0, 0, table.count, None, out, None)
-    found = {}
-    for name, value in zip(table.names, out):  # noqa: B905 (the keyword would cost a tenth of the read)
-        if value is not EMPTY:
-            found[name] = value
-    if table.direct:
-        table.count_read(found)
-    return _unwrap(found, table) if table.cells else found
-
-
-def _unwrap(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
-    for slot in table.cells:
-        name = table.names[slot]
-        if type(found.get(name)) is not CellType:  # the frame is cleared, or hasn't made its cells
-            return None
-        try:
-            found[name] = found[name].cell_contents
-        except ValueError:
-            del found[name]
-    return found

@@ -22,7 +22,12 @@ def check(layout: Layout) -> None:
 
 
 def _comparisons(layout: Layout) -> Iterator[tuple[str, bool]]:
-    """Each comparison makes the reads after it safe. A generator holds its frame, so its address is known."""
+    """Yields each field's name, and whether it holds what it should.
+
+    The order matters: each read relies only on fields that have been checked before it. The probe is a
+    generator, because a generator's frame lies inside the object, at an address that needs no pointer to
+    find.
+    """
     shared, argument = object(), object()
 
     def probe(value: object) -> Iterator[object]:

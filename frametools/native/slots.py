@@ -7,15 +7,14 @@ from _weakref import ref
 
 from frametools.native.atomic import capacity_for
 from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, objects, objects_through, words_through
+from frametools.native.memory import LAYOUT, objects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable, Collection
     from types import CodeType
     from typing import Any
 
-_READS_PER_COMPILE = 128  # compiling costs about as much as fifty reads
 _OPTIMIZED = 0x1
 RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of a generator, a coroutine and an async generator
 
@@ -31,6 +30,7 @@ class SlotTable:
         self.count = len(kinds)
         self.capacity = capacity_for(self.count)
         self.optimized = bool(code.co_flags & _OPTIMIZED)
+        self.resumable = bool(code.co_flags & RESUMABLE)
         self.first_free = self.count - len(code.co_freevars)
 
         def having(kind: int) -> tuple[int, ...]:
@@ -38,39 +38,21 @@ class SlotTable:
 
         self.cells = having(LAYOUT.cell_kind | LAYOUT.free_kind)
         self.is_cell = frozenset(self.cells)
-        self.hidden = having(LAYOUT.hidden_kind)
+        self.hidden = having(LAYOUT.hidden_kind)  # a comprehension's variables in a module or class body
         # Cell slots that an inlined comprehension borrows for a plain value.
         self.borrowed = _borrowed(code, having(LAYOUT.cell_kind)) if self.cells else ()
         self.releases: frozenset[int] | None = None  # filled in when a stack is first read
         self.by_name: dict[str, tuple[int, ...]] = {}
         for slot, name in enumerate(self.names):
             self.by_name[name] = (*self.by_name.get(name, ()), slot)
-        # Each name has one slot, and that slot's kind tells the whole story.
+        # In regular code each name has one slot, and a slot holds a cell exactly if its kind says so.
         self.regular = (
             self.optimized and not (self.hidden or self.borrowed) and len(self.by_name) == self.count
         )
-        # Before 3.14, an ordinary function's slots are untagged and never dangle.
-        self.direct = self.regular and not LAYOUT.tagged and not code.co_flags & RESUMABLE
-        self.tailored: Callable[[int], dict[str, Any] | None] | None = None
-        self._reads = 0
-
-    def count_read(self, bound: Container[str]) -> None:
-        """Now and then, compiles a reader for a frame with just these names bound, given `f_frame`'s address.
-
-        Indexing a ctypes pointer that lies over `f_frame` follows it and takes the reference in one step, so
-        each variable is read safely by itself. Any other frame makes it return None or raise ValueError.
-        """
-        self._reads += 1
-        if self._reads % _READS_PER_COMPILE:
-            return
-        slots = list(enumerate(self.names, LAYOUT.slots // WORD))
-        items = ", ".join([f"{name!r}: slots[{word}]" for word, name in slots if name in bound])
-        others = " or ".join([f"words[{word}]" for word, name in slots if name not in bound])
-        lines = [f"words = words_through(address)\n if {others}: return None"] * bool(others)
-        lines += ["slots = objects_through(address)", f"return {{{items}}}"]
-        scope: dict[str, Any] = {"objects_through": objects_through, "words_through": words_through}
-        exec("\n ".join(["def read(address):", *lines]), scope)
-        self.tailored = scope.pop("read")
+        # What `shortcuts.py` and `tailoring.py` remember about this code.
+        self.tailored: Callable[[int, bool], dict[str, Any] | None] | None = None
+        self.always_bound: Collection[str] = self.names
+        self.slow_reads = 0
 
 
 def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,7 +60,7 @@ def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
         return ()
     from opcode import opmap
 
-    # A chance match across two instructions costs only a closer look.
+    # These two bytes can also occur by chance, across two instructions. That only makes reading slower.
     return tuple(
         [slot for slot in cells if bytes((opmap["LOAD_FAST_AND_CLEAR"], slot & 255)) in code.co_code]
     )

@@ -1,10 +1,10 @@
-"""Lists the frames of a stack, innermost first, as readings that have yet to be made."""
+"""Lists the frames of a stack, innermost first. Each comes as a `Reading` that has not been read yet."""
 
 from __future__ import annotations
 
-import sys
 from types import FrameType
 
+from frametools.native.frame_objects import caller_of, current_frames
 from frametools.native.layout import FREE_THREADED
 from frametools.native.reader import Reading, frame_address, is_own
 from frametools.native.slots import RESUMABLE
@@ -19,19 +19,20 @@ def callers(top: FrameType) -> list[Reading]:
     frame: FrameType | None = top
     while frame is not None:
         readings.append(reading := Reading(frame, own))
-        # Without the GIL, nothing stops another thread's generator from yielding, and its caller from
-        # returning, while f_back makes a frame object for that caller. A function's return waits on a lock.
+        # Without the GIL, `f_back` is unsafe on another thread's generator: the generator can yield, and its
+        # caller return, while a frame object is being made for that caller. An ordinary function is safe,
+        # because its return waits for a lock that `f_back` holds.
         if FREE_THREADED and not own and reading.code.co_flags & RESUMABLE and not (own := is_own(frame)):
             break
-        frame = frame.f_back
+        frame = caller_of(frame)
     return readings
 
 
 def thread_stack(ident: int) -> list[Reading]:
     for _ in range(_ATTEMPTS):
-        top = sys._current_frames().get(ident)
+        top = current_frames().get(ident)
         readings = [] if top is None else callers(top)
-        # A generator that yielded meanwhile has lost its link to the rest.
+        # If the outermost frame is a generator's, it yielded meanwhile and lost the link to its caller.
         if FREE_THREADED or not readings or not readings[-1].code.co_flags & RESUMABLE:
             break
     return readings
@@ -40,7 +41,7 @@ def thread_stack(ident: int) -> list[Reading]:
 def called_from(generator: object, caller: FrameType) -> list[Reading]:
     """A running generator's frame and those above it, on the stack of `caller` or of another thread."""
     address = frame_address(generator)
-    tops = [caller] if FREE_THREADED else [caller, *sys._current_frames().values()]
+    tops = [caller] if FREE_THREADED else [caller, *current_frames().values()]
     for top in tops:
         readings = callers(top)
         for index, reading in enumerate(readings):

@@ -1,4 +1,4 @@
-"""The words in which the reader reports on a frame."""
+"""The markers for an empty slot, and the states that a frame can be in."""
 
 
 class Null:
@@ -14,7 +14,7 @@ class Null:
 
 
 NULL = Null()
-EMPTY = Null()  # what the reader itself uses, as a program's variable may hold NULL
+EMPTY = Null()  # the reader's private marker, since a program's own variable may hold NULL
 
 # What a frame is doing.
 RUNNING, SUSPENDED, RETURNED, CLEARED = "running", "suspended", "returned", "cleared"

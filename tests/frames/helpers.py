@@ -7,6 +7,8 @@ import types
 
 import pytest
 
+from frametools.native.frame_objects import current_frames
+
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 INLINED = sys.version_info >= (3, 12)
 needs_gil = pytest.mark.skipif(FREE_THREADED, reason="another thread's frames are busy without the GIL")
@@ -57,7 +59,7 @@ def blocked(job):
     while len(seen) < 5 or len(set(seen[-5:])) > 1 or "gate" not in seen[-1][0].co_varnames:
         assert time.monotonic() < deadline
         time.sleep(0.005)
-        top = sys._current_frames()[thread.ident]
+        top = current_frames()[thread.ident]
         seen.append((top.f_code, top.f_lasti))
     del top
     try:

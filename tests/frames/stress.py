@@ -14,6 +14,7 @@ import time
 import traceback
 
 import frametools
+from frametools.native.frame_objects import current_frames
 from frametools.native.memory import LAYOUT, word_at
 
 counts = collections.Counter()
@@ -146,7 +147,7 @@ def read_snapshots(target):
 
 
 def read_once(read, workers):
-    tops = sys._current_frames()
+    tops = current_frames()
     targets = [tops[worker.ident] for worker in workers if worker.ident in tops]
     for target in [*targets, *(generators[0] or ()), *targets]:
         try:

@@ -14,6 +14,7 @@ import weakref
 import pytest
 
 from frametools import NULL, snapshot
+from frametools.native.frame_objects import current_frames
 from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause, tracing
 from tests.processes import output_of
 
@@ -233,8 +234,26 @@ def test_a_frame_blocked_in_a_c_call(keep_errors):
 
     lock, errors = threading.Lock(), []
     with blocked(job) as thread:
-        taken = snapshot(sys._current_frames()[thread.ident])
+        taken = snapshot(current_frames()[thread.ident])
     assert (managers(taken), progress(taken), source(taken)) == ([lock], [(5, 10)], "gate.acquire()")
+
+
+@needs_gil
+def test_a_blocked_frame_whose_stack_merely_looks_like_that_of_an_unwinding_one():
+    def job(gate):
+        try:
+            raise KeyError
+        except KeyError:
+            for _ in "ab":
+                with lock:
+                    [gate, gate, gate, gate, gate, gate].clear(), (lock, gate, gate, gate, gate)
+                    gate.acquire()
+                    return
+
+    lock = threading.Lock()
+    with blocked(job) as thread:
+        taken = snapshot(current_frames()[thread.ident])
+    assert (managers(taken), progress(taken)) == ([lock], [(1, 2)])
 
 
 def test_a_loop_that_is_waiting_for_its_next_item():

@@ -13,7 +13,7 @@ SECONDS = os.environ.get("FRAMETOOLS_STRESS_SECONDS", "0.6")
 
 
 def run(*arguments):
-    return python("-X", "faulthandler", *arguments, env={"PYTHONMALLOC": "debug"}, timeout=600)
+    return python("-X", "faulthandler", *arguments, env={"PYTHONMALLOC": "debug"}, timeout=120)
 
 
 def stress(*arguments):
@@ -22,9 +22,10 @@ def stress(*arguments):
 
 def passes(source):
     result = run("-c", "import gc, sys, frametools\n" + textwrap.dedent(source))
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["variables", "snapshots"])
 @pytest.mark.parametrize("disturbance", ["none", "signals", "finalizers", "opcodes", "branches"])
 def test_no_crash_no_wrong_object_and_no_leak(reader, disturbance):
@@ -33,16 +34,18 @@ def test_no_crash_no_wrong_object_and_no_leak(reader, disturbance):
     if disturbance == "signals" and not hasattr(signal, "setitimer"):
         pytest.skip("needs an interval timer")
     result = stress(reader, disturbance, SECONDS)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
+@pytest.mark.slow
 def test_the_naive_reader_fails_the_same_test():
     result = stress("naive", "none", "60")
     assert result.returncode < 0 or "wrong object" in result.stderr, result.stderr
 
 
-def test_a_trace_function_that_moves_the_frame_at_every_opcode_of_the_reader():
-    passes("""
+@pytest.mark.parametrize("earlier_reads", [0, 130])
+def test_a_trace_function_that_moves_the_frame_at_every_opcode_of_the_reader(earlier_reads):
+    passes(f"""
         from tests.frames.stress import Value, check, check_snapshot, stream
 
         def churn():
@@ -52,7 +55,10 @@ def test_a_trace_function_that_moves_the_frame_at_every_opcode_of_the_reader():
                 del v_a
                 yield
 
-        for last in range(0, 900, 7):
+        next(warm := churn())
+        for _ in range({earlier_reads}):
+            frametools.get_locals(warm)
+        for last in range(120) if {earlier_reads} else range(0, 900, 7):
             generator = churn()
             frame, events = generator.gi_frame, 0
 
@@ -117,6 +123,61 @@ def test_a_hot_function_that_returns_at_every_opcode_of_the_reader():
     """)
 
 
+@pytest.mark.parametrize("read", ["walk(thread)", "walk(top)", "walk_threads()", "get_locals(generator)"])
+def test_a_collection_at_every_allocation_of_the_reader_ends_the_frame(read):
+    passes(f"""
+        import queue, threading
+        from frametools import get_locals, walk
+        from frametools.frames.walking import walk_threads
+        from tests.frames.stress import Value, check
+
+        def descend(depth):
+            v_own = Value("v_own")
+            if depth:
+                return descend(depth - 1)
+            started.put(sys._getframe() if "top" in {read!r} else None)
+            gate.acquire()
+
+        def stream():
+            v_a, v_b = Value("v_a"), Value("v_b")
+            yield
+
+        def finish(*event):
+            gc.callbacks.clear()
+            generator.close()
+            gate.release()
+            thread.join()
+
+        next(generator := stream())
+        for _ in range(130):
+            get_locals(generator), walk()
+        for allocations in range(1, 40):
+            started, gate = queue.SimpleQueue(), threading.Lock()
+            gate.acquire()
+            thread = threading.Thread(target=descend, args=[6])
+            thread.start()
+            top = started.get()
+            next(generator := stream())
+            gc.collect(0)
+            spare = [[] for _ in range(100)]  # a list that is reused doesn't count as an allocation
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.callbacks.append(finish)
+            seen = {read}
+            gc.set_threshold(10_000)
+            if gc.callbacks:
+                finish()
+            if type(seen) is list:
+                for taken in seen:
+                    check(taken.locals)
+            elif "get_locals" in {read!r}:
+                check(seen)
+            assert gc.isenabled()
+        gc.disable()
+        walk(), walk_threads(), get_locals(generator)
+        assert not gc.isenabled()
+    """)
+
+
 def test_reading_a_generator_while_closing_it_frees_its_variables():
     passes("""
         class Spy:
@@ -166,6 +227,59 @@ def test_a_frame_that_an_exception_is_unwinding_shows_no_dead_entry(failure):
             except (KeyError, ValueError):
                 pass
         assert len(seen) == 1 and set(seen[0]) <= {{(None, None)}}, seen
+    """)
+
+
+DROPPED_TRACEBACKS = {
+    "by __exit__": "with Dropper():\n for _ in [1, 2, len(seen)]: int('x')",
+    "by the inner of two": "with Manager(), Dropper(): int('x')",
+    "by the outer of two": "with Dropper(), Manager(): int('x')",
+    "in an except clause": "try: int('y')\nexcept ValueError as error:\n with Dropper(): int('x')",
+    "in a finally clause": "try: int('y')\nfinally:\n with Dropper(): int('x')",
+    "far into a function": "len(seen)\n" * 100 + "with Dropper(): int('x')",
+    "above a deep structure": "for _ in Deep():\n with Dropper(): int('x')",
+}
+
+
+@pytest.mark.parametrize("case", DROPPED_TRACEBACKS)
+def test_an_unwinding_frame_shows_no_dead_entry_once_its_traceback_is_dropped(case):
+    body = "def doomed():\n for _ in Spy():\n" + textwrap.indent(DROPPED_TRACEBACKS[case], "  ")
+    passes(f"""
+        def look():
+            decoys = [(iter([0] * 7), Manager().__enter__) for _ in range(9)]  # reuse what was freed
+            frame = sys._getframe()
+            while frame.f_code is not doomed.__code__:
+                frame = frame.f_back
+            seen.append(tuple(map(type, frametools.snapshot(frame).stack)))
+
+        class Manager:
+            __enter__ = __exit__ = lambda *args: None
+
+        class Spy:
+            __iter__, __next__ = lambda self: self, lambda self: 0
+            __del__ = lambda self: look()
+
+        class Dropper(Manager, Spy):
+            def __exit__(self, kind, error, traceback):
+                error.__traceback__ = None
+
+        class Deep:  # CPython frees the far end of a long chain after the chain's owner has gone
+            __iter__, __next__ = lambda self: self, lambda self: 0
+            def __init__(self):
+                self.chain = Spy()
+                for _ in range(200):
+                    self.chain = [self.chain]
+
+        exec({body!r})
+        seen = []
+        try:
+            doomed()
+        except ValueError:
+            pass
+        if sys.version_info < (3, 14):
+            assert len(seen) >= 2 and set(seen) == {{()}}, seen
+        else:  # the stack top is recorded, so the entries that remain are shown
+            assert len(seen) >= 2 and type(iter([])) not in sum(seen, ())
     """)
 
 

@@ -11,6 +11,7 @@ import pytest
 import frametools
 from frametools import FrameBusyError, get_framelocals_mapping, get_local, get_locals
 from frametools.bytecode.reentry import entry_shape, excerpt
+from frametools.native.frame_objects import current_frames
 from tests.frames.helpers import (
     FREE_THREADED,
     INLINED,
@@ -105,6 +106,30 @@ def test_a_hot_function_whose_bound_names_keep_changing():
         assert get_locals(frame) == dict(frame.f_locals)
     frame.clear()
     assert get_locals(frame) == {}
+
+
+@pytest.mark.parametrize("by_frame", [False, True])
+def test_a_hot_generator_whose_bound_names_keep_changing(by_frame):
+    class Owner:
+        def job(self, number, shared):
+            first, é = [number], None
+            if number % 500 > 300:
+                extra = number
+            last = lambda: (shared, super())
+            if number % 700 > 500:
+                del shared, first
+            yield
+
+    for number in range(2000):
+        for generator in (Owner().job(number, [number]), (each for each in [number])):
+            frame = generator.gi_frame
+            next(generator)
+            if number % 450 == 449 and sys.version_info >= (3, 13):
+                frame.f_locals["added"] = number
+            found = get_locals(frame if by_frame else generator)
+            assert type(found) is dict and list(found.items()) == list(frame.f_locals.items())
+            generator.close()
+            assert get_locals(generator) == {}
 
 
 def test_none_means_the_caller():
@@ -389,7 +414,7 @@ def test_a_frame_that_another_thread_is_running(read):
 
     generators = []
     with blocked(job) as thread:
-        for target in (sys._current_frames()[thread.ident], generators[0]):
+        for target in (current_frames()[thread.ident], generators[0]):
             if FREE_THREADED:
                 with pytest.raises(FrameBusyError, match="another thread is running .*stream"):
                     read(target)

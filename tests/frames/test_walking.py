@@ -7,6 +7,7 @@ import pytest
 
 from frametools import walk
 from frametools.frames.walking import walk_threads
+from frametools.native.frame_objects import current_frames
 from tests.frames.helpers import FREE_THREADED, Manager, blocked, needs_gil, pause
 
 
@@ -39,7 +40,7 @@ def test_another_thread():
 
     lock = threading.Lock()
     with blocked(job) as thread:
-        stacks = walk(thread), walk_threads()[thread.ident], walk(sys._current_frames()[thread.ident])
+        stacks = walk(thread), walk_threads()[thread.ident], walk(current_frames()[thread.ident])
     for stack in stacks:
         assert names(stack)[-3:] == ["run", "job", "wait"]
         assert stack[-1].location.lineno == wait.__code__.co_firstlineno + 2
@@ -59,6 +60,7 @@ def test_walking_a_blocked_thread_does_not_search_the_heap(monkeypatch):
             gate.acquire()
 
     monkeypatch.setattr(gc, "get_referrers", None)
+    monkeypatch.setattr(gc, "get_objects", None)
     with blocked(job) as thread:
         for stack in (walk(thread), walk_threads()[thread.ident]):
             assert isinstance(stack[-1].contexts[0].manager, Manager)

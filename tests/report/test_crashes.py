@@ -172,8 +172,9 @@ def test_many_distinct_frames_and_variables_are_cut():
 
 def test_a_syntax_error_is_marked(tmp_path):
     path = tmp_path / "bad.py"
-    path.write_text("é = 1 +* 2\n", encoding="utf-8")
-    lines = format_exception(caught(compile, path.read_bytes(), str(path), "exec")).splitlines()
+    source = "é = 1 +* 2\n"  # as text: given bytes, 3.11.7 itself reports a column one too far
+    path.write_text(source, encoding="utf-8")
+    lines = format_exception(caught(compile, source, str(path), "exec")).splitlines()
     assert lines[-3:] == ["    é = 1 +* 2", "           ^", "SyntaxError: invalid syntax"]
 
 

@@ -1,0 +1,113 @@
+"""Quick ways to read the variables of an ordinary function's or generator's frame.
+
+They apply to code whose slot table is `regular`, and give None whenever the general reader is needed.
+"""
+
+from __future__ import annotations
+
+import gc
+from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType
+
+from frametools.native.atomic import copiers
+from frametools.native.layout import FREE_THREADED, WORD
+from frametools.native.memory import LAYOUT, octets, words
+from frametools.native.reader import holder_of, is_own
+from frametools.native.slots import SlotTable, slot_table, tables
+from frametools.native.states import EMPTY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_READS_PER_COMPILE = 128  # compiling a tailored reader costs about as much as fifty reads
+_EXTRA_LOCALS = LAYOUT.extra_locals
+_FRAME_OBJECT, _SLOTS = LAYOUT.frame_object // WORD, LAYOUT.slots // WORD
+
+
+def read_regular(target: Any) -> dict[str, Any] | None:
+    """The variables of a frame object, generator, coroutine or async generator. None for any other target."""
+    kind = type(target)
+    if kind is FrameType:
+        code, is_generator = target.f_code, False
+    elif kind is GeneratorType:
+        code, is_generator = target.gi_code, True
+    elif kind is CoroutineType:
+        code, is_generator = target.cr_code, True
+    elif kind is AsyncGeneratorType:
+        code, is_generator = target.ag_code, True
+    else:
+        return None
+    table = tables.get(id(code)) or slot_table(code)
+    try:
+        found = table.tailored(id(target), is_generator) if table.tailored else None
+    except ValueError:  # a variable that it takes to be bound is not
+        found = None
+    if found is None:
+        if not table.regular:
+            return None
+        if FREE_THREADED and not is_own(target):
+            found = _read_without_gil(target if is_generator else holder_of(target), table)
+        else:
+            found = _read_by_copying(target, is_generator, table)
+        if found is None:
+            return None
+    return _unwrap_cells(found, table) if table.cells else found
+
+
+def _read_by_copying(target: Any, is_generator: bool, table: SlotTable) -> dict[str, Any] | None:
+    out = [EMPTY] * table.count
+    header = [EMPTY, EMPTY, EMPTY] if is_generator and _EXTRA_LOCALS else None
+    copiers.references[table.capacity](id(target), is_generator, 0, 0, table.count, None, out, header)
+    frame = header[0] if header else target
+    if _EXTRA_LOCALS and frame is not EMPTY and words[(id(frame) + _EXTRA_LOCALS) >> 3]:
+        return None
+    found = {}
+    for name, value in zip(table.names, out):  # noqa: B905 (the keyword would cost a tenth of the read)
+        if value is not EMPTY:
+            found[name] = value
+    if found and not LAYOUT.tagged:
+        table.slow_reads += 1
+        if table.slow_reads % _READS_PER_COMPILE == 0:
+            from frametools.native.tailoring import tailor
+
+            tailor(table, found)
+    return found
+
+
+def _read_without_gil(holder: Any, table: SlotTable) -> dict[str, Any] | None:
+    """Reads a suspended generator or a finished frame, by the method that `Reading._read_shared` explains."""
+    referents = gc.get_referents(holder)
+    held = dict(zip(map(id, referents), referents))  # noqa: B905
+    address, is_generator = id(holder), type(holder) is not FrameType
+    base = address + (LAYOUT.generator_frame if is_generator else LAYOUT.frame_data or 0) >> 3
+    view = words[base + _SLOTS : base + _SLOTS + table.count]
+    copied = view.tobytes()
+    if (
+        is_generator and octets[address + LAYOUT.generator_state] >= LAYOUT.executing
+    ) or copied != view.tobytes():
+        return None
+    found = {}
+    try:
+        frame = held[word] if is_generator and (word := words[base + _FRAME_OBJECT]) else holder
+        if type(frame) is FrameType and words[id(frame) + (_EXTRA_LOCALS or 0) >> 3]:
+            return None
+        for name, word in zip(table.names, memoryview(copied).cast("q")):  # noqa: B905
+            if (value := held.get(word, EMPTY)) is not EMPTY:
+                found[name] = value
+            elif word > 1:  # its lowest bit is a tag, which NULL has too
+                found[name] = held[word - 1]
+    except KeyError:  # another thread has run the generator since its referents were listed
+        return None
+    return found
+
+
+def _unwrap_cells(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
+    for slot in table.cells:
+        name = table.names[slot]
+        if type(found.get(name)) is not CellType:  # the frame is cleared, or hasn't made its cells
+            return None
+        try:
+            found[name] = found[name].cell_contents
+        except ValueError:
+            del found[name]
+    return found
