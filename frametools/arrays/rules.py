@@ -267,7 +267,7 @@ FUNCTIONS = _SHARED | _table({
     "bincount": Rule("x weights #minlength", DATA_SHAPE, _if_given("weights", SHAPE_TYPE)),
     "histogram": Rule("a #bins range density= weights", VIEW, _bins),
     "histogram_bin_edges": Rule("a #bins range weights", VIEW, _bins),
-    "histogram2d": Rule("x y %bins range density= weights", VIEW),
+    "histogram2d": Rule("x y %bins range density= weights", VIEW | SHAPE_TYPE | FIXED_COUNT),
     "histogramdd": Rule("sample %bins range density= weights", VIEW | SHAPE_TYPE),
     # Elementwise, but not ufuncs
     "clip": Rule("a a_min a_max !out min max", WEAK),
@@ -290,7 +290,7 @@ FUNCTIONS = _SHARED | _table({
     "unwrap": Rule("p discont"),
     "interp": Rule("x xp fp left right period", CAST),
     "convolve correlate": Rule("a v"),
-    "polyval": Rule("p x"),
+    "polyval": Rule("p x", SHAPE_TYPE),
     "polyadd polysub": Rule("a1 a2"),
     "polymul": Rule("a1 a2", DATA_TYPE),
     "polyder polyint": Rule("p", VIEW),

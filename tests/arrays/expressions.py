@@ -194,3 +194,7 @@ np.zeros(int(np.ceil(7 / 2))).shape, np.pi * np.sqrt(2), np.size(r, 1), np.shape
 
 EXPRESSIONS = [form.format(word) for form, words in _FORMS.items() for word in words.split()]
 EXPRESSIONS += _SINGLES.strip().splitlines()
+
+# NumPy 2.1 added these.
+NOT_YET = ["unstack", "cumulative_sum", "cumulative_prod"] if np.__version__.startswith("2.0.") else []
+EXPRESSIONS = [text for text in EXPRESSIONS if not any(f"np.{name}(" in text for name in NOT_YET)]
