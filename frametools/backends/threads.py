@@ -1,4 +1,9 @@
-"""The threads that share out a chain's blocks."""
+"""The threads that share out a chain's blocks.
+
+They are started for one call and have ended when it returns. A pool would save some tens of microseconds on
+work that takes milliseconds, but the program would meet its threads everywhere: in `threading.enumerate()`,
+at a fork, and in their stale copy of the rounding mode.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +11,18 @@ import collections
 import contextvars
 import operator
 import os
-import queue
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from frametools.backends.cores import usable_cores
+
 _VARIABLE = "FRAMETOOLS_THREADS"
+_LONGEST_EXIT = 1.0  # seconds that a fork waits for the system to be rid of a thread that has ended
 _chosen: int | None = None
+_ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
 
 
 def set_threads(count: int | None) -> int | None:
@@ -38,75 +48,7 @@ def get_threads() -> int:
         if not text.isdecimal() or int(text) < 1:
             raise ValueError(f"{_VARIABLE} must be a whole number of at least 1, not {text!r}")
         return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class _Job:
-    """Items that any thread may take. The caller takes them too, so it never waits for a busy pool."""
-
-    def __init__(self, work: Callable[[Iterator[Any]], None], items: Iterable[Any]) -> None:
-        self.work: Callable[[Iterator[Any]], None] | None = work
-        self.items = collections.deque(items)
-        self.error: Exception | None = None
-
-    def take_part(self) -> None:
-        if self.items and (work := self.work) is not None:
-            work(self._take())
-
-    def help(self) -> None:
-        try:
-            self.take_part()
-        except Exception as error:
-            self.error = error.with_traceback(None)
-            self.items.clear()
-
-    def _take(self) -> Iterator[Any]:
-        try:
-            while True:
-                yield self.items.popleft()
-        except IndexError:
-            return
-
-
-class _Pool:
-    def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.threads: list[threading.Thread] = []
-
-    def grow(self, count: int) -> None:
-        # No lock, which a fork or a signal could catch held. A race only starts a spare thread.
-        while len(self.threads) < count:
-            thread = threading.Thread(target=_serve, args=(self.requests,), name="frametools", daemon=True)
-            try:
-                thread.start()
-            except RuntimeError:  # the system has no more, or the interpreter is shutting down
-                return
-            self.threads.append(thread)
-
-    def stop(self) -> None:
-        """Python warns of a fork from a process that has threads."""
-        requests, threads = self.requests, self.threads
-        self.forget()
-        requests.put(None)
-        for thread in threads:
-            thread.join(timeout=5)
-
-
-def _serve(requests: queue.SimpleQueue[Any]) -> None:
-    while (request := requests.get()) is not None:
-        job, context, busy = request
-        with busy:
-            context.run(job.help)
-        del request, job, context
-    requests.put(None)  # for the next thread
-
-
-_pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_pool.stop, after_in_child=_pool.forget)
+    return usable_cores()
 
 
 def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: int) -> None:
@@ -115,19 +57,18 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
     Raises what a call raised. However it ends, Ctrl-C included, no thread is still at work.
     """
     job = _Job(work, items)
-    _pool.grow(threads - 1)
-    locks = [threading.Lock() for _ in range(min(threads - 1, len(_pool.threads)))]
     try:
-        for busy in locks:
-            _pool.requests.put((job, contextvars.copy_context(), busy))
-        job.take_part()
-        _wait(locks)
+        helper = job.start_helpers(threads - 1)
+        work(job.take())
+        if helper is not None:
+            helper.join()
     except BaseException:
+        # An interrupted `start` or `join` leaves a thread that can't be joined, so this waits on locks.
         job.items.clear()
-        _wait(locks)
+        for busy in job.busy:
+            with busy:
+                pass
         raise
-    finally:
-        job.work = None  # a request that is still queued must not keep the arrays alive
     if job.error is not None:
         try:
             raise job.error
@@ -135,7 +76,64 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
             job.error = None  # or it would be a cycle through the traceback
 
 
-def _wait(locks: list[threading.Lock]) -> None:
-    for busy in locks:
+class _Job:
+    """Items that any thread may take."""
+
+    def __init__(self, work: Callable[[Iterator[Any]], None], items: Iterable[Any]) -> None:
+        self.items = collections.deque(items)
+        self.error: Exception | None = None
+        self.busy: list[threading.Lock] = []  # each helper holds one while it works
+        self._work = work
+        self._arithmetic = _sample_arithmetic()
+
+    def take(self) -> Iterator[Any]:
+        try:
+            while True:
+                yield self.items.popleft()
+        except IndexError:
+            return
+
+    def start_helpers(self, count: int) -> threading.Thread | None:
+        """Starts one, which starts and joins the next, so that the caller waits for only one start."""
+        if count < 1 or not self.items:
+            return None
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=run, args=(self._help, count - 1), name="frametools", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the system has no more, or the interpreter is shutting down
+            return None
+        return thread
+
+    def _help(self, more: int) -> None:
+        self.busy.append(busy := threading.Lock())
+        helper = self.start_helpers(more)
         with busy:
-            pass
+            try:
+                if self.items and _sample_arithmetic() == self._arithmetic:
+                    self._work(self.take())
+            except Exception as error:
+                self.error = error.with_traceback(None)
+                self.items.clear()
+        if helper is not None:
+            helper.join()
+        _ended.append((threading.get_native_id(), time.monotonic()))
+
+
+def _sample_arithmetic(tiny: float = sys.float_info.min) -> tuple[float, ...]:
+    """Results that show this thread's rounding mode, and whether it flushes subnormal numbers to zero.
+
+    On Linux a new thread inherits both. Where it doesn't, it would compute other bits, so it must not help.
+    """
+    return 1.0 + tiny, 1.0 - tiny, -1.0 + tiny, tiny / 2 * 4
+
+
+def _wait_until_gone() -> None:
+    """`join` returns a moment before the system removes a thread, and `fork` would warn if it counted one."""
+    for native_id, ended_at in _ended.copy():
+        while time.monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"/proc/self/task/{native_id}"):
+            time.sleep(1e-5)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_until_gone)

@@ -1,5 +1,7 @@
 import os
+import platform
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 import frametools
+from frametools.backends.cores import cgroup_quota
 from frametools.backends.threads import get_threads, set_threads, share
 from tests.processes import output_of
 
@@ -22,7 +25,7 @@ x, expected = np.linspace(0, 1, 1_000_000), np.empty(1_000_000)
 plain(x, expected)
 def works():
     fused(x, out := np.empty_like(x))
-    return np.array_equal(out, expected) and threading.active_count() == 3
+    return np.array_equal(out, expected)
 assert works()
 """
 
@@ -30,6 +33,7 @@ assert works()
 @pytest.fixture(autouse=True)
 def default_setting(monkeypatch):
     monkeypatch.delenv("FRAMETOOLS_THREADS", raising=False)
+    monkeypatch.delenv("PYTHON_CPU_COUNT", raising=False)
     previous = set_threads(None)
     yield
     set_threads(previous)
@@ -43,14 +47,47 @@ def test_the_setting_wins_over_the_environment(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity here")
-def test_the_default_is_the_usable_cores():
+def test_the_default_is_the_usable_cores(monkeypatch):
     cores = os.sched_getaffinity(0)
+    monkeypatch.setattr("frametools.backends.cores.cgroup_quota", lambda: 1)
+    assert get_threads() == 1
+    monkeypatch.setattr("frametools.backends.cores.cgroup_quota", lambda: None)
     assert get_threads() == len(cores)
     os.sched_setaffinity(0, {min(cores)})
     try:
         assert get_threads() == 1
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def test_pythons_own_cpu_count_is_honoured():
+    program = "import frametools; print(frametools.get_threads())"
+    assert output_of("-c", program, env={"PYTHON_CPU_COUNT": "1"}) == "1\n"
+    assert output_of("-X", "cpu_count=7", "-c", program, env={"PYTHON_CPU_COUNT": "1"}) == "7\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "100000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "150000 100000"}, 2),
+        ("0::/on/the/host", {"cpu.max": "10000 100000"}, 1),
+        (
+            "4:cpu,cpuacct:/a",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            3,
+        ),
+        ("5:cpuset:/\n4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("", {}, None),
+    ],
+)
+def test_a_cgroups_quota(tmp_path, groups, files, expected):
+    files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text and text + "\n")
+    assert cgroup_quota(str(tmp_path)) == expected
 
 
 def test_bad_counts(monkeypatch):
@@ -113,6 +150,43 @@ if (child := os.fork()) == 0:
 print(os.waitpid(child, 0)[1], works())
 """
     assert output_of("-c", PRELUDE + program).split() == ["0", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_fork_right_after_a_call_does_not_warn():
+    program = """
+from frametools.backends.threads import share
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    for _ in range(60):
+        share(list, range(100), 3)
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+print(len(caught))
+"""
+    assert output_of("-c", PRELUDE + program, env={"OPENBLAS_NUM_THREADS": "1"}) == "0\n"
+
+
+def test_no_thread_outlives_a_call():
+    assert output_of("-c", PRELUDE + "print(threading.enumerate() == [threading.main_thread()])") == "True\n"
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the modes' numbers vary"
+)
+def test_a_rounding_mode_that_is_set_later_is_honoured():
+    program = """
+import ctypes
+def f(x):
+    return np.sqrt(x / 3 + 0.1) * x / 7 + x / 11
+compiled, x = frametools.compile(f, backend="fused"), np.linspace(0, 1, 2_000_000)
+nearest = compiled(x).tobytes()
+for mode in (0x400, 0x800, 0xC00):
+    ctypes.CDLL("libm.so.6").fesetround(mode)
+    print(nearest != f(x).tobytes() == compiled(x).tobytes())
+"""
+    assert output_of("-c", PRELUDE + program).split() == ["True"] * 3
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timers here")
