@@ -207,12 +207,18 @@ def _where(condition: Any, chosen: Any, other: Any, out: None) -> Any:
     shape = getattr(condition, "shape", ())
     if not shape or condition.dtype.kind != "b" or condition.size < _SAMPLE:
         return np.where(condition, chosen, other)
-    sample, dtype = condition.flat[:_SAMPLE], np.result_type(chosen, other)
-    is_ragged = np.count_nonzero(sample[1:] != sample[:-1]) > _SAMPLE // 6
-    arrays = [each for each in (chosen, other) if type(each) is np.ndarray]
-    if not is_ragged or any((array.shape, array.dtype) != (shape, dtype) for array in arrays):
+    sample, choices = condition.flat[:_SAMPLE], (chosen, other)
+    if np.count_nonzero(sample[1:] != sample[:-1]) <= _SAMPLE // 6:
         return np.where(condition, chosen, other)
-    chosen, other = (np.asarray(each, dtype).view(f"i{dtype.itemsize}") for each in (chosen, other))
+    # `np.where` converts the scalars, as its way of rounding or wrapping them varies with NumPy's version.
+    pair = np.where([True, False], *(each.flat[:1] if type(each) is np.ndarray else each for each in choices))
+    dtype = pair.dtype
+    if any(type(each) is np.ndarray and (each.shape, each.dtype) != (shape, dtype) for each in choices):
+        return np.where(condition, chosen, other)
+    chosen, other = (
+        (each if type(each) is np.ndarray else converted).view(f"i{dtype.itemsize}")
+        for each, converted in zip(choices, pair, strict=True)
+    )
     bits = np.bitwise_xor(chosen, other, out=np.empty(shape, other.dtype))
     bits *= condition
     bits ^= other

@@ -113,7 +113,7 @@ def test_every_ufunc(code, tiny):
     with np.errstate(all="ignore"):
         special = [0.0, -0.0, 1, -1, 2, 0.5, np.inf, -np.inf, np.nan, 1e-310, 1e300]
         x, y = np.where(
-            rng.random((2, 4001)) < 0.3, rng.choice(special, (2, 4001)), rng.normal(0, 9, (2, 4001))
+            rng.random((2, 4010)) < 0.3, rng.choice(special, (2, 4010)), rng.normal(0, 9, (2, 4010))
         )
         x, y = x.astype(code), y.astype(code)
         for ufunc in blockwise._KINDS:
@@ -121,7 +121,9 @@ def test_every_ufunc(code, tiny):
             def f(*args):
                 return ufunc(*args)
 
-            same(f, lambda: (x[::2], y[:2001])[: ufunc.nin], breaks=None)
+            # The view ends before its array does. Before 2.0.2, NumPy takes another loop, with other bits,
+            # if a stride past an operand's last element happens to reach the result's memory.
+            same(f, lambda: (x[:4001:2], y[:2001])[: ufunc.nin], breaks=None)
     assert len(tiny) > 60
 
 
@@ -395,3 +397,14 @@ def test_dynamic_shapes_are_tested_on_each_call(blocked):
     x = floats(1_000_000)
     assert observe(compiled, (x, x)) == observe(chain, (x, x))
     assert len(blocked) == 1 and compiled.cache_info().misses == misses
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64])
+@pytest.mark.parametrize("number", [2**53 + 2**29 + 1, 2**63 + 2**39 + 1, 2**70, -1, 300, 0.1, True])
+def test_where_converts_a_scalar_as_numpy_does(tiny, dtype, number):
+    def f(x, mask):
+        return np.where(mask, x + x, number), np.where(mask, number, x * x)
+
+    mask = np.random.default_rng(0).random(2000) > 0.5
+    compare(f, lambda: (np.arange(2000).astype(dtype), mask), backend="fused", breaks=None)
+    assert tiny or number > 255 or number < 0
