@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools.arrays.error_state import call_with_errstate
 from frametools.graph import Certainty, Node, map_nodes
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.graph_values import Arguments, GraphValueTracker
@@ -45,13 +46,14 @@ def private_copy(array: Any) -> Any:
 def try_out(function: Callable[..., Any], given: Arguments) -> tuple[Any, Examples]:
     """The result, and the examples that gave it. Raises what the real examples raise, if nothing works."""
     failures = []
-    with np.errstate(all="ignore"):
-        for examples in _candidates(given):
-            args, kwargs = map_nodes(examples.__getitem__, (given.args, given.kwargs))
-            try:
-                return function(*args, **kwargs), examples
-            except Exception as error:
-                failures.append(error.with_traceback(None))
+    for examples in _candidates(given):
+        args, kwargs = map_nodes(examples.__getitem__, (given.args, given.kwargs))
+        try:
+            return call_with_errstate(
+                {"all": "ignore"}, functools.partial(function, *args, **kwargs)
+            ), examples
+        except Exception as error:
+            failures.append(error.with_traceback(None))
     del failures[1:]
     raise failures.pop()
 

@@ -89,9 +89,10 @@ class Function:
         return keys.index(key) + 1 if key is not None and key in keys else None
 
     def ending(self, segment: Segment) -> str:
-        if number := self.break_number(segment.ends_with):
-            return f"up to break {number}"
-        return "the whole function" if segment.is_whole else ""
+        number, place = self.break_number(segment.ends_with), segment.hazard
+        end = f"up to break {number}" if number else "the whole function" if segment.is_whole else ""
+        split = f"split at line {place.lineno} while other threads are alive" if place else ""
+        return ", ".join(filter(None, [end, split]))
 
 
 def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:

@@ -90,8 +90,8 @@ class Writer:
         namespace = self.namespace()
         exec(compile(source, filename, "exec"), namespace)
         function: FunctionType = namespace.pop(name)
-        linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
         weakref.finalize(function, _forget, filename, serial).atexit = False
+        linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
         return function
 
 

@@ -22,8 +22,10 @@ from frametools.guards.writer import Names, define
 from frametools.tracer.cache import Cache, log
 from frametools.tracer.callees import looks_at_its_caller
 from frametools.tracer.capture import Capture, Start, capture
+from frametools.tracer.driver_importlib_bootstrap import bind_arguments, make_caller
 from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
-from frametools.tracer.runtime import bind_arguments, graph_call, make_caller, program_of
+from frametools.tracer.pass_through import pass_through
+from frametools.tracer.runtime import graph_call, program_of, scopes_of
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
@@ -81,7 +83,9 @@ def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = 
     if traceable and not fullgraph and looks_at_its_caller(fn.__code__):
         log.info("%s looks at its caller's frame, so it runs as plain Python", cache.name)
         traceable = False
-    wrapper: Any = make_caller(fn, program_of(cache, fn)) if traceable else _pass_through(fn)
+    wrapper: Any = (
+        make_caller(fn, program_of(cache, fn.__code__, scopes_of(fn))) if traceable else pass_through(fn)
+    )
     functools.update_wrapper(wrapper, fn, updated=("__dict__",) if type(fn) is FunctionType else ())
     wrapper.cache_info = functools.partial(_cache_info, cache)
     wrapper.cache_clear = cache.clear
@@ -111,14 +115,6 @@ def _is_traceable(fn: Any) -> bool:
     if type(fn) is not FunctionType or type(fn.__globals__) is not dict:
         return False
     return bool(fn.__code__.co_flags & inspect.CO_OPTIMIZED) and not is_resumable(fn.__code__)
-
-
-def _pass_through(fn: Any) -> Callable[..., Any]:
-    if type(fn) is not FunctionType:
-        return lambda *args, **kwargs: fn(*args, **kwargs)
-    twin = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
-    twin.__kwdefaults__ = copy.copy(fn.__kwdefaults__)
-    return twin  # still a generator or coroutine function, to `inspect`
 
 
 def _cache_info(cache: Cache) -> CacheInfo:
@@ -171,7 +167,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     dialect.require_supported()
     code = function.__code__
     state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
-    start = Start(code, (function.__globals__, function.__builtins__), 0, entry_shape(code))
+    start = Start(code, scopes_of(function), 0, entry_shape(code))
     captured = capture(start, state, Lessons(), whole=True)
     if captured.next is not None:
         raise unsupported(BreakKind.UNCAUGHT_EXCEPTION, captured.ending.raises, captured.location)

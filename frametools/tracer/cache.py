@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,33 +33,63 @@ class Segment:
     ends_with: GraphBreak | None
     retraced_because: list[str]
     is_whole: bool
+    hazard: SourceLocation | None  # where it is split while other threads are alive; see sharing.py
 
 
 class Cache:
     """All that one compiled function has learnt, about itself and about callees compiled on their own."""
 
-    def __init__(self, name: str, backend: Backend, fullgraph: bool) -> None:
+    def __init__(self, name: str, backend: Backend, fullgraph: bool, is_threaded: bool = False) -> None:
         self.name, self.backend, self.fullgraph = name, backend, fullgraph
-        self.lock = threading.RLock()
+        self.is_threaded = is_threaded  # it serves the calls that meet a hazard while other threads are alive
+        self._threaded: Cache | None = None
+        self._lock = threading.RLock()
         _caches.add(self)
         self.programs: dict[tuple[int, int], Any] = {}  # by the ids of code and globals
         self.has_warned = False
-        self.hit_counter = itertools.count()  # `next` is atomic, and `+=` is not
-        self.hits_cleared = self.misses = 0
+        # Counting with `next` is atomic, and with `+=` it is not.
+        self.hit_counter, self.miss_counter = itertools.count(), itertools.count()
+        self._hits_cleared = self._misses_cleared = 0
         self.segments: list[Segment] = []
         self.breaks: dict[object, GraphBreak] = {}
 
     @property
     def hits(self) -> int:
-        return int(repr(self.hit_counter).removeprefix("count(")[:-1]) - self.hits_cleared
+        return _value_of(self.hit_counter) - self._hits_cleared
+
+    @property
+    def misses(self) -> int:
+        return _value_of(self.miss_counter) - self._misses_cleared
+
+    def threaded(self) -> Cache:
+        """Its segments stay out of `cache_info`, which so says the same whether or not threads are alive."""
+        if self._threaded is None:
+            self._threaded = Cache(self.name, self.backend, fullgraph=False, is_threaded=True)
+        return self._threaded
+
+    def call_locked(self, function: Callable[[], object]) -> None:
+        """From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would
+        leave the lock held. So the lock is acquired inside the `try`."""
+        lock = self._lock
+        try:
+            lock.acquire()
+            function()
+        finally:
+            try:
+                lock.release()
+            except RuntimeError:  # the interrupt came while it waited for the lock
+                pass
 
     def clear(self) -> None:
-        with self.lock:
-            self.hits_cleared += self.hits
-            self.misses = 0
-            self.segments, self.breaks = [], {}
-            for program in self.programs.values():
-                program.clear()
+        self.call_locked(self._forget)
+
+    def _forget(self) -> None:
+        self._hits_cleared, self._misses_cleared = _value_of(self.hit_counter), _value_of(self.miss_counter)
+        self.segments, self.breaks = [], {}
+        for program in list(self.programs.values()):
+            program.clear()
+        if self._threaded is not None:
+            self._threaded.clear()
 
     def note_break(self, cause: GraphBreak) -> None:
         """A break inside a callee is met twice: inlined, and when the callee is compiled on its own."""
@@ -68,10 +99,15 @@ class Cache:
             log.debug("%s: break: %s", self.name, cause)
 
 
+def _value_of(counter: itertools.count[int]) -> int:
+    """Its repr is the only way to read a counter without advancing it."""
+    return int(repr(counter).removeprefix("count(")[:-1])
+
+
 def _renew_locks() -> None:
     """The thread that held one may not exist in a forked child."""
     for cache in list(_caches):
-        cache.lock = threading.RLock()
+        cache._lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
-import warnings
 from types import CodeType, FunctionType
-from typing import Any
 
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import is_resumable
@@ -41,14 +38,3 @@ def looks_at_its_caller(code: CodeType) -> bool:
         after for op, after in itertools.pairwise(ops) if op.name != "const" and op.arg == "_getframe"
     ]
     return any(after.name != "call" and after != ("const", 0) for after in arguments)
-
-
-def warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
-    """`warnings.warn`, not counting the frames that drive a compiled function."""
-    frame: Any = sys._getframe(1)
-    level = 2
-    for _ in range(stacklevel - 1):
-        frame, level = frame and frame.f_back, level + 1
-        while frame is not None and frame.f_globals.get("__package__") == __package__:
-            frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, level, *args, **kwargs)

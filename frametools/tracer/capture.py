@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -22,6 +21,7 @@ from frametools.tracer.breaks import LongLoop, NeedsFrame, Restart, UnsafeWrite,
 from frametools.tracer.budgets import MOST_ATTEMPTS, STEPS_TO_START
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Lessons, Plan, Tracer
+from frametools.tracer.sharing import HazardMet
 from frametools.trackers import Codegen, ObservedException
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import Unbuildable, unsupported
@@ -83,11 +83,14 @@ class Capture:
     location: SourceLocation  # where it ends
     ending: Ending
     must_rerun_on_error: bool
+    hazard: SourceLocation | None  # the first place that other threads could see go wrong; see sharing.py
 
 
-def capture(start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool) -> Capture:
+def capture(
+    start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool, is_threaded: bool = False
+) -> Capture:
     """With `whole`, raises the break instead of ending there."""
-    plan, ending = Plan(lessons, whole), Ending(native=None)
+    plan, ending = Plan(lessons, whole, is_threaded), Ending(native=None)
     outer = now.scope, now.step  # a finalizer may call a compiled function in the middle of a trace
     try:
         for _ in range(MOST_ATTEMPTS):  # each attempt ends earlier than the last, or has learnt something
@@ -95,7 +98,9 @@ def capture(start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool)
             now.scope, now.step = TOP_SCOPE, 0
             attempt = _Attempt(start, state, plan)
             try:
-                return attempt.run(ending)
+                return attempt.tx.bridge.warnings.call(attempt.run, ending)
+            except HazardMet:
+                ending = attempt.end_at_hazard()
             except Restart:
                 pass
             except (GraphBreak, ObservedException, NotImplementedError, RecursionError) as failure:
@@ -127,12 +132,15 @@ class _Attempt:
 
     def run(self, ending: Ending) -> Capture:
         tx = self.tx
-        with tx.bridge.warnings:
-            outcome = tx.run(self.frame)
-            self.has_ended = True
-            for generator in tx.generators:
-                generator.check_abandoned()
-            return self._write(outcome, ending if tx.step == self.plan.stop else Ending(native=None))
+        outcome = tx.run(self.frame)
+        if tx.step != self.plan.stop:
+            ending = Ending(native=None)
+        cause = ending.cause if outcome is None and ending.native == frozenset() else None
+        tx.hazards.finish(self.frame if cause and cause.kind != BreakKind.SHARED_STATE else None)
+        self.has_ended = True
+        for generator in tx.generators:
+            generator.check_abandoned()
+        return self._write(outcome, ending)
 
     def _write(self, outcome: Outcome | None, ending: Ending) -> Capture:
         tx, frame, out = self.tx, self.frame, Writer()
@@ -177,18 +185,24 @@ class _Attempt:
             location=frame.location,
             ending=ending,
             must_rerun_on_error=tx.owes_on_error,
+            hazard=tx.hazards.first and tx.hazards.first.location,
         )
 
     def _callee_place(self) -> int | None:
         frame = self.frame
         op = frame.instruction.ops[0]
-        if op.name not in ("call", "call_unpacked"):
+        if op.name not in ("call", "call_unpacked") or not self.plan.compiles_callee:
             return None
         entries = op.arg if op.name == "call_unpacked" else 2 + op.arg.argc + (op.arg.names is None)
-        callee = next(value for value in frame.stack[-entries:] if value)
-        if callee.value is not warnings.warn and not self.plan.compiles_callee:
-            return None
         return sum(1 for value in (*frame.slots, *frame.stack[:-entries]) if value)
+
+    def end_at_hazard(self) -> Ending:
+        """Changes the plan so that the next attempt ends at the hazard that this one met."""
+        hazard = self.tx.hazards.first
+        assert hazard is not None
+        self.plan.stop, self.plan.compiles_callee = hazard.step, hazard.is_in_callee
+        cause = unsupported(BreakKind.SHARED_STATE, "other threads are alive", hazard.location)
+        return Ending(cause, hazard.real, callee=0 if hazard.is_in_callee else None)
 
     def retreat(self, failure: Exception, ending: Ending) -> Ending:
         """Changes the plan so that the next attempt ends earlier, and says how that one ends."""

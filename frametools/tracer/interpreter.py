@@ -24,6 +24,7 @@ from frametools.tracer.budgets import (
     MOST_STEPS_WHOLE,
 )
 from frametools.tracer.frame import Frame, LoopVisit, Outcome
+from frametools.tracer.sharing import Hazards
 from frametools.trackers import (
     CellTracker,
     Context,
@@ -74,6 +75,7 @@ class Plan:
 
     lessons: Lessons
     whole: bool
+    is_threaded: bool = False  # other threads are alive, so the segment ends at a hazard; see sharing.py
     stop: int | None = None  # the step before which the segment ends
     copies_inputs: bool = False
     uses_regions: bool = True
@@ -87,6 +89,7 @@ class Tracer(Context):
         self.graph = self.block = graph  # nodes go into the block, which is a region's while one is traced
         self.input_values: dict[Node, object] = {}
         self.frames: list[Frame] = []
+        self.hazards = self.side_effects.listener = Hazards(self.frames, ends_segment=plan.is_threaded)
         self.handled: list[VariableTracker | None] = [None]  # and one more for each running generator
         self.generators: list[Any] = []
         self.no_region: dict[tuple[CodeType, int], GraphBreak | None] = {}
@@ -106,6 +109,7 @@ class Tracer(Context):
         """Enters a frame, throwing `error` into it. None means that the segment ends at `frame.offset`."""
         if len(self.frames) > DEEPEST_INLINING:
             raise self._over_budget(f"calls nested more than {DEEPEST_INLINING} deep")
+        self.hazards.may_switch_threads()
         self.frames.append(frame)
         try:
             if error is not None:
@@ -145,6 +149,7 @@ class Tracer(Context):
         if frame.instruction.skippable or is_handling(frame.code, frame.offset):
             return False
         self.step = now.step = self.step + 1
+        self.hazards.step_at(frame.offset)
         is_boundary = self.step > 0 and (self.ends_soon or frame.offset in self.plan.lessons.boundaries)
         return is_boundary or self.step == self.plan.stop
 
@@ -293,6 +298,8 @@ class Tracer(Context):
         node.location, node.origin = self.frames[-1].location, self.frames[-1].origin
         self.array_nodes += any(each.info is None or each.info.dtype is not None for each in node.operands)
         self.block.nodes.append(node)
+        if not node.quiet and any(each.info is not None and each.info.is_array for each in node.operands):
+            self.hazards.may_switch_threads()
 
     def _is_exposed(self) -> bool:
         if self.side_effects.is_pending or self.bridge.calls_running or self.handled_exception() is not None:

@@ -91,19 +91,21 @@ def _region(tx: Tracer, frame: Frame, block: Graph, stop: Callable[[int], bool])
         frame.stop,
         dict(frame.loops),
     )
-    handled, generators = list(tx.handled), len(tx.generators)
+    # After Ctrl-C the `finally` may run when `tx` has been emptied, so it uses only these variables.
+    handled, generators = tx.handled, tx.generators
+    handled_before, generators_before = list(handled), len(generators)
     frame.stop = stop
     try:
         with tx.recording_into(block), region_scope():
             yield
-            for generator in tx.generators[generators:]:
+            for generator in generators[generators_before:]:
                 generator.check_abandoned()
     except ObservedException as raised:
         raise _refuse(f"it may raise {raised.type.__name__}") from None
     finally:
         frame.slots, frame.stack, frame.offset, frame.instruction, frame.stop, frame.loops = saved
-        tx.handled[:] = handled
-        del tx.generators[generators:]
+        handled[:] = handled_before
+        del generators[generators_before:]
 
 
 def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:

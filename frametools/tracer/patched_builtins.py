@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from frametools.guards.writer import GENUINE_BUILTINS
 
+R = TypeVar("R")
 _LIVE = vars(builtins)
 _UNUSED_BY_US = {"print", "open", "input", "breakpoint", "help", "exit", "quit", "_", "__import__"}
 _RELIED_ON = {name: value for name, value in GENUINE_BUILTINS.items() if name not in _UNUSED_BY_US}
@@ -16,12 +18,11 @@ def replaced() -> dict[str, Any]:
     return {name: _LIVE[name] for name, value in _RELIED_ON.items() if _LIVE.get(name, value) is not value}
 
 
-class Restored:
-    """Puts the genuine builtins back for a moment, for work that can't be put off."""
-
-    def __enter__(self) -> None:
-        self._patches = replaced()
-        _LIVE.update({name: GENUINE_BUILTINS[name] for name in self._patches})
-
-    def __exit__(self, *exc_info: object) -> None:
-        _LIVE.update(self._patches)
+def call_with_genuine(function: Callable[[], R]) -> R:
+    """Puts the genuine builtins back for the length of one call, for work that can't be put off."""
+    patches = replaced()
+    try:
+        _LIVE.update({name: GENUINE_BUILTINS[name] for name in patches})
+        return function()
+    finally:
+        _LIVE.update(patches)

@@ -1,4 +1,4 @@
-"""Finds or makes the segment for a state, and runs segments in turn with excerpts of the real bytecode."""
+"""The places at which a call can go on: entries, which trace and keep segments, and excerpts."""
 
 from __future__ import annotations
 
@@ -16,8 +16,6 @@ from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import (
     EMPTY,
     Transfer,
-    argument_count,
-    binder,
     entry_shape,
     excerpt,
     is_resumable,
@@ -30,42 +28,57 @@ from frametools.location import SourceLocation
 from frametools.tracer import patched_builtins
 from frametools.tracer.budgets import MOST_RETRACES
 from frametools.tracer.cache import Cache, Segment, log
-from frametools.tracer.callees import suits_compiling, warn
+from frametools.tracer.callees import suits_compiling
 from frametools.tracer.capture import Capture, Start, capture
-from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
+from frametools.tracer.driver_importlib_bootstrap import MISS, State, make_caller
+from frametools.tracer.interpreter import Lessons
+from frametools.tracer.sharing import other_threads_are_alive
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
 # The functions below have to run whatever the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
-State = tuple[Any, ...]
+Scopes = tuple[dict[str, Any], dict[str, Any]]  # globals and builtins
+Segments = tuple[Callable[..., Any], ...]
 
-MISS = Transfer()  # what a segment returns when a guard fails
-_FOREVER = itertools.repeat(None)
+_MOST_RACES = 8  # traces in a row that another thread may spoil, before the error counts as a bug of ours
 _EVERYWHERE = range(sys.maxsize)
 _MOST_PROGRAMS = 64  # callees compiled on their own, for one function
 
 
-def program_of(cache: Cache, function: FunctionType) -> Program:
-    key = id(function.__code__), id(function.__globals__)
-    with cache.lock:
-        if key not in cache.programs:
-            cache.programs[key] = Program(cache, function, rank=len(cache.programs))
-        program: Program = cache.programs[key]
-        return program
+def program_of(cache: Cache, code: CodeType, scopes: Scopes) -> Program:
+    programs, key = cache.programs, (id(code), id(scopes[0]))
+    program: Program = programs.get(key) or programs.setdefault(key, Program(cache, code, scopes))
+    return program
+
+
+def scopes_of(function: FunctionType) -> Scopes:
+    return function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
 
 
 class Program:
     """One code object with its globals. Closures share it, as their cells are part of the state."""
 
-    def __init__(self, cache: Cache, function: FunctionType, rank: int) -> None:
-        self.cache, self.rank = cache, rank
-        self.code = function.__code__
-        self.scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
+    def __init__(self, cache: Cache, code: CodeType, scopes: Scopes) -> None:
+        self.cache, self.code, self.scopes = cache, code, scopes
+        self.rank = len(cache.programs)  # a caller is met before its callees, so it has the lower rank
         self.lessons = Lessons()
         self.entries: dict[tuple[int, Shape], Entry] = {}
         self.first = self.entry(0, entry_shape(self.code))
+
+    def threaded(self) -> Program:
+        """The same code, in the cache that is used while other threads are alive. See sharing.py."""
+        cache = self.cache.threaded()
+        for each in list(self.cache.programs.values()):  # in order, so that they keep their ranks
+            program_of(cache, each.code, each.scopes)
+        return program_of(cache, self.code, self.scopes)
+
+    def caller_for_new_code(self, function: FunctionType, counts: bool) -> Callable[..., Any]:
+        """What to call once the function's `__code__` has been replaced."""
+        if is_resumable(function.__code__):
+            return function
+        return make_caller(function, program_of(self.cache, function.__code__, scopes_of(function)), counts)
 
     def entry(self, offset: int, shape: Shape) -> Entry:
         if (offset, shape) not in self.entries:
@@ -82,8 +95,6 @@ class Program:
     def adapt(self, callee: Any) -> Any:
         """What to call in place of a callee that couldn't be inlined."""
         kind = type(callee)
-        if callee is warnings.warn:
-            return warn
         if kind is MethodType:
             return MethodType(self.adapt(callee.__func__), callee.__self__)
         if kind is not FunctionType:
@@ -92,13 +103,15 @@ class Program:
         known = self.cache.programs.get((id(callee.__code__), id(callee.__globals__)))
         if known is None and (len(self.cache.programs) > _MOST_PROGRAMS or not suits_compiling(callee)):
             return callee
-        program = known or program_of(self.cache, callee)
+        program = known or program_of(self.cache, callee.__code__, scopes_of(callee))
         # Recursion stays plain: each level would cost several frames of the recursion limit.
         return make_caller(callee, program, counts=False) if program.rank > self.rank else callee
 
 
-class Native:
+class Excerpt:
     """An excerpt of the real bytecode, built when it is first needed."""
+
+    is_excerpt = True
 
     def __init__(
         self, program: Program, offset: int, shape: Shape, span: Container[int], throw: bool = False
@@ -114,16 +127,16 @@ class Native:
     def prepare(self, state: State) -> Callable[[State], Any]:
         program = self.program
         if self._code is None:
-            with patched_builtins.Restored():
-                code, exits = excerpt(program.code, *self._recipe)
-                self.exits = [
-                    each if Held.EITHER in each[1].slots else program.entry(*each) for each in exits
-                ]
-            self._code = code
+            self._code = patched_builtins.call_with_genuine(self._build)
         function = FunctionType(self._code, program.scopes[0], None, None, state[self._cells])
         if not program.code.co_freevars:
             self.function = function
         return function
+
+    def _build(self) -> CodeType:
+        code, exits = excerpt(self.program.code, *self._recipe)
+        self.exits = [each if Held.EITHER in each[1].slots else self.program.entry(*each) for each in exits]
+        return code
 
     def entry_after(self, transfer: Transfer) -> Entry:
         """Where a transfer from this excerpt leads. Variables that turned out unbound leave its state."""
@@ -143,30 +156,29 @@ class Native:
         (offset, shape, *_), lowered = self._recipe, lower(self.program.code)
         if not intercepts(lowered, lowered.instructions[offset].handler):
             return None
-        return Transfer((Native(self.program, offset, shape, _EVERYWHERE, throw=True), (*state, error)))
+        return Transfer((Excerpt(self.program, offset, shape, _EVERYWHERE, throw=True), (*state, error)))
 
 
 class Entry:
     """The segments that start at one offset with one shape, newest first."""
 
+    is_excerpt = False
+
     def __init__(self, program: Program, start: Start) -> None:
         self.program, self.start = program, start
-        self.segments: tuple[Callable[..., Any], ...] = ()
+        self.segments: Segments = ()
         self.guards: list[GuardSet] = []
         self.is_closed = False  # to further tracing
-        self.rest = Native(program, start.offset, start.shape, _EVERYWHERE)
+        self._races = 0
+        self.rest = Excerpt(program, start.offset, start.shape, _EVERYWHERE)
 
-    def miss(self, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
-        """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
-        while not self.is_closed and not patched_builtins.replaced():
-            with self.program.cache.lock:
-                if self.segments is tried:
-                    self._trace(state)
-                fresh, tried = [each for each in self.segments if each not in tried], self.segments
-            for segment in fresh:
-                if (result := segment(*state)) is not MISS:
-                    return result
-        return Transfer((self.rest, state))
+    def segments_after(self, tried: Segments, state: State) -> Segments | None:
+        """The segments with one more for `state`, unless another thread has added one. None if the real
+        bytecode should run instead."""
+        if self.is_closed or patched_builtins.replaced():
+            return None
+        self.program.cache.call_locked(lambda: self._trace(state) if self.segments is tried else None)
+        return self.segments
 
     def _trace(self, state: State) -> None:
         cache = self.program.cache
@@ -174,11 +186,12 @@ class Entry:
             reasons = self._learn_from_failures(state)
             if len(self.segments) >= MOST_RETRACES or (self.program.lessons.is_spent and not cache.fullgraph):
                 return self._give_up(reasons)
-            captured = capture(self.start, state, self.program.lessons, cache.fullgraph)
+            captured = capture(self.start, state, self.program.lessons, cache.fullgraph, cache.is_threaded)
         except GraphBreak:
             raise
         except Exception as error:
-            return self._fall_back(error)
+            return None if self._may_be_a_race(error) else self._fall_back(error)
+        self._races = 0
         graph, examples = captured.graph, captured.examples
         run_graph = cache.backend(graph, examples) if graph.nodes or graph.outputs else None
         if run_graph is not None and not callable(run_graph) or (run_graph is None and graph.nodes):
@@ -194,7 +207,17 @@ class Entry:
         is_whole = self.start.offset == 0 and captured.next is None
         name = self.start.code.co_qualname
         cache.segments.append(
-            Segment(name, self._location, graph, captured.guards, captured.effects, cause, reasons, is_whole)
+            Segment(
+                name,
+                self._location,
+                graph,
+                captured.guards,
+                captured.effects,
+                cause,
+                reasons,
+                is_whole,
+                captured.hazard,
+            )
         )
 
     @property
@@ -227,6 +250,12 @@ class Entry:
         self.program.cache.note_break(cause)
         self.is_closed = True
 
+    def _may_be_a_race(self, error: Exception) -> bool:
+        """Another thread may have resized a container while it was traced. Then it is worth trying again."""
+        self._races += 1
+        is_resize = isinstance(error, LookupError) or type(error) is RuntimeError
+        return is_resize and self._races <= _MOST_RACES and other_threads_are_alive()
+
     def _fall_back(self, error: Exception) -> None:
         cache = self.program.cache
         is_deep = isinstance(error, RecursionError)
@@ -236,7 +265,8 @@ class Entry:
         if not cache.has_warned and not is_deep:
             cache.has_warned = True
             text = f"frametools failed on {cache.name}, which runs as plain Python instead: {error!r}"
-            warnings.warn(f"{text}. Set FRAMETOOLS_STRICT=1 for the traceback.", RuntimeWarning, stacklevel=2)
+            text += ". Set FRAMETOOLS_STRICT=1 for the traceback."
+            warnings.warn_explicit(text, RuntimeWarning, self.start.code.co_filename, self._location.lineno)
 
     def _compile(self, captured: Capture, run_graph: Callable[..., Any] | None) -> Callable[..., Any]:
         out, results, ending = captured.fetcher.out, list(captured.results), captured.ending
@@ -246,6 +276,11 @@ class Entry:
             return f"return {out.named(Transfer)}(({out.named(where, 'next')}, ({state})))"
 
         lines = captured.fetcher.check(captured.guards, f"return {out.named(MISS, 'miss')}")
+        if captured.hazard is not None:
+            threaded = self.program.threaded().entry(self.start.offset, self.start.shape)
+            lines.append(
+                f"if {out.named(other_threads_are_alive)}(): {transfer(threaded, captured.parameters)}"
+            )
         if run_graph is not None:
             call = graph_call(captured, out.named(run_graph, "graph"))
             if captured.must_rerun_on_error:  # it wrote nothing, so the real bytecode can start afresh
@@ -261,7 +296,7 @@ class Entry:
             where = (
                 self.program.entry(*captured.next)
                 if native is None
-                else Native(self.program, *captured.next, native)
+                else Excerpt(self.program, *captured.next, native)
             )
             lines.append(transfer(where, results))
         name = out.names.fresh("segment")
@@ -271,87 +306,3 @@ class Entry:
 def graph_call(captured: Capture, graph: str) -> str:
     targets = "".join(f"{name}, " for name in captured.outputs)
     return f"{targets}{'= ' if targets else ''}{graph}({', '.join(captured.inputs)})"
-
-
-def drive(transfer: Any) -> Any:
-    """Runs the rest of a call. Nothing here holds a state while real code runs, so objects die on time."""
-    native: Any = None
-    try:
-        for _ in _FOREVER:  # some versions leave the jump back of a `while` outside the `try`
-            if type(transfer) is not Transfer:
-                return transfer
-            where = transfer[0]
-            if type(where) is Native:
-                native = where
-                transfer = (where.function or where.prepare(transfer[1]))(-transfer)
-                continue
-            entry = where if type(where) is Entry else native.entry_after(transfer)
-            tried = entry.segments
-            for segment in tried:
-                if (result := segment(*transfer[1])) is not MISS:
-                    break
-            else:
-                result = entry.miss(transfer[1], tried)
-            transfer, result = result, None
-    except Exception:
-        raise
-    except BaseException as error:
-        # An interrupt. With the state gone from the transfer, the real bytecode has seen it already.
-        if type(transfer) is not Transfer or len(transfer) < 2:
-            raise
-        where = native.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
-        if (transfer := (where.rest if type(where) is Entry else where).throwing(transfer[1], error)) is None:
-            raise
-    return drive(transfer)
-
-
-def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) -> State:
-    """The state that a call starts with, or the TypeError that the function would raise."""
-    bind = FunctionType(binder(function.__code__), function.__globals__, None, function.__defaults__)
-    bind.__kwdefaults__, bind.__qualname__ = function.__kwdefaults__, function.__qualname__
-    state: State = bind(*args, **kwargs)
-    return state
-
-
-def make_caller(function: FunctionType, program: Program, counts: bool = True) -> Callable[..., Any]:
-    code, entry, cache, cells = program.code, program.first, program.cache, function.__closure__
-    arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
-    counter = cache.hit_counter if counts else _UNCOUNTED
-
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        if function.__code__ is not code:
-            return _call_replaced(function, cache, counts, args, kwargs)
-        if kwargs or len(args) != arity:
-            args = bind_arguments(function, args, kwargs)
-        if cells:
-            args += cells
-        tried = entry.segments
-        for segment in tried:
-            result = segment(*args)
-            if type(result) is not Transfer:
-                next(counter)
-                return result
-            if result is not MISS:
-                next(counter)
-                break
-        else:
-            with cache.lock:
-                cache.misses += counts
-            result = entry.miss(args, tried)
-        del args, kwargs
-        return drive(result)
-
-    return compiled
-
-
-_UNCOUNTED = itertools.count()
-WRAPPER_CODES.update(each for each in make_caller.__code__.co_consts if isinstance(each, CodeType))
-
-
-def _call_replaced(
-    function: FunctionType, cache: Cache, counts: bool, args: State, kwargs: dict[str, Any]
-) -> Any:
-    """The function has been given other code, as by a reloader."""
-    if is_resumable(function.__code__):
-        return function(*args, **kwargs)
-    return make_caller(function, program_of(cache, function), counts)(*args, **kwargs)

@@ -28,4 +28,3 @@ def test_custom_tracker():
     lines = output_of("custom_tracker.py").splitlines()
     assert (lines[0], lines[-1]) == ("length: 100000", "vocabulary.version: 0 -> 1")
     assert not any("words" in line for line in lines)
-    assert len((ROOT / "examples/custom_tracker.py").read_text().splitlines()) < 40

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.fused.blockwise import Kind, Operation, cost_of, dtype_of, is_array, is_view
 from frametools.backends.fused.chains import Chain
 from frametools.backends.fused.plans import Plan, Program, Unsuitable, is_row_major
@@ -104,8 +105,7 @@ class Kernel:
             return None
         modes = np.geterr()
         try:
-            with np.errstate(**traps(modes)):
-                outputs = self._run(inputs, threads, modes)
+            outputs = call_with_errstate(traps(modes), self._run, inputs, threads, modes)
         except FAILURES:
             # Data that warn once are likely to again, and every attempt is time lost.
             self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest + 1, _LONGEST_REST)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import math
 import operator
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.fused import blockwise
 from frametools.backends.fused.blockwise import DTYPES, SCALARS, Kind, Operation
 from frametools.backends.threads import share
@@ -199,8 +201,8 @@ def _infer(steps: dict[int, Operation], operands: Sequence[Any]) -> list[Form]:
         samples.append(np.ones((1,) * operand.ndim, operand.dtype) if is_array else operand)
         forms.append(Form(getattr(operand, "shape", ()), getattr(operand, "dtype", None)))
     for step in steps.values():
-        with np.errstate(all="ignore"):
-            samples.append(sample := step.run(*(samples[arg] for arg in step.args), out=None))
+        run = functools.partial(step.run, *(samples[arg] for arg in step.args), out=None)
+        samples.append(sample := call_with_errstate({"all": "ignore"}, run))
         shapes = [forms[arg].shape for arg in step.args]
         shape = np.broadcast_shapes(*shapes)
         if step.kind is Kind.ROWS:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.fused.blockwise import REDUCTIONS, is_array, is_certain, is_numeric, shape_of
 from frametools.backends.fused.kernels import FAILURES, fingerprint, traps
 from frametools.graph import Graph, Node
@@ -55,8 +56,7 @@ class Repeated:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         try:
-            with np.errstate(**traps(np.geterr())):
-                (result,) = self._compute(*inputs)
+            (result,) = call_with_errstate(traps(np.geterr()), self._compute, *inputs)
             return [result, *(result.copy(order="K") for _ in range(self._spares))]
         except FAILURES:
             return []

@@ -22,6 +22,7 @@ class BreakKind(enum.StrEnum):
     BUILTINS_CHANGED = "builtins changed"
     FINALIZER = "finalizer"
     FRAME_ACCESS = "frame access"
+    SHARED_STATE = "shared state"
     # Loops and budgets
     SIDE_EFFECT_IN_A_REGION = "side effect in a region"
     NOT_A_REGION = "not a region"
@@ -94,6 +95,10 @@ ADVICE = {
     BreakKind.FRAME_ACCESS: Advice(
         "It needs a real frame, so the rest of the function runs as plain Python.",
         "Pass the values that it needs as arguments.",
+    ),
+    BreakKind.SHARED_STATE: Advice(
+        "Another thread may use the same object, so its reads and writes have to happen in their place.",
+        _MOVE_OUT,
     ),
     BreakKind.SIDE_EFFECT_IN_A_REGION: Advice(
         "A loop that is traced once can't change a Python object from outside it.",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from frametools.guards import PinnedSource
-from frametools.guards.values import Pin
+from frametools.guards.values import Pin, Sentinel
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
@@ -19,6 +20,15 @@ from frametools.trackers.core.mutation import (
     is_side_effect_safe,
 )
 from frametools.trackers.core.protocol import Tx
+
+WHOLE = Sentinel("<all of it>")  # the key of a read or a write that concerns a whole object
+
+
+class Listener(Protocol):
+    """Is told of each read and write of an existing object. `key` is a dict's key, a slot's name or WHOLE."""
+
+    def read(self, owner: VariableTracker, key: object, found: VariableTracker | None) -> None: ...
+    def write(self, owner: VariableTracker, key: object) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +52,7 @@ class SideEffects:
     def __init__(self, tx: Tx) -> None:
         self.changes = 0  # to any object, new ones included
         self.tracked: dict[int, VariableTracker] = {}  # each existing object's one tracker, by id
+        self.listener: Listener | None = None
         self._tx = tx
         self._log: list[Effect | Callable[[], list[Effect]]] = []
         self._modified: dict[VariableTracker, None] = {}
@@ -63,7 +74,14 @@ class SideEffects:
     def is_modified(self, tracker: VariableTracker) -> bool:
         return tracker.unwrap() in self._modified
 
-    def mutation(self, tracker: VariableTracker) -> None:
+    def note_read(
+        self, tracker: VariableTracker, key: object = WHOLE, found: VariableTracker | None = None
+    ) -> None:
+        """Must go with every read of something that can change. `found` is what a key was seen to hold."""
+        if self.listener is not None and tracker.source is not None and tracker.is_mutable():
+            self.listener.read(tracker, key, found)
+
+    def mutation(self, tracker: VariableTracker, key: object = WHOLE) -> None:
         """Must precede every change to a tracker. Breaks if the present scope may not make it."""
         marker = tracker.mutation_type
         if marker is None:
@@ -72,6 +90,8 @@ class SideEffects:
             raise unsupported(
                 BreakKind.SIDE_EFFECT_IN_A_REGION, str(tracker.source or tracker.python_type_name())
             )
+        if self.listener is not None and tracker.source is not None:
+            self.listener.write(tracker, key)
         self.changes = marker.last_change = self.changes + 1
         if isinstance(marker, ValueMutationExisting):
             marker.is_modified = True

@@ -36,8 +36,8 @@ def _protected(method: Callable[..., Any], failure: Callable[[Any], Exception]) 
         key, calls = (id(self), method), _active.calls
         if key in calls:
             raise failure(self)
-        calls.add(key)
         try:
+            calls.add(key)
             return method(self, *args, **kwargs)
         finally:
             calls.discard(key)

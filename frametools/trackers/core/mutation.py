@@ -77,8 +77,10 @@ def is_side_effect_safe(m: MutationType) -> bool:
 @contextlib.contextmanager
 def region_scope() -> Iterator[int]:
     """Enters a region: code that is traced once, and may run any number of times."""
-    outer, now.scope = now.scope, next(_region_ids)
+    outer, inner = now.scope, next(_region_ids)
     try:
-        yield now.scope
+        now.scope = inner
+        yield inner
     finally:
-        now.scope = outer
+        if now.scope == inner:  # after Ctrl-C, this generator may be closed long after its trace has ended
+            now.scope = outer

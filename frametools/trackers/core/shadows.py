@@ -104,15 +104,14 @@ class Bridge:
         ambient, warned = sys.exception(), self.warnings.count
         result = error = None
         self.calls_running += 1
-        with self.warnings:
-            try:
-                result = function(*args, **kwargs)
-            except BaseException as caught:
-                if not isinstance(caught, Exception | _Abort) and id(caught) not in self._in_flight:
-                    raise
-                error = caught
-            finally:
-                self.calls_running -= 1
+        try:
+            result = self.warnings.call(function, *args, **kwargs)
+        except BaseException as caught:
+            if not isinstance(caught, Exception | _Abort) and id(caught) not in self._in_flight:
+                raise
+            error = caught
+        finally:
+            self.calls_running -= 1
         if self._failure is not None:
             try:
                 raise self._failure

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+R = TypeVar("R")
 
 
 def filters_in_force() -> list[Any]:
@@ -16,33 +18,35 @@ def filters_in_force() -> list[Any]:
 
 
 class WarningTrap:
-    """A re-entrant context manager.
-
-    `warnings.catch_warnings` would silence every thread, and make the program's once-only warnings
+    """`warnings.catch_warnings` would silence every thread, and make the program's once-only warnings
     appear again. This adds one filter instead, whose message pattern is the trap itself.
     """
 
     def __init__(self) -> None:
         self.count = 0
-        self._depth = 0
         self._thread: int | None = None
-        self._filters: list[Any] = []
 
     def match(self, message: str) -> bool:
         is_ours = threading.get_ident() == self._thread
         self.count += is_ours
         return is_ours
 
-    def __enter__(self) -> None:
-        self._depth += 1
-        if self._depth == 1:
-            self._thread = threading.get_ident()
-            self._filters = filters_in_force()
-            self._filters.insert(0, ("ignore", self, Warning, None, 0))
+    def call(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        """Calls `function` with the trap set. Such calls may nest.
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._depth -= 1
-        if self._depth == 0:
+        This is no context manager, because Ctrl-C can strike as `__exit__` begins, and the filter would stay.
+        Python looks for signals only after a call, so the first call in a `finally` is always made.
+        """
+        if self._thread is not None:
+            return function(*args, **kwargs)
+        filters, entry = filters_in_force(), ("ignore", self, Warning, None, 0)
+        try:
+            self._thread = threading.get_ident()
+            filters.insert(0, entry)
+            return function(*args, **kwargs)
+        finally:
             self._thread = None
-            with contextlib.suppress(ValueError):  # another thread may have reset the filters
-                self._filters.remove(("ignore", self, Warning, None, 0))
+            try:
+                filters.remove(entry)
+            except ValueError:  # another thread has reset the filters
+                pass

@@ -112,6 +112,7 @@ class ContainerTracker(ObjectTracker):
     # Loading and settling
 
     def load(self, tx: Tx) -> Any:
+        tx.side_effects.note_read(self)
         if self.data is None:
             size = self.base.__len__(self.value)
             if size > MOST_ITEMS:
@@ -142,12 +143,16 @@ class ContainerTracker(ObjectTracker):
 
     def real_length(self, tx: Tx) -> VariableTracker:
         """The length of the unloaded object. Like any scalar, it turns dynamic if it keeps changing."""
+        tx.side_effects.note_read(self)
         measure = len if self.is_exact else self.base.__len__
         source = self.source and DerivedSource("len({})", measure, (self.source,))
         return tx.build(measure(self.value), source, realize=True)
 
-    def guard_length(self, tx: Tx) -> None:
-        tx.guard(self.source, GuardKind.LENGTH, self.base.__len__(self.value), self.via)
+    def guard_length(self, tx: Tx) -> int:
+        """Returns the length that was guarded. Measuring it again might see another thread's change."""
+        size: int = self.base.__len__(self.value)
+        tx.guard(self.source, GuardKind.LENGTH, size, self.via)
+        return size
 
     # Methods
 

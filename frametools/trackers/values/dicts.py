@@ -114,6 +114,11 @@ class DictTracker(ContainerTracker):
     # Literal keys
 
     def get(self, tx: Tx, key: Any) -> VariableTracker | None:
+        found = self._look_up(tx, key)
+        tx.side_effects.note_read(self, key, found)
+        return found
+
+    def _look_up(self, tx: Tx, key: Any) -> VariableTracker | None:
         if self.data is not None:
             found = tx.bridge.run(dict.get, self.data, key, MISSING)
             return None if found is MISSING else tx.wrap(found)
@@ -142,7 +147,7 @@ class DictTracker(ContainerTracker):
             return
         if self.value is vars(builtins) and key in self.value:
             raise unsupported(BreakKind.BUILTINS_CHANGED, brief(key))
-        tx.side_effects.mutation(self)
+        tx.side_effects.mutation(self, key)
         if self.source is None:
             self.load(tx)
         if self.data is None:

@@ -120,6 +120,7 @@ class CellTracker(ObjectTracker):
             else:
                 tx.guard(CellSource(self.source), GuardKind.EXISTS)
                 self.contents = tx.build(self.value.cell_contents, CellSource(self.source))
+        tx.side_effects.note_read(self, "cell_contents", self.contents)
         return self.contents
 
     def set(self, tx: Tx, value: VariableTracker | None) -> None:

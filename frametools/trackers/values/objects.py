@@ -295,7 +295,7 @@ class ObjectTracker(VariableTracker):
             return False
         if value is not None and namespace.holds(name, value):
             return True  # as after `self.weights -= step`
-        tx.side_effects.mutation(self)
+        tx.side_effects.mutation(self, name)
         namespace.put(tx, name, value, AttrMutationKind.INSTANCE_DICT)
         tx.side_effects.note_attribute(self, name, value)
         return True
@@ -325,6 +325,11 @@ class ObjectTracker(VariableTracker):
         return owner is not None and is_fixed_type(owner) and is_ordinary(owner)
 
     def read_slot(self, tx: Tx, name: str) -> VariableTracker | None:
+        found = self._slot_contents(tx, name)
+        tx.side_effects.note_read(self, name, found)
+        return found
+
+    def _slot_contents(self, tx: Tx, name: str) -> VariableTracker | None:
         if name not in self._slots and self.source is not None:
             try:
                 value = read_slot(self.value, name)
@@ -338,10 +343,10 @@ class ObjectTracker(VariableTracker):
         return self._slots.get(name)
 
     def write_slot(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
-        old = self.read_slot(tx, name) if value and value.is_realized() and value.is_array() else None
+        old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
             return  # as after `self.weights -= step`
-        tx.side_effects.mutation(self)
+        tx.side_effects.mutation(self, name)
         self._slots[name] = value
         tx.side_effects.note_attribute(self, name, value)
         if self.source is not None:

@@ -35,12 +35,12 @@ class SequenceTracker(ContainerTracker):
         self._popped = {"pop": 0, "popleft": 0}
 
     def real_item(self, tx: Tx, index: int) -> VariableTracker:
+        tx.side_effects.note_read(self)
         source = self.source and self.source.item(index, self.via)
         return tx.build(self.base.__getitem__(self.value, index), source)
 
     def real_items(self, tx: Tx) -> list[VariableTracker]:
-        self.guard_length(tx)
-        kept = range(self._popped["popleft"], self.base.__len__(self.value) - self._popped["pop"])
+        kept = range(self._popped["popleft"], self.guard_length(tx) - self._popped["pop"])
         return [self.real_item(tx, index) for index in kept] + self.appended
 
     def read_contents(self, tx: Tx) -> Any:
@@ -95,14 +95,14 @@ class SequenceTracker(ContainerTracker):
         if formula is not None:
             source = DerivedSource("{}[{}]", self.base.__getitem__, (self.source, formula))
         tx.guard(source, GuardKind.EXISTS)
+        tx.side_effects.note_read(self)
         return tx.build(self.base.__getitem__(self.value, position), source)
 
     def parts(self) -> Iterable[Any]:
         return super().parts() or self.appended
 
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
-        self.guard_length(tx)
-        size = self.base.__len__(self.value)
+        size = self.guard_length(tx)
         attributes, has_more = super().children(tx, limit)
         return [
             self.real_item(tx, index) for index in range(min(size, limit))

@@ -33,7 +33,7 @@ def _seed_for(original: Any, order: list[Any]) -> Any:
     shuffler = random.Random(0)
     shuffled = (tuple(shuffler.sample(order, len(order))) for _ in range(200 if len(order) < 64 else 0))
     for seed in itertools.chain([original, tuple(order), tuple(reversed(order))], shuffled):
-        if all(map(operator.is_, set(seed), order)):
+        if len(seed) == len(order) and all(map(operator.is_, set(seed), order)):
             return seed
     return None
 
@@ -48,8 +48,8 @@ class SetTracker(ContainerTracker):
     _order_is_lost = False
 
     def read_contents(self, tx: Tx) -> Any:
-        shadows = [key.shadow(tx) for key in real_keys(tx, self, self.base)]
-        reals = list(self.base.__iter__(self.value))
+        keys = real_keys(tx, self, self.base)
+        shadows, reals = [key.shadow(tx) for key in keys], [key.value for key in keys]
         if all(map(is_literal, reals)):
             if self._type is frozenset:
                 return self.value
@@ -85,6 +85,7 @@ class SetTracker(ContainerTracker):
         if name == "__len__" and not args:
             return self.real_length(tx)
         if name == "__contains__" and len(args) == 1 and (key := plain_key(tx, args[0])) is not MISSING:
+            tx.side_effects.note_read(self)
             found = self.base.__contains__(self.value, key)
             tx.guard(self.source, GuardKind.HAS_KEY if found else GuardKind.LACKS_KEY, key, self.base)
             return tx.constant(found)

@@ -1,0 +1,22 @@
+"""Changes NumPy's handling of floating-point errors for the length of one call."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+R = TypeVar("R")
+
+
+def call_with_errstate(modes: dict[str, Any], function: Callable[..., R], *args: Any) -> R:
+    """Like a call inside `with np.errstate(**modes)`, but safe against Ctrl-C.
+
+    `errstate` is written in Python, so an interrupt in its `__enter__` or `__exit__` leaves the modes changed
+    for good. NumPy keeps them in a context variable, and `Context.run` switches back in C.
+    """
+    context = contextvars.copy_context()
+    context.run(np.seterr, **modes)
+    return context.run(function, *args)

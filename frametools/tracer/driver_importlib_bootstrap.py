@@ -1,0 +1,117 @@
+"""The frames that stand between a compiled function's caller and its code.
+
+The name of this file does work, so don't change it. When `warnings` and `logging` count frames for a
+`stacklevel`, they pass over each frame whose file name has both "importlib" and "_bootstrap" in it. CPython
+has no other way to hide a frame from them. Wrapping `warnings.warn` would miss every warning that comes from
+C, from a library, or from a part of the function that runs as plain Python.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from frametools.bytecode.reentry import Transfer, argument_count, binder
+from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.tracer.interpreter import WRAPPER_CODES
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
+
+State = tuple[Any, ...]
+
+MISS = Transfer()  # what a segment returns when a guard fails
+_FOREVER = itertools.repeat(None)
+_UNCOUNTED = itertools.count()
+
+
+def make_caller(function: FunctionType, program: Any, counts: bool = True) -> Callable[..., Any]:
+    """The compiled function. `program` is its `runtime.Program`; `counts` says whether calls are counted."""
+    code, entry, cache, cells = program.code, program.first, program.cache, function.__closure__
+    arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
+    counter = cache.hit_counter if counts else _UNCOUNTED
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if function.__code__ is not code:  # as after a reloader has given it new code
+            return program.caller_for_new_code(function, counts)(*args, **kwargs)
+        if kwargs or len(args) != arity:
+            args = bind_arguments(function, args, kwargs)
+        if cells:
+            args += cells
+        tried = entry.segments
+        for segment in tried:
+            result = segment(*args)
+            if type(result) is not Transfer:
+                next(counter)
+                return result
+            if result is not MISS:
+                next(counter)
+                break
+        else:
+            if counts:
+                next(cache.miss_counter)
+            result = miss(entry, args, tried)
+        del args, kwargs
+        return drive(result)
+
+    return compiled
+
+
+WRAPPER_CODES.update(each for each in make_caller.__code__.co_consts if isinstance(each, CodeType))
+
+
+def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) -> State:
+    """The state that a call starts with, or the TypeError that the function would raise."""
+    bind = FunctionType(binder(function.__code__), function.__globals__, None, function.__defaults__)
+    bind.__kwdefaults__, bind.__qualname__ = function.__kwdefaults__, function.__qualname__
+    state: State = bind(*args, **kwargs)
+    return state
+
+
+def miss(entry: Any, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
+    """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
+    while (segments := entry.segments_after(tried, state)) is not None:
+        for segment in segments:
+            if segment not in tried and (result := segment(*state)) is not MISS:
+                return result
+        tried = segments
+    return Transfer((entry.rest, state))
+
+
+def drive(transfer: Any) -> Any:
+    """Runs the rest of a call. No variable here holds a state while real code runs, so objects die on time.
+
+    A transfer leads to a `runtime.Entry`, to a `runtime.Excerpt`, or to a numbered exit of the last excerpt.
+    """
+    excerpt: Any = None
+    try:
+        for _ in _FOREVER:  # some versions leave the jump back of a `while` outside the `try`
+            if type(transfer) is not Transfer:
+                return transfer
+            where = transfer[0]
+            if type(where) is int:
+                where = excerpt.entry_after(transfer)
+            elif where.is_excerpt:
+                excerpt = where
+                transfer = (where.function or where.prepare(transfer[1]))(-transfer)
+                continue
+            tried = where.segments
+            for segment in tried:
+                if (result := segment(*transfer[1])) is not MISS:
+                    break
+            else:
+                result = miss(where, transfer[1], tried)
+            transfer, result = result, None
+    except Exception:
+        raise
+    except BaseException as error:
+        # This is an interrupt, which the function's open `with` and `finally` blocks must see. If the state
+        # has left the transfer, an excerpt was running, and they have seen it already.
+        if type(transfer) is not Transfer or len(transfer) < 2:
+            raise
+        where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
+        if (transfer := (where if where.is_excerpt else where.rest).throwing(transfer[1], error)) is None:
+            raise
+    return drive(transfer)
