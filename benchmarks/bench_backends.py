@@ -88,6 +88,10 @@ def numexpr_black_scholes(p, s, y):
     return evaluate("p * m - s * exp(-0.02 * y) * n", d1, p=p, s=s, y=y, m=cdf(d1), n=cdf(d2))
 
 
+def numexpr_threshold(a, b):
+    return evaluate("where(a > b, a * 2 - b, b * b)", a=a, b=b)
+
+
 def numexpr_softmax(x):
     e = evaluate("exp(x - m)", x=x, m=x.max(axis=1, keepdims=True))
     return evaluate("e / s", e, e=e, s=e.sum(axis=1, keepdims=True))
@@ -101,6 +105,11 @@ def numexpr_stencil(a, b):
 
 def uniform(count, low=0.0, high=1.0):
     return lambda rng, n: [rng.uniform(low, high, n) for _ in range(count)]
+
+
+def crossing(rng, n):
+    """Two ramps that cross once. NumPy's `where` branches on each element, and here never guesses wrong."""
+    return [np.linspace(0, 1, n), np.linspace(1, 0, n)]
 
 
 def square(count):
@@ -121,7 +130,8 @@ ELEMENTWISE = {
         lambda rng, n: [rng.integers(0, 256, n) for _ in range(3)],
         lambda a, b, c: evaluate("where(a < 10, 10, where(a > 200, 200, a)) * b + c * 3", a=a, b=b, c=c),
     ),
-    "where": (threshold, uniform(2), lambda a, b: evaluate("where(a > b, a * 2 - b, b * b)", a=a, b=b)),
+    "where, coin-flip mask": (threshold, uniform(2), numexpr_threshold),
+    "where, predictable mask": (threshold, crossing, numexpr_threshold),
     "softmax by rows": (softmax, square(1), numexpr_softmax),
     "5-point stencil": (stencil, square(2), numexpr_stencil),
 }
@@ -167,6 +177,10 @@ def large_arrays():
             show(f"NumPy / {label}, time, geometric mean", mean, target)
     mean = geometric_mean(row["memory"]["fused"] / row["memory"]["NumPy"] for row in rows.values())
     show("fused / NumPy, peak memory, geometric mean", mean, "at most 0.5x")
+    previous = frametools.set_threads(1)
+    ratios = [speed_up(f, compiled(f, "fused"), make, LARGE) for f, make, _ in ELEMENTWISE.values()]
+    frametools.set_threads(previous)
+    show("NumPy / fused on one thread, time, geometric mean", geometric_mean(ratios))
     return rows
 
 

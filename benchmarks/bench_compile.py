@@ -5,6 +5,7 @@ TorchDynamo is measured beside it where torch is installed.
 
 import importlib.util
 import statistics
+import threading
 import time
 
 import numpy as np
@@ -66,6 +67,23 @@ def cost_of_a_break(x):
     show(f"a loop with a break in each pass / plain ({(ours - plain) * 1e4:.1f} us a break)", ours / plain)
 
 
+def updating_shared_state(x):
+    """The update makes each call ask whether other threads are alive, and run in pieces if they are."""
+
+    def f(x, state):
+        state["calls"] += 1
+        return x * 2.0 + x
+
+    compiled, state, done = frametools.compile(f), {"calls": 0}, threading.Event()
+    compiled(x, state)
+    show("a cache hit that updates a dict / plain", ratio(compiled, f, x, state))
+    threading.Thread(target=done.wait).start()
+    try:
+        show("the same while another thread is alive", ratio(compiled, f, x, state))
+    finally:
+        done.set()
+
+
 def tracing_a_loop(x):
     def f(x, steps):
         for _ in range(steps):
@@ -84,6 +102,7 @@ def main():
         ratio(frametools.compile(guarded), guarded, x, y, config),
         "target 2.5",
     )
+    updating_shared_state(x)
     cost_of_a_break(x)
     tracing_a_loop(x)
     ours = first_call(frametools.compile, x, y)

@@ -1,0 +1,152 @@
+"""How much of CPython's own tests of the language passes with each test method compiled.
+
+It needs an interpreter that has the `test` package, and `os.fork`. Each module runs three times in forked
+workers: plain, with `fullgraph=True`, and with breaks allowed. A test that doesn't pass plain isn't counted.
+With breaks allowed, a pass may mean only that the code fell back to plain Python.
+"""
+
+import argparse
+import collections
+import contextlib
+import functools
+import importlib
+import importlib.util
+import json
+import logging
+import multiprocessing
+import os
+import platform
+import sys
+import tempfile
+import types
+import unittest
+from pathlib import Path
+
+sys.path.insert(1, str(Path(__file__).resolve().parent.parent))
+
+import frametools
+
+MODULES = """list tuple dict set iter generators exceptions with scope operator richcmp binop augassign
+unpack class super property patma fstring keywordonlyarg positional_only_arg raise exception_variations
+named_expressions dictcomps yield_from contextlib bool slice enumerate isinstance decorators"""
+WRAPPERS = {
+    "fullgraph": functools.partial(frametools.compile, fullgraph=True),
+    "with breaks": frametools.compile,
+}
+SECONDS_TO_IMPORT = 60
+
+
+def simplify_unittest():
+    """These build diffs and keep books with library code, which would be measured in place of the test."""
+
+    def assert_equal(self, first, second, msg=None, seq_type=None):
+        self.assertTrue(first == second, msg)
+
+    @contextlib.contextmanager
+    def sub_test(self, *args, **kwargs):
+        yield
+
+    case = unittest.TestCase
+    case.assertMultiLineEqual = case.assertSequenceEqual = case.assertDictEqual = assert_equal
+    case.subTest = sub_test
+
+
+class Outcome(unittest.TestResult):
+    status, note = "skipped", ""
+
+    def addSuccess(self, test):
+        self.status = "passed"
+
+    def addError(self, test, err):
+        self.status = "refused" if issubclass(err[0], frametools.GraphBreak) else "failed"
+        self.note = f"{err[0].__name__}: {' '.join(str(err[1]).split())[:250]}"
+
+    addFailure = addError
+
+
+def tests_in(suite):
+    for test in suite:
+        yield from tests_in(test) if isinstance(test, unittest.TestSuite) else [test]
+
+
+def work(module, wrap, is_wanted, folder, pipe):
+    """Sends each test's name before it runs, so that a hang or a crash can be put down to that test."""
+    os.chdir(folder)
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(null, descriptor)
+    for test in tests_in(unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))):
+        if type(test).__module__ == "doctest" or not is_wanted(test.id()):
+            continue
+        pipe.send((test.id(), "started", ""))
+        method, outcome = getattr(test, test._testMethodName), Outcome()
+        if isinstance(method, types.MethodType | types.FunctionType):
+            setattr(test, test._testMethodName, wrap(method))
+        unittest.TestSuite([test]).run(outcome)
+        pipe.send((test.id(), outcome.status, outcome.note))
+
+
+def run_module(module, wrap, only, timeout):
+    """The status and note of each test. After a hang or a crash, a new worker goes on with the next one."""
+    results, context = {}, multiprocessing.get_context("fork")
+
+    def is_wanted(name):
+        return name not in results and (only is None or name in only)
+
+    while True:
+        running, fate = None, "timed out"
+        reader, writer = context.Pipe(duplex=False)
+        with tempfile.TemporaryDirectory() as folder, reader:
+            with writer:
+                worker = context.Process(target=work, args=(module, wrap, is_wanted, folder, writer))
+                worker.start()
+            try:
+                while reader.poll(timeout if running else SECONDS_TO_IMPORT):
+                    name, status, note = reader.recv()
+                    running, results[name] = name if status == "started" else None, (status, note)
+            except EOFError:
+                fate = "crashed"
+            finally:
+                worker.kill()
+                worker.join()
+        if running is None:
+            return results
+        results[running] = fate, ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("modules", nargs="*", default=[f"test_{name}" for name in MODULES.split()])
+    parser.add_argument("--timeout", type=float, default=5, help="seconds for each test (default: 5)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the outcome of each test")
+    options = parser.parse_args()
+    for module in ("support", *options.modules):
+        if not importlib.util.find_spec("test") or not importlib.util.find_spec(f"test.{module}"):
+            parser.error(f"{sys.executable} has no test.{module}; many distributions leave the tests out")
+    os.environ["FRAMETOOLS_STRICT"] = "1"
+    logging.disable(logging.CRITICAL)
+    simplify_unittest()
+    results = {label: {} for label in WRAPPERS}
+    print(f"{'Python ' + platform.python_version():28}{'tests':>7}" + "".join(f"{x:>13}" for x in WRAPPERS))
+    for module in options.modules:
+        plain = run_module(f"test.{module}", lambda method: method, None, options.timeout)
+        counted = {name for name, (status, _) in plain.items() if status == "passed"}
+        row = f"{module:28}{len(counted):7}"
+        for label, wrap in WRAPPERS.items():
+            found = run_module(f"test.{module}", wrap, counted, options.timeout)
+            results[label] |= {
+                f"{module}:{name}": found.get(name, ("not run", "")) for name in sorted(counted)
+            }
+            row += f"{sum(status == 'passed' for status, _ in found.values()):13}"
+        print(row, flush=True)
+    for label, outcomes in results.items():
+        counts = collections.Counter(status for status, _ in outcomes.values())
+        share = counts["passed"] / max(len(outcomes), 1)
+        details = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+        print(f"{label}: {share:.1%} of {len(outcomes):,} pass ({details})")
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
