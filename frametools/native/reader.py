@@ -13,6 +13,7 @@ from frametools.native.layout import FREE_THREADED, WORD
 from frametools.native.memory import LAYOUT, objects, octets, word_at, words
 from frametools.native.slots import RESUMABLE, releasing_offsets, slot_table
 from frametools.native.states import EMPTY, RUNNING
+from frametools.native.unwinding import Examination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,8 +89,6 @@ class Reading:
         for _ in range(_ATTEMPTS):  # another thread may move on between one read and the next
             if not address or (offset := self.offset) not in cleanups:
                 return
-            from frametools.native.unwinding import Examination
-
             if self.table.releases is None:
                 self.table.releases = releasing_offsets(self.code)
             depth = live[offset] - (offset in self.table.releases and offset != trusted_loop)

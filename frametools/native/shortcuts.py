@@ -14,6 +14,7 @@ from frametools.native.memory import LAYOUT, octets, words
 from frametools.native.reader import holder_of, is_own
 from frametools.native.slots import SlotTable, slot_table, tables
 from frametools.native.states import EMPTY
+from frametools.native.tailoring import tailor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,8 +69,6 @@ def _read_by_copying(target: Any, is_generator: bool, table: SlotTable) -> dict[
     if found and not LAYOUT.tagged:
         table.slow_reads += 1
         if table.slow_reads % _READS_PER_COMPILE == 0:
-            from frametools.native.tailoring import tailor
-
             tailor(table, found)
     return found
 

@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Container, Iterator
+from _operator import call
 from itertools import groupby, repeat, takewhile
 from keyword import iskeyword
-from operator import call
-from typing import Any
 
 from frametools.native.atomic import copiers
 from frametools.native.frame_objects import ALLOCATION_COLLECTS
 from frametools.native.layout import WORD
 from frametools.native.memory import LAYOUT, ints, objects, objects_through, octets, words, words_through
 from frametools.native.slots import SlotTable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Iterator
+    from typing import Any
 
 # A function's slots never dangle. Indexing a ctypes pointer that lies over `f_frame` follows it and takes the
 # reference in one step, so each variable is read safely by itself, even if the frame moves in between.

@@ -33,15 +33,18 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator
+from _operator import add, and_, attrgetter, call, contains, eq, getitem, is_, lt, not_, rshift, truth
 from itertools import chain, compress, repeat
-from operator import add, and_, attrgetter, call, contains, eq, getitem, is_, lt, not_, rshift, truth
 from types import FrameType, TracebackType
-from typing import Any
 
 from frametools.native.frame_objects import frame_of
 from frametools.native.layout import WORD
 from frametools.native.memory import LAYOUT, words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
 
 _LIVE_COUNTS = range(1, 2**32)  # a freed object has 0 there, or a pointer of the allocator's
 _TRACEBACK, _CLEANUP, _CERTAIN = "traceback", "cleanup", "certain"
