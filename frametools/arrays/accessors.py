@@ -6,6 +6,7 @@ import operator
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from frametools.arrays import rules
 from frametools.arrays.recording import record
@@ -30,12 +31,15 @@ class BoundMethodTracker(VariableTracker):
         super().__init__()
         self.receiver, self.name, self._type = receiver, name, python_type
 
+    @override
     def python_type(self) -> type:
         return self._type
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         return self.receiver.call_method(tx, self.name, args, kwargs)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"getattr({codegen.expression(self.receiver)}, {self.name!r})"
 
@@ -58,24 +62,29 @@ class ArrayIteratorTracker(VariableTracker):
             )
         return cls(array, RangeIteratorTracker(RangeTracker(range(length.value))))
 
+    @override
     def python_type(self) -> type:
         return type(iter(np.empty(0)))
 
     def item_at(self, tx: Tx, position: VariableTracker) -> VariableTracker:
         return operations.get_item(tx, self.array, position)
 
+    @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         position = self.positions.next_or_none(tx)
         return position and self.item_at(tx, position)
 
+    @override
     def tp_iter_impl(self, tx: Tx) -> VariableTracker:
         return self
 
+    @override
     def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
         if (item := self.next_or_none(tx)) is None:
             raise tx.error(StopIteration)
         return item
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         array, rest = codegen.expression(self.array), self.positions.rest
         is_spent = isinstance(rest, RangeTracker) and not rest.value
@@ -92,9 +101,11 @@ class FlatTracker(VariableTracker):
         super().__init__()
         self.array = array
 
+    @override
     def python_type(self) -> type:
         return np.flatiter
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         if function is not operator.getitem and function is not operator.setitem:
             return None
@@ -106,5 +117,6 @@ class FlatTracker(VariableTracker):
         )
         return record(tx, "call", function, rules.BUILTINS[function], [flat, *args[1:]], {})
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return codegen.allocate(self, f"{codegen.expression(self.array)}.flat")

@@ -7,6 +7,7 @@ import types
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from frametools.arrays import rules
 from frametools.arrays.accessors import BoundMethodTracker
@@ -36,6 +37,7 @@ class FrozenTracker(VariableTracker):
         self.value = value
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         if not isinstance(source, PinnedSource):
             cls.pin(tx, value, source)
@@ -45,18 +47,23 @@ class FrozenTracker(VariableTracker):
     def pin(tx: Tx, value: Any, source: Source) -> None:
         tx.guard(source, GuardKind.IDENTITY, Pin(value, keep_alive=True))
 
+    @override
     def python_type(self) -> type:
         return type(self.value)
 
+    @override
     def as_python_constant(self) -> Any:
         return self.value
 
+    @override
     def as_graph_constant(self, tx: Tx) -> Any:
         return self.value
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         return hash(self.value), False
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         value = getattr(self.value, name, MISSING) if name[:1] != "_" or name == "__name__" else MISSING
         if type(value) in SCALAR_TYPES:  # such as `eps`
@@ -69,6 +76,7 @@ class FrozenTracker(VariableTracker):
             return tx.constant(value)
         raise self.no_model(name)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return codegen.constant(self.value)
 
@@ -78,27 +86,33 @@ class DtypeTracker(FrozenTracker):
     _covers_subclasses = True
 
     @staticmethod
+    @override
     def pin(tx: Tx, value: Any, source: Source) -> None:
         tx.guard(source, GuardKind.METADATA, value)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
         return cls(shadow)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         """Not the dtype itself, which wouldn't know the stand-in of `float` for the name of a dtype."""
         return tx.bridge.stand_in(self)
 
+    @override
     def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         if kwargs or name not in _DTYPE_DUNDERS or not (result := _fold(tx, getattr(self.value, name), args)):
             raise self.no_model(name)
         return result
 
+    @override
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
         if other.python_type() is not type(self.value) or other.realize().value != self.value:
             return False
         raise self.no_model("<identity>")  # equal dtypes may or may not be one object
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         return None if kwargs or function not in _DTYPE_FUNCTIONS else _fold(tx, function, args)
 
@@ -112,9 +126,11 @@ class LimitsTracker(FrozenTracker):
     _cpython_type = (np.finfo, np.iinfo)
 
     @staticmethod
+    @override
     def pin(tx: Tx, value: Any, source: Source) -> None:
         tx.guard(AttrSource(source, "dtype"), GuardKind.METADATA, value.dtype)
 
+    @override
     def as_graph_constant(self, tx: Tx) -> Any:
         return MISSING
 
@@ -126,15 +142,18 @@ class UfuncTracker(FrozenTracker):
         if self.value.types and all("O" in loop for loop in self.value.types):  # made by np.frompyfunc
             raise unsupported(BreakKind.CALLBACK, f"{self.value.__name__}()")
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         self._check_loops()
         return record(tx, "call", self.value, rules.ufunc_rule(self.value), args, kwargs)
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         if name in rules.UFUNC_METHODS:
             return BoundMethodTracker(self, name, types.BuiltinMethodType)
         return super().var_getattr(tx, name)
 
+    @override
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         if name not in rules.UFUNC_METHODS:
             return super().call_method(tx, name, args, kwargs)
@@ -145,6 +164,7 @@ class UfuncTracker(FrozenTracker):
 class GridTracker(FrozenTracker):
     _cpython_type = tuple(type(grid) for grid in (np.mgrid, np.ogrid, np.r_, np.c_))
 
+    @override
     def mp_subscript_impl(self, tx: Tx, key: VariableTracker) -> VariableTracker:
         if key.python_type() is str:  # np.r_["a, b"] reads its caller's variables
             raise self.no_model("__getitem__")

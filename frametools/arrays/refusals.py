@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from typing_extensions import override
+
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
@@ -28,8 +30,10 @@ class RefusedTracker(OpaqueTracker):
 
     refusal_kind: ClassVar[BreakKind]
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         raise unsupported(self.refusal_kind, f"{self.source}.{name}")
 
+    @override
     def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         raise unsupported(self.refusal_kind, f"{self.source}.{name}()")

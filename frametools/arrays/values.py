@@ -8,6 +8,7 @@ import types
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from frametools.arrays import examples, rules
 from frametools.arrays.accessors import ArrayIteratorTracker, BoundMethodTracker, FlatTracker
@@ -49,6 +50,7 @@ _item = operator.methodcaller("item")
 class NumpyTracker(GraphValueTracker):
     """What arrays and scalars share. If nothing is certain, it may be either, or a Python number."""
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         if function is iter and len(args) == 1:
             return ArrayIteratorTracker.over(tx, self)
@@ -74,6 +76,7 @@ class NumpyTracker(GraphValueTracker):
         is_array = self.is_array() and self.certainty >= Certainty.TYPE
         return given.is_complete and is_array and not (function in INPLACE and type(given.args[0]) is list)
 
+    @override
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
         """Reached by name, from C code, or after `intercept` has passed over an operand."""
         function = _BY_DUNDER.get(dunder) or _BY_REFLECTED.get(dunder)
@@ -90,6 +93,7 @@ class NumpyTracker(GraphValueTracker):
             raise self.no_model(dunder)
         return result
 
+    @override
     def bool_impl(self, tx: Tx) -> VariableTracker:
         return record(tx, "call", bool, rules.BUILTINS[bool], [self], {})
 
@@ -107,6 +111,7 @@ class NumpyTracker(GraphValueTracker):
         measure.is_size = True
         return measure
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         if name in _DESCRIPTIONS and hasattr(self.example, name):
             return self._describe(tx, name)
@@ -157,11 +162,13 @@ class NumpyTracker(GraphValueTracker):
         )
         return tx.wrap(tuple(sizes))
 
+    @override
     def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if name in ("shape", "dtype", "strides"):
             raise unsupported(BreakKind.ARRAY_CHANGES_SHAPE, f"{self.python_type_name()}.{name} = ...")
         super().var_setattr(tx, name, value)
 
+    @override
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
         self.python_type()  # breaks if it isn't certain
         try:
@@ -169,6 +176,7 @@ class NumpyTracker(GraphValueTracker):
         except ValueError:  # the mT of a vector
             raise self.no_model(name) from None
 
+    @override
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         if name in rules.METHODS:
             return record(tx, "method", name, rules.METHODS[name], [self, *args], kwargs)
@@ -176,6 +184,7 @@ class NumpyTracker(GraphValueTracker):
             raise unsupported(REFUSED_METHODS[name], f"{self.python_type_name()}.{name}()")
         return super().call_method(tx, name, args, kwargs)
 
+    @override
     def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
         return list(operations.iterate(tx, self))
 
@@ -205,6 +214,7 @@ class ArrayTracker(NumpyTracker):
     _covers_subclasses = True
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
         if type(value) is not np.ndarray:
             return ArraySubclassTracker.from_value(tx, value, source)
@@ -229,15 +239,19 @@ class ArrayTracker(NumpyTracker):
         tracker.value = value
         return tracker
 
+    @override
     def is_array(self) -> bool:
         return True
 
+    @override
     def is_hashable(self) -> bool:
         return False
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         raise self.no_model("__hash__")
 
+    @override
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
         if other.python_type() is np.ndarray and isinstance(other, ArrayTracker):
             has_new = self.source is None or other.source is None
@@ -254,6 +268,7 @@ class NumpyScalarTracker(NumpyTracker):
     _cpython_type = examples.SCALAR_TYPES
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         """An input of the graph. If Python needs its value it is guarded, until that keeps changing."""
         number = DerivedSource("{}.item()", _item, (source,))
@@ -265,15 +280,18 @@ class NumpyScalarTracker(NumpyTracker):
         return tracker
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
         if type(shadow) is not np.bool_:  # it was computed, under an errstate that no guard sees
             raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "arithmetic on NumPy scalars inside a builtin")
         return tx.constant(shadow)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         value = self.guard_as_python_constant()
         return value if type(value) is np.bool_ else tx.bridge.register(value, self)  # there are only two
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         value = self.guard_as_python_constant()
         return hash(value), value != value  # a NaN hashes by its address

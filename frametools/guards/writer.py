@@ -80,13 +80,13 @@ class Writer:
     def namespace(self) -> dict[str, Any]:
         return {**self.constants, "__builtins__": GENUINE_BUILTINS, "__name__": "frametools"}
 
-    def compile(self, name: str, source: str) -> FunctionType:
+    def compile(self, name: str, source: str, remark: str = "") -> FunctionType:
         """Defines the function, with its source in `linecache` for as long as it lives."""
         try:
             serial = _spare_serials.pop()
         except IndexError:
             serial = next(_serial)
-        filename = f"<frametools {name} {serial}>"
+        filename = f"<frametools {name} {serial}{remark}>"
         namespace = self.namespace()
         exec(compile(source, filename, "exec"), namespace)
         function: FunctionType = namespace.pop(name)

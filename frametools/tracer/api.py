@@ -35,9 +35,9 @@ _collectors: list[list[Cache]] = []
 
 
 class CacheInfo(NamedTuple):
-    """Calls that found a trace at the function's start, those that didn't, graphs, and places that break.
+    """A call is a hit if a cached segment fits it at the function's start, and otherwise a miss.
 
-    A segment counts as a graph if it has a node, or if it is the whole function.
+    `graphs` counts the segments that have a node or cover the whole function. `breaks` counts places.
     """
 
     hits: int

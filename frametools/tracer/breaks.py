@@ -31,12 +31,16 @@ class LongLoop(AdvisedBreak):
             self.explanation += f" It isn't a region because of: {why.kind}, {why.context}."
             self.hints = why.hints + self.hints
         self.header = header
-        self.step = step  # where the outermost frame entered it; None in an inlined frame
+        self.step = step  # the step at which the loop began, or None if no segment can end there
         self.has_array_work = has_array_work
 
 
 class UnsafeWrite(AdvisedBreak):
-    """A graph that has written can't be run again, so nothing may be owed if one of its nodes raises."""
+    """One graph would both write to the caller's array and need a rerun if a node raised.
+
+    When a node raises while a handler is open or a write is deferred, the segment runs again as real
+    bytecode. That would repeat the write to the array.
+    """
 
     def __init__(self) -> None:
         super().__init__(BreakKind.WRITE_WITH_WORK_PENDING, "an array of the caller's is changed")

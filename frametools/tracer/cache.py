@@ -92,7 +92,7 @@ class Cache:
             self._threaded.clear()
 
     def note_break(self, cause: GraphBreak) -> None:
-        """A break inside a callee is met twice: inlined, and when the callee is compiled on its own."""
+        """Keeps each once. One in a callee is met when inlining it, and when it is compiled on its own."""
         key = cause.location, cause.kind
         if key not in self.breaks:
             self.breaks[key] = cause
@@ -105,7 +105,7 @@ def _value_of(counter: itertools.count[int]) -> int:
 
 
 def _renew_locks() -> None:
-    """The thread that held one may not exist in a forked child."""
+    """Gives each cache a new lock in a forked child, where the thread that held the old one is gone."""
     for cache in list(_caches):
         cache._lock = threading.RLock()
 

@@ -1,4 +1,4 @@
-"""Callees that notice the extra frames around a compiled function."""
+"""Which functions are better left as plain Python than compiled."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ _WALKS_THE_STACK = frozenset(
 
 
 def suits_compiling(function: FunctionType) -> bool:
+    """Whether a callee that couldn't be inlined should be compiled on its own.
+
+    Library code would gain nothing, and code that walks the stack would meet our frames.
+    """
     code = function.__code__
     is_standard = (
         code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in code.co_filename

@@ -1,4 +1,9 @@
-"""Traces one segment: as far as it can go, and then back to a place where its state can be rebuilt."""
+"""Traces one segment.
+
+The first attempt goes as far as it can. If it meets a break, the next attempt stops just before that. If the
+state there holds something that generated code can't build, such as a live generator, a further attempt
+stops before that was made. Tracing changes nothing, so an attempt needs no undoing.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +43,7 @@ class Start:
     shape: Shape
 
     def sources(self) -> list[Source]:
-        """One for each value of the state."""
+        """A source for each value of the state, in the state's order."""
         names = list(lower(self.code).slot_names)
         names = [name if name not in names[:i] else f"{name} (free)" for i, name in enumerate(names)]
         sources, held = [*map(LocalSource, names), *self.stack_sources()], self.shape.slots + self.shape.stack
@@ -55,18 +60,18 @@ class Start:
 class Ending:
     """Why a segment ends before the function does, and what happens there."""
 
-    cause: GraphBreak | None = None  # None where nothing went uncaptured
-    native: range | frozenset[int] | None = (
-        frozenset()
-    )  # offsets to run for real besides the first; None: not even it
-    callee: int | None = None  # a place in the state whose callable should be compiled on its own
+    cause: GraphBreak | None = None  # None if the segment ends without a break
+    # The next instruction runs as real bytecode, and so do those at these offsets. None means that nothing
+    # does, and that the next segment follows at once.
+    native: range | frozenset[int] | None = frozenset()
+    callee: int | None = None  # the index in the next state of a callable to compile on its own
     raises: str = ""  # the exception that the function is known to end with
-    guards: list[Guard] = field(default_factory=list)  # under which it does
+    guards: list[Guard] = field(default_factory=list)  # the guards under which it raises that
 
 
 @dataclass
 class Capture:
-    """A traced segment. It holds no tracker, and but for `examples` no value of the program's."""
+    """A traced segment. It holds no tracker, and only `examples` holds values of the program's."""
 
     start: Start
     graph: Graph
@@ -79,7 +84,7 @@ class Capture:
     outputs: list[str]
     body: list[str]  # effects, and the statements that build the results
     results: list[str]  # the return value, or the next state
-    next: tuple[int, Shape] | None
+    next: tuple[int, Shape] | None  # the offset and shape at which the call goes on; None if it returns
     location: SourceLocation  # where it ends
     ending: Ending
     must_rerun_on_error: bool
@@ -89,7 +94,7 @@ class Capture:
 def capture(
     start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool, is_threaded: bool = False
 ) -> Capture:
-    """With `whole`, raises the break instead of ending there."""
+    """Traces from `start`. With `whole`, a break is raised instead of ending the segment."""
     plan, ending = Plan(lessons, whole, is_threaded), Ending(native=None)
     outer = now.scope, now.step  # a finalizer may call a compiled function in the middle of a trace
     try:
@@ -189,6 +194,7 @@ class _Attempt:
         )
 
     def _callee_place(self) -> int | None:
+        """The index in the next state of the callable that the next instruction calls."""
         frame = self.frame
         op = frame.instruction.ops[0]
         if op.name not in ("call", "call_unpacked") or not self.plan.compiles_callee:
@@ -214,8 +220,8 @@ class _Attempt:
         cause = _as_break(failure, self.frame)
         if plan.whole:
             if not (tx.has_regions and plan.uses_regions):
-                raise detached(cause) from None  # held by no variable, so in no cycle
-            plan.uses_regions = False  # unrolled, what a loop computes may be known
+                raise detached(cause) from None  # a copy that no variable holds forms no cycle
+            plan.uses_regions = False  # with its loops unrolled, the values that it needs may be known
             return ending
         if self.has_ended:
             if step == 0:
@@ -246,7 +252,10 @@ class _Attempt:
         return Ending(cause, callee=0)
 
     def _steps_resumed_iterator(self) -> bool:
-        """A loop that an earlier break left real takes its next item for real. That is no new break."""
+        """Whether the trace stopped at a `for` whose iterator an earlier segment had to make real.
+
+        Its next item has to be taken for real, but that isn't reported as one more break.
+        """
         op = self.frame.instruction.ops[-1] if self.frame.instruction.ops else None
         if op is None or op.name != "for_iter" or len(self.frame.stack) < op.arg[0]:
             return False

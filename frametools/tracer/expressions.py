@@ -112,7 +112,7 @@ def _extend(tx: Tracer, frame: Frame, arg: tuple[str, int]) -> None:
     method, depth = arg
     values = frame.pop_many(2 if method == "__setitem__" else 1)
     if method == "extend" and not operations.is_iterable(tx, values[0]):
-        tx.native(lambda value: [*value], values)  # raises, in CPython's own words
+        tx.native(lambda value: [*value], values)  # raises, with CPython's own message
     operations.call_method(tx, frame.peek(depth), method, *values)
 
 
@@ -158,7 +158,7 @@ def _unpack(tx: Tracer, frame: Frame, counts: tuple[int, int | None]) -> None:
 
 
 def _unpacker(before: int, after: int | None) -> Callable[[Any], None]:
-    """The real statement, to fail in CPython's own words."""
+    """A function that holds the real unpacking statement, so that it fails with CPython's own message."""
     targets = "_, " * before + ("" if after is None else "*_, " + "_, " * after)
     namespace: dict[str, Any] = {}
     exec(f"def unpack(value): ({targets}) = value", namespace)

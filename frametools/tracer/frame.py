@@ -29,14 +29,14 @@ class LoopVisit:
     """One run of a loop that is being unrolled."""
 
     step: int
-    array_nodes: int  # recorded before it began
+    array_nodes: int  # how many array operations had been recorded when the loop began
     passes: int = 0
     is_long: bool = False
     refusal: GraphBreak | None = None  # why it isn't a region
 
 
 class Frame:
-    """None stands for an unbound slot, and for NULL on the stack."""
+    """In `slots`, None is an unbound variable. On the stack, it is CPython's NULL."""
 
     def __init__(
         self,
@@ -57,9 +57,11 @@ class Frame:
         self.instruction = self.lowered.instructions[0]  # the one that is running
         self.loop_bodies = loop_bodies(code)
         self.loops: dict[int, LoopVisit] = {}
-        self.stop: Callable[[int], bool] | None = None  # where the region that is being traced ends
-        self.is_delegating = False
-        self.locals_dict: DictTracker | None = None  # where `locals()` gives the same dict each time
+        self.stop: Callable[[int], bool] | None = (
+            None  # true for the offsets at which the present region ends
+        )
+        self.is_delegating = False  # it is suspended in a `yield from`
+        self.locals_dict: DictTracker | None = None  # up to 3.12, `locals()` gives this dict each time
 
     @property
     def location(self) -> SourceLocation:

@@ -6,6 +6,8 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.bytecode.control import intercepts
 from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
 from frametools.guards import Source
@@ -42,9 +44,11 @@ class GeneratorTracker(ObjectTracker):
         tx.generators.append(self)
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         return OpaqueTracker.from_value(tx, value, source)
 
+    @override
     def parts(self) -> Iterable[Any]:
         return self.frame.slots, self.frame.stack
 
@@ -61,7 +65,7 @@ class GeneratorTracker(ObjectTracker):
         return intercepts(self.frame.lowered, self.frame.instruction.handler)
 
     def check_abandoned(self) -> None:
-        """We can't know the moment at which it would be dropped."""
+        """Breaks if dropping it would run the program's code, because the trace can't tell when that is."""
         if self.runs_code_when_dropped:
             raise Unbuildable(self, "an unfinished generator inside `try` or `with`")
 
@@ -106,7 +110,7 @@ class GeneratorTracker(ObjectTracker):
         return next(entry for entry in reversed(self.frame.stack) if entry is not None).realize()
 
     def throw(self, error: VariableTracker) -> Outcome:
-        """First offers the exception to the iterator of a `yield from`."""
+        """`generator.throw`. If it is in a `yield from`, that iterator gets the exception first."""
         tx, frame, none = self._tx, self.frame, self._tx.constant(None)
         self._check_idle()
         raised, delegate = reraised(error), self._delegate()
@@ -149,10 +153,12 @@ class GeneratorTracker(ObjectTracker):
             raise tx.error(RuntimeError, "generator ignored GeneratorExit")
         return outcome.value if CLOSE_GIVES_THE_RESULT else tx.constant(None)
 
+    @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         outcome = self.resume(tx.constant(None))
         return outcome.value if outcome.is_suspended else None
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -176,7 +182,7 @@ class GeneratorTracker(ObjectTracker):
         raise tx.error(StopIteration, *[] if outcome.value.is_constant_none() else [outcome.value.shadow(tx)])
 
     def _is_exc_info(self, cls: VariableTracker, error: VariableTracker, traceback: VariableTracker) -> bool:
-        """The old form of `throw`, which `contextlib` uses where it doesn't warn."""
+        """Whether it is `throw(*sys.exc_info())`, which `contextlib` uses until 3.12 deprecates it."""
         if (
             not THROW_TAKES_EXC_INFO
             or not isinstance(error, ExceptionTracker)
@@ -194,6 +200,7 @@ class GeneratorTracker(ObjectTracker):
                 raise self.no_model("throw() of a class, to another iterator")
         return as_exception(self._tx, error, "")
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         match descriptor.__name__:
             case "gi_running":

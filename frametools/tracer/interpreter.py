@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
+from typing_extensions import override
+
 from frametools.bytecode.control import intercepts, is_handling
 from frametools.bytecode.reentry import argument_count, binder
 from frametools.errors import GraphBreak
@@ -41,7 +43,7 @@ from frametools.trackers.values.exceptions import TracebackTracker
 Handler = Callable[["Tracer", Frame, Any], Outcome | None]
 H = TypeVar("H", bound=Handler)
 HANDLERS: dict[str, Handler] = {}
-WRAPPER_CODES: set[CodeType] = set()  # of compiled functions, whose original is in the cell `function`
+WRAPPER_CODES: set[CodeType] = set()  # the code of compiled functions; their cell `function` is the original
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
@@ -59,10 +61,10 @@ def handles(*names: str) -> Callable[[H], H]:
 class Lessons:
     """What earlier traces of one function have shown."""
 
-    dynamic: set[Source] = field(default_factory=set)
+    dynamic: set[Source] = field(default_factory=set)  # scalars and shapes that keep changing
     boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
-    too_big: set[CodeType] = field(default_factory=set)  # to inline
-    steps: int = 0
+    too_big: set[CodeType] = field(default_factory=set)  # functions that went over the budget when inlined
+    steps: int = 0  # the work of all its traces so far
 
     @property
     def is_spent(self) -> bool:
@@ -74,10 +76,10 @@ class Plan:
     """How to make one attempt at a segment. Tracing is repeatable, so going back means starting again."""
 
     lessons: Lessons
-    whole: bool
+    whole: bool  # a break is an error, as with `fullgraph`
     is_threaded: bool = False  # other threads are alive, so the segment ends at a hazard; see sharing.py
     stop: int | None = None  # the step before which the segment ends
-    copies_inputs: bool = False
+    copies_inputs: bool = False  # the trace writes to an input array, so it works on copies
     uses_regions: bool = True
     compiles_callee: bool = False  # the break at `stop` lies inside an inlined call
 
@@ -86,20 +88,21 @@ class Tracer(Context):
     def __init__(self, plan: Plan, graph: Graph) -> None:
         super().__init__(strict=plan.whole)
         self.plan = plan
-        self.graph = self.block = graph  # nodes go into the block, which is a region's while one is traced
+        self.graph = self.block = graph  # new nodes go into `block`, which is a region's body inside one
         self.input_values: dict[Node, object] = {}
         self.frames: list[Frame] = []
         self.hazards = self.side_effects.listener = Hazards(self.frames, ends_segment=plan.is_threaded)
-        self.handled: list[VariableTracker | None] = [None]  # and one more for each running generator
+        # The exception that is being handled, if any. Each running generator adds an entry of its own.
+        self.handled: list[VariableTracker | None] = [None]
         self.generators: list[Any] = []
-        self.no_region: dict[tuple[CodeType, int], GraphBreak | None] = {}
+        self.no_region: dict[tuple[CodeType, int], GraphBreak | None] = {}  # loops to unroll, and why
         self.has_regions = False
         self.step = -1  # counts the places in the outermost frame where a segment could end
-        self.ends_soon = False
+        self.ends_soon = False  # the segment must end at the next step, so that an object dies on time
         self.array_nodes = 0
         self.writes_inputs = False
         self.owes_on_error = False  # if a node raises, a handler or an effect must still run
-        self.break_stack: list[CodeType] = []
+        self.break_stack: list[CodeType] = []  # the inlined calls that were open at the break
         self._steps_left = MOST_STEPS_WHOLE if plan.whole else MOST_STEPS
         self._nodes_left = MOST_NODES
 
@@ -170,6 +173,7 @@ class Tracer(Context):
             header, visit.step if can_stop else None, self.array_nodes > visit.array_nodes, visit.refusal
         )
 
+    @override
     def spend(self, steps: int = 1) -> None:
         self._steps_left -= steps
         self.plan.lessons.steps += steps
@@ -177,7 +181,7 @@ class Tracer(Context):
             raise self._over_budget("too many steps")
 
     def _over_budget(self, what: str) -> GraphBreak:
-        """Blames the outermost loop that has gone round, or else the call that the outermost frame is in."""
+        """The break for a spent budget. It names the outermost repeating loop, or else the inlined call."""
         root = self.frames[0] if self.frames else None
         for header, visit in root.loops.items() if root else ():
             if root and visit.passes and root.instruction.offset in root.loop_bodies[header]:
@@ -188,6 +192,7 @@ class Tracer(Context):
 
     # Calls
 
+    @override
     def inline(
         self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
     ) -> VariableTracker:
@@ -236,7 +241,7 @@ class Tracer(Context):
         with contextlib.suppress(TypeError):
             return [self.wrap(value) for value in bind(*args, **kwargs)]
         bind.__qualname__ = function.field(self, "__qualname__").shadow(self)
-        return [self.wrap(self.bridge.run(bind, *args, **kwargs))]  # raises, in CPython's own words
+        return [self.wrap(self.bridge.run(bind, *args, **kwargs))]  # raises, with CPython's own message
 
     # Exceptions
 
@@ -277,9 +282,11 @@ class Tracer(Context):
 
     # The graph
 
+    @override
     def is_dynamic(self, source: Source) -> bool:
         return source in self.plan.lessons.dynamic
 
+    @override
     def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
         node = super().add_input(source, value, info)
         node.target = source
@@ -287,6 +294,7 @@ class Tracer(Context):
         self.input_values[node] = value
         return node
 
+    @override
     def record(self, node: Node, external: bool = False) -> None:
         self._nodes_left -= 1
         if self._nodes_left < 0:
@@ -302,12 +310,14 @@ class Tracer(Context):
             self.hazards.may_switch_threads()
 
     def _is_exposed(self) -> bool:
+        """Whether an error here would have to reach a handler, or come after a write that is deferred."""
         if self.side_effects.is_pending or self.bridge.calls_running or self.handled_exception() is not None:
             return True
         if any(generator.runs_code_when_dropped for generator in self.generators):
             return True
         return any(intercepts(frame.lowered, frame.instruction.handler) for frame in self.frames)
 
+    @override
     def owns_inputs(self, demand: bool = False) -> bool:
         if demand and not self.plan.copies_inputs:
             self.plan.copies_inputs = True

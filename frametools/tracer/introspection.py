@@ -39,7 +39,8 @@ def _locals(tx: Tracer) -> VariableTracker:
     code, names = frame.code, frame.lowered.slot_names
     if frame.namespace is not None and not any(frame.slots[: code.co_nlocals]):
         return frame.namespace
-    # A later break would leave the outermost frame's dict behind. Comprehensions make slots ambiguous.
+    # After a break the function goes on in a real frame, which wouldn't know this dict. And where a
+    # comprehension is inlined, a slot may hold either its variable or the function's.
     may_break = frame is tx.frames[0] and not tx.plan.whole
     is_comprehending = any(
         each.ops and each.ops[0].name == "save_fast" for each in frame.lowered.instructions.values()

@@ -29,7 +29,7 @@ ItemAt = Callable[[Tracer, VariableTracker], VariableTracker]
 
 
 class _Form(NamedTuple):
-    """What is known of a value that differs from pass to pass, or from arm to arm."""
+    """What is known of a value that differs between a loop's passes, or between a branch's two arms."""
 
     example: Any
     certainty: Certainty
@@ -47,7 +47,7 @@ class _Form(NamedTuple):
         return None
 
     def join(self, other: _Form) -> _Form:
-        """Covers both."""
+        """The most precise form that is true of both values."""
         mine, theirs = (describe_example(form.example, form.certainty) for form in (self, other))
         shared = Certainty.SHAPE if mine.shape == theirs.shape else Certainty.TYPE
         if mine.type is not theirs.type or mine.dtype != theirs.dtype or len(mine.shape) != len(theirs.shape):
@@ -82,7 +82,7 @@ def _live(frame: Frame, offset: int) -> int:
 
 @contextlib.contextmanager
 def _region(tx: Tracer, frame: Frame, block: Graph, stop: Callable[[int], bool]) -> Iterator[None]:
-    """Puts the frame back as it was afterwards, however the region ends."""
+    """Traces into `block` until `stop`. However that ends, the frame is then put back as it was."""
     saved = (
         list(frame.slots),
         list(frame.stack),
@@ -109,14 +109,16 @@ def _region(tx: Tracer, frame: Frame, block: Graph, stop: Callable[[int], bool])
 
 
 def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
-    """At a `for` loop's header: runs the passes that are left as one `Loop`, if it can and that pays."""
+    """Is called at a `for` loop's header. Traces the remaining passes as one `Loop`, and says if it did.
+
+    It doesn't if the loop is short, or if its body does what a region can't. The caller then unrolls a pass.
+    """
     header, iterator = frame.instruction.offset, iterator.realize()
     visit, key = frame.loops.get(header), (frame.code, header)
     if visit is None or visit.passes > 1:
         return False
-    item_at = getattr(
-        iterator, "item_at", None
-    )  # an array's iterator counts positions, and looks each one up
+    # An array's iterator counts positions, and looks each one up.
+    item_at = getattr(iterator, "item_at", None)
     iterator = getattr(iterator, "positions", iterator)
     if not isinstance(iterator, RangeIteratorTracker):
         origin = getattr(iterator, "origin", None)
@@ -156,6 +158,7 @@ def try_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> bool:
     return False
 
 
+# These breaks don't depend on which pass serves as the example, so trying another pass wouldn't help.
 _NOT_THE_EXAMPLES = frozenset(
     {
         BreakKind.SIDE_EFFECT_IN_A_REGION,
@@ -168,14 +171,18 @@ _NOT_THE_EXAMPLES = frozenset(
 
 
 class _Unroll(Exception):
-    """A region is possible, but unrolling this pass, or all of them, tells us more."""
+    """A region is possible, but unrolling gives more exact types. `is_final` unrolls all passes, not one."""
 
     def __init__(self, is_final: bool) -> None:
         self.is_final = is_final
 
 
 class _LoopTracer:
-    """Guesses that each carried value keeps its form, and widens the guess until one pass bears it out."""
+    """Traces a loop's body once, for all of its passes.
+
+    It first assumes that each variable which is carried from pass to pass keeps its type and shape. If one
+    doesn't, it traces the body again with more general types, until they stop changing.
+    """
 
     def __init__(
         self, tx: Tracer, frame: Frame, iterator: RangeIteratorTracker, known: range | None, may_peel: bool
@@ -202,7 +209,7 @@ class _LoopTracer:
             pass
         is_short = self.known is not None and not self.known[MOST_PASSES:]
         if is_short and tx.array_nodes == array_nodes and now.scope == TOP_SCOPE:
-            raise _Unroll(is_final=True)  # plain numbers: unrolled, they stay constants
+            raise _Unroll(is_final=True)  # it works only on numbers, which stay constants if unrolled
         node, slots = loop
         node.location, node.origin = frame.location, frame.origin
         tx.block.nodes.append(node)
@@ -286,6 +293,7 @@ class _LoopTracer:
         return start if start and end is self.parameters[place] else after
 
     def _require_a_pass(self, name: str) -> None:
+        """Guards that the loop runs at least once, because only its body gives `name` a value."""
         start, stop, step = self.bounds
         symbol = (
             "<"

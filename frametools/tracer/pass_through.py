@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.trackers import PartialTracker
 
 
@@ -28,6 +30,7 @@ class PassThrough(functools.partial[Any]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @override
     def __reduce__(self) -> str:
         return getattr(self, "__qualname__", type(self.func).__qualname__)
 

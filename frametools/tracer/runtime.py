@@ -119,7 +119,7 @@ class Excerpt:
         self.program = program
         self._recipe = offset, shape, span, throw
         self._code: CodeType | None = None
-        self.function: Callable[[State], Any] | None = None  # when it needs no closure
+        self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
         self.exits: list[Entry | tuple[int, Shape]] = []
         free, bound = len(program.code.co_freevars), shape.slots.count(Held.VALUE)
         self._cells = slice(bound - free, bound)
@@ -139,7 +139,7 @@ class Excerpt:
         return code
 
     def entry_after(self, transfer: Transfer) -> Entry:
-        """Where a transfer from this excerpt leads. Variables that turned out unbound leave its state."""
+        """The entry that an exit of this excerpt leads to. Unbound variables are taken out of the state."""
         place = self.exits[transfer[0]]
         if isinstance(place, Entry):
             return place
@@ -152,7 +152,7 @@ class Excerpt:
         return entry
 
     def throwing(self, state: State, error: BaseException) -> Transfer | None:
-        """Lets the `with` and `finally` blocks that are open here see an interrupt, if any is."""
+        """A transfer that raises `error` here in the real bytecode, or None if no block would catch it."""
         (offset, shape, *_), lowered = self._recipe, lower(self.program.code)
         if not intercepts(lowered, lowered.instructions[offset].handler):
             return None
@@ -168,7 +168,7 @@ class Entry:
         self.program, self.start = program, start
         self.segments: Segments = ()
         self.guards: list[GuardSet] = []
-        self.is_closed = False  # to further tracing
+        self.is_closed = False  # nothing more is traced here
         self._races = 0
         self.rest = Excerpt(program, start.offset, start.shape, _EVERYWHERE)
 
@@ -226,7 +226,10 @@ class Entry:
         return lowered.location(lowered.instructions[self.start.offset])
 
     def _learn_from_failures(self, state: State) -> list[str]:
-        """Compares with the closest of the last three segments. What differs in value turns dynamic."""
+        """Returns why the closest of the last three segments doesn't fit.
+
+        Each scalar or shape that differs only in value is marked dynamic, so the next trace won't guard it.
+        """
         roots = self.start.roots(state)
         found = [list(itertools.islice(guards.failures_in(roots), 200)) for guards in self.guards[:-4:-1]]
         failures: list[Failure] = min(found, key=len, default=[])
@@ -283,7 +286,7 @@ class Entry:
             )
         if run_graph is not None:
             call = graph_call(captured, out.named(run_graph, "graph"))
-            if captured.must_rerun_on_error:  # it wrote nothing, so the real bytecode can start afresh
+            if captured.must_rerun_on_error:  # the graph wrote nothing, so real bytecode can redo it
                 call = f"try: {call}\n    except Exception: {transfer(self.rest, captured.parameters)}"
             lines.append(call)
         lines += captured.body
@@ -300,7 +303,10 @@ class Entry:
             )
             lines.append(transfer(where, results))
         name = out.names.fresh("segment")
-        return out.compile(name, define(name, captured.parameters, lines))
+        # The remark in its file name hides it from warnings, as the driver's docstring explains.
+        return out.compile(
+            name, define(name, captured.parameters, lines), ", hidden like importlib._bootstrap"
+        )
 
 
 def graph_call(captured: Capture, graph: str) -> str:

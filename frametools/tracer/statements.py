@@ -156,7 +156,7 @@ def _load_special(tx: Tracer, frame: Frame, name: str) -> None:
     manager = frame.pop()
     cls = tx.class_of(manager.python_type())
     if cls.lookup(tx, "__enter__") is None or cls.lookup(tx, "__exit__") is None:
-        tx.native(_enter, [manager])  # raises before it calls anything, in CPython's own words
+        tx.native(_enter, [manager])  # raises before it calls anything, with CPython's own message
     method = cls.lookup(tx, name)
     assert method is not None
     frame.push(bind(tx, method, manager, cls))

@@ -47,7 +47,7 @@ def _release(tx: Tracer, frame: Frame, dropped: VariableTracker | None) -> None:
 
 
 def _death_is_seen(value: Any, depth: int) -> bool:
-    """Looks a little way in: at the first items of containers, and at attributes."""
+    """Whether it, or something up to `depth` references away, has a finalizer or a weak reference."""
     if is_atom(value) or issubclass(type(value), _LONG_LIVED):
         return False
     if find_in_class(type(value), "__del__") is not MISSING or weakref.getweakrefcount(value):

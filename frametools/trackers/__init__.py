@@ -1,4 +1,8 @@
-"""Trackers: objects that stand for Python values, and know where those came from."""
+"""Trackers: objects that stand for Python values, and know where those came from.
+
+`core/` has what all trackers share, `values/` has the trackers of Python's types, `calls/` models builtins
+and the library, and `context.py` holds the state of one trace. docs/glossary.md explains the terms.
+"""
 
 import sys
 

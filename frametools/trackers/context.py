@@ -1,4 +1,4 @@
-"""The state that a group of trackers shares: a `tx` without an interpreter."""
+"""The state that the trackers of one trace share. It is a `Tx` that can't run bytecode."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from frametools.trackers.values.graph_values import DynamicScalarTracker
 from frametools.trackers.values.instances import ConstantTracker
 from frametools.trackers.values.iterators import RangeTracker, SliceTracker
 
-LONGEST_SOURCE = 120  # links from a variable to a value
+LONGEST_SOURCE = 120  # attributes and items on the way from a variable to a value
 _AMBIENT = DerivedSource("sys.exception()", sys.exception, ())
 
 
@@ -46,7 +46,7 @@ class Context:
 
     def build(self, value: object, source: Source | None = None, realize: bool = False) -> VariableTracker:
         if is_tracker(value) and source is None:
-            return value  # type: ignore[return-value]
+            return value
         if source is None:
             return self.constant(value)
         if not isinstance(source, Source):
@@ -154,7 +154,7 @@ class Context:
         return self._by_source[source].value if source in self._by_source else MISSING
 
     def close(self) -> None:
-        """Lets go of every real object now. Trackers form cycles, which would hold on until a collection."""
+        """Drops every real object now. Trackers form cycles, which would keep them until a collection."""
         for tracker in (*self._owned, *self._copies.values(), *self._classes.values()):
             tracker.release()
         vars(self.side_effects).clear()

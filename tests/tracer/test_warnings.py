@@ -77,6 +77,14 @@ def test_a_function_of_numpys():
     assert places(frametools.compile(np.tri), 2.5) == places(np.tri, 2.5)
 
 
+def test_a_warning_from_inside_a_graph():
+    def backend(graph, examples):
+        return lambda x: (warnings.warn("old", stacklevel=2) or x,)
+
+    compiled = frametools.compile(lambda x: +x, backend)
+    assert places(compiled, np.ones(1)) == places(deprecated, [])
+
+
 def test_logging_counts_frames_alike(caplog):
     def f():
         logging.getLogger("app").warning("old", stacklevel=2)

@@ -156,7 +156,7 @@ def _next(tx: Tx, iterator: Tracker, default: Tracker | None = None) -> Tracker:
 
 
 def _pair_up(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    """`zip` and `enumerate` never look at the items."""
+    """`zip` and `enumerate` never look at the items, so they are fed trackers and nothing is guarded."""
     count = len(args) if real is zip else 1
     feeds = [Feed(tx, operations.get_iter(tx, arg)) for arg in args[:count]]
     keywords = {name: value.shadow(tx) for name, value in kwargs.items()}
@@ -205,7 +205,8 @@ def _reduction(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         if (item := iterator.next_or_none(tx)) is None:
             return at_once(items)
         items.append(item)
-    # From here the work has to take turns with the iterator, as each may see the other's effects.
+    # This item isn't a number. Its methods and the iterator may see each other's effects, so from here on
+    # they must be called in turn, as the real builtin calls them.
     if real is sum and (items[-1:] or start)[0].is_array():
         add = functools.partial(operations.binary_op, tx, "+")
         total = add(at_once(items[:-1]), items[-1]) if items else start[0]

@@ -7,6 +7,8 @@ import builtins
 import types
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.guards.values import is_atom, type_dict, type_flags
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
@@ -40,7 +42,11 @@ _FIXED_AT_CREATION = ("__qualname__", "__slots__")
 
 
 class NewClassTracker(ClassTracker):
-    """Its `real` class is a stand-in, which gives it CPython's own resolution order and layout checks."""
+    """A class that the traced code defines.
+
+    `real` is the class of its instances' stand-ins. Making that gets CPython's own method resolution order
+    and layout checks.
+    """
 
     _nonvar_fields = ClassTracker._nonvar_fields | {"slot_names"}
     slot_names: Any = None
@@ -52,6 +58,7 @@ class NewClassTracker(ClassTracker):
         self.real.__abstractmethods__ = methods  # type: ignore[attr-defined]
         self.namespace(tx).put(tx, "__abstractmethods__", tx.wrap(methods))
 
+    @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         name = descriptor.__name__
         if value is not None and name == "__doc__":
@@ -62,8 +69,9 @@ class NewClassTracker(ClassTracker):
         else:
             super().set_builtin_field(tx, descriptor, value)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
-        """Creates it with blank members, which are then assigned, so that no hook runs a second time."""
+        """Creates it with blank members and assigns them later, so `__set_name__` doesn't run twice."""
         tx = codegen.tx
         if self.find(tx, "__init_subclass__", after=self)[0] is not tx.class_of(object):
             raise Unbuildable(self, "a class whose base has __init_subclass__")
@@ -86,7 +94,7 @@ class NewClassTracker(ClassTracker):
             for name in late:
                 codegen.line(f"type.__setattr__({variable}, {name!r}, {codegen.expression(members[name])})")
             if self.is_abstract_base:
-                codegen.flush()  # it looks at each method
+                codegen.flush()  # `_abc_init` looks at each method, so they must be complete
                 codegen.line(f"{codegen.constant(abc._abc_init)}({variable})")  # type: ignore[attr-defined]
 
         meta = codegen.finished(self.class_tracker(tx))
@@ -106,6 +114,7 @@ class NewClassTracker(ClassTracker):
 
 
 def _winner(tx: Tx, meta: ClassLike, bases: list[ClassLike]) -> ClassLike:
+    """The most derived of the metaclasses, which is the one that Python uses."""
     for candidate in (tx.class_of(base.python_type()) for base in bases):
         if candidate.is_subclass(tx, meta):
             meta = candidate
@@ -230,7 +239,7 @@ def _run_hooks(tx: Tx, made: ClassTracker, kwargs: Kwargs) -> None:
             except ObservedException:
                 raise unsupported(
                     BreakKind.UNSUPPORTED_CALL, "a __set_name__ that raises"
-                ) from None  # versions differ
+                ) from None  # versions differ on how they wrap the error
     make_super(tx, made, made).call_method(tx, "__init_subclass__", [], kwargs)
 
 

@@ -54,7 +54,7 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         )
         is_abstract = type_flags(cls.real) & _ABSTRACT
         if cls.source is not None:
-            methods = cls.member(tx, "__abstractmethods__")  # which sets the flag, and can be guarded
+            methods = cls.member(tx, "__abstractmethods__")  # unlike the flag, this can be guarded
             if is_abstract or (methods is not None and operations.is_true(tx, methods)):
                 raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the abstract class {cls.name(tx)}")
         if (has_excess or is_abstract) and base is object:

@@ -8,6 +8,8 @@ import sys
 import traceback
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers.core import operations, trees
@@ -31,10 +33,12 @@ class PatternTracker(ObjectTracker):
     _cpython_type = _pure_owners = (re.Pattern,)
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         tx.guard(source, GuardKind.IDENTITY, Pin(value, keep_alive=True))
         return super().from_value(tx, value, source)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self.value.flags & re.LOCALE:
             raise self.no_model("<that depends on the locale>")
@@ -44,6 +48,7 @@ class PatternTracker(ObjectTracker):
 class MatchTracker(MadeByC):
     _cpython_type = _pure_owners = (re.Match,)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return self.data
 
@@ -57,7 +62,7 @@ def _compile_pattern(tx: Tx, pattern: Tracker, flags: Tracker) -> Tracker:
         return pattern
     if not is_one_of(pattern.python_type(), str, bytes) or bits & re.DEBUG:
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "re.compile() with these arguments")
-    # Past the cache, which would hide a warning.
+    # This bypasses the cache of `re`, which would hide a warning that the pattern gives.
     tx.bridge.run(_RE._compiler.compile, pattern.shadow(tx), bits)
     return tx.constant(re.compile(pattern.shadow(tx), bits))
 
@@ -67,6 +72,7 @@ class TextBufferTracker(MadeByC):
 
     _cpython_type = io.StringIO
 
+    @override
     def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name not in ("write", "getvalue", "flush", "close", "__enter__", "__exit__"):
             return super().call_builtin_method(tx, owner, name, args, kwargs)
@@ -74,11 +80,13 @@ class TextBufferTracker(MadeByC):
         shadows = [None if name == "__exit__" else arg.shadow(tx) for arg in args]
         return tx.wrap(tx.bridge.run(getattr(owner, name), self.data, *shadows, **dict.fromkeys(kwargs)))
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ == "closed":
             return tx.constant(self.data.closed)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self.data.closed:
             raise Unbuildable(self)
@@ -96,7 +104,7 @@ def _make_buffer(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
 
 
 def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    """Only to a buffer of the trace's own. Real output has to happen in its place."""
+    """Only printing to a `StringIO` that the trace made is captured. Real output can't be put off."""
     file = kwargs.get("file")
     if file is None or file.is_constant_none():
         file = operations.optional_attribute(tx, tx.constant(sys), "stdout")

@@ -48,7 +48,7 @@ models(issubclass)(lambda tx, value, classes: tx.constant(_check(tx, "__subclass
 
 @models(abc._abc_subclasscheck)  # type: ignore[attr-defined]
 def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
-    """An abstract class caches its answers until another class is registered anywhere."""
+    """An abstract class keeps its answers until any class is registered, so the cache token guards them."""
     base, cls = base.realize(), cls.realize()
     if not (isinstance(base, ClassTracker) and isinstance(cls, ClassTracker)):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "an abstract class's check of this value")

@@ -40,10 +40,13 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
     """
 
     _cpython_type: ClassVar[type | tuple[type, ...] | None] = None
-    _covers_subclasses: ClassVar[bool] = False
-    _uses_models: ClassVar[bool] = False  # it consults the table of models itself when it is called
+    _covers_subclasses: ClassVar[bool] = False  # it is also used for subclasses of `_cpython_type`
+    _uses_models: ClassVar[bool] = (
+        False  # calling it looks in the table of models, so it needs no other tracker
+    )
     _is_lazy: ClassVar[bool] = False
-    _no_implicit_realize: ClassVar[bool] = False
+    _no_implicit_realize: ClassVar[bool] = False  # `isinstance` with this class leaves a lazy tracker lazy
+    # The fields in which `visit` doesn't look for other trackers.
     _nonvar_fields: ClassVar[set[str]] = {"value", "source", "mutation_type", "source_location", "name_hint"}
 
     value: Any = NO_SUCH_SUBOBJ  # the real object, as it was before any effect
@@ -121,7 +124,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         cache: dict[int, Any] | None = None,
         side_effects: SideEffects | None = None,
     ) -> None:
-        """Calls `fn` once on each tracker that `value` leads to. Forces nothing lazy."""
+        """Calls `fn` once on each tracker that `value` leads to. Lazy trackers stay lazy."""
         seen = {} if cache is None else cache
         pending = [value]
         while pending:
@@ -145,7 +148,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         return [field for name, field in vars(self).items() if name not in self._nonvar_fields]
 
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
-        """For `track`: up to `limit` sourced trackers one level down, and whether there are more."""
+        """For `track`: the trackers of up to `limit` items or attributes, and whether there are more."""
         return [], False
 
     # Type and constant value
@@ -226,14 +229,18 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         raise self.no_model("__eq__")
 
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
-        """Answers `is` against another tracker, or leaves it to the general rule."""
+        """The result of `self is other`. None leaves the answer to `operations.is_identical`."""
         return None
 
     def is_hashable(self) -> bool:
         return True
 
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
-        """The hash, and whether it is fake: good for this trace only, so that it mustn't reach the output."""
+        """The hash, and whether it is fake.
+
+        A fake hash comes from the address of a tracker. It serves for dicts and sets during this trace, but
+        the program must never see the number.
+        """
         try:
             has_own_hash = owner_of(self.python_type(), "__hash__") is not object
         except NotImplementedError:
@@ -259,7 +266,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         return tx.build(value, source, realize=True)
 
     def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
-        """A value of None deletes."""
+        """Sets an attribute, or deletes it if `value` is None."""
         raise self.no_model(f"{name} = ...")
 
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
@@ -275,7 +282,10 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         return self.call_method(tx, name, args, kwargs)
 
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
-        """Offers an operand the whole of an operator or builtin call, before any dispatch."""
+        """Lets an operand take over an operator or a builtin call before Python's dispatch begins.
+
+        That is how `x + 1` becomes a node of the graph. Returning None declines.
+        """
         return None
 
     def shadow(self, tx: Tx) -> Any:
@@ -314,7 +324,7 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
             return None
 
     def as_graph_constant(self, tx: Tx) -> Any:
-        """The immutable object that stands for it among a node's arguments, or MISSING."""
+        """The immutable object that a node can take as an argument in its place, or MISSING if none."""
         return MISSING
 
     def is_array(self) -> bool:
@@ -353,10 +363,10 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         return brief(value) if type(value) is int else repr(value)
 
     def note_raised(self, raised: ObservedException) -> None:
-        """Hears of each exception of ours that carries it."""
+        """Is called for each `ObservedException` that is made for this tracker."""
 
     def release(self) -> None:
-        """Lets go of all that it holds, when its trace is over."""
+        """Drops all its references when the trace is over, so that the program's objects can die."""
         vars(self).clear()
 
     def set_name_hint(self, name: str) -> None:

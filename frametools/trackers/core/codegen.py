@@ -29,7 +29,7 @@ class Codegen:
         self.out = out or Writer()
         self.lines: list[str] = []
         self.built: dict[VariableTracker, str] = {}
-        self.outputs: dict[Node, str] = {}  # what the graph must give
+        self.outputs: dict[Node, str] = {}  # the nodes whose results the code uses, with their variables
         self.effects_are_done = False
         self._fetch = fetch
         self._fills: collections.deque[tuple[VariableTracker, Callable[[str], None]]] = collections.deque()
@@ -58,7 +58,7 @@ class Codegen:
         return text
 
     def expressions(self, trackers: Iterable[VariableTracker]) -> str:
-        """Each followed by a comma, ready for brackets."""
+        """Their expressions, each followed by a comma, so that any brackets can be put around them."""
         return "".join(f"{self.expression(tracker)}, " for tracker in trackers)
 
     def constant(self, value: object) -> str:
@@ -74,7 +74,7 @@ class Codegen:
 
     def allocate(self, tracker: VariableTracker, text: str, fill: Callable[[str], None] | None = None) -> str:
         """Binds a new object to a variable, and has `fill` called with that variable later."""
-        if tracker in self.built:  # a cycle through `text` has built it already
+        if tracker in self.built:  # its own parts refer to it, so it was built while `text` was being made
             return self.built[tracker]
         name = self.built[tracker] = self._assign(tracker, text)
         if fill is not None:
@@ -101,6 +101,7 @@ class Codegen:
         return name
 
     def flush(self) -> None:
+        """Writes the statements that fill in every object that has been allocated so far."""
         while self._fills:
             tracker, fill = self._fills.popleft()
             self._half_filled.add(tracker)

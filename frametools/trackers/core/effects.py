@@ -49,14 +49,16 @@ class Effect:
 
 
 class SideEffects:
+    """The log of a trace's writes to objects that existed before it."""
+
     def __init__(self, tx: Tx) -> None:
-        self.changes = 0  # to any object, new ones included
+        self.changes = 0  # how many changes there have been to any object, new ones included
         self.tracked: dict[int, VariableTracker] = {}  # each existing object's one tracker, by id
         self.listener: Listener | None = None
         self._tx = tx
         self._log: list[Effect | Callable[[], list[Effect]]] = []
         self._modified: dict[VariableTracker, None] = {}
-        self._kept_apart: set[int] = set()  # ids of types
+        self._kept_apart: set[int] = set()  # the ids of the types that `note_identity` was called for
         self._apart: set[VariableTracker] = set()
         self._attributes: dict[VariableTracker, dict[str, VariableTracker | None]] = {}
         self._after_apply: list[Callable[[], None]] = []
@@ -82,7 +84,7 @@ class SideEffects:
             self.listener.read(tracker, key, found)
 
     def mutation(self, tracker: VariableTracker, key: object = WHOLE) -> None:
-        """Must precede every change to a tracker. Breaks if the present scope may not make it."""
+        """Must be called before every change to a tracker. Breaks if a region may not make that change."""
         marker = tracker.mutation_type
         if marker is None:
             raise tracker.no_model("<a change in place>")
@@ -102,7 +104,7 @@ class SideEffects:
     def add(
         self, effect: Effect | Callable[[], list[Effect]], reset: Callable[[], None] | None = None
     ) -> None:
-        """A callable keeps a place for effects that are worked out from an object's final state.
+        """Logs an effect. A callable is called at the end, to work effects out from an object's final state.
 
         `reset` is called once the effects have been applied to the real objects.
         """
@@ -117,9 +119,10 @@ class SideEffects:
         return [value for value in self._attributes.get(tracker, {}).values() if value is not None]
 
     def note_identity(self, tracker: VariableTracker) -> None:
-        """Something now depends on which existing objects of this one's type are the same.
+        """Guards that the tracked objects of this one's type stay different objects.
 
-        Two trackers may stand for one object on a later run, as long as nothing changes or compares it.
+        Two arguments that were different objects while tracing may be one object on a later call. That does
+        no harm until one of them is changed or compared, so only then is the guard added.
         """
         kind = id(type(tracker.value))
         if tracker.source is not None and kind not in self._kept_apart:

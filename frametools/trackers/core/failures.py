@@ -39,7 +39,7 @@ class ObservedException(Exception):
         super().__init__()
         self.tracker = tracker
         self.type = tracker.python_type()
-        self.is_chained = False  # its `__context__` has been settled
+        self.is_chained = False  # its `__context__` has been set, so unwinding must not set it again
         tracker.note_raised(self)
 
     def matches(self, builtin: type[BaseException]) -> bool:

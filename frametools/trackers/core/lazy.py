@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 class LazyTracker(VariableTracker):
-    """Whatever isn't defined here is passed on to the realised tracker."""
+    """Stands for an existing value that the trace hasn't used yet.
+
+    The first use *realises* it: the tracker for the value's type is made, and its guards are added. Whatever
+    isn't defined here is passed on to that tracker.
+    """
 
     _is_lazy = True
     _no_implicit_realize = True
@@ -81,7 +85,7 @@ class LazyTracker(VariableTracker):
             self._realized.set_source_location(source_location)
 
     def set_name_hint(self, name: str) -> None:
-        """A value with a source is named after that."""
+        """Does nothing, because generated code names such a value after its source."""
 
 
 def _forwarder(name: str) -> Callable[..., Any]:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from typing_extensions import TypeIs
+
 from frametools.guards.values import type_mro, type_name
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, Unbuildable
 
@@ -29,7 +31,10 @@ _ON_REENTRY: dict[str, Callable[[Any], Exception]] = {
 
 
 def _protected(method: Callable[..., Any], failure: Callable[[Any], Exception]) -> Callable[..., Any]:
-    """Keyed by the function as well as the tracker, so that a `super()` call isn't a re-entry."""
+    """Makes `method` raise `failure` if it comes back to the same tracker, as on a list that holds itself.
+
+    The key includes the method, so that an override may still call `super()`.
+    """
 
     @functools.wraps(method)
     def protected(self: object, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +66,7 @@ class VariableTrackerMeta(type):
             _by_type[id(python_type)] = python_type, cls  # type: ignore[assignment]
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        """Sees through a lazy tracker, which is realised for that."""
+        """A lazy tracker is realised first, so that `isinstance` answers for the tracker behind it."""
         kind = type(instance)
         if type.__subclasscheck__(cls, kind):
             return True
@@ -70,7 +75,7 @@ class VariableTrackerMeta(type):
         return type.__subclasscheck__(cls, type(instance.realize()))
 
 
-def is_tracker(value: object) -> bool:
+def is_tracker(value: object) -> TypeIs[VariableTracker]:
     """Unlike `isinstance`, never asks the value for its `__class__`."""
     return issubclass(type(type(value)), VariableTrackerMeta)
 

@@ -1,4 +1,4 @@
-"""The table of callables that have a model of their own."""
+"""The table of *models*: functions that do on trackers what some real callable does on values."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _models: dict[object, tuple[object, Model]] = {}
 
 
 def _key(value: Any) -> object:
-    """An extension module that is imported afresh has new objects for the same C functions."""
+    """C functions go by name, as importing their module afresh makes new objects for the same functions."""
     if type(value) is types.BuiltinFunctionType and type(value.__self__) is types.ModuleType:
         return value.__module__, value.__name__
     return id(value)
@@ -47,7 +47,7 @@ def models(*callables: object) -> Callable[[Simple], Simple]:
         def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
             if kwargs or not least <= len(args) <= most:
                 if real is not super and real.__module__ in ("builtins", "_operator"):
-                    # For CPython's own words.
+                    # The real call refuses these arguments, with CPython's own error message.
                     tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))
                 raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(real)}() with these arguments")
             return function(tx, *args)

@@ -1,4 +1,8 @@
-"""Whether a value may change, and in which scope."""
+"""Whether a value may change, and in which scope.
+
+A scope is the function as a whole (`TOP_SCOPE`) or one region of it. A region is traced once but may run any
+number of times, so it may change only the values that were made inside it.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ _region_ids = itertools.count(TOP_SCOPE + 1)
 
 
 class _Now(threading.local):
+    """Where this thread's trace is at present."""
+
     scope = TOP_SCOPE
     step = 0  # how far a tracer has come, so that it can go back to where a value was made
 
@@ -40,7 +46,7 @@ class MutationType:
         self.typ = typ
         self.scope = 0 if typ is SourceType.Existing else now.scope
         self.step = now.step
-        self.last_change = 0  # its place in the count of all changes
+        self.last_change = 0  # what `SideEffects.changes` was just after this value last changed
 
 
 class ValueMutationNew(MutationType):

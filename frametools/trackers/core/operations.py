@@ -81,6 +81,7 @@ def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker
 
 
 def _answered(result: VariableTracker) -> bool:
+    """Whether a slot gave a result, and not `NotImplemented`."""
     return (result.is_realized() and result.is_proxy()) or result.python_type() is not type(NotImplemented)
 
 
@@ -111,7 +112,10 @@ def _sequence_op(
 
 
 def _has_sequence_slots(tx: Tx, value: VariableTracker) -> bool:
-    """Then `*=` never repeats its right operand. Every heap type has the table, even if it is empty."""
+    """Whether its type has a table of sequence slots. Every heap type has one, even if it is empty.
+
+    If the left operand of `*=` has one, CPython never tries to repeat the right operand.
+    """
     is_heap_type = bool(type_flags(value.python_type()) & _HEAP_TYPE)
     return is_heap_type or has_special(tx, value, "__len__") or has_special(tx, value, "__contains__")
 
@@ -140,7 +144,7 @@ def _check_growth(symbol: str, left: VariableTracker, right: VariableTracker) ->
 
 
 def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:
-    """ "-", "+", "~", "not", "abs", "int", "float", "index", "len", "repr" or "str"."""
+    """`symbol` is one of "-", "+", "~", "not", "abs", "int", "float", "index", "len", "repr" and "str"."""
     value = value.realize()
     if symbol == "not":
         return apply(tx, operator.not_, truth(tx, value))
@@ -155,7 +159,7 @@ def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:
 
 
 def truth(tx: Tx, value: VariableTracker) -> VariableTracker:
-    """`bool(value)`, which may be dynamic."""
+    """`bool(value)`. The result may be a value of the graph, which isn't known while tracing."""
     value = value.realize()
     if (result := intercepted(tx, bool, [value]) or value.bool_impl(tx)) is not None:
         return result
@@ -192,7 +196,7 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     answer = left.value is right.value
     is_guarded = is_atom(left.value) and not is_graphed
     if is_guarded and (type(left.value) in (bool, type(None)) or not same_value(left.value, right.value)):
-        return answer  # the value guards settle it
+        return answer  # the guards on their values already decide it
     if left.source or right.source:
         first_source, second_source = (
             each.source or PinnedSource(Pin(each.value, True)) for each in (left, right)
@@ -210,7 +214,10 @@ def contains(tx: Tx, container: VariableTracker, item: VariableTracker) -> Varia
 
 
 def _takes_key(tx: Tx, container: VariableTracker, dunder: str, key: VariableTracker) -> bool:
-    """A deque has only the sequence slots, so a key that is no integer never reaches its dunder."""
+    """Whether CPython would pass this key to the dunder.
+
+    A deque has only the sequence slots, so a key that isn't an integer is refused before that.
+    """
     owner = container.special_owner(tx, dunder)
     return has_special(tx, key, "__index__") if owner is collections.deque else owner is not None
 
@@ -225,7 +232,7 @@ def get_item(tx: Tx, container: VariableTracker, key: VariableTracker) -> Variab
 
 
 def set_item(tx: Tx, container: VariableTracker, key: VariableTracker, value: VariableTracker | None) -> None:
-    """A value of None deletes."""
+    """Sets an item, or deletes it if `value` is None."""
     function, args = (
         (operator.delitem, [container, key]) if value is None else (operator.setitem, [container, key, value])
     )
@@ -265,7 +272,7 @@ def iterate(tx: Tx, iterable: VariableTracker) -> Iterator[VariableTracker]:
 
 def optional_attribute(tx: Tx, value: VariableTracker, name: str) -> VariableTracker | None:
     if value.is_proxy():
-        value.python_type()  # breaks if it is uncertain, as the graph would then raise for a missing one
+        value.python_type()  # breaks if the type may vary, since the attribute might then be missing
     try:
         return value.var_getattr(tx, name)
     except ObservedException as raised:

@@ -30,7 +30,10 @@ class FunctionLike(Protocol):
 
 
 class Tx(Protocol):
-    """`Context` does all that needs no interpreter; the tracer does the rest."""
+    """The `tx` that nearly every method of a tracker takes: the state of the trace that it belongs to.
+
+    `Context` implements all that needs no bytecode to be run, and the tracer implements the rest.
+    """
 
     guards: GuardSet
     side_effects: SideEffects
@@ -38,10 +41,10 @@ class Tx(Protocol):
     strict: bool
 
     def build(self, value: object, source: Source | None = None, realize: bool = False) -> VariableTracker:
-        """The tracker of an object that was there before."""
+        """The tracker of an object that existed before the trace. With a source it is lazy."""
 
     def realize(self, value: object, source: Source) -> VariableTracker:
-        """What a lazy tracker turns into."""
+        """The tracker that a lazy one turns into on first use. This adds its guards."""
 
     def constant(self, value: object) -> VariableTracker:
         """The tracker of an object that is the same on every run."""
@@ -69,7 +72,7 @@ class Tx(Protocol):
         """Calls pure C code on the shadows of the arguments."""
 
     def ambient_exception(self) -> VariableTracker:
-        """What the caller of the traced code is handling."""
+        """The exception that the traced code's caller is handling. It breaks unless there is none."""
 
     def own(self, tracker: VariableTracker) -> None:
         """Notes a tracker that holds real data, which must be let go when the trace ends."""
@@ -92,4 +95,7 @@ class Tx(Protocol):
         """Appends an operation to the graph; `external` if it may write to the caller's memory."""
 
     def owns_inputs(self, demand: bool = False) -> bool:
-        """Whether the examples of input arrays are copies. A demand for that may restart the trace."""
+        """Whether the trace works on private copies of its input arrays, and so may write to them.
+
+        With `demand`, a trace that doesn't is started again with copies.
+        """

@@ -46,7 +46,7 @@ _REFUSED = frozenset({"__new__", "__init__", "__setattr__", "__delattr__"})
 
 
 def is_payload(cls: type) -> bool:
-    """Whether shadows are real instances of this builtin, holding the value's contents."""
+    """Whether this builtin's shadows are real instances that hold the contents, and not stand-ins."""
     return id(cls) in _PAYLOADS
 
 
@@ -59,24 +59,29 @@ class _Abort(BaseException):
 
 
 class Bridge:
+    """Turns trackers into shadows for a call of C code, and its result or exception back into trackers."""
+
     def __init__(self, tx: Tx) -> None:
         self.warnings = WarningTrap()
-        self.fake_hashes = 0  # how often C code was given one
-        self.is_faithful = True  # false once a stand-in lacks something that its real type has in C
+        self.fake_hashes = 0  # how often C code was given a hash that holds only for this trace
+        # This turns false once a stand-in lacks a C-level feature of its real type, such as a buffer. From
+        # then on, a TypeError may be the stand-in's fault and not the program's.
+        self.is_faithful = True
         self.calls_running = 0
         self._tx = tx
         self._trackers: dict[int, tuple[object, VariableTracker]] = {}  # by the id of the shadow
         self._stand_ins: dict[VariableTracker, object] = {}
-        self._in_flight: dict[int, ObservedException] = {}
-        self._failure: BaseException | None = None
+        self._in_flight: dict[int, ObservedException] = {}  # raised by a callback, and passing through C code
+        self._failure: BaseException | None = None  # a break or an interrupt that a callback met
 
     def register(self, shadow: Any, tracker: VariableTracker) -> Any:
         self._trackers.setdefault(id(shadow), (shadow, tracker))
         return shadow
 
     def wrap(self, shadow: Any) -> VariableTracker:
+        """The tracker that a shadow belongs to, or a new tracker for an object that C code has made."""
         if is_tracker(shadow):
-            return shadow  # type: ignore[no-any-return]
+            return shadow
         if (known := self._trackers.get(id(shadow))) is not None:
             return known[1]
         check_size(shadow)
@@ -87,7 +92,7 @@ class Bridge:
         if not is_atom(shadow):
             self._tx.spend()
             self.register(shadow, tracker)
-            tracker.parts()  # wraps what is inside now, so that it belongs to the present scope
+            tracker.parts()  # wraps its items now, so that they count as made in the present region
         return tracker
 
     def call(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> VariableTracker:
@@ -173,7 +178,7 @@ class Bridge:
 
     @functools.cached_property
     def _plain_type(self) -> type:
-        """A real `object()` would give its own address to `repr` and `hash`."""
+        """The class of stand-ins for `object()`, whose own `repr` and `hash` would show an address."""
         return self.make_type("object", (object,), {"__module__": "builtins", "__slots__": ()}, ())
 
     def make_type(
@@ -186,7 +191,7 @@ class Bridge:
         """A class for stand-ins. `specials` names the real class's own members, and says which are None."""
         namespace = {"__getattribute__": self._forwarder("__getattribute__")}
         if bases == (object,):
-            # object's own would give away the stand-in's address.
+            # The versions that `object` has would show the stand-in's address.
             namespace["__repr__"] = self._forwarder("__repr__")
             namespace["__hash__"] = self._forwarder("__hash__")
         for special, is_none in specials:
@@ -196,7 +201,7 @@ class Bridge:
         return made
 
     def update_type(self, cls: type, name: str, value: VariableTracker | None) -> None:
-        """Follows a change to the real class."""
+        """Gives a class of stand-ins the special method that the program has just set or deleted."""
         if not is_forwarded(name):
             return
         if value is None and name not in ("__repr__", "__hash__"):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Slots:
-    """`NotImplemented` only ever means that Python declines. Where there is no model, a slot breaks.
+    """A slot returns `NotImplemented` only where the real one would. If it has no model, it breaks.
 
     The number slots (`nb_add_impl`, `nb_negative_impl` and the rest) are added from the operator table.
     """
@@ -61,7 +61,7 @@ class Slots:
         return method
 
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
-        """Every slot that a class leaves alone ends here, with its dunder's name."""
+        """Every slot that a subclass doesn't override calls this, with the name of its dunder."""
         raise self.no_model(dunder)
 
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
@@ -88,7 +88,7 @@ class Slots:
         return tx.constant(None) if result is None else result
 
     def bool_impl(self, tx: Tx) -> VariableTracker | None:
-        """None means: try the length, and failing that the value is true."""
+        """Returns None if there is no `__bool__`. Then the length decides, or else the value is true."""
         return None
 
     def mp_length(self, tx: Tx) -> VariableTracker:
@@ -100,7 +100,7 @@ class Slots:
     def mp_ass_subscript_impl(
         self, tx: Tx, key: VariableTracker, value: VariableTracker | None
     ) -> VariableTracker:
-        """A value of None deletes."""
+        """Sets an item, or deletes it if `value` is None."""
         if value is None:
             return self.default_slot(tx, "__delitem__", key)
         return self.default_slot(tx, "__setitem__", key, value)
@@ -159,7 +159,7 @@ def _binary_slot(op: Operator) -> Callable[..., Any]:
 def _unary_slot(op: Operator) -> Callable[..., Any]:
     def slot(self: Slots, tx: Tx) -> VariableTracker:
         if self.special_owner(tx, op.dunder) is None:
-            blank = type(self.type_name(tx), (), {})()  # lets CPython word the error
+            blank = type(self.type_name(tx), (), {})()  # an empty class gets CPython's own error message
             tx.bridge.run(op.function, blank)
         return self.default_slot(tx, op.dunder)
 

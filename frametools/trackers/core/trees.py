@@ -80,7 +80,7 @@ class TreeMapping:
     def call_tree_map_branch(
         self, tx: Tx, walk: TreeWalk, rest: Sequence[Tracker], path: Path
     ) -> Tracker | None:
-        """A container maps `walk` over its items and rebuilds itself. None says that this is a leaf."""
+        """A container maps `walk` over its items and returns a new container. A leaf returns None."""
         return None
 
     def call_tree_map_with_path_branch(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
@@ -22,24 +24,31 @@ class AddressTracker(VariableTracker):
         super().__init__()
         self.of = of
 
+    @override
     def python_type(self) -> type:
         return int
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker:
         owners = [arg.of for arg in args if isinstance(arg, AddressTracker)]
         if function not in (operator.eq, operator.ne) or len(owners) != 2:
             self.shadow(tx)
         return tx.constant(operations.is_identical(tx, *owners) == (function is operator.eq))
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         raise unsupported(BreakKind.ADDRESS_DEPENDENT, "id()")
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"id({codegen.expression(self.of)})"
 
 
 def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Args) -> Tracker:
-    """A method of a memo such as `deepcopy`'s. `entries` is keyed by the objects, not their addresses."""
+    """Calls a method of a dict whose keys are ids, such as the memo of `deepcopy`.
+
+    The numbers aren't known, so `entries` is keyed by the trackers of the objects themselves.
+    """
     address = args[0]
     assert isinstance(address, AddressTracker)
     tx.spend(len(entries) // 8)

@@ -7,6 +7,8 @@ import operator
 import types
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
 from frametools.guards.values import Pin, is_fixed_type, message_name, type_dict, type_mro, type_name
 from frametools.trackers.core import operations
@@ -26,7 +28,7 @@ _get_bases = vars(type)["__bases__"].__get__
 
 
 class ClassTracker(ObjectTracker, ClassLike):
-    """An existing class is pinned by its identity. What is looked up in it is guarded key by key."""
+    """An existing class is guarded by identity. Each name that is looked up in it gets a guard too."""
 
     _cpython_type = type
     _covers_subclasses = True
@@ -41,6 +43,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         self._found: dict[str, Found] = {}
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         tx.guard(source, GuardKind.IDENTITY, Pin(value))
         marker = None if is_fixed_type(value) else AttributeMutationExisting()
@@ -48,17 +51,21 @@ class ClassTracker(ObjectTracker, ClassLike):
         tracker.value = value
         return tracker
 
+    @override
     def as_python_constant(self) -> Any:
         return self.value if self.source is not None else super().as_python_constant()
 
+    @override
     def debug_repr(self) -> str:
         return type_name(self.real)
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         if self.source is not None and self.special_owner(tx, "__hash__") is object:
             return object.__hash__(self.value), False
         return super().hash_impl(tx)
 
+    @override
     def name(self, tx: Tx, attribute: str = "__name__") -> str:
         if self.is_fixed or self.source is None:
             return str(vars(type)[attribute].__get__(self.real))
@@ -69,6 +76,7 @@ class ClassTracker(ObjectTracker, ClassLike):
 
     # Looking up
 
+    @override
     def mro(self, tx: Tx) -> list[ClassLike]:
         if not self._mro:
             order = type_mro(self.real)
@@ -80,9 +88,11 @@ class ClassTracker(ObjectTracker, ClassLike):
             self._mro = [tx.class_of(base) for base in order]
         return self._mro
 
+    @override
     def is_subclass(self, tx: Tx, other: ClassLike) -> bool:
         return self is other or other.real is object or other in self.mro(tx)
 
+    @override
     def find(self, tx: Tx, name: str, after: VariableTracker | None = None) -> Found:
         if after is None and name in self._found:
             return self._found[name]
@@ -96,12 +106,14 @@ class ClassTracker(ObjectTracker, ClassLike):
             self._found[name] = found
         return found
 
+    @override
     def member(self, tx: Tx, name: str) -> VariableTracker | None:
         if not self.is_fixed:
             return self.namespace(tx).get(tx, name)
         members = type_dict(self.real)
         return tx.constant(members[name]) if name in members else None
 
+    @override
     def namespace(self, tx: Tx) -> DictTracker:
         if self._namespace is None:
             assert self.source is not None
@@ -111,6 +123,7 @@ class ClassTracker(ObjectTracker, ClassLike):
             self._namespace.holder = self
         return self._namespace
 
+    @override
     def stand_in_type(self, tx: Tx) -> type:
         if self._stand_in_type is None:
             bases = [tx.class_of(base).stand_in_type(tx) for base in _get_bases(self.real)]
@@ -138,20 +151,24 @@ class ClassTracker(ObjectTracker, ClassLike):
 
     # Attributes of the class itself
 
+    @override
     def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
         found = self.lookup(tx, name)
         return found and bind(tx, found, None, self)
 
+    @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
         raise self.attribute_error(
             tx, name, f"type object '{self.message_name(tx)}' has no attribute '{name}'"
         )
 
+    @override
     def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if self.is_fixed:
             tx.bridge.run(type.__setattr__, self.real, name, None)  # raises
         super().generic_setattr(tx, name, value)
 
+    @override
     def set_own_attribute(self, tx: Tx, name: str, value: VariableTracker | None) -> bool:
         if not super().set_own_attribute(tx, name, value):
             self.missing_attribute(tx, name)
@@ -159,6 +176,7 @@ class ClassTracker(ObjectTracker, ClassLike):
             tx.bridge.update_type(self._stand_in_type, name, value)
         return True
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         name = descriptor.__name__
         if name in ("__name__", "__qualname__"):
@@ -185,9 +203,11 @@ class ClassTracker(ObjectTracker, ClassLike):
             return super().builtin_field(tx, descriptor)
         raise self.no_model(name)
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         return [], False
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         if function is operator.or_ and all(map(_is_union_member, args)):
             return tx.constant(operator.or_(*(arg.value for arg in args)))
@@ -199,6 +219,7 @@ class ClassTracker(ObjectTracker, ClassLike):
 
     # Calling
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (model := model_of(self.real)) is not None:
             return model(tx, args, kwargs)
@@ -206,6 +227,7 @@ class ClassTracker(ObjectTracker, ClassLike):
             return self.instantiate(tx, args, kwargs)
         return super().call_function(tx, args, kwargs)
 
+    @override
     def instantiate(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (
             self.is_fixed
@@ -214,7 +236,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         ):
             raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{self.name(tx)}()")
         owner, new = self.find(tx, "__new__")
-        if new is None or owner is None or not owner.is_fixed:  # only then does the metaclass have a say
+        if new is None or owner is None or not owner.is_fixed:  # a metaclass may intercept a Python `__new__`
             new = self.var_getattr(tx, "__new__")
         instance = new.call_function(tx, [self, *args], kwargs)
         if tx.class_of(instance.python_type()).is_subclass(tx, self):
@@ -223,6 +245,7 @@ class ClassTracker(ObjectTracker, ClassLike):
                 raise tx.error(TypeError, f"__init__() should return None, not '{result.type_name(tx)}'")
         return instance
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:

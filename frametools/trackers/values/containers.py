@@ -12,6 +12,8 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
+from typing_extensions import override
+
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_fixed_type, type_name
@@ -39,8 +41,9 @@ _SETTINGS = {collections.deque: ["maxlen"], collections.defaultdict: ["default_f
 class ContainerTracker(ObjectTracker):
     _covers_subclasses = True
     _nonvar_fields = ObjectTracker._nonvar_fields | {"base", "_baseline"}
-    # The methods that never look at an item, with a letter for each argument: an item, a container
-    # of the same kind, an iterable of items, or anything else ("i", "c", "*", "-").
+    # The *blind* methods, which move items without looking at them. Each has a letter for each argument:
+    # "i" for an item, "c" for a container of the same kind, "*" for an iterable of items, and "-" for
+    # anything else. A final "=" says that keyword arguments are items too.
     _blind: ClassVar[dict[str, str]] = {}
     _mutators: ClassVar[frozenset[str]] = frozenset()
     _is_immutable: ClassVar[bool] = False
@@ -51,16 +54,18 @@ class ContainerTracker(ObjectTracker):
         self.data = data  # None until an existing container is loaded
         self._tx = tx
         self._is_settled = False
-        self._baseline: Any = None  # the contents when they began to change in ways that aren't logged
+        self._baseline: Any = None  # the contents before the first change that isn't logged on its own
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
-        """Without a source it is a new copy of the value."""
+        """Without a source, the tracker stands for a new copy of the value."""
         tracker = cls(tx, type(value), source=source, mutation_type=cls._marker(type(value), source is None))
         tracker.value = value
         return tracker
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any, python_type: type | None = None) -> Self:
         python_type = python_type or type(shadow)
         tracker = cls(tx, python_type, shadow, mutation_type=cls._marker(python_type, is_new=True))
@@ -81,7 +86,7 @@ class ContainerTracker(ObjectTracker):
 
     @property
     def via(self) -> type | None:
-        """For guards: the builtin that reads the real object without running a subclass's code."""
+        """The builtin base whose methods guards call, so that no override runs. None for an exact type."""
         return None if self.is_exact else self.base
 
     # What each kind of container supplies
@@ -91,6 +96,7 @@ class ContainerTracker(ObjectTracker):
         raise NotImplementedError
 
     def settle(self, tx: Tx) -> None:
+        """Replaces each tracker in `data` by its shadow."""
         raise NotImplementedError
 
     def contents(self) -> Any:
@@ -100,18 +106,21 @@ class ContainerTracker(ObjectTracker):
         return [self._tx.wrap(item) for item in items]
 
     def differences(self, before: Any, after: Any) -> list[Effect]:
+        """The effects that turn the real object from one result of `contents` into the other."""
         raise NotImplementedError
 
     def fill(self, codegen: Codegen, variable: str) -> None:
+        """Writes the statements that put the contents into the empty container in `variable`."""
         raise NotImplementedError
 
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
-        """Answers, if it can, without guarding all of the contents."""
+        """Calls a method without guarding all of the contents. Returns None if that can't be done."""
         return None
 
     # Loading and settling
 
     def load(self, tx: Tx) -> Any:
+        """Returns `data`. For an existing container, the first call guards its size or keys and copies it."""
         tx.side_effects.note_read(self)
         if self.data is None:
             size = self.base.__len__(self.value)
@@ -127,6 +136,7 @@ class ContainerTracker(ObjectTracker):
         """A real container that can serve as `data`."""
         return self.base.__new__(self.class_tracker(tx).stand_in_type(tx), *args)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         self.load(tx)
         if not self._is_settled:
@@ -156,6 +166,7 @@ class ContainerTracker(ObjectTracker):
 
     # Methods
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -195,12 +206,16 @@ class ContainerTracker(ObjectTracker):
         return arg.shadow(tx)
 
     def surface(self, tx: Tx, receiver: ContainerTracker, letter: str) -> Any:
-        """The unsettled data, if `receiver` can take items straight from it."""
+        """`data` as it is, if `receiver` can take items from it without their being settled. Else None."""
         fits = self.base is receiver.base or (letter == "*" and self.base in (list, tuple))
         return self.load(tx) if fits and self.is_exact and not receiver._is_settled else None
 
     def will_change(self, tx: Tx) -> None:
-        """From here on, the effect on an existing container is the difference between now and the end."""
+        """Is called before a loaded container changes.
+
+        The changes to an existing one aren't logged singly from here on. They are replayed as the difference
+        between its contents now and at the end of the trace.
+        """
         tx.side_effects.mutation(self)
         if self.source is not None and self._baseline is None:
             self._baseline = self.contents()
@@ -210,7 +225,10 @@ class ContainerTracker(ObjectTracker):
             )
 
     def effect(self, exact_form: str, method: str, *operands: VariableTracker) -> Effect:
-        """A write to the real object. For a subclass it goes around any override, whose work is done."""
+        """A write to the real object.
+
+        For a subclass it calls the builtin base's method, because an override has been traced already.
+        """
         if self.is_exact:
             return Effect(exact_form, (self, *operands))
         fields = "".join(f", {{{number + 2}}}" for number in range(len(operands)))
@@ -218,10 +236,12 @@ class ContainerTracker(ObjectTracker):
 
     # Constants and reconstruction
 
+    @override
     def parts(self) -> Iterable[Any]:
         is_copy = self.source is None and self.data is None and self.base.__len__(self.value) <= MOST_ITEMS
         return self.contents() if self.data is not None or is_copy else ()
 
+    @override
     def as_python_constant(self) -> Any:
         if not self.is_exact:
             raise AsPythonConstantNotImplementedError(self)
@@ -235,14 +255,16 @@ class ContainerTracker(ObjectTracker):
     def constant_from(self, contents: Any) -> Any:
         return self.base(item.as_python_constant() for item in contents)
 
+    @override
     def is_python_equal(self, other: VariableTracker) -> bool:
         return operations.is_true(self._tx, operations.binary_op(self._tx, "==", self, other))
 
+    @override
     def clone(self, **changes: Any) -> Self:
         if self.source is None:
             self.load(self._tx)
         twin = super().clone(**changes)
-        if twin.data is self.data is not None and not self._is_immutable:  # a subclass's, so not yet copied
+        if twin.data is self.data is not None and not self._is_immutable:  # the base copies only exact types
             twin.data = self.blank(self._tx)
             items = (
                 self.base.items(self.data) if issubclass(self.base, dict) else self.base.__iter__(self.data)
@@ -252,6 +274,7 @@ class ContainerTracker(ObjectTracker):
             self._tx.bridge.run(self.base.__init__, twin.data, *args)
         return twin
 
+    @override
     def debug_repr(self) -> str:
         if self.data is None:
             return repr(self)
@@ -259,6 +282,7 @@ class ContainerTracker(ObjectTracker):
         brackets = {list: "[]", collections.deque: "[]", tuple: "()"}.get(self.base, "{}")
         return brackets[0] + ", ".join(shown) + brackets[1]
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         def fill(variable: str) -> None:
             self.fill(codegen, variable)

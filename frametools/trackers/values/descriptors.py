@@ -6,6 +6,8 @@ import collections
 import types
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.guards import AttrSource, GuardKind, Source
 from frametools.guards.values import Pin, is_atom, is_fixed_type, type_dict, type_name
 from frametools.trackers.core import operations
@@ -34,10 +36,11 @@ class DescriptorTracker(RecordTracker):
     _uses_models = True
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         if type(value) in _BOUND_TYPES or type(value) is _TupleGetter or is_fixed_type(value.__objclass__):
             tx.guard(source, GuardKind.IDENTITY, Pin(value))
-        else:  # holding it would keep its class alive
+        else:  # a guard on its identity would keep its class alive
             tx.guard(AttrSource(source, "__name__"), GuardKind.VALUE, value.__name__)
         return super().from_value(tx, value, source)
 
@@ -50,7 +53,8 @@ class DescriptorTracker(RecordTracker):
         instance = instance.realize()
         if not tx.class_of(instance.python_type()).is_subclass(tx, tx.class_of(owner)):
             if self._type in _BOUND_TYPES and is_fixed_type(owner):
-                tx.bridge.run(self.value, type(instance.type_name(tx), (), {})())  # for CPython's own words
+                # Calling it on an empty class of the same name raises with CPython's own message.
+                tx.bridge.run(self.value, type(instance.type_name(tx), (), {})())
             raise instance.no_model(f"<{self._type.__name__} of another class>")
         if instance.is_dynamic_scalar():
             instance = tx.constant(instance.guard_as_python_constant())
@@ -58,6 +62,7 @@ class DescriptorTracker(RecordTracker):
             raise instance.no_model(getattr(self.value, "__name__", "<field>"))
         return instance
 
+    @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if not args:
             tx.bridge.run(self.value)  # raises
@@ -68,6 +73,7 @@ class DescriptorTracker(RecordTracker):
             raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{type_name(owner)}.{name}()")
         return self._receiver(tx, args[0]).call_builtin_method(tx, owner, name, args[1:], kwargs)
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
@@ -101,12 +107,13 @@ class DescriptorTracker(RecordTracker):
         return name
 
     def _blank_slot(self, tx: Tx, target: ObjectTracker) -> Any:
-        """Tries an operation on an empty slot of the same name, for CPython's own words."""
+        """Tries an operation on an empty slot of the same name, to get CPython's own error message."""
         cls, name = target.class_tracker(tx), self.value.__name__
         names = {key: cls.var_getattr(tx, key).shadow(tx) for key in ("__module__", "__qualname__")}
         blank = type(cls.name(tx), (), {"__slots__": (name,), **names})()
         return lambda operation: operation(tx.bridge.register(blank, target), name)
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -123,11 +130,13 @@ class DescriptorTracker(RecordTracker):
             target.write_slot(tx, self._slot_name(tx, target), value)
         return tx.constant(None)
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ == "__doc__" and self._type in _BOUND_TYPES:
             return tx.constant(self.value.__doc__)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         raise Unbuildable(codegen.tx.class_of(self.value.__objclass__), "a slot of a new class")
 
@@ -145,7 +154,7 @@ class PropertyTracker(RecordTracker):
         accessor = self.field(tx, _ACCESSORS[dunder])
         if not accessor.is_constant_none():
             return accessor.call_function(tx, args, {})
-        # Lacking that accessor, a real property runs no code, and words the error.
+        # A real property that lacks the accessor runs no code, so it can be asked for the error message.
         real = self.value
         if self.source is None:
             real = property()
@@ -156,11 +165,13 @@ class PropertyTracker(RecordTracker):
         blank = type("blank", (), {"__qualname__": qualname})()
         return tx.wrap(tx.bridge.run(getattr(property, dunder), real, blank, *[None] * len(args[1:])))
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
         return self if instance is None else self._access(tx, "__get__", [instance])
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -181,6 +192,7 @@ class PropertyTracker(RecordTracker):
             return copy
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         parts = map(codegen.finished, self.read_fields(codegen.tx, "fget", "fset", "fdel", "doc"))
         variable = codegen.allocate(self, f"property({', '.join(parts)})")
@@ -207,16 +219,19 @@ class WrapperTracker(RecordTracker):
     _covers_subclasses = True
     _readable = frozenset({"__func__", "__wrapped__"})
 
+    @override
     def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
         if self.source is None and name in ("__module__", "__name__", "__qualname__", "__doc__"):
             return super().own_attribute(tx, name) or self.fields["__func__"].var_getattr(tx, name)
         return super().own_attribute(tx, name)
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ == "__dict__" and self.source is None:
             raise self.no_model("__dict__")
         return super().builtin_field(tx, descriptor)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         allocation = f"{self._type.__name__}({codegen.finished(self.fields['__func__'])})"
         return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
@@ -225,9 +240,11 @@ class WrapperTracker(RecordTracker):
 class StaticMethodTracker(WrapperTracker):
     _cpython_type = _record_type = staticmethod
 
+    @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         return self.field(tx, "__func__").call_function(tx, args, kwargs)
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
@@ -237,6 +254,7 @@ class StaticMethodTracker(WrapperTracker):
 class ClassMethodTracker(WrapperTracker):
     _cpython_type = _record_type = classmethod
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
@@ -262,6 +280,7 @@ class SuperTracker(RecordTracker):
     _cpython_type = _record_type = super
     _readable = frozenset({"__thisclass__", "__self__", "__self_class__"})
 
+    @override
     def generic_getattr(self, tx: Tx, name: str) -> VariableTracker:
         this, receiver, start = self.read_fields(tx, "__thisclass__", "__self__", "__self_class__")
         start = start.realize()
@@ -271,6 +290,7 @@ class SuperTracker(RecordTracker):
                 return bind(tx, found, None if receiver.realize() is start else receiver, start)
         return super().generic_getattr(tx, name)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"super({codegen.expressions(self.read_fields(codegen.tx, '__thisclass__', '__self__'))})"
 

@@ -11,6 +11,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
@@ -77,7 +79,7 @@ def _order_is_intact(ordered: Any) -> bool:
 
 @contextlib.contextmanager
 def unseen_hashing(tx: Tx) -> Iterator[None]:
-    """Around hashing that the real program doesn't do, which must neither raise nor change anything."""
+    """Wraps hashing that we do and the real program doesn't. It breaks if that raises or changes anything."""
     before = tx.side_effects.changes
     try:
         yield
@@ -99,11 +101,14 @@ class DictTracker(ContainerTracker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._found: dict[Any, VariableTracker | None] = {}  # while unloaded: what each key was seen to hold
-        self._by_address: dict[VariableTracker, VariableTracker] = {}  # while its keys are all ids
+        self._found: dict[
+            Any, VariableTracker | None
+        ] = {}  # until it is loaded: each key used, None if absent
+        self._by_address: dict[VariableTracker, VariableTracker] = {}  # its items, if its keys are ids
         self._writes: list[tuple[Any, VariableTracker | None]] = []
 
     @property
+    @override
     def via(self) -> type | None:
         return None if self._type is dict else dict
 
@@ -142,7 +147,7 @@ class DictTracker(ContainerTracker):
     def put(
         self, tx: Tx, key: Any, value: VariableTracker | None, kind: AttrMutationKind | None = None
     ) -> None:
-        """A value of None deletes the key, which must be there."""
+        """Sets a literal key. If `value` is None it deletes the key, which must be there."""
         if value is not None and self.holds(key, value):
             return
         if self.value is vars(builtins) and key in self.value:
@@ -174,6 +179,7 @@ class DictTracker(ContainerTracker):
             return self.effect("del {0}[{1}]", "__delitem__", key)
         return self.effect("{0}[{1}] = {2}", "__setitem__", key, value)
 
+    @override
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
         if name == "__len__" and not args and not self._writes:
             return self.real_length(tx)
@@ -223,6 +229,7 @@ class DictTracker(ContainerTracker):
             pairs.append((key, value))
         return pairs
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         data = self.blank(tx)
         with unseen_hashing(tx):
@@ -235,34 +242,40 @@ class DictTracker(ContainerTracker):
             _FACTORY.__set__(data, self._factory(tx).shadow(tx))
         return data
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self.base is collections.defaultdict:
             self.load(tx)
             self.will_change(tx)  # C code that only reads it may still add keys
         return super().shadow(tx)
 
+    @override
     def settle(self, tx: Tx) -> None:
         for key, value in list(dict.items(self.data)):
             if (shadow := tx.wrap(value).shadow(tx)) is not value:
                 with unseen_hashing(tx):
                     tx.bridge.run(dict.__setitem__, self.data, key, shadow)
 
+    @override
     def contents(self) -> Any:
         tx = self._tx
         items = tx.bridge.run(list, self.base.items(self.load(tx)))
         return [(tx.wrap(key), tx.wrap(value)) for key, value in items]
 
+    @override
     def constant_from(self, contents: Any) -> Any:
         pairs = [(key.as_python_constant(), value.as_python_constant()) for key, value in contents]
         if self.base is collections.defaultdict:
             return self.base(self._factory(self._tx).as_python_constant(), pairs)
         return self.base(pairs)
 
+    @override
     def parts(self) -> Iterable[Any]:
         if self._by_address:
             return [self._by_address]
         return super().parts() or [value for value in self._found.values() if value is not None]
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         attributes, has_more = super().children(tx, limit) if not self.is_exact else ([], False)
         if dict.__len__(self.value) <= limit:
@@ -276,6 +289,7 @@ class DictTracker(ContainerTracker):
         ]
         return [*filter(None, (self.get(tx, key) for key in keys)), *attributes], True
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -284,7 +298,7 @@ class DictTracker(ContainerTracker):
                 tx.side_effects.mutation(self)
             return call_by_address(tx, self._by_address, name, args)
         if self.base is collections.OrderedDict and owner is dict and name not in _IGNORE_ORDER:
-            raise self.no_model(f"{name} through dict")  # which keeps an order of its own
+            raise self.no_model(f"{name} through dict")  # that would bypass the OrderedDict's own order
         if name == "__init__" and self.base is collections.defaultdict and self.source is not None:
             raise self.no_model(name)
         if self.base is collections.defaultdict and len(args) == 1 and not kwargs:
@@ -298,6 +312,7 @@ class DictTracker(ContainerTracker):
         is_private = self.source is None and self.holder is None and not self._is_settled
         return is_private and self._type is dict and not super().load(tx)
 
+    @override
     def load(self, tx: Tx) -> Any:
         if self._by_address:
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, "all of a dict whose keys are ids")
@@ -326,9 +341,11 @@ class DictTracker(ContainerTracker):
         operations.set_item(tx, self, key, value)
         return value
 
+    @override
     def blind_letters(self, name: str, args: Args) -> str | None:
         return None if name == "__init__" and self.base is not dict else super().blind_letters(name, args)
 
+    @override
     def differences(self, before: Any, after: Any) -> list[Effect]:
         """Keeps the keys that are still in their old order, and writes the others again at the end."""
         kept, old = 0, iter(before)
@@ -348,6 +365,7 @@ class DictTracker(ContainerTracker):
         check_rebuildable(self, removed + [key for key, _ in written])
         return [self._write(key, None) for key in removed] + [self._write(*pair) for pair in written]
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self._by_address:
             raise Unbuildable(self, "a dict whose keys are ids")
@@ -363,6 +381,7 @@ class DictTracker(ContainerTracker):
             )
         return super().reconstruct(codegen)
 
+    @override
     def fill(self, codegen: Codegen, variable: str) -> None:
         pairs = self.contents()
         check_rebuildable(self, [key for key, _ in pairs])
@@ -374,6 +393,7 @@ class DictTracker(ContainerTracker):
             factory = codegen.expression(self._factory(self._tx))
             codegen.line(f"{codegen.constant(_FACTORY)}.__set__({variable}, {factory})")
 
+    @override
     def call_tree_map_branch(
         self, tx: Tx, walk: TreeWalk, rest: Sequence[VariableTracker], path: Path
     ) -> VariableTracker | None:
@@ -397,7 +417,7 @@ _BY_KEY |= {"get": [1, 2], "pop": [1, 2], "setdefault": [1, 2]}
 
 
 def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) -> None:
-    """Generated code hashes these keys for real, which must neither show nor fail."""
+    """Generated code will hash these keys for real. Raises `Unbuildable` if that could fail or be noticed."""
     tx = container._tx
     shadows = [key.shadow(tx) for key in keys if not is_atom(key.value)]
     try:
@@ -407,6 +427,6 @@ def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) 
         is_sound = False
     parts: list[VariableTracker] = []
     VariableTracker.visit(parts.append, keys)
-    changed = filter(tx.side_effects.is_modified, parts)  # they might be hashed before that is replayed
+    changed = filter(tx.side_effects.is_modified, parts)  # these may be hashed before they are changed
     if not is_sound or any(part.special_owner(tx, "__hash__") is not object for part in changed):
         raise Unbuildable(container, f"a {container.python_type_name()} whose keys can't be hashed again")

@@ -6,6 +6,8 @@ import types
 from collections.abc import Iterable
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.guards import Source
 from frametools.guards.values import brief, type_name
 from frametools.trackers.core import operations
@@ -22,11 +24,12 @@ _LINKS = ("__context__", "__cause__", "__traceback__")
 
 
 class TracebackTracker(OpaqueTracker):
-    """The frames that it would name never existed, so it can be passed about but not looked into."""
+    """A traceback made while tracing. Its frames never existed, so it can be passed on but not read."""
 
     def __init__(self) -> None:
         super().__init__(types.TracebackType, mutation_type=ValueMutationNew())
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         raise Unbuildable(self, "an exception that was raised, with its traceback")
 
@@ -44,7 +47,7 @@ class ExceptionTracker(ObjectTracker):
         super().__init__(python_type, mutation_type=AttributeMutationNew())
         self.data = tx.bridge.register(data, self)
         self.fields: dict[str, VariableTracker] = {}
-        self.history: list[tuple[Any, Args, Kwargs]] = []  # the C calls that made it what it is
+        self.history: list[tuple[Any, Args, Kwargs]] = []  # the C calls to repeat when it is rebuilt
         self.has_ambient_context = False
         self._made_at = tx.side_effects.changes
         self._carriers: list[ObservedException] = []
@@ -52,10 +55,12 @@ class ExceptionTracker(ObjectTracker):
         tx.own(self)
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         return ExistingExceptionTracker.from_value(tx, value, source)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
         tracker = cls(tx, type(shadow), shadow)
         for name in ("__context__", "__cause__", "__suppress_context__"):
@@ -66,26 +71,31 @@ class ExceptionTracker(ObjectTracker):
         return tracker
 
     def conceal(self) -> None:
-        """Its arguments aren't known, so it can be caught but not looked into."""
+        """Marks its arguments as unknown, so that the program can catch it but not read it."""
         self._is_concealed = True
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self._is_concealed:
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, "the key of a KeyError")
         tx.bridge.fake_hashes += 1  # C code may hash a real exception by its address, without telling us
         return self.data
 
+    @override
     def parts(self) -> Iterable[Any]:
         return [self.fields, self._tx.wrap(_ARGS(self.data))]
 
+    @override
     def debug_repr(self) -> str:
         return f"{type_name(self._type)}({', '.join(map(brief, _ARGS(self.data)))})"
 
+    @override
     def note_raised(self, raised: ObservedException) -> None:
         self._carriers.append(raised)
 
+    @override
     def release(self) -> None:
-        for raised in self._carriers:  # each is in a cycle with our frames, which lead to the caller's
+        for raised in self._carriers:  # their tracebacks form cycles that keep the caller's frames alive
             raised.__traceback__ = None
         super().release()
 
@@ -93,6 +103,7 @@ class ExceptionTracker(ObjectTracker):
         linked = self.fields.get(name)
         return None if linked is None or linked.is_constant_none() else linked
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         name = descriptor.__name__
         if name == "__context__" and self.has_ambient_context:
@@ -103,6 +114,7 @@ class ExceptionTracker(ObjectTracker):
             return tx.constant(None if name in _LINKS else False)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         name = descriptor.__name__
         if descriptor.__objclass__ is object or name == "__dict__":
@@ -122,6 +134,7 @@ class ExceptionTracker(ObjectTracker):
             self.fields["__suppress_context__"] = tx.constant(True)
         self.has_ambient_context &= name != "__context__"
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -140,6 +153,7 @@ class ExceptionTracker(ObjectTracker):
             self.history.append((vars(owner)[name], args, kwargs))
         return super().run_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if (traceback := self.link("__traceback__")) is not None:
             codegen.expression(traceback)
@@ -175,15 +189,18 @@ _ARGS = vars(BaseException)["args"].__get__
 class ExistingExceptionTracker(OpaqueTracker):
     """Its attributes can be read. Raising it changes its traceback, so that has to happen for real."""
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if issubclass(descriptor.__objclass__, BaseException) and descriptor.__name__ != "__dict__":
             return self.existing_field(tx, descriptor)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
         raise self.no_model(f"{name}()")
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         raise self.no_model("<use by a builtin>")

@@ -6,6 +6,8 @@ import functools
 import types
 from typing import Any, ClassVar, Self
 
+from typing_extensions import override
+
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, brief, find_in_class, is_fixed_type, is_one_of
 from frametools.trackers.core import operations
@@ -23,7 +25,7 @@ from frametools.trackers.values.objects import ObjectTracker
 
 
 class RecordTracker(ObjectTracker):
-    """A C struct of a few references, each of which Python code can read as an attribute."""
+    """An object written in C that only holds a few references, which Python can read as attributes."""
 
     _record_type: ClassVar[type]
     _readable: ClassVar[frozenset[str]] = frozenset()
@@ -46,6 +48,7 @@ class RecordTracker(ObjectTracker):
     def read_fields(self, tx: Tx, *names: str) -> list[VariableTracker]:
         return [self.field(tx, name) for name in names]
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ in self._readable:
             return self.field(tx, descriptor.__name__)
@@ -61,16 +64,19 @@ class RecordTracker(ObjectTracker):
         """The C type's own `__get__`."""
         raise self.no_model("__get__")
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if is_fixed_type(self._type) and self.special_owner(tx, "__call__") is not None:
             return self.invoke(tx, args, kwargs)
         return super().call_function(tx, args, kwargs)
 
+    @override
     def bound_to(self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker) -> VariableTracker:
         if is_fixed_type(self._type):
             return self.describe_for(tx, instance, owner)
         return super().bound_to(tx, instance, owner)
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -89,6 +95,7 @@ class CodeTracker(OpaqueTracker):
     _cpython_type = types.CodeType
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         tx.guard(source, GuardKind.IDENTITY, Pin(value))
         return super().from_value(tx, value, source)
@@ -109,6 +116,7 @@ class CellTracker(ObjectTracker):
         return cell
 
     @classmethod
+    @override
     def existing_marker(cls, python_type: type) -> ValueMutationExisting:
         return ValueMutationExisting()
 
@@ -138,6 +146,7 @@ class CellTracker(ObjectTracker):
         elif self.source is not None and value is not None:
             tx.side_effects.add(Effect("{0}.cell_contents = {1}", (self, value)))
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ != "cell_contents":
             return super().builtin_field(tx, descriptor)
@@ -145,11 +154,13 @@ class CellTracker(ObjectTracker):
             raise tx.error(ValueError, "Cell is empty")
         return contents
 
+    @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         if descriptor.__name__ != "cell_contents":
             super().set_builtin_field(tx, descriptor, value)
         self.set(tx, value)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         def fill(name: str) -> None:
             if self.contents is not None:
@@ -195,6 +206,7 @@ class FunctionTracker(RecordTracker):
         code: types.CodeType = self.field(tx, "__code__").realize().value
         return code
 
+    @override
     def field(self, tx: Tx, name: str) -> VariableTracker:
         if name in self.fields:
             return self.fields[name]
@@ -215,6 +227,7 @@ class FunctionTracker(RecordTracker):
             name, tx.constant(None if name == "__closure__" else getattr(fresh, name))
         )
 
+    @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         name = descriptor.__name__
         if self.source or value is None or not issubclass(value.python_type(), _ASSIGNABLE.get(name, ())):
@@ -231,14 +244,17 @@ class FunctionTracker(RecordTracker):
         if name != "__closure__":
             self.assigned[name] = None
 
+    @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         return tx.inline(self, args, kwargs)
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
         return self if instance is None else MethodTracker.new(__func__=self, __self__=instance)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         def fill(variable: str) -> None:
             for name in self.assigned:
@@ -257,24 +273,29 @@ class MethodTracker(RecordTracker):
     _cpython_type = _record_type = types.MethodType
     _readable = frozenset({"__func__", "__self__"})
 
+    @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         return self.field(tx, "__func__").call_function(tx, [self.field(tx, "__self__"), *args], kwargs)
 
+    @override
     def describe_for(
         self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
     ) -> VariableTracker:
         return self
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ in ("__doc__", "__name__"):
             return self.field(tx, "__func__").var_getattr(tx, descriptor.__name__)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
         if self._type is types.MethodType:
             return self.field(tx, "__func__").var_getattr(tx, name)
         return super().missing_attribute(tx, name)
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -290,6 +311,7 @@ class MethodTracker(RecordTracker):
         is_equal = operations.is_true(tx, functions) and operations.is_identical(tx, *receivers)
         return tx.constant(is_equal == (name == "__eq__"))
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         function, receiver = map(codegen.expression, self.read_fields(codegen.tx, "__func__", "__self__"))
         if self._type is types.MethodType:
@@ -309,6 +331,7 @@ class BuiltinTracker(OpaqueTracker):
     _covers_subclasses = True
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         receiver = value.__self__ if isinstance(value, types.BuiltinFunctionType) else None
         if is_one_of(type(receiver), list, dict, set, str) and model_of(value) is None:
@@ -327,11 +350,13 @@ class BuiltinTracker(OpaqueTracker):
         method.value = value
         return method
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if (model := model_of(self.value)) is not None:
             return model(tx, args, kwargs)
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(self.value)}()")
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -349,34 +374,41 @@ class BuiltinTracker(OpaqueTracker):
                 return tx.constant(name == "__eq__" if is_same else NotImplemented)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ in ("__name__", "__doc__"):
             return self.existing_field(tx, descriptor)
         return super().builtin_field(tx, descriptor)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return tx.bridge.stand_in(self)
+
+
+_PLACEHOLDER_TYPE = getattr(functools, "_PlaceholderType", None)  # new in 3.14
 
 
 class PartialTracker(RecordTracker):
     _cpython_type = _record_type = functools.partial
     _readable = frozenset({"func", "args", "keywords"})
 
+    @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         leading = self.field(tx, "args").unpack_var_sequence(tx)
-        if any(
-            arg.python_type_name() == "_PlaceholderType" for arg in leading if not arg.unwrap().is_proxy()
-        ):
+        if any(arg.python_type() is _PLACEHOLDER_TYPE for arg in leading if not arg.unwrap().is_proxy()):
             raise self.no_model("<placeholder>")
         stored = {key.shadow(tx): value for key, value in self.field(tx, "keywords").contents()}  # type: ignore[attr-defined]
         return self.field(tx, "func").call_function(tx, [*leading, *args], {**stored, **kwargs})
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self._namespace is not None and self._namespace.contents():
             raise Unbuildable(self)
         fields = self.read_fields(codegen.tx, "func", "args", "keywords")
         name = codegen.allocate(self, f"{codegen.constant(functools.partial)}(id)")
-        codegen.line(f"{name}.__setstate__(({codegen.expressions(fields)}None))")  # which copies nothing
+        codegen.line(
+            f"{name}.__setstate__(({codegen.expressions(fields)}None))"
+        )  # unlike a call, this copies nothing
         return name
 
 

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.errors import GraphBreak
 from frametools.graph import Certainty, Node, ValueInfo, map_nodes
 from frametools.graph.operators import MATH
@@ -31,16 +33,20 @@ SCALAR_TYPES = (bool, int, float, complex, str)
 
 
 class GraphValueTracker(VariableTracker):
-    """`example` is what its node gave while tracing. The node's info says how much of that always holds.
+    """A value that a node of the graph computes.
 
-    A value that depends on no array's contents has a `basis`: the sources, with their present values, that
-    decide it. It may also have a `formula`, a source that computes it. Either lets a guard fix its value.
-    An array whose shape is uncertain, but depends on no contents, has a `shape_basis` in the same way.
+    `example` is what the node gave while tracing, and `certainty` says how much of that holds on every call.
+
+    Sometimes Python needs the value itself, as for `if n + 1 > 0`. That is possible if it depends on no
+    array's contents. Its `basis` then maps the sources that decide it (here `n`) to their present values, so
+    guarding those fixes it. It may also have a `formula`: a source that computes it (here `n + 1 > 0`), so
+    that a single, looser guard will do. Both are None if the value does depend on an array's contents.
+    `shape_basis` is the same for the shape of an array.
     """
 
     _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
     _nonvar_fields |= {"basis", "shape_basis"}
-    is_size = False  # of an array, so never negative
+    is_size = False  # it is a size of an array, and so never negative
 
     def __init__(
         self,
@@ -75,6 +81,7 @@ class GraphValueTracker(VariableTracker):
             BreakKind.DATA_DEPENDENT, f"{what} of {self.source or self.node.name or 'a result'}"
         )
 
+    @override
     def guard_as_python_constant(self) -> Any:
         if self.formula is not None:
             self._tx.guard(self.formula, GuardKind.VALUE, self.example)
@@ -85,14 +92,17 @@ class GraphValueTracker(VariableTracker):
             raise self.unknown("the value")
         return self.example
 
+    @override
     def python_type(self) -> type:
         if self.certainty is Certainty.NOTHING:
             raise self.unknown("the type")
         return type(self.example)
 
+    @override
     def python_type_name(self) -> str:
         return type(self.example).__name__
 
+    @override
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
         if not other.is_realized() or not other.is_proxy():
             kind = other.python_type()
@@ -108,15 +118,19 @@ class GraphValueTracker(VariableTracker):
             return self.shadow(tx) is other.shadow(tx)
         raise self.unknown("the identity")
 
+    @override
     def as_proxy(self) -> Node:
         return self.node
 
+    @override
     def set_name_hint(self, name: str) -> None:
         self.node.name = self.node.name or name
 
+    @override
     def debug_repr(self) -> str:
         return f"<{self.node.name or 'result'}: {self.node.info}>"
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return codegen.output(self.node)
 
@@ -135,7 +149,7 @@ def graph_value(tx: Tx, node: Node, example: Any, certainty: Certainty, **detail
 
 
 class Arguments:
-    """Trackers as the arguments of a node. Those that can't be that are listed in `refused`."""
+    """Converts trackers to the arguments of a node. Those that can't be converted go into `refused`."""
 
     def __init__(self, tx: Tx, args: Args, kwargs: Kwargs) -> None:
         self.values: dict[Node, GraphValueTracker] = {}
@@ -204,43 +218,54 @@ _FIXED_RESULT_TYPE |= {function for function in MATH if "prod" not in function._
 
 
 class DynamicScalarTracker(GraphValueTracker):
-    """A Python number or string that isn't guarded by value. What the graph can't do with it, it does as
-    the constant that it is now, under a guard."""
+    """A Python number or string that isn't guarded by value.
+
+    If an operation on it can't go into the graph, its present value is guarded after all and used instead.
+    """
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         node = tx.add_input(source, value, ValueInfo(type(value)))
         tracker = cls(tx, node, value, basis={source: value}, formula=source, source=source)
         tracker.value = value
         return tracker
 
+    @override
     def is_dynamic_scalar(self) -> bool:
         return True
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         value = self.guard_as_python_constant()
         if value != value:  # containers find a NaN by identity
             tx.guard(self.source, GuardKind.IDENTITY, Pin(value))
         return value
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(self.shadow(tx)).var_getattr(tx, name)
 
+    @override
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(hasattr(self.python_type()(), name))
 
+    @override
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         return tx.constant(self.shadow(tx)).call_method(tx, name, args, kwargs)
 
+    @override
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
         is_foreign = args and not issubclass(args[0].python_type(), SCALAR_TYPES)
         if is_foreign and self.python_type() not in (str, bytes):
             return tx.constant(NotImplemented)
         return self.call_method(tx, dunder, args, {})
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         return hash(self.shadow(tx)), False
 
+    @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         plain = NOT_INPLACE.get(function, function)
         if plain not in _SCALAR_FUNCTIONS or kwargs:
@@ -267,7 +292,7 @@ def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) 
             tx, function, examples, is_hypothetical=basis is None and now.scope != TOP_SCOPE
         )
     except ObservedException:
-        return None  # with these very values, if a guard can say so
+        return None  # the caller then guards the values, if it can, and raises for them
     check_size(example)
     certainty = given.certainty if _keeps_type(tx, function, given, examples) else Certainty.NOTHING
     if function in _FIXED_RESULT_TYPE:
@@ -318,7 +343,7 @@ def _keeps_type(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ..
 
 
 def _is_never_negative(tx: Tx, given: Arguments, arg: Any) -> bool:
-    """Adds a guard to make it so, where one can."""
+    """Whether the argument is known not to be negative. If a guard can ensure that, it is added."""
     if not isinstance(arg, Node):
         return bool(arg >= 0)
     value = given.values[arg]
@@ -329,7 +354,7 @@ def _is_never_negative(tx: Tx, given: Arguments, arg: Any) -> bool:
 
 
 def _cannot_overflow(kinds: set[type], given: Arguments) -> bool:
-    """Only an integer that meets a float can."""
+    """Arithmetic raises OverflowError only when a huge integer is converted to a float."""
     dynamic = {type(value.example) for value in given.values.values()}
     return kinds <= {int, bool} or (kinds <= {float, int, bool} and dynamic == {float})
 

@@ -8,6 +8,8 @@ import sys
 import types
 from typing import Any, ClassVar, Self
 
+from typing_extensions import override
+
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom, is_fixed_type, type_mro, type_name
 from frametools.trackers.core import operations
@@ -35,7 +37,7 @@ def payload_base(cls: type) -> type:
 
 
 def check_codecs(args: Args, kwargs: Kwargs) -> None:
-    """Any other codec or error handler may be the user's own Python code."""
+    """Breaks unless the codec and error handler are built in, as others may be the user's Python code."""
     for name in (*args, *kwargs.values()):
         if operations.is_plain(name, str) and name.as_python_constant().lower() not in _BUILT_IN_CODECS:
             raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the codec or error handler {name.debug_repr()}")
@@ -48,6 +50,7 @@ class InstanceTracker(ObjectTracker):
     _covers_subclasses = True
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         if cls is InstanceTracker and payload_base(type(value)) is object:
             modelled = (object, types.SimpleNamespace)
@@ -62,6 +65,7 @@ class InstanceTracker(ObjectTracker):
     def new(cls, tx: Tx, python_type: type) -> Self:
         return cls(python_type, mutation_type=AttributeMutationNew(tx.class_of(python_type).source))
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -71,6 +75,7 @@ class InstanceTracker(ObjectTracker):
             return tx.constant(None)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def default_recipe(self, tx: Tx) -> VariableTracker:
         has_arguments = any(self.special_owner(tx, name) for name in ("__getnewargs__", "__getnewargs_ex__"))
         if has_arguments or type_basicsize(self._type) > _PLAIN_SIZE:  # slots, or fields in C
@@ -79,6 +84,7 @@ class InstanceTracker(ObjectTracker):
         state = self.call_method(tx, "__getstate__", [], {})
         return tx.wrap((make, tx.wrap((self.class_tracker(tx),)), state, none, none))
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         base = types.SimpleNamespace if issubclass(self._type, types.SimpleNamespace) else object
         cls = codegen.expression(self.class_tracker(codegen.tx))
@@ -89,12 +95,15 @@ class InstanceTracker(ObjectTracker):
 class OpaqueTracker(ObjectTracker):
     """An object whose state is hidden in C. It can be passed, stored and returned."""
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return tx.bridge.stand_in(self, faithful=False)
 
+    @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
         raise self.no_model(name)  # C code may still find it
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -113,6 +122,7 @@ class ModuleTracker(ObjectTracker):
     _cpython_type = types.ModuleType
     _covers_subclasses = True
 
+    @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
         if (fallback := self.own_attribute(tx, "__getattr__")) is not None:
             return fallback.call_function(tx, [tx.constant(name)], {})
@@ -123,6 +133,7 @@ class ModuleTracker(ObjectTracker):
             raise self.no_model(name)
         raise self.attribute_error(tx, name, f"module '{module.shadow(tx)}' has no attribute '{name}'")
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         tx.guard(self.source, GuardKind.IDENTITY, Pin(self.value))
         return [], False
@@ -136,13 +147,15 @@ class ScalarTracker(ObjectTracker):
     _data: Any = None
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         if not is_atom(value):
-            tx.guard(source, GuardKind.IDENTITY, Pin(value))  # which fixes the number or text inside
+            tx.guard(source, GuardKind.IDENTITY, Pin(value))  # that also fixes the number or text in it
             return super().from_value(tx, value, source)
         return ConstantTracker.from_value(tx, value, source)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
         return ConstantTracker(shadow)
 
@@ -152,12 +165,14 @@ class ScalarTracker(ObjectTracker):
         tracker._data = tx.bridge.register(shadow, tracker)
         return tracker
 
+    @override
     def parts(self) -> list[Any]:
         return []
 
     def _plain(self, instance: Any) -> Any:
         return payload_base(self._type).__getnewargs__(instance)  # type: ignore[attr-defined]
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if issubclass(self._type, float) and math.isnan(self.value if self._data is None else self._data):
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, "a NaN of a subclass of float")  # its hash
@@ -167,6 +182,7 @@ class ScalarTracker(ObjectTracker):
             self._data = tx.bridge.register(new(stand_in_type, *self._plain(self.value)), self)
         return self._data
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -174,6 +190,7 @@ class ScalarTracker(ObjectTracker):
             check_codecs(args, kwargs)
         return super().run_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         cls = codegen.expression(self.class_tracker(codegen.tx))
         plain = ", ".join(map(codegen.constant, self._plain(self._data)))
@@ -192,37 +209,47 @@ class ConstantTracker(ScalarTracker):
         self.value = value
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         tx.guard(source, GuardKind.VALUE, value)
         return cls(value, source=source)
 
+    @override
     def as_python_constant(self) -> Any:
         return self.value
 
+    @override
     def is_constant_match(self, *values: Any) -> bool:
         return any(is_atom(value) and value == self.value for value in values)
 
+    @override
     def is_constant_none(self) -> bool:
         return self.value is None
 
+    @override
     def is_python_equal(self, other: VariableTracker) -> bool:
         return bool(self.value == other.guard_as_python_constant())
 
+    @override
     def const_getattr(self, tx: Tx, name: str) -> Any:
         value = getattr(self.value, name, NotImplementedError)
         return value if is_atom(value) else super().const_getattr(tx, name)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self.source is not None and self.value != self.value:  # containers find a NaN by identity
             tx.guard(self.source, GuardKind.IDENTITY, Pin(self.value))
         return self.value
 
+    @override
     def bool_impl(self, tx: Tx) -> VariableTracker:
         return tx.native(bool, [self]) if self.value is NotImplemented else tx.constant(bool(self.value))
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         return [], False
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         text = self.value
         if (
@@ -230,5 +257,5 @@ class ConstantTracker(ScalarTracker):
             and len(text) > 1
             and not (text.isidentifier() and sys.intern(text[:1] + text[1:]) is text)
         ):
-            return codegen.out.named(text, "text")  # as a literal it would become another object
+            return codegen.out.named(text, "text")  # a literal would be equal, but another object
         return codegen.constant(self.value)

@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.guards import DerivedSource, Source
 from frametools.guards.values import is_fixed_type, type_dict
 from frametools.trackers.core import operations
@@ -33,7 +35,8 @@ _MAPPINGS: list[dict[int, int]] = [{}, collections.OrderedDict()]
 _VIEWS = [getattr(mapping, name)() for mapping in _MAPPINGS for name in ("keys", "values", "items")]
 _REVERSIBLE: list[Any] = [[], (), range(0), range(1 << 64), collections.deque(), *_MAPPINGS, *_VIEWS]
 _ITERABLES: list[Any] = [*_REVERSIBLE, "", "é", b"", bytearray(), set(), _Indexed()]
-# Their __reduce__ gives back an iterator of another type, or one that no longer follows its container.
+# These iterators are rebuilt by counting how many items they have given. Their __reduce__ won't do: it gives
+# an iterator of another type, or one that no longer follows its container.
 _COUNTED: set[type] = {type(iter(each)) for each in _REVERSIBLE[4:]} | {type(iter({0}))}
 _COUNTED |= {type(reversed(each)) for each in _REVERSIBLE[4:]}
 ITERTOOLS: tuple[type, ...] = tuple(
@@ -48,7 +51,10 @@ _END = object()
 
 
 class MadeByC(ObjectTracker):
-    """A real object that C code made while tracing, out of shadows. One that existed is opaque."""
+    """Wraps a real object that C code made from shadows while tracing, such as an iterator.
+
+    An object of the same type that existed before the trace gets an `OpaqueTracker` instead.
+    """
 
     _nonvar_fields = ObjectTracker._nonvar_fields | {"_way", "_keys"}
     origin: VariableTracker | None = None  # the container or view that it reads
@@ -59,10 +65,12 @@ class MadeByC(ObjectTracker):
         self._tx = tx
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         return OpaqueTracker.from_value(tx, value, source)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
         return cls(tx, shadow, mutation_type=ValueMutationNew())
 
@@ -88,6 +96,7 @@ class IteratorTracker(MadeByC):
         """Makes a fresh iterator an instance of a Python subclass of its type."""
         self._type, self.mutation_type = subclass, AttributeMutationNew()
 
+    @override
     def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
         super().note_origin(origin, way)
         self._keys = self._present_keys()
@@ -99,6 +108,7 @@ class IteratorTracker(MadeByC):
         keys = dict if container.base is collections.OrderedDict else container.base
         return list(keys.__iter__(container.data))
 
+    @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         if not is_fixed_type(self._type):
             return super().next_or_none(tx)
@@ -108,6 +118,7 @@ class IteratorTracker(MadeByC):
         self.taken += 1
         return None if item is _END else tx.wrap(item)
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -121,6 +132,7 @@ class IteratorTracker(MadeByC):
             self.taken += 1
         return tx.wrap(tx.bridge.run(getattr(owner, name), self.data))
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         self._check_unchanging(codegen, [self.container()])
         if self._type in _COUNTED:
@@ -160,11 +172,13 @@ class ViewTracker(MadeByC):
     _cpython_type = _pure_owners = (*{type(view) for view in _VIEWS}, types.MappingProxyType)
     proxied_class: VariableTracker | None = None
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self.origin is not None:
             self.origin.shadow(tx)
         return self.data
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -177,6 +191,7 @@ class ViewTracker(MadeByC):
             result.note_origin(self, getattr(owner, name))
         return result
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self.proxied_class is not None:
             return f"{codegen.constant(type_dict)}({codegen.expression(self.proxied_class)})"
@@ -192,13 +207,15 @@ _KeyWrapper: type = type(functools.cmp_to_key(operator.sub))
 
 
 class GetterTracker(MadeByC):
-    """A key function."""
+    """The result of `attrgetter`, `itemgetter` or `cmp_to_key`."""
 
     _cpython_type = _pure_owners = (operator.attrgetter, operator.itemgetter, _KeyWrapper)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return self.data
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self._type is _KeyWrapper:
             raise Unbuildable(self)
@@ -210,26 +227,30 @@ class RangeTracker(ConstantTracker):
     _cpython_type = _pure_owners = (range,)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
         return cls(shadow)
 
     def bounds(self, tx: Tx) -> list[VariableTracker]:
         return [tx.constant(bound) for bound in (self.value.start, self.value.stop, self.value.step)]
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self.value[MOST_ITEMS:]:  # C code would walk all of it
             raise unsupported(BreakKind.OVER_BUDGET, f"{self.value} as an argument of a builtin")
         return self.value
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
         if name == "__iter__" and not args and not kwargs:
             return RangeIteratorTracker(self)
         shadows = [arg.value if isinstance(arg, RangeTracker) else arg.shadow(tx) for arg in args]
-        keywords = dict.fromkeys(kwargs)  # none is accepted
+        keywords = dict.fromkeys(kwargs)  # a range takes no keywords, so their values don't matter
         return tx.wrap(tx.bridge.run(getattr(owner, name), self.value, *shadows, **keywords))
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__objclass__ is range:
             return tx.constant(descriptor.__get__(self.value))
@@ -237,7 +258,7 @@ class RangeTracker(ConstantTracker):
 
 
 class DynamicRangeTracker(ObjectTracker):
-    """A range with a bound that the graph computes. A loop can use it so; all else needs the numbers."""
+    """A range with a bound that the graph computes. Any use but a loop has to guard the bounds' values."""
 
     def __init__(self, bounds: Iterable[VariableTracker]) -> None:
         super().__init__(range)
@@ -249,9 +270,11 @@ class DynamicRangeTracker(ObjectTracker):
     def specialised(self, tx: Tx) -> VariableTracker:
         return tx.native(range, self._bounds)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return self.specialised(tx).shadow(tx)
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -264,9 +287,11 @@ class DynamicRangeTracker(ObjectTracker):
             return RangeIteratorTracker(DynamicRangeTracker([last, end, tx.constant(-1)]))
         return self.specialised(tx).call_method(tx, name, args, kwargs)
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         return self.specialised(tx).var_getattr(tx, descriptor.__name__)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"range({codegen.expressions(self._bounds)})"
 
@@ -279,6 +304,7 @@ class RangeIteratorTracker(ObjectTracker):
         super().__init__(type(iter(over.value if is_known else range(0))), mutation_type=ValueMutationNew())
         self.rest: Any = over  # the range of what it has yet to give
 
+    @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         tx.spend()
         tx.side_effects.mutation(self)
@@ -290,6 +316,7 @@ class RangeIteratorTracker(ObjectTracker):
         known: range = (self.rest if isinstance(self.rest, RangeTracker) else self.rest.specialised(tx)).value
         return known
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -301,6 +328,7 @@ class RangeIteratorTracker(ObjectTracker):
             raise tx.error(StopIteration)
         return result
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"iter({codegen.expression(self.rest)})"
 
@@ -315,6 +343,7 @@ class SliceTracker(ObjectTracker):
         self.bounds = list(bounds)
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
         sources = [
             source and DerivedSource(f"{{}}.{name}", _SLICE_FIELDS[name], (source,)) for name in cls.NAMES
@@ -324,23 +353,29 @@ class SliceTracker(ObjectTracker):
         return tracker
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
         return cls(map(tx.wrap, (shadow.start, shadow.stop, shadow.step)))
 
+    @override
     def as_python_constant(self) -> Any:
         return slice(*(bound.as_python_constant() for bound in self.bounds))
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return tx.bridge.register(slice(*(bound.shadow(tx) for bound in self.bounds)), self)
 
+    @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         if descriptor.__name__ in self.NAMES:
             return self.bounds[self.NAMES.index(descriptor.__name__)]
         return super().builtin_field(tx, descriptor)
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         return self.bounds, False
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         return f"slice({codegen.expressions(self.bounds)})"
 

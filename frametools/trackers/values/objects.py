@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from typing_extensions import override
+
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, SlotSource, Source
 from frametools.guards.values import (
     find_in_class,
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     # An object keeps its attributes in a dict, and a dict is an object, so these two need each other.
     from frametools.trackers.values.dicts import DictTracker
 
-# C types from these modules look attributes up in the ordinary way, but for those named.
+# C types from these modules look attributes up as `object` does, except those in `_EXTRAORDINARY`.
 _ORDINARY_MODULES = frozenset(
     [
         "builtins",
@@ -77,6 +79,7 @@ class ObjectTracker(VariableTracker):
         self._slots: dict[str, VariableTracker | None] = {}
 
     @classmethod
+    @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         tracker = cls(type(value), source=source, mutation_type=cls.existing_marker(type(value)))
         tracker.value = value
@@ -86,9 +89,11 @@ class ObjectTracker(VariableTracker):
     def existing_marker(cls, python_type: type) -> MutationType | None:
         return AttributeMutationExisting()
 
+    @override
     def python_type(self) -> type:
         return self._type
 
+    @override
     def get_real_python_backed_value(self) -> Any:
         if self.source is None and self.is_mutable():
             return NO_SUCH_SUBOBJ
@@ -97,12 +102,15 @@ class ObjectTracker(VariableTracker):
     def class_tracker(self, tx: Tx) -> ClassLike:
         return tx.class_of(self._type)
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         return tx.bridge.stand_in(self)
 
+    @override
     def is_hashable(self) -> bool:
         return find_in_class(self._type, "__hash__") is not None
 
+    @override
     def hash_impl(self, tx: Tx) -> tuple[int, bool]:
         if self.special_owner(tx, "__hash__") is object:
             return object.__hash__(self), True
@@ -112,21 +120,25 @@ class ObjectTracker(VariableTracker):
 
     # Special methods
 
+    @override
     def special_owner(self, tx: Tx, dunder: str) -> type | None:
         if is_fixed_type(self._type):
             return super().special_owner(tx, dunder)
         owner, _ = self.class_tracker(tx).find(tx, dunder)
         return None if owner is None else owner.real
 
+    @override
     def has_number_slot(self, tx: Tx, dunder: str) -> bool:
         owner = self.special_owner(tx, dunder)
         if owner is not None and dunder == "__iadd__" and not is_fixed_type(self._type):
             return True  # a Python subclass of list gets in-place concat in its number slot too
         return owner is not None and not is_sequence_method(owner, dunder)
 
+    @override
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
         return self.call_special(tx, dunder, args, {})
 
+    @override
     def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         cls = self.class_tracker(tx)
         method = cls.lookup(tx, name)
@@ -134,20 +146,23 @@ class ObjectTracker(VariableTracker):
             raise tx.error(AttributeError, name)
         return bind(tx, method, self, cls).call_function(tx, args, kwargs)
 
+    @override
     def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
         return self.var_getattr(tx, name).call_function(tx, args, kwargs)
 
+    @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if self.special_owner(tx, "__call__") is None:
             raise tx.error(TypeError, f"'{self.type_name(tx)}' object is not callable")
         return self.call_special(tx, "__call__", args, kwargs)
 
     def bound_to(self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker) -> VariableTracker:
-        """As `tp_descr_get_impl`, but able to tell the None object from no instance, as C can."""
+        """Calls `__get__`. Like C code, it tells "no instance" (None) from the tracker of the object None."""
         method = self.class_tracker(tx).lookup(tx, "__get__")
         assert method is not None
         return method.call_function(tx, [self, instance or tx.constant(None), owner], {})
 
+    @override
     def tp_iteritem_impl(self, tx: Tx, index: VariableTracker) -> tuple[VariableTracker, VariableTracker]:
         try:
             item = self.sq_item_impl(tx, index)
@@ -158,6 +173,7 @@ class ObjectTracker(VariableTracker):
             return item, operations.binary_op(tx, "+", index, tx.constant(1))
         raise tx.error(StopIteration)
 
+    @override
     def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
         return list(operations.iterate(tx, self))
 
@@ -231,6 +247,7 @@ class ObjectTracker(VariableTracker):
 
     # Attributes
 
+    @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
         cls = self.class_tracker(tx)
         owner, _ = cls.find(tx, "__getattribute__")
@@ -266,9 +283,11 @@ class ObjectTracker(VariableTracker):
         raised.tracker.fields.update(name=tx.constant(name), obj=self)  # type: ignore[attr-defined]
         return raised
 
+    @override
     def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
         return tx.constant(operations.optional_attribute(tx, self, name) is not None)
 
+    @override
     def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if value is None:
             self.call_special(tx, "__delattr__", [tx.constant(name)], {})
@@ -281,7 +300,7 @@ class ObjectTracker(VariableTracker):
             dunder, args = ("__delete__", [self]) if value is None else ("__set__", [self, value])
             found.call_special(tx, dunder, args, {})
         elif not self.set_own_attribute(tx, name, value):
-            # The wording depends on the version, so a blank object like this one is refused for real.
+            # The message varies by version, so the same write is tried on a real, empty object like this one.
             members: dict[str, object] = {} if found is None else {name: None}
             if self.namespace(tx) is None:
                 members["__slots__"] = ()
@@ -289,12 +308,12 @@ class ObjectTracker(VariableTracker):
             tx.bridge.run(*((delattr, blank, name) if value is None else (setattr, blank, name, None)))
 
     def set_own_attribute(self, tx: Tx, name: str, value: VariableTracker | None) -> bool:
-        """False if there is nowhere to put it, or nothing to delete."""
+        """Writes to the instance's `__dict__`. Returns False if it has none, or lacks the name to delete."""
         namespace = self.namespace(tx)
         if namespace is None or (value is None and namespace.get(tx, name) is None):
             return False
         if value is not None and namespace.holds(name, value):
-            return True  # as after `self.weights -= step`
+            return True  # nothing changes, as when `self.weights -= step` stores the same array
         tx.side_effects.mutation(self, name)
         namespace.put(tx, name, value, AttrMutationKind.INSTANCE_DICT)
         tx.side_effects.note_attribute(self, name, value)
@@ -345,7 +364,7 @@ class ObjectTracker(VariableTracker):
     def write_slot(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
-            return  # as after `self.weights -= step`
+            return  # nothing changes, as when `self.weights -= step` stores the same array
         tx.side_effects.mutation(self, name)
         self._slots[name] = value
         tx.side_effects.note_attribute(self, name, value)
@@ -382,6 +401,7 @@ class ObjectTracker(VariableTracker):
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         raise self.no_model(f"{descriptor.__name__} = ...")
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         found: list[VariableTracker | None] = []
         cls, has_more = self.class_tracker(tx), False
@@ -412,7 +432,7 @@ def is_ordinary(owner: type) -> bool:
 
 
 def _class_has(tx: Tx, value: VariableTracker, dunder: str) -> bool:
-    """Asks the type alone, so that a class attribute that is a number gets no value guard."""
+    """Whether the value's class has the dunder. Asking only the class leaves a number's value unguarded."""
     return tx.class_of(value.python_type()).lookup(tx, dunder) is not None
 
 

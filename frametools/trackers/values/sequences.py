@@ -7,6 +7,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from typing_extensions import override
+
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_atom, is_literal
 from frametools.trackers.core import operations
@@ -24,13 +26,13 @@ _READS = {"__getitem__": "-", "__len__": "", "__iter__": "", "__add__": "c", "__
 _WRITES = {"append": "i", "insert": "-i", "pop": "", "clear": "", "reverse": "", "extend": "*"}
 _WRITES |= {"__setitem__": "-i", "__delitem__": "-", "__iadd__": "*", "__imul__": "-", "__init__": "*"}
 _DEQUE_WRITES = {"appendleft": "i", "extendleft": "*", "popleft": "", "rotate": ""}
-_MOST_MOVED = 1_000  # generated code has a variable for each
+_MOST_MOVED = 1_000  # items of an existing sequence, since generated code has a variable for each
 
 
 class SequenceTracker(ContainerTracker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # What has happened at the ends of an existing one that isn't loaded.
+        # An existing sequence that isn't loaded records only what was appended to it and popped from it.
         self.appended: list[VariableTracker] = []
         self._popped = {"pop": 0, "popleft": 0}
 
@@ -43,15 +45,18 @@ class SequenceTracker(ContainerTracker):
         kept = range(self._popped["popleft"], self.guard_length(tx) - self._popped["pop"])
         return [self.real_item(tx, index) for index in kept] + self.appended
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         data = self.blank(tx)
         self.base.extend(data, self.real_items(tx))
         return data
 
+    @override
     def settle(self, tx: Tx) -> None:
         for index, item in enumerate(self.contents()):
             self.base.__setitem__(self.data, index, item.shadow(tx))
 
+    @override
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
         """Work at the ends needs no guard on the length, so a log or a queue doesn't cause retraces."""
         if self.source is None:
@@ -61,7 +66,7 @@ class SequenceTracker(ContainerTracker):
             self._change_end(tx, name, args[0])
             self.appended.append(args[0])
             return tx.constant(None)
-        if self.appended:  # which may have pushed items out of a deque
+        if self.appended:  # appending to a full deque drops items, so positions are no longer known
             return None
         if name in self._popped and not args and popped < self.base.__len__(self.value):
             tx.guard(self.source.item(popped, self.via), GuardKind.EXISTS)
@@ -98,9 +103,11 @@ class SequenceTracker(ContainerTracker):
         tx.side_effects.note_read(self)
         return tx.build(self.base.__getitem__(self.value, position), source)
 
+    @override
     def parts(self) -> Iterable[Any]:
         return super().parts() or self.appended
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         size = self.guard_length(tx)
         attributes, has_more = super().children(tx, limit)
@@ -108,6 +115,7 @@ class SequenceTracker(ContainerTracker):
             self.real_item(tx, index) for index in range(min(size, limit))
         ] + attributes, has_more or size > limit
 
+    @override
     def differences(self, before: Any, after: Any) -> list[Effect]:
         tx = self._tx
         if len(after) >= len(before) and all(map(is_same, before, after)):
@@ -120,10 +128,12 @@ class SequenceTracker(ContainerTracker):
         refill = self.effect("{0}.extend({1})", "extend", tx.wrap(tuple(after)))
         return [self.effect("{0}.clear()", "clear"), refill]
 
+    @override
     def fill(self, codegen: Codegen, variable: str) -> None:
         if items := codegen.expressions(self.contents()):
             codegen.line(f"{codegen.constant(self.base)}.extend({variable}, ({items}))")
 
+    @override
     def call_tree_map_branch(
         self, tx: Tx, walk: TreeWalk, rest: Sequence[VariableTracker], path: Path
     ) -> VariableTracker | None:
@@ -148,11 +158,13 @@ class ListTracker(SequenceTracker):
     _blind = _READS | _WRITES | {"copy": "", "__reversed__": ""}
     _mutators = frozenset({*_WRITES, "remove", "sort"})
 
+    @override
     def blind_letters(self, name: str, args: Args) -> str | None:
         if name == "__setitem__" and args and args[0].python_type() is slice:
             return "-*"
         return super().blind_letters(name, args)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         items = self.contents()
         if self.is_exact and all(item.source or item.is_proxy() or is_atom(item.value) for item in items):
@@ -165,6 +177,7 @@ class DequeTracker(SequenceTracker):
     _blind = _READS | _WRITES | _DEQUE_WRITES | {"copy": "", "__copy__": "", "__reversed__": ""}
     _mutators = frozenset({*_WRITES, *_DEQUE_WRITES, "remove"})
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         limit = _MAXLEN(self.value)
         tx.guard(self.source and DerivedSource("{}.maxlen", _MAXLEN, (self.source,)), GuardKind.VALUE, limit)
@@ -172,6 +185,7 @@ class DequeTracker(SequenceTracker):
         collections.deque.__init__(data, self.real_items(tx), limit)
         return data
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -179,9 +193,11 @@ class DequeTracker(SequenceTracker):
             raise self.no_model(name)
         return super().run_builtin_method(tx, owner, name, args, kwargs)
 
+    @override
     def constant_from(self, contents: Any) -> Any:
         return collections.deque(super().constant_from(contents), _MAXLEN(self.data))
 
+    @override
     def fill(self, codegen: Codegen, variable: str) -> None:
         items = codegen.expressions(self.contents())
         codegen.line(f"{codegen.constant(self.base)}.__init__({variable}, ({items}), {_MAXLEN(self.data)})")
@@ -207,15 +223,18 @@ class TupleTracker(SequenceTracker):
         return cls.from_shadow(tx, tuple.__new__(stand_in_type, items), python_type)
 
     @classmethod
+    @override
     def from_shadow(cls, tx: Tx, shadow: Any, python_type: type | None = None) -> Self:
         tracker = super().from_shadow(tx, shadow, python_type)
         if type(shadow) is tuple and not shadow:
-            tracker.value = shadow  # there is only one
+            tracker.value = shadow  # every empty tuple is the same object
         return tracker
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         return self.blank(tx, self.real_items(tx))
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         if self._shadow is None:
             items = [item.shadow(tx) for item in self.contents()]
@@ -224,6 +243,7 @@ class TupleTracker(SequenceTracker):
                 self._shadow = tx.bridge.register(self.data if unchanged else self.blank(tx, items), self)
         return self._shadow
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if is_literal(self.value):
             return codegen.out.named(self.value, "constant") if self.value else "()"
@@ -246,6 +266,7 @@ class BytearrayTracker(ContainerTracker):
         tx.guard(source, GuardKind.VALUE, contents := _bytes_of(self.value))
         return contents
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         if self.source is not None:
             if _is_exported(self.value):
@@ -255,15 +276,19 @@ class BytearrayTracker(ContainerTracker):
         bytearray.extend(data, self.guard_bytes(tx))
         return data
 
+    @override
     def settle(self, tx: Tx) -> None:
-        """Its items are numbers already."""
+        """Does nothing, as its items are plain numbers already."""
 
+    @override
     def contents(self) -> Any:
         return [self._tx.constant(_bytes_of(self.load(self._tx)))]
 
+    @override
     def constant_from(self, contents: Any) -> Any:
         return bytearray(contents[0].value)
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -276,10 +301,12 @@ class BytearrayTracker(ContainerTracker):
             )
         return result
 
+    @override
     def differences(self, before: Any, after: Any) -> list[Effect]:
         everything = self._tx.wrap(slice(None))
         return [self.effect("{0}[{1}] = {2}", "__setitem__", everything, after[0])]
 
+    @override
     def fill(self, codegen: Codegen, variable: str) -> None:
         codegen.line(f"bytearray.extend({variable}, {codegen.expression(self.contents()[0])})")
 

@@ -7,6 +7,8 @@ import operator
 import random
 from typing import Any, ClassVar
 
+from typing_extensions import override
+
 from frametools.guards import GuardKind
 from frametools.guards.values import MISSING, is_atom, is_literal
 from frametools.trackers.core.base import VariableTracker
@@ -26,7 +28,7 @@ _QUERIES = """copy union difference intersection symmetric_difference issubset i
 
 
 def _seed_for(original: Any, order: list[Any]) -> Any:
-    """Something from which a new set gets these literals in this order, or None if we find nothing.
+    """An iterable from which `set()` builds a set that iterates in `order`, or None if none is found.
 
     Where an item lands depends on the size of the table, and on which items came before it.
     """
@@ -47,6 +49,7 @@ class SetTracker(ContainerTracker):
     _mutators = frozenset([*_UPDATES.split(), "pop"])
     _order_is_lost = False
 
+    @override
     def read_contents(self, tx: Tx) -> Any:
         keys = real_keys(tx, self, self.base)
         shadows, reals = [key.shadow(tx) for key in keys], [key.value for key in keys]
@@ -68,12 +71,14 @@ class SetTracker(ContainerTracker):
         tx.bridge.run(set.update, data, items)
         return data
 
+    @override
     def settle(self, tx: Tx) -> None:
-        """There is nothing to replace."""
+        """Does nothing, as its items are shadows already."""
 
+    @override
     def shadow(self, tx: Tx) -> Any:
         data = super().shadow(tx)
-        # Any item that was hashed by its address has been counted.
+        # While no fake hash has been given out, no item can have been placed by its address.
         others = [item for item in self.contents() if not is_atom(item.value) and tx.bridge.fake_hashes]
         with unseen_hashing(tx):
             has_address = self.base.__len__(data) > 1 and any(item.hash_impl(tx)[1] for item in others)
@@ -81,6 +86,7 @@ class SetTracker(ContainerTracker):
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"the order of {self.source or 'a set'}")
         return data
 
+    @override
     def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
         if name == "__len__" and not args:
             return self.real_length(tx)
@@ -91,6 +97,7 @@ class SetTracker(ContainerTracker):
             return tx.constant(found)
         return None
 
+    @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -107,6 +114,7 @@ class SetTracker(ContainerTracker):
                     each._order_is_lost = True
         return result
 
+    @override
     def call_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
@@ -117,9 +125,11 @@ class SetTracker(ContainerTracker):
             (self.class_tracker(tx), tx.wrap((items,)), self.call_method(tx, "__getstate__", [], {}))
         )
 
+    @override
     def surface(self, tx: Tx, receiver: ContainerTracker, letter: str) -> Any:
         return self.load(tx) if isinstance(receiver, SetTracker) else super().surface(tx, receiver, letter)
 
+    @override
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         attributes, has_more = super().children(tx, limit)
         if self.base.__len__(self.value) > limit:
@@ -127,6 +137,7 @@ class SetTracker(ContainerTracker):
             return attributes, True
         return [key for key in real_keys(tx, self, self.base) if key.source] + attributes, has_more
 
+    @override
     def differences(self, before: Any, after: Any) -> list[Effect]:
         old, new = ({id(item.shadow(self._tx)): item for item in items} for items in (before, after))
         removed = [item for key, item in old.items() if key not in new]
@@ -135,6 +146,7 @@ class SetTracker(ContainerTracker):
         effects = [self.effect("{0}.discard({1})", "discard", item) for item in removed]
         return effects + [self.effect("{0}.add({1})", "add", item) for item in added]
 
+    @override
     def fill(self, codegen: Codegen, variable: str) -> None:
         codegen.line(f"set.update({variable}, {self._items(codegen)})")
 
@@ -157,10 +169,12 @@ class FrozensetTracker(SetTracker):
     _is_immutable = True
     _mutators = frozenset()
 
+    @override
     def _filled(self, tx: Tx, items: Any) -> Any:
         stand_in_type = self.class_tracker(tx).stand_in_type(tx)
         return tx.bridge.run(frozenset.__new__, stand_in_type, items)
 
+    @override
     def reconstruct(self, codegen: Codegen) -> str:
         if self.is_exact and all(map(is_literal, self.load(self._tx))) and not self._order_is_lost:
             return codegen.out.named(self.data, "constant")
