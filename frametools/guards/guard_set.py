@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
@@ -9,11 +10,12 @@ from typing import Any, NamedTuple
 
 from frametools.frames.variables import get_locals
 from frametools.guards.guard import Guard, GuardKind
-from frametools.guards.sources import BUILTINS, GLOBALS, LOCALS, Source
-from frametools.guards.values import MISSING, Pin, brief
+from frametools.guards.sources import BUILTINS, GLOBALS, LOCALS, ItemSource, Source
+from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_one_of
 from frametools.guards.writer import Writer, define, indent
 
 _FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
+_ON_CONTENTS = (GuardKind.LENGTH, GuardKind.KEYS, GuardKind.HAS_KEY, GuardKind.LACKS_KEY)
 
 
 class Fetcher:
@@ -24,6 +26,9 @@ class Fetcher:
         self.lines: list[str] = []
         self._variables = dict(roots)
         self._fetched = set(roots)
+        self._read_whole: dict[Source, int] = {}  # with the length that each must have
+        self._copies: dict[Source, str] = {}
+        self._otherwise = ""  # the statement to run if a guard fails
 
     def reserve(self, source: Source) -> str:
         """Names the variable now; `fetch_reserved` fills it, after the guards that make that safe."""
@@ -35,9 +40,23 @@ class Fetcher:
         variable = self.reserve(source)
         if source not in self._fetched:
             self._fetched.add(source)
-            parents = [self.fetch(parent) for parent in source.parents]
+            parents = list(map(self._contents if type(source) is ItemSource else self.fetch, source.parents))
             self.lines.append(f"{variable} = {source.expression(self.out, *parents)}")
         return variable
+
+    def _contents(self, source: Source) -> str:
+        """The variable to read a container's size, keys and items from.
+
+        In plain Python, `list(items)` or `table.copy()` is one step, and never sees half of another thread's
+        change. So a container that is read whole is copied in one step, and then read item by item.
+        """
+        variable = self.fetch(source)
+        if source in self._read_whole and source not in self._copies:
+            self._copies[source] = self.out.names.fresh(f"{variable} copy")
+            # One of another length would fail its guards, and may be too large to copy for nothing.
+            self.lines.append(f"if len({variable}) != {self._read_whole[source]}: {self._otherwise}")
+            self.lines.append(f"{self._copies[source]} = {variable}.copy()")
+        return self._copies.get(source, variable)
 
     def fetch_reserved(self) -> None:
         for source in list(self._variables):
@@ -47,15 +66,28 @@ class Fetcher:
         """The guards and the reserved fetches, as lines that run `otherwise` if anything is amiss."""
         guards = list(guards)
         read = {source for guard in guards for source in guard.sources}
+        self._read_whole, self._otherwise = _read_whole(guards), otherwise
         for guard in guards:
             is_plain_key = guard.kind is GuardKind.HAS_KEY and guard.via is None
             if is_plain_key and (item := guard.source.item(guard.expected)) in read:
                 self.fetch(item)  # raises if the key is gone, which saves a second look-up
                 continue
-            condition = guard.condition(self.out, *map(self.fetch, guard.sources))
+            fetch = self._contents if guard.kind in _ON_CONTENTS else self.fetch
+            condition = guard.condition(self.out, *map(fetch, guard.sources))
             self.lines.append(f"if not ({condition}): {otherwise}")
         self.fetch_reserved()
         return ["try:", *indent(self.lines), "except Exception:", f"    {otherwise}"] if self.lines else []
+
+
+def _read_whole(guards: list[Guard]) -> dict[Source, int]:
+    """The containers whose length or keys are guarded, if copying them runs none of the program's code."""
+    copyable = list, dict, collections.deque, collections.defaultdict
+    typed = {g.source for g in guards if g.kind is GuardKind.TYPE and is_one_of(g.expected.get(), *copyable)}
+    sizes = {g.source: g.expected for g in guards if g.kind is GuardKind.LENGTH}
+    sizes |= {
+        g.source: len(g.expected) for g in guards if g.kind is GuardKind.KEYS and ANY_KEY not in g.expected
+    }
+    return {source: size for source, size in sizes.items() if size and source in typed}
 
 
 class Failure(NamedTuple):

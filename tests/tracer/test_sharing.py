@@ -182,6 +182,29 @@ def test_another_call_in_the_middle_of_the_graph(update, is_first):
             assert outcome(s, got) in allowed
 
 
+@pytest.mark.parametrize("kind", [list, collections.deque, dict])
+def test_a_container_is_read_in_one_step(kind):
+    """A trace function changes every item before each line of the segment, as another thread might."""
+    shared = {"a": object(), "b": object()} if kind is dict else kind([object(), object()])
+    compiled, changes = frametools.compile(lambda items: items.copy(), fullgraph=True), []
+
+    def meddle(frame, event, arg):
+        changes.append(new := object())
+        for key in "ab" if kind is dict else (0, 1):
+            shared[key] = new
+        return meddle
+
+    compiled(shared)
+    previous = sys.gettrace()
+    sys.settrace(meddle)
+    try:
+        copy = compiled(shared)
+    finally:
+        sys.settrace(previous)
+    first, second = copy.values() if kind is dict else copy
+    assert first is second and len(changes) > 5 and compiled.cache_info().hits == 1
+
+
 def test_results_and_counts_do_not_depend_on_threads():
     def step(x, st, log):
         st["t"] += 1
