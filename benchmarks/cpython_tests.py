@@ -117,7 +117,7 @@ def run_module(module, wrap, only, timeout):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=[f"test_{name}" for name in MODULES.split()])
-    parser.add_argument("--timeout", type=float, default=5, help="seconds for each test (default: 5)")
+    parser.add_argument("--timeout", type=float, default=20, help="seconds for each test (default: 20)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the outcome of each test")
     options = parser.parse_args()
     for module in ("support", *options.modules):

@@ -223,6 +223,8 @@ class _Attempt:
                 raise detached(cause) from None  # a copy that no variable holds forms no cycle
             plan.uses_regions = False  # with its loops unrolled, the values that it needs may be known
             return ending
+        if cause.kind == BreakKind.OVER_BUDGET and step == 0 and (self.has_ended or plan.stop == 0):
+            raise RecursionError("the stack is too near its limit to trace even an empty segment")
         if self.has_ended:
             if step == 0:
                 raise RuntimeError(f"the state that a segment starts with can't be rebuilt: {cause}")

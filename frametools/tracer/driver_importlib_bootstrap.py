@@ -72,12 +72,19 @@ def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) 
 
 def miss(entry: Any, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
     """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
-    while (segments := entry.segments_after(tried, state)) is not None:
+    while True:
+        try:
+            segments = entry.segments_after(tried, state)
+        except RecursionError:  # there is no room to trace here, but there may be enough for the real code
+            if entry.program.cache.fullgraph:
+                raise
+            segments = None
+        if segments is None:
+            return Transfer((entry.rest, state))
         for segment in segments:
             if segment not in tried and (result := segment(*state)) is not MISS:
                 return result
         tried = segments
-    return Transfer((entry.rest, state))
 
 
 def drive(transfer: Any) -> Any:

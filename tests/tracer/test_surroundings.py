@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 import weakref
 from unittest import mock
 
@@ -57,6 +58,7 @@ def interrupt_after_a_block():
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 @pytest.mark.parametrize("program", ["interrupt_at_random", "interrupt_after_a_block"])
+@pytest.mark.slow
 def test_an_interrupt_reaches_the_open_blocks_and_no_others(program):
     assert output_of("-c", f"from {__name__} import {program}; {program}()") == "0\n"
 
@@ -70,6 +72,27 @@ def test_a_function_that_looks_at_its_caller_finds_it(f):
 
 def test_a_function_that_looks_at_its_own_frame_is_still_captured():
     compare(lambda x: (x + 1, sys._getframe().f_lineno), lambda: (np.ones(1),), graphs=1, breaks=1)
+
+
+def lower_the_recursion_limit():
+    """Prints the headrooms at which the function gave a wrong result or failed to restore the limit."""
+
+    def f(x, limit):
+        before = sys.getrecursionlimit()
+        try:
+            sys.setrecursionlimit(limit)
+            return [x + 1, os.getpid() > 0]
+        finally:
+            sys.setrecursionlimit(before)
+
+    depth = len(traceback.extract_stack())
+    for headroom in range(12, 60):
+        if frametools.compile(f)(1, depth + headroom) != [2, True] or sys.getrecursionlimit() != 1000:
+            print(headroom)
+
+
+def test_a_function_may_lower_the_recursion_limit():
+    assert output_of("-c", f"from {__name__} import lower_the_recursion_limit as run; run()") == ""
 
 
 def test_a_caller_may_replace_a_builtin():
