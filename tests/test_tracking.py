@@ -115,6 +115,7 @@ def test_a_variable_that_comes_to_hold_the_result_is_left_out():
     assert tracked.changes(holding(tracked)) == []
 
 
+@pytest.mark.slow
 def test_cyclic_deep_and_huge_values():
     cycle, deep = [], []
     cycle.append(cycle)

@@ -53,6 +53,7 @@ def _examples(docstring):
             pass
 
 
+@pytest.mark.slow
 def test_numpys_examples_agree_and_nearly_all_are_captured_whole():
     broken, count = [], 0
     for docstring in {each.__doc__: None for each in _documented() if each is not None and each.__doc__}:

@@ -53,6 +53,7 @@ def from_source(graph, example_inputs):
 
 
 @pytest.mark.parametrize("text", EXPRESSIONS)
+@pytest.mark.slow
 def test_its_printed_source_runs(text):
     function, names = function_of(text)
     sides = function, frametools.compile(function, backend=from_source)

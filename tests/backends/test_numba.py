@@ -144,6 +144,7 @@ def test_numpy_scalars_keep_their_width_and_divide_as_numpy_does(eager_runs):
     assert not eager_runs
 
 
+@pytest.mark.slow
 def test_triangular_loops_sums_and_vector_products(eager_runs):
     def f(a):
         total = 0.0

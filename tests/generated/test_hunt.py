@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import sys
 
 import pytest
@@ -16,6 +17,7 @@ from tests.generated.programs import build, generate, is_modest
 from tests.generated.running import Difference, compare
 from tests.generated.shrinking import shrink
 from tests.processes import output_of
+from tests.tracer.test_sharing import an_idle_thread
 
 
 def first_failure(check):
@@ -40,12 +42,21 @@ def test_a_batch_agrees_and_is_really_captured():
     assert min(seen["loop"], seen["branch"], seen["fused"]) >= 3
 
 
+@pytest.mark.slow
+def test_a_batch_agrees_when_it_is_split_for_other_threads(caplog):
+    with an_idle_thread(), caplog.at_level(logging.DEBUG, "frametools"):
+        for seed in range(120):
+            compare(generate(seed)[1])
+    assert caplog.text.count("break: shared state") > 20
+
+
 def test_a_seed_gives_the_same_program_in_every_process():
     shown = output_of("-m", "tests.generated.hunt", "--show", 7, env={"PYTHONHASHSEED": "5"})
     assert shown == generate(7)[0] + "\n" != generate(8)[0] + "\n"
 
 
 @pytest.mark.parametrize("kind", [GuardKind.VALUE, GuardKind.METADATA, GuardKind.LENGTH])
+@pytest.mark.slow
 def test_it_catches_a_dropped_guard(monkeypatch, kind):
     add = GuardSet.add
     monkeypatch.setattr(GuardSet, "add", lambda guards, guard: guard.kind is kind or add(guards, guard))
@@ -59,6 +70,7 @@ def drop_effects_on(monkeypatch, name):
 
 
 @pytest.mark.parametrize("name", ["xs", "LOG", "GX", "cell"])
+@pytest.mark.slow
 def test_it_catches_a_dropped_effect(monkeypatch, name):
     drop_effects_on(monkeypatch, name)
     _, difference = first_failure(compiled)

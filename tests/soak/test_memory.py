@@ -72,6 +72,7 @@ READS = {
 
 @pytest.mark.parametrize("name", READS)
 @pytest.mark.parametrize("state", ["running", "paused"])
+@pytest.mark.slow
 def test_reads(name, state):
     read, rounds = READS[name]
 
@@ -131,6 +132,7 @@ def function(x, settings):
 """
 
 
+@pytest.mark.slow
 def test_functions_compiled_and_dropped():
     alive = weakref.WeakSet()
 
@@ -150,6 +152,7 @@ def test_functions_compiled_and_dropped():
     assert {name for name in linecache.cache if name.startswith("<frametools")} <= sources
 
 
+@pytest.mark.slow
 def test_a_cache_cleared_again_and_again():
     compiled = frametools.compile(broken)
 

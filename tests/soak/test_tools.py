@@ -58,6 +58,7 @@ def test_cprofile(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_pool(method):
     if method not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this platform can't {method}")

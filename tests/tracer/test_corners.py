@@ -286,6 +286,7 @@ def test_an_exception_keeps_the_items_that_it_was_given():
 
 
 @pytest.mark.parametrize("kind", [list, collections.deque, functools.partial(collections.deque, maxlen=3)])
+@pytest.mark.slow
 def test_every_short_run_of_work_at_the_ends(kind):
     steps = ["q.pop()", "q.append(9)", "len(q)", "q[0]", "list(q)", *["q.popleft()"] * (kind is not list)]
     for run in itertools.product(steps, repeat=3):

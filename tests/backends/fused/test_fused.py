@@ -180,6 +180,7 @@ def check_random_program(seed, scale=1):
     assert observe(fused, random_arrays(seed, scale)) == observe(eager, random_arrays(seed, scale)), source
 
 
+@pytest.mark.slow
 def test_random_programs(tiny):
     for seed in range(300):
         check_random_program(seed)
@@ -187,6 +188,7 @@ def test_random_programs(tiny):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.slow
 def test_loop_kernels(name, tiny):
     kernel = KERNELS[name]
     same(kernel.function, lambda: kernel.inputs(12), breaks=None)

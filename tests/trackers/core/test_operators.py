@@ -56,6 +56,7 @@ def compare_calls(functions, rows):
     return tally
 
 
+@pytest.mark.slow
 def test_operators_on_builtin_types():
     compare_calls(OPERATORS, BUILTIN_PAIRS).check(most_breaks=0.05)
 
@@ -69,6 +70,7 @@ def test_functions_of_one_value(values, most_breaks):
     compare_calls(BUILTINS, [(value,) for value in values]).check(most_breaks)
 
 
+@pytest.mark.slow
 def test_dunders_with_any_number_of_arguments():
     tally = Tally()
     for name in ROUTES:
