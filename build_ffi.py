@@ -46,6 +46,8 @@ def code_of(ffi: FFI, kind: Any) -> str:
     """Adds "O" to the `struct` module's codes, for a pointer to a Python object."""
     if kind.kind == "pointer":
         return "O" if kind.item.cname == "PyObject" else "Q"
+    if kind.cname == "_PyStackRef":
+        return "Q"
     if kind.kind != "primitive":
         return f"{ffi.sizeof(kind)}s"
     if kind.cname == "double":

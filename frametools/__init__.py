@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from frametools.backends.threads import set_threads as set_threads
     from frametools.errors import FrameBusyError as FrameBusyError
     from frametools.errors import GraphBreak as GraphBreak
+    from frametools.errors import UnreadableProcessError as UnreadableProcessError
     from frametools.errors import UnsupportedInterpreterError as UnsupportedInterpreterError
     from frametools.explaining import explain as explain
     from frametools.frames.calls import watch_calls as watch_calls
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that reading a frame never pays for the tracer.
 _EXPORTS = {
     "location": ("SourceLocation",),
-    "errors": ("FrameBusyError", "GraphBreak", "UnsupportedInterpreterError"),
+    "errors": ("FrameBusyError", "GraphBreak", "UnreadableProcessError", "UnsupportedInterpreterError"),
     "native.pointer": ("PtrWrapper",),
     "frames.variables": ("get_framelocals_mapping", "get_local", "get_locals"),
     "frames.snapshots": ("NULL", "Snapshot", "snapshot"),

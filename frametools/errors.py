@@ -13,6 +13,10 @@ class UnsupportedInterpreterError(RuntimeError):
     """The call needs a frame layout or a bytecode dialect that this interpreter doesn't match."""
 
 
+class UnreadableProcessError(RuntimeError):
+    """Another process, or a core file, can't be read. The message is one sentence that names the cause."""
+
+
 class FrameBusyError(RuntimeError):
     """Another thread may be running the frame, and there is no GIL to hold it still."""
 

@@ -32,8 +32,7 @@ class SourceLocation:
     def excerpt(self) -> list[tuple[str, str, str]]:
         """The first few lines, dedented and fit to print, each as (before, inside, after) the span."""
         last = max(self.end_lineno or self.lineno, self.lineno)
-        numbers = range(self.lineno, min(last + 1, self.lineno + _MOST_LINES))
-        lines = {n: linecache.getline(self.filename, n).rstrip() for n in numbers}
+        lines = {n: self._line(n).rstrip() for n in self._shown_lines()}
         indents = {n: len(line) - len(line.lstrip()) for n, line in lines.items() if line}
         margin = min(indents.values(), default=0)
         parts = []
@@ -46,6 +45,12 @@ class SourceLocation:
             before = _clip(line[margin:start][::-1])[::-1]  # keeps the end that touches the span
             parts.append((inert(before), inert(_clip(line[start:end])), inert(_clip(line[end:]))))
         return parts
+
+    def _shown_lines(self) -> range:
+        return range(self.lineno, min(max(self.end_lineno or 0, self.lineno) + 1, self.lineno + _MOST_LINES))
+
+    def _line(self, number: int) -> str:
+        return linecache.getline(self.filename, number)
 
 
 def inert(text: str) -> str:

@@ -1,19 +1,31 @@
 """Imports point one way, and three walls keep dangerous knowledge where it belongs."""
 
 import ast
+import collections
+import graphlib
 import importlib.util
 import opcode
+import os
 import re
 
 import pytest
 
 from tests.processes import ROOT, output_of
 
-# A part may import only from the parts before it.
-ORDER = [
-    *("location", "errors", "native", "bytecode", "frames", "guards", "graph", "trackers", "arrays"),
-    *("backends", "tracer", "tracking", "script", "report", "explaining", "commands", "cli"),
-]
+# In each of these packages, a listed part may import only from the listed parts before it.
+ORDERS = {
+    "": """location errors native bytecode frames outside script report guards graph trackers arrays
+        backends tracer tracking explaining commands cli pytest_plugin""".split(),
+    "frames": "classes values views paths progress snapshots walking".split(),
+    "outside": "images symbols builds reader objects routines frames program".split(),
+    "report": "model values findings writers triggers".split(),
+    "trackers": "core values calls context".split(),
+}
+# Someone who works on reports never has to open the tracer, nor the other way round.
+SEEING, CAPTURING = (
+    {"outside", "report"},
+    {"guards", "graph", "trackers", "arrays", "backends", "tracer", "tracking"},
+)
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}
 VERSION_NAMES = {"version_info", "hexversion", "python_version_tuple", "get_python_version", "cache_tag"}
@@ -47,16 +59,48 @@ def word(node):
     return value if isinstance(value, str) else None
 
 
-def out_of_order(path, tree):
-    if part_of(path) not in ORDER:
-        yield 1, "a part with no place in the order"
-        return
-    allowed = {*ORDER[: ORDER.index(part_of(path)) + 1], "__version__"}
+def crossings(path, tree):
+    """For each import within the project: its line, the package that holds both ends, and the two parts."""
+    here = path.removesuffix(".py").split("/")
     for line, name in imports(path, tree):
-        # Going through the package's own table of names could reach any part.
-        top, part, *_ = [*name.split("."), ""]
-        if top == "frametools" and part not in allowed:
-            yield line, name
+        top, *there = name.split(".")
+        if top != "frametools" or there == ["__version__"]:
+            continue
+        shared = len(os.path.commonprefix([here, there]))
+        package = "/".join(here[:shared])
+        part = there[shared] if shared < len(there) else ""
+        is_module = any(
+            (ROOT / "frametools" / package / name).exists() for name in (part or "?", f"{part}.py")
+        )
+        if shared < len(here):
+            yield line, package, here[shared], part if is_module else "__init__"
+
+
+def out_of_order(path, tree):
+    if part_of(path) not in ORDERS[""]:
+        yield 1, "a part with no place in the order"
+    for line, package, importer, imported in crossings(path, tree):
+        order = ORDERS.get(package, [])
+        is_backwards = importer in order and imported in order[order.index(importer) :]
+        # Going through the top package's own table of names could reach any part.
+        is_forbidden = not package and (
+            imported == "__init__" or (importer in CAPTURING and imported in SEEING)
+        )
+        if is_backwards or is_forbidden:
+            yield line, f"{package}/{imported}"
+
+
+def circles(trees):
+    """A circle among the modules and sub-packages of each package that has one."""
+    graphs = collections.defaultdict(graphlib.TopologicalSorter)
+    for path, tree in trees.items():
+        for _, package, importer, imported in crossings(path, tree):
+            graphs[package].add(importer, imported)
+    for package, graph in graphs.items():
+        try:
+            graph.prepare()
+        except graphlib.CycleError as error:
+            yield package, error.args[1]
 
 
 def wall(modules, parts, words=frozenset()):
@@ -97,6 +141,23 @@ def test_the_package_obeys(check):
     assert faults == []
 
 
+def test_no_modules_import_each_other():
+    assert dict(circles({path: ast.parse(file.read_bytes()) for path, file in sources().items()})).keys() == {
+        "arrays",
+        "graph",
+        "trackers/core",
+        "trackers/values",
+    }
+
+
+def test_a_circle_through_a_typing_import_is_found():
+    trees = {
+        "report/model.py": ast.parse("if TYPE_CHECKING:\n from frametools.report.values.line import Line"),
+        "report/values/line.py": ast.parse("from frametools.report.model import Report"),
+    }
+    assert [(package, set(circle)) for package, circle in circles(trees)] == [("report", {"model", "values"})]
+
+
 @pytest.mark.parametrize(
     ("check", "source", "refused_in", "allowed_in"),
     [
@@ -108,6 +169,9 @@ def test_the_package_obeys(check):
         ("order", "if TYPE_CHECKING:\n from frametools.graph import X", "native/a.py", "tracer/a.py"),
         ("order", "importlib.import_module('frametools.arrays')", "trackers/a.py", "tracer/a.py"),
         ("order", "__import__(f'frametools.backends.{x}')", "graph/a.py", "tracer/a.py"),
+        ("order", "from frametools.trackers.values import X", "trackers/core/a.py", "trackers/calls/a.py"),
+        ("order", "from ..writers import as_text", "report/findings/a.py", "report/triggers/a.py"),
+        ("order", "from frametools.report import describe", "tracer/a.py", "explaining/a.py"),
         ("order", "from frametools import track", "cli.py", None),
         ("order", "import frametools", "cli.py", None),
         ("order", "pass", "utils.py", "errors.py"),
@@ -132,7 +196,7 @@ def test_numpy_is_loaded_only_by_the_users_program(first, expected):
     modules = [
         "frametools." + re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".")
         for path in sources()
-        if part_of(path) not in ("arrays", "backends") and "/_layout_" not in path
+        if part_of(path) not in ("arrays", "backends", "pytest_plugin") and "/_layout_" not in path
     ]
     program = f"{first}\nimport sys, {', '.join(modules)}\nprint('numpy' in sys.modules)"
     assert output_of("-c", program).strip() == expected

@@ -53,6 +53,11 @@ typedef union {
 } PyTupleObject;
 
 typedef struct {
+    PyVarObject ob_base;
+    uint32_t ob_digit[1];
+} PyLongObject;
+
+typedef struct {
     PyObject ob_base;
     ssize_t length;
     ssize_t unread_hash;

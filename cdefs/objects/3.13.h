@@ -69,6 +69,12 @@ typedef union {
 
 typedef struct {
     PyObject ob_base;
+    uintptr_t long_value__lv_tag;
+    uint32_t long_value__ob_digit[1];
+} PyLongObject;
+
+typedef struct {
+    PyObject ob_base;
     ssize_t length;
     ssize_t unread_hash;
     uint32_t state;
@@ -94,7 +100,6 @@ typedef union {
     AT(88, uint64_t interpreter_state__imports_modules);
     AT(96, uint64_t interpreter_state__sysdict);
     AT(112, uint64_t interpreter_state__ceval_gil);
-    AT(152, uint64_t thread_state__size);
     AT(168, uint64_t thread_state__next);
     AT(176, uint64_t thread_state__interp);
     AT(184, uint64_t thread_state__current_frame);

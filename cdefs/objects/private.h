@@ -162,7 +162,7 @@ typedef struct {
     PyVarObject ob_base;
     char *items;
     ssize_t unread_allocated;
-    void *unread_descriptor;
+    void *descriptor;
     void *unread[2];
 } array;
 
@@ -325,6 +325,7 @@ typedef struct {
 typedef struct {
     PyObject ob_base;
     char unread_datetime[32];
+    void *unread_methods;
     int64_t unread_value;
     int64_t nanosecond;
     int64_t year;

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
 from frametools.bytecode.cache import per_code
+from frametools.bytecode.expressions import Expressions
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import Op, stack_effect
 from frametools.bytecode.origins import Origin, iterable_origin
@@ -52,6 +54,7 @@ class Point:
     loops: tuple[ForBlock, ...]
     awaited: int | None  # the entry that an `await` or `yield from` is delegating to
     plain_slots: frozenset[int]  # slots in which an inlined comprehension keeps a value and no cell
+    fetching: ForBlock | None = None  # The loop whose next item this instruction asks for.
 
 
 class Blocks:
@@ -77,6 +80,15 @@ class Blocks:
         if offset not in self._points:
             self._points[offset] = self._point(offset)
         return self._points[offset]
+
+    @functools.cached_property
+    def yields(self) -> int:
+        """How many places in the code can yield."""
+        return sum(op.name == "yield" for each in self.lowered.instructions.values() for op in each.ops)
+
+    @functools.cached_property
+    def expressions(self) -> Expressions:
+        return Expressions(self.lowered)
 
     def _point(self, offset: int) -> Point:
         lowered = self.lowered
@@ -106,7 +118,8 @@ class Blocks:
                 entries = slice(index, index + _iterator_width(lowered, header))
                 loops.append(ForBlock(entries, self._origin(mark), self._locate(header), mark.key))
         plain = frozenset(slot for slot, role in saved.items() if role == "plain")
-        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain)
+        fetching = loops[-1] if loops and loops[-1].header == instruction.offset else None
+        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain, fetching)
 
     def _locate(self, instruction: Instruction) -> SourceLocation:
         """An instruction that the compiler made up has no line, and takes that of the one before."""

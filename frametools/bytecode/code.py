@@ -62,7 +62,7 @@ def handlers_of(code: Code) -> dict[int, Handler]:
         if not byte & 64:
             numbers.append(number)
             number = 0
-    handlers, covered = {}, 0
+    handlers, covered = dict[int, Handler](), 0
     for start, length, target, flags in zip(*[iter(numbers)] * 4, strict=False):
         # Entries are in order and never overlap. Holding a damaged table to that keeps the work linear.
         offsets = range(max(2 * start, covered), min(2 * (start + length), len(code.bytecode)), 2)

@@ -1,4 +1,4 @@
-"""The expression that a loop's iterable came from, as far as the bytecode shows it.
+"""The expression that a value on the stack came from, as far as the bytecode shows it.
 
 An iterator can forget where it began (a range iterator does from 3.12), but `range(n)` in the code remembers.
 """
@@ -6,7 +6,7 @@ An iterator can forget where it began (a range iterator does from 3.12), but `ra
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from frametools.bytecode.lowering import Instruction, Lowered
@@ -16,7 +16,9 @@ from frametools.bytecode.operations import Op, stack_effect
 class Origin(NamedTuple):
     """A "const" with its value; a "fast", "cell", "name" or "global" variable with its name; or a "call".
 
-    A call's value is its callee's origin. None stands for an expression that is not understood.
+    A call's value is its callee's origin. An "attribute" has its name as value and its owner as the one
+    argument. An "item" has its container and key as arguments, and a "generator" expression its iterable.
+    None stands for an expression that is not understood.
     """
 
     kind: str
@@ -43,10 +45,10 @@ def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) 
         run.append(instruction)
         if instruction.target is not None or not instruction.falls_through:
             run.clear()
-    rebound = {_stored(lowered, op) for instruction in body for op in instruction.ops}
+    rebound = {stored_name(lowered, op) for instruction in body for op in instruction.ops}
     stack: list[Origin | None] = []
     for op in (op for instruction in run for op in instruction.ops):
-        if (name := _stored(lowered, op)) is not None:
+        if (name := stored_name(lowered, op)) is not None:
             stack = [_forget(origin, name) for origin in stack]
         _step(lowered, op, stack)
     origin = next((each for each in reversed(stack) if each is not _NULL), None)
@@ -55,17 +57,65 @@ def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) 
     return origin
 
 
+def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Origin | None]]:
+    """Each operation, with the origin of what is on top of the stack after it."""
+    targets = {instruction.target for instruction in lowered.instructions.values()}
+    stack: list[Origin | None] = []
+    for instruction in lowered.instructions.values():
+        if instruction.offset in targets:
+            stack.clear()
+        for op in instruction.ops:
+            _step(lowered, op, stack)
+            yield instruction, op, stack[-1] if stack else None
+        if not instruction.falls_through:
+            stack.clear()
+
+
+def is_path(origin: Origin | None) -> bool:
+    """Whether it is a variable, followed by any attributes, and subscripts that are constants or variables."""
+    if origin is None or origin.kind not in ("attribute", "item"):
+        return origin is not None and origin.kind in _VARIABLES
+    keys = [
+        key for key in origin.args[1:] if not (key and key.kind == "const" and type(key.value) in (int, str))
+    ]
+    return is_path(origin.args[0]) and all(key and key.kind in _VARIABLES for key in keys)
+
+
+def spell(origin: Origin | None) -> str:
+    """A path as source text."""
+    if origin is None:
+        return "..."
+    if origin.kind == "attribute":
+        return f"{spell(origin.args[0])}.{origin.value}"
+    if origin.kind == "item":
+        return f"{spell(origin.args[0])}[{spell(origin.args[1])}]"
+    return repr(origin.value) if origin.kind == "const" else str(origin.value)
+
+
+def mentions(path: Origin | None, name: str) -> bool:
+    if path is None:
+        return False
+    return path.value == name if path.kind in _VARIABLES else any(mentions(each, name) for each in path.args)
+
+
 def _step(lowered: Lowered, op: Op, stack: list[Origin | None]) -> None:
     taken, left = stack_effect(op)
-    reach = op.arg if op.name == "swap" else taken
+    reach = op.arg if op.name in ("swap", "copy") else taken
     stack[:0] = [None] * (reach - len(stack))  # what lay on the stack before the run is unknown
     verb, _, kind = op.name.partition("_")
     if op.name == "swap":
         stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+    elif op.name == "copy":
+        stack.append(stack[-op.arg])
+    elif op == ("binary", "[]"):
+        is_shallow = max(map(_depth, stack[-2:])) < _DEEPEST
+        stack[-2:] = [Origin("item", None, tuple(stack[-2:])) if is_shallow else None]
     elif op.name in ("const", "null"):
         stack.append(_NULL if op.name == "null" else Origin("const", op.arg))
     elif verb == "load" and kind in _VARIABLES:
         stack.append(Origin(kind, _name(lowered, op)))
+    elif op.name == "load_attr":
+        stack[-1] = Origin("attribute", op.arg, (stack[-1],)) if _depth(stack[-1]) < _DEEPEST else None
     elif op.name == "binary" and op.arg in _ARITHMETIC:
         stack[-2:] = [_arithmetic(op.arg, *stack[-2:])]
     elif op == ("unary", "-"):
@@ -82,7 +132,9 @@ def _arithmetic(symbol: str, *operands: Origin | None) -> Origin | None:
 
 
 def _depth(origin: Origin | None) -> int:
-    return 0 if origin is None else 1 + max(map(_depth, origin.args), default=0)
+    if origin is None:
+        return 0
+    return 1 + max(map(_depth, (*origin.args, *[origin.value] * (origin.kind == "call"))), default=0)
 
 
 def _call(op: Op, operands: list[Origin | None]) -> Origin | None:
@@ -92,26 +144,29 @@ def _call(op: Op, operands: list[Origin | None]) -> Origin | None:
         names = given.value if given else None
     first, second, *args = operands
     if first is None and second is not _NULL and not args:  # A generator expression gets its iterator so.
-        return Origin("call", None, (second,))
+        return Origin("generator", None, (second,))
     if names is None or (first is not _NULL and second is not _NULL):
         return None
-    return Origin("call", second if first is _NULL else first, tuple(args), names)
+    origin = Origin("call", second if first is _NULL else first, tuple(args), names)
+    return origin if _depth(origin) <= 2 * _DEEPEST else None
 
 
 def _name(lowered: Lowered, op: Op) -> str:
     return lowered.slot_names[op.arg] if isinstance(op.arg, int) else str(op.arg)
 
 
-def _stored(lowered: Lowered, op: Op) -> str | None:
+def variable_name(lowered: Lowered, op: Op) -> str | None:
+    """The variable that the operation loads, stores or deletes, if any."""
     verb, _, kind = op.name.partition("_")
-    return _name(lowered, op) if verb in ("store", "delete", "save") and kind in _VARIABLES else None
+    return _name(lowered, op) if verb in ("load", "store", "delete", "save") and kind in _VARIABLES else None
+
+
+def stored_name(lowered: Lowered, op: Op) -> str | None:
+    return None if op.name.startswith("load") else variable_name(lowered, op)
 
 
 def _forget(origin: Origin | None, name: str | None) -> Origin | None:
     if origin is None or (origin.kind in _VARIABLES and origin.value == name):
         return None
-    if origin.kind != "call":
-        return origin
-    return origin._replace(
-        value=_forget(origin.value, name), args=tuple(_forget(a, name) for a in origin.args)
-    )
+    value = _forget(origin.value, name) if origin.kind == "call" else origin.value
+    return origin._replace(value=value, args=tuple(_forget(each, name) for each in origin.args))

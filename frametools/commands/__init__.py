@@ -9,8 +9,12 @@ from collections.abc import Sequence
 
 from frametools import __version__
 from frametools.commands.options import UsageError
+from frametools.errors import UnreadableProcessError
+from frametools.location import inert
 
 _SUMMARIES = {
+    "dump": "Report on a running process, or on a core file.",
+    "watch": "Follow a running process's threads, tasks and loops on one screen.",
     "run": "Run a program, and report on hangs and crashes.",
     "explain": "Run a program, and report on each compiled function.",
     "doctor": "Check that frames can be read on this interpreter.",
@@ -35,9 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(ours, argparse.Namespace(arguments=program))
     try:
         status: int = command.act(options)
-    except UsageError as error:
-        print(f"frametools {name}: {error}", file=sys.stderr)
-        return 2
+    except (UsageError, UnreadableProcessError) as error:
+        if name in _RUN_A_PROGRAM and not isinstance(error, UsageError):  # It is the program's own.
+            raise
+        print(f"frametools {name}: {inert(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
     return status
 
 

@@ -33,6 +33,7 @@ def add_output_options(parser: argparse.ArgumentParser, stream: str = "stderr") 
 def add_detail_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--unfold", action="store_true", help="show library frames in full")
+    add("--app", action="append", default=[], metavar="PATH", help="count this installed code as your own")
     add("--show-secrets", action="store_true", help="don't mask passwords, tokens and keys")
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from frametools.errors import GraphBreak
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
-from frametools.report.values.masking import MASK, looks_secret, mask_url_passwords
+from frametools.report.values.masking import MASK, looks_secret, mask_forms
 from frametools.tracer.cache import Cache, Segment
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
@@ -113,8 +113,7 @@ def masked(lines: Iterable[object]) -> list[str]:
     """Hides the strings that are kept under a name such as `password`."""
     texts = [(text, _TEXT_VALUE.match(text)) for text in map(str, lines)]
     return [
-        found[0] + MASK if found and looks_secret(found[1]) else mask_url_passwords(text)
-        for text, found in texts
+        found[0] + MASK if found and looks_secret(found[1]) else mask_forms(text) for text, found in texts
     ]
 
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from frametools.bytecode.blocks import ForBlock, blocks_of
 from frametools.frames import progress
-from frametools.frames.classes import special_method
+from frametools.frames.classes import is_a, special_method
 from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.frames.values import Value
+from frametools.frames.values.live import Classes, Live
 from frametools.frames.variables import visible_cells, visible_variables
 from frametools.location import SourceLocation
 from frametools.native.states import EMPTY, NULL, RUNNING, SUSPENDED
@@ -55,9 +57,26 @@ class Snapshot:
     contexts: tuple[Context, ...] = ()
     loops: tuple[Loop, ...] = ()
     readable: bool = True
+    offset: int = 0  # Of the current instruction in the bytecode.
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.code.co_qualname} at {self.location.filename}:{self.location.lineno}>"
+
+
+class LiveScope:
+    """Where the names in a frame's code are looked up."""
+
+    def __init__(self, function: Any, variables: dict[str, Any], classes: Classes) -> None:
+        self._function, self._variables, self._classes = function, variables, classes
+
+    def variable(self, name: str) -> Value | None:
+        return Live(self._variables[name], self._classes) if name in self._variables else None
+
+    def global_(self, name: str) -> Value | None:
+        for scope in (self._function.__globals__, self._function.__builtins__) if self._function else ():
+            if is_a(scope, dict) and (found := dict.get(scope, name, EMPTY)) is not EMPTY:
+                return Live(found, self._classes)
+        return None
 
 
 def snapshot(target: Target = None) -> Snapshot:
@@ -83,7 +102,7 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     function = None if reading.function is EMPTY else reading.function
     variables, cells = visible_variables(reading), visible_cells(reading)
     if reading.state is not RUNNING and reading.state is not SUSPENDED:
-        return Snapshot(code, function, location, variables, cells), None
+        return Snapshot(code, function, location, variables, cells, offset=reading.offset), None
     stack = tuple([NULL if entry is EMPTY else entry for entry in reading.values[reading.table.count :]])
     # An exception pops blocks while the frame still seems to be inside them. A recorded top shows which
     # remain.
@@ -96,9 +115,13 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     loops: tuple[Loop, ...] = ()
     for block in point.loops:
         if block.entries.start < depth:
-            loops += (_loop(block, stack[block.entries], progress.Clues(block.origin, function, variables)),)
+            scope = LiveScope(function, variables, classes := Classes())
+            clues = progress.Clues(block.origin, scope, fetching=block is point.fetching)
+            loops += (_loop(block, stack[block.entries], clues, classes),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
-    return Snapshot(code, function, location, variables, cells, stack, contexts, loops), awaited
+    return Snapshot(
+        code, function, location, variables, cells, stack, contexts, loops, True, reading.offset
+    ), awaited
 
 
 def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
@@ -110,8 +133,8 @@ def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
     """
     if reading.state is not RUNNING or len(reading.values) != reading.table.count + loop.entries.start:
         return False
-    clues = progress.Clues(loop.origin, reading.function, visible_variables(reading))
-    return bool(clues.arguments(enumerate) or clues.arguments(zip))
+    clues = progress.Clues(loop.origin, LiveScope(reading.function, visible_variables(reading), Classes()))
+    return bool(clues.arguments("enumerate") or clues.arguments("zip"))
 
 
 def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
@@ -129,13 +152,13 @@ def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
     )
 
 
-def _loop(block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues) -> Loop:
+def _loop(block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues, classes: Classes) -> Loop:
     if len(entries) != block.entries.stop - block.entries.start:
         return Loop(None, None, block.location)
     if len(entries) == 2 and type(entries[1]) is int:
-        found = progress.of_index(entries[0], entries[1])
+        found = progress.of_index(Live(entries[0], classes), entries[1])
     else:
-        found = progress.of_iterator(entries[0], clues)
+        found = progress.of_iterator(Live(entries[0], classes), clues)
     return _record(Loop, (found.position, found.total, block.location, found.remaining))
 
 

@@ -13,7 +13,7 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import class_name, has_builtin_class
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
-from frametools.native.frame_objects import current_frames
+from frametools.native.frame_objects import current_frames, own_ident
 from frametools.native.states import RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def walk(target: Target | BaseException | threading.Thread = None) -> list[Snaps
 def walk_threads() -> dict[int, list[Snapshot]]:
     """The stack of every thread by its identifier, threads unknown to `threading` included."""
     require_layout()
-    tops = current_frames() | {threading.get_ident(): sys._getframe(1)}
+    tops = current_frames() | {own_ident(): sys._getframe(1)}
     stacks = {ident: callers(tops.pop(ident)) for ident in list(tops)}
     return {ident: _walk_frames(readings) for ident, readings in stacks.items()}
 
@@ -116,4 +116,4 @@ def _take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Sna
         code: CodeType = reading.code
         offset = reading.target.f_lasti if type(reading.target) is FrameType else 0
         location = blocks_of(code).at(offset).location if traceback is None else raised_at(code, traceback)
-        return Snapshot(code, None, location, readable=False), None
+        return Snapshot(code, None, location, readable=False, offset=offset), None

@@ -7,7 +7,8 @@ import keyword
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from frametools.guards.values import MISSING, Pin, brief, is_literal, read_slot, type_dict
+from frametools.frames.classes import type_dict
+from frametools.guards.values import MISSING, Pin, brief, is_literal, read_slot
 from frametools.guards.writer import Writer
 
 

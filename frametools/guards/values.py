@@ -7,16 +7,11 @@ import reprlib
 import struct
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-# Read through type's own descriptors, so that no metaclass gets a say.
-type_name: Callable[[type], str] = vars(type)["__name__"].__get__
-type_dict: Callable[[type], types.MappingProxyType[str, Any]] = vars(type)["__dict__"].__get__
-type_mro: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
-type_flags: Callable[[type], int] = vars(type)["__flags__"].__get__
+from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 
-_IMMUTABLE_TYPE = 1 << 8
 _SCALARS = (types.NoneType, bool, int, float, complex, str, bytes, range)
 _ATOMS = frozenset(map(id, (*_SCALARS, types.EllipsisType, types.NotImplementedType)))
 _DEEPEST_LITERAL = 20
@@ -33,11 +28,6 @@ class Sentinel:
 
 MISSING: Any = Sentinel("<missing>")
 ANY_KEY: Any = Sentinel("<object>")
-
-
-def is_fixed_type(cls: type) -> bool:
-    """Whether the class can never change, like those written in C."""
-    return bool(type_flags(cls) & _IMMUTABLE_TYPE)
 
 
 def message_name(cls: type) -> str:

@@ -13,7 +13,6 @@ from __future__ import annotations
 import gc
 import sys
 from _operator import call
-from _thread import get_ident
 from itertools import starmap
 
 TYPE_CHECKING = False
@@ -49,8 +48,18 @@ _call: Callable[..., Any] = _without_collector if ALLOCATION_COLLECTS else call
 def current_frames() -> dict[int, FrameType]:
     """The innermost frame of every thread, by the thread's identifier."""
     frames: dict[int, FrameType] = _call(sys._current_frames)
-    frames[get_ident()] = sys._getframe(1)  # our own frame holds the dict, and would make a reference cycle
+    # Our own frame holds the dict, and would make a reference cycle.
+    frames[_key_of(sys._getframe(), frames)] = sys._getframe(1)
     return frames
+
+
+def own_ident() -> int:
+    """The calling thread's identifier. gevent replaces `get_ident` by one that gives a greenlet's."""
+    return _key_of(sys._getframe(), _call(sys._current_frames))
+
+
+def _key_of(frame: FrameType, frames: dict[int, FrameType]) -> int:
+    return next(ident for ident, each in frames.items() if each is frame)
 
 
 def caller_of(frame: FrameType) -> FrameType | None:

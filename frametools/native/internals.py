@@ -19,13 +19,15 @@ except UnsupportedInterpreterError:
 _ATTEMPTS = 3
 
 
-def read_private(instance: object, cls: str, size: int) -> dict[str, Any]:
+def read_private(instance: object, cls: str, size: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields of the struct that is declared for `cls`, a C class of `instance` whose size is `size`.
 
     The struct is copied in one step, so with the GIL its numbers are all from one moment. No pointer in it is
     followed, because another thread could free the object first. Instead the collector is asked for all that
-    `instance` refers to, and each address is looked up among those. A field that points at some other object
-    is left out, and one that is NULL is None.
+    `instance` refers to, and each address is looked up among those.
+
+    The result is two dicts: the numbers, with None for each NULL pointer, and the objects. A field that
+    points at an object that the collector didn't name is in neither.
     """
     if _STRUCTS is None:
         raise Unreadable("this interpreter has no layout")
@@ -34,9 +36,8 @@ def read_private(instance: object, cls: str, size: int) -> dict[str, Any]:
     for _ in range(_ATTEMPTS):
         held = {id(each): each for each in gc.get_referents(instance)} if shape.objects else {}
         fields = shape.unpack(octets[start : start + shape.packing.size].tobytes())
-        strangers = [name for name in shape.objects if fields[name] and fields[name] not in held]
-        if not strangers:
+        pointers = {name: address for name in shape.objects if (address := fields.pop(name))}
+        objects = {name: held[address] for name, address in pointers.items() if address in held}
+        if len(objects) == len(pointers):
             break
-    for name in shape.objects:
-        fields[name] = held.get(fields[name])
-    return {name: value for name, value in fields.items() if name not in strangers}
+    return fields | {name: None for name in shape.objects if name not in pointers}, objects

@@ -17,7 +17,7 @@ class Shape(NamedTuple):
     start: int
     packing: struct.Struct
     names: tuple[str, ...]
-    objects: tuple[str, ...]  # These fields point at Python objects.
+    objects: dict[str, int]  # The fields that point at Python objects, with their offsets.
 
     def unpack(self, data: bytes) -> dict[str, Any]:
         return dict(zip(self.names, self.packing.unpack(data), strict=True))
@@ -65,6 +65,7 @@ _SYNONYMS = {
         ("f_funcobj", "f_func"),
         ("instr_ptr", "prev_instr"),
     ],
+    "PyLongObject": [("long_value__ob_digit", "ob_digit")],
     "PyInterpreterState": [("imports__modules", "modules")],
 }
 
@@ -114,7 +115,7 @@ class Structs:
                     raise Unreadable(f"the fields of {name} overlap")
                 codes += f"{gap}x{code.replace('O', 'Q')}"
             names = tuple(field for _, _, field in fields)
-            objects = tuple(field for _, code, field in fields if code == "O")
+            objects = {field: offset for offset, code, field in fields if code == "O"}
             found = self._shapes[name, wanted] = Shape(start, struct.Struct(codes), names, objects)
         return found
 

@@ -3,7 +3,7 @@
 TYPE_CHECKING = False  # importing typing would slow the start of the command
 if TYPE_CHECKING:
     from frametools.explaining import Explanation, explain
-    from frametools.report.output import dump, format_exception
+    from frametools.report.inside import dump, format_exception
     from frametools.report.triggers.monitoring import Monitor, monitor
     from frametools.report.values.describing import describe
 
@@ -11,7 +11,7 @@ __all__ = ["Explanation", "Monitor", "describe", "dump", "explain", "format_exce
 
 # Each name is imported on first use, so that no kind of report pays for what another one needs.
 _HOMES = {
-    **dict.fromkeys(["dump", "format_exception"], "report.output"),
+    **dict.fromkeys(["dump", "format_exception"], "report.inside"),
     **dict.fromkeys(["Monitor", "monitor"], "report.triggers.monitoring"),
     "describe": "report.values.describing",
     **dict.fromkeys(["Explanation", "explain"], "explaining"),

@@ -1,84 +1,82 @@
-"""Collects a report on every thread and asyncio task."""
+"""Collects a report on every thread, task and greenlet of a program, whichever process that is."""
 
 from __future__ import annotations
 
-import dataclasses
-import gc
-import os
-import sys
-import threading
-from collections.abc import Iterator
-from itertools import takewhile
-from typing import Any
+from collections.abc import Hashable
+from functools import partial
+from itertools import pairwise
 
-from frametools.bytecode.blocks import blocks_of
-from frametools.frames.snapshots import Context, Snapshot
-from frametools.frames.walking import walk, walk_threads
+from frametools.frames.values import attempt
+from frametools.frames.views import Frame, Program
+from frametools.report.findings.diagnosis import Diagnosis
+from frametools.report.findings.scene import Scene
+from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Report, Stack
-from frametools.report.stacks import label, summarise
-from frametools.report.values.describing import describe
-from frametools.report.values.passive import attribute, is_a, plain
+from frametools.report.stacks import Summariser
+from frametools.report.values.describing import UNREADABLE
 
-_THIS_PART = os.path.join(os.path.dirname(__file__), "")
-
-
-def collect(mask: bool) -> Report:
-    names = {thread.ident or 0: plain(attribute(thread, "_name")) for thread in threading.enumerate()}
-    threads = walk_threads()
-    report, loops = Report("dump"), []
-    for ident in dict.fromkeys([*names, *threads]):  # the main thread, then the others in order of starting
-        snapshots = _programs_part(threads.get(ident, []))
-        if not snapshots:
-            continue
-        report.stacks.append(
-            Stack("thread", label(names.get(ident) or "unnamed"), ident, summarise(snapshots, mask))
-        )
-        loops += [each.locals.get("self") for each in snapshots if each.code.co_name == "run_forever"]
-    tasks = [_task(task, mask) for task in _tasks(loops)]
-    report.stacks += sorted(tasks, key=lambda stack: (len(stack.name), stack.name))  # Task-2 before Task-10
-    return report
+_KINDS = ("thread", "task", "greenlet")
 
 
-def _programs_part(snapshots: list[Snapshot]) -> list[Snapshot]:
-    """Leaves out the making of reports, and so the whole of a monitor's thread."""
-    kept = takewhile(lambda each: not each.code.co_filename.startswith(_THIS_PART), snapshots)
-    return [each if each.readable else _with_contexts_from_code(each) for each in kept]
+def report_on(program: Program, mask: bool) -> Report:
+    survey = program.steadily(lambda: _Survey(program, mask))
+    findings = survey.diagnosis.findings()
+    if survey.diagnosis.is_in_doubt and program.can_move:
+        # A signal can wake a stuck thread for a moment, and a signal may be what asked for this report.
+        survey = program.steadily(lambda: _Survey(program, mask))
+        findings = survey.diagnosis.findings()
+    survey.report.findings = findings
+    return survey.summariser.finish(survey.report)
 
 
-def _with_contexts_from_code(snapshot: Snapshot) -> Snapshot:
-    """A busy frame's managers can't be read, but its code says which `with` statements it is inside."""
-    blocks = blocks_of(snapshot.code)
-    points = [point for point in map(blocks.at, blocks.live) if point.location == snapshot.location]
-    # Several instructions share a location, so claim only what holds for them all.
-    candidates = [
-        [Context(None, block.is_async, block.location) for block in point.withs] for point in points
-    ]
-    certain = [each for each in candidates[0] if all(each in other for other in candidates)] if points else []
-    return dataclasses.replace(snapshot, contexts=tuple(certain))
+class _Survey:
+    """One reading of the whole program."""
+
+    def __init__(self, program: Program, mask: bool) -> None:
+        self.summariser = Summariser(program, mask)
+        self.report = Report("dump", pid=program.pid, python=program.python)
+        threads = program.threads()
+        pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
+        pairs.sort(key=lambda pair: _place(pair[0]))
+        scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
+        self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads})
+        for view, stack in pairs:
+            if wait := self.diagnosis.waits.get(view.id):
+                stack.waiting_for, stack.is_idle = self.diagnosis.messages.waiting_for(wait), wait.is_idle
+            if view.thread and (turn := _turn(view)):
+                task = scene.running_tasks.get(view.id)
+                stack.turn = task.id if task else view.id, turn
+        self.report.stacks, self.report.notes = [stack for _, stack in pairs], program.notes()
+
+    def _stack(self, view: StackView) -> Stack:
+        stack = Stack(view.kind, view.name, view.id, self.summariser.frames(view.frames))
+        if view.thread:
+            stack.holds_gil, stack.moved = view.thread.holds_gil, view.thread.has_moved()
+        elif view.waiter:
+            stack.awaiting, stack.moved = self._awaiting(view), view.has_run()
+        return stack
+
+    def _awaiting(self, task: StackView) -> str | None:
+        def read() -> str | None:
+            waiter = task.value and task.value.get("_fut_waiter")
+            is_same = waiter and task.waiter and waiter.address == task.waiter.address
+            return self.summariser.describe(waiter) if waiter and is_same else UNREADABLE
+
+        return attempt(self.summariser.program.confirmed, read) or UNREADABLE
 
 
-def _task(task: Any, mask: bool) -> Stack:
-    waiter = attribute(task, "_fut_waiter")
-    awaiting = None if waiter is None else describe(waiter, mask=mask)
-    return Stack(
-        "task", label(plain(task.get_name())), id(task), summarise(_programs_part(walk(task)), mask), awaiting
-    )
+def _place(view: StackView) -> tuple[int, int, str, int]:
+    """Threads keep their order. The rest go by name, with Task-2 before Task-10."""
+    return (0, 0, "", 0) if view.thread else (_KINDS.index(view.kind), len(view.name), view.name, view.id)
 
 
-def _tasks(known_loops: list[object]) -> list[Any]:
-    """The unfinished tasks of every event loop, in any thread, running or not."""
-    asyncio = sys.modules.get("asyncio")
-    if asyncio is None or not hasattr(asyncio, "all_tasks"):  # not used, or still being imported
-        return []
-    # asyncio keeps no list of its loops, but an instance refers to its class. The collector doesn't
-    # search what `gc.freeze` has set aside, hence the loops that were seen in frames.
-    base = asyncio.AbstractEventLoop
-    candidates = [*known_loops, *gc.get_referrers(*_subclasses(base))]
-    loops = {id(each): each for each in candidates if is_a(each, base)}
-    return [task for loop in loops.values() for task in asyncio.all_tasks(loop)]
+def _turn(thread: StackView) -> Hashable:
+    """What tells this turn of an event loop from every other, if the thread is in one of its callbacks."""
 
+    def read(frame: Frame) -> Hashable:
+        return frame.needed("end_time").plain(), frame.needed("handle").address
 
-def _subclasses(cls: Any) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
+    for frame, inner in reversed([*pairwise(thread.frames)]):
+        if (frame.routine.name, inner.routine.name) == ("BaseEventLoop._run_once", "Handle._run"):
+            return attempt(frame.confirmed, partial(read, frame))
+    return None

@@ -5,14 +5,16 @@ from __future__ import annotations
 import linecache
 from typing import Any, Literal
 
+from frametools.frames.classes import exact_str, is_a, type_dict, type_mro
+from frametools.frames.values.live import Live, look_at
 from frametools.frames.walking import walk
 from frametools.location import SourceLocation, inert
+from frametools.report.live import LiveProgram
 from frametools.report.model import Failure, Report
-from frametools.report.stacks import label, summarise
-from frametools.report.values import passive
+from frametools.report.stacks import Summariser
 from frametools.report.values.describing import describe
-from frametools.report.values.masking import mask_url_passwords
-from frametools.report.values.passive import attribute, is_a, plain
+from frametools.report.values.masking import mask_forms
+from frametools.report.wording import NO_EXCEPTION, label
 
 _LONGEST_CHAIN = 8
 _MOST_MEMBERS = 15
@@ -24,15 +26,20 @@ _LONGEST_MESSAGE = 2000
 _Link = Literal["cause", "context"] | None
 
 
-def collect(exception: BaseException, mask: bool, thread: str | None = None) -> Report:
+def collect(exception: BaseException | None, mask: bool, thread: str | None = None) -> Report:
+    if exception is None:
+        return Report("crash", notes=[NO_EXCEPTION])
     if not is_a(exception, BaseException):
         raise TypeError(f"expected an exception, not {describe(exception)}")
-    return Report("crash", exceptions=_Collector(mask).chain(exception, 0), thread=thread and label(thread))
+    collector = _Collector(mask)
+    report = Report("crash", exceptions=collector.chain(exception, 0), thread=thread and label(thread))
+    return collector.summariser.finish(report)
 
 
 class _Collector:
     def __init__(self, mask: bool) -> None:
-        self.mask = mask
+        self.program = LiveProgram()
+        self.summariser = Summariser(self.program, mask)
         self.seen: set[int] = set()
         self.room = _MOST_EXCEPTIONS
 
@@ -53,22 +60,22 @@ class _Collector:
         return [self.failure(*each, cut if n == 1 else 0, depth) for n, each in enumerate(links)]
 
     def failure(self, exception: BaseException, link: _Link, omitted_before: int, depth: int) -> Failure:
-        group = attribute(exception, "exceptions") if is_a(exception, BaseExceptionGroup) else ()
+        group = _attribute(exception, "exceptions") if is_a(exception, BaseExceptionGroup) else ()
         members = [
             self.chain(member, depth + 1)
             for member in group[:_MOST_MEMBERS]
             if self.room > 0 and depth < _DEEPEST_GROUP
         ]
-        notes = attribute(exception, "__notes__")
+        notes = _attribute(exception, "__notes__")
         notes = notes[:_MOST_NOTES] if type(notes) is list else []
-        traceback = attribute(exception, "__traceback__")
+        traceback = _attribute(exception, "__traceback__")
         location = _syntax_location(exception)
         return Failure(
-            type=label(passive.full_name(type(exception))),
-            message=self.text(attribute(exception, "msg") if location else self.message(exception)),
+            type=label(look_at(exception).cls.full_name()),
+            message=self.text(_attribute(exception, "msg") if location else self.message(exception)),
             notes=[self.text(note) for note in notes],
-            frames=summarise(walk(exception), self.mask) if traceback else [],
-            location=location,
+            frames=self.summariser.frames(self.program.frames(walk(exception))) if traceback else [],
+            location=location and self.summariser.sources.quote(location),
             link=link,
             omitted_before=omitted_before,
             members=members,
@@ -77,33 +84,39 @@ class _Collector:
 
     def message(self, exception: BaseException) -> str:
         """`str(exception)`, unless that would format arguments of unknown size and behaviour."""
-        arguments = attribute(exception, "args")
-        owner = next(cls for cls in passive.mro(type(exception)) if "__str__" in passive.namespace(cls))
+        arguments = _attribute(exception, "args")
+        owner = next(cls for cls in type_mro(type(exception)) if "__str__" in type_dict(cls))
         formats_arguments = owner is BaseException or owner is KeyError or owner is OSError
         if formats_arguments and not all(map(_is_simple, arguments)):
-            return describe(arguments[0] if len(arguments) == 1 else arguments, mask=self.mask)
+            return self.summariser.describe(look_at(arguments[0] if len(arguments) == 1 else arguments))
         try:
-            return plain(str(exception))
+            return exact_str(str(exception))
         except BaseException:  # as in a traceback, nothing that `__str__` does may hide the crash
             return "<exception str() failed>"
 
     def text(self, value: object) -> str:
         """Printable lines."""
         if not is_a(value, str):
-            return describe(value, mask=self.mask)
-        text = plain(value)[: 2 * _LONGEST_MESSAGE]
-        if self.mask:
-            text = mask_url_passwords(text)
+            return self.summariser.describe(look_at(value))
+        text = exact_str(value)[: 2 * _LONGEST_MESSAGE]
+        if self.summariser.secrets is not None:
+            text = mask_forms(text, self.summariser.secrets.learn_text)
         if len(text) > _LONGEST_MESSAGE:
             text = text[:_LONGEST_MESSAGE] + "..."
         return "\n".join(map(inert, text.split("\n")))
 
 
+def _attribute(exception: BaseException, name: str) -> Any:
+    """What the exception stores under that name, or None. A property of that name is not called."""
+    found = look_at(exception).get(name)
+    return found.object if isinstance(found, Live) else None
+
+
 def _predecessor(exception: BaseException) -> tuple[BaseException | None, _Link]:
-    if (cause := attribute(exception, "__cause__")) is not None:
+    if (cause := _attribute(exception, "__cause__")) is not None:
         return cause, "cause"
-    context = attribute(exception, "__context__")
-    if context is None or attribute(exception, "__suppress_context__"):
+    context = _attribute(exception, "__context__")
+    if context is None or _attribute(exception, "__suppress_context__"):
         return None, None
     return context, "context"
 
@@ -115,13 +128,13 @@ def _is_simple(value: object) -> bool:
 def _syntax_location(exception: Any) -> SourceLocation | None:
     if not is_a(exception, SyntaxError):
         return None
-    filename, lineno = plain(attribute(exception, "filename")), attribute(exception, "lineno")
+    filename, lineno = exact_str(_attribute(exception, "filename")), _attribute(exception, "lineno")
     if not filename or type(lineno) is not int:
         return None
-    start, end = attribute(exception, "offset"), attribute(exception, "end_offset")
+    start, end = _attribute(exception, "offset"), _attribute(exception, "end_offset")
     if type(start) is not int or start < 1:
         return SourceLocation(filename, lineno)
-    last = attribute(exception, "end_lineno")
+    last = _attribute(exception, "end_lineno")
     last = last if type(last) is int and last > lineno else lineno
     if type(end) is not int or (last == lineno and end <= start):
         end = start + 1

@@ -1,14 +1,31 @@
-"""What a report says. It holds only text and numbers, so it keeps none of the program's values alive."""
+"""What a report says. It holds only text and numbers, so it keeps none of the program's values alive.
+
+A field with `repr=False` serves the writers or a later report, and is left out of the JSON.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from frametools.location import SourceLocation
+
+StackKind = Literal["thread", "task", "greenlet"]
+FindingKind = Literal["deadlock", "blocked", "abandoned", "event-loop-blocked"]
+
+
+@dataclass(frozen=True, slots=True)
+class Quoted(SourceLocation):
+    """A location with the source that goes with it. The file may have changed, or be in another container."""
+
+    lines: dict[int, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def _line(self, number: int) -> str:
+        return self.lines.get(number, "")
 
 
 @dataclass(slots=True)
@@ -17,9 +34,6 @@ class Context:
     is_async: bool
     location: SourceLocation
 
-    def keyword(self) -> str:
-        return "async with" if self.is_async else "with"
-
 
 @dataclass(slots=True)
 class Loop:
@@ -27,16 +41,11 @@ class Loop:
     total: int | None
     remaining: int | None
     location: SourceLocation
-
-    def progress(self) -> str:
-        if self.position is None:
-            return (
-                "position unknown" if self.remaining is None else f"{counted(self.remaining, 'item')} to go"
-            )
-        return f"item {self.position:,}" + ("" if self.total is None else f" of {self.total:,}")
-
-    def fraction(self) -> float | None:
-        return min(self.position / self.total, 1) if self.position is not None and self.total else None
+    unit: Literal["items", "bytes"] = "items"
+    rate: float | None = None  # In units a second.
+    seconds_left: float | None = None
+    seconds_stalled: float | None = None
+    iterator: int = field(default=0, repr=False)  # Its address, which tells one run of a loop from the next.
 
 
 @dataclass(slots=True)
@@ -50,15 +59,30 @@ class Frame:
     contexts: list[Context]
     loops: list[Loop]
     omitted_before: int
+    expressions: dict[str, str] = field(default_factory=dict)
+    source_changed: bool = False
 
 
 @dataclass(slots=True)
 class Stack:
-    kind: Literal["thread", "task"]
+    kind: StackKind
     name: str
     id: int
     frames: list[Frame]
     awaiting: str | None = None
+    holds_gil: bool | None = None
+    waiting_for: str | None = None
+    moved: bool = False
+    is_idle: bool = field(default=False, repr=False)  # It is a pool's worker that has nothing to do.
+    # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
+    turn: tuple[int, Hashable] | None = field(default=None, repr=False)
+
+
+@dataclass(slots=True)
+class Finding:
+    kind: FindingKind
+    message: str  # A sentence, and then indented lines of evidence.
+    stacks: list[int]
 
 
 @dataclass(slots=True)
@@ -69,10 +93,10 @@ class Failure:
     message: str
     notes: list[str]
     frames: list[Frame]
-    location: SourceLocation | None  # of a syntax error
+    location: SourceLocation | None  # That of a syntax error.
     link: Literal["cause", "context"] | None
     omitted_before: int
-    members: list[list[Failure]]  # of a group, each a chain
+    members: list[list[Failure]]  # Those of a group, each a chain.
     omitted_members: int
 
 
@@ -80,43 +104,23 @@ class Failure:
 class Report:
     kind: Literal["dump", "crash"]
     stacks: list[Stack] = field(default_factory=list)
-    exceptions: list[Failure] = field(default_factory=list)  # oldest first
-    thread: str | None = None  # that crashed, unless it is the main one
+    exceptions: list[Failure] = field(default_factory=list)  # The oldest comes first.
+    thread: str | None = None  # The one that crashed, unless it is the main one.
     time: str = field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))
     pid: int = field(default_factory=os.getpid)
     python: str = sys.version.split()[0]
+    parent: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    clock: float = field(default_factory=lambda: time.monotonic(), repr=False)
 
-    def title(self) -> str:
-        if self.kind == "crash":
-            return "Crash" if self.thread is None else f"Crash in thread {self.thread}"
-        tasks = sum(stack.kind == "task" for stack in self.stacks)
-        threads = counted(len(self.stacks) - tasks, "thread")
-        return f"{threads} and {counted(tasks, 'task')}" if tasks else threads
+    def failures(self) -> Iterator[Failure]:
+        """Every exception, the members of groups too."""
+        pending = list(self.exceptions)
+        while pending:
+            yield (failure := pending.pop())
+            pending += [each for member in failure.members for each in member]
 
-    def origin(self) -> str:
-        return f"process {self.pid}, Python {self.python}, {self.time}"
-
-
-LINKS = {
-    "cause": "The above exception was the direct cause of the following exception:",
-    "context": "During handling of the above exception, another exception occurred:",
-}
-UNREADABLE = "no values: on a free-threaded build, only its own thread can read this frame"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def omitted(count: int, noun: str) -> str:
-    return f"... {counted(count, noun)} left out"
-
-
-def first_line(location: SourceLocation) -> str:
-    lines = SourceLocation(location.filename, location.lineno).excerpt()
-    return "".join(lines[0]) if lines else ""
-
-
-def heading(location: SourceLocation, keyword: str) -> str:
-    """How a `with` or `for` statement is referred to; by its keyword if the source is not to be had."""
-    return f"line {location.lineno}: {first_line(location) or keyword + ' ...:'}"
+    def frames(self) -> Iterator[Frame]:
+        yield from (frame for stack in self.stacks for frame in stack.frames)
+        yield from (frame for failure in self.failures() for frame in failure.frames)

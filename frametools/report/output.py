@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TextIO
 
-from frametools.report import collect, crashes
 from frametools.report.model import Report
-from frametools.report.writers import as_html, as_json, as_text
-from frametools.report.writers.terminal import Paint, paint_for, uncoloured
+from frametools.report.writers.terminal import Paint, paint_for
 
-FORMATS: dict[str, Callable[[Report, bool, Paint], str]] = {
-    "text": as_text.render,
-    "json": lambda report, unfold, paint: as_json.render(report),
-    "html": lambda report, unfold, paint: as_html.render(report, unfold),
-}
+FORMATS = ("text", "json", "html")
 
 
-def dump(
-    file: TextIO | None = None, format: str = "text", *, mask: bool = True, unfold: bool = False
-) -> None:
-    """Reports every thread and asyncio task to `file`, by default `sys.stderr`.
-
-    `mask` hides what looks like a secret, and `unfold` shows library frames in full.
-    """
-    check(file, format)
-    write(collect.collect(mask), file, format, unfold)
+def render(reports: Sequence[Report], format: str, unfold: bool, paint: Paint) -> str:
+    """Each writer is imported only when it is wanted, to keep the start of `frametools dump` short."""
+    writer = importlib.import_module(f"frametools.report.writers.as_{format}")
+    text: str = writer.render(reports, unfold, paint)
+    return text
 
 
-def format_exception(
-    exc: BaseException, format: str = "text", *, mask: bool = True, unfold: bool = False
-) -> str:
-    """A traceback with each frame's variables, following chained exceptions and groups."""
-    check(None, format)
-    return FORMATS[format](crashes.collect(exc, mask), unfold, uncoloured)
+def with_own_code(report: Report, app: Iterable[str]) -> Report:
+    """Stops counting as a library the code that is at one of those paths, or in a package of that name."""
+    for path in app:
+        is_name = os.sep not in path.rstrip(os.sep)
+        tails = [f"-packages{os.sep}{path.rstrip(os.sep)}{end}" for end in (os.sep, ".py")] if is_name else []
+        folders = tuple(os.path.join(resolve(path), "") for resolve in (os.path.abspath, os.path.realpath))
+        for frame in report.frames():
+            filename = frame.location.filename
+            if (filename + os.sep).startswith(folders) or any(tail in filename for tail in tails):
+                frame.library = False
+    return report
 
 
 def check(file: TextIO | None, format: str) -> None:
@@ -44,8 +41,15 @@ def check(file: TextIO | None, format: str) -> None:
         raise TypeError(f"file must be an open text file, not {type(file).__name__}")
 
 
-def write(report: Report, file: TextIO | None, format: str, unfold: bool) -> None:
-    write_rendered(lambda paint: FORMATS[format](report, unfold, paint), file)
+def write(report: Report, file: TextIO | None, format: str, unfold: bool, app: Iterable[str] = ()) -> None:
+    write_all([report], file, format, unfold, app)
+
+
+def write_all(
+    reports: list[Report], file: TextIO | None, format: str, unfold: bool, app: Iterable[str]
+) -> None:
+    reports = [with_own_code(each, app) for each in reports]
+    write_rendered(lambda paint: render(reports, format, unfold, paint), file)
 
 
 def write_rendered(render: Callable[[Paint], str], file: TextIO | None) -> None:

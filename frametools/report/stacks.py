@@ -1,100 +1,150 @@
-"""Turns a stack of snapshots into a report's frames, short enough to read."""
+"""Turns a stack of frames into a report's frames, short enough to read."""
 
 from __future__ import annotations
 
 import functools
-import linecache
-import os
-import re
-import sysconfig
-import types
 from collections import Counter
-from collections.abc import Sequence
-from inspect import CO_OPTIMIZED
-from itertools import islice
+from collections.abc import Iterator, Sequence
 
-from frametools.frames.snapshots import Snapshot
-from frametools.location import inert
-from frametools.report.model import Context, Frame, Loop
-from frametools.report.values.describing import describe
-from frametools.report.values.passive import is_a
-from frametools.script import count_runner_frames
+from frametools.bytecode.blocks import ForBlock, WithBlock
+from frametools.bytecode.origins import Origin, spell
+from frametools.frames import progress, views
+from frametools.frames.paths import resolve
+from frametools.frames.values import Unreadable, Value, attempt
+from frametools.report.listing import runner_frames
+from frametools.report.model import Context, Frame, Loop, Report
+from frametools.report.redaction import redact
+from frametools.report.sources import Sources
+from frametools.report.values.describing import UNREADABLE, description
+from frametools.report.values.masking import looks_secret
+from frametools.report.values.secrets import Secrets
+from frametools.report.wording import label
 
-_REPEATS = 3  # of one line, in a recursion
-_INNERMOST = 3  # always shown
+_REPEATS = 3  # So many frames are shown at any one line, in a recursion.
+_INNERMOST = 3  # So many are always shown.
 _MOST_FRAMES = 60
 _MOST_VARIABLES = 30
-_LONGEST_NAME = 120
-_DEFINITIONS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-_FRAMETOOLS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_MOST_EXPRESSIONS = 8
+_DEFINITIONS = ("module", "function", "builtin_function_or_method", "type")
 
 
-def summarise(snapshots: Sequence[Snapshot], mask: bool) -> list[Frame]:
-    snapshots = snapshots[count_runner_frames([each.code for each in snapshots]) :]
-    frames, previous = [], -1
-    for index in _worth_showing(snapshots):
-        frames.append(_frame(snapshots[index], index - previous - 1, mask))
-        previous = index
-    return frames
+class Summariser:
+    """Describes the frames of one report. `finish` has to come last."""
+
+    def __init__(self, program: views.Program, mask: bool) -> None:
+        self.program, self.sources = program, Sources(program)
+        self.secrets = Secrets() if mask else None
+
+    def frames(self, frames: Sequence[views.Frame]) -> list[Frame]:
+        frames = frames[runner_frames([each.routine.filename for each in frames]) :]
+        frames = [each for each in frames if attempt(getattr, each, "location")]
+        kept = _worth_showing(frames)
+        gaps = {index: index - before - 1 for before, index in zip([-1, *kept], kept, strict=False)}
+        # The innermost frame changes soonest, so it is read first.
+        return [self._frame(frames[index], gaps[index]) for index in reversed(kept)][::-1]
+
+    def describe(self, value: Value, name: str | None = None) -> str:
+        return description(value, name, self.secrets)
+
+    def finish(self, report: Report) -> Report:
+        if self.secrets:
+            redact(report, self.sources, self.secrets)
+        return report
+
+    def _frame(self, frame: views.Frame, omitted_before: int) -> Frame:
+        paths = frame.paths_on_line()
+        names = _variable_names(frame, paths)
+        loops = [self._loop(frame, block) for block in reversed(frame.loops())][::-1]
+        variables = {label(name): self._variable(frame, name) for name in names[:_MOST_VARIABLES]}
+        return Frame(
+            function=label(frame.routine.name),
+            location=self.sources.quote(frame.location, frame.routine),
+            library=self.sources.is_library(frame.routine.filename),
+            readable=frame.readable,
+            variables={name: text for name, text in variables.items() if text is not None},
+            omitted_variables=max(len(names) - _MOST_VARIABLES, 0),
+            contexts=[self._context(frame, block) for block in frame.withs()],
+            loops=loops,
+            omitted_before=omitted_before,
+            expressions=self._expressions(frame, paths),
+            source_changed=self.sources.has_changed(frame.routine),
+        )
+
+    def _variable(self, frame: views.Frame, name: str) -> str | None:
+        """None if it has been unbound since the names were listed."""
+        try:
+            return frame.confirmed(lambda: (value := frame.variable(name)) and self.describe(value, name))
+        except Unreadable:
+            return UNREADABLE
+
+    def _expressions(self, frame: views.Frame, paths: list[Origin]) -> dict[str, str]:
+        """The globals and plain attributes on the current line. `a.b.c` is shown in place of `a.b`."""
+
+        def read(path: Origin) -> str | None:
+            value = resolve(path, frame)
+            is_a_variable = path.kind == "name" and frame.variable(path.value)
+            if value is None or is_a_variable or value.is_a(*_DEFINITIONS):
+                return None
+            # A part of a secret is a secret, whatever its own name is.
+            return self.describe(value, next(filter(looks_secret, _names_along(path)), path.value))
+
+        found: dict[Origin | None, str] = {}
+        for path in paths:
+            is_wanted = path.kind in ("global", "name", "attribute") and len(found) < _MOST_EXPRESSIONS
+            if is_wanted and (text := attempt(frame.confirmed, functools.partial(read, path))):
+                found[path] = text
+                found.pop(path.args[0] if path.args else None, None)
+        return {label(spell(path)): text for path, text in found.items()}
+
+    def _context(self, frame: views.Frame, block: WithBlock) -> Context:
+        def read() -> str | None:
+            return (manager := frame.manager(block)) and self.describe(manager)
+
+        text = attempt(frame.confirmed, read, block) or "<unknown>"
+        return Context(text, block.is_async, self.sources.quote(block.location, frame.routine))
+
+    def _loop(self, frame: views.Frame, block: ForBlock) -> Loop:
+        def read() -> tuple[progress.Progress, int]:
+            iterator = frame.entry(block.entries.start)
+            found = progress.of_loop(frame, block, progress.Clues(block.origin, frame, self.program))
+            return found, iterator.address if isinstance(iterator, Value) else 0
+
+        found, iterator = attempt(frame.confirmed, read, block) or (progress.UNKNOWN, 0)
+        location = self.sources.quote(block.location, frame.routine)
+        return Loop(found.position, found.total, found.remaining, location, found.unit, iterator=iterator)
 
 
-def label(text: str) -> str:
-    """A name that the program chose, made fit to print."""
-    return inert(text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "...")
+def _variable_names(frame: views.Frame, paths: list[Origin]) -> list[str]:
+    """Those worth a line. If there are too many, the ones on the current line come first."""
+
+    def is_data(name: str) -> bool:
+        value = attempt(frame.variable, name)
+        return not (value and value.is_a(*_DEFINITIONS))
+
+    names = attempt(frame.names) or []
+    if not frame.routine.is_function:
+        names = [name for name in names if not name.startswith("__") and is_data(name)]
+    if len(names) > _MOST_VARIABLES:
+        used = set(map(spell, paths))
+        names.sort(key=lambda name: name not in used)
+    return names
 
 
-def _worth_showing(snapshots: Sequence[Snapshot]) -> list[int]:
+def _names_along(path: Origin | None) -> Iterator[str]:
+    """Those that lead to the path's value. `self` in `self.token` is one."""
+    if path is not None:
+        yield from [path.value] * (type(path.value) is str)
+        yield from (name for each in path.args for name in _names_along(each))
+
+
+def _worth_showing(frames: Sequence[views.Frame]) -> list[int]:
     seen: Counter[tuple[str, int]] = Counter()
     kept = []
-    for index, each in enumerate(snapshots):
+    for index, each in enumerate(frames):
         line = each.location.filename, each.location.lineno
         seen[line] += 1
-        if seen[line] <= _REPEATS or index >= len(snapshots) - _INNERMOST:
+        if seen[line] <= _REPEATS or index >= len(frames) - _INNERMOST:
             kept.append(index)
     if len(kept) > _MOST_FRAMES:
         del kept[_MOST_FRAMES // 3 : -2 * _MOST_FRAMES // 3]
     return kept
-
-
-def _frame(snapshot: Snapshot, omitted_before: int, mask: bool) -> Frame:
-    variables = _variables(snapshot)
-    return Frame(
-        function=label(str.__str__(snapshot.code.co_qualname)),
-        location=snapshot.location,
-        library=_is_library(snapshot.location.filename),
-        readable=snapshot.readable,
-        variables={
-            label(name): describe(value, name=name, mask=mask) for name, value in variables[:_MOST_VARIABLES]
-        },
-        omitted_variables=max(len(variables) - _MOST_VARIABLES, 0),
-        contexts=[Context(_manager(c.manager, mask), c.is_async, c.location) for c in snapshot.contexts],
-        loops=[Loop(loop.position, loop.total, loop.remaining, loop.location) for loop in snapshot.loops],
-        omitted_before=omitted_before,
-    )
-
-
-def _manager(manager: object, mask: bool) -> str:
-    return "<unknown>" if manager is None else describe(manager, mask=mask)
-
-
-def _variables(snapshot: Snapshot) -> list[tuple[str, object]]:
-    """Those worth a line. If there are too many, the ones on the current line come first."""
-    found = [(name, value) for name, value in snapshot.locals.items() if type(name) is str]
-    if not snapshot.code.co_flags & CO_OPTIMIZED:
-        found = [
-            (name, value)
-            for name, value in found
-            if not name.startswith("__") and not any(is_a(value, kind) for kind in _DEFINITIONS)
-        ]
-    if len(found) > _MOST_VARIABLES:
-        line = linecache.getline(snapshot.location.filename, snapshot.location.lineno)
-        words = {word[0] for word in islice(re.finditer(r"\w+", line), 200)}
-        found.sort(key=lambda variable: variable[0] not in words)
-    return found
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_library(filename: str) -> bool:
-    installed = {"site-packages", "dist-packages"}.intersection(filename.split(os.sep))
-    return bool(installed) or filename.startswith((_STANDARD_LIBRARY, _FRAMETOOLS, "<frozen "))

@@ -10,8 +10,8 @@ from typing_extensions import override
 
 from frametools.bytecode.control import intercepts
 from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
+from frametools.frames.classes import is_fixed_type
 from frametools.guards import Source
-from frametools.guards.values import is_fixed_type
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.statements import as_exception, reraised

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from frametools.frames.classes import type_flags
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import type_flags
 from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import ClassTracker, VariableTracker, operations

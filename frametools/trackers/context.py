@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from frametools.frames.classes import is_fixed_type
 from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
-from frametools.guards.values import MISSING, Pin, is_atom, is_fixed_type
+from frametools.guards.values import MISSING, Pin, is_atom
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.class_like import ClassLike

@@ -11,15 +11,39 @@ from pathlib import Path
 
 import pytest
 
+import build_ffi
 from frametools import UnsupportedInterpreterError
 from frametools.native import layout, selftest
 from frametools.native.doctor import diagnose
 from frametools.native.memory import LAYOUT
-from tests.processes import output_of
+from frametools.native.structs import Structs
+from tests.processes import ROOT, output_of
 
 
 def python(source):
     return output_of("-c", textwrap.dedent(source))
+
+
+def declared_facts():
+    """Each C expression that cdefs/ gives a value to. Structs with lower-case names are in no header."""
+    ffi = build_ffi.parsed(ROOT / "cdefs" / "objects" / f"{layout.NAME}.h")
+    facts = {f"sizeof({name})": ffi.sizeof(name) for name in ("PyObject", "PyASCIIObject", "PyMemberDef")}
+    for name in (name for name in ffi.list_types()[0] if not name[0].islower()):
+        struct = f"struct {name}" if name == "_gil_runtime_state" else name
+        for member, field in ffi.typeof(name).fields:
+            path = member.replace("__", ".")
+            if not member.startswith("unread"):
+                facts[f"offsetof({struct}, {path})"] = field.offset
+            # These are declared with one item, or as a placeholder, where a header may leave the size open.
+            if not member.startswith("unread") and member not in ("gi_iframe", "dk_indices"):
+                facts[f"sizeof((({struct} *)0)->{path})"] = ffi.sizeof(field.type)
+    # Bug-fix releases of 3.14 have moved these, so the reader finds them at run time. The declared ones are
+    # 3.14.7's.
+    if (3, 14) <= sys.version_info < (3, 14, 7):
+        facts = {
+            k: v for k, v in facts.items() if "PyInterpreterState" not in k and "_PyThreadStateImpl" not in k
+        }
+    return facts | Structs(layout.NAME).constants
 
 
 def test_every_declared_field_is_where_the_c_compiler_puts_it(tmp_path):
@@ -27,23 +51,19 @@ def test_every_declared_field_is_where_the_c_compiler_puts_it(tmp_path):
     include = Path(sysconfig.get_path("include"))
     if not compiler or not (include / "internal").is_dir():
         pytest.skip("needs a C compiler and the interpreter's headers")
-    ffi = layout.load_ffi()
-    expected = {"sizeof(PyObject)": ffi.sizeof("PyObject")}
-    for struct in ffi.list_types()[0]:
-        for name, field in ffi.typeof(struct).fields:
-            expected[f"offsetof({struct}, {name})"] = field.offset
-            if name != "gi_iframe":  # a placeholder array in older headers
-                expected[f"sizeof((({struct} *)0)->{name})"] = ffi.sizeof(field.type)
-    expected |= {name: ffi.integer_const(name) for name in dir(ffi.dlopen(None))}
-    assert len(expected) > 100 and "FRAME_EXECUTING" in expected
-    headers = [f"internal/pycore_{name}.h" for name in ("code", "frame", "interpframe", "genobject")]
+    expected = declared_facts()
+    assert len(expected) > 250 and "FRAME_EXECUTING" in expected
+    internal = "runtime interp tstate code frame interpframe genobject dict object optimizer instruments"
+    headers = ["datetime.h", "structmember.h", *(f"internal/pycore_{name}.h" for name in internal.split())]
     (tmp_path / "check.c").write_text(
         "#define Py_BUILD_CORE\n#include <Python.h>\n#include <stddef.h>\n#include <stdbool.h>\n"
         + "".join(f"#include <{header}>\n" for header in headers if (include / header).exists())
         + "".join(f'_Static_assert({what} == {value}, "{what}");\n' for what, value in expected.items())
     )
-    command = [compiler, "-fsyntax-only", f"-I{include}", f"-I{include / 'internal'}", tmp_path / "check.c"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    folders = [f"-I{include / folder}" for folder in ("", "internal", "internal/mimalloc")]
+    result = subprocess.run(
+        [compiler, "-fsyntax-only", *folders, tmp_path / "check.c"], capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
 
 

@@ -12,8 +12,10 @@ import pytest
 
 from frametools import dump
 from frametools.report import format_exception
-from frametools.report.model import Loop
-from tests.processes import HAS_GIL, ROOT
+from frametools.report.model import Finding, Loop
+from frametools.report.wording import progress
+from frametools.report.writers.as_json import members
+from tests.processes import ROOT
 
 
 def stacks():
@@ -42,8 +44,8 @@ def test_text_shows_the_line_blocks_loops_and_variables():
     source, held, loop, *rest = text.splitlines()
     assert source == "    dump(file, **options)"
     assert held.startswith(f"      inside line {first + 2}: with lock:  <locked _thread.lock")
-    progress = "item 4,120 of 10,000 [########............] 41%"
-    assert loop == f"      inside line {first + 3}: for n in range(10_000):  {progress}"
+    bar = "item 4,120 of 10,000 [########............] 41%"
+    assert loop == f"      inside line {first + 3}: for n in range(10_000):  {bar}"
     assert "      n = 4119" in rest
     assert "frametools/report" not in text.split("\n\n")[0]
 
@@ -54,14 +56,14 @@ def test_html_has_a_bar():
 
 def test_loops_of_unknown_length():
     file = io.StringIO()
-    for _ in (n for n in "a"):
+    for _ in iter([0, 1].pop, 0):
         dump(file)
-    assert 'for _ in (n for n in "a"):  position unknown\n' in file.getvalue()
+    assert "for _ in iter([0, 1].pop, 0):  position unknown\n" in file.getvalue()
 
 
 def test_a_loop_that_knows_only_what_is_left():
-    assert Loop(None, None, 1200, None).progress() == "1,200 items to go"
-    assert Loop(7, None, None, None).progress() == "item 7"
+    assert progress(Loop(None, None, 1200, None)) == "1,200 items to go"
+    assert progress(Loop(7, None, None, None)) == "item 7"
 
 
 def test_the_default_is_the_current_stderr(capsys):
@@ -113,10 +115,8 @@ def test_another_thread():
     assert next(iter(found)) == "MainThread"
     assert found[r"worker\x1b"]["id"] == thread.ident
     frame = frame_of(found[r"worker\x1b"], "work")
-    assert frame["readable"] == HAS_GIL
-    if HAS_GIL:
-        assert frame["variables"]["job"] == "7"
-        assert [c["manager"] for c in frame["contexts"]] == ["nullcontext(enter_result='held')"]
+    assert frame["readable"] and frame["variables"]["job"] == "7"
+    assert [c["manager"] for c in frame["contexts"]] == ["nullcontext(enter_result='held')"]
 
 
 async def hold(lock, event):
@@ -195,7 +195,7 @@ def test_dumping_while_threads_and_tasks_come_and_go():
 
 
 def test_the_json_shape_is_the_documented_one():
-    manual = (ROOT / "docs" / "reports.md").read_text("utf-8").partition("## JSON")[2].partition("\n## ")[0]
+    manual = (ROOT / "docs" / "report-json.md").read_text("utf-8")
     rows = [line.split("|")[1:3] for line in manual.splitlines() if line.startswith("| ")][1:]
     documented, name = {}, None
     for first, keys in rows:
@@ -207,6 +207,7 @@ def test_the_json_shape_is_the_documented_one():
     actual = {
         "report": report,
         "stack": report["stacks"][0],
+        "finding": members(Finding("blocked", "", [])),
         "frame": frame,
         "context": frame["contexts"][0],
         "loop": frame["loops"][0],

@@ -230,8 +230,17 @@ def test_a_report_keeps_nothing_alive():
     assert alive() is None
 
 
+def test_none_means_the_exception_being_handled():
+    assert "No exception is being handled." in format_exception(None)
+    assert json.loads(format_exception(None, "json"))["exceptions"] == []
+    try:
+        {}["lost"]
+    except KeyError:
+        assert "KeyError: 'lost'" in format_exception(None)
+
+
 def test_bad_arguments():
-    with pytest.raises(TypeError, match="expected an exception, not None"):
-        format_exception(None)
+    with pytest.raises(TypeError, match="expected an exception, not 'oops'"):
+        format_exception("oops")
     with pytest.raises(ValueError, match="text, json, html, not 'xml'"):
         format_exception(KeyError(), "xml")

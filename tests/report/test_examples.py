@@ -1,6 +1,6 @@
 import re
 
-from tests.processes import HAS_GIL, ROOT, output_of, python
+from tests.processes import ROOT, output_of, python
 
 EXAMPLES = ROOT / "examples"
 
@@ -11,10 +11,9 @@ def sections(report):
 
 def test_deadlock():
     found = sections(output_of(EXAMPLES / "deadlock.py"))
-    state = "locked" if HAS_GIL else "unknown"
     for thread, held, wanted in [("saver", "checking", "savings"), ("spender", "savings", "checking")]:
         report = found[f"Thread {thread}"]
-        assert re.findall(r"inside line \d+: with (\w+):  <(\w+)", report) == [(held, state)]
+        assert re.findall(r"inside line \d+: with (\w+):  <(\w+)", report) == [(held, "locked")]
         assert f"\n    with {wanted}:\n" in report
 
 

@@ -26,7 +26,7 @@ class Destination:
             os.register_at_fork(after_in_child=self._renew_lock)
 
     def write(self, report: Report) -> None:
-        self.write_rendered(lambda paint: output.FORMATS[self.format](report, self._unfold, paint))
+        self.write_rendered(lambda paint: output.render([report], self.format, self._unfold, paint))
 
     def write_rendered(self, render: Callable[[Paint], str]) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ from typing import Any, Self, TextIO
 
 from frametools.frames.walking import walk
 from frametools.native.layout import FREE_THREADED
-from frametools.report import collect, output
+from frametools.report import inside, output
 from frametools.report.model import Report
 
 _REQUEST: int | None = getattr(signal, "SIGUSR1", None)
@@ -165,7 +165,7 @@ class Monitor:
 
     def _report(self) -> None:
         try:
-            self._write(self._ask_main_thread() or collect.collect(self._mask))
+            self._write(self._ask_main_thread() or inside.collect(self._mask))
         except Exception as error:
             print(f"frametools: cannot write a report: {type(error).__name__}: {error}", file=sys.stderr)
 
@@ -193,7 +193,7 @@ class Monitor:
             return
         report = None
         try:
-            report = collect.collect(self._mask)
+            report = inside.collect(self._mask)
         except Exception:  # never into the program: the reporter tries for itself, and says why it fails
             pass
         finally:

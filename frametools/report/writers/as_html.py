@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from frametools.report.model import LINKS, UNREADABLE, Failure, Frame, Loop, Report, heading, omitted
+from frametools.report import wording
+from frametools.report.model import Failure, Finding, Frame, Loop, Report
+from frametools.report.wording import LINKS, heading, omitted
+from frametools.report.writers.grouping import Group, groups_of, loop_summary
 from frametools.report.writers.page import Markup, page, source, tag
+from frametools.report.writers.terminal import Paint
 
 
-def render(report: Report, unfold: bool) -> str:
-    body = [tag("h1", report.title()), _aside(report.origin())]
-    for stack in report.stacks:
-        awaiting = tag("code", f" awaiting {stack.awaiting}", class_="dim") if stack.awaiting else ""
-        title = tag("h2", f"{stack.kind.title()} {stack.name}", awaiting)
-        body.append(tag("section", title, *_frames(stack.frames, unfold)))
-    return page(f"frametools: {report.title()}", *body, *_chain(report.exceptions, unfold))
+def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
+    body = [part for report in reports for part in _report(report, unfold)]
+    return page(f"frametools: {wording.title(reports[0])}", *body)
+
+
+def _report(report: Report, unfold: bool) -> Iterator[Markup]:
+    yield tag("h1", wording.title(report))
+    yield from map(_aside, [wording.origin(report), *report.notes])
+    yield from map(_finding, report.findings)
+    yield from (_group(group, unfold) for group in groups_of(report, unfold))
+    yield from _chain(report.exceptions, unfold)
+
+
+def _finding(finding: Finding) -> Markup:
+    headline, _, evidence = finding.message.partition("\n")
+    return tag(
+        "div", tag("b", headline, class_="bad"), tag("pre", evidence) if evidence else "", class_="verdict"
+    )
+
+
+def _group(group: Group, unfold: bool) -> Markup:
+    title = tag("h2", group.title(), tag("span", group.state(), class_="dim"))
+    moved = _aside(wording.MOVED) if group.has_moved() else ""
+    return tag("section", title, moved, *_frames(group.frames, unfold, group.spread))
 
 
 def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:
@@ -25,7 +46,7 @@ def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:
             yield tag("h2", LINKS[failure.link], class_="dim")
         yield tag("h2", failure.type, class_="bad")
         yield from (tag("pre", text) for text in (failure.message, *failure.notes) if text)
-        yield from _frames(failure.frames, unfold or all(frame.library for frame in failure.frames))
+        yield from _frames(failure.frames, unfold or all(frame.library for frame in failure.frames), {})
         if failure.location:
             yield _aside(f"{failure.location.filename}:{failure.location.lineno}")
             yield source(failure.location)
@@ -34,33 +55,37 @@ def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:
             yield _aside(omitted(failure.omitted_members, "exception"))
 
 
-def _frames(frames: list[Frame], unfold: bool) -> Iterator[Markup]:
+def _frames(frames: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) -> Iterator[Markup]:
     for frame in frames:
         if frame.omitted_before:
             yield _aside(omitted(frame.omitted_before, "frame"))
         place = tag("span", f" {frame.location.filename}:{frame.location.lineno}", class_="dim")
         held = tag("span", " (inside a with block)", class_="held") if frame.contexts else ""
         summary = tag("summary", tag("span" if frame.library else "b", frame.function), place, held)
-        yield tag("details", summary, *_contents(frame), open=unfold or not frame.library)
+        yield tag("details", summary, *_contents(frame, spread), open=unfold or not frame.library)
 
 
-def _contents(frame: Frame) -> Iterator[Markup]:
+def _contents(frame: Frame, spread: dict[int, list[Loop]]) -> Iterator[Markup]:
     yield source(frame.location)
     if not frame.readable:
-        yield _aside(UNREADABLE)
+        yield _aside(wording.UNREADABLE)
+    if frame.source_changed:
+        yield _aside(wording.SOURCE_CHANGED)
     for context in frame.contexts:
-        yield _inside(heading(context.location, context.keyword()), context.manager)
-    yield from map(_loop, frame.loops)
-    if frame.variables:
-        yield tag("table", *(tag("tr", tag("th", k), tag("td", v)) for k, v in frame.variables.items()))
+        yield _inside(heading(context), context.manager)
+    yield from (_loop(loop, spread.get(id(loop), [loop])) for loop in frame.loops)
+    if values := frame.variables | frame.expressions:
+        yield tag("table", *(tag("tr", tag("th", k), tag("td", v)) for k, v in values.items()))
     if frame.omitted_variables:
         yield _aside(omitted(frame.omitted_variables, "variable"))
 
 
-def _loop(loop: Loop) -> Markup:
-    fraction = loop.fraction()
+def _loop(loop: Loop, alike: list[Loop]) -> Markup:
+    if summary := loop_summary(alike):
+        return _inside(heading(loop), summary)
+    fraction, pace = wording.fraction(loop), wording.pace(loop)
     bar = "" if fraction is None else tag("progress", value=f"{fraction:.4f}")
-    return _inside(heading(loop.location, "for"), bar, loop.progress())
+    return _inside(heading(loop), bar, wording.progress(loop), pace and f", {pace}")
 
 
 def _inside(statement: str, *details: str) -> Markup:

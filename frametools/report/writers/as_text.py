@@ -2,43 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from frametools.location import SourceLocation, inert, underline
-from frametools.report.model import LINKS, UNREADABLE, Failure, Frame, Loop, Report, heading, omitted
+from frametools.report import wording
+from frametools.report.model import Failure, Frame, Loop, Report
+from frametools.report.wording import counted, heading, omitted
+from frametools.report.writers.grouping import Group, groups_of, loop_summary
 from frametools.report.writers.terminal import Paint
 
 _BAR = 20
 
 
-def render(report: Report, unfold: bool, paint: Paint) -> str:
-    return "\n".join(_Writer(unfold, paint).report(report)) + "\n"
+def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
+    return "".join(f"{line}\n" for report in reports for line in _Writer(unfold, paint).report(report))
+
+
+def finding_lines(report: Report, paint: Paint) -> Iterator[str]:
+    for finding in report.findings:
+        headline, *evidence = finding.message.split("\n")
+        yield from ("", paint("red", headline), *evidence)
+
+
+def loop_progress(loop: Loop, paint: Paint) -> str:
+    text = wording.progress(loop)
+    if (fraction := wording.fraction(loop)) is not None:
+        done = int(fraction * _BAR)
+        text += f" [{paint('green', '#' * done)}{'.' * (_BAR - done)}] {int(fraction * 100)}%"
+    return f"{text}, {pace}" if (pace := wording.pace(loop)) else text
 
 
 @dataclass
 class _Writer:
     unfold: bool
     paint: Paint
+    spread: dict[int, list[Loop]] = field(default_factory=dict)
 
     def report(self, report: Report) -> Iterator[str]:
-        yield self.paint("bold", f"=== {report.title()}") + self.paint("dim", f" ({report.origin()})")
-        for stack in report.stacks:
-            yield ""
-            awaiting = f", awaiting {stack.awaiting}" if stack.awaiting else ""
-            yield self.paint("bold", f"{stack.kind.title()} {stack.name}") + awaiting
-            yield from self.frames(stack.frames)
+        yield self.paint("bold", f"=== {wording.title(report)}") + self.paint(
+            "dim", f" ({wording.origin(report)})"
+        )
+        yield from (self.paint("dim", inert(note)) for note in report.notes)
+        yield from finding_lines(report, self.paint)
+        for group in groups_of(report, self.unfold):
+            yield from self.group(group)
         yield from self.chain(report.exceptions) if report.exceptions else [""]
+
+    def group(self, group: Group) -> Iterator[str]:
+        yield from ("", self.paint("bold", group.title()) + group.state())
+        if group.has_moved():
+            yield self.paint("dim", f"  ({wording.MOVED})")
+        self.spread = group.spread
+        runs = [list(run) for _, run in groupby(group.frames, self.is_plumbing)]
+        for run in runs:
+            if self.is_plumbing(run[0]) and len(run) > 1 + (run is runs[-1]):
+                yield from self.plumbing(run, is_innermost=run is runs[-1] and len(runs) > 1)
+            else:
+                yield from self.frames(run, self.unfold)
+
+    def is_plumbing(self, frame: Frame) -> bool:
+        return frame.library and not self.unfold and not frame.contexts and not frame.omitted_before
+
+    def plumbing(self, run: list[Frame], is_innermost: bool) -> Iterator[str]:
+        """A run of library frames takes one line.
+
+        At the inner end, the frame that the program called takes another.
+        """
+        yield from self.frames(run[:is_innermost], unfold=False)
+        skipped = counted(len(run) - 1 - is_innermost, "library frame")
+        yield self.paint("dim", f"{_place(run[-1])}{run[-1].function} (after {skipped})")
 
     def chain(self, failures: list[Failure]) -> Iterator[str]:
         for failure in failures:
             if failure.omitted_before:
                 yield from ("", self.paint("dim", omitted(failure.omitted_before, "chained exception")))
             if failure.link:
-                yield from ("", LINKS[failure.link], "")
+                yield from ("", wording.LINKS[failure.link], "")
             if failure.frames:
                 yield "Traceback (most recent call last):"
-            yield from self.frames(failure.frames, crashed=True)
+            yield from self.frames(
+                failure.frames, self.unfold or all(frame.library for frame in failure.frames)
+            )
             if failure.location:
                 yield from failure.location.format().splitlines()
             message = f": {failure.message}" if failure.message else ""
@@ -50,25 +96,24 @@ class _Writer:
             if failure.omitted_members:
                 yield self.paint("dim", f"  {omitted(failure.omitted_members, 'exception')}")
 
-    def frames(self, frames: list[Frame], crashed: bool = False) -> Iterator[str]:
-        unfold = self.unfold or (crashed and all(frame.library for frame in frames))
+    def frames(self, frames: list[Frame], unfold: bool) -> Iterator[str]:
         for frame in frames:
             if frame.omitted_before:
                 yield self.paint("dim", f"  {omitted(frame.omitted_before, 'frame')}")
-            place = f'  File "{inert(frame.location.filename)}", line {frame.location.lineno}, in '
             if frame.library and not unfold:
-                yield self.paint("dim", place + frame.function)
-                yield from self.contexts(frame)  # a lock that a library holds matters as much as any
+                yield self.paint("dim", _place(frame) + frame.function)
+                yield from self.contexts(frame)  # A lock that a library holds matters as much as any.
                 continue
-            yield place + self.paint("bold", frame.function)
+            yield _place(frame) + self.paint("bold", frame.function)
             yield from self.source(frame.location)
-            if not frame.readable:
-                yield self.paint("dim", f"      ({UNREADABLE})")
+            notices = [wording.SOURCE_CHANGED] * frame.source_changed + [wording.UNREADABLE] * (
+                not frame.readable
+            )
+            yield from (self.paint("dim", f"      ({notice})") for notice in notices)
             yield from self.contexts(frame)
             yield from map(self.loop, frame.loops)
-            yield from (
-                f"      {self.paint('cyan', name)} = {text}" for name, text in frame.variables.items()
-            )
+            for name, text in (frame.variables | frame.expressions).items():
+                yield f"      {self.paint('cyan', name)} = {text}"
             if frame.omitted_variables:
                 yield self.paint("dim", f"      {omitted(frame.omitted_variables, 'variable')}")
 
@@ -82,12 +127,12 @@ class _Writer:
 
     def contexts(self, frame: Frame) -> Iterator[str]:
         for context in frame.contexts:
-            inside = self.paint("yellow", f"inside {heading(context.location, context.keyword())}")
-            yield f"      {inside}  {context.manager}"
+            yield f"      {self.paint('yellow', 'inside ' + heading(context))}  {context.manager}"
 
     def loop(self, loop: Loop) -> str:
-        text = f"      {self.paint('yellow', 'inside ' + heading(loop.location, 'for'))}  {loop.progress()}"
-        if (fraction := loop.fraction()) is None:
-            return text
-        done = int(fraction * _BAR)
-        return f"{text} [{self.paint('green', '#' * done)}{'.' * (_BAR - done)}] {int(fraction * 100)}%"
+        text = loop_summary(self.spread.get(id(loop), [loop])) or loop_progress(loop, self.paint)
+        return f"      {self.paint('yellow', 'inside ' + heading(loop))}  {text}"
+
+
+def _place(frame: Frame) -> str:
+    return f'  File "{inert(frame.location.filename)}", line {frame.location.lineno}, in '

@@ -9,7 +9,8 @@ from typing import Any
 
 from typing_extensions import override
 
-from frametools.guards.values import is_atom, type_dict, type_flags
+from frametools.frames.classes import type_dict, type_flags
+from frametools.guards.values import is_atom
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

@@ -8,8 +8,9 @@ import types
 import typing
 from typing import Any
 
+from frametools.frames.classes import type_dict, type_flags, type_mro
 from frametools.guards import PinnedSource
-from frametools.guards.values import brief, is_atom, type_dict, type_flags, type_mro
+from frametools.guards.values import brief, is_atom
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import types
 
+from frametools.frames.classes import is_fixed_type
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import is_atom, is_fixed_type
+from frametools.guards.values import is_atom
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker

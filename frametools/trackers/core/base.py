@@ -7,9 +7,10 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from frametools.frames.classes import type_name
 from frametools.graph import Node
 from frametools.guards import AttrSource, Guard, GuardKind, Source
-from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal, type_name
+from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import (

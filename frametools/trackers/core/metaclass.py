@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from typing_extensions import TypeIs
 
-from frametools.guards.values import type_mro, type_name
+from frametools.frames.classes import type_mro, type_name
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, Unbuildable
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from frametools.frames.classes import is_fixed_type, type_flags
 from frametools.guards import GuardKind, PinnedSource
-from frametools.guards.values import Pin, is_atom, is_fixed_type, same_value, type_flags
+from frametools.guards.values import Pin, is_atom, same_value
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker, drain
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported

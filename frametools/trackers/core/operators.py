@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from frametools.guards.values import type_dict, type_mro
+from frametools.frames.classes import type_dict, type_mro
 
 
 class Operator(NamedTuple):

@@ -15,7 +15,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from frametools.guards.values import brief, is_atom, is_fixed_type, type_name
+from frametools.frames.classes import is_fixed_type, type_name
+from frametools.guards.values import brief, is_atom
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported

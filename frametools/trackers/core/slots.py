@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from frametools.errors import GraphBreak
-from frametools.guards.values import is_fixed_type, message_name
+from frametools.frames.classes import is_fixed_type
+from frametools.guards.values import message_name
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.operators import (

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
-from frametools.guards.values import Pin, is_fixed_type, message_name, type_dict, type_mro, type_name
+from frametools.guards.values import Pin, message_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

@@ -15,8 +15,8 @@ from typing import Any, ClassVar, Self
 from typing_extensions import override
 
 from frametools.errors import GraphBreak
+from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import DerivedSource, GuardKind, Source
-from frametools.guards.values import is_fixed_type, type_name
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

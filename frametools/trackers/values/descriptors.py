@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import is_fixed_type, type_dict, type_name
 from frametools.guards import AttrSource, GuardKind, Source
-from frametools.guards.values import Pin, is_atom, is_fixed_type, type_dict, type_name
+from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

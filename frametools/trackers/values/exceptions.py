@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import type_name
 from frametools.guards import Source
-from frametools.guards.values import brief, type_name
+from frametools.guards.values import brief
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import is_fixed_type
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
-from frametools.guards.values import Pin, brief, find_in_class, is_fixed_type, is_one_of
+from frametools.guards.values import Pin, brief, find_in_class, is_one_of
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

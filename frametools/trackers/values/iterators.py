@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import is_fixed_type, type_dict
 from frametools.guards import DerivedSource, Source
-from frametools.guards.values import is_fixed_type, type_dict
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

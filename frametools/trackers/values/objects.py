@@ -10,16 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from typing_extensions import override
 
+from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, SlotSource, Source
-from frametools.guards.values import (
-    find_in_class,
-    is_fixed_type,
-    is_one_of,
-    read_slot,
-    type_dict,
-    type_mro,
-    type_name,
-)
+from frametools.guards.values import find_in_class, is_one_of, read_slot
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind

@@ -70,7 +70,7 @@ def test_small_values_read_as_their_repr(value):
         (functools.partial(len, "hidden"), "partial(<built-in function len>, ...)"),
         (decimal.Decimal("1.50"), "Decimal(1.50)"),
         (datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC), "datetime(2020-01-02T00:00:00+00:00)"),
-        (np.zeros((2, 3), np.float32), "ndarray(dtype=float32, shape=(2, 3))"),
+        (np.zeros((20, 3), np.float32), "ndarray(dtype=float32, shape=(20, 3))"),
         ([np.float32(0.1), np.float64(2), np.True_], "[float32(0.1), float64(2.0), bool(True)]"),
         pytest.param(1 << 100_000, "<int of 100,001 bits>", id="huge int"),
         pytest.param(range(1 << 100_000), "range(0, <int of 100,001 bits>)", id="huge range"),

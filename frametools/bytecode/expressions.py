@@ -1,0 +1,115 @@
+"""The names and attributes that a code object uses, and the locks that it takes by calling `acquire`."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from frametools.bytecode.lowering import Instruction, Lowered
+from frametools.bytecode.origins import Origin, is_path, mentions, stored_name, values_on_top
+
+_TRUE = Origin("const", True)
+
+
+class Holding(NamedTuple):
+    """The locks that the code has taken on every way to an instruction, and those that it may have let go of."""
+
+    taken: dict[Origin, int]  # With the offset of the call that took each.
+    released: frozenset[Origin]
+
+
+class Expressions:
+    """A *path* is a variable, followed by any attributes and subscripts, as in `self.locks[index]`."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered = lowered
+        self._paths: dict[int, list[Origin]] = {}  # By line.
+        self._takes: dict[
+            tuple[int, int], tuple[Origin, int]
+        ] = {}  # By the edge after which the lock is held.
+        self._releases: dict[int, Origin] = {}
+        self._enters: dict[int, Origin] = {}
+        self.callees: set[Origin] = set()
+        acquired, before = set(), None
+        for instruction, op, top in values_on_top(lowered):
+            if op.name in ("enter_with", "load_special") and before and is_path(before):
+                self._enters[instruction.offset] = before
+            before = top
+            if top and is_path(top) and (op.name.startswith("load_") or op.name == "binary"):
+                self._paths.setdefault(instruction.position[0] or 0, []).append(top)
+                if top.kind == "attribute" and top.value == "release" and top.args[0]:
+                    self._releases[instruction.offset] = top.args[0]
+            elif top and op.name == "call" and top.kind == "call" and top.value and is_path(top.value):
+                self.callees.add(top.value)
+                if top.value.kind == "attribute" and top.value.value == "acquire":
+                    acquired.add(top.value.args[0])
+                    if edge := self._edge_after_success(instruction, is_sure=top.args in ((), (_TRUE,))):
+                        self._takes[edge] = top.value.args[0], instruction.offset
+        # The code releases these for someone else, so whoever took them needn't be holding them.
+        self.released_for_others = set(self._releases.values()) - acquired
+
+    def paths_on(self, lines: range) -> list[Origin]:
+        """A longer path comes after the shorter ones that it starts with."""
+        return list(dict.fromkeys(path for line in lines for path in self._paths.get(line, ())))
+
+    def holding(self, offset: int) -> Holding:
+        nothing = Holding({}, frozenset())
+        if not (self._takes or self._releases):
+            return nothing
+        return self._holdings.get(self._lowered.at(offset).offset, nothing)
+
+    def taken_by_return(self) -> list[Origin]:
+        """The locks that the code holds whenever it returns, as an `__enter__` method may."""
+        ends = [
+            each
+            for each in self._lowered.instructions.values()
+            if any(op.name == "return" for op in each.ops)
+        ]
+        held = [self.holding(each.offset).taken for each in ends]
+        return [path for path in held[0] if all(path in each for each in held)] if held else []
+
+    def _edge_after_success(self, call: Instruction, is_sure: bool) -> tuple[int, int] | None:
+        """A call with a timeout has taken the lock only on the branch where its result is true."""
+        instructions, truth = self._lowered.instructions, True
+        after = instructions.get(call.end)
+        if after and after.raw[-1][0] == "GET_AWAITABLE":
+            while after and after.raw[-1][0] != "SEND":
+                after = instructions.get(after.end)
+            return (after.offset, after.target) if is_sure and after and after.target else None
+        if is_sure:
+            return call.offset, call.end
+        while after and after.ops in ((("convert", bool),), (("unary", "not"),)):
+            truth ^= after.ops[0].name == "unary"
+            after = instructions.get(after.end)
+        if after and after.target is not None and [op.name for op in after.ops] == ["jump_if"]:
+            return after.offset, after.target if after.ops[0].arg == truth else after.end
+        return None
+
+    @functools.cached_property
+    def _holdings(self) -> dict[int, Holding]:
+        states, pending = {0: Holding({}, frozenset())}, [0]
+        while pending:
+            instruction = self._lowered.instructions[pending.pop()]
+            before = states[instruction.offset]
+            edges = [(target, self._after(instruction, target, before)) for target in instruction.successors]
+            edges += [(instruction.handler.target, before)] if instruction.handler else []
+            for target, state in edges:
+                if (known := states.get(target)) is not None:
+                    taken = {path: at for path, at in known.taken.items() if path in state.taken}
+                    state = Holding(taken, known.released | state.released)
+                if state != known and target in self._lowered.instructions:
+                    states[target] = state
+                    pending.append(target)
+        return states
+
+    def _after(self, instruction: Instruction, target: int, before: Holding) -> Holding:
+        taken, released = before
+        for name in filter(None, (stored_name(self._lowered, op) for op in instruction.ops)):
+            taken = {path: at for path, at in taken.items() if not mentions(path, name)}
+        if path := self._releases.get(instruction.offset):
+            taken, released = {each: at for each, at in taken.items() if each != path}, released | {path}
+        if path := self._enters.get(instruction.offset):
+            released -= {path}
+        if take := self._takes.get((instruction.offset, target)):
+            taken, released = taken | dict([take]), released - {take[0]}
+        return Holding(taken, released)

@@ -1,0 +1,52 @@
+"""`frametools dump`: reports on a process that is already running, or on a core file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Literal
+
+from frametools.commands.following import add_target_options, follow
+from frametools.commands.options import UsageError, add_detail_options, add_output_options, format_of, protect
+from frametools.report import output
+from frametools.report.model import Report
+from frametools.report.targets import report_on_core
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_target_options(parser, optional=True)
+    add = parser.add_argument
+    add("--core", metavar="FILE", help="read this core file instead of a process")
+    add("--executable", metavar="FILE", help="where the core's Python binary is, if it has moved")
+    add_output_options(parser, "stdout")
+    add_detail_options(parser)
+
+
+def act(options: argparse.Namespace) -> int:
+    if (options.pid is None) == (options.core is None):
+        raise UsageError("give either a process id or --core FILE")
+    wrong = ["executable"] if options.core is None else ["children", "every", "pause"]
+    for name in filter(lambda name: getattr(options, name), wrong):
+        raise UsageError(f"--{name} goes with {'--core' if options.core is None else 'a process id'}")
+    for source in (options.core, options.executable):
+        protect(options.output, source, "a file that the command reads")
+    format, shown = format_of(options), False
+
+    def write(reports: list[Report]) -> None:
+        """The file is not touched until there is a report for it. An HTML file holds only the latest."""
+        nonlocal shown
+        if options.output is None:
+            return output.write_all(reports, sys.stdout, format, options.unfold, options.app)
+        try:
+            mode: Literal["w", "a"] = "a" if shown and format != "html" else "w"
+            with open(options.output, mode, encoding="utf-8") as file:
+                output.write_all(reports, file, format, options.unfold, options.app)
+            shown = True
+        except OSError as error:
+            raise UsageError(f"can't write to {options.output!r}: {error.strerror}") from None
+
+    if options.core is None:
+        follow(options, write)
+    else:
+        write([report_on_core(options.core, options.executable, not options.show_secrets)])
+    return 0

@@ -1,0 +1,51 @@
+"""What the commands that read a running process have in common."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Callable
+
+from frametools.commands.options import seconds
+from frametools.errors import UnreadableProcessError
+from frametools.report.model import Report
+from frametools.report.targets import Target
+
+_LONGEST_SLEEP = 0.25  # A long interval is slept in pieces, to notice soon that the process has ended.
+
+
+def add_target_options(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    add = parser.add_argument
+    add("pid", type=_pid, nargs="?" if optional else None, metavar="PID", help="the id of the process")
+    add("--children", action="store_true", help="report on every Python process below it too")
+    add(
+        "--every", type=seconds, metavar="SECONDS", help="repeat until the process ends or Ctrl-C, with rates"
+    )
+    add("--pause", action="store_true", help="hold the process still for a moment while its memory is read")
+
+
+def follow(options: argparse.Namespace, show: Callable[[list[Report]], None]) -> None:
+    """Shows the reports once or, with `--every`, until the process ends or Ctrl-C is pressed."""
+    with Target(
+        options.pid, children=options.children, pause=options.pause, mask=not options.show_secrets
+    ) as target:
+        if not (reports := target.reports()):
+            raise UnreadableProcessError(f"process {options.pid} ended while it was being read")
+        try:
+            while reports:
+                show(reports)
+                if options.every is None:
+                    return
+                due = time.monotonic() + options.every
+                while (left := due - time.monotonic()) > 0 and not target.has_ended():
+                    time.sleep(min(left, _LONGEST_SLEEP))
+                reports = target.reports()
+        except KeyboardInterrupt:
+            if options.every is None:
+                raise
+
+
+def _pid(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text)):
+        raise argparse.ArgumentTypeError(f"expected a process id, not {text!r}")
+    return int(text)

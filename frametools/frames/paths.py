@@ -1,0 +1,71 @@
+"""Finds the value of a path such as `self.locks[index]`, if that takes none of the program's code."""
+
+from __future__ import annotations
+
+from frametools.bytecode.origins import Origin
+from frametools.frames.values import Value
+from frametools.frames.values.live import look_at
+from frametools.frames.views import Scope
+
+_MOST_ENTRIES = 1000
+
+
+def resolve(path: Origin | None, scope: Scope) -> Value | None:
+    if path is None or path.kind in ("call", "generator"):
+        return None
+    if path.kind == "const":
+        return look_at(path.value)
+    if path.kind in ("attribute", "item"):
+        if (owner := resolve(path.args[0], scope)) is None:
+            return None
+        return (
+            attribute(owner, path.value)
+            if path.kind == "attribute"
+            else _item(owner, resolve(path.args[1], scope))
+        )
+    own = None if path.kind == "global" else scope.variable(path.value)
+    return own or (scope.global_(path.value) if path.kind in ("global", "name") else None)
+
+
+def attribute(owner: Value, name: str) -> Value | None:
+    """What `getattr` would give, unless a property or the like has a say. A method comes unbound."""
+    if owner.cls.inherited("__getattribute__"):
+        return None
+    cls = owner.as_class() if owner.is_a("type") else owner.cls
+    shared = cls.inherited(name)
+    is_slot = shared is not None and shared.cls.key == "member_descriptor"
+    is_plain = shared is None or shared.cls.key == "function" or not _is_descriptor(shared)
+    if owner.is_a("type"):
+        return shared if is_plain else None
+    if not (is_plain or is_slot) and shared and (shared.is_a("property") or shared.cls.inherited("__set__")):
+        return None
+    return owner.stored(name) or (shared if is_plain else None)
+
+
+def _is_descriptor(value: Value) -> bool:
+    builtin = (
+        "property",
+        "classmethod",
+        "staticmethod",
+        "collections._tuplegetter",
+        "_collections._tuplegetter",
+    )
+    return (
+        value.is_a(*builtin) or value.cls.name.endswith("_descriptor") or bool(value.cls.inherited("__get__"))
+    )
+
+
+def _item(container: Value, key: Value | None) -> Value | None:
+    if key is None or key.cls.key not in ("int", "str") or container.cls.inherited("__getitem__"):
+        return None
+    wanted = key.plain()
+    if container.is_a("list", "tuple") and type(wanted) is int:
+        index = wanted + container.length() * (wanted < 0)
+        return next(iter(container.items(1, index)), None) if 0 <= index < container.length() else None
+    if not container.is_a("dict"):
+        return None
+    if type(wanted) is str:
+        return container.lookup(wanted)
+    return next(
+        (v for k, v in container.entries(_MOST_ENTRIES) if k.cls.key == "int" and k.plain() == wanted), None
+    )

@@ -1,0 +1,7 @@
+"""How far a loop has got, found without advancing its iterator, moving a file or running the program's code."""
+
+from frametools.frames.progress.clues import UNKNOWN, Clues, Progress
+from frametools.frames.progress.iterators import of_index, of_iterator
+from frametools.frames.progress.sources import of_loop
+
+__all__ = ["UNKNOWN", "Clues", "Progress", "of_index", "of_iterator", "of_loop"]

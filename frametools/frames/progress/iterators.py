@@ -1,0 +1,186 @@
+"""Iterators whose own items can be counted exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from frametools.frames.progress.clues import (
+    DEEPEST,
+    UNKNOWN,
+    Clues,
+    Progress,
+    from_position,
+    from_remaining,
+    from_total,
+    length_of,
+    range_length,
+    range_of,
+)
+from frametools.frames.values import Unreadable, Value
+
+Measure = Callable[[Value, Clues], Progress]
+
+# The one table of iterators, by class. `sources.py` adds those that only a report looks through.
+EXACT: dict[str, Measure] = {}
+BY_SOURCE: dict[str, Measure] = {}
+
+_MOST_MEMBERS = 1000
+_SEQUENCES = ("list", "tuple", "str", "bytes", "bytearray", "array.array", "numpy.ndarray")
+
+
+def measures(table: dict[str, Measure], *keys: str) -> Callable[[Measure], Measure]:
+    def register(measure: Measure) -> Measure:
+        table.update(dict.fromkeys(keys, measure))
+        return measure
+
+    return register
+
+
+def of_iterator(iterator: Value, clues: Clues) -> Progress:
+    # A subclass may hand out other items than its base does, so only the class itself counts.
+    key = iterator.cls.key
+    measure = EXACT.get(key) or (BY_SOURCE.get(key) if clues.program else None)
+    if measure is None or clues.depth > DEEPEST:
+        return UNKNOWN
+    try:
+        return measure(iterator, clues)
+    except Unreadable:
+        return UNKNOWN
+
+
+def of_index(sequence: Value, index: int) -> Progress:
+    """For a loop that keeps its sequence and the next index, and no iterator."""
+    total = length_of(sequence)
+    return UNKNOWN if total is None else from_total(index, total)
+
+
+def pointee(state: dict[str, Any], name: str) -> Value:
+    """The object that a field of an iterator's `internals` points at."""
+    if not isinstance(found := state.get(name), Value):
+        raise Unreadable(f"the iterator has let go of its {name}")
+    return found
+
+
+@measures(EXACT, "list_iterator", "tuple_iterator", "bytes_iterator", "bytearray_iterator")
+@measures(EXACT, "str_iterator", "str_ascii_iterator", "array.arrayiterator")
+def _indexed(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    return of_index(pointee(state, "sequence"), state["index"])
+
+
+@measures(EXACT, "iterator")
+def _by_subscript(iterator: Value, clues: Clues) -> Progress:
+    """This is what a NumPy array iterates with, and any class that has only `__getitem__`."""
+    state = iterator.internals()
+    return from_total(state["index"], _sure_length(pointee(state, "sequence")))
+
+
+@measures(EXACT, "reversed", "list_reverseiterator")
+def _reversed(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    sequence = pointee(state, "sequence")
+    total = _sure_length(sequence) if iterator.cls.key == "reversed" else sequence.length()
+    return from_remaining(state["index"] + 1, total)
+
+
+def _sure_length(sequence: Value) -> int | None:
+    """A subclass may have a `__len__` of its own."""
+    return sequence.length() if sequence.cls.key in _SEQUENCES else None
+
+
+@measures(
+    EXACT, *(f"dict_{way}{part}iterator" for way in ("", "reverse") for part in ("key", "value", "item"))
+)
+@measures(EXACT, *(f"{_}collections._deque_{way}iterator" for _ in ("", "_") for way in ("", "reverse_")))
+@measures(EXACT, "set_iterator")
+def _counted(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    total = pointee(state, "container").length()
+    if state.get("size", total) != total:  # The dict or set has changed size, so the next item is an error.
+        return UNKNOWN
+    return from_remaining(state["remaining"], total)
+
+
+@measures(EXACT, "range_iterator", "longrange_iterator")
+def _range(iterator: Value, clues: Clues) -> Progress:
+    state = {k: v.as_a(int) if isinstance(v, Value) else v for k, v in iterator.internals().items()}
+    start, step, length = state["start"], state["step"], state["length"]
+    if not step or start is None or length is None or length < 0:
+        return UNKNOWN
+    if "index" in state:
+        return from_total(state["index"], length)
+    # From 3.12 the iterator keeps only the numbers still to come, so the code has to say where they began.
+    if (whole := _whole_range(clues)) is not None:
+        position, stray = divmod(start - whole.start, step)
+        # The iterator moves `start` on before it counts `length` down, and may be between the two.
+        if (
+            whole.step == step
+            and not stray
+            and 0 <= position + length - range_length(whole) <= clues.fetching
+        ):
+            return from_total(position, range_length(whole))
+    arguments = clues.arguments("range")
+    first = None if not arguments else 0 if len(arguments) == 1 else clues.integer(arguments[0])
+    if first is None or (start - first) % step or (start - first) // step < 0:
+        return Progress(remaining=length)
+    position = (start - first) // step
+    return Progress(position, None, length) if clues.fetching else from_position(position, length)
+
+
+def _whole_range(clues: Clues) -> range | None:
+    """The range that the code names, if all of its bounds are still known."""
+    if backwards := clues.arguments("reversed"):
+        whole = _whole_range(clues.about(backwards[0])) if clues.depth < DEEPEST else None
+        return None if whole is None else whole[::-1]
+    if arguments := clues.arguments("range"):
+        bounds = [bound for each in arguments if (bound := clues.integer(each)) is not None]
+        return range(*bounds) if len(bounds) == len(arguments) <= 3 and 0 not in bounds[2:] else None
+    variable = clues.value(clues.origin)
+    return range_of(variable) if variable and variable.cls.base == "range" else None
+
+
+@measures(EXACT, "enumerate")
+def _enumerate(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    inner = of_iterator(pointee(state, "source"), clues.about_argument("enumerate", 0))
+    arguments = clues.arguments("enumerate")
+    if not arguments or (clues.origin and "iterable" in clues.origin.keywords):
+        return inner
+    start = 0 if len(arguments) == 1 else clues.integer(arguments[1])
+    if start is None or state.get("long_count", start) is not None:
+        return inner
+    # A count and a remainder from two moments would add up to a false total.
+    unsteady = clues.fetching or iterator.internals()["count"] != state["count"]
+    if inner.total is not None and (unsteady or not inner.is_exact):
+        return inner
+    return from_position(state["count"] - start, inner.remaining if inner.is_exact and not unsteady else None)
+
+
+@measures(EXACT, "zip")
+def _zip(iterator: Value, clues: Clues) -> Progress:
+    return in_step(iterator.inner("sources"), lambda index: clues.about_argument("zip", index), clues)
+
+
+def in_step(sources: Value, clues_for: Callable[[int], Clues], clues: Clues) -> Progress:
+    """The progress of a tuple of iterators that each give one item to a pass, until the shortest ends."""
+    members = sources.items(_MOST_MEMBERS)
+    if not members or len({each.address for each in members}) != sources.length():
+        return UNKNOWN  # zip(it, it) takes several items a pass.
+    parts = [of_iterator(member, clues_for(index)) for index, member in enumerate(members)]
+    exact = [part for part in parts if part.is_exact]
+    position = min((part.position for part in exact if part.position is not None), default=None)
+    if len(parts) == 1 or position is None and not any(part.remaining for part in exact):
+        return next((part for part in parts if part != UNKNOWN), UNKNOWN)
+    left = [part.remaining for part in exact if part.remaining is not None]
+    if len(left) != len(parts):
+        return Progress(position)
+    # Positions and remainders from two moments would add up to a false total.
+    if clues.fetching or of_iterator(members[0], clues_for(0)) != parts[0]:
+        totals = [part.total for part in parts if part.total is not None]
+        return (
+            from_total(position, min(totals))
+            if position and len(totals) == len(parts)
+            else Progress(position)
+        )
+    return from_position(position, min(left))

@@ -1,0 +1,212 @@
+"""Iterators that only a report measures, most of them by the source that they draw on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from frametools.bytecode.blocks import ForBlock
+from frametools.frames.progress.clues import UNKNOWN, Clues, Progress, from_remaining, from_total, length_of
+from frametools.frames.progress.iterators import BY_SOURCE, in_step, measures, of_index, of_iterator, pointee
+from frametools.frames.values import Unreadable, Value, attempt
+from frametools.frames.views import Frame, OpenFile
+
+_ATTEMPTS = 4
+_MOST_PARTS = 1000
+_PARSER_READS_AHEAD = 256 * 1024  # This is how many bytes pandas' parser takes at a time.
+
+
+def of_loop(frame: Frame, block: ForBlock, clues: Clues) -> Progress:
+    """The progress of one of a frame's loops."""
+    iterator, *rest = map(frame.entry, range(block.entries.start, block.entries.stop))
+    if not isinstance(iterator, Value):
+        return UNKNOWN
+    if rest and isinstance(rest[0], int):
+        return of_index(iterator, rest[0])
+    # In a process that runs on, the iterator may be caught between updating two of its fields. That rarely
+    # happens twice running. If the process stands still there, its frame is at the start of the loop.
+    for _ in range(_ATTEMPTS):
+        clues = clues._replace(fetching=frame.is_fetching(block))
+        found = of_iterator(iterator, clues)
+        if not frame.can_tear:
+            return found
+        if of_iterator(iterator, clues).total == found.total and (
+            found.total is not None or not clues.fetching
+        ):
+            return found
+    return of_iterator(iterator, clues._replace(fetching=True))
+
+
+def _loosely(progress: Progress) -> Progress:
+    return UNKNOWN if progress == UNKNOWN else progress._replace(is_exact=False)
+
+
+@measures(BY_SOURCE, "map")
+def _map(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    found = in_step(pointee(state, "sources"), lambda index: clues.about_argument("map", index + 1), clues)
+    function = pointee(state, "function")
+    if found.position is None and found.remaining is not None and function.is_a("builtin_function_or_method"):
+        array = function.get("__self__")  # pandas iterates a Series as `map(array.item, range(array.size))`.
+        if array and array.is_a("numpy.ndarray") and function.as_a(str, "__name__") == "item":
+            return from_remaining(found.remaining, array.length())
+    return found
+
+
+@measures(BY_SOURCE, "filter")
+def _filter(iterator: Value, clues: Clues) -> Progress:
+    return _loosely(of_iterator(iterator.inner("source"), clues.about_argument("filter", 1)))
+
+
+@measures(BY_SOURCE, "_csv.reader")
+def _csv(iterator: Value, clues: Clues) -> Progress:
+    return _loosely(of_iterator(iterator.inner("source"), clues.about(None)))
+
+
+@measures(BY_SOURCE, "csv.DictReader")
+def _csv_dicts(iterator: Value, clues: Clues) -> Progress:
+    return of_iterator(iterator.at("reader"), clues.about(None))
+
+
+@measures(BY_SOURCE, "itertools.islice")
+def _islice(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    source = of_iterator(pointee(state, "source"), clues.about_argument("itertools.islice", 0))
+    bounds = clues.arguments("itertools.islice")[1:]
+    start = None if not bounds else 0 if len(bounds) == 1 else clues.integer(bounds[0])
+    ends = [state["stop"]] if state["stop"] >= 0 else []
+    if source.is_exact and source.remaining is not None:
+        if source.total is not None and (clues.fetching or iterator.internals()["next"] != state["next"]):
+            ends.append(source.total)
+        else:
+            ends.append(state["consumed"] + source.remaining)
+    if not ends or state["step"] < 1:
+        return _loosely(source)
+    remaining = len(range(state["next"], min(ends), state["step"]))
+    return from_remaining(remaining, None if start is None else len(range(start, min(ends), state["step"])))
+
+
+@measures(BY_SOURCE, "itertools.batched")
+def _batched(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    source = of_iterator(pointee(state, "source"), clues.about_argument("itertools.batched", 0))
+    if not source.is_exact or state["size"] < 1:
+        return source
+    position, total, remaining = (None if n is None else -(-n // state["size"]) for n in source[:3])
+    return Progress(position, total, remaining)
+
+
+@measures(BY_SOURCE, "itertools.chain")
+def _chain(iterator: Value, clues: Clues) -> Progress:
+    state = iterator.internals()
+    iterables = pointee(state, "iterables")
+    outer = of_iterator(iterables, clues.about(None))
+    if iterables.cls.key in ("list_iterator", "tuple_iterator") and outer.position and state.get("active"):
+        parts = iterables.inner("sequence").items(_MOST_PARTS)
+        lengths = [n for part in parts if part.cls.is_fixed and (n := length_of(part)) is not None]
+        left = of_iterator(state["active"], clues.about(None)).remaining
+        is_steady = of_iterator(iterables, clues.about(None)) == outer
+        if len(lengths) == outer.total and left is not None and is_steady:
+            return from_remaining(left + sum(lengths[outer.position :]), sum(lengths))
+    return _loosely(outer)  # This counts the parts, and not their items.
+
+
+def _open_file(raw: Value, clues: Clues) -> OpenFile:
+    if clues.program is None or raw.cls.base != "_io.FileIO":
+        raise Unreadable("the stream is not a file")
+    return clues.program.open_file(raw.internals()["fd"])
+
+
+def _in_bytes(position: int, size: int | None) -> Progress:
+    return from_total(position, size or None)._replace(unit="bytes", is_exact=False)
+
+
+@measures(BY_SOURCE, "_io.FileIO")
+def _raw_file(file: Value, clues: Clues) -> Progress:
+    return _in_bytes(*_open_file(file, clues))
+
+
+@measures(BY_SOURCE, "_io.BufferedReader", "_io.BufferedRandom")
+def _buffered_file(file: Value, clues: Clues) -> Progress:
+    state = file.internals()
+    raw = pointee(state, "raw")
+    if raw.cls.base != "_io.FileIO" or state["file_position"] < 0:
+        return of_iterator(raw, clues.about(None))
+    # The buffer has read ahead of the program. The file's own position may have moved on since, so the
+    # position that the buffer remembers is the one to go with.
+    ahead = (
+        state["raw_position"] - state["position"] if min(state["read_end"], state["raw_position"]) >= 0 else 0
+    )
+    opened = attempt(_open_file, raw, clues)  # A core file says nothing of the files that were open.
+    return _in_bytes(state["file_position"] - ahead, opened.size if opened else None)
+
+
+@measures(BY_SOURCE, "_io.TextIOWrapper")
+def _text_file(file: Value, clues: Clues) -> Progress:
+    state = file.internals()
+    buffer = pointee(state, "buffer")
+    below = of_iterator(buffer, clues.about(None))
+    is_plain = buffer.cls.is_fixed and buffer.at("raw").cls.base == "_io.FileIO"
+    if below.position is None or not is_plain or not state.get("decoded"):
+        return below
+    ahead = (state["decoded"].length() - state["used"]) * state["bytes_per_character"]
+    return _in_bytes(below.position - round(ahead), below.total) if 0 <= ahead <= below.position else below
+
+
+def _through(*path: str) -> Callable[[Value, Clues], Progress]:
+    return lambda wrapper, clues: of_iterator(wrapper.at(*path), clues.about(None))
+
+
+# A compressed file is measured by the compressed bytes, as nothing says how many there will be unpacked.
+BY_SOURCE.update(
+    {
+        "gzip.GzipFile": _through("fileobj"),
+        **dict.fromkeys(["bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile"], _through("_fp")),
+    }
+)
+
+
+@measures(BY_SOURCE, "pandas.TextFileReader")
+def _chunks_of_a_table(reader: Value, clues: Clues) -> Progress:
+    file = reader.get("handles", "handle")
+    found = of_iterator(file, clues.about(None)) if file else UNKNOWN
+    # The parser has swallowed a small file whole, so its bytes would say that the loop is done.
+    return (
+        found
+        if (found.total or 0) > 4 * _PARSER_READS_AHEAD
+        else _loosely(Progress(reader.as_a(int, "_currow")))
+    )
+
+
+@measures(BY_SOURCE, "asyncio._AsCompletedIterator")
+def _completed_tasks(iterator: Value, clues: Clues) -> Progress:
+    return Progress(remaining=iterator.as_a(int, "_todo_left"))
+
+
+@measures(BY_SOURCE, "generator", "async_generator")
+def _generator(generator: Value, clues: Clues) -> Progress:
+    """A generator has got as far as the outermost of its loops that can be measured."""
+    frame = clues.program.frame_of(generator) if clues.program else None
+    if frame is None:
+        return UNKNOWN
+    if known := _GENERATORS.get((frame.module(), frame.routine.name)):
+        return known(frame)
+    inside = Clues(None, frame, clues.program, depth=clues.depth + 1)
+    for block in frame.loops():
+        given = inside._replace(origin=block.origin)
+        if block.origin and block.origin.value == ".0" and clues.origin and clues.origin.kind == "generator":
+            # A generator expression is handed its iterator, so the code that made it says what that is.
+            given = clues.about(clues.origin.args[0])
+        if (found := of_loop(frame, block, given)) != UNKNOWN:
+            return _loosely(found)
+    if frame.point.awaited is None or not isinstance(delegate := frame.entry(frame.point.awaited), Value):
+        return UNKNOWN
+    # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
+    found = of_iterator(delegate, inside)
+    return found if frame.routine.blocks.yields == 1 and not frame.loops() else _loosely(found)
+
+
+def _completed_futures(frame: Frame) -> Progress:
+    return from_remaining(frame.needed("fs").length(), frame.needed("total_futures").as_a(int))
+
+
+_GENERATORS = {("concurrent.futures._base", "as_completed"): _completed_futures}

@@ -1,0 +1,188 @@
+"""One way to look at a program's threads and frames, whether it is this process or another.
+
+`frametools.report.live` implements it for this process, and `frametools.outside` for the rest.
+"""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from frametools.bytecode.blocks import Blocks, ForBlock, Point, WithBlock
+from frametools.bytecode.origins import Origin
+from frametools.frames.values import Unreadable, Value
+from frametools.location import SourceLocation
+
+T = TypeVar("T")
+
+
+class Scope(Protocol):
+    """Where the names in a piece of code are looked up."""
+
+    def variable(self, name: str) -> Value | None:
+        """One of the frame's own variables, unless it is unbound."""
+
+    def global_(self, name: str) -> Value | None:
+        """A global, or else a builtin."""
+
+
+class Routine(Protocol):
+    """A code object."""
+
+    address: int
+    name: str  # The qualified one.
+    filename: str
+    is_function: bool  # It is neither a module's code nor a class body.
+
+    @property
+    def blocks(self) -> Blocks: ...
+
+
+class Frame(abc.ABC):
+    routine: Routine
+    offset: int
+    readable = True
+    can_tear = False  # Whether a struct may change in the middle of being copied.
+
+    @property
+    def point(self) -> Point:
+        return self.routine.blocks.at(self.offset)
+
+    @property
+    def location(self) -> SourceLocation:
+        return self.point.location
+
+    @abc.abstractmethod
+    def names(self) -> list[str]:
+        """Those of the bound variables, in the order of `get_locals`."""
+
+    @abc.abstractmethod
+    def variable(self, name: str) -> Value | None: ...
+
+    @abc.abstractmethod
+    def global_(self, name: str) -> Value | None: ...
+
+    @abc.abstractmethod
+    def globals(self) -> Value | None:
+        """The dict itself."""
+
+    @abc.abstractmethod
+    def entry(self, index: int) -> Value | int | None:
+        """An entry of the value stack: an object, a bare number that the interpreter keeps there, or NULL."""
+
+    @abc.abstractmethod
+    def manager(self, block: WithBlock) -> Value | None:
+        """The object that a `with` statement entered, if that can be told."""
+
+    def module(self) -> str:
+        """The name of the module that the code runs in, or "" if it has none."""
+        name = self.global_("__name__")
+        return name.as_a(str) if name and name.cls.key == "str" else ""
+
+    def paths_on_line(self) -> list[Origin]:
+        """The variables and attributes that the current line names, such as `self.total`."""
+        return self.routine.blocks.expressions.paths_on(self.location._shown_lines())
+
+    def needed(self, name: str) -> Value:
+        """A variable that has to be bound."""
+        if (found := self.variable(name)) is None:
+            raise Unreadable(f"{name} is unbound")
+        return found
+
+    def withs(self) -> Sequence[WithBlock]:
+        return self.point.withs
+
+    def loops(self) -> Sequence[ForBlock]:
+        return self.point.loops
+
+    def is_fetching(self, loop: ForBlock) -> bool:
+        """Whether the frame is now asking that loop's iterator for an item."""
+        return self.point.fetching == loop
+
+    def confirmed(self, read: Callable[[], T], block: WithBlock | ForBlock | None = None) -> T:
+        """The result of `read`, once it is sure that the frame held, all at once, what `read` looked at.
+
+        If a block is given, the frame must have been inside it. Otherwise this raises `Unreadable`.
+        """
+        return read()
+
+
+@dataclass(slots=True)
+class Thread:
+    ident: int
+    frames: list[Frame]  # Outermost first.
+    modules: Value | None  # The `sys.modules` of its interpreter.
+    native_id: int | None = None
+    interpreter: int = 0
+    holds_gil: bool | None = None
+    is_reporting: bool = False  # It is the very thread that is making the report.
+    # Whether the thread has run since it was listed, and whether that changed anything that was read.
+    has_run: Callable[[], bool] = bool
+    has_moved: Callable[[], bool] = bool
+
+
+class OpenFile(NamedTuple):
+    position: int
+    size: int | None  # None unless it is a regular file.
+
+
+def is_installed(filename: str) -> bool:
+    return f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename
+
+
+class Program(abc.ABC):
+    """One look at a whole program."""
+
+    pid: int
+    python: str
+    standard_library: str
+    can_move = True  # A core file can't.
+
+    @abc.abstractmethod
+    def threads(self) -> list[Thread]: ...
+
+    @abc.abstractmethod
+    def asyncio_tasks(self) -> Iterable[Value]:
+        """The unfinished tasks of every event loop."""
+
+    @abc.abstractmethod
+    def greenlets(self) -> Iterable[tuple[Value, list[Frame]]]:
+        """Each suspended greenlet, with its frames."""
+
+    @abc.abstractmethod
+    def frame_of(self, generator: Value) -> Frame | None:
+        """The frame of a generator or coroutine that has not finished."""
+
+    @abc.abstractmethod
+    def awaits(self, coroutine: Value) -> list[Frame]:
+        """The frames of a coroutine and of those that it awaits, or if it is running, that it has called."""
+
+    @abc.abstractmethod
+    def routine_of(self, function: Value) -> Routine: ...
+
+    @abc.abstractmethod
+    def source(self, filename: str) -> Sequence[str]:
+        """The lines that the file has now, or none."""
+
+    @abc.abstractmethod
+    def open_file(self, descriptor: int) -> OpenFile: ...
+
+    def confirmed(self, read: Callable[[], T]) -> T:
+        """As `Frame.confirmed`, for what belongs to no frame."""
+        return read()
+
+    def steadily(self, read: Callable[[], T]) -> T:
+        """The result of `read`, which looks at the whole program. It may be called twice."""
+        return read()
+
+    def is_standard(self, filename: str) -> bool:
+        """Whether the file is part of the standard library."""
+        is_below = bool(self.standard_library) and filename.startswith(self.standard_library + os.sep)
+        return filename.startswith("<frozen ") or (is_below and not is_installed(filename))
+
+    def notes(self) -> list[str]:
+        """What a reader should know about how the report was made."""
+        return []

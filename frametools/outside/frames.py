@@ -1,0 +1,255 @@
+"""A target's frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from frametools.bytecode.blocks import ForBlock, Point, WithBlock
+from frametools.frames.values import Unreadable, Value
+from frametools.frames.views import Frame
+from frametools.outside.objects.builtins import MOST_ITEMS
+from frametools.outside.objects.remote import Heap
+from frametools.outside.reader import Seen
+from frametools.outside.routines import RemoteRoutine
+
+T = TypeVar("T")
+
+_FRAME = "_PyInterpreterFrame"
+_TAG_BITS = 3  # Both are set for a bare number.
+
+
+class Link(NamedTuple):
+    """The few fields of a frame that say where a thread is."""
+
+    address: int
+    code: int
+    instruction: int
+    owner: int
+    previous: int
+
+
+class Frames:
+    """Makes frames out of addresses, and remembers their code."""
+
+    def __init__(self, heap: Heap) -> None:
+        self.heap, self.reader = heap, heap.reader
+        self._routines: dict[int, RemoteRoutine] = {}
+        self._link = self.reader.structs.shape(_FRAME, "f_executable", "instr_ptr", "owner", "previous")
+
+    def link(self, address: int) -> Link:
+        found = dict(
+            zip(
+                self._link.names,
+                self.reader.peek(self._link.packing, address + self._link.start),
+                strict=True,
+            )
+        )
+        return Link(
+            address, found["f_executable"] & ~_TAG_BITS, found["instr_ptr"], found["owner"], found["previous"]
+        )
+
+    def routine(self, address: int) -> RemoteRoutine:
+        known = self._routines.get(address)
+        if known is None or not self.reader.is_unchanged([known.witness]):
+            known = self._routines[address] = self.reader.confirmed(lambda: RemoteRoutine(self.heap, address))
+        return known
+
+    def offset(self, link: Link, routine: RemoteRoutine) -> int:
+        """Without the GIL, each thread runs its own copy of the bytecode."""
+        reader, start = self.reader, routine.bytecode
+        if reader.structs.has(_FRAME, "tlbc_index"):
+            index = reader.get(link.address, _FRAME, "tlbc_index")
+            copies = reader.get(routine.address, "PyCodeObject", "co_tlbc")
+            start = reader.word(copies + reader.structs.offset("_PyCodeArray", "entries") + 8 * index)
+        if not -2 <= (offset := link.instruction - start) < routine.size or offset % 2:
+            raise Unreadable("the frame is not at an instruction of its code")
+        return offset
+
+    def frame(
+        self, link: Link, is_alive: Callable[[], bool], trail: list[Seen] | None = None
+    ) -> RemoteFrame | None:
+        """None for a frame that the interpreter uses for its own ends, or has not finished making."""
+        constants = self.reader.constants
+        if link.owner > constants["FRAME_OWNED_BY_FRAME_OBJECT"]:
+            return None
+        routine = self.routine(link.code)
+        offset = self.reader.unlogged(lambda: self.offset(link, routine))
+        if offset < routine.first_traceable and link.owner != constants["FRAME_OWNED_BY_GENERATOR"]:
+            return None
+        return RemoteFrame(self, link, routine, offset, is_alive, trail)
+
+    def of_generator(
+        self, generator: Value, is_held: Callable[[], bool] = lambda: True
+    ) -> RemoteFrame | None:
+        """None if it has finished. `is_held` says whether the way by which it was found still leads to it."""
+        reader, constants = self.reader, self.reader.constants
+        finished = constants.get("FRAME_COMPLETED") or constants["FRAME_CLEARED"]
+
+        def is_unfinished() -> bool:
+            state = reader.unlogged(lambda: reader.get(generator.address, "PyGenObject", "gi_frame_state"))
+            return bool(state < finished and self.heap.builtins.type_of(generator.address)) and is_held()
+
+        if not is_unfinished():
+            return None
+        link = self.link(generator.address + reader.structs.offset("PyGenObject", "gi_iframe"))
+        return self.frame(link, is_unfinished)
+
+
+class RemoteFrame(Frame):
+    routine: RemoteRoutine
+
+    def __init__(
+        self,
+        frames: Frames,
+        link: Link,
+        routine: RemoteRoutine,
+        offset: int,
+        is_alive: Callable[[], bool],
+        trail: list[Seen] | None,
+    ) -> None:
+        self.link, self.routine, self.offset = link, routine, offset
+        self._frames, self._heap, self._reader = frames, frames.heap, frames.reader
+        self._is_alive, self._trail = is_alive, trail
+        self.can_tear = not self._reader.is_still
+        self.doubts = 0  # How often something that the frame holds changed as it was read.
+        self._slots = link.address + self._reader.structs.offset(_FRAME, "localsplus")
+
+    @property
+    def point(self) -> Point:
+        return self._point_at(self.offset)
+
+    def names(self) -> list[str]:
+        own = [name for name, slots in self.routine.slots.items() if any(map(self._is_bound, slots))]
+        before = [] if self.routine.is_function else self._names_in(self._namespace())
+        return list(dict.fromkeys([*before, *own, *self._names_in(self._extras())]))
+
+    def variable(self, name: str) -> Value | None:
+        for slot in self.routine.slots.get(name, ()):
+            if self._is_visible(slot) and (found := self._slot(slot)) is not None:
+                return found
+        return self._look_in(0 if self.routine.is_function else self._namespace(), name) or self._look_in(
+            self._extras(), name
+        )
+
+    def global_(self, name: str) -> Value | None:
+        return self._look_in(self._field("f_globals"), name) or self._look_in(self._field("f_builtins"), name)
+
+    def globals(self) -> Value | None:
+        return self._heap.maybe(self._field("f_globals"))
+
+    def entry(self, index: int) -> Value | int | None:
+        if not 0 <= index < self.routine.stack_size:
+            raise Unreadable("the entry is outside the stack")
+        at = self._slots + 8 * (len(self.routine.slot_names) + index)
+        # A bare number is a loop's index, which changes with each pass, so it is not confirmed.
+        word = self._reader.unlogged(lambda: self._reader.word(at))
+        if self._reader.build.release.has_tagged_references and word & _TAG_BITS == _TAG_BITS:
+            return (word - (word >> 63 << 64)) >> 2
+        return self._object_at(at)
+
+    def manager(self, block: WithBlock) -> Value | None:
+        """As `frames.snapshots` does it, but a builtin class's methods can't be looked up from outside."""
+        method, *rest = map(self.entry, range(block.entries.start, block.entries.stop))
+        if not isinstance(method, Value):
+            return None
+        owner = rest[0] if rest and isinstance(rest[0], Value) else None
+        if owner is None and method.cls.key == "method":
+            owner, method = method.get("__self__"), method.at("__func__")
+        elif owner is None:
+            owner = method.get("__self__") if method.is_a("builtin_function_or_method") else None
+        if owner is None:
+            return None
+        own = owner.cls.inherited("__aexit__" if block.is_async else "__exit__")
+        if own is None or own.cls.key != "function":
+            is_builtin = method.is_a("builtin_function_or_method", "method_descriptor")
+            is_own = is_builtin and method.as_a(str, "__name__").endswith("exit__")
+            return owner if is_own or (own and own.address == method.address) else None
+        return owner if own.address == method.address else None
+
+    def confirmed(self, read: Callable[[], T], block: WithBlock | ForBlock | None = None) -> T:
+        def holds() -> bool:
+            now = self._frames.link(self.link.address)
+            if now.code != self.link.code or not self._is_alive():
+                return False
+            if block is None or now.instruction == self.link.instruction:
+                return True
+            point = self._point_at(self._frames.offset(now, self.routine))
+            return block in point.withs or block in point.loops
+
+        doubts = self._reader.doubts
+        try:
+            return self._reader.confirmed(read, holds, self._trail)
+        finally:
+            self.doubts += self._reader.doubts - doubts
+
+    def is_fetching(self, loop: ForBlock) -> bool:
+        now = self._reader.unlogged(
+            lambda: self._frames.offset(self._frames.link(self.link.address), self.routine)
+        )
+        return self._point_at(now).fetching == loop
+
+    def is_unmoved(self) -> bool:
+        """Whether the frame is alive, and still at the same instruction."""
+        now = self._frames.link(self.link.address)
+        return (now.code, now.instruction) == (self.link.code, self.link.instruction) and self._is_alive()
+
+    def _point_at(self, offset: int) -> Point:
+        try:
+            return self.routine.blocks.at(offset)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise Unreadable("the bytecode is damaged") from error
+
+    def _field(self, name: str) -> Any:
+        return self._reader.get(self.link.address, _FRAME, name)
+
+    def _namespace(self) -> int:
+        return int(self._field("f_locals"))
+
+    def _extras(self) -> int:
+        """The dict of the names that a debugger has added to the frame, from 3.13."""
+        if not self._reader.structs.has("PyFrameObject", "f_extra_locals"):
+            return 0
+        frame_object = self._reader.unlogged(lambda: self._field("frame_obj"))
+        return int(frame_object and self._reader.get(frame_object, "PyFrameObject", "f_extra_locals"))
+
+    def _names_in(self, mapping: int) -> list[str]:
+        builtins = self._heap.builtins
+        if not mapping or not builtins.is_a(mapping, "DICT"):
+            return []
+        keys = [key for key, _ in self._reader.unlogged(lambda: builtins.dict_entries(mapping, MOST_ITEMS))]
+        return self._reader.unlogged(
+            lambda: [builtins.name(key) for key in keys if builtins.is_a(key, "UNICODE")]
+        )
+
+    def _look_in(self, mapping: int, name: str) -> Value | None:
+        builtins = self._heap.builtins
+        return self._heap.maybe(
+            mapping and builtins.is_a(mapping, "DICT") and builtins.dict_lookup(mapping, name)
+        )
+
+    def _is_visible(self, slot: int) -> bool:
+        """A class body has its enclosing function's variables in slots, and doesn't show them."""
+        return (
+            self.routine.is_function
+            or not self.routine.slot_kinds[slot] & self._reader.constants["CO_FAST_FREE"]
+        )
+
+    def _is_bound(self, slot: int) -> bool:
+        try:
+            return self._is_visible(slot) and self._reader.unlogged(lambda: self._slot(slot)) is not None
+        except Unreadable:  # Something is there, which will be shown as unreadable.
+            return True
+
+    def _slot(self, slot: int) -> Value | None:
+        held, constants = self._object_at(self._slots + 8 * slot), self._reader.constants
+        is_cell_slot = self.routine.slot_kinds[slot] & (constants["CO_FAST_CELL"] | constants["CO_FAST_FREE"])
+        if held and is_cell_slot and held.cls.key == "cell" and slot not in self.point.plain_slots:
+            return held.computed("cell_contents")
+        return held
+
+    def _object_at(self, at: int) -> Value | None:
+        word = self._reader.word(at)
+        return self._heap.maybe(
+            word & ~_TAG_BITS if self._reader.build.release.has_tagged_references else word
+        )

@@ -1,0 +1,71 @@
+"""Where a target's memory comes from: a running process, this process, or a core file."""
+
+from __future__ import annotations
+
+import abc
+import os
+import stat
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from frametools.frames.values import Unreadable
+from frametools.frames.views import OpenFile
+
+PAGE = 4096
+_LARGEST_FILE = 2**24
+
+
+class Mapping(NamedTuple):
+    """A stretch of memory that shows a file from the file's first byte on."""
+
+    start: int
+    path: str
+
+
+class Image(abc.ABC):
+    pid: int
+    title: str  # How a message refers to it, as in "process 12".
+    can_move = True
+
+    @abc.abstractmethod
+    def read(self, address: int, size: int) -> bytes:
+        """Exactly that many bytes, or `Unreadable`."""
+
+    def binaries(self) -> list[Mapping]:
+        """The executable, and then the other mapped files."""
+        return []
+
+    def heap(self) -> Iterator[range]:
+        """The addresses at which objects may lie."""
+        return iter(())
+
+    def reach(self, filename: str) -> str:
+        """The path by which we can open a file that the target knows by that name."""
+        return filename
+
+    def file_contents(self, filename: str) -> bytes:
+        """Those of a file that the target names, or none.
+
+        The name is untrusted: it may be a pipe's or a device's.
+        """
+        try:
+            found = os.stat(path := self.reach(filename))
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST_FILE:
+                return b""
+            with open(path, "rb") as file:
+                return file.read(found.st_size)
+        except (OSError, ValueError):
+            return b""
+
+    def reach_binary(self, binary: Mapping) -> str:
+        return self.reach(binary.path)
+
+    def open_file(self, descriptor: int) -> OpenFile:
+        raise Unreadable("nothing is known of the target's files")
+
+    def activity(self, thread: int | None = None) -> Hashable | None:
+        """Something that stays equal for as long as the thread, or by default every thread, doesn't run.
+
+        It is None if the thread is running now. `thread` is the identifier that the target's kernel gave it.
+        """
+        return 0

@@ -1,0 +1,32 @@
+"""Says which remedy applies when the kernel won't let us read a process."""
+
+from __future__ import annotations
+
+import os
+
+_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
+_CONTAINER = "start the container with --cap-add SYS_PTRACE"
+
+
+def why_forbidden(pid: int, status: dict[str, str]) -> str:
+    """`status` has the lines of the target's /proc/PID/status."""
+    scope, user = _ptrace_scope(), os.geteuid()
+    if scope >= 3:
+        reason = "kernel.yama.ptrace_scope is 3, which forbids it for everyone until the machine restarts"
+    elif user == 0:
+        reason = f"root lacks the capability here, so {_CONTAINER}"
+    elif set(status.get("Uid", "").split()) != {str(user)}:
+        reason = "it belongs to another user, so use sudo"
+    elif scope:
+        reason = f"kernel.yama.ptrace_scope is {scope}, so use sudo, or set that to 0 with sysctl"
+    else:
+        reason = "it has changed its user or group, or has forbidden debugging, so use sudo"
+    return f"no permission to read process {pid}: {reason}"
+
+
+def _ptrace_scope() -> int:
+    try:
+        with open(_SCOPE, "rb") as file:
+            return int(file.read())
+    except OSError:  # The kernel has no Yama.
+        return 0

@@ -1,0 +1,181 @@
+"""A running process, read through /proc. Nothing here writes to it or stops it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Hashable, Iterator
+from typing import Self
+
+from frametools.errors import UnreadableProcessError
+from frametools.frames.values import Unreadable
+from frametools.frames.views import OpenFile
+from frametools.outside.images import Image, Mapping
+from frametools.outside.images.permission import why_forbidden
+
+_PAGES_AT_ONCE = 4096
+# In /proc/PID/pagemap, the last byte of a page's entry has bits for "in memory" and "swapped out".
+_PAGES_IN_USE = re.compile(rb"[\x40-\xff]+")
+
+
+class Forbidden(UnreadableProcessError):
+    """The kernel won't let us read the process."""
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise UnreadableProcessError(f"reading another process needs Linux, and this is {sys.platform}")
+
+
+def status(path: str) -> dict[str, str]:
+    """The `name: value` lines of a file in /proc. There are none if its process or thread has gone."""
+    try:
+        with open(path, encoding="latin-1") as file:
+            return dict(line.partition(":\t")[::2] for line in file.read().split("\n"))
+    except OSError:
+        return {}
+
+
+def is_running(pid: int) -> bool:
+    """Whether a process or thread exists, and is no zombie."""
+    return status(f"/proc/{pid}/status").get("State", "Z")[0] not in "ZX"
+
+
+def family(pid: int) -> list[tuple[int, int]]:
+    """The process and all that are below it, each with its parent. A parent comes before its children."""
+    children: dict[int, list[int]] = {}
+    own_parent = 0
+    for each in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        parent = int(status(f"/proc/{each}/status").get("PPid", 0))
+        if each == pid:
+            own_parent = parent
+        elif each != os.getpid():
+            children.setdefault(parent, []).append(each)
+    found = [(pid, own_parent)]
+    for member, _ in found:
+        found += [(child, member) for child in children.pop(member, ())]
+    return found
+
+
+class ProcessImage(Image):
+    """The open file keeps to this one process, even if the process ends and its pid is given to another."""
+
+    def __init__(self, pid: int) -> None:
+        require_linux()
+        self.pid, self.title = pid, f"process {pid}"
+        self._folder = f"/proc/{pid}"
+        if not status(f"{self._folder}/status"):
+            raise UnreadableProcessError(f"there is no process {pid}")
+        # The first thread of a process may have ended, in which case only the others lead to its memory.
+        if (alive := next(filter(is_running, [pid, *self.thread_ids()]), None)) is None:
+            raise UnreadableProcessError(f"process {pid} is a zombie: it has ended, and its memory is gone")
+        self._files = self._folder if alive == pid else f"{self._folder}/task/{alive}"
+        self._outer_ids: dict[int, int] = {}
+        try:
+            self._memory = os.open(f"{self._files}/mem", os.O_RDONLY)
+        except PermissionError:
+            raise Forbidden(why_forbidden(pid, status(f"{self._folder}/status"))) from None
+        except OSError as error:
+            raise UnreadableProcessError(f"process {pid} has no memory to read: {error.strerror}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._memory)
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            if len(data := os.pread(self._memory, size, address)) == size:
+                return data
+        except (OSError, OverflowError):
+            pass
+        raise Unreadable(f"nothing is at {address:#x}")
+
+    def has_ended(self) -> bool:
+        """Whether the memory is gone, which is also so once the process has replaced itself by `exec`."""
+        try:
+            return not os.pread(self._memory, 1, 0)
+        except OSError:  # Address zero is never mapped, so this is what a living process gives.
+            return False
+
+    def binaries(self) -> list[Mapping]:
+        found = [Mapping(span.start, path) for span, _, offset, path in self._maps() if not offset and path]
+        try:
+            executable = os.readlink(f"{self._files}/exe")
+        except OSError:
+            return found
+        return sorted(found, key=lambda each: each.path != executable)
+
+    def heap(self) -> Iterator[range]:
+        """Allocators reserve far more than they use, and reading an untouched page would make it exist."""
+        try:
+            with open(f"{self._files}/pagemap", "rb", buffering=0) as pagemap:
+                for span, access, _, path in self._maps():
+                    if access == "rw-p" and not path.startswith(("/", "[stack")):
+                        yield from _in_use(pagemap.fileno(), span)
+        except OSError:
+            raise Unreadable("the target's pages can't be listed") from None
+
+    def reach(self, filename: str) -> str:
+        return f"{self._files}/root{filename}" if os.path.isabs(filename) else f"{self._files}/cwd/{filename}"
+
+    def reach_binary(self, binary: Mapping) -> str:
+        """The link to the executable leads to the file that is running, even if that has been deleted."""
+        return f"{self._files}/exe" if [binary] == self.binaries()[:1] else self.reach(binary.path)
+
+    def open_file(self, descriptor: int) -> OpenFile:
+        try:
+            found = os.stat(f"{self._files}/fd/{descriptor}")
+            position = int(status(f"{self._files}/fdinfo/{descriptor}")["pos"])
+        except (OSError, KeyError):
+            raise Unreadable("the file has been closed") from None
+        if not stat.S_ISREG(found.st_mode):
+            raise Unreadable("only a regular file has a position")
+        return OpenFile(position, found.st_size)
+
+    def thread_ids(self) -> list[int]:
+        try:
+            return sorted(map(int, os.listdir(f"{self._folder}/task")))
+        except OSError:
+            return []
+
+    def activity(self, thread: int | None = None) -> Hashable | None:
+        if thread in self._outer_ids:
+            return self._activity(self._outer_ids[thread])
+        each = {outer: self._activity(outer) for outer in self.thread_ids()}
+        if thread in self._outer_ids:
+            return each.get(self._outer_ids[thread])
+        # Some releases leave a forked child with its parent's thread id. The whole process then stands in.
+        return None if None in each.values() else tuple(each.items())
+
+    def _activity(self, thread: int) -> Hashable | None:
+        found = self._thread(thread)
+        # In a pid namespace, the target knows its threads by other numbers than we do.
+        self._outer_ids[int(found.get("NSpid", str(thread)).split()[-1])] = thread
+        switches = found.get("voluntary_ctxt_switches"), found.get("nonvoluntary_ctxt_switches")
+        return None if found.get("State", "R")[0] == "R" or None in switches else switches
+
+    def _thread(self, thread: int) -> dict[str, str]:
+        return status(f"{self._folder}/task/{thread}/status")
+
+    def _maps(self) -> Iterator[tuple[range, str, int, str]]:
+        """Each mapping's addresses, access, offset in its file, and path."""
+        try:
+            with open(f"{self._files}/maps", "rb") as file:
+                lines = os.fsdecode(file.read()).split("\n")
+        except OSError:
+            return
+        for line in filter(None, lines):
+            span, access, offset, _, _, *path = line.split(maxsplit=5)
+            yield range(*(int(end, 16) for end in span.split("-"))), access, int(offset, 16), "".join(path)
+
+
+def _in_use(pagemap: int, span: range) -> Iterator[range]:
+    page = os.sysconf("SC_PAGE_SIZE")
+    for start in span[:: _PAGES_AT_ONCE * page]:
+        count = min(_PAGES_AT_ONCE, (span.stop - start) // page)
+        for run in _PAGES_IN_USE.finditer(os.pread(pagemap, 8 * count, start // page * 8)[7::8]):
+            yield range(start + run.start() * page, start + run.end() * page)

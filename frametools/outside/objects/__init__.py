@@ -1,0 +1,1 @@
+"""A target's objects. Its memory is untrusted, so every length and chain here has a bound."""

@@ -1,0 +1,186 @@
+"""What C classes compute for their attributes and their own spelling, done again from their structs."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Callable
+from typing import Any
+
+from frametools.frames.values import Unreadable, Value
+from frametools.outside.objects import arrays
+from frametools.outside.objects.arrays import Pointer
+from frametools.outside.objects.builtins import Builtins
+from frametools.outside.reader import Reader
+
+# A getter gives a `Value`, a `Pointer`, or a plain object of our own.
+Getter = Callable[[Value, Builtins], Any]
+
+_FUTURE_STATES = {0: "PENDING", 1: "CANCELLED", 2: "FINISHED"}
+_GENERATORS = {"generator": "gi", "coroutine": "cr", "async_generator": "ag"}
+_MOST_DECIMAL_WORDS = 16
+_IDENT_IN_HANDLE = 16
+_ZONE_FOLDERS = ("/usr/share/zoneinfo", "/usr/lib/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo")
+
+
+def _field(struct: str, field: str) -> Getter:
+    return lambda value, builtins: Pointer(builtins.reader.get(value.address, struct, field))
+
+
+def _private(struct: str, field: str) -> Callable[[Value, Reader], Any]:
+    """Unlike `internals`, this confirms a number, as it does a pointer."""
+
+    def read(value: Value, reader: Reader) -> Any:
+        value.internals()  # This refuses an instance of the wrong size.
+        return reader.get(value.address, struct, field)
+
+    return read
+
+
+def _task_name(task: Value, builtins: Builtins) -> Any:
+    """From 3.12 a task keeps only its number until someone asks for its name."""
+    name = task.inner("name")
+    return f"Task-{name.plain()}" if name.cls.key == "int" else name
+
+
+def _zone(struct: str) -> Getter:
+    def read(moment: Value, builtins: Builtins) -> Any:
+        is_aware = builtins.reader.get(moment.address, struct, "hastzinfo")
+        return _field(struct, "tzinfo")(moment, builtins) if is_aware else None
+
+    return read
+
+
+def _is_running(generator: Value, builtins: Builtins) -> bool:
+    state = builtins.reader.unlogged(
+        lambda: builtins.reader.get(generator.address, "PyGenObject", "gi_frame_state")
+    )
+    return bool(state == builtins.reader.constants["FRAME_EXECUTING"])
+
+
+def _timeout(socket: Value, builtins: Builtins) -> float | None:
+    nanoseconds: int = socket.internals()["timeout"]
+    return None if nanoseconds < 0 else nanoseconds / 1e9
+
+
+GETTERS: dict[str, dict[str, Getter]] = {
+    "BaseException": {"args": _field("PyBaseExceptionObject", "args")},
+    "cell": {"cell_contents": _field("PyCellObject", "ob_ref")},
+    "function": {
+        "__qualname__": _field("PyFunctionObject", "func_qualname"),
+        "__code__": _field("PyFunctionObject", "func_code"),
+    },
+    "builtin_function_or_method": {
+        "__self__": _field("PyCFunctionObject", "m_self"),
+        # A `PyMethodDef` starts with its name.
+        "__name__": lambda function, builtins: builtins.c_string(
+            builtins.reader.word(builtins.reader.get(function.address, "PyCFunctionObject", "m_ml"))
+        ),
+    },
+    **{
+        kind: {"__qualname__": _field("PyGenObject", "gi_qualname"), f"{prefix}_running": _is_running}
+        for kind, prefix in _GENERATORS.items()
+    },
+    "datetime.datetime": {"tzinfo": _zone("PyDateTime_DateTime")},
+    "datetime.time": {"tzinfo": _zone("PyDateTime_Time")},
+    "_io.FileIO": {"closed": lambda file, builtins: _private("raw_file", "fd")(file, builtins.reader) < 0},
+    "_socket.socket": {"timeout": _timeout},
+    "_thread._ThreadHandle": {
+        "ident": lambda handle, builtins: builtins.reader.word(
+            handle.internals()["handle"] + _IDENT_IN_HANDLE
+        )
+    },
+    "_asyncio.Future": {
+        "_state": lambda future, builtins: _FUTURE_STATES.get(
+            _private("future", "state")(future, builtins.reader)
+        ),
+        "_loop": _field("future", "loop"),
+    },
+    "_asyncio.Task": {
+        "_name": _task_name,
+        "_coro": _field("task", "coroutine"),
+        "_fut_waiter": _field("task", "waiter"),
+    },
+    "array.array": {"typecode": lambda array, builtins: arrays.type_code(array, builtins.reader)},
+    "numpy.ndarray": {
+        "dtype": _field("ndarray__start", "dtype"),
+        "shape": lambda array, builtins: arrays.shape_of(array, builtins.reader),
+        "size": lambda array, builtins: math.prod(arrays.shape_of(array, builtins.reader)),
+    },
+}
+
+
+def _lock(lock: Value, reader: Reader) -> str:
+    state = "locked" if lock.internals()["locked"] & 1 else "unlocked"
+    return f"<{state} _thread.lock object at {lock.address:#x}>"
+
+
+def _reentrant_lock(lock: Value, reader: Reader) -> str:
+    state = lock.internals()
+    count = state["count"] if "count" in state else (state["reentries"] + 1) * (state["locked"] & 1)
+    name = lock.cls.full_name() if lock.cls.is_fixed else lock.cls.name
+    held = f"owner={state['owner']} count={count}"
+    return f"<{'locked' if count else 'unlocked'} {name} object {held} at {lock.address:#x}>"
+
+
+def _decimal(number: Value, reader: Reader) -> str:
+    import decimal
+
+    number.internals()
+    state = reader.record(number.address, "decimal")
+    if state["length"] > _MOST_DECIMAL_WORDS:
+        raise Unreadable("the decimal is too long to copy")
+    words = reader.array("Q", state["words"], state["length"])
+    digits = str(sum(word * 10 ** (19 * place) for place, word in enumerate(words))) if words else ""
+    special = {2: "Infinity", 4: f"NaN{digits}", 8: f"sNaN{digits}"}.get(state["flags"] & 14)
+    return str(decimal.Decimal("-" * (state["flags"] & 1) + (special or f"{digits}E{state['exponent']}")))
+
+
+def _interval(delta: Value) -> datetime.timedelta:
+    return datetime.timedelta(*(delta.as_a(int, name) for name in ("days", "seconds", "microseconds")))
+
+
+def _moment(kind: Any, struct: str) -> Callable[[Value, Reader], str]:
+    def spell(moment: Value, reader: Reader) -> str:
+        state = reader.record(moment.address, struct, "data", *["fold"] * (kind is not datetime.date))
+        data = state["data"]
+        day = [int.from_bytes(data[:2]), *data[2:4]] if kind is not datetime.time else []
+        if kind is datetime.date:
+            return str(kind(*day).isoformat())
+        clock = [*data[-6:-3], int.from_bytes(data[-3:])]
+        return str(
+            kind(*day, *clock, _own_zone(moment.get("tzinfo"), reader), fold=state["fold"]).isoformat()
+        )
+
+    return spell
+
+
+def _own_zone(zone: Value | None, reader: Reader) -> datetime.tzinfo | None:
+    """A time zone of ours that gives the same offsets, if there is one.
+
+    A named zone is the target's own file.
+    """
+    if zone is not None and zone.cls.key == "datetime.timezone":
+        return datetime.timezone(_interval(zone.inner("offset")))
+    if zone is None or zone.cls.key != "zoneinfo.ZoneInfo" or not (key := zone.get("key")):
+        return None
+    import io
+    import zoneinfo
+
+    for folder in _ZONE_FOLDERS:
+        if (data := reader.image.file_contents(f"{folder}/{key.as_a(str)}")).startswith(b"TZif"):
+            return zoneinfo.ZoneInfo.from_file(io.BytesIO(data))
+    return None
+
+
+SPELLINGS: dict[str, Callable[[Value, Reader], str]] = {
+    "_thread.lock": _lock,
+    "_thread.RLock": _reentrant_lock,
+    "decimal.Decimal": _decimal,
+    "datetime.timedelta": lambda delta, reader: repr(_interval(delta)),
+    "datetime.datetime": _moment(datetime.datetime, "PyDateTime_DateTime"),
+    "datetime.date": _moment(datetime.date, "PyDateTime_Date"),
+    "datetime.time": _moment(datetime.time, "PyDateTime_Time"),
+    "numpy.dtype": arrays.dtype_name,
+    "numpy.datetime64": arrays.moment_text,
+}

@@ -1,0 +1,265 @@
+"""A target's object, behind the interface that reports use for values."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from frametools.frames.values import Unreadable, Value
+from frametools.frames.values.live import look_at
+from frametools.outside.objects import arrays
+from frametools.outside.objects.arrays import Pointer
+from frametools.outside.objects.builtins import MOST_ITEMS, Builtins
+from frametools.outside.objects.classes import Classes, Member, RemoteClass
+from frametools.outside.objects.getters import GETTERS, SPELLINGS
+from frametools.outside.reader import WORD, Reader, packing
+
+T = TypeVar("T")
+
+# The `type` of a `PyMemberDef`: those that are numbers, with their codes, and those that are objects.
+_NUMBER_MEMBERS = {0: "h", 1: "i", 2: "q", 10: "H", 11: "I", 12: "Q", 14: "?", 17: "q", 18: "Q", 19: "q"}
+_OBJECT_OR_NONE, _OBJECT = 6, 16
+_DEQUE_BLOCK = 64
+_MOST_HELD = 64
+
+
+class Heap:
+    """Makes values out of addresses."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.builtins = reader, Builtins(reader)
+        self.classes = Classes(self.builtins, self.at)
+
+    def at(self, address: int) -> Remote:
+        return Remote(self, address, self.classes.at(self.builtins.type_of(address)))
+
+    def maybe(self, address: int) -> Remote | None:
+        return self.at(address) if address else None
+
+    def wrap(self, found: Any) -> Value | None:
+        if isinstance(found, Pointer):
+            return self.maybe(found)
+        return found if isinstance(found, Value) else look_at(found)
+
+    def forget(self) -> None:
+        self.builtins.forget()
+        self.classes.forget()
+
+
+class Remote(Value):
+    __slots__ = ("_builtins", "_heap", "_reader")
+    cls: RemoteClass
+
+    def __init__(self, heap: Heap, address: int, cls: RemoteClass) -> None:
+        self.address, self.cls = int(address), cls
+        self._heap, self._builtins, self._reader = heap, heap.builtins, heap.reader
+
+    def stored(self, name: str) -> Value | None:
+        if (member := self.cls.members.get(name)) is not None:
+            return self._member(member)
+        mapping, keys, values = self.cls.attributes(self.address)
+        if values:
+            return self._heap.maybe(self._builtins.lookup(keys, values, name))
+        return self._heap.maybe(mapping and self._builtins.dict_lookup(mapping, name))
+
+    def computed(self, name: str) -> Value | None:
+        for key in self.cls.fixed_keys:
+            if key in GETTERS and name in GETTERS[key]:
+                return self._heap.wrap(GETTERS[key][name](self, self._builtins))
+        return None
+
+    def fields(self, limit: int) -> list[tuple[str, Value]]:
+        found = [(name, value) for name, member in self.cls.slots if (value := self._member(member))]
+        mapping, keys, values = self.cls.attributes(self.address)
+        builtins, entries = self._builtins, []
+        if values or mapping:
+            entries = (
+                builtins.entries(keys, values, limit) if values else builtins.dict_entries(mapping, limit)
+            )
+        return found + [
+            (builtins.name(k), self._heap.at(v)) for k, v in entries if builtins.is_a(k, "UNICODE")
+        ]
+
+    def plain(self, limit: int = 1000) -> Any:
+        return self._by(_COPIERS, "is no number or string")(self._heap, self, limit)
+
+    def length(self) -> int:
+        return self._by(_MEASURES, "has no length")(self._heap, self)
+
+    def items(self, limit: int, start: int = 0) -> list[Value]:
+        found = self._by(_LISTERS, "has no items")(self._heap, self, min(limit, MOST_ITEMS), start)
+        return [self._heap.at(each) if isinstance(each, Pointer) else look_at(each) for each in found]
+
+    def entries(self, limit: int) -> list[tuple[Value, Value]]:
+        return [
+            (self._heap.at(k), self._heap.at(v)) for k, v in self._builtins.dict_entries(self.address, limit)
+        ]
+
+    def lookup(self, key: str) -> Value | None:
+        return self._heap.maybe(self._builtins.dict_lookup(self.address, key))
+
+    def text(self) -> str:
+        try:
+            return self._by(SPELLINGS, "doesn't spell itself")(self, self._reader)
+        except (ValueError, ArithmeticError, struct.error, AssertionError) as error:
+            raise Unreadable(f"the {self.cls.key} is damaged") from error
+
+    def internals(self) -> dict[str, Any]:
+        """Its numbers are those of one moment, and only its pointers are confirmed."""
+        owner = self.cls.private_owner()
+        shape = self._reader.structs.private(owner.key, owner.size)
+        fields = dict(
+            zip(shape.names, self._reader.peek(shape.packing, self.address + shape.start), strict=True)
+        )
+        for name, offset in shape.objects.items():
+            self._reader.rely_on([(WORD, self.address + offset, (fields[name],))])
+            fields[name] = self._heap.maybe(fields[name])
+        return fields
+
+    def held(self) -> list[Value]:
+        """A word counts if it leads to a live object with a sound class, which no number does by chance."""
+        header = self._reader.structs.sizes["PyObject"]
+        found: list[Value] = []
+        for word in self._reader.array(
+            "Q", self.address + header, min((self.cls.size - header) // 8, _MOST_HELD)
+        ):
+            try:
+                found += [self._heap.at(word)] if word else []
+            except Unreadable:
+                continue
+        return found
+
+    def as_class(self) -> RemoteClass:
+        return self._heap.classes.at(self.address)
+
+    def free_variable(self, name: str) -> Value | None:
+        names = self._builtins.tuple_items(
+            self._reader.get(self.at("__code__").address, "PyCodeObject", "co_localsplusnames")
+        )
+        cells = closure.items(len(names)) if (closure := self.get("__closure__")) else []
+        free = [*map(self._builtins.name, names[len(names) - len(cells) :])]
+        return cells[free.index(name)].get("cell_contents") if name in free else None
+
+    def referent(self) -> Value | None:
+        if "weakref.ReferenceType" not in self.cls.fixed_keys:
+            raise Unreadable(f"a {self.cls.key} is no weak reference")
+        return self._heap.at(self._reader.get(self.address, "PyWeakReference", "wr_object")).get()
+
+    def _by(self, table: dict[str, T], complaint: str) -> T:
+        """The table's entry for the C class that the object is laid out as."""
+        for each in self.cls.mro:
+            if each.is_fixed and each.key in table:
+                return table[each.key]
+        raise Unreadable(f"a {self.cls.key} {complaint}")
+
+    def _member(self, member: Member) -> Value | None:
+        if member.kind in _NUMBER_MEMBERS:
+            return look_at(
+                self._reader.take(packing(_NUMBER_MEMBERS[member.kind]), self.address + member.offset)[0]
+            )
+        if member.kind not in (_OBJECT, _OBJECT_OR_NONE):
+            return None
+        found = self._heap.maybe(self._reader.word(self.address + member.offset))
+        return found or (look_at(None) if member.kind == _OBJECT_OR_NONE else None)
+
+
+def _doubles(heap: Heap, value: Value, name: str, field: str, count: int) -> tuple[float, ...]:
+    """They are read as bytes, because a NaN would never be confirmed as equal to itself."""
+    return struct.unpack(
+        f"{count}d", heap.reader.octets(value.address + heap.reader.structs.offset(name, field), 8 * count)
+    )
+
+
+def _size(heap: Heap, value: Value) -> int:
+    return heap.reader.count(value.address, "PyVarObject", "ob_size")
+
+
+def _first_dimension(heap: Heap, array: Value) -> int:
+    for size in arrays.shape_of(array, heap.reader):
+        return size
+    raise Unreadable("the array has no dimension")
+
+
+def _deque_items(heap: Heap, deque: Value, limit: int, start: int) -> Iterable[int]:
+    """A block is a link to the block before, the items, and a link to the next."""
+    deque.internals()
+    state = heap.reader.record(deque.address, "deque", "left_block", "left_index")
+    block, index, wanted = (
+        state["left_block"],
+        state["left_index"],
+        min(deque.length(), start + limit, MOST_ITEMS),
+    )
+    if not 0 <= index < _DEQUE_BLOCK:
+        raise Unreadable("the deque is damaged")
+    found: list[int] = []
+    while True:
+        found += heap.reader.array("Q", block + 8 + 8 * index, min(_DEQUE_BLOCK - index, wanted - len(found)))
+        if len(found) == wanted:
+            return found[start:]
+        block, index = heap.reader.word(block + 8 + 8 * _DEQUE_BLOCK), 0
+
+
+def _queue_length(heap: Heap, queue: Value) -> int:
+    state = queue.internals()
+    return int(state["count"] if "count" in state else queue.inner("list").length() - state["first"])
+
+
+def _queue_items(heap: Heap, queue: Value, limit: int, start: int) -> Iterable[int]:
+    state = queue.internals()
+    if "list" in state:
+        return [each.address for each in queue.inner("list").items(limit, max(state["first"], 0) + start)]
+    places = range(start, min(state["count"], state["capacity"], start + limit))
+    return [heap.reader.word(state["ring"] + 8 * ((state["first"] + n) % state["capacity"])) for n in places]
+
+
+def _pointers(lister: Callable[[Heap, Value, int, int], Iterable[int]]) -> Callable[..., Iterable[Pointer]]:
+    return lambda heap, value, limit, start: map(Pointer, lister(heap, value, limit, start))
+
+
+_COPIERS: dict[str, Callable[[Heap, Value, int], Any]] = {
+    "NoneType": lambda heap, value, limit: None,
+    "bool": lambda heap, value, limit: bool(heap.builtins.integer(value.address)),
+    "int": lambda heap, value, limit: heap.builtins.integer(value.address),
+    "float": lambda heap, value, limit: _doubles(heap, value, "PyFloatObject", "ob_fval", 1)[0],
+    "complex": lambda heap, value, limit: complex(*_doubles(heap, value, "PyComplexObject", "cval__real", 2)),
+    "str": lambda heap, value, limit: heap.builtins.string(value.address, limit),
+    "bytes": lambda heap, value, limit: heap.builtins.bytes_of(value.address, limit),
+    "bytearray": lambda heap, value, limit: heap.reader.octets(
+        heap.reader.get(value.address, "PyByteArrayObject", "ob_start"), min(value.length(), limit)
+    ),
+    **dict.fromkeys(
+        ["numpy.number", "numpy.bool"], lambda heap, value, limit: arrays.scalar_number(value, heap.reader)
+    ),
+}
+_MEASURES: dict[str, Callable[[Heap, Value], int]] = {
+    **dict.fromkeys(["list", "tuple", "bytes", "bytearray", "collections.deque", "array.array"], _size),
+    **dict.fromkeys(
+        ["set", "frozenset"], lambda heap, value: heap.reader.count(value.address, "PySetObject", "used")
+    ),
+    "str": lambda heap, value: heap.reader.count(value.address, "PyASCIIObject", "length"),
+    "dict": lambda heap, value: heap.reader.count(value.address, "PyDictObject", "ma_used"),
+    "int": lambda heap, value: heap.builtins.bit_length(value.address),
+    "numpy.ndarray": _first_dimension,
+    "_queue.SimpleQueue": _queue_length,
+}
+_LISTERS: dict[str, Callable[[Heap, Value, int, int], Iterable[Any]]] = {
+    "list": _pointers(
+        lambda heap, value, limit, start: heap.builtins.list_items(value.address, limit, start)
+    ),
+    "tuple": _pointers(
+        lambda heap, value, limit, start: heap.builtins.tuple_items(value.address, limit, start)
+    ),
+    **dict.fromkeys(
+        ["set", "frozenset"],
+        _pointers(
+            lambda heap, value, limit, start: heap.builtins.set_items(value.address, start + limit)[start:]
+        ),
+    ),
+    "collections.deque": _pointers(_deque_items),
+    "_queue.SimpleQueue": _pointers(_queue_items),
+    "array.array": lambda heap, value, limit, start: arrays.plain_array_items(
+        value, heap.reader, limit, start
+    ),
+    "numpy.ndarray": lambda heap, value, limit, start: arrays.array_items(value, heap.reader, limit, start),
+}

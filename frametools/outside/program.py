@@ -1,0 +1,258 @@
+"""A target as a whole, behind the interface that reports use for a program."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from frametools.errors import UnreadableProcessError
+from frametools.frames.values import Unreadable, Value
+from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
+from frametools.native.syscalls import own_runtime
+from frametools.outside import tasks
+from frametools.outside.builds import identify, unknown_build
+from frametools.outside.frames import Frames, RemoteFrame
+from frametools.outside.images import Image
+from frametools.outside.images.own import OwnImage
+from frametools.outside.images.paused import Pages
+from frametools.outside.objects.remote import Heap
+from frametools.outside.reader import Reader
+from frametools.outside.symbols import Runtime
+from frametools.outside.threads import CallStack, gil_holder, interpreters, thread_states, top_frame
+
+T = TypeVar("T")
+
+_GENERATORS = ("generator", "coroutine", "async_generator")
+# The interpreter's stand-ins for a generator or coroutine. The first thing that each holds is the real one.
+_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
+_LONGEST_CHAIN = 2000
+
+
+class OutsideProgram(Program):
+    def __init__(self, image: Image, runtime: Runtime) -> None:
+        build = identify(image, runtime)
+        self.image, self.pid, self.python, self.can_move = (
+            image,
+            image.pid,
+            build.release.name,
+            image.can_move,
+        )
+        self._reader = Reader(image, build)
+        self.heap = Heap(self._reader)
+        self._frames = Frames(self.heap)
+        self._stacks: list[CallStack] = []
+        self._notes: list[str] = []
+        try:
+            main = interpreters(self._reader)[0]
+            system = self.heap.at(self._reader.get(main, "PyInterpreterState", "sysdict"))
+            folder = system.lookup("_stdlib_dir")
+            self.standard_library = folder.as_a(str) if folder and folder.cls.key == "str" else ""
+            self._modules(main)
+        except (Unreadable, IndexError):
+            raise unknown_build(image, build.release.name) from None
+
+    def threads(self) -> list[Thread]:
+        self._stacks, self._notes = [], []
+        found: list[Thread] = []
+        for interpreter in self._interpreters():
+            with self._noting("Some threads could not be read."):
+                found += self._threads_of(interpreter)
+        return found
+
+    def asyncio_tasks(self) -> Iterable[Value]:
+        addresses: list[int] = []
+        for interpreter in self._interpreters():
+            with self._noting("Some tasks could not be listed."):
+                if module := self._modules(interpreter).lookup("asyncio.tasks"):
+                    addresses += tasks.registered_tasks(self.heap, module)
+                    addresses += tasks.listed_tasks(self.heap, interpreter, "PyInterpreterState")
+                    for state in thread_states(self._reader, interpreter)[0]:
+                        with contextlib.suppress(Unreadable):  # The thread has just ended.
+                            addresses += tasks.listed_tasks(self.heap, state, "_PyThreadStateImpl")
+        for address in dict.fromkeys(addresses):
+            with contextlib.suppress(Unreadable):  # The task has just been freed.
+                yield self.heap.at(address)
+
+    def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
+        with self._noting("Some greenlets could not be listed."):
+            if module := self._modules(interpreters(self._reader)[0]).lookup("greenlet"):
+                for greenlet in tasks.suspended_greenlets(self.heap, module):
+                    yield greenlet, self.frames_of_greenlet(greenlet)
+
+    def frames_of_greenlet(self, greenlet: Value) -> list[Frame]:
+        return list(CallStack(self._frames, lambda: tasks.top_of_greenlet(self.heap, greenlet)).frames)
+
+    def frame_of(self, generator: Value) -> Frame | None:
+        return self._frames.of_generator(generator)
+
+    def awaits(self, coroutine: Value) -> list[Frame]:
+        return self._reader.confirmed(lambda: list(self._awaits(coroutine)))
+
+    def routine_of(self, function: Value) -> Routine:
+        return self._frames.routine(function.at("__code__").address)
+
+    def source(self, filename: str) -> Sequence[str]:
+        try:
+            return importlib.util.decode_source(self.image.file_contents(filename)).split("\n")
+        except (SyntaxError, ValueError, LookupError):
+            return []
+
+    def open_file(self, descriptor: int) -> OpenFile:
+        return self.image.open_file(descriptor)
+
+    def confirmed(self, read: Callable[[], T]) -> T:
+        return self._reader.confirmed(read)
+
+    def steadily(self, read: Callable[[], T]) -> T:
+        """A stuck program often has no thread that runs at all.
+
+        Then nothing needs confirming, which is quicker.
+        """
+        reader = self._reader
+        if reader.is_still:
+            return read()
+        self.heap.forget()
+        if (before := self.image.activity()) is not None:
+            reader.is_still = True
+            try:
+                result = read()
+            finally:
+                reader.is_still = False
+            if self.image.activity() == before:
+                return result
+            self.heap.forget()
+        return read()
+
+    def rehearse(self, pages: Pages, read: Callable[[], T]) -> T:
+        """The result of `read`, during which `pages` learns what to copy."""
+        self._reader.read_bytes = pages.rehearse
+        try:
+            return read()
+        finally:
+            self._reader.read_bytes = self.image.read
+
+    def paused(self, pages: Pages, read: Callable[[], T]) -> T:
+        reader = self._reader
+        with pages.pause():
+            reader.read_bytes, reader.pages, reader.is_still, self.can_move = pages.read, pages, True, False
+            try:
+                return read()
+            finally:
+                reader.read_bytes, reader.pages, reader.is_still, self.can_move = (
+                    self.image.read,
+                    None,
+                    False,
+                    True,
+                )
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
+
+    def _interpreters(self) -> list[int]:
+        with self._noting("The list of interpreters could not be read."):
+            return interpreters(self._reader)
+        return []
+
+    def _modules(self, interpreter: int) -> Value:
+        modules = self._reader.get(interpreter, "PyInterpreterState", "imports__modules")
+        self.heap.builtins.require(modules, "DICT")
+        return self.heap.at(modules)
+
+    def _threads_of(self, interpreter: int) -> Iterator[Thread]:
+        reader = self._reader
+        modules, number = self._modules(interpreter), reader.get(interpreter, "PyInterpreterState", "id")
+        states, are_all = thread_states(reader, interpreter)
+        holder = gil_holder(reader, interpreter)
+        for address, state in states.items():
+            ident, native_id = state["thread_id"], state["native_thread_id"]
+            activity = functools.partial(self.image.activity, native_id)
+            has_run = _differs(activity) if self.can_move else bool
+            stack = CallStack(self._frames, functools.partial(top_frame, reader, address, ident))
+            self._stacks.append(stack)
+            yield Thread(
+                ident,
+                list(stack.frames),
+                modules,
+                native_id,
+                number,
+                holds_gil=address == holder,
+                has_run=has_run,
+                has_moved=functools.partial(self._has_moved, stack, has_run),
+            )
+        if not are_all:
+            raise Unreadable("the list of threads keeps changing")
+
+    def _has_moved(self, stack: CallStack, has_run: Callable[[], bool]) -> bool:
+        return (has_run() or self._reader.pages is not None) and stack.has_changed()
+
+    def _awaits(self, awaited: Value | int | None) -> Iterator[Frame]:
+        frame: RemoteFrame | None = None
+        for _ in range(_LONGEST_CHAIN):
+            if not isinstance(awaited, Value):
+                return
+            if awaited.cls.key in _WRAPPERS:
+                awaited = next(iter(awaited.held()), None)
+                continue
+            if awaited.cls.key not in _GENERATORS:
+                return
+            is_held = _awaiting(frame) if frame else lambda: True
+            if (frame := self._frames.of_generator(awaited, is_held)) is None:
+                return
+            if running := self._called_from(frame):
+                yield from running
+                return
+            yield frame
+            awaited = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
+
+    def _called_from(self, frame: RemoteFrame) -> list[RemoteFrame]:
+        """If a thread was running the frame when the threads were listed: the frame, and those above it."""
+        if frame.link.previous:
+            for stack in self._stacks:
+                for depth, each in enumerate(stack.frames):
+                    if each.link[:2] == frame.link[:2]:
+                        return stack.frames[depth:]
+        return []
+
+    @contextlib.contextmanager
+    def _noting(self, note: str) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable:
+            self._notes.append(note)
+
+
+def this_process() -> OutsideProgram | None:
+    """None off Linux, or if a sandbox forbids the system call that it takes."""
+    if sys.platform != "linux":
+        return None
+    try:
+        runtime = Runtime(*own_runtime())
+        return OutsideProgram(OwnImage(), runtime)
+    except (UnreadableProcessError, ValueError):
+        return None
+
+
+def _differs(activity: Callable[[], object]) -> Callable[[], bool]:
+    before = activity()
+    return lambda: before is None or activity() != before
+
+
+def _awaiting(frame: RemoteFrame) -> Callable[[], bool]:
+    """Makes a test of whether the frame still awaits what it awaits now."""
+    index = frame.point.awaited or 0
+    first = frame.entry(index)
+
+    def test() -> bool:
+        now = frame.entry(index)
+        return (
+            isinstance(now, Value)
+            and isinstance(first, Value)
+            and now.address == first.address
+            and frame.is_unmoved()
+        )
+
+    return test

@@ -1,0 +1,176 @@
+"""Reads a target's structs, and confirms what was read from memory that changes under us.
+
+A running target can free an object between our reading a pointer and following it, and can put another object
+in its place. What we then decode looks fine and is false. So every read behind a result is logged, and the
+result counts only if the whole log reads the same again. Once is not enough, because allocators hand the same
+address straight back, and a hot loop may happen to be in the same two phases both times. But a false result
+needs that luck in every round, where the chance is at most one in four.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from frametools.frames.values import Unreadable
+from frametools.outside.builds import Build
+from frametools.outside.images import Image
+from frametools.outside.images.paused import Pages
+
+T = TypeVar("T")
+Seen = tuple[struct.Struct, int, tuple[Any, ...]]  # How some bytes were unpacked, their address, the result.
+
+WORD = struct.Struct("Q")
+_ROUNDS = 12
+_ATTEMPTS = 4
+_LONGEST_READ = 2**24
+_SHOWN_EXACTLY = 64
+
+packing = functools.lru_cache(maxsize=1024)(struct.Struct)
+
+
+class Reader:
+    def __init__(self, image: Image, build: Build) -> None:
+        self.image, self.build, self.structs = image, build, build.structs
+        self.constants = build.structs.constants
+        self.read_bytes = image.read
+        self.is_still = not image.can_move  # While this is true, nothing is logged or confirmed.
+        self.pages: Pages | None = None  # These stand in for the process during a pause.
+        self.doubts = 0  # How many results have had to be read again.
+        self._log: list[Seen] | None = None
+        self._steady: set[Seen] = set()
+
+    def peek(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
+        """Reads without logging.
+
+        It is for numbers that are expected to change, such as an iterator's index.
+        """
+        if layout.size > _LONGEST_READ or address <= 0:
+            raise Unreadable(f"no object has {layout.size} bytes at {address:#x}")
+        return layout.unpack(self.read_bytes(address, layout.size))
+
+    def take(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
+        found = self.peek(layout, address)
+        if self._log is not None:
+            self._log.append((layout, address, found))
+        return found
+
+    def rely_on(self, reads: Iterable[Seen]) -> None:
+        """Makes the result that is being read depend on earlier reads too."""
+        if self._log is not None:
+            self._log += reads
+
+    def word(self, address: int) -> int:
+        found: int = self.take(WORD, address)[0]
+        return found
+
+    def array(self, code: str, address: int, count: int) -> tuple[Any, ...]:
+        if not 0 <= count <= _LONGEST_READ:
+            raise Unreadable(f"no object has {count} items")
+        return self.take(packing(f"={count}{code}"), address) if count else ()
+
+    def octets(self, address: int, count: int) -> bytes:
+        return b"".join(self.array("s", address, count))
+
+    def get(self, address: int, name: str, field: str) -> Any:
+        """One field of the struct at `address`."""
+        shape = self.structs.shape(name, field)
+        return self.take(shape.packing, address + shape.start)[0]
+
+    def record(self, address: int, name: str, *fields: str) -> dict[str, Any]:
+        """Some fields, by default all, read in one call."""
+        shape = self.structs.shape(name, *fields)
+        return dict(zip(shape.names, self.take(shape.packing, address + shape.start), strict=True))
+
+    def count(self, address: int, name: str, field: str) -> int:
+        """A container's length.
+
+        A large one is let off being confirmed, or one that grows could never be shown.
+        """
+        shape = self.structs.shape(name, field)
+        found = self.peek(shape.packing, address + shape.start)
+        if not 0 <= found[0] < 2**48:
+            raise Unreadable(f"no container has {found[0]} items")
+        if found[0] < _SHOWN_EXACTLY:
+            self.rely_on([(shape.packing, address + shape.start, found)])
+        return int(found[0])
+
+    def unlogged(self, read: Callable[[], T]) -> T:
+        outer, self._log = self._log, None
+        try:
+            return read()
+        finally:
+            self._log = outer
+
+    def confirmed(
+        self, read: Callable[[], T], holds: Callable[[], bool] = lambda: True, trail: list[Seen] | None = None
+    ) -> T:
+        """The result of `read`, if all that it read stays the same and `holds` stays true. Else `Unreadable`.
+
+        The reads are added to `trail`, and not to the log of any result that this one is part of.
+        """
+        if self.is_still:
+            return read() if self.pages is None else self._from_pause(self.pages, read, holds, trail)
+        outer, log = self._log, list[Seen]()
+        try:
+            for _ in range(_ATTEMPTS):
+                self._log = log = []
+                try:
+                    result = read()
+                except Unreadable:
+                    continue
+                finally:
+                    self._log = None
+                if self._stays(log, holds):
+                    if trail is not None:
+                        trail += log
+                    return result
+                self.doubts += 1
+        finally:
+            self._log = outer
+        raise Unreadable("the value keeps changing, or is damaged")
+
+    def is_unchanged(self, log: Iterable[Seen]) -> bool:
+        read = self.read_bytes
+        try:
+            return all(layout.unpack(read(address, layout.size)) == found for layout, address, found in log)
+        except Unreadable:
+            return False
+
+    def _stays(self, log: list[Seen], holds: Callable[[], bool]) -> bool:
+        # Many values share parts. One that has passed every round before is checked only once more.
+        fresh = set(log) - self._steady
+        try:
+            if not (self.is_unchanged(log) and holds()):
+                return False
+            if fresh and not all(self.is_unchanged(fresh) and holds() for _ in range(_ROUNDS - 1)):
+                return False
+        except Unreadable:
+            return False
+        self._steady |= fresh
+        return True
+
+    def _from_pause(
+        self, pages: Pages, read: Callable[[], T], holds: Callable[[], bool], trail: list[Seen] | None
+    ) -> T:
+        """If the copy lacks a page, the result would mix two moments.
+
+        It is then read from the process alone.
+        """
+        misses = pages.misses
+        try:
+            result = read()
+            if pages.misses == misses:
+                return result
+        except Unreadable:
+            if pages.misses == misses:
+                raise
+        pages.misses = misses
+        self.doubts += 1
+        self.read_bytes, self.is_still = self.image.read, False
+        try:
+            return self.confirmed(read, holds, trail)
+        finally:
+            self.read_bytes, self.is_still = pages.read, True

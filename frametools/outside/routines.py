@@ -1,0 +1,141 @@
+"""A target's code objects, turned back into the bytecode that its compiler wrote."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from frametools.bytecode.blocks import Blocks
+from frametools.bytecode.code import Code, decode_positions
+from frametools.bytecode.lowering import lower_record
+from frametools.bytecode.restoring import lines_only, restore
+from frametools.errors import UnsupportedInterpreterError
+from frametools.frames.values import Unreadable, Value
+from frametools.outside.objects.remote import Heap
+from frametools.outside.reader import Seen
+
+_OPTIMIZED = 0x1
+_MOST_UNITS = 2**20
+_MOST_SLOTS = 2**16
+_LONGEST_TABLE = 2**22
+_LONGEST_CONSTANT = 200
+_IDENTITY = (
+    "co_consts",
+    "co_localsplusnames",
+    "co_filename",
+    "co_qualname",
+    "co_linetable",
+    "co_firstlineno",
+)
+_SIZES = ("ob_size", "co_flags", "co_stacksize", "_co_firsttraceable", "co_names", "co_exceptiontable")
+
+
+class RemoteRoutine:
+    def __init__(self, heap: Heap, address: int) -> None:
+        self._heap, self.address = heap, address
+        reader, builtins = heap.reader, heap.builtins
+        if heap.at(address).cls.key != "code":
+            raise Unreadable(f"the object at {address:#x} is no code")
+        shape = reader.structs.shape("PyCodeObject", *_IDENTITY, *_SIZES, "co_localspluskinds")
+        found = reader.take(shape.packing, address + shape.start)
+        # Code can be freed, and other code made in its place. That would not have all the same parts.
+        self.witness: Seen = shape.packing, address + shape.start, found
+        self._code = code = dict(zip(shape.names, found, strict=True))
+        self.name, self.filename = builtins.name(code["co_qualname"]), builtins.name(code["co_filename"])
+        self.is_function = bool(code["co_flags"] & _OPTIMIZED)
+        self.size, self.stack_size = 2 * code["ob_size"], code["co_stacksize"]
+        self.first_traceable = 2 * code["_co_firsttraceable"]
+        self.slot_names = tuple(
+            map(builtins.name, builtins.tuple_items(code["co_localsplusnames"], _MOST_SLOTS))
+        )
+        self.slot_kinds = builtins.bytes_of(code["co_localspluskinds"], _MOST_SLOTS)
+        is_sound = 0 < code["ob_size"] <= _MOST_UNITS and 0 <= self.stack_size <= _MOST_SLOTS
+        if not is_sound or len(self.slot_kinds) != len(self.slot_names):
+            raise Unreadable(f"the code at {address:#x} is damaged")
+        self.bytecode = address + reader.structs.offset("PyCodeObject", "co_code_adaptive")
+        self.slots: dict[str, list[int]] = {}
+        for slot, name in enumerate(self.slot_names):
+            self.slots.setdefault(name, []).append(slot)
+
+    @functools.cached_property
+    def blocks(self) -> Blocks:
+        """If the bytecode can't be understood, these still give its lines, but know of no `with` or loop."""
+        reader = self._heap.reader
+        record = Code(
+            reader.build.dialect,
+            b"",
+            (),
+            (),
+            self.slot_names,
+            b"",
+            (),
+            self.filename,
+            self._code["co_firstlineno"],
+            self.stack_size,
+        )
+        try:
+            record = record._replace(positions=reader.confirmed(self._positions))
+            return reader.unlogged(lambda: self._analyse(record))
+        except (Unreadable, UnsupportedInterpreterError, LookupError, ValueError, TypeError):
+            return Blocks(lower_record(lines_only(record)))
+
+    def _positions(self) -> Sequence[Any]:
+        self._heap.reader.rely_on([self.witness])
+        table = self._heap.builtins.bytes_of(self._code["co_linetable"], min(_LONGEST_TABLE, 16 * self.size))
+        return decode_positions(table, self._code["co_firstlineno"])[: self.size // 2]
+
+    def _analyse(self, record: Code) -> Blocks:
+        builtins, code = self._heap.builtins, self._code
+        lowered = lower_record(
+            record._replace(
+                bytecode=restore(self._heap.reader.octets(self.bytecode, self.size), record.dialect, self),
+                constants=[_copy(each) for each in self._heap.at(code["co_consts"]).items(_MOST_UNITS)],
+                names=tuple(map(builtins.name, builtins.tuple_items(code["co_names"], _MOST_SLOTS))),
+                exception_table=builtins.bytes_of(code["co_exceptiontable"], _LONGEST_TABLE),
+            )
+        )
+        if not self._heap.reader.is_unchanged([self.witness]):
+            raise Unreadable("the code has been freed")
+        return Blocks(lowered)
+
+    def before_instruction_event(self, unit: int) -> int:
+        return self._heap.reader.octets(self._monitoring("per_instruction_opcodes") + unit, 1)[0]
+
+    def _monitoring(self, field: str) -> int:
+        reader = self._heap.reader
+        return int(
+            reader.get(
+                reader.get(self.address, "PyCodeObject", "_co_monitoring"), "_PyCoMonitoringData", field
+            )
+        )
+
+    def before_line_event(self, unit: int) -> int:
+        reader, lines = self._heap.reader, self._monitoring("lines")
+        first, width = (
+            (lines + 1, reader.octets(lines, 1)[0])
+            if reader.build.release.has_sized_line_entries
+            else (lines, 2)
+        )
+        return reader.octets(first + width * unit, 1)[0]
+
+    def before_jit(self, executor: int) -> tuple[int, int]:
+        reader = self._heap.reader
+        table = reader.get(self.address, "PyCodeObject", "co_executors")
+        address = reader.word(table + reader.structs.offset("_PyExecutorArray", "executors") + 8 * executor)
+        found = reader.record(address, "_PyExecutorObject")
+        return found["vm_data__opcode"], found["vm_data__oparg"]
+
+
+def _copy(constant: Value, may_be_tuple: bool = True) -> Any:
+    """A copy of None, a number, a short string or a short tuple of those.
+
+    `...` stands for any other constant.
+    """
+    try:
+        if may_be_tuple and constant.cls.key == "tuple" and constant.length() <= _LONGEST_CONSTANT:
+            return tuple(_copy(each, False) for each in constant.items(_LONGEST_CONSTANT))
+        is_long = constant.cls.key in ("str", "bytes") and constant.length() > _LONGEST_CONSTANT
+        return ... if is_long else constant.plain()
+    except Unreadable:
+        return ...

@@ -1,0 +1,127 @@
+"""Finds the interpreter in a process: the address of `_PyRuntime`, and the version."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from frametools.errors import UnreadableProcessError
+from frametools.frames.values import Unreadable
+from frametools.outside.images import Image, Mapping
+
+_ELF_64 = b"\x7fELF\x02\x01"
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
+_LONGEST_CHAIN = 1000
+_LARGEST_TABLE = 65536
+_COOKIE = b"xdebugpy"
+
+
+class NotPython(UnreadableProcessError):
+    """The process has no interpreter in it."""
+
+
+class Runtime(NamedTuple):
+    address: int
+    version: int  # As in `sys.hexversion`.
+
+
+def find_runtime(image: Image) -> Runtime:
+    """The executable is tried first, because its copy of a library's variable is the one in use."""
+    binaries = image.binaries()
+    likely = binaries[:1] + [each for each in binaries[1:] if "libpython" in each.path]
+    symbols: dict[str, int] = {}
+    for binary in dict.fromkeys(likely + binaries):
+        symbols = _exported(image, binary, ("_PyRuntime", "Py_Version", "Py_GetVersion")) | symbols
+        if "Py_GetVersion" in symbols and "Py_Version" not in symbols:
+            raise UnreadableProcessError(f"{image.title} is a Python older than 3.11, which can't be read")
+        if "_PyRuntime" in symbols and "Py_Version" in symbols:
+            break
+    else:
+        symbols = next(filter(None, (_unexported(image, binary) for binary in likely)), {})
+    if not symbols:
+        raise NotPython(f"{image.title} is not a Python program")
+    runtime = symbols["_PyRuntime"]
+    try:
+        version = runtime + 8 if image.read(runtime, 8) == _COOKIE else symbols["Py_Version"]
+        return Runtime(runtime, _number(image, "Q", version))
+    except (Unreadable, KeyError):
+        raise UnreadableProcessError(f"{image.title} has a Python whose version can't be told") from None
+
+
+def _number(image: Image, code: str, address: int) -> int:
+    return int(struct.unpack(code, image.read(address, struct.calcsize(code)))[0])
+
+
+def _segments(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, int]]]:
+    """How far the loader has moved the binary's addresses, and each segment's type, address and size."""
+    header = image.read(binary.start, 64)
+    if not header.startswith(_ELF_64):
+        raise Unreadable("the file is not a 64-bit binary")
+    offset, count = struct.unpack_from("32xQ16xH", header)
+    table = image.read(binary.start + offset, min(56 * count, 56 * 64))
+    segments: list[tuple[int, int, int]] = list(struct.iter_unpack("=I12xQ8xQ16x", table))
+    return binary.start - min((start for kind, start, _ in segments if kind == _PT_LOAD), default=0), segments
+
+
+def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str, int]:
+    """Looks symbols up as the loader does, in the tables that the binary keeps in memory.
+
+    The file can't be relied on: an upgrade may have replaced it since the process started.
+    """
+    try:
+        shift, segments = _segments(image, binary)
+        start, size = next((start, size) for kind, start, size in segments if kind == _PT_DYNAMIC)
+        tags = dict(struct.iter_unpack("qQ", image.read(shift + start, min(size, _LARGEST_TABLE) & ~15)))
+        # glibc moves these addresses along with the binary, and musl leaves them as the file has them.
+        strings, symbols, hashes = (
+            tags[tag] + shift * (tags[tag] < binary.start) for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH)
+        )
+        found = {name: _look_up(image, strings, symbols, hashes, name.encode()) for name in names}
+    except (Unreadable, StopIteration, KeyError):
+        return {}
+    return {name: shift + address for name, address in found.items() if address}
+
+
+def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes) -> int:
+    """The symbol's address in the file, or zero, by way of the GNU hash table."""
+    code = 5381
+    for byte in name:
+        code = code * 33 + byte & 0xFFFFFFFF
+    bucket_count, first, bloom_words = struct.unpack("III", image.read(hashes, 12))
+    buckets = hashes + 16 + 8 * bloom_words
+    start = _number(image, "I", buckets + 4 * (code % bucket_count)) if bucket_count else 0
+    for index in range(start, start + _LONGEST_CHAIN if start >= max(first, 1) else start):
+        link = _number(image, "I", buckets + 4 * (bucket_count + index - first))
+        if link | 1 == code | 1:
+            text, section, address = struct.unpack("=I2xHQ", image.read(symbols + 24 * index, 16))
+            if section and image.read(strings + text, len(name) + 1) == name + b"\0":
+                return int(address)
+        if link & 1:
+            break
+    return 0
+
+
+def _unexported(image: Image, binary: Mapping) -> dict[str, int]:
+    """A program that has Python linked into it needn't export anything.
+
+    Its file still tells where Python is.
+    """
+    from elftools.elf.elffile import ELFFile  # This import takes longer than a whole report.
+    from elftools.elf.sections import SymbolTableSection
+
+    try:
+        shift, _ = _segments(image, binary)
+        with open(image.reach_binary(binary), "rb") as file:
+            elf = ELFFile(file)
+            if (section := elf.get_section_by_name(".PyRuntime")) is None:
+                return {}
+            found = {"_PyRuntime": shift + section["sh_addr"]}
+            if image.read(found["_PyRuntime"], 8) == _COOKIE:  # From 3.13 the runtime states its version.
+                return found
+            tables = (each for each in elf.iter_sections() if isinstance(each, SymbolTableSection))
+            for symbol in (each for table in tables for each in table.get_symbol_by_name("Py_Version") or ()):
+                found["Py_Version"] = shift + symbol["st_value"]
+            return found
+    except Exception:  # The file is gone, or is damaged, which can trip its parser in any way.
+        return {}

@@ -1,0 +1,162 @@
+"""A target's interpreters, their threads, and each thread's chain of frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from frametools.frames.values import Unreadable
+from frametools.outside.frames import Frames, Link, RemoteFrame
+from frametools.outside.reader import Reader, Seen
+
+_MOST_INTERPRETERS = 1024
+_MOST_THREADS = 2**16
+_DEEPEST_STACK = 2**17
+_ATTEMPTS = 20
+
+
+def linked(first: int, following: Callable[[int], int], most: int) -> Iterator[int]:
+    """The addresses in a list that ends with NULL."""
+    seen: set[int] = set()
+    while first:
+        if first in seen or len(seen) == most:
+            raise Unreadable("the list has no end")
+        seen.add(first)
+        yield first
+        first = following(first)
+
+
+def interpreters(reader: Reader) -> list[int]:
+    """The main one first."""
+
+    def read() -> list[int]:
+        head = reader.get(reader.build.runtime, "_PyRuntimeState", "interpreters__head")
+        return list(
+            linked(head, lambda each: reader.get(each, "PyInterpreterState", "next"), _MOST_INTERPRETERS)
+        )
+
+    return reader.confirmed(read)[::-1]
+
+
+def thread_states(reader: Reader, interpreter: int) -> tuple[dict[int, dict[str, Any]], bool]:
+    """Each thread state by its address, oldest first, and whether that is all of them.
+
+    A thread that ends takes its link out of the list, so the list may break off as it is followed.
+    """
+    states: dict[int, dict[str, Any]] = {}
+
+    def following(address: int) -> int:
+        state = reader.record(address, "PyThreadState", "next", "interp", "thread_id", "native_thread_id")
+        if state["interp"] != interpreter:
+            raise Unreadable("the thread state has been freed")
+        states[address] = state
+        return int(state["next"])
+
+    for _ in range(_ATTEMPTS):
+        states.clear()
+        try:
+            head = reader.get(interpreter, "PyInterpreterState", "threads__head")
+            list(linked(head, following, _MOST_THREADS))
+        except Unreadable:
+            continue
+        return dict(reversed(states.items())), True
+    return dict(reversed(states.items())), False
+
+
+def gil_holder(reader: Reader, interpreter: int) -> int:
+    """The thread state that holds the interpreter's GIL, or zero."""
+    if reader.structs.has("_PyRuntimeState", "gilstate__tstate_current"):
+        return int(reader.get(reader.build.runtime, "_PyRuntimeState", "gilstate__tstate_current"))
+    gil = reader.record(reader.get(interpreter, "PyInterpreterState", "ceval__gil"), "_gil_runtime_state")
+    return int(gil["last_holder"]) if gil["locked"] > 0 and gil.get("enabled", True) else 0
+
+
+class CallStack:
+    """The frames below the one that `top` gives. A frame that has returned stays in memory, and looks as
+    alive as any. Only the chain from the top tells them apart, so it is followed again to confirm each value.
+    """
+
+    def __init__(self, frames: Frames, top: Callable[[], int]) -> None:
+        self._frames, self._reader, self._top = frames, frames.reader, top
+        self._trail: list[Seen] = []
+        self._is_whole = True
+        self.links = self._steady_links()  # Outermost first.
+        self._depths = {link.address: depth for depth, link in enumerate(self.links)}
+        self.frames = list(self._made_frames())
+
+    def has_changed(self) -> bool:
+        """Whether any of what has been read from these frames is different now, or was in doubt."""
+        try:
+            is_same = self._links() == self.links and self._reader.is_unchanged(self._trail)
+        except Unreadable:
+            return True
+        return not (is_same and self._is_whole) or any(frame.doubts for frame in self.frames)
+
+    def _links(self) -> list[Link]:
+        found: list[Link] = []
+
+        def following(address: int) -> int:
+            found.append(self._frames.link(address))
+            return found[-1].previous
+
+        list(linked(self._reader.unlogged(self._top), following, _DEEPEST_STACK))
+        return found[::-1]
+
+    def _steady_links(self) -> list[Link]:
+        """The chain, once two readings agree on it. If none do, the outer part that the last two share."""
+        earlier: list[Link] = []
+        shared: list[Link] = []
+        for attempt in range(_ATTEMPTS):
+            try:
+                links = self._links()
+            except Unreadable:
+                if self._reader.is_still:
+                    break
+                continue
+            # The innermost frame may have moved on within its own code.
+            if (
+                self._reader.is_still
+                or attempt
+                and links[:-1] == earlier[:-1]
+                and _same_frame(links, earlier)
+            ):
+                return links
+            count = next((n for n, (a, b) in enumerate(zip(links, earlier, strict=False)) if a != b), None)
+            count = (
+                min(len(links), len(earlier))
+                if count is None
+                else count + (links[count][:2] == earlier[count][:2])
+            )
+            earlier, shared = links, links[:count] or shared
+        self._is_whole = False
+        return shared
+
+    def _made_frames(self) -> Iterator[RemoteFrame]:
+        for depth, link in enumerate(self.links):
+            try:
+                frame = self._frames.frame(link, lambda depth=depth: self._reaches(depth), self._trail)  # type: ignore[misc]
+            except Unreadable:  # Its code has been freed, so it has returned, and so have those above it.
+                self._is_whole = False
+                return
+            if frame is not None:
+                yield frame
+
+    def _reaches(self, depth: int) -> bool:
+        """Whether the chain still includes the frame at that depth."""
+        for address in linked(self._top(), lambda each: self._frames.link(each).previous, _DEEPEST_STACK):
+            if (known := self._depths.get(address)) is not None:
+                return known >= depth
+        return False
+
+
+def _same_frame(links: list[Link], earlier: list[Link]) -> bool:
+    return [link[:2] for link in links[-1:]] == [link[:2] for link in earlier[-1:]]
+
+
+def top_frame(reader: Reader, state: int, ident: int) -> int:
+    """Up to 3.12 the thread state points at a struct on the C stack, and that at the frame."""
+    if reader.get(state, "PyThreadState", "thread_id") != ident:
+        raise Unreadable("the thread has ended")
+    if reader.structs.has("PyThreadState", "cframe"):
+        return int(reader.get(reader.get(state, "PyThreadState", "cframe"), "_PyCFrame", "current_frame"))
+    return int(reader.get(state, "PyThreadState", "current_frame"))

@@ -1,0 +1,68 @@
+"""The reports that a program asks for from code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from frametools.errors import UnreadableProcessError
+from frametools.report import crashes, output
+from frametools.report.collect import report_on
+from frametools.report.live import LiveProgram
+from frametools.report.model import Report
+from frametools.report.targets import Target
+
+# When a report is due, a stuck thread may hold an import lock, or the program's folder may hide a standard
+# module. So the writers are imported now.
+from frametools.report.writers import as_html, as_json, as_text  # noqa: F401
+from frametools.report.writers.terminal import uncoloured
+
+
+def collect(mask: bool) -> Report:
+    """A report on this process."""
+    return report_on(LiveProgram(), mask)
+
+
+def dump(
+    file: TextIO | None = None,
+    format: str = "text",
+    *,
+    mask: bool = True,
+    unfold: bool = False,
+    app: Iterable[str | os.PathLike[str]] = (),
+    pid: int | None = None,
+    children: bool = False,
+    pause: bool = False,
+) -> None:
+    """Reports every thread, task and greenlet to `file`, by default `sys.stderr`.
+
+    `mask` hides secrets, `unfold` shows every stack and library frame in full, and `app` names installed code
+    that counts as your own. With `pid`, the report is on that process, and `children` and `pause` are as for
+    `frametools dump`. `UnreadableProcessError` says why a process can't be read.
+    """
+    output.check(file, format)
+    own = [os.fspath(each) for each in ([app] if isinstance(app, str | os.PathLike) else app)]
+    if pid is None:
+        if children or pause:
+            raise ValueError("children and pause go with pid")
+        return output.write(collect(mask), file, format, unfold, own)
+    if type(pid) is not int:
+        raise TypeError(f"pid must be an int, not {type(pid).__name__}")
+    with Target(pid, children=children, pause=pause, mask=mask) as target:
+        if not (reports := target.reports()):
+            raise UnreadableProcessError(f"process {pid} ended while it was being read")
+    output.write_all(reports, file, format, unfold, own)
+
+
+def format_exception(
+    exc: BaseException | None, format: str = "text", *, mask: bool = True, unfold: bool = False
+) -> str:
+    """A traceback with each frame's variables, following chained exceptions and groups.
+
+    None means the exception that is being handled.
+    """
+    output.check(None, format)
+    report = crashes.collect(sys.exception() if exc is None else exc, mask)
+    return output.render([report], format, unfold, uncoloured)

@@ -1,0 +1,157 @@
+"""Lists a program's threads, tasks and greenlets, with their names and frames."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from frametools.frames.values import Unreadable, Value, attempt
+from frametools.frames.views import Frame, Program, Thread
+from frametools.report.model import StackKind
+from frametools.report.wording import label
+
+_MOST = 2**20
+_ATTEMPTS = 10
+# These are told by their paths' ends, because another process may have frametools installed elsewhere.
+_REPORTER = os.path.join("", "frametools", "report", "")
+_RUNNER = os.path.join(os.sep, "frametools", "script.py")
+
+
+@dataclass(slots=True)
+class StackView:
+    kind: StackKind
+    name: str
+    id: int
+    frames: list[Frame]
+    thread: Thread | None = None
+    value: Value | None = None  # The task, the greenlet or the `threading.Thread`.
+    waiter: Value | None = None  # The future that an asyncio task is waiting for.
+    has_run: Callable[[], bool] = bool  # Whether it has run since it was listed.
+
+
+class _Known(NamedTuple):
+    """A thread as the `threading` module knows it."""
+
+    name: str
+    native_id: int | None
+    value: Value
+
+
+def runner_frames(filenames: list[str]) -> int:
+    """How many frames at the outer end of a stack only serve to run the script under `frametools run`."""
+    count = max((n for n, filename in enumerate(filenames, 1) if filename.endswith(_RUNNER)), default=0)
+    while 0 < count < len(filenames) and os.path.basename(filenames[count]) in ("<frozen runpy>", "runpy.py"):
+        count += 1
+    return count
+
+
+def programs_part(frames: list[Frame]) -> list[Frame]:
+    """Leaves out the making of reports, and so the whole of a monitor's thread."""
+    return list(takewhile(lambda frame: _REPORTER not in frame.routine.filename, frames))
+
+
+def list_stacks(program: Program, threads: list[Thread]) -> Iterator[StackView]:
+    """Each task is read only when it is asked for, so that little time passes before its values are."""
+    known = _known_threads(program, threads)
+    views = _threads(threads, known)
+    yield from views
+    for task in program.asyncio_tasks():
+        yield from attempt(program.confirmed, partial(_asyncio_task, program, task)) or ()
+    for frame in (frame for view in views for frame in view.frames if frame.routine.name == "run"):
+        yield from _trio_tasks(program, frame)
+    for greenlet, frames in program.greenlets():
+        if frames := programs_part(frames):
+            name = _greenlet_name(program, greenlet, known)
+            yield StackView("greenlet", name, greenlet.address, frames, value=greenlet)
+
+
+def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]:
+    """By ident, in order of starting. Under gevent, an ident is a greenlet's id."""
+
+    def read(thread: Value) -> tuple[int, _Known]:
+        native_id = thread.get("_native_id")
+        name = label(thread.as_a(str, "_name"))
+        return thread.as_a(int, "_ident"), _Known(name, native_id and native_id.as_a(int), thread)
+
+    def listed(modules: Value) -> list[tuple[Value, Value]]:
+        table = (module := modules.lookup("threading")) and module.get("_active")
+        return table.entries(_MOST) if table else []
+
+    known: dict[int, _Known] = {}
+    for modules in {each.interpreter: each.modules for each in threads if each.modules}.values():
+        # Threads that come and go would never let the whole table be confirmed, so each is confirmed by
+        # itself.
+        tables = (attempt(listed, modules) for _ in range(_ATTEMPTS))
+        for _, thread in next((each for each in tables if each is not None), []):
+            if found := attempt(program.confirmed, partial(read, thread)):
+                known.setdefault(*found)
+    return known
+
+
+def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]:
+    views: dict[int, StackView] = {}
+    for thread in threads:
+        if not (frames := programs_part(thread.frames)):
+            continue
+        if (outer := views.get(thread.ident)) and outer.thread:  # It has called into another interpreter.
+            frames = outer.frames + frames
+            thread = replace(thread, holds_gil=thread.holds_gil or outer.thread.holds_gil)
+        same_thread = (each for each in known.values() if each.native_id == thread.native_id is not None)
+        entry = known.get(thread.ident) or next(same_thread, None)
+        # A process that never imports `threading` has a main thread all the same.
+        name = entry.name if entry else "unnamed" if known or thread is not threads[0] else "MainThread"
+        name += f" (in interpreter {thread.interpreter})" if thread.interpreter else ""
+        views[thread.ident] = StackView(
+            "thread", name, thread.ident, frames, thread, entry and entry.value, None, thread.has_run
+        )
+    order = {each.value.address: place for place, each in enumerate(known.values())}
+    return sorted(
+        views.values(), key=lambda view: order.get(view.value.address if view.value else 0, len(order))
+    )
+
+
+def _asyncio_task(program: Program, task: Value) -> list[StackView]:
+    if task.as_a(str, "_state") != "PENDING":
+        return []
+    name, coroutine = label(task.as_a(str, "_name")), task.at("_coro")
+
+    def waiting() -> tuple[Value | None, tuple[int, str] | None]:
+        waiter = task.get("_fut_waiter")
+        return waiter, waiter and (waiter.address, state.as_a(str) if (state := waiter.get("_state")) else "")
+
+    def has_run() -> bool:
+        try:
+            return waiting()[1] != before
+        except Unreadable:
+            return True
+
+    waiter, before = waiting()
+    frames = programs_part(program.awaits(coroutine))
+    return [StackView("task", name, task.address, frames, None, task, waiter, has_run)]
+
+
+def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
+    """`frame` may be that of `trio.run`."""
+
+    def read(task: Value) -> StackView:
+        frames = programs_part(program.awaits(task.at("coro")))
+        return StackView("task", label(task.as_a(str, "name")), task.address, frames, value=task)
+
+    def listed() -> list[Value]:
+        return frame.needed("runner").at("tasks").items(_MOST) if frame.module() == "trio._core._run" else []
+
+    tasks = next(filter(None, (attempt(listed) for _ in range(_ATTEMPTS))), [])
+    return filter(None, (attempt(program.confirmed, partial(read, task)) for task in tasks))
+
+
+def _greenlet_name(program: Program, greenlet: Value, known: dict[int, _Known]) -> str:
+    if (thread := known.get(greenlet.address)) and not thread.value.is_a(
+        "threading._MainThread", "threading._DummyThread"
+    ):
+        return thread.name
+    name = attempt(program.confirmed, lambda: (given := greenlet.stored("name")) and given.as_a(str))
+    return label(name or f"{greenlet.cls.name}-{greenlet.address:x}")

@@ -1,0 +1,242 @@
+"""This process, behind the interface that reports use for a program.
+
+Frames are read as snapshots. Those leave out what is unsafe to touch: the operands of a running instruction,
+such as the lock that a thread is waiting for, and without the GIL all of another thread's values. On Linux,
+the *twin* fills these in. It is this same process, read as if from outside.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import linecache
+import os
+import stat
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from inspect import CO_OPTIMIZED
+from types import CodeType
+from typing import Any, TypeVar
+
+from frametools.bytecode.blocks import Blocks, ForBlock, WithBlock, blocks_of
+from frametools.errors import FrameBusyError
+from frametools.frames.classes import exact_str, is_a
+from frametools.frames.snapshots import NULL, LiveScope, Snapshot, snapshot
+from frametools.frames.values import Unreadable, Value
+from frametools.frames.values.live import Classes, Live
+from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
+from frametools.frames.walking import walk, walk_threads
+from frametools.location import SourceLocation
+from frametools.native.frame_objects import own_ident
+from frametools.outside.frames import RemoteFrame
+from frametools.outside.program import OutsideProgram, this_process
+
+T = TypeVar("T")
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class LiveRoutine:
+    def __init__(self, code: CodeType) -> None:
+        self._code, self.address = code, id(code)
+        self.name, self.filename = exact_str(code.co_qualname), exact_str(code.co_filename)
+        self.is_function = bool(code.co_flags & CO_OPTIMIZED)
+
+    @property
+    def blocks(self) -> Blocks:
+        return blocks_of(self._code)
+
+
+class LiveFrame(Frame):
+    def __init__(
+        self, taken: Snapshot, program: LiveProgram, twin: Callable[[], Frame | None] | None
+    ) -> None:
+        self.routine, self.offset, self.readable = LiveRoutine(taken.code), taken.offset, taken.readable
+        self._taken, self._program, self._find_twin = taken, program, twin
+        self._scope = LiveScope(taken.function, taken.locals, program.classes)
+
+    @property
+    def location(self) -> SourceLocation:
+        return self._taken.location
+
+    def names(self) -> list[str]:
+        return [name for name in self._taken.locals if type(name) is str]
+
+    def variable(self, name: str) -> Value | None:
+        return self._scope.variable(name)
+
+    def global_(self, name: str) -> Value | None:
+        return self._scope.global_(name)
+
+    def globals(self) -> Value | None:
+        return self._taken.function and self._program.look_at(self._taken.function.__globals__)
+
+    def withs(self) -> Sequence[WithBlock]:
+        """A frame that an exception has left is inside no block any more."""
+        return self.point.withs[: len(self._taken.contexts)] if self.readable else self.point.withs
+
+    def loops(self) -> Sequence[ForBlock]:
+        return self.point.loops[: len(self._taken.loops)]
+
+    def entry(self, index: int) -> Value | int | None:
+        if index >= len(self._taken.stack):
+            return self._twin().entry(index)
+        held = self._taken.stack[index]
+        is_index = type(held) is int and any(
+            index - 1 == loop.entries.start == loop.entries.stop - 2 for loop in self.point.loops
+        )
+        return held if is_index else None if held is NULL else self._program.look_at(held)
+
+    def manager(self, block: WithBlock) -> Value | None:
+        if block.entries.stop > len(self._taken.stack):
+            return self._twin().manager(block)
+        manager = self._taken.contexts[self.point.withs.index(block)].manager
+        return None if manager is None else self._program.look_at(manager)
+
+    def confirmed(self, read: Callable[[], T], block: WithBlock | ForBlock | None = None) -> T:
+        return self._program.confirmed(read)
+
+    def _twin(self) -> Frame:
+        self._program.has_used_twin = True
+        twin = self._find_twin and self._find_twin()
+        is_this = twin and (twin.routine.address, twin.offset) == (self.routine.address, self.offset)
+        if not (is_this and isinstance(twin, RemoteFrame) and twin.is_unmoved()):
+            raise Unreadable("the frame has moved on")
+        return twin
+
+
+class LiveProgram(Program):
+    python = sys.version.split()[0]
+    standard_library = _STANDARD_LIBRARY
+
+    def __init__(self) -> None:
+        self.pid, self.classes, self.has_used_twin = os.getpid(), Classes(), False
+        self._loops: list[object] = []
+
+    @functools.cached_property
+    def _twin(self) -> OutsideProgram | None:
+        return this_process()
+
+    def look_at(self, value: object) -> Value:
+        return Live(value, self.classes)
+
+    def frames(self, snapshots: Sequence[Snapshot], twins: Sequence[Frame] = ()) -> list[Frame]:
+        """`twins` are the same frames as the twin sees them. They take over if the snapshots lack values."""
+        if twins and not (snapshots and all(each.readable for each in snapshots)):
+            return list(twins)
+        finders = [functools.partial(twins.__getitem__, depth) for depth in range(len(twins))]
+        return [
+            LiveFrame(each, self, finders[n] if n < len(finders) else None)
+            for n, each in enumerate(snapshots)
+        ]
+
+    def threads(self) -> list[Thread]:
+        seen = (
+            self._twin.threads() if self._twin else []
+        )  # This comes first, as it starts the threads' clocks.
+        modules, stacks, own = self.look_at(sys.modules), walk_threads(), own_ident()
+        ours = {each.ident: each for each in seen if each.modules and each.modules.address == modules.address}
+        found = [
+            each for each in seen if ours.get(each.ident) is not each
+        ]  # These are in other interpreters.
+        for ident, snapshots in stacks.items():
+            if ident not in ours and any(each.ident == ident for each in found):
+                continue
+            thread = ours.get(ident) or Thread(ident, [], modules)
+            thread.frames = self.frames(snapshots, thread.frames)
+            if all(each.readable for each in snapshots):
+                thread.has_moved = bool  # A snapshot is of one moment.
+            if ident == own:
+                thread.is_reporting, thread.has_run = True, bool
+            thread.modules = modules
+            self._loops += [
+                each.locals.get("self") for each in snapshots if each.code.co_name == "run_forever"
+            ]
+            found.append(thread)
+        for thread in found:
+            thread.holds_gil = None  # We have it ourselves, which says nothing about the program.
+        return sorted(found, key=lambda thread: thread.interpreter)
+
+    def asyncio_tasks(self) -> Iterable[Value]:
+        asyncio = sys.modules.get("asyncio")
+        if asyncio is None or not hasattr(asyncio, "all_tasks"):  # It isn't used, or is still being imported.
+            return []
+        # asyncio keeps no list of its loops, but an instance refers to its class. The collector doesn't
+        # search what `gc.freeze` has set aside, hence the loops that were seen in frames.
+        base = asyncio.AbstractEventLoop
+        loops = {
+            id(each): each
+            for each in [*self._loops, *gc.get_referrers(*_subclasses(base))]
+            if is_a(each, base)
+        }
+        return [self.look_at(task) for loop in loops.values() for task in asyncio.all_tasks(loop)]
+
+    def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
+        base = getattr(sys.modules.get("greenlet"), "greenlet", None)
+        for each in [each for each in gc.get_objects() if is_a(each, base)] if type(base) is type else []:
+            greenlet = self.look_at(each)
+            if isinstance(top := greenlet.get("gr_frame"), Live):
+                twins = self._from_twin(OutsideProgram.frames_of_greenlet, greenlet)
+                yield greenlet, self.frames(walk(top.object), twins)
+
+    def frame_of(self, generator: Value) -> Frame | None:
+        def twin() -> Frame | None:
+            self.has_used_twin = True
+            return self._twin.frame_of(self._twin.heap.at(generator.address)) if self._twin else None
+
+        if not isinstance(generator, Live):
+            return twin()
+        try:
+            taken = snapshot(generator.object)
+        except FrameBusyError:
+            return twin()
+        return None if taken.function is None else LiveFrame(taken, self, twin)
+
+    def awaits(self, coroutine: Value) -> list[Frame]:
+        is_own = isinstance(coroutine, Live) and coroutine.is_a("coroutine", "generator", "async_generator")
+        snapshots = walk(coroutine.object) if is_own and isinstance(coroutine, Live) else []
+        is_suspended = coroutine.is_a("coroutine") and not coroutine.as_a(bool, "cr_running")
+        if is_own and is_suspended and all(each.readable for each in snapshots):
+            return self.frames(snapshots)
+        return self.frames(snapshots, self._from_twin(OutsideProgram.awaits, coroutine))
+
+    def routine_of(self, function: Value) -> Routine:
+        code = function.at("__code__")
+        if isinstance(code, Live):
+            return LiveRoutine(code.object)
+        assert self._twin is not None
+        return self._twin.routine_of(function)
+
+    def source(self, filename: str) -> Sequence[str]:
+        linecache.checkcache(filename)
+        return linecache.getlines(filename)
+
+    def open_file(self, descriptor: int) -> OpenFile:
+        try:
+            if stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
+                return OpenFile(os.lseek(descriptor, 0, os.SEEK_CUR), found.st_size)
+        except OSError:
+            pass
+        raise Unreadable("only an open regular file has a position")
+
+    def confirmed(self, read: Callable[[], T]) -> T:
+        """What was read directly needs no confirming. If the twin had a part in it, it is all read again."""
+        outer, self.has_used_twin = self.has_used_twin, False
+        try:
+            result = read()
+            return self._twin.confirmed(read) if self.has_used_twin and self._twin else result
+        finally:
+            self.has_used_twin = outer
+
+    def _from_twin(self, read: Callable[[OutsideProgram, Value], list[Frame]], value: Value) -> list[Frame]:
+        try:
+            return read(self._twin, self._twin.heap.at(value.address)) if self._twin else []
+        except Unreadable:
+            return []
+
+
+def _subclasses(cls: Any) -> Iterator[type]:
+    for subclass in type.__subclasses__(cls):
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,32 @@
+"""Masks each secret that a report has met wherever else it is, even in what was described before it."""
+
+from __future__ import annotations
+
+import functools
+
+from frametools.report.model import Report
+from frametools.report.sources import Sources
+from frametools.report.values.describing import hide
+from frametools.report.values.secrets import Secrets
+
+
+def redact(report: Report, sources: Sources, secrets: Secrets) -> None:
+    described = functools.cache(functools.partial(hide, secrets=secrets))
+    prose = functools.cache(secrets.in_prose)
+    for frame in report.frames():
+        for table in (frame.variables, frame.expressions):
+            table.update({name: described(text) for name, text in table.items()})
+        for context in frame.contexts:
+            context.manager = described(context.manager)
+    for stack in report.stacks:
+        stack.name = prose(stack.name)
+        stack.awaiting = stack.awaiting and described(stack.awaiting)
+        stack.waiting_for = stack.waiting_for and prose(stack.waiting_for)
+    for finding in report.findings:
+        finding.message = prose(finding.message)
+    for failure in report.failures():
+        failure.message = prose(secrets.in_strings(failure.message))
+        failure.notes = [*map(prose, failure.notes)]
+    for lines in sources.quoted.values():
+        for number, line in lines.items():
+            lines[number] = secrets.in_strings(line, keep_width=True)

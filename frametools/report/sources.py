@@ -1,0 +1,50 @@
+"""The source lines that go into one report."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from frametools.bytecode.spelling import is_spelled_by
+from frametools.frames.views import Program, Routine, is_installed
+from frametools.location import SourceLocation
+from frametools.report.model import Quoted
+
+_FRAMETOOLS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+
+class Sources:
+    def __init__(self, program: Program) -> None:
+        self._is_standard = program.is_standard
+        self._read = functools.cache(program.source)
+        self._fitting: dict[tuple[int, str, str], Sequence[str]] = {}
+        self._quotes: dict[tuple[SourceLocation, bool], Quoted] = {}
+        self.quoted: dict[str, dict[int, str]] = {}  # By file and line: all that the report shows.
+
+    def is_library(self, filename: str) -> bool:
+        return is_installed(filename) or filename.startswith(_FRAMETOOLS) or self._is_standard(filename)
+
+    def has_changed(self, routine: Routine) -> bool:
+        """Code from a string has a name such as "<string>", which unrelated code shares.
+
+        That is no change.
+        """
+        has_file = not routine.filename.startswith("<") and any(self._read(routine.filename))
+        return has_file and not self._lines_of(routine)
+
+    def quote(self, location: SourceLocation, routine: Routine | None = None) -> Quoted:
+        """The location with its source, unless the routine was compiled from some other source."""
+        lines = self._read(location.filename) if routine is None else self._lines_of(routine)
+        if (found := self._quotes.get((location, bool(lines)))) is None:
+            shown = self.quoted.setdefault(location.filename, {}) if lines else {}
+            shown |= {n: lines[n - 1] for n in location._shown_lines() if 0 < n <= len(lines)}
+            where = location.lineno, location.end_lineno, location.col_offset, location.end_col_offset
+            found = self._quotes[location, bool(lines)] = Quoted(location.filename, *where, shown)
+        return found
+
+    def _lines_of(self, routine: Routine) -> Sequence[str]:
+        if (key := (routine.address, routine.filename, routine.name)) not in self._fitting:
+            lines = self._read(routine.filename)
+            self._fitting[key] = lines if any(lines) and is_spelled_by(routine.blocks.lowered, lines) else ()
+        return self._fitting[key]

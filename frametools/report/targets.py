@@ -1,0 +1,140 @@
+"""Reports on another process, on those below it, or on a core file."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Self
+
+from frametools.errors import UnreadableProcessError
+from frametools.outside.images.core import CoreImage
+from frametools.outside.images.paused import Pages
+from frametools.outside.images.process import Forbidden, ProcessImage, family, is_running
+from frametools.outside.program import OutsideProgram
+from frametools.outside.symbols import NotPython, find_runtime
+from frametools.report.collect import report_on
+from frametools.report.history import History
+from frametools.report.model import Report, Stack
+from frametools.report.wording import joined
+
+
+def report_on_core(path: str, executable: str | None, mask: bool) -> Report:
+    with CoreImage(path, executable) as image:
+        try:
+            return report_on(OutsideProgram(image, find_runtime(image)), mask)
+        except UnreadableProcessError:
+            wanted = [each for each in image.stale if each == image.binaries()[0].path or "libpython" in each]
+            if not wanted:
+                raise
+            problem = (
+                f"{image.title} needs {wanted[-1]!r}, which has moved or changed: name it with --executable"
+            )
+            raise UnreadableProcessError(problem) from None
+
+
+class _Process:
+    """One Python process, kept open from one report to the next."""
+
+    def __init__(self, pid: int) -> None:
+        with contextlib.ExitStack() as closer:
+            self.image = closer.enter_context(ProcessImage(pid))
+            self._program = OutsideProgram(self.image, find_runtime(self.image))
+            self.close = closer.pop_all().close
+        self._history = History()
+
+    def report(self, mask: bool, pause: bool) -> Report:
+        def read() -> Report:
+            return report_on(self._program, mask)
+
+        if not pause:
+            return self._history.compare(read())
+        pages = Pages(self.image)
+        rehearsal = self._program.rehearse(pages, read)
+        report = self._program.paused(pages, read)
+        # Here "moved" means that some of a stack was read after the pause. That matters only if it can run.
+        parked = {each.id: _lines(each) for each in rehearsal.stacks if not each.moved}
+        for stack in report.stacks:
+            stack.moved = stack.moved and parked.get(stack.id) != _lines(stack)
+        # One moment proves a deadlock, but only the running process can show that a wait lasts.
+        report.findings = [each for each in report.findings if each.kind == "deadlock"]
+        report.findings += [each for each in rehearsal.findings if each.kind != "deadlock"]
+        return self._history.compare(report)
+
+
+def _lines(stack: Stack) -> list[object]:
+    return [(frame.location, frame.variables) for frame in stack.frames]
+
+
+class Target:
+    """The Python process that a pid stands for, or with `children`, that and all those below it."""
+
+    def __init__(self, pid: int, *, children: bool = False, pause: bool = False, mask: bool = True) -> None:
+        self._pid, self._children, self._pause, self._mask = pid, children, pause, mask
+        self._open: dict[int, _Process] = {}
+        self._notes: list[str] = []
+        try:
+            self._open[pid] = _Process(pid)
+        except UnreadableProcessError as refusal:
+            # A shell is not Python, and `sudo` can't be read by the user who ran it. What they run may be.
+            if not isinstance(refusal, NotPython | Forbidden):
+                raise
+            self._look_below(refusal)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._open.values():
+            process.close()
+
+    def has_ended(self) -> bool:
+        return all(process.image.has_ended() for process in self._open.values())
+
+    def reports(self) -> list[Report]:
+        """One for each process that is still running."""
+        for pid in [pid for pid, process in self._open.items() if process.image.has_ended()]:
+            self._open.pop(pid).close()
+        parents = dict(family(self._pid)) if self._children else {}
+        problems = [f"Left out: {each}." for each in self._attach(parents)]
+        found = []
+        for pid, process in self._open.items():
+            report = process.report(self._mask, self._pause)
+            if not process.image.has_ended():
+                found.append(dataclasses.replace(report, parent=parents.get(pid)))
+        for report in found[:1]:
+            report.notes += self._notes + problems
+        return found
+
+    def _attach(self, pids: dict[int, int]) -> Iterator[UnreadableProcessError]:
+        """Opens those that are Python, and yields the refusals of those that may be."""
+        for pid in pids:
+            try:
+                self._open[pid] = self._open.get(pid) or _Process(pid)
+            except NotPython:
+                continue
+            except UnreadableProcessError as refusal:
+                yield from [refusal] * is_running(pid)
+
+    def _look_below(self, refusal: UnreadableProcessError) -> None:
+        parents = dict(family(self._pid)[1:])
+        problems = list(self._attach(parents))
+        if not self._open:
+            raise problems[0] if problems and isinstance(refusal, NotPython) else refusal
+        if self._children:
+            return
+        # A program's own workers are not rivals to it.
+        covered = set[int]()
+        for pid, parent in parents.items():
+            covered |= {pid} if parent in covered or parent in self._open else set()
+        for pid in covered & self._open.keys():
+            self._open.pop(pid).close()
+        if len(self._open) > 1:
+            self.__exit__()
+            pids = joined([*map(str, self._open)])
+            raise UnreadableProcessError(
+                f"{refusal}, and has the Python processes {pids} below it: choose one, or use --children"
+            )
+        self._notes.append(
+            f"Process {self._pid} is a wrapper, so this is the Python below it, process {[*self._open][0]}."
+        )

@@ -1,0 +1,167 @@
+"""How to describe the builtin types."""
+
+from __future__ import annotations
+
+from frametools.frames.values import Unreadable, Value
+from frametools.frames.values.live import look_at
+from frametools.report.values.line import (
+    CHARACTERS,
+    ITEMS,
+    ROOM,
+    RULES,
+    Line,
+    Rule,
+    as_name,
+    describes,
+    name_of,
+)
+from frametools.report.values.masking import is_secret_option, looks_secret, mask_forms
+
+_INT_BITS = 256
+_SEARCHED = 1000  # A password that starts in the part of a string that is shown may end far beyond it.
+_WORDS = {"NoneType": "None", "ellipsis": "Ellipsis", "NotImplementedType": "NotImplemented"}
+
+
+def labelled(value: Value, literal: str, text: str) -> str:
+    """`text` is how an instance of the class `literal` would be written."""
+    return text if value.cls.key == literal else f"{name_of(value)}({text})"
+
+
+@describes(*_WORDS)
+def _word(line: Line, value: Value) -> str:
+    return _WORDS[value.cls.key]
+
+
+@describes("int", "float", "complex")
+def _number(line: Line, value: Value) -> str:
+    if value.is_a("int") and (bits := value.length()) > _INT_BITS:
+        return f"<{name_of(value)} of {bits:,} bits>"
+    number = value.plain()
+    return labelled(value, type(number).__name__, repr(number))
+
+
+@describes("str", "bytes", "bytearray")
+def _string(line: Line, value: Value) -> str:
+    start, length = value.plain(_SEARCHED), value.length()
+    is_text = type(start) is str
+    text = start if is_text else start.decode("latin-1")
+    if line.secrets is not None:
+        text = mask_forms(text, line.secrets.learn_text)
+    count = CHARACTERS
+    while len(shown := repr(text[:count] if is_text else text[:count].encode("latin-1"))) > ROOM:
+        count //= 2  # Escapes take more room than their characters.
+    if len(text) > count or length > _SEARCHED:
+        shown += f"... {length:,} {'characters' if is_text else 'bytes'}"
+    return labelled(value, "str" if is_text else "bytes", shown)
+
+
+def listed(line: Line, items: list[Value], count: int) -> str:
+    """A secret in a sequence is known by what precedes it: an option, or the name at the start of a header."""
+    names = [as_name(each) for each in items[:-1]] if line.secrets is not None else []
+    after = [name if name and is_secret_option(name) else None for name in names]
+    entries = zip([None, *after, *[None] * len(items)], items, strict=False)
+    return line.join(list(entries), lambda entry: line.under(*entry), count)
+
+
+@describes("list", "collections.deque")
+def _list(line: Line, value: Value) -> str:
+    return labelled(value, "list", f"[{listed(line, value.items(ITEMS + 1), value.length())}]")
+
+
+@describes("set", "frozenset")
+def _set(line: Line, value: Value) -> str:
+    shown = line.join(value.items(ITEMS + 1), line.show, value.length())
+    return labelled(value, "set", f"{{{shown}}}") if shown else f"{name_of(value)}()"
+
+
+@describes("tuple")
+def _tuple(line: Line, value: Value) -> str:
+    items, count = value.items(ITEMS + 1), value.length()
+    if (names := value.cls.inherited("_fields")) and names.cls.key == "tuple" and names.length() == count:
+        fields = [(name.as_a(str), item) for name, item in zip(names.items(ITEMS + 1), items, strict=True)]
+        return f"{name_of(value)}({line.join(fields, line.field)})"
+    return labelled(value, "tuple", f"({_tuple_items(line, items, count)}{',' * (count == 1)})")
+
+
+def _tuple_items(line: Line, items: list[Value], count: int) -> str:
+    """A pair is often a key and its value.
+
+    A header may have its name twice, in two casings, before its value.
+    """
+    names = [as_name(each) for each in items[:-1]] if count in (2, 3) else [None]
+    if None in names or len({str(name).lower() for name in names}) != 1 or not looks_secret(names[0]):
+        return listed(line, items, count)
+    return line.join(
+        [*((None, each) for each in items[:-1]), (names[0], items[-1])], lambda e: line.under(*e), count
+    )
+
+
+@describes("dict")
+def _dict(line: Line, value: Value) -> str:
+    return labelled(value, "dict", f"{{{line.join(value.entries(ITEMS + 1), line.pair, value.length())}}}")
+
+
+@describes("dict_keys", "dict_values", "dict_items")
+def _view(line: Line, value: Value) -> str:
+    def show(entry: tuple[Value, Value]) -> str:
+        if value.is_a("dict_keys"):
+            return line.show(entry[0])
+        key = "" if value.is_a("dict_values") else line.show(entry[0])
+        shown = line.under(as_name(entry[0]), entry[1])
+        return f"({key}, {shown})" if key else shown
+
+    mapping = value.inner("mapping")
+    return f"{name_of(value)}([{line.join(mapping.entries(ITEMS + 1), show, mapping.length())}])"
+
+
+@describes("mappingproxy")
+def _proxy(line: Line, value: Value) -> str:
+    return line.call(value, value.inner("mapping"))
+
+
+@describes("range", "slice")
+def _span(line: Line, value: Value) -> str:
+    bounds = [value.stored(name) or look_at(None) for name in ("start", "stop", "step")]
+    usual_step = value.get("step") is None or (
+        value.is_a("range") and bounds[2].length() == 1 == bounds[2].plain()
+    )
+    return line.call(value, *bounds[: 2 if usual_step else 3])
+
+
+@describes("BaseException")
+def _exception(line: Line, value: Value) -> str:
+    return line.call(value, *value.at("args").items(ITEMS + 1))
+
+
+@describes("type")
+def _class(line: Line, value: Value) -> str:
+    return f"<class {value.as_class().full_name()[:CHARACTERS]}>"
+
+
+def _named(kind: str, name: str) -> Rule:
+    return lambda line, value: f"<{kind} {value.as_a(str, name)[:CHARACTERS]}>"
+
+
+RULES["module"] = _named("module", "__name__")
+RULES["function"] = _named("function", "__qualname__")
+RULES["builtin_function_or_method"] = _named("built-in function", "__name__")
+RULES["code"] = _named("code", "co_qualname")
+RULES["generator"] = _named("generator", "__qualname__")
+RULES["coroutine"] = _named("coroutine", "__qualname__")
+RULES["async_generator"] = _named("async generator", "__qualname__")
+
+
+@describes("method")
+def _method(line: Line, value: Value) -> str:
+    function = value.at("__func__")
+    name = function.as_a(str, "__qualname__")[:CHARACTERS] if function.is_a("function") else name_of(function)
+    return f"<bound method {name}>"
+
+
+@describes("enum.Enum")
+def _member(line: Line, value: Value) -> str:
+    if name := value.get("_name_"):
+        return f"{name_of(value)}.{name.as_a(str)[:CHARACTERS]}"
+    if (number := value.stored("_value_")) is None:
+        raise Unreadable("the member is half built")
+    return line.call(value, number)

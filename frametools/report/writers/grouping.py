@@ -1,0 +1,126 @@
+"""Makes a report short enough to read: stacks that are at the same lines are shown once."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from frametools.report.model import Context, Frame, Loop, Report, Stack
+from frametools.report.wording import counted, fraction, progress, some_of
+
+_SAMPLES = 4
+_ROOM = 100
+
+
+class Group(NamedTuple):
+    stacks: list[Stack]
+    frames: list[Frame]  # The first stack's, in which each value that differs has become a list of samples.
+    spread: dict[int, list[Loop]]  # By the id of a loop in those frames: that loop in each of the stacks.
+
+    @property
+    def is_idle(self) -> bool:
+        return self.stacks[0].is_idle and not self.frames
+
+    def has_moved(self) -> bool:
+        return not self.is_idle and any(stack.moved for stack in self.stacks)
+
+    def title(self) -> str:
+        first = self.stacks[0]
+        if len(self.stacks) == 1 and not self.is_idle:
+            return f"{first.kind.title()} {first.name}"
+        kind = f"idle pool {first.kind}" if self.is_idle else first.kind
+        return f"{counted(len(self.stacks), kind)}: {some_of([each.name for each in self.stacks])}"
+
+    def state(self) -> str:
+        """What follows the title."""
+        waits = [each.waiting_for for each in self.stacks if each.waiting_for]
+        awaits = [each.awaiting for each in self.stacks if each.awaiting]
+        if self.is_idle:
+            return ""
+        parts = ["holding the GIL"] * bool(self.stacks[0].holds_gil)
+        if waits and waits[0] != "a future":
+            return ", ".join(["", *parts, f"waiting for {_merged(waits)}"])
+        return ", ".join(["", *parts, *[f"awaiting {_merged(awaits)}"] * bool(awaits)])
+
+
+def groups_of(report: Report, unfold: bool) -> list[Group]:
+    """Those that a finding names come first, and idle workers last."""
+    named = {
+        each: place for place, finding in reversed([*enumerate(report.findings)]) for each in finding.stacks
+    }
+    alike: dict[Hashable, list[Stack]] = {}
+    for stack in sorted(
+        report.stacks,
+        key=lambda each: named.get(each.id, len(report.findings) + (each.is_idle and not unfold)),
+    ):
+        alike.setdefault(id(stack) if unfold else _key(stack, named.get(stack.id), report), []).append(stack)
+    return [_group(stacks, unfold) for stacks in alike.values()]
+
+
+def loop_summary(loops: list[Loop]) -> str:
+    """How far a group's stacks have got in one loop. It is empty if they are all at the same item."""
+    if len({progress(each) for each in loops}) == 1:
+        return ""
+    ordered = sorted(loops, key=lambda each: (fraction(each) or 0, each.position or 0))
+    return f"from {progress(ordered[0])} to {progress(ordered[-1])}"
+
+
+def _key(stack: Stack, finding: int | None, report: Report) -> Hashable:
+    """The few members of a cycle are each shown, although they may well be at the same line."""
+    if finding is not None and len(report.findings[finding].stacks) <= _SAMPLES:
+        return id(stack)
+    if stack.is_idle:
+        return None
+    lines = tuple(
+        (each.location.filename, each.location.lineno, each.function, len(each.contexts), len(each.loops))
+        for each in stack.frames
+    )
+    return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), lines
+
+
+def _group(stacks: list[Stack], unfold: bool) -> Group:
+    if stacks[0].is_idle and not unfold:
+        return Group(stacks, [], {})
+    if len(stacks) == 1:
+        return Group(stacks, stacks[0].frames, {})
+    columns = list(zip(*(each.frames for each in stacks), strict=True))
+    spread = {
+        id(loops[0]): list(loops)
+        for frames in columns
+        for loops in zip(*(each.loops for each in frames), strict=True)
+    }
+    return Group(stacks, [*map(_merged_frame, columns)], spread)
+
+
+def _merged_frame(frames: Sequence[Frame]) -> Frame:
+    managers = zip(*(each.contexts for each in frames), strict=True)
+    return dataclasses.replace(
+        frames[0],
+        variables=_merged_tables([each.variables for each in frames]),
+        expressions=_merged_tables([each.expressions for each in frames]),
+        contexts=[
+            Context(_merged([c.manager for c in each]), each[0].is_async, each[0].location)
+            for each in managers
+        ],
+    )
+
+
+def _merged_tables(tables: list[dict[str, str]]) -> dict[str, str]:
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {name: _merged([table.get(name, "<unbound>") for table in tables]) for name in names}
+
+
+def _merged(texts: list[str]) -> str:
+    """The text if all are the same, or else the first few different ones."""
+    different = list(dict.fromkeys(texts))
+    shown = list(_fitting(different))
+    return " | ".join(shown) + f" | ... {len(different):,} different" * (len(shown) < len(different))
+
+
+def _fitting(texts: list[str]) -> Iterator[str]:
+    room = _ROOM
+    for count, text in enumerate(texts[:_SAMPLES]):
+        if (room := room - len(text)) < 0 and count:
+            return
+        yield text
