@@ -7,8 +7,10 @@ at a fork, and in their stale copy of the rounding mode.
 
 from __future__ import annotations
 
+import _thread
 import collections
 import contextvars
+import functools
 import operator
 import os
 import sys
@@ -58,12 +60,17 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
     """
     job = _Job(work, items)
     try:
-        helper = job.start_helpers(threads - 1)
+        joins = []
+        for _ in range(threads - 1):
+            try:
+                joins.append(_start(functools.partial(contextvars.copy_context().run, job.help)))
+            except RuntimeError:  # the system has no more threads, or the interpreter is shutting down
+                break
         work(job.take())
-        if helper is not None:
-            helper.join()
+        for join in joins:
+            join()
     except BaseException:
-        # An interrupted `start` or `join` leaves a thread that can't be joined, so this waits on locks.
+        # An interrupt may have come before a new thread's `join` was kept, so this waits on their locks.
         job.items.clear()
         for busy in job.busy:
             with busy:
@@ -93,21 +100,8 @@ class _Job:
         except IndexError:
             return
 
-    def start_helpers(self, count: int) -> threading.Thread | None:
-        """Starts one, which starts and joins the next, so that the caller waits for only one start."""
-        if count < 1 or not self.items:
-            return None
-        run = contextvars.copy_context().run
-        thread = threading.Thread(target=run, args=(self._help, count - 1), name="frametools", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # the system has no more, or the interpreter is shutting down
-            return None
-        return thread
-
-    def _help(self, more: int) -> None:
+    def help(self) -> None:
         self.busy.append(busy := threading.Lock())
-        helper = self.start_helpers(more)
         with busy:
             try:
                 if self.items and _sample_arithmetic() == self._arithmetic:
@@ -115,9 +109,23 @@ class _Job:
             except Exception as error:
                 self.error = error.with_traceback(None)
                 self.items.clear()
-        if helper is not None:
-            helper.join()
         _ended.append((threading.get_native_id(), time.monotonic()))
+
+
+def _start(function: Callable[[], None]) -> Callable[[], object]:
+    """Runs `function` on a new thread, and returns what to call to wait for that thread's end.
+
+    `threading.Thread.start` won't do. Ctrl-C inside it can be turned into a RuntimeError, or leave a thread
+    in `threading.enumerate()` for good.
+    """
+    if start_joinable := getattr(_thread, "start_joinable_thread", None):  # new in 3.13
+        join: Callable[[], object] = start_joinable(function).join
+        return join
+    done = threading.Lock()
+    done.acquire()
+    # C code makes both calls, so the thread keeps the GIL from the release until Python no longer counts it.
+    _thread.start_new_thread(list, (map(operator.call, (function, done.release)),))
+    return done.acquire
 
 
 def _sample_arithmetic(tiny: float = sys.float_info.min) -> tuple[float, ...]:
@@ -129,7 +137,7 @@ def _sample_arithmetic(tiny: float = sys.float_info.min) -> tuple[float, ...]:
 
 
 def _wait_until_gone() -> None:
-    """`join` returns a moment before the system removes a thread, and `fork` would warn if it counted one."""
+    """A join returns a moment before the system removes a thread, and `fork` would warn if it counted one."""
     for native_id, ended_at in _ended.copy():
         while time.monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"/proc/self/task/{native_id}"):
             time.sleep(1e-5)

@@ -5,6 +5,7 @@ import gc
 import random
 import signal
 import sys
+import threading
 import time
 import warnings
 
@@ -19,7 +20,13 @@ from tests.processes import output_of
 
 def process_state():
     ours = mutation.now.scope, set(metaclass._active.calls)
-    settings = np.geterr(), list(warnings.filters), sys.getrecursionlimit(), gc.isenabled()
+    settings = (
+        np.geterr(),
+        list(warnings.filters),
+        sys.getrecursionlimit(),
+        gc.isenabled(),
+        threading.enumerate(),
+    )
     return ours, settings, dict(vars(builtins))
 
 
