@@ -98,6 +98,10 @@ class Frame(abc.ABC):
     def loops(self) -> Sequence[ForBlock]:
         return self.point.loops
 
+    def is_unmoved(self) -> bool:
+        """False if the frame is known to have left the instruction that it was at."""
+        return True
+
     def is_fetching(self, loop: ForBlock) -> bool:
         """Whether the frame is now asking that loop's iterator for an item."""
         return self.point.fetching == loop

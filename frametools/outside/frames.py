@@ -111,6 +111,7 @@ class RemoteFrame(Frame):
         self.link, self.routine, self.offset = link, routine, offset
         self._frames, self._heap, self._reader = frames, frames.heap, frames.reader
         self._is_alive, self._trail = is_alive, trail
+        self.found_by: list[Seen] = []  # The reads that tell whose frame it is. Each value depends on them.
         self.can_tear = not self._reader.is_still
         self.doubts = 0  # How often something that the frame holds changed as it was read.
         self._slots = link.address + self._reader.structs.offset(_FRAME, "localsplus")
@@ -177,9 +178,13 @@ class RemoteFrame(Frame):
             point = self._point_at(self._frames.offset(now, self.routine))
             return block in point.withs or block in point.loops
 
+        def read_as_ours() -> T:
+            self._reader.rely_on(self.found_by)
+            return read()
+
         doubts = self._reader.doubts
         try:
-            return self._reader.confirmed(read, holds, self._trail)
+            return self._reader.confirmed(read_as_ours, holds, self._trail)
         finally:
             self.doubts += self._reader.doubts - doubts
 
@@ -190,7 +195,6 @@ class RemoteFrame(Frame):
         return self._point_at(now).fetching == loop
 
     def is_unmoved(self) -> bool:
-        """Whether the frame is alive, and still at the same instruction."""
         now = self._frames.link(self.link.address)
         return (now.code, now.instruction) == (self.link.code, self.link.instruction) and self._is_alive()
 

@@ -20,7 +20,7 @@ from frametools.outside.images import Image
 from frametools.outside.images.own import OwnImage
 from frametools.outside.images.paused import Pages
 from frametools.outside.objects.remote import Heap
-from frametools.outside.reader import Reader
+from frametools.outside.reader import Reader, Seen
 from frametools.outside.symbols import Runtime
 from frametools.outside.threads import CallStack, gil_holder, interpreters, thread_states, top_frame
 
@@ -90,7 +90,9 @@ class OutsideProgram(Program):
         return self._frames.of_generator(generator)
 
     def awaits(self, coroutine: Value) -> list[Frame]:
-        return self._reader.confirmed(lambda: list(self._awaits(coroutine)))
+        # A task may end, and a new one put its coroutine at the same address, at the same instruction.
+        owner = self._reader.so_far()
+        return self._reader.confirmed(lambda: list(self._awaits(coroutine, owner)))
 
     def routine_of(self, function: Value) -> Routine:
         return self._frames.routine(function.at("__code__").address)
@@ -171,7 +173,7 @@ class OutsideProgram(Program):
             ident, native_id = state["thread_id"], state["native_thread_id"]
             activity = functools.partial(self.image.activity, native_id)
             has_run = _differs(activity) if self.can_move else bool
-            stack = CallStack(self._frames, functools.partial(top_frame, reader, address, ident))
+            stack = CallStack(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
             yield Thread(
                 ident,
@@ -189,7 +191,7 @@ class OutsideProgram(Program):
     def _has_moved(self, stack: CallStack, has_run: Callable[[], bool]) -> bool:
         return (has_run() or self._reader.pages is not None) and stack.has_changed()
 
-    def _awaits(self, awaited: Value | int | None) -> Iterator[Frame]:
+    def _awaits(self, awaited: Value | int | None, owner: list[Seen]) -> Iterator[Frame]:
         frame: RemoteFrame | None = None
         for _ in range(_LONGEST_CHAIN):
             if not isinstance(awaited, Value):
@@ -205,6 +207,7 @@ class OutsideProgram(Program):
             if running := self._called_from(frame):
                 yield from running
                 return
+            frame.found_by = owner
             yield frame
             awaited = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
 

@@ -62,6 +62,10 @@ class Reader:
         if self._log is not None:
             self._log += reads
 
+    def so_far(self) -> list[Seen]:
+        """The reads that the result that is being read depends on up to now."""
+        return list(self._log or ())
+
     def word(self, address: int) -> int:
         found: int = self.take(WORD, address)[0]
         return found
@@ -159,14 +163,18 @@ class Reader:
 
         It is then read from the process alone.
         """
-        misses = pages.misses
+        misses, outer, log = pages.misses, self._log, list[Seen]()
+        self._log = log
         try:
             result = read()
-            if pages.misses == misses:
+            # The way to it may have been read after the pause, and the copy must bear that out too.
+            if self.is_unchanged(log[:]) and holds() and pages.misses == misses:
                 return result
         except Unreadable:
             if pages.misses == misses:
                 raise
+        finally:
+            self._log = outer
         pages.misses = misses
         self.doubts += 1
         self.read_bytes, self.is_still = self.image.read, False

@@ -80,7 +80,7 @@ class CallStack:
         self._frames, self._reader, self._top = frames, frames.reader, top
         self._trail: list[Seen] = []
         self._is_whole = True
-        self.links = self._steady_links()  # Outermost first.
+        self.links = self._reader.confirmed(self._steady_links)  # Outermost first.
         self._depths = {link.address: depth for depth, link in enumerate(self.links)}
         self.frames = list(self._made_frames())
 
@@ -153,9 +153,10 @@ def _same_frame(links: list[Link], earlier: list[Link]) -> bool:
     return [link[:2] for link in links[-1:]] == [link[:2] for link in earlier[-1:]]
 
 
-def top_frame(reader: Reader, state: int, ident: int) -> int:
+def top_frame(reader: Reader, state: int, native_id: int) -> int:
     """Up to 3.12 the thread state points at a struct on the C stack, and that at the frame."""
-    if reader.get(state, "PyThreadState", "thread_id") != ident:
+    # The ident may be reused at once.
+    if reader.get(state, "PyThreadState", "native_thread_id") != native_id:
         raise Unreadable("the thread has ended")
     if reader.structs.has("PyThreadState", "cframe"):
         return int(reader.get(reader.get(state, "PyThreadState", "cframe"), "_PyCFrame", "current_frame"))

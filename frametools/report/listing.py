@@ -100,8 +100,7 @@ def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]
         if (outer := views.get(thread.ident)) and outer.thread:  # It has called into another interpreter.
             frames = outer.frames + frames
             thread = replace(thread, holds_gil=thread.holds_gil or outer.thread.holds_gil)
-        same_thread = (each for each in known.values() if each.native_id == thread.native_id is not None)
-        entry = known.get(thread.ident) or next(same_thread, None)
+        entry = _entry_for(thread, known, is_first=thread is threads[0])
         # A process that never imports `threading` has a main thread all the same.
         name = entry.name if entry else "unnamed" if known or thread is not threads[0] else "MainThread"
         name += f" (in interpreter {thread.interpreter})" if thread.interpreter else ""
@@ -112,6 +111,17 @@ def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]
     return sorted(
         views.values(), key=lambda view: order.get(view.value.address if view.value else 0, len(order))
     )
+
+
+def _entry_for(thread: Thread, known: dict[int, _Known], is_first: bool) -> _Known | None:
+    """A new thread often gets the ident of one that has just ended, so the kernel's id has to agree too.
+
+    The first thread is let off, because a fork can leave either record of that id out of date.
+    """
+    entry = known.get(thread.ident)
+    if entry and (is_first or thread.native_id in (None, entry.native_id)):
+        return entry
+    return next((each for each in known.values() if each.native_id == thread.native_id is not None), None)
 
 
 def _asyncio_task(program: Program, task: Value) -> list[StackView]:
@@ -125,12 +135,12 @@ def _asyncio_task(program: Program, task: Value) -> list[StackView]:
 
     def has_run() -> bool:
         try:
-            return waiting()[1] != before
+            return waiting()[1] != before or not all(frame.is_unmoved() for frame in frames[-1:])
         except Unreadable:
             return True
 
-    waiter, before = waiting()
     frames = programs_part(program.awaits(coroutine))
+    waiter, before = waiting()
     return [StackView("task", name, task.address, frames, None, task, waiter, has_run)]
 
 
@@ -138,8 +148,8 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
     """`frame` may be that of `trio.run`."""
 
     def read(task: Value) -> StackView:
-        frames = programs_part(program.awaits(task.at("coro")))
-        return StackView("task", label(task.as_a(str, "name")), task.address, frames, value=task)
+        name, coroutine = label(task.as_a(str, "name")), task.at("coro")
+        return StackView("task", name, task.address, programs_part(program.awaits(coroutine)), value=task)
 
     def listed() -> list[Value]:
         return frame.needed("runner").at("tasks").items(_MOST) if frame.module() == "trio._core._run" else []

@@ -29,7 +29,6 @@ from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.frame_objects import own_ident
-from frametools.outside.frames import RemoteFrame
 from frametools.outside.program import OutsideProgram, this_process
 
 T = TypeVar("T")
@@ -101,7 +100,7 @@ class LiveFrame(Frame):
         self._program.has_used_twin = True
         twin = self._find_twin and self._find_twin()
         is_this = twin and (twin.routine.address, twin.offset) == (self.routine.address, self.offset)
-        if not (is_this and isinstance(twin, RemoteFrame) and twin.is_unmoved()):
+        if not (twin and is_this and twin.is_unmoved()):
             raise Unreadable("the frame has moved on")
         return twin
 

@@ -123,7 +123,8 @@ class CoreImage(Image):
 
     def _substitute(self, file: BinaryIO, name: str) -> None:
         """Uses `file` for the binary whose first page it has: the executable, or a libpython."""
-        for binary in self.binaries():
+        binaries = self.binaries()
+        for binary in binaries[:1] + [each for each in binaries if _part_at(self._dumped, each.start)]:
             if self._matches(file, binary.path):
                 self._files[binary.path] = file
                 return

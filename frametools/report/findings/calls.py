@@ -49,7 +49,7 @@ def call_in_progress(frame: Frame) -> Call | None:
         )
         split = len(found) - len(names)
         return _bind(found[:split], dict(zip(names, found[split:], strict=False)))
-    if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1:
+    if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1 and found[1].is_a("tuple"):
         named = {key.as_a(str): each for table in found[2:] for key, each in table.entries(_MOST_ARGUMENTS)}
         return _bind([found[0], *found[1].items(_MOST_ARGUMENTS)], named)
     return None

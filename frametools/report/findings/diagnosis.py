@@ -12,10 +12,11 @@ import _queue
 import contextlib
 import functools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from frametools.frames.values import Unreadable
+from frametools.frames.values import Unreadable, attempt
+from frametools.frames.views import Frame
 from frametools.report.findings import graph
 from frametools.report.findings.holders import managers_in
 from frametools.report.findings.messages import Messages
@@ -25,6 +26,7 @@ from frametools.report.listing import StackView
 from frametools.report.model import Finding
 
 _PATIENCE = 0.1  # In seconds.
+_LOOKS = 16
 _SHORT_SLEEP = 1.0
 _TIMEOUTS = {
     "asyncio.Timeout": "_when",
@@ -70,13 +72,16 @@ class Diagnosis:
         found = [
             self.messages.deadlock(cycle, sorted(crowd, key=order.__getitem__), only_loop)
             for cycle, crowd in zip(cycles, graph.behind(stuck, cycles), strict=True)
-            if self._stand_still(set(cycle) - only_loop)
+            if self._is_a_deadlock([each for each in cycle if each not in only_loop])
         ]
         return [
             *found,
             *self._lasting_waits(stuck),
             *self._blocked_loops({each for f in found for each in f.stacks}),
         ]
+
+    def _is_a_deadlock(self, cycle: list[int]) -> bool:
+        return self._keep_still(cycle) if self._has_tasks(cycle) else self._stand_still(cycle)
 
     def _with_owner_checked(self, wait: Wait) -> Wait:
         """An RLock remembers a thread that has exited.
@@ -206,14 +211,26 @@ class Diagnosis:
         if thread and thread.thread and thread.thread.is_reporting:
             # The report itself holds this loop up, so waiting would prove nothing.
             return holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)])
-        if not self._stand_still(waiters):
-            return False
-        if self._scene.program.can_move and (rest := self._began + _PATIENCE - time.monotonic()) > 0:
-            with contextlib.suppress(
-                _queue.Empty
-            ):  # gevent's `time.sleep` would run the program's greenlets.
-                _queue.SimpleQueue().get(timeout=rest)
-        return self._stand_still(waiters)
+        claims = [claim.frame for claim in self.waits[waiters[0]].claims if claim.stack.kind == "task"]
+        return self._keep_still(waiters, claims)
+
+    def _keep_still(self, stacks: Sequence[int], frames: Sequence[Frame] = ()) -> bool:
+        """Whether the stacks stand still, and the frames stay where they are, until the patience has run out.
+
+        A thread that has run can't hide it. But a task that has may be back at the same `await`, with a new
+        future at the same address. So they are looked at several times, at uneven intervals.
+        """
+        for look in range(_LOOKS if self._scene.program.can_move else 0):
+            if not (self._stand_still(stacks[:_LOOKS]) and all(attempt(each.is_unmoved) for each in frames)):
+                return False
+            rest = self._began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
+            # gevent's `time.sleep` would run the program's greenlets.
+            with contextlib.suppress(_queue.Empty):
+                _queue.SimpleQueue().get(timeout=max(rest, 0))
+        return self._stand_still(stacks)
+
+    def _has_tasks(self, stacks: Iterable[int]) -> bool:
+        return any(self._scene.stacks[each].kind == "task" for each in stacks)
 
     def _is_about_to_run(self, holder: StackView) -> bool:
         if holder.kind != "task":

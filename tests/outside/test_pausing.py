@@ -1,0 +1,114 @@
+"""`--pause`, and what reading does to a target."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from frametools import UnreadableProcessError
+from frametools.outside.images.paused import Pages
+from frametools.outside.images.process import ProcessImage
+from tests.targets import frame_of, is_asleep, report_on, running, script, stacks_of, until
+
+COUNTING = """
+def count():
+    for number in range(10**15):
+        double = 2 * number
+print("ready", flush=True)
+count()
+"""
+
+
+def state_of(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return [line.split()[1] for line in lines if line.startswith(("State", "TracerPid", "voluntary"))]
+
+
+def test_without_a_pause_a_sleeping_target_is_not_even_woken(tmp_path):
+    with running(sys.executable, script(tmp_path, "print('ready', flush=True); time.sleep(600)")) as process:
+        until(lambda: is_asleep(process.pid))
+        before = state_of(process.pid)
+        assert not report_on(process.pid)["stacks"][0]["moved"]
+        assert state_of(process.pid) == before
+
+
+def test_a_hot_loop_has_its_position_and_is_marked(tmp_path):
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        stacks = [
+            until(lambda: next((s for s in report_on(process.pid)["stacks"] if s["moved"]), None))
+            for _ in "ab"
+        ]
+    loops = [frame_of(stack, "count")["loops"][0] for stack in stacks]
+    assert loops[0]["position"] < loops[1]["position"] and loops[0]["total"] == loops[1]["total"] == 10**15
+
+
+def test_a_pause_gives_the_values_of_one_moment(tmp_path):
+    def paused():
+        stack = stacks_of(report_on(process.pid, pause=True))["MainThread"]
+        return None if stack["moved"] or len(stack["frames"]) < 2 else frame_of(stack, "count")
+
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        until(lambda: report_on(process.pid)["stacks"][0]["moved"])
+        frame = until(paused)
+        assert state_of(process.pid)[:2] == ["R", "0"]
+    number, double = (int(frame["variables"][name]) for name in ("number", "double"))
+    assert number - double // 2 in (0, 1) and frame["loops"][0]["position"] - number in (1, 2)
+
+
+def test_the_target_runs_on_if_we_are_killed(tmp_path):
+    holder = """
+        from frametools.outside.images import paused, process
+        paused._LONGEST_PAUSE = 600
+        with paused.Pages(process.ProcessImage(int(sys.argv[1]))).pause():
+            print("paused", flush=True)
+            time.sleep(600)
+    """
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        with running(sys.executable, script(tmp_path, holder, "holder.py"), process.pid):
+            assert state_of(process.pid)[0] == "t"
+            with pytest.raises(UnreadableProcessError, match="a debugger may be attached"):
+                report_on(process.pid, pause=True)
+        until(lambda: state_of(process.pid)[:2] == ["R", "0"])
+
+
+def test_a_pause_ends_by_itself(tmp_path):
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        with ProcessImage(process.pid) as image, Pages(image).pause():
+            until(lambda: state_of(process.pid)[:2] == ["R", "0"])
+
+
+def test_no_signal_is_lost_or_added(tmp_path):
+    source = """
+        import signal
+        signal.signal(signal.SIGUSR2, lambda *_: print("got", flush=True))
+        signal.signal(signal.SIGCONT, lambda *_: print("continued", flush=True))
+        print("ready", flush=True)
+        while True:
+            pass
+    """
+    with running(sys.executable, script(tmp_path, source)) as process, ProcessImage(process.pid) as image:
+        for number in range(20):
+            if number % 2:
+                os.kill(process.pid, signal.SIGUSR2)
+            with Pages(image).pause():
+                if not number % 2:
+                    os.kill(process.pid, signal.SIGUSR2)
+            assert process.stdout.readline() == "got\n"
+
+
+def test_a_stopped_target_stays_stopped_and_our_childs_status_is_left_alone(tmp_path):
+    with running(
+        sys.executable,
+        script(tmp_path, "print('ready', flush=True); input(); sys.exit(7)"),
+        stdin=subprocess.PIPE,
+    ) as process:
+        os.kill(process.pid, signal.SIGSTOP)
+        until(lambda: state_of(process.pid)[0] == "T")
+        assert report_on(process.pid, pause=True)["stacks"]
+        until(lambda: state_of(process.pid)[:2] == ["T", "0"])
+        os.kill(process.pid, signal.SIGCONT)
+        process.communicate("\n")
+        assert process.returncode == 7

@@ -1,0 +1,162 @@
+"""Each loop's progress against a count that the program keeps, from inside and from outside."""
+
+import io
+import json
+import sys
+
+import pytest
+
+from frametools import dump, snapshot
+from frametools.report.history import History
+from frametools.report.model import Frame, Loop, Report, Stack
+from frametools.report.wording import pace, progress
+from tests.targets import both_reports, frame_of, stacks_of
+
+SETUP = """
+import array, bz2, csv, gzip, itertools, lzma, os, random
+from concurrent.futures import ThreadPoolExecutor, as_completed
+import numpy as np, pandas as pd
+os.chdir(sys.path[0])
+noise = random.Random(0)
+text = "".join(f"{n:07},{noise.getrandbits(160):040x}\\n" for n in range(40_000))  # 49 bytes a line
+open("big.csv", "w").write(text)
+open("small.csv", "w").write(text[: 49 * 100])
+open("windows.csv", "w", newline="\\r\\n").write(text)
+gzip.open("big.gz", "wt", compresslevel=1).write(text)
+table = pd.DataFrame({"key": np.arange(100) % 50, "name": [f"n{n}" for n in range(100)]})
+items, pool = list(range(100)), ThreadPoolExecutor(1)
+futures = [pool.submit(int) for _ in items]
+def generated(source):
+    for item in source:
+        yield item
+def delegating(source):
+    yield from source
+def run(job, stop):
+    job(stop)
+"""
+# Each is stopped in its 30th pass. These are the (position, total) that the program's own count gives.
+ITEMS = {
+    "np.arange(100)": (30, 100),
+    "np.zeros((100, 3))": (30, 100),
+    "array.array('d', items)": (30, 100),
+    "map(str, items)": (30, 100),
+    "map(pow, range(100), range(200))": (30, 100),
+    "filter(lambda n: n % 2, items)": (60, 100),
+    "itertools.islice(items, 40)": (30, 40),
+    "itertools.islice(items, 10, None, 2)": (30, 45),
+    "itertools.islice(itertools.count(), 80)": (30, 80),
+    "itertools.chain(items[:20], 'abc' * 10, range(50))": (30, 100),
+    "itertools.chain.from_iterable([items[:20], items])": (30, 120),
+    "enumerate(map(str, items), 1)": (30, 100),
+    "generated(items)": (30, 100),
+    "delegating(items)": (30, 100),
+    "(n for n in range(100))": (30, 100),
+    "table.key": (30, 100),
+    "table.name": (30, 100),
+    "table.key.items()": (30, 100),
+    "table.iterrows()": (30, 100),
+    "table.itertuples()": (30, 100),
+    "table.groupby('key')": (30, 50),
+    "pd.read_csv('small.csv', chunksize=2, header=None)": (60, None),
+    "as_completed(futures)": (30, 100),
+    **({"itertools.batched(items, 3)": (30, 34)} if sys.version_info >= (3, 12) else {}),
+}
+# These are stopped in their 20,000th pass, half way. The second number is how far a reader may be ahead.
+BYTES = {
+    "open('big.csv')": ("big.csv", 0),
+    "open('big.csv', 'rb')": ("big.csv", 0),
+    "open('windows.csv')": ("windows.csv", 50),
+    "enumerate(open('big.csv'))": ("big.csv", 0),
+    "csv.reader(open('big.csv', newline=''))": ("big.csv", 0),
+    "csv.DictReader(open('big.csv'), ['a', 'b'])": ("big.csv", 0),
+    "generated(csv.reader(open('big.csv')))": ("big.csv", 0),
+    "map(str.split, open('big.csv'))": ("big.csv", 0),
+    "gzip.open('big.gz', 'rt')": ("big.gz", 2**18),
+}
+CHUNKS = "pd.read_csv('big.csv', chunksize=1000, header=None)"
+JOB = """
+def job(stop):
+    count = 0
+    for _ in {}:
+        count += 1
+        if count == stop:
+            threading.Event().wait()
+start(job, {}, name={!r})
+"""
+
+
+@pytest.fixture(scope="module")
+def parked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("progress")
+    stops = {**dict.fromkeys(ITEMS, 30), **dict.fromkeys(BYTES, 20_000), CHUNKS: 20}
+    source = SETUP + "".join(JOB.format(each, stop, each) for each, stop in stops.items())
+    inside, outside, _ = both_reports(folder, source + "ready()")
+    return folder, stacks_of(inside), stacks_of(outside)
+
+
+def loop_in(parked, iterable):
+    inside, outside = (frame_of(stacks[iterable], "job")["loops"] for stacks in parked[1:])
+    assert inside == outside
+    return outside[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("iterable", ITEMS)
+def test_items(parked, iterable):
+    loop = loop_in(parked, iterable)
+    assert (loop["position"], loop["total"], loop["unit"]) == (*ITEMS[iterable], "items")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("iterable", [*BYTES, CHUNKS])
+def test_bytes(parked, iterable):
+    loop, (name, ahead) = loop_in(parked, iterable), BYTES.get(iterable, ("big.csv", 2**18))
+    size = (parked[0] / name).stat().st_size
+    assert (loop["total"], loop["unit"]) == (size, "bytes")
+    assert abs(loop["position"] - size / 2) <= ahead and loop["position"] + loop["remaining"] == size
+
+
+def test_reading_advances_nothing(tmp_path):
+    path, seen = tmp_path / "lines", []
+    path.write_text("".join(f"{n}\n" for n in range(4000)))
+    with open(path) as file:
+        for line in filter(None, map(int, (each for each in file))):
+            seen.append(line)
+            if line % 1000 == 1:
+                before = file.buffer.raw.tell()
+                dump(out := io.StringIO(), "json")
+                assert file.buffer.raw.tell() == before and snapshot().loops[0].position is None
+                (loop,) = frame_of(json.loads(out.getvalue())["stacks"][0], "advances_nothing")["loops"]
+                assert loop["position"] == sum(len(f"{n}\n") for n in range(line + 1))
+    assert seen == list(range(1, 4000))
+
+
+def readings(*moments):
+    """The loops of the last of some reports, each made at a time, with the positions of nested loops."""
+    history = History()
+    for clock, *positions in moments:
+        loops = [Loop(n, 1000, 1000 - n, depth) for depth, n in enumerate(positions)]
+        frame = Frame("f", None, False, True, {}, 0, [], loops, 0)
+        history.compare(Report("dump", [Stack("thread", "t", 1, [frame])], clock=clock))
+    return [pace(loop) for loop in loops]
+
+
+def test_rate_and_time_left():
+    assert readings((0, 100)) == [""]
+    assert readings((0, 100), (10, 300)) == ["20/s, 35 s left"]
+    assert readings((0, 1), (100, 2), (150, 2)) == ["0.00667/s, 1 d 17 h left"]
+
+
+def test_no_progress():
+    assert readings((0, 5), (20, 5), (40, 5)) == ["no progress for 40 s"]
+    assert readings((0, 1), (1, 5), (41, 5)) == ["no progress for 40 s"]
+
+
+def test_a_loop_that_has_started_again_has_no_rate():
+    assert readings((0, 500), (1, 100)) == [""]
+    assert readings((0, 1, 10), (1, 2, 900)) == ["1/s, 16 min 38 s left", ""]
+
+
+def test_bytes_in_words():
+    loop = Loop(1_500_000, 2 * 10**9, None, None, "bytes", 2500.0, 7300.0)
+    assert (progress(loop), pace(loop)) == ("1.5 MB of 2.0 GB", "2.5 kB/s, 2 h 1 min left")

@@ -1,0 +1,153 @@
+"""Secrets by their form and by their value."""
+
+import io
+import json
+
+import pytest
+
+from frametools import describe, dump
+from frametools.report import format_exception
+from frametools.report.values.masking import mask_forms
+
+SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("https://a.example/x?page=2&api_key={}&next=1", "https://a.example/x?key={}", "/b?sv=1&sig={}"),
+        *("postgres://ann:{}@db/app", "host=db user=app password={} port=5", "Server=a;Pwd={};Port=1"),
+        *(
+            "dbname=a password='{}' port=5",
+            "backup --password={} -v",
+            "backup --token {} -v",
+            "curl -u ann:{} x",
+        ),
+        *("AWS_SECRET_ACCESS_KEY={} run", "GET / HTTP/1.1\r\nAuthorization: {}\r\nHost: a", "Cookie: {}"),
+        *(
+            '{{"user": "ann", "password": "{}"}}',
+            "{{'token': '{}'}}",
+            "sent Bearer {} to it",
+            "curl -H 'X-Api-Key: {}' a",
+        ),
+        "-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----",
+    ],
+)
+def test_only_the_secret_is_hidden(form):
+    assert mask_forms(form.format(SECRET)) == form.format("<masked>")
+    for value in (form.format(SECRET), form.format(SECRET).encode(), [form.format(SECRET)]):
+        assert SECRET[:6] not in describe(value) and SECRET[:6] in describe(value, mask=False)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "eyJhbGciOiJIUzI1NiJ9.e30.",
+        "sk-",
+        "sk-ant-api03-",
+        "ghp_",
+        "xoxb-",
+        "sk_live_",
+        "AIza",
+        "hf_",
+        "glpat-",
+    ],
+)
+def test_well_known_keys(start):
+    assert describe(f"using {start}{SECRET} now") == "'using <masked> now'"
+
+
+def test_an_amazon_key():
+    assert describe("AKIA" + SECRET.upper()[:16]) == "'<masked>'"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            "https://a.example:8443/x?page=2&token_count=5",
+            "bad token: expected a name",
+            "password is required",
+        ),
+        *(
+            "token=None",
+            "password_min_length=12",
+            "task-runner-for-the-nightly-build",
+            "sk-learn-is-a-library-for-ml",
+        ),
+        *("-----BEGIN PUBLIC KEY-----MIIB", "key=value", "user@example.com", "Bearer of bad news"),
+    ],
+)
+def test_what_is_no_secret(text):
+    assert describe(text) == repr(text)
+
+
+@pytest.mark.parametrize(
+    "name", "token_count pass_rate token_type password_file auth_method pass_number".split()
+)
+def test_names_that_are_about_a_secret(name):
+    assert describe("plain", name=name) == "'plain'"
+
+
+def test_numbers_are_not_masked():
+    assert describe({"token": 512, "secret": 0.75}) == "{'token': 512, 'secret': 0.75}"
+
+
+def test_command_lines_and_raw_headers():
+    assert describe(["backup", "--password", SECRET, "-v"]) == "['backup', '--password', <masked>, '-v']"
+    assert describe((b"Cookie", b"cookie", SECRET.encode())) == "(b'Cookie', b'cookie', <masked>)"
+    assert describe(("token", "name", "value")) == "('token', 'name', 'value')"
+
+
+def test_a_secret_that_outruns_the_search():
+    for text in (
+        "db://ann:" + "x" * 5000 + "@host",
+        "-----BEGIN PRIVATE KEY-----\n" + "x" * 5000,
+        "?token=" + "x" * 5000,
+    ):
+        assert "xxx" not in describe(text)
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", "a=", "://a:", "://", "token=", 'token="', "token: ", "eyJ", "sk-", "-u a", "-", "a "]
+)
+def test_a_search_ends_on_a_long_hostile_text(unit):
+    """It would take hours if the work were quadratic."""
+    assert mask_forms(unit * (300_000 // len(unit)) + "!") != ""
+
+
+def test_a_masked_value_is_masked_wherever_it_is():
+    def sign_in(user, password):
+        raise ValueError(f"{password} was refused for {user}")
+
+    def wrapper(*args):
+        greeting, long, raw = f"hello {args[1]}!", "-" * 70 + args[1], args[1].encode()
+        sign_in(*args)
+
+    with pytest.raises(ValueError) as caught:
+        wrapper("reader", SECRET)
+    for format in ("text", "json", "html"):
+        assert SECRET[:6] not in format_exception(caught.value, format)
+    text = format_exception(caught.value)
+    assert "args = ('reader', '<masked>')" in text and "greeting = 'hello <masked>!'" in text
+    assert "ValueError: <masked> was refused for reader" in text
+    assert SECRET in format_exception(caught.value, mask=False)
+
+
+def test_a_secret_in_the_source_line():
+    def connect(password, file):
+        dump(file, "json")
+
+    connect("hunter2-hunter2", file := io.StringIO())
+    assert "hunter2" not in file.getvalue()
+    assert json.loads(file.getvalue())["stacks"][0]["frames"][-2]["location"]["source"].startswith(
+        'connect("*******'
+    )
+
+
+def test_a_secret_that_is_also_a_word_hides_only_strings():
+    assert (
+        describe({"password": "password", "user": "password1"})
+        == "{'<masked>': <masked>, 'user': '<masked>1'}"
+    )
+    assert describe([{"token": "range"}, range(2)]) == "[{'token': <masked>}, range(0, 2)]"
