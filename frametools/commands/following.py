@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 import time
 from collections.abc import Callable
 
@@ -43,6 +45,8 @@ def follow(options: argparse.Namespace, show: Callable[[list[Report]], None]) ->
         except KeyboardInterrupt:
             if options.every is None:
                 raise
+        except BrokenPipeError:  # `head` has seen enough. Python would complain as it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _pid(text: str) -> int:

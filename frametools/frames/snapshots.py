@@ -14,6 +14,7 @@ from frametools.frames.values import Value
 from frametools.frames.values.live import Classes, Live
 from frametools.frames.variables import visible_cells, visible_variables
 from frametools.location import SourceLocation
+from frametools.native import internals
 from frametools.native.states import EMPTY, NULL, RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 if not PROBLEM:
     from frametools.native.reader import Reading
+
+    internals.prepare()  # It imports modules, which is not safe to leave until a program is stuck.
 
 __all__ = ["NULL", "Context", "Loop", "Snapshot", "snapshot"]
 

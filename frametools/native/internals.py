@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from typing import Any
 
@@ -9,14 +10,20 @@ from frametools.errors import UnsupportedInterpreterError
 from frametools.native.layout import NAME
 from frametools.native.structs import Structs, Unreadable
 
-try:
-    from frametools.native.memory import octets
-
-    _STRUCTS: Structs | None = Structs(NAME)
-except UnsupportedInterpreterError:
-    _STRUCTS = None
-
 _ATTEMPTS = 3
+
+
+@functools.cache
+def prepare() -> tuple[Structs, memoryview] | None:
+    """This interpreter's structs and memory, if it has a layout.
+
+    A reader of other processes never loads them.
+    """
+    try:
+        from frametools.native.memory import octets
+    except UnsupportedInterpreterError:
+        return None
+    return Structs(NAME), octets
 
 
 def read_private(instance: object, cls: str, size: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -29,9 +36,10 @@ def read_private(instance: object, cls: str, size: int) -> tuple[dict[str, Any],
     The result is two dicts: the numbers, with None for each NULL pointer, and the objects. A field that
     points at an object that the collector didn't name is in neither.
     """
-    if _STRUCTS is None:
+    if (prepared := prepare()) is None:
         raise Unreadable("this interpreter has no layout")
-    shape = _STRUCTS.private(cls, size)
+    structs, octets = prepared
+    shape = structs.private(cls, size)
     start = id(instance) + shape.start
     for _ in range(_ATTEMPTS):
         held = {id(each): each for each in gc.get_referents(instance)} if shape.objects else {}

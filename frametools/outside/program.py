@@ -5,24 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
-from frametools.native.syscalls import own_runtime
 from frametools.outside import tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, RemoteFrame
 from frametools.outside.images import Image
-from frametools.outside.images.own import OwnImage
-from frametools.outside.images.paused import Pages
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import Reader, Seen
 from frametools.outside.symbols import Runtime
 from frametools.outside.threads import CallStack, gil_holder, interpreters, thread_states, top_frame
+
+if TYPE_CHECKING:
+    from frametools.outside.images.paused import Pages
 
 T = TypeVar("T")
 
@@ -119,11 +117,8 @@ class OutsideProgram(Program):
             return read()
         self.heap.forget()
         if (before := self.image.activity()) is not None:
-            reader.is_still = True
-            try:
+            with reader.assuming_still():
                 result = read()
-            finally:
-                reader.is_still = False
             if self.image.activity() == before:
                 return result
             self.heap.forget()
@@ -226,17 +221,6 @@ class OutsideProgram(Program):
             yield
         except Unreadable:
             self._notes.append(note)
-
-
-def this_process() -> OutsideProgram | None:
-    """None off Linux, or if a sandbox forbids the system call that it takes."""
-    if sys.platform != "linux":
-        return None
-    try:
-        runtime = Runtime(*own_runtime())
-        return OutsideProgram(OwnImage(), runtime)
-    except (UnreadableProcessError, ValueError):
-        return None
 
 
 def _differs(activity: Callable[[], object]) -> Callable[[], bool]:

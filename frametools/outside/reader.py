@@ -9,15 +9,18 @@ needs that luck in every round, where the chance is at most one in four.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import struct
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from frametools.frames.values import Unreadable
 from frametools.outside.builds import Build
-from frametools.outside.images import Image
-from frametools.outside.images.paused import Pages
+from frametools.outside.images import PAGE, Image
+
+if TYPE_CHECKING:
+    from frametools.outside.images.paused import Pages
 
 T = TypeVar("T")
 Seen = tuple[struct.Struct, int, tuple[Any, ...]]  # How some bytes were unpacked, their address, the result.
@@ -41,12 +44,32 @@ class Reader:
         self.doubts = 0  # How many results have had to be read again.
         self._log: list[Seen] | None = None
         self._steady: set[Seen] = set()
+        # While the target is taken to stand still, its pages are kept, and so is whatever others decode from
+        # them.
+        self._kept: dict[int, bytes] = {}
+        self.decoded: dict[object, Any] | None = None if image.can_move else {}
+
+    @contextlib.contextmanager
+    def assuming_still(self) -> Iterator[None]:
+        """Whoever uses this has to check afterwards that no thread of the target has run."""
+        self.is_still, self.decoded = True, {}
+        try:
+            yield
+        finally:
+            self.is_still, self.decoded, self._kept = False, None, {}
+
+    def forget(self) -> None:
+        self._steady.clear()
 
     def peek(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
         """Reads without logging.
 
         It is for numbers that are expected to change, such as an iterator's index.
         """
+        if self.decoded is not None and (skip := address % PAGE) + layout.size <= PAGE:
+            if (page := self._kept.get(address - skip)) is None:
+                page = self._kept[address - skip] = self.read_bytes(address - skip, PAGE)
+            return layout.unpack_from(page, skip)
         if layout.size > _LONGEST_READ or address <= 0:
             raise Unreadable(f"no object has {layout.size} bytes at {address:#x}")
         return layout.unpack(self.read_bytes(address, layout.size))

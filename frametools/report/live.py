@@ -29,7 +29,8 @@ from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.frame_objects import own_ident
-from frametools.outside.program import OutsideProgram, this_process
+from frametools.outside.program import OutsideProgram
+from frametools.outside.twin import this_process
 
 T = TypeVar("T")
 

@@ -34,6 +34,7 @@ class Summariser:
     def __init__(self, program: views.Program, mask: bool) -> None:
         self.program, self.sources = program, Sources(program)
         self.secrets = Secrets() if mask else None
+        self._described: dict[tuple[int, bool], tuple[Value, str]] = {}
 
     def frames(self, frames: Sequence[views.Frame]) -> list[Frame]:
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
@@ -44,7 +45,12 @@ class Summariser:
         return [self._frame(frames[index], gaps[index]) for index in reversed(kept)][::-1]
 
     def describe(self, value: Value, name: str | None = None) -> str:
-        return description(value, name, self.secrets)
+        """Thousands of tasks may share a value, and it is described once."""
+        if not value.is_pinned():
+            return description(value, name, self.secrets)
+        if (key := (value.address, looks_secret(name))) not in self._described:
+            self._described[key] = value, description(value, name, self.secrets)
+        return self._described[key][1]
 
     def finish(self, report: Report) -> Report:
         if self.secrets:
@@ -121,7 +127,7 @@ def _variable_names(frame: views.Frame, paths: list[Origin]) -> list[str]:
         value = attempt(frame.variable, name)
         return not (value and value.is_a(*_DEFINITIONS))
 
-    names = attempt(frame.names) or []
+    names = [name for name in attempt(frame.names) or [] if not name.startswith("@")]  # pytest adds those.
     if not frame.routine.is_function:
         names = [name for name in names if not name.startswith("__") and is_data(name)]
     if len(names) > _MOST_VARIABLES:

@@ -9,7 +9,6 @@ from typing import Self
 
 from frametools.errors import UnreadableProcessError
 from frametools.outside.images.core import CoreImage
-from frametools.outside.images.paused import Pages
 from frametools.outside.images.process import Forbidden, ProcessImage, family, is_running
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import NotPython, find_runtime
@@ -49,6 +48,8 @@ class _Process:
 
         if not pause:
             return self._history.compare(read())
+        from frametools.outside.images.paused import Pages  # Only a pause needs ctypes and threads.
+
         pages = Pages(self.image)
         rehearsal = self._program.rehearse(pages, read)
         report = self._program.paused(pages, read)

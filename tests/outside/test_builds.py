@@ -169,9 +169,9 @@ def test_other_mount_and_pid_namespaces(tmp_path, stuck):
 
 SUBINTERPRETER = f"""
 import importlib
-interpreters = importlib.import_module("_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters")
+module = importlib.import_module("_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters")
 def host():
-    interpreters.run_string(interpreters.create(), {STUCK!r})
+    module.run_string(module.create(), {STUCK!r})
 start(host, name="host").join()
 """
 

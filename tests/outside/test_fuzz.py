@@ -34,7 +34,8 @@ PROGRAM = """
 import array, asyncio, collections, datetime, decimal, queue
 class Job:
     def __init__(self):
-        self.when, self.cost, self.tags = datetime.datetime.now(datetime.UTC), decimal.Decimal("1.5"), {"a", "é€"}
+        self.when, self.cost = datetime.datetime.now(datetime.UTC), decimal.Decimal("1.5")
+        self.tags = {"a", "é€"}
 def work(first, second):
     job, backlog, counts = Job(), collections.deque([2**80, 1.5, b"x"]), array.array("i", [1])
     with first:

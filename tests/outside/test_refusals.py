@@ -78,7 +78,12 @@ def test_an_unknown_build(refusal, target, monkeypatch):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_an_old_python(refusal, tmp_path):
     """A program that exports what Python did before 3.11."""
-    source = '#include <stdio.h>\n#include <unistd.h>\nvoid Py_GetVersion(void) {}\nint main() { puts("ready"); fflush(0); pause(); }'
+    source = """
+        #include <stdio.h>
+        #include <unistd.h>
+        void Py_GetVersion(void) {}
+        int main() { puts("ready"); fflush(0); pause(); }
+    """
     subprocess.run(["cc", "-rdynamic", "-xc", "-", "-o", tmp_path / "old"], input=source.encode(), check=True)
     with running(tmp_path / "old") as process:
         assert "is a Python older than 3.11" in refusal(process.pid)

@@ -77,7 +77,9 @@ def test_the_current_lines_globals_and_attributes(tmp_path):
             def costly(self):
                 raise SystemExit
             def total(self):
-                return time.sleep(600) or RATES[self.currency], self.owner.name, self.tax, self.costly, self.owner.tags.append, settings.auth.value, self.total, len
+                return time.sleep(
+                    600, *[RATES[self.currency], self.owner.name, self.tax, self.owner.tags.append][:0],
+                    *([self.costly, settings.auth.value, self.total, len] if RATES is None else []))
         start(Cart().total)
         ready()
     """

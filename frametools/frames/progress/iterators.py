@@ -168,19 +168,22 @@ def in_step(sources: Value, clues_for: Callable[[int], Clues], clues: Clues) -> 
     if not members or len({each.address for each in members}) != sources.length():
         return UNKNOWN  # zip(it, it) takes several items a pass.
     parts = [of_iterator(member, clues_for(index)) for index, member in enumerate(members)]
-    exact = [part for part in parts if part.is_exact]
-    position = min((part.position for part in exact if part.position is not None), default=None)
-    if len(parts) == 1 or position is None and not any(part.remaining for part in exact):
-        return next((part for part in parts if part != UNKNOWN), UNKNOWN)
-    left = [part.remaining for part in exact if part.remaining is not None]
+    position = min(
+        (part.position for part in parts if part.is_exact and part.position is not None), default=None
+    )
+    if len(parts) == 1 or position is None and not any(part.is_exact and part.remaining for part in parts):
+        return next(
+            (part for part in parts if part.total), next((part for part in parts if part != UNKNOWN), UNKNOWN)
+        )
+    # A generator that has so far taken one item of its source for each pass is taken to go on doing so.
+    abreast = [part for part in parts if part.is_exact or (part.unit, part.position) == ("items", position)]
+    left = [part.remaining for part in abreast if part.remaining is not None]
     if len(left) != len(parts):
         return Progress(position)
+    is_exact = all(part.is_exact for part in parts)
     # Positions and remainders from two moments would add up to a false total.
     if clues.fetching or of_iterator(members[0], clues_for(0)) != parts[0]:
         totals = [part.total for part in parts if part.total is not None]
-        return (
-            from_total(position, min(totals))
-            if position and len(totals) == len(parts)
-            else Progress(position)
-        )
-    return from_position(position, min(left))
+        total = min(totals) if len(totals) == len(parts) else None
+        return UNKNOWN if position is None else from_total(position, total)._replace(is_exact=is_exact)
+    return from_position(position, min(left))._replace(is_exact=is_exact)

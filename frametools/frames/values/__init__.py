@@ -147,6 +147,10 @@ class Value(abc.ABC):
     def referent(self) -> Value | None:
         """What a weak reference refers to, unless that has died."""
 
+    def is_pinned(self) -> bool:
+        """Whether its address is sure to go on meaning this object for as long as we keep it."""
+        return True
+
     def is_a(self, *keys: str) -> bool:
         return not self.cls.keys.isdisjoint(keys)
 

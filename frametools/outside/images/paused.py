@@ -62,6 +62,8 @@ class Pages:
 
     def read(self, address: int, size: int) -> bytes:
         skip = address % PAGE
+        if skip + size <= PAGE and (page := self._saved.get(address - skip)):
+            return page[skip : skip + size]
         pages = range(address - skip, address + size, PAGE)
         if not all(page in self._saved for page in pages) and (size > _LONGEST_RUN or not self._save(pages)):
             self.misses += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from frametools.frames.values import Unreadable
+from frametools.frames.values import Unreadable, attempt
 from frametools.outside.images import PAGE
 from frametools.outside.reader import WORD, Reader, packing
 
@@ -60,8 +60,12 @@ class Builtins:
         return data.partition(b"\0")[0].decode(errors="backslashreplace")
 
     def name(self, address: int) -> str:
-        self.require(address, "UNICODE")
-        return self.string(address, _LONGEST_NAME)
+        """The text of a short string, which the object has to be."""
+        decoded = {} if self.reader.decoded is None else self.reader.decoded
+        if ("name", address) not in decoded:
+            self.require(address, "UNICODE")
+            decoded["name", address] = self.string(address, _LONGEST_NAME)
+        return str(decoded["name", address])
 
     def string(self, address: int, limit: int) -> str:
         reader = self.reader
@@ -164,7 +168,7 @@ class Builtins:
             if values and index not in self._insertion_order(values):
                 return 0
             key, value = self._entry(first + index * width, values, index)
-            if not key or self.is_a(key, "UNICODE") and self.name(key) == name:
+            if not key or attempt(self.name, key) == name:
                 return value
             del self._indexes[keys, count]  # Another table has taken this one's place.
         raise Unreadable("the dict keeps changing")

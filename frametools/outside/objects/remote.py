@@ -32,7 +32,14 @@ class Heap:
         self.classes = Classes(self.builtins, self.at)
 
     def at(self, address: int) -> Remote:
-        return Remote(self, address, self.classes.at(self.builtins.type_of(address)))
+        decoded = self.reader.decoded
+        if decoded is not None and address in decoded:
+            known: Remote = decoded[address]
+            return known
+        found = Remote(self, address, self.classes.at(self.builtins.type_of(address)))
+        if decoded is not None:
+            decoded[address] = found
+        return found
 
     def maybe(self, address: int) -> Remote | None:
         return self.at(address) if address else None
@@ -43,6 +50,7 @@ class Heap:
         return found if isinstance(found, Value) else look_at(found)
 
     def forget(self) -> None:
+        self.reader.forget()
         self.builtins.forget()
         self.classes.forget()
 
@@ -54,6 +62,9 @@ class Remote(Value):
     def __init__(self, heap: Heap, address: int, cls: RemoteClass) -> None:
         self.address, self.cls = int(address), cls
         self._heap, self._builtins, self._reader = heap, heap.builtins, heap.reader
+
+    def is_pinned(self) -> bool:
+        return self._reader.decoded is not None
 
     def stored(self, name: str) -> Value | None:
         if (member := self.cls.members.get(name)) is not None:

@@ -115,8 +115,14 @@ def _labels(line: Line, index: Value) -> str:
     return f"<{name_of(index)}>"
 
 
+def _of_manager(table: Value, name: str, kind: str) -> Value:
+    """A Series's manager is written in Python, and a DataFrame's in Cython."""
+    manager = table.at("_mgr")
+    return manager.stored(name) or manager.only_held(kind)
+
+
 def _axes(table: Value) -> list[Value]:
-    axes = table.at("_mgr").only_held("list").items(3)
+    axes = _of_manager(table, "axes", "list").items(3)
     if not all(each.is_a("pandas.Index") for each in axes):
         raise Unreadable("these are not the axes")
     return axes
@@ -131,7 +137,7 @@ def _data_frame(line: Line, value: Value) -> str:
 
 @describes("pandas.Series")
 def _series(line: Line, value: Value) -> str:
-    (rows,), (block,) = _axes(value), value.at("_mgr").only_held("tuple").items(2)
+    (rows,), (block,) = _axes(value), _of_manager(value, "blocks", "tuple").items(2)
     name = f"name={line.show(given)}, " if (given := value.get("_name")) else ""
     arrays = [each for each in block.held() if each.cls.key == "numpy.ndarray"]
     dtype = f", dtype={arrays[0].at('dtype').text()}" if len(arrays) == 1 else ""

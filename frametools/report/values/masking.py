@@ -97,7 +97,9 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
         elif _introduces_a_value(text, match, kind):
             value = _compiled(_VALUE_AFTER[kind]).match(text, match.end())
             if value and not _compiled(_NOT_WORTH_HIDING).fullmatch(value[0]):
-                spans.append(value.span())
+                quote = text[match.start() - 1 : match.start()]
+                closing = text.find(quote, *value.span()) if quote in ("'", '"') else -1
+                spans.append((value.start(), closing if closing > 0 else value.end()))
     return [span for span in spans if span[0] < span[1]]
 
 

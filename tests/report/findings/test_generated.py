@@ -136,7 +136,8 @@ async def serve(lock):
 async def main():
     lock = asyncio.Lock()
     await asyncio.gather(*(serve(lock) for _ in range(4)))
-workers = [start(work, a, b), start(work, b, a), start(work, a, b), start(consume), start(asyncio.run, main())]
+workers = [start(work, a, b), start(work, b, a), start(work, a, b)]
+start(consume), start(asyncio.run, main())
 start(workers[0].join)
 import frametools
 for _ in range(8):

@@ -127,11 +127,22 @@ async def main():
 """
 CASES = {
     "a thread waits for its own lock": (
-        "lock = threading.Lock()\ndef twice():\n    with lock:\n        with lock: pass\nstart(twice, name='one')",
+        """
+lock = threading.Lock()
+def twice():
+    with lock:
+        with lock: pass
+start(twice, name='one')
+""",
         [("deadlock", ["one"])],
     ),
     "a join under a lock": (
-        "lock = threading.Lock()\ndef first():\n    with lock: start(lock.acquire, name='two').join()\nstart(first, name='one')",
+        """
+lock = threading.Lock()
+def first():
+    with lock: start(lock.acquire, name='two').join()
+start(first, name='one')
+""",
         [("deadlock", ["one", "two"])],
     ),
     "a timeout": (
@@ -188,7 +199,11 @@ start(waiter, name="waiter")
         [("deadlock", ["taker", "waiter"])],
     ),
     "an RLock whose owner has exited": (
-        "lock, go = threading.RLock(), threading.Event()\nstart(lambda: go.wait() and lock.acquire(), name='one')\nstart(lock.acquire).join(); go.set()",
+        """
+lock, go = threading.RLock(), threading.Event()
+start(lambda: go.wait() and lock.acquire(), name='one')
+start(lock.acquire).join(); go.set()
+""",
         [("abandoned", ["one"])],
     ),
     "a lock taken by a function that has returned": (
@@ -196,20 +211,40 @@ start(waiter, name="waiter")
         [("blocked", [])],
     ),
     "a lock that another thread is to release": (
-        "done = threading.Lock()\ndef work(): time.sleep(600); done.release()\ndef wait(): done.acquire(); start(work); done.acquire()\nstart(wait)",
+        """
+done = threading.Lock()
+def work(): time.sleep(600); done.release()
+def wait(): done.acquire(); start(work); done.acquire()
+start(wait)
+""",
         [("blocked", [])],
     ),
     "a lock that a helper has released": (
-        "lock = threading.Lock()\ndef end(): lock.release()\ndef take(): lock.acquire()\ndef one(): lock.acquire(); end(); start(take).join(); lock.acquire()\nstart(one)",
+        """
+lock = threading.Lock()
+def end(): lock.release()
+def take(): lock.acquire()
+def one(): lock.acquire(); end(); start(take).join(); lock.acquire()
+start(one)
+""",
         [("blocked", [])],
     ),
     "a lock let go of inside its block": (
-        "lock = threading.Lock()\ndef one():\n    with lock: lock.release(); start(lock.acquire).join(); lock.acquire()\nstart(one)",
+        """
+lock = threading.Lock()
+def one():
+    with lock: lock.release(); start(lock.acquire).join(); lock.acquire()
+start(one)
+""",
         [("blocked", [])],
     ),
     "a pool's worker waits for its own pool": (
         POOL.format(2)
-        + "both = threading.Barrier(2)\ndef job(): both.wait(); pool.submit(int).result()\npool.submit(job), pool.submit(job)",
+        + """
+both = threading.Barrier(2)
+def job(): both.wait(); pool.submit(int).result()
+pool.submit(job), pool.submit(job)
+""",
         [("deadlock", ["pool_0", "pool_1"])],
     ),
     "a pool that has a worker to spare": (
@@ -218,13 +253,19 @@ start(waiter, name="waiter")
     ),
     "futures under a lock": (
         POOL.format(1)
-        + "lock = threading.Lock()\ndef one():\n    with lock: wait([pool.submit(lock.acquire)])\nstart(one, name='one')",
+        + """
+lock = threading.Lock()
+def one():
+    with lock: wait([pool.submit(lock.acquire)])
+start(one, name='one')
+""",
         [("deadlock", ["one", "pool_0"])],
     ),
     "the import lock": (
         """
 import pathlib
-pathlib.Path(sys.path[0], "slow.py").write_text("import __main__ as m; m.start(__import__, 'slow', name='two').join()")
+module = "import __main__; __main__.start(__import__, 'slow', name='two').join()"
+pathlib.Path(sys.path[0], "slow.py").write_text(module)
 start(__import__, "slow", name="one")
 """,
         [("deadlock", ["one", "two"])],
@@ -239,28 +280,40 @@ start(__import__, "slow", name="one")
     ),
     "tasks that await each other": (
         LOOP.format(
-            "async def inner(task): await asyncio.wait([task])\n"
-            "async def main():\n    async with asyncio.TaskGroup() as group: group.create_task(inner(asyncio.current_task()))"
+            """
+async def inner(task): await asyncio.wait([task])
+async def main():
+    async with asyncio.TaskGroup() as group: group.create_task(inner(asyncio.current_task()))
+"""
         ),
         [("deadlock", ["Task-1", "Task-2"])],
     ),
     "a task keeps a thread's lock across an await": (
         LOOP.format(
-            "lock = threading.Lock()\nasync def hold():\n    with lock: await asyncio.sleep(0.01)\n"
-            "async def main(): await asyncio.gather(hold(), hold())"
+            """
+lock = threading.Lock()
+async def hold():
+    with lock: await asyncio.sleep(0.01)
+async def main(): await asyncio.gather(hold(), hold())
+"""
         ),
         [("deadlock", ["Task-2", "loop"])],
     ),
     "a loop waits for a coroutine of its own": (
         LOOP.format(
-            "async def main(): asyncio.run_coroutine_threadsafe(asyncio.sleep(0), asyncio.get_running_loop()).result()"
+            "async def main():\n"
+            "    asyncio.run_coroutine_threadsafe(asyncio.sleep(0), asyncio.get_running_loop()).result()"
         ),
         [("deadlock", ["loop"])],
     ),
     "a task, a job in a thread, and a task": (
         LOOP.format(
-            "async def main():\n    lock, loop = asyncio.Lock(), asyncio.get_running_loop()\n"
-            "    async with lock: await asyncio.to_thread(lambda: asyncio.run_coroutine_threadsafe(lock.acquire(), loop).result())"
+            """
+async def main():
+    lock, loop = asyncio.Lock(), asyncio.get_running_loop()
+    async with lock:
+        await asyncio.to_thread(lambda: asyncio.run_coroutine_threadsafe(lock.acquire(), loop).result())
+"""
         ),
         [("deadlock", ["Task-1", "Task-2", "asyncio_0"])],
     ),
@@ -271,7 +324,8 @@ start(__import__, "slow", name="one")
     "an idle server": (
         POOL.format(3)
         + LOOP.format(
-            "async def main(): await asyncio.gather(asyncio.Queue().get(), asyncio.Event().wait(), asyncio.sleep(600))"
+            "async def main():\n"
+            "    await asyncio.gather(asyncio.Queue().get(), asyncio.Event().wait(), asyncio.sleep(600))"
         )
         + "\nlist(pool.map(time.sleep, [0.01] * 3)); start(start(threading.Event().wait).join)",
         [],
@@ -307,13 +361,15 @@ def test_a_timeout_reaches_the_tasks_that_are_awaited(diagnose):
 def test_what_each_waits_for(diagnose):
     source = """
 import queue, socket, subprocess
-jobs, full, stop, bell, (ear, mouth) = queue.Queue(), queue.Queue(1), threading.Event(), threading.Condition(), socket.socketpair()
+jobs, full, stop, bell = queue.Queue(), queue.Queue(1), threading.Event(), threading.Condition()
+ear, mouth = socket.socketpair()
 full.put(0)
 child = subprocess.Popen(["sleep", "600"])
 def notified():
     with bell: bell.wait(600)
 for name, call in dict(
-    get=lambda: jobs.get(), put=lambda: full.put(1), done=lambda: full.join(), event=lambda: stop.wait(), bell=notified,
+    get=lambda: jobs.get(), put=lambda: full.put(1), done=lambda: full.join(),
+    event=lambda: stop.wait(), bell=notified,
     simple=lambda: queue.SimpleQueue().get(), child=lambda: child.wait(), socket=lambda: ear.recv(1),
     counter=lambda: threading.Semaphore(0).acquire(), join=lambda: threading.main_thread().join(),
 ).items():

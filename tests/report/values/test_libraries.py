@@ -5,7 +5,8 @@ import pytest
 from tests.targets import both_reports, frames_named
 
 SETUP = """
-import array, dataclasses, datetime, http.client, io, queue, socket, subprocess, types, urllib.request, uuid, zoneinfo
+import array, dataclasses, datetime, http.client, io, queue, socket, subprocess
+import types, urllib.request, uuid
 import asyncio, httpx, numpy as np, pandas as pd, pydantic, requests
 @dataclasses.dataclass
 class Order:
@@ -32,18 +33,30 @@ def show(value):
 """
 MASKED_URL = "'https://shop.example:8443/orders?page=2&api_key=<masked>'"
 VALUES = {
-    "pd.DataFrame({'price': [1.5, 2.5, 3], 'name': list('abc')})": "DataFrame(shape=(3, 2), columns=['price', 'name'])",
-    "pd.DataFrame(np.zeros((2, 10)), index=['x', 'y'])": "DataFrame(shape=(2, 10), columns=[0, 1, 2, 3, 4, 5, 6, 7, ... 10 items])",
-    "pd.DataFrame({'a': [1]}, pd.date_range('2020', periods=4)).T": "DataFrame(shape=(1, 4), columns=<DatetimeIndex>)",
-    "pd.DataFrame(columns=pd.CategoricalIndex(['b', 'a']))": "DataFrame(shape=(0, 2), columns=<CategoricalIndex>)",
-    "pd.DataFrame({'a': [1, 2], 'b': [1, 2], 'c': 0}).set_index(['a', 'b'])": "DataFrame(shape=(2, 1), columns=['c'])",
+    "pd.DataFrame({'price': [1.5, 2.5, 3], 'name': list('abc')})": (
+        "DataFrame(shape=(3, 2), columns=['price', 'name'])"
+    ),
+    "pd.DataFrame(np.zeros((2, 10)), index=['x', 'y'])": (
+        "DataFrame(shape=(2, 10), columns=[0, 1, 2, 3, 4, 5, 6, 7, ... 10 items])"
+    ),
+    "pd.DataFrame({'a': [1]}, pd.date_range('2020', periods=4)).T": (
+        "DataFrame(shape=(1, 4), columns=<DatetimeIndex>)"
+    ),
+    "pd.DataFrame(columns=pd.CategoricalIndex(['b', 'a']))": (
+        "DataFrame(shape=(0, 2), columns=<CategoricalIndex>)"
+    ),
+    "pd.DataFrame({'a': [1, 2], 'b': [1, 2], 'c': 0}).set_index(['a', 'b'])": (
+        "DataFrame(shape=(2, 1), columns=['c'])"
+    ),
     "pd.DataFrame()": "DataFrame(shape=(0, 0), columns=[])",
     "pd.Series([1.5, 2], name='price')": "Series(name='price', shape=(2,), dtype=float64)",
     "pd.Series(pd.Categorical(['a']))": "Series(shape=(1,))",
     "pd.Index([3, 4])": "Index([3, 4], length=2)",
     "(pd.NaT, pd.NA)": "(NaT, <NA>)",
     "pd.Timestamp('2020-01-02 03:04:05.000000007+01:00')": "Timestamp(2020-01-02T03:04:05.000000007+01:00)",
-    "np.array([[0.1, 2], [3, 4]], np.float32)": "ndarray(dtype=float32, shape=(2, 2), values=[[0.1, 2.0], [3.0, 4.0]])",
+    "np.array([[0.1, 2], [3, 4]], np.float32)": (
+        "ndarray(dtype=float32, shape=(2, 2), values=[[0.1, 2.0], [3.0, 4.0]])"
+    ),
     "np.ma.array([1], mask=[True])": "MaskedArray(dtype=int64, shape=(1,))",
     "np.datetime64('2020-01-02')": "datetime64(2020-01-02)",
     "Order(1, 2, 'hidden')": "Order(number=2, _cache=1)",
@@ -52,7 +65,9 @@ VALUES = {
     "datetime.datetime(2030, 1, 2, tzinfo=Zone())": "datetime(2030-01-02T00:00:00[Zone])",
     "array.array('i', range(20))": "array('i', [0, 1, 2, 3, 4, 5, 6, 7, ... 20 items])",
     "types.MappingProxyType({'region': 'north'})": "mappingproxy({'region': 'north'})",
-    "(filled(queue.Queue(5)), filled(queue.SimpleQueue()), filled(asyncio.Queue()))": "(Queue([1], maxsize=5), SimpleQueue([1]), Queue([1]))",
+    "(filled(queue.Queue(5)), filled(queue.SimpleQueue()), filled(asyncio.Queue()))": (
+        "(Queue([1], maxsize=5), SimpleQueue([1]), Queue([1]))"
+    ),
     "requests.Request('GET', url).prepare()": f"PreparedRequest('GET', {MASKED_URL})",
     "answer": f"Response(404, {MASKED_URL})",
     "httpx.Response(200, request=httpx.Request('GET', url))": f"Response(200, {MASKED_URL})",
