@@ -1,4 +1,5 @@
-# Each target sets up what it needs. `make test PYTHON=python3.14` picks the interpreter.
+# Each target sets up what it needs. `make test PYTHON=python3.14` picks the interpreter,
+# and `make test SLOW=1` runs the slow tests too.
 PYTHON ?= python3
 PYTEST_ARGS ?= -q
 
@@ -13,11 +14,11 @@ RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
 BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
-.PHONY: test demo lint bench setup numba clean
+.PHONY: test demo lint bench setup numba lowest which clean
 .PRECIOUS: $(VENV)/has-%
 
 test: setup
-	$(RUN) -m pytest $(PYTEST_ARGS)
+	$(RUN) -m pytest $(if $(SLOW),,-m "not slow") $(PYTEST_ARGS)
 
 demo: $(VENV)/has-numpy
 	$(RUN) examples/training_loop.py
@@ -35,6 +36,13 @@ setup: $(VENV)/has-test
 # Lets `make test` cover the numba back end. It fails where numba has no wheel.
 numba: setup
 	$(INSTALL) --only-binary :all: numba
+
+# Makes `make test` use the oldest releases that pyproject.toml allows.
+lowest: setup
+	$(INSTALL) $(shell grep -oE '(cffi|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
+
+which: setup
+	@echo $(abspath $(RUN))
 
 clean:
 	rm -rf .venv-* build dist *.egg-info

@@ -1,6 +1,6 @@
 """A slow job that knows nothing of frametools. Watch its progress from outside:
 
-frametools run --every 0.5 examples/slow_loop.py
+python examples/slow_loop.py & frametools watch $! --every 0.5
 """
 
 import time

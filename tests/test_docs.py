@@ -1,5 +1,7 @@
 """Every Python block of the manual runs, in order with the earlier blocks of its page."""
 
+import re
+
 import pytest
 
 from tests.processes import ROOT, python
@@ -40,3 +42,14 @@ def test_a_broken_block_is_caught_at_its_line(tmp_path):
     done = run("```python\nx = 0\n```\n```sh\nmake x\n```\n- item\n  ```python\n  1 / x\n  ```\n", tmp_path)
     assert done.returncode == 1
     assert "line 9" in done.stderr and "ZeroDivisionError" in done.stderr
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.+)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)

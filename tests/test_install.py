@@ -97,11 +97,13 @@ def test_wheel(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert "frametools/py.typed" in names
-    assert sum(name.startswith("frametools/native/_layout_") for name in names) == 6
+    assert sum(name.startswith("frametools/native/_layout_") for name in names) == 12
+    assert sum(name.startswith("frametools/bytecode/opcodes/3.") for name in names) == 5
     assert all(name.startswith("frametools") for name in names)
     assert install_and_use(tmp_path, wheel).is_relative_to(tmp_path / "venv")
 
 
+@pytest.mark.slow
 def test_sdist(tmp_path):
     sdist = build("sdist", tmp_path)
     shutil.rmtree(tmp_path / "source")
@@ -109,6 +111,7 @@ def test_sdist(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_git_url(tmp_path):
     source = clean_copy(tmp_path)
     git = [
@@ -125,6 +128,7 @@ def test_git_url(tmp_path):
     assert install_and_use(tmp_path, f"git+{source.as_uri()}").is_relative_to(tmp_path / "venv")
 
 
+@pytest.mark.slow
 def test_editable(tmp_path):
     source = clean_copy(tmp_path)
     assert install_and_use(tmp_path, "--editable", source) == source / "frametools" / "__init__.py"

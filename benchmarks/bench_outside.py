@@ -1,0 +1,153 @@
+"""`frametools dump` against py-spy and pystack, whole command against whole command, and how its time grows."""
+
+import compileall
+import contextlib
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+from timing import show
+
+import frametools
+
+THREADS = """
+import sys, threading, time
+def work(number, name, items):
+    for step in range(100):
+        with lock if sys.argv[1] == "blocked" else threading.Lock():
+            stop.wait()
+lock, stop = threading.Lock(), threading.Event()
+for n in range(20):
+    threading.Thread(target=work, args=[n, f"worker {n}", [n] * 5], daemon=True).start()
+if sys.argv[1] == "heap":
+    heap = [(bytes(n % 400), n) for n in range(6_500_000)]
+if sys.argv[1] == "greenlets":
+    import greenlet
+    heap = [(bytes(n % 400), n) for n in range(6_500_000)]
+print(flush=True)
+while sys.argv[1] == "busy":
+    time.sleep(0.001)
+stop.wait()
+"""
+TASKS = """
+import asyncio, sys
+async def wait(number):
+    await stop.wait()
+async def main():
+    tasks = [asyncio.create_task(wait(n)) for n in range(int(sys.argv[1]))]
+    await asyncio.sleep(0)
+    print(flush=True)
+    await stop.wait()
+stop = asyncio.Event()
+asyncio.run(main())
+"""
+# For each line of input, it says how many passes it made a second, and the longest that it stood still.
+SPINNER = """
+import threading, time
+def spin():
+    global passes, gap
+    last = time.perf_counter()
+    while True:
+        now = time.perf_counter()
+        passes, gap, last = passes + 1, max(gap, now - last), now
+for n in range(20):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+passes = gap = 0
+threading.Thread(target=spin, daemon=True).start()
+print(flush=True)
+while True:
+    passes, gap, start = 0, 0, time.perf_counter()
+    input()
+    print(passes / (time.perf_counter() - start), gap, flush=True)
+"""
+OURS = [sys.executable, "-m", "frametools", "dump"]
+PEERS = {"py-spy": ["dump", "--locals", "--pid"], "pystack": ["remote", "--locals"]}
+
+
+@contextlib.contextmanager
+def started(source, *arguments):
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        print(source, file=script, flush=True)
+        command = [sys.executable, script.name, *map(str, arguments)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+            process.stdout.readline()
+            time.sleep(0.2)
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def best(commands, rounds=7):
+    """Each command's best time, with the rounds interleaved."""
+
+    def once(command):
+        start = time.perf_counter()
+        subprocess.run([*map(str, command)], stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
+
+    return [min(times) for times in zip(*([*map(once, commands)] for _ in range(rounds)), strict=True)]
+
+
+def against_peers():
+    found = {name: shutil.which(name, path=sysconfig.get_path("scripts")) for name in PEERS}
+    peers = {name: [path, *PEERS[name]] for name, path in found.items() if path}
+    for kind, label in [
+        ("idle", "asleep"),
+        ("blocked", "waiting for one lock"),
+        ("busy", "beside a busy one"),
+    ]:
+        with started(THREADS, kind) as process:
+            commands = [[*command, process.pid] for command in (OURS, *peers.values())]
+            ours, *theirs, bare = best([*commands, [sys.executable, "-c", "pass"]])
+        for name, seconds in zip(peers, theirs, strict=True):
+            show(f"20 threads {label}: dump / {name}", ours / seconds, f"({ours:.3f} s, {seconds:.3f} s)")
+    show("the same / starting Python", ours / bare, f"({bare:.3f} s)")
+
+
+def growth():
+    with started(THREADS, "idle") as small:
+        for kind, label in [("heap", "a 2 GB heap"), ("greenlets", "a 2 GB heap with greenlet imported")]:
+            with started(THREADS, kind) as large:
+                few, many = best([[*OURS, small.pid], [*OURS, large.pid]], rounds=3)
+            show(f"dump: {label} / a small one", many / few, f"({many:.2f} s)")
+    with started(TASKS, 0) as none, started(TASKS, 1_000) as some, started(TASKS, 10_000) as most:
+        base, few, many = best([[*OURS, each.pid] for each in (none, some, most)], rounds=3)
+    show(
+        "dump, per task: 10,000 tasks / 1,000",
+        (many - base) / (few - base) / 10,
+        f"({many:.1f} s for 10,000)",
+    )
+
+
+def effect_on_the_target():
+    def during(*command):
+        """The target's speed and its longest gap, while the command runs."""
+        for step in (command, None):
+            print(file=process.stdin, flush=True)
+            figures = process.stdout.readline()
+            if step:
+                subprocess.run([*map(str, step)], stdout=subprocess.DEVNULL, check=True)
+        return [*map(float, figures.split())]
+
+    with started(SPINNER) as process:
+        ways = [["sleep", 0.2], [*OURS, process.pid], [*OURS, process.pid, "--pause"]]
+        alone, read, paused = zip(*([during(*way) for way in ways] for _ in range(7)), strict=True)
+    show("the target's speed while it is read / left alone", max(read)[0] / max(alone)[0])
+    for label, runs in [("left alone", alone), ("read", read), ("read with --pause", paused)]:
+        print(f"the target's longest standstill, {label}: {1000 * max(gap for _, gap in runs):.0f} ms")
+
+
+def main():
+    compileall.compile_dir(Path(frametools.__file__).parent, quiet=1)  # pip does so when it installs.
+    against_peers()
+    growth()
+    effect_on_the_target()
+
+
+if __name__ == "__main__":
+    main()
