@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
+import threading
 from typing import Any
 
 import numpy as np
 
-from frametools.arrays import activate, constants, rules  # noqa: F401
+from frametools.arrays import constants, rules  # noqa: F401
 from frametools.arrays.examples import SCALAR_TYPES
+from frametools.arrays.loaded import is_loaded
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import REFUSED, RefusedTracker
 from frametools.arrays.values import ArrayTracker, NumpyTracker
@@ -17,6 +19,18 @@ from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import Model, add_model
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
+
+_waiting = ["numpy", "numpy.fft", "numpy.random"]  # NumPy imports the last two on first use
+_lock = threading.RLock()
+
+
+def register_loaded() -> None:
+    """Registers each part of NumPy that the program has imported since the last call."""
+    if any(map(is_loaded, tuple(_waiting))):
+        with _lock:
+            for name in list(filter(is_loaded, _waiting)):
+                register(name)
+                _waiting.remove(name)
 
 
 def register(module: str) -> None:
@@ -80,7 +94,7 @@ def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTr
     if len(args) != 1 or not args[0].is_constant_match("fft", "random"):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "numpy.__getattr__()")
     module = real(args[0].value)
-    activate()
+    register_loaded()
     return tx.constant(module)
 
 

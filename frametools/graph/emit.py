@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from frametools.graph.nodes import Branch, Certainty, Graph, Loop, Node, nodes_in
+from frametools.graph.nodes import Certainty, Compound, Node, Region, nodes_in
 from frametools.graph.operators import BINARY, COMPARISONS, INPLACE, UNARY
 from frametools.guards.writer import Names, is_spelled_exactly
 
@@ -44,7 +44,7 @@ class _Block:
 class Emitter:
     """Subclasses say how a constant is written, and may move an operation to the module it came from."""
 
-    def __init__(self, graph: Graph, names: Names) -> None:
+    def __init__(self, graph: Region, names: Names) -> None:
         self.graph = graph
         self.names = names
         self.variables: dict[Node, str] = {}
@@ -80,7 +80,7 @@ class Emitter:
         self.variables[node] = self.names.fresh(node.name or "t")
         return self.variables[node]
 
-    def _emit_block(self, graph: Graph, targets: list[str] | None) -> list[ast.stmt]:
+    def _emit_block(self, graph: Region, targets: list[str] | None) -> list[ast.stmt]:
         """Ends by assigning the outputs to `targets`, or by returning them."""
         outer, block = self._block, _Block()
         self._block = block
@@ -88,10 +88,8 @@ class Emitter:
         self._updated.update(node.args[0] for node in updates)
         nodes = iter(graph.nodes)
         for node in nodes:
-            if isinstance(node, Loop):
-                self._emit_loop(node)
-            elif isinstance(node, Branch):
-                self._emit_branch(node)
+            if isinstance(node, Compound):
+                {"loop": self._emit_loop, "branch": self._emit_branch}[node.op](node)
             elif node in updates and self._emit_update(node):
                 next(nodes)  # the store
             else:
@@ -235,17 +233,18 @@ class Emitter:
             place = ast.Tuple([_store(target) for target, _ in pairs], ast.Store())
             self._add([ast.Assign([place], self._value(tuple(value for _, value in pairs)))], reads)
 
-    def _emit_loop(self, loop: Loop) -> None:
+    def _emit_loop(self, loop: Compound) -> None:
+        (body,) = loop.regions
         self._flush()
-        counter, *carried = map(self._declare, loop.body.inputs)
+        counter, *carried = map(self._declare, body.inputs)
         self.variables.update(zip(loop.results, carried, strict=True))
         self._assign_all(carried, loop.args[3:])
         bounds = loop.args[:2] if loop.args[2] == 1 else loop.args[:3]
         passes = ast.Call(self.constant(range), [self._value(bound) for bound in bounds], [])
-        statement = ast.For(_store(counter), passes, self._emit_block(loop.body, carried), [])
-        self._add([statement], nodes_in(bounds) + loop.body.uses(), loop)
+        statement = ast.For(_store(counter), passes, self._emit_block(body, carried), [])
+        self._add([statement], nodes_in(bounds) + body.uses(), loop)
 
-    def _emit_branch(self, branch: Branch) -> None:
+    def _emit_branch(self, branch: Compound) -> None:
         reads, _ = self._take(branch.operands, None)
         self._flush()
         results = [self._declare(result) for result in branch.results]
@@ -253,7 +252,7 @@ class Emitter:
         statement = ast.If(self._value(branch.args[0]), then, otherwise)
         if isinstance(otherwise[0], ast.Pass):
             statement.orelse = []
-        self._add([statement], reads + branch.then.uses() + branch.otherwise.uses(), branch)
+        self._add([statement], reads + [used for arm in branch.regions for used in arm.uses()], branch)
 
     def _expression(self, node: Node) -> ast.expr:
         target = node.target

@@ -1,4 +1,4 @@
-"""Nodes, regions and graphs."""
+"""Nodes, and the regions that hold them."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Node:
         return nodes_in((self.args, self.kwargs))
 
     @property
-    def regions(self) -> tuple[Graph, ...]:
+    def regions(self) -> tuple[Region, ...]:
         return ()
 
     def __repr__(self) -> str:
@@ -85,8 +85,11 @@ class Node:
 
 
 @dataclass(eq=False, repr=False)
-class Graph:
-    """Nodes in the order in which they run. A region's nodes may use any earlier node around it."""
+class Region:
+    """Nodes in the order in which they run: a loop's body, a branch's arm, or all of a graph.
+
+    They may use any earlier node of the regions around them.
+    """
 
     name: str = "graph"
     origin: Origin | None = None
@@ -127,47 +130,14 @@ class Graph:
         self.nodes = kept[::-1]
         return needed
 
-    def to_python(self) -> str:
-        """A module that defines the graph as a function of its inputs, returning a tuple of its outputs."""
-        from frametools.graph.printing import to_python
-
-        return to_python(self)
-
-    def __str__(self) -> str:
-        from frametools.graph.printing import to_listing
-
-        return to_listing(self)
-
     def __repr__(self) -> str:
-        return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
+        return f"<{type(self).__name__} {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes>"
 
 
-@dataclass(eq=False, repr=False)
-class Loop(Node):
-    """`for counter in range(*args[:3])`, carrying values that start as `args[3:]`.
+class Compound(Node):
+    """A node that runs its `regions`, and whose values are its `results`."""
 
-    The body's inputs are the counter and the carried values, and its outputs are their next values.
-    """
-
-    body: Graph = field(default_factory=Graph)
-    results: list[Node] = field(default_factory=list)
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return (self.body,)
-
-
-@dataclass(eq=False, repr=False)
-class Branch(Node):
-    """`if args[0]`, inside a loop. The results are the outputs of the arm that ran."""
-
-    then: Graph = field(default_factory=Graph)
-    otherwise: Graph = field(default_factory=Graph)
-    results: list[Node] = field(default_factory=list)
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return self.then, self.otherwise
+    results: list[Node]
 
 
 def map_nodes(function: Callable[[Node], Any], value: Any) -> Any:

@@ -9,7 +9,7 @@ import weakref
 from typing import Any
 
 from frametools.graph.emit import Emitter
-from frametools.graph.nodes import Graph, Node
+from frametools.graph.nodes import Node, Region
 from frametools.guards.values import brief, is_atom
 from frametools.guards.writer import Names, is_spelled_exactly
 
@@ -100,7 +100,7 @@ class Speller:
 
 
 class SourceEmitter(Emitter):
-    def __init__(self, graph: Graph, names: Names, speller: Speller) -> None:
+    def __init__(self, graph: Region, names: Names, speller: Speller) -> None:
         super().__init__(graph, names)
         self._speller = speller
 
@@ -111,7 +111,7 @@ class SourceEmitter(Emitter):
         return ast.unparse(ast.fix_missing_locations(self.function(name))) + "\n"
 
 
-def to_python(graph: Graph) -> str:
+def to_python(graph: Region) -> str:
     names = Names(Speller.RESERVED)
     speller = Speller(names)
     source = SourceEmitter(graph, names, speller).source(names.fresh(graph.name))
@@ -121,7 +121,7 @@ def to_python(graph: Graph) -> str:
 class _ListingEmitter(SourceEmitter):
     """One operation a line, each with what it gave and where it came from."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Region) -> None:
         names = Names(Speller.RESERVED)
         super().__init__(graph, names, Speller(names))
         self.nodes: dict[ast.stmt, Node] = {}
@@ -153,7 +153,7 @@ class _ListingEmitter(SourceEmitter):
         return "  ".join(str(part) for part in parts if part)
 
 
-def to_listing(graph: Graph) -> str:
+def to_listing(graph: Region) -> str:
     emitter = _ListingEmitter(graph)
     name = Names().fresh(graph.name)
     rows = emitter.rows(ast.fix_missing_locations(emitter.function(name)).body, "    ")

@@ -8,11 +8,11 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from frametools.graph.emit import Emitter
-from frametools.graph.nodes import Graph, Node, Origin
+from frametools.graph.nodes import Node, Origin, Region
 from frametools.guards.writer import Names
 
 
-def to_function(graph: Graph) -> Callable[..., tuple[Any, ...]]:
+def to_function(graph: Region) -> Callable[..., tuple[Any, ...]]:
     """A function of the graph's inputs that returns a tuple of its outputs."""
     emitter = _RunningEmitter(graph)
     definition = emitter.function("graph")
@@ -21,7 +21,7 @@ def to_function(graph: Graph) -> Callable[..., tuple[Any, ...]]:
 
 
 class _RunningEmitter(Emitter):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Region) -> None:
         super().__init__(graph, Names(["graph"]))
         self.home = graph.origin or Origin("<graph>", {})
         self.constants: dict[str, object] = {}

@@ -34,6 +34,7 @@ class ClassTracker(ObjectTracker, ClassLike):
     _cpython_type = type
     _covers_subclasses = True
     _nonvar_fields = ObjectTracker._nonvar_fields | {"real", "_stand_in_type", "_mro", "_found"}
+    _namespace: DictTracker | None
 
     def __init__(self, python_type: type, real: type, **kwargs: Any) -> None:
         super().__init__(python_type, **kwargs)

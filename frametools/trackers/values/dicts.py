@@ -27,6 +27,7 @@ from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.addresses import AddressTracker, call_by_address
 from frametools.trackers.values.containers import ContainerTracker, is_same
+from frametools.trackers.values.namespace_like import NamespaceLike
 
 _READS = {"__getitem__": "", "get": "-i", "__contains__": "", "__len__": "", "copy": "", "__or__": "c"}
 _READS |= dict.fromkeys(["__iter__", "__reversed__", "keys", "values", "items"], "")
@@ -90,7 +91,7 @@ def unseen_hashing(tx: Tx) -> Iterator[None]:
         raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "a key whose __hash__ or __eq__ has side effects")
 
 
-class DictTracker(ContainerTracker):
+class DictTracker(ContainerTracker, NamespaceLike):
     """Until something needs all of an existing dict, only the keys that are used are guarded."""
 
     _cpython_type = (dict, collections.OrderedDict, collections.defaultdict)
@@ -112,12 +113,14 @@ class DictTracker(ContainerTracker):
     def via(self) -> type | None:
         return None if self._type is dict else dict
 
+    @override
     def belong_to(self, holder: VariableTracker) -> None:
         self.holder = holder
         self.mutation_type = copy.copy(holder.mutation_type)
 
     # Literal keys
 
+    @override
     def get(self, tx: Tx, key: Any) -> VariableTracker | None:
         found = self._look_up(tx, key)
         tx.side_effects.note_read(self, key, found)
@@ -139,15 +142,15 @@ class DictTracker(ContainerTracker):
     def written_keys(self) -> set[Any]:
         return {key for key, _ in self._writes} if self.data is None else set(self.data)
 
+    @override
     def holds(self, key: str, value: VariableTracker) -> bool:
-        """Whether writing `value` is known to change nothing."""
         known = self._found.get(key) if self.data is None else None
         return known is not None and known.unwrap() is value.unwrap()
 
+    @override
     def put(
         self, tx: Tx, key: Any, value: VariableTracker | None, kind: AttrMutationKind | None = None
     ) -> None:
-        """Sets a literal key. If `value` is None it deletes the key, which must be there."""
         if value is not None and self.holds(key, value):
             return
         if self.value is vars(builtins) and key in self.value:

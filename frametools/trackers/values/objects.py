@@ -6,7 +6,7 @@ import copyreg
 import itertools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from typing_extensions import override
 
@@ -24,10 +24,7 @@ from frametools.trackers.core.mutation import AttributeMutationExisting, AttrMut
 from frametools.trackers.core.operators import COMPARISON_DUNDERS, is_sequence_method
 from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
-
-if TYPE_CHECKING:
-    # An object keeps its attributes in a dict, and a dict is an object, so these two need each other.
-    from frametools.trackers.values.dicts import DictTracker
+from frametools.trackers.values.namespace_like import NamespaceLike
 
 # C types from these modules look attributes up as `object` does, except those in `_EXTRAORDINARY`.
 _ORDINARY_MODULES = frozenset(
@@ -68,7 +65,7 @@ class ObjectTracker(VariableTracker):
     def __init__(self, python_type: type, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._type = python_type
-        self._namespace: DictTracker | None = None
+        self._namespace: NamespaceLike | None = None
         self._slots: dict[str, VariableTracker | None] = {}
 
     @classmethod
@@ -312,18 +309,18 @@ class ObjectTracker(VariableTracker):
         tx.side_effects.note_attribute(self, name, value)
         return True
 
-    def namespace(self, tx: Tx) -> DictTracker | None:
+    def namespace(self, tx: Tx) -> NamespaceLike | None:
         """The instance's `__dict__`, if it has one."""
         if self._namespace is None and type_dictoffset(self._type):
             self._namespace = self._new_namespace(tx) if self.source is None else self._existing_namespace(tx)
         return self._namespace
 
-    def _new_namespace(self, tx: Tx) -> DictTracker:
-        namespace: DictTracker = tx.wrap({})  # type: ignore[assignment]
+    def _new_namespace(self, tx: Tx) -> NamespaceLike:
+        namespace: NamespaceLike = tx.wrap({})  # type: ignore[assignment]
         namespace.belong_to(self)
         return namespace
 
-    def _existing_namespace(self, tx: Tx) -> DictTracker:
+    def _existing_namespace(self, tx: Tx) -> NamespaceLike:
         assert self.source is not None
         self.class_tracker(tx).mro(tx)  # a class's own `__dict__` entry can't be replaced, but its bases can
         if not is_one_of(type(find_in_class(self._type, "__dict__")), *_STRUCT_FIELDS):

@@ -1,0 +1,47 @@
+"""The graph that users and back ends are given, and the nodes that hold graphs of their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from frametools.graph import printing
+from frametools.graph.nodes import Compound, Node, Region
+
+
+class Graph(Region):
+    """A region that can show itself, as a listing or as Python."""
+
+    def to_python(self) -> str:
+        """A module that defines the graph as a function of its inputs, returning a tuple of its outputs."""
+        return printing.to_python(self)
+
+    def __str__(self) -> str:
+        return printing.to_listing(self)
+
+
+@dataclass(eq=False, repr=False)
+class Loop(Compound):
+    """`for counter in range(*args[:3])`, carrying values that start as `args[3:]`.
+
+    The body's inputs are the counter and the carried values, and its outputs are their next values.
+    """
+
+    body: Graph = field(default_factory=Graph)
+    results: list[Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, repr=False)
+class Branch(Compound):
+    """`if args[0]`, inside a loop. The results are the outputs of the arm that ran."""
+
+    then: Graph = field(default_factory=Graph)
+    otherwise: Graph = field(default_factory=Graph)
+    results: list[Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return self.then, self.otherwise
