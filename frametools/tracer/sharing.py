@@ -92,9 +92,9 @@ class Hazards:
         reads = self._reads.get(owner, {})
         steps = [*reads.values()] if key is WHOLE else [reads[each] for each in (key, WHOLE) if each in reads]
         if steps:
-            # The write may be only the start of an assignment, as when a `defaultdict` adds a missing key.
-            rest = _rest_of_assignment(self._frames[0])
-            self._note(min(steps), frozenset([*self._offsets[min(steps) :], *rest]))
+            # The update may be only a part of an assignment, as in `a[i], a[j] = a[j], a[i]`.
+            start = min(*steps, self._first_read_on_line(self._frames[0]))
+            self._note(start, frozenset([*self._offsets[start:], *_rest_of_assignment(self._frames[0])]))
             self._end_segment()
 
     def may_switch_threads(self) -> None:
@@ -105,13 +105,17 @@ class Hazards:
     def finish(self, broken: Frame | None) -> None:
         """The trace is over. `broken` is the outermost frame, if its next instruction is a break."""
         if broken is not None and (rest := _rest_of_assignment(broken)):
-            instructions, line = broken.lowered.instructions, broken.instruction.position[0]
-            steps = [step for reads in self._reads.values() for step in reads.values()]
-            on_line = [step for step in steps if instructions[self._offsets[step]].position[0] == line]
-            start = min(on_line, default=self._step)
+            start = self._first_read_on_line(broken)
             if len(real := frozenset([*self._offsets[start:], *rest])) > 1:
                 self._note(start, real, broken)
         self._end_segment()
+
+    def _first_read_on_line(self, frame: Frame) -> int:
+        """The step of the first read on the outermost frame's present line, or else the present step."""
+        instructions, line = frame.lowered.instructions, frame.instruction.position[0]
+        steps = [step for reads in self._reads.values() for step in reads.values()]
+        on_line = [step for step in steps if instructions[self._offsets[step]].position[0] == line]
+        return min(on_line, default=self._step)
 
     def _note(self, step: int, real: frozenset[int] | None, frame: Frame | None = None) -> None:
         if self.first is None or step < self.first.step:
@@ -131,14 +135,14 @@ def _is_data(value: object) -> bool:
 
 
 def _rest_of_assignment(frame: Frame) -> list[int]:
-    """The offsets from the frame's instruction to a store on its line, if no call or jump comes first."""
-    instruction, offsets = frame.instruction, []
+    """The offsets from the frame's instruction to the last store on its line before any call or jump."""
+    instruction, offsets, length = frame.instruction, [], 0
     while instruction.position[0] == frame.instruction.position[0]:
         offsets.append(instruction.offset)
         names = {op.name for op in instruction.ops}
         if names & _STORES:
-            return offsets
+            length = len(offsets)
         if names & _CALLS or instruction.successors != [instruction.end]:
             break
         instruction = frame.lowered.instructions[instruction.end]
-    return []
+    return offsets[:length]

@@ -182,6 +182,24 @@ def test_another_call_in_the_middle_of_the_graph(update, is_first):
             assert outcome(s, got) in allowed
 
 
+@pytest.mark.skipif(not HAS_GIL, reason="without the GIL, a swap isn't atomic in plain Python")
+def test_a_swap_loses_no_item():
+    def swap(items, i, j, x):
+        items[i], items[j] = items[j], items[i]
+        return np.sin(x).sum()
+
+    def swap_attributes(s, x):
+        s.a, s.b = s.b + 1, s.a
+        return np.sin(x).sum()
+
+    swap, swap_attributes = frametools.compile(swap), frametools.compile(swap_attributes)
+    items, s = [object() for _ in range(3)], types.SimpleNamespace(a=0, b=0)
+    before = set(items)
+    on_four_threads(lambda: swap(items, 0, 1, X), lambda: swap(items, 1, 2, X))
+    on_four_threads(lambda: swap_attributes(s, X))
+    assert set(items) == before and (s.a, s.b) == (200, 200)
+
+
 @pytest.mark.parametrize("kind", [list, collections.deque, dict])
 def test_a_container_is_read_in_one_step(kind):
     """A trace function changes every item before each line of the segment, as another thread might."""
