@@ -10,6 +10,7 @@ import numpy as np
 
 from frametools.arrays.error_state import call_with_errstate
 from frametools.graph import Certainty, Node, map_nodes
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.graph_values import Arguments, GraphValueTracker
 
@@ -53,6 +54,7 @@ def try_out(function: Callable[..., Any], given: Arguments) -> tuple[Any, Exampl
                 {"all": "ignore"}, functools.partial(function, *args, **kwargs)
             ), examples
         except Exception as error:
+            reraise_interrupt()
             failures.append(error.with_traceback(None))
     del failures[1:]
     raise failures.pop()

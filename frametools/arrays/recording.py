@@ -12,6 +12,7 @@ from frametools.arrays.certainty import Knowledge
 from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, try_out
 from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import is_atom
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
@@ -84,6 +85,7 @@ class Operation:
         try:
             result, self.examples = try_out(self._function(), self.given)
         except Exception as error:
+            reraise_interrupt()
             kind, args, text = type(error), error.args, str(error)
         else:
             return result

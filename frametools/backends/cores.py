@@ -8,6 +8,8 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
+from frametools.guards.interrupts import reraise_interrupt
+
 
 def usable_cores() -> int:
     """What the user has told Python, or else the cores that the process may run on, within its CPU quota."""
@@ -46,4 +48,5 @@ def _read(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes())
     except OSError:
+        reraise_interrupt()
         return ""

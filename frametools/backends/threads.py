@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from frametools.backends.cores import usable_cores
+from frametools.guards.interrupts import reraise_interrupt
 
 _VARIABLE = "FRAMETOOLS_THREADS"
 _LONGEST_EXIT = 1.0  # seconds that a fork waits for the system to be rid of a thread that has ended
@@ -65,6 +66,7 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
             try:
                 joins.append(_start(functools.partial(contextvars.copy_context().run, job.help)))
             except RuntimeError:  # the system has no more threads, or the interpreter is shutting down
+                reraise_interrupt()
                 break
         work(job.take())
         for join in joins:

@@ -24,6 +24,7 @@ from frametools.backends.numba_arithmetic import checked_version, expect_shape, 
 from frametools.graph import Certainty, Graph, Loop, Node, Origin, ValueInfo
 from frametools.graph.operators import BINARY
 from frametools.graph.to_function import to_function
+from frametools.guards.interrupts import reraise_interrupt
 
 _PYTHON_SCALARS = (bool, int, float, complex)
 _WIDEST = frozenset(map(np.dtype, ("int64", "float64", "complex128")))  # what numba computes in
@@ -51,6 +52,7 @@ class Jitted:
         try:
             outputs = self._run(inputs)
         except (ArithmeticError, ValueError, IndexError, AssertionError):
+            reraise_interrupt()
             if self._writes:
                 raise
             outputs = None  # nothing has changed, so Python can give its own answer or its own error
@@ -69,6 +71,7 @@ class Jitted:
         try:
             self._compile(function, inputs)
         except Exception as error:  # numba refuses with many kinds, but nothing has run yet
+            reraise_interrupt()
             self._is_refused = True
             reason = _reason(error, function)
         else:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from frametools.frames.variables import get_locals
 from frametools.guards.guard import Guard, GuardKind
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.sources import BUILTINS, GLOBALS, LOCALS, ItemSource, Source
 from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_one_of
 from frametools.guards.writer import Writer, define, indent
@@ -76,7 +77,10 @@ class Fetcher:
             condition = guard.condition(self.out, *map(fetch, guard.sources))
             self.lines.append(f"if not ({condition}): {otherwise}")
         self.fetch_reserved()
-        return ["try:", *indent(self.lines), "except Exception:", f"    {otherwise}"] if self.lines else []
+        if not self.lines:
+            return []
+        handler = [f"{self.out.named(reraise_interrupt)}()", otherwise]
+        return ["try:", *indent(self.lines), "except Exception:", *indent(handler)]
 
 
 def _read_whole(guards: list[Guard]) -> dict[Source, int]:
@@ -210,6 +214,7 @@ class _Reader:
         try:
             return eval(_compiled(code), out.namespace() | variables)
         except Exception:
+            reraise_interrupt()
             return MISSING
 
 

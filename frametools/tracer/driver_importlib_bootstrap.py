@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from frametools.bytecode.reentry import Transfer, argument_count, binder
+from frametools.guards.interrupts import is_interrupt
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
 
@@ -111,12 +112,10 @@ def drive(transfer: Any) -> Any:
             else:
                 result = miss(where, transfer[1], tried)
             transfer, result = result, None
-    except Exception:
-        raise
     except BaseException as error:
-        # This is an interrupt, which the function's open `with` and `finally` blocks must see. If the state
-        # has left the transfer, an excerpt was running, and they have seen it already.
-        if type(transfer) is not Transfer or len(transfer) < 2:
+        # The function's open `with` and `try` blocks must see an interrupt. If the state has left the
+        # transfer, an excerpt was running, and they have seen it already.
+        if type(transfer) is not Transfer or len(transfer) < 2 or not is_interrupt(error):
             raise
         where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
         if (transfer := (where if where.is_excerpt else where.rest).throwing(transfer[1], error)) is None:

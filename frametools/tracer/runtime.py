@@ -22,6 +22,7 @@ from frametools.bytecode.reentry import (
 )
 from frametools.errors import GraphBreak
 from frametools.guards import Failure, GuardKind, GuardSet
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import GENUINE_BUILTINS, define
 from frametools.location import SourceLocation
@@ -190,6 +191,7 @@ class Entry:
         except GraphBreak:
             raise
         except Exception as error:
+            reraise_interrupt()
             return None if self._may_be_a_race(error) else self._fall_back(error)
         self._races = 0
         graph, examples = captured.graph, captured.examples
@@ -199,6 +201,7 @@ class Entry:
         try:
             segment = self._compile(captured, run_graph)
         except Exception as error:
+            reraise_interrupt()
             return self._fall_back(error)
         self.guards.append(captured.guards)
         self.segments = (segment, *self.segments)
@@ -287,7 +290,8 @@ class Entry:
         if run_graph is not None:
             call = graph_call(captured, out.named(run_graph, "graph"))
             if captured.must_rerun_on_error:  # the graph wrote nothing, so real bytecode can redo it
-                call = f"try: {call}\n    except Exception: {transfer(self.rest, captured.parameters)}"
+                rerun = f"{out.named(reraise_interrupt)}(); {transfer(self.rest, captured.parameters)}"
+                call = f"try: {call}\n    except Exception: {rerun}"
             lines.append(call)
         lines += captured.body
         if captured.next is None:

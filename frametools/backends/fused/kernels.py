@@ -19,6 +19,7 @@ from frametools.backends.fused.plans import Plan, Program, Unsuitable, is_row_ma
 from frametools.backends.threads import get_threads
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.trackers.core.warning_trap import filters_in_force
 
 # With less than this, NumPy's own temporaries stay in cache, and blocks don't repay the cost of starting.
@@ -107,6 +108,7 @@ class Kernel:
         try:
             outputs = call_with_errstate(traps(modes), self._run, inputs, threads, modes)
         except FAILURES:
+            reraise_interrupt()
             # Data that warn once are likely to again, and every attempt is time lost.
             self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest + 1, _LONGEST_REST)
             return None

@@ -14,6 +14,7 @@ from frametools.backends.fused.blockwise import REDUCTIONS, is_array, is_certain
 from frametools.backends.fused.kernels import FAILURES, fingerprint, traps
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
+from frametools.guards.interrupts import reraise_interrupt
 
 SMALLEST = 1 << 16  # elements
 
@@ -59,6 +60,7 @@ class Repeated:
             (result,) = call_with_errstate(traps(np.geterr()), self._compute, *inputs)
             return [result, *(result.copy(order="K") for _ in range(self._spares))]
         except FAILURES:
+            reraise_interrupt()
             return []
 
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from frametools.frames.classes import is_fixed_type, type_name
+from frametools.guards.interrupts import is_interrupt
 from frametools.guards.values import brief, is_atom
 from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
@@ -113,7 +114,7 @@ class Bridge:
         try:
             result = self.warnings.call(function, *args, **kwargs)
         except BaseException as caught:
-            if not isinstance(caught, Exception | _Abort) and id(caught) not in self._in_flight:
+            if type(caught) is not _Abort and id(caught) not in self._in_flight and is_interrupt(caught):
                 raise
             error = caught
         finally:
