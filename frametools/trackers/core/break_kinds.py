@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+from typing_extensions import override
+
 
 class BreakKind(enum.StrEnum):
     """The `kind` of a `GraphBreak`. Each compares equal to its string, and prints as that string."""
@@ -45,6 +47,11 @@ class BreakKind(enum.StrEnum):
     WRITE_WITH_WORK_PENDING = "write with work pending"
 
     __repr__ = str.__repr__  # so that a list of kinds prints as a list of strings
+
+    @override
+    def __reduce_ex__(self, protocol: object) -> tuple[type[str], tuple[str]]:
+        """It pickles as its string, so that a process without frametools can read it."""
+        return str, (self.value,)
 
 
 class Advice(NamedTuple):

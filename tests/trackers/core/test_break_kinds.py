@@ -25,7 +25,7 @@ def test_a_kind_behaves_as_its_string():
         lambda each: json.dumps({each: 1}),
     ):
         assert use(kind) == use(text)
-    assert kind == text and pickle.loads(pickle.dumps(kind)) is kind
+    assert kind == text == pickle.loads(pickle.dumps(kind)) and b"frametools" not in pickle.dumps(kind)
 
 
 def test_every_kind_has_advice():
