@@ -8,5 +8,5 @@ MOST_NODES = 10_000
 DEEPEST_INLINING = 40
 SHORT_LOOP = 8  # passes that are unrolled without trying a region
 MOST_PASSES = 256  # passes that are unrolled when a region is impossible
-MOST_ATTEMPTS = 500  # at one segment
+MOST_ATTEMPTS = 500  # attempts at tracing one segment
 MOST_RETRACES = 8  # segments that start at one place

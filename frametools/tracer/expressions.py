@@ -145,7 +145,7 @@ def _unpack(tx: Tracer, frame: Frame, counts: tuple[int, int | None]) -> None:
     before, after = counts
     value = frame.pop()
     if not value.is_proxy() and not operations.is_iterable(tx, value):
-        tx.native(_unpacker(before, after), [value])  # raises
+        tx.native(_unpacker(before, after), [value])  # raises CPython's own error
     items = list(itertools.islice(operations.iterate(tx, value), before + 1 if after is None else None))
     if len(items) != before if after is None else len(items) < before + after:
         # Some versions say how many items a list, tuple or dict had.

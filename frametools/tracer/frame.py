@@ -18,7 +18,7 @@ from frametools.trackers.core.failures import unsupported
 
 
 class Outcome(NamedTuple):
-    """How a frame gave up control."""
+    """How a frame stopped running: by a return or a yield, and with which value."""
 
     value: VariableTracker
     is_suspended: bool = False
@@ -32,7 +32,7 @@ class LoopVisit:
     array_nodes: int  # how many array operations had been recorded when the loop began
     passes: int = 0
     is_long: bool = False
-    refusal: GraphBreak | None = None  # why it isn't a region
+    refusal: GraphBreak | None = None  # the break that kept it from being a region
 
 
 class Frame:

@@ -79,7 +79,7 @@ class GeneratorTracker(ObjectTracker):
         if not self.is_started and not sent.is_constant_none():
             raise tx.error(TypeError, "can't send non-None value to a just-started generator")
         if error is not None and not self.is_started and error.matches(StopIteration):
-            raise self.no_model("throw(StopIteration)")  # versions differ
+            raise self.no_model("throw(StopIteration)")  # what this does depends on the version
         tx.side_effects.mutation(self)
         self.frame.push(sent)
         self.frame.is_delegating = False
@@ -131,7 +131,7 @@ class GeneratorTracker(ObjectTracker):
             if raised.matches(StopIteration) and raised.tracker is not error and not is_closing:
                 frame.instruction = frame.lowered.at(
                     frame.instruction.offset - 2
-                )  # the send before the yield
+                )  # go back to the send that comes before the yield
                 _finish_send(frame, frame.instruction.ops[-1].arg)
                 return self.resume(raised.tracker.var_getattr(tx, "value"))
         return self.resume(none, raised)

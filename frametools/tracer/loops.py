@@ -314,7 +314,7 @@ def needs_branch(condition: VariableTracker) -> bool:
 def trace_branch(
     tx: Tracer, frame: Frame, condition: VariableTracker, go: Callable[[bool], None]
 ) -> Outcome | None:
-    """Traces both ways to where they meet: further on, at a loop's next pass, or at the frame's return."""
+    """Traces both arms up to where they meet: further on, at a loop's next pass, or at the frame's return."""
     here, join, outer = frame.instruction.offset, join_after(frame.lowered, frame.instruction), frame.stop
     headers = {header for header, body in frame.loop_bodies.items() if here in body}
 

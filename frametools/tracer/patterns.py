@@ -20,10 +20,12 @@ _MATCHES_SELF = 1 << 22
 def _match_kind(tx: Tracer, frame: Frame, kind: str) -> None:
     cls = tx.class_of(frame.peek().python_type())
     flags = 0
-    for base in cls.mro(tx):  # a new class inherits the first kind that it finds
+    # A new class matches as a sequence or a mapping if the nearest base that is either one does.
+    for base in cls.mro(tx):
         if base.source is not None:
             flags = _pattern_flags(base.real)
-            if not base.is_fixed:  # registering it with an abstract class sets them
+            # Registering a class with `Sequence` or `Mapping` changes its flags, so they need a guard.
+            if not base.is_fixed:
                 tx.guard(
                     DerivedSource("pattern kind of {}", _pattern_flags, (base.source,)),
                     GuardKind.VALUE,

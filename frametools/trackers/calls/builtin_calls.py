@@ -98,7 +98,7 @@ models(operator.delitem)(lambda tx, container, key: _setitem(tx, container, key,
 def _name(tx: Tx, name: Tracker) -> str:
     if name.python_type() is not str:
         if not issubclass(name.python_type(), str):
-            tx.native(getattr, [tx.constant(None), name])  # raises
+            tx.native(getattr, [tx.constant(None), name])  # raises CPython's own error
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "an attribute name of a subclass of str")
     return str(name.shadow(tx))
 

@@ -106,7 +106,7 @@ class NewClassTracker(ClassTracker):
         )
 
     def _is_intercepted(self, tx: Tx, name: str) -> bool:
-        """Whether the metaclass has a say in assigning this attribute."""
+        """Whether assigning this attribute would go through code of the metaclass."""
         found = self.class_tracker(tx).lookup(tx, name)
         return found is not None and is_data_descriptor(tx, found)
 
@@ -178,7 +178,8 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
             cell.set(tx, contents)
     _run_hooks(tx, made, kwargs)
     if any(base.source is not None and not base.is_fixed for base in bases):
-        tx.side_effects.add(Effect("{0}", (made,)))  # it must exist, for the base's __subclasses__()
+        # The class is rebuilt even if nothing uses it, because its base's `__subclasses__()` would list it.
+        tx.side_effects.add(Effect("{0}", (made,)))
     return made
 
 
@@ -193,7 +194,8 @@ def _create(
     if "__slots__" in layout:
         if any(base.source is not None and not base.is_fixed for base in bases):
             raise unsupported(BreakKind.UNSUPPORTED_CALL, "__slots__ in a subclass of an existing class")
-        layout |= {key: None for key in members if not key.startswith("__")}  # a slot may clash with one
+        # The stand-in gets the members' names too, so that CPython refuses a slot that clashes with one.
+        layout |= {key: None for key in members if not key.startswith("__")}
     members.pop("__qualname__", None)
     stand_ins = [
         base.stand_in_type(tx) if type_flags(base.real) & _BASE_TYPE else base.real for base in bases

@@ -55,18 +55,22 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         )
         is_abstract = type_flags(cls.real) & _ABSTRACT
         if cls.source is not None:
-            methods = cls.member(tx, "__abstractmethods__")  # unlike the flag, this can be guarded
+            # The class's abstract flag can't be guarded, but the attribute that sets it can.
+            methods = cls.member(tx, "__abstractmethods__")
             if is_abstract or (methods is not None and operations.is_true(tx, methods)):
                 raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the abstract class {cls.name(tx)}")
         if (has_excess or is_abstract) and base is object:
-            tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)  # raises
+            tx.bridge.run(
+                object.__new__, cls.stand_in_type(tx), *args, **kwargs
+            )  # raises CPython's own error
         return InstanceTracker.new(tx, cls.real)
     if base is tuple and len(args) == 1 and not kwargs and operations.is_only_iterated(tx, args[0]):
         is_same = cls.real is tuple and args[0].python_type() is tuple
         return args[0] if is_same else TupleTracker.new(tx, cls.real, list(operations.iterate(tx, args[0])))
     tracker_class = tracker_class_for(payload_base(cls.real))
     if issubclass(tracker_class, ContainerTracker) and not tracker_class._is_immutable:
-        args, kwargs = [], {}  # they are for __init__
+        # A mutable container's `__new__` ignores its arguments, which are meant for `__init__`.
+        args, kwargs = [], {}
     check_codecs(args[1:] if base in (str, bytes) else [], {})
     shadows, keywords = (
         [arg.shadow(tx) for arg in args],
@@ -99,7 +103,7 @@ def _allocate_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker
     if kwargs and cls.find(tx, "__init__")[0] is not tx.class_of(object):
         raise unsupported(
             BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}() with keywords"
-        )  # some bases let them pass
+        )  # some builtins ignore keywords in a subclass, and others refuse them
     made = base.call_function(tx, args[1:], kwargs)
     assert isinstance(made, IteratorTracker)
     if cls is not base:

@@ -35,7 +35,9 @@ def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
         dunder == "__subclasscheck__" and is_atom(value.realize().value) and classes.python_type() is type
     ):
         function = isinstance if dunder == "__instancecheck__" else issubclass
-        tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))  # raises
+        tx.bridge.run(
+            function, *((int, None) if is_atom(classes.value) else (None, int))
+        )  # raises CPython's own error
     if not operations.has_special(tx, classes, dunder):
         # Anything with a `__bases__` counts as a class, and CPython reads only attributes to find out.
         function = isinstance if dunder == "__instancecheck__" else issubclass
@@ -67,7 +69,8 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
     verdict = base.call_method(tx, "__subclasshook__", [cls], {})
     if verdict.python_type() is bool:
         return verdict
-    if not cls.is_subclass(tx, base):  # it might still be, through a registered or derived class
+    # It may still count as a subclass, through a class that is registered with `base` or derives from it.
+    if not cls.is_subclass(tx, base):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "an abstract class's check that involves a new class")
     return tx.constant(True)
 
@@ -100,7 +103,8 @@ def _make_abstract(tx: Tx, cls: Tracker) -> Tracker:
 def _is_abstract(tx: Tx, member: Tracker | None) -> bool:
     if member is None or is_atom(member.value):
         return False
-    is_exact = is_fixed_type(member.python_type())  # a subclass may say so itself
+    # A subclass of `property` or the like may define `__isabstractmethod__` itself.
+    is_exact = is_fixed_type(member.python_type())
     if is_exact and isinstance(member, PropertyTracker):
         return any(_is_abstract(tx, member.field(tx, name)) for name in ("fget", "fset", "fdel"))
     if is_exact and isinstance(member, WrapperTracker):

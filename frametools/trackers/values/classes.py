@@ -167,7 +167,7 @@ class ClassTracker(ObjectTracker, ClassLike):
     @override
     def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
         if self.is_fixed:
-            tx.bridge.run(type.__setattr__, self.real, name, None)  # raises
+            tx.bridge.run(type.__setattr__, self.real, name, None)  # raises CPython's own error
         super().generic_setattr(tx, name, value)
 
     @override

@@ -66,7 +66,7 @@ class DescriptorTracker(RecordTracker):
     @override
     def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if not args:
-            tx.bridge.run(self.value)  # raises
+            tx.bridge.run(self.value)  # raises CPython's own error
         if (model := model_of(self.value)) is not None:
             return model(tx, args, kwargs)
         owner, name = self.value.__objclass__, self.value.__name__

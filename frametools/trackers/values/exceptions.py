@@ -96,7 +96,8 @@ class ExceptionTracker(ObjectTracker):
 
     @override
     def release(self) -> None:
-        for raised in self._carriers:  # their tracebacks form cycles that keep the caller's frames alive
+        # Their tracebacks form cycles, which would keep the caller's frames alive.
+        for raised in self._carriers:
             raised.__traceback__ = None
         super().release()
 
@@ -162,7 +163,8 @@ class ExceptionTracker(ObjectTracker):
             raise Unbuildable(self, "an exception that a builtin raised")
         for arg in (arg.realize() for _, args, _ in self.history for arg in args):
             has_changed = arg.mutation_type is not None and arg.mutation_type.last_change > self._made_at
-            if has_changed and operations.is_iterable(self._tx, arg):  # C code may have copied its items
+            # The constructor may have copied the items, so calling it again would give another result.
+            if has_changed and operations.is_iterable(self._tx, arg):
                 raise Unbuildable(self, "an exception made from a container that has changed since")
         if self.has_ambient_context:
             codegen.tx.ambient_exception()

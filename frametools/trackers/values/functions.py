@@ -213,7 +213,7 @@ class FunctionTracker(RecordTracker):
             return self.fields[name]
         if self.source is not None:
             if name == "__annotations__" and getattr(self.value, "__annotate__", None) is not None:
-                raise self.no_model(name)  # reading it runs code
+                raise self.no_model(name)  # reading it would evaluate the annotations
             return self.fields.setdefault(
                 name, tx.build(getattr(self.value, name), AttrSource(self.source, name))
             )
@@ -237,7 +237,8 @@ class FunctionTracker(RecordTracker):
         self.assign(name, value)
 
     def assign(self, name: str, value: VariableTracker) -> None:
-        if name in ("__annotations__", "__annotate__"):  # each resets the other
+        # Assigning either of these two attributes resets the other.
+        if name in ("__annotations__", "__annotate__"):
             for other in ("__annotations__", "__annotate__"):
                 self.fields.pop(other, None)
                 self.assigned.pop(other, None)
@@ -409,7 +410,7 @@ class PartialTracker(RecordTracker):
         name = codegen.allocate(self, f"{codegen.constant(functools.partial)}(id)")
         codegen.line(
             f"{name}.__setstate__(({codegen.expressions(fields)}None))"
-        )  # unlike a call, this copies nothing
+        )  # calling `partial` would copy the keywords, and this doesn't
         return name
 
 

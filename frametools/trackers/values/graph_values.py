@@ -68,7 +68,8 @@ class GraphValueTracker(VariableTracker):
         self.formula = formula
         self.is_external = is_external  # it may share memory with an array of the caller's
         self._tx = tx
-        if is_external or self.source is not None:  # other examples go as soon as the program drops them
+        # These must be released when the trace ends. Other examples die when the program drops them.
+        if is_external or self.source is not None:
             tx.own(self)
 
     @property
@@ -109,7 +110,7 @@ class GraphValueTracker(VariableTracker):
             if not is_one_of(kind, *SCALAR_TYPES, bytes) and not issubclass(
                 tracker_class_for(kind), GraphValueTracker
             ):
-                return False  # such as None
+                return False  # a graph never computes such a value, as with None
         if self.source is not None and other.source is not None:
             return None
         if self.python_type() is not other.python_type():

@@ -79,7 +79,8 @@ class InstanceTracker(ObjectTracker):
     @override
     def default_recipe(self, tx: Tx) -> VariableTracker:
         has_arguments = any(self.special_owner(tx, name) for name in ("__getnewargs__", "__getnewargs_ex__"))
-        if has_arguments or type_basicsize(self._type) > _PLAIN_SIZE:  # slots, or fields in C
+        # An instance that is larger than a plain one has `__slots__`, or fields in a C struct.
+        if has_arguments or type_basicsize(self._type) > _PLAIN_SIZE:
             return super().default_recipe(tx)
         make, none = tx.constant(copyreg.__newobj__), tx.constant(None)  # type: ignore[attr-defined]
         state = self.call_method(tx, "__getstate__", [], {})
@@ -102,7 +103,8 @@ class OpaqueTracker(ObjectTracker):
 
     @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
-        raise self.no_model(name)  # C code may still find it
+        # The type's C code may supply an attribute that its class doesn't list.
+        raise self.no_model(name)
 
     @override
     def call_builtin_method(
@@ -151,7 +153,8 @@ class ScalarTracker(ObjectTracker):
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Any:
         if not is_atom(value):
-            tx.guard(source, GuardKind.IDENTITY, Pin(value))  # that also fixes the number or text in it
+            # The number or text in it can't change, so guarding its identity guards that too.
+            tx.guard(source, GuardKind.IDENTITY, Pin(value))
             return super().from_value(tx, value, source)
         return ConstantTracker.from_value(tx, value, source)
 
@@ -176,7 +179,8 @@ class ScalarTracker(ObjectTracker):
     @override
     def shadow(self, tx: Tx) -> Any:
         if issubclass(self._type, float) and math.isnan(self.value if self._data is None else self._data):
-            raise unsupported(BreakKind.ADDRESS_DEPENDENT, "a NaN of a subclass of float")  # its hash
+            # The hash of a NaN comes from its address, which a shadow doesn't share.
+            raise unsupported(BreakKind.ADDRESS_DEPENDENT, "a NaN of a subclass of float")
         if self._data is None:
             stand_in_type = self.class_tracker(tx).stand_in_type(tx)
             new: Any = payload_base(self._type).__new__

@@ -154,7 +154,8 @@ class IteratorTracker(MadeByC):
         parts = [self._tx.wrap(arg) for arg in args]
         self._check_unchanging(codegen, parts)
         if not all(is_fixed_type(part.python_type()) for part in parts):
-            raise Unbuildable(self)  # making it again would run their methods
+            # Making it again would call Python methods of its parts, which the program could notice.
+            raise Unbuildable(self)
         name = codegen.allocate(self, f"{codegen.constant(maker)}({', '.join(map(codegen.finished, parts))})")
         if state and state[0] is not None:
             codegen.line(f"{name}.__setstate__({codegen.constant(state[0])})")

@@ -168,7 +168,8 @@ class ListTracker(SequenceTracker):
     def reconstruct(self, codegen: Codegen) -> str:
         items = self.contents()
         if self.is_exact and all(item.source or item.is_proxy() or is_atom(item.value) for item in items):
-            return f"[{codegen.expressions(items)[:-2]}]"  # no cycle can pass through these
+            # None of these items can lead back to the list, so it can be built in one expression.
+            return f"[{codegen.expressions(items)[:-2]}]"
         return super().reconstruct(codegen)
 
 
@@ -313,7 +314,8 @@ class BytearrayTracker(ContainerTracker):
 
 def _is_exported(instance: bytearray) -> bool:
     try:
-        bytearray.__delitem__(instance, slice(0, 0, 2))  # deletes nothing, but asks whether it could
+        # This deletes nothing, but fails as a real deletion would if a memoryview holds the buffer.
+        bytearray.__delitem__(instance, slice(0, 0, 2))
     except BufferError:
         return True
     return False
