@@ -81,6 +81,12 @@ def running(*command, env=None, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def running_small(*command, env=None):
+    """For a core file, which has all the memory that threads and allocators have reserved."""
+    lean = {"MALLOC_ARENA_MAX": "1", "MIMALLOC_ARENA_RESERVE": "0", **(env or {})}
+    return running("sh", "-c", 'ulimit -s 1024; exec "$@"', "sh", *command, env=lean)
+
+
 def script(folder, source, name="program.py", prelude=PRELUDE):
     path = folder / name
     path.write_text(prelude + textwrap.dedent(source), encoding="utf-8")

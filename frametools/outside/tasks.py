@@ -117,7 +117,8 @@ def top_of_greenlet(heap: Heap, greenlet: Value) -> int:
 def _instances(heap: Heap, classes: list[int]) -> Iterator[int]:
     """Each address at which an object would have one of those classes."""
     image, type_at = heap.reader.image, heap.reader.structs.offset("PyObject", "ob_type")
-    patterns = [struct.pack("Q", each) for each in classes]
+    # A pointer ends in zeros, and so does most of memory. Leaving them off makes the search much quicker.
+    patterns = [struct.pack("Q", each).rstrip(b"\0") for each in classes]
     for span in image.heap():
         for start in span[::_SCANNED_AT_ONCE]:
             try:

@@ -12,6 +12,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -20,16 +21,17 @@ from frametools.frames.values import Unreadable
 from frametools.outside.images import PAGE, Image
 from frametools.outside.images.process import ProcessImage
 from frametools.outside.program import OutsideProgram
+from frametools.outside.reader import Reader
 from frametools.outside.symbols import find_runtime
 from frametools.report import output
 from frametools.report.collect import report_on
 from frametools.report.targets import report_on_core
 from frametools.report.writers.terminal import uncoloured
 from tests.processes import output_of
-from tests.targets import is_asleep, running, script, until
+from tests.targets import is_asleep, running_small, script, until
 
 SCALE = 25 if os.environ.get("FRAMETOOLS_SOAK") else 1
-MOST_READS = 3_000_000  # A sound report on this program takes some 10,000.
+MOST_READS = 100_000  # A sound report on this program takes a few hundred.
 PROGRAM = """
 import array, asyncio, collections, datetime, decimal, queue
 class Job:
@@ -62,11 +64,11 @@ class SavedImage(Image):
     title = "the image"
 
     def __init__(self, process):
-        self.pid, self.process, self.pages, self.reads = process.pid, process, {}, []
+        self.pid, self.process, self.pages, self.reads = process.pid, process, {}, 0
 
     def read(self, address, size):
-        self.reads.append((address, size))
-        assert len(self.reads) < MOST_READS
+        self.reads += 1
+        assert self.reads < MOST_READS
         pages = range(address - address % PAGE, address + size, PAGE)
         for page in (page for page in pages if page not in self.pages):
             if self.process is None:
@@ -106,16 +108,21 @@ def outcome(make_report):
 
 
 def fuzz_image(pid, seeds):
-    with ProcessImage(pid) as process:
+    with (
+        ProcessImage(pid) as process,
+        mock.patch.object(Reader, "peek", autospec=True, side_effect=Reader.peek) as peek,
+    ):
         runtime, image = find_runtime(process), SavedImage(process)
         assert report_on(OutsideProgram(image, runtime), True).findings[0].kind == "deadlock"
     sound, image.process = dict(image.pages), None
-    # Most reads are of the names in module dicts, so an address counts for more the more often it is read.
-    addresses = [at for start, size in image.reads for at in range(start & ~7, start + min(size, 256), 8)]
+    # Damage goes to the words that a sound report reads. One that is read often is hit more often.
+    reads = [(start, layout.size) for (_, layout, start), _ in peek.call_args_list]
+    addresses = [at for start, size in reads for at in range(start & ~7, start + min(size, 256), 8)]
+    addresses = [at for at in addresses if at - at % PAGE in sound]
     words = [(at, struct.unpack_from("Q", sound[at - at % PAGE], at % PAGE)[0]) for at in addresses]
     for seed in seeds:
         chance = random.Random(seed)
-        image.pages, image.reads = dict(sound), []
+        image.pages, image.reads = dict(sound), 0
         for word in chance.sample(words, chance.choice([3, 10, 30, 100])):
             image.write(word[0], damage(chance, words, word))
         if seed % 10 == 0:
@@ -154,9 +161,7 @@ def limit():
 
 @pytest.fixture
 def target(tmp_path):
-    small_heap = {"MALLOC_ARENA_MAX": "1", "MIMALLOC_ARENA_RESERVE": "0"}
-    command = f"ulimit -s 512; exec {sys.executable} {script(tmp_path, PROGRAM)}"
-    with running("sh", "-c", command, env=small_heap) as process:
+    with running_small(sys.executable, script(tmp_path, PROGRAM)) as process:
         until(lambda: is_asleep(process.pid))
         yield process.pid
 

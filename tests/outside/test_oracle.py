@@ -9,8 +9,8 @@ import sysconfig
 
 import pytest
 
-from tests.processes import ROOT, output_of
-from tests.targets import PYTHONS, dumped, is_asleep, report_on, running, stacks_of, until
+from tests.processes import HAS_GIL, ROOT, output_of
+from tests.targets import PYTHONS, dumped, is_asleep, report_on, running, running_small, stacks_of, until
 
 PARKED = ROOT / "tests" / "outside" / "parked.py"
 
@@ -34,7 +34,7 @@ def assert_equal(inside, outside):
 
 @pytest.fixture(scope="module")
 def parked():
-    with running(sys.executable, PARKED) as process:
+    with running_small(sys.executable, PARKED) as process:
         until(lambda: is_asleep(process.pid))
         yield process
 
@@ -116,6 +116,9 @@ def test_stacks_agree_with_py_spy(parked):
         for each in threads
     ]
     ours = our_stacks(parked.pid)
+    # py-spy's lines are wrong there, as it doesn't know that each thread has its own bytecode.
+    if not HAS_GIL:
+        ours, theirs = ([[name for name, _ in stack] for stack in each] for each in (ours, theirs))
     assert len(ours) > 10 and [stack for stack in ours if stack not in theirs] == []
 
 

@@ -16,7 +16,7 @@ from frametools.outside.images.process import is_running
 from frametools.report import targets
 from tests.outside.test_builds import STUCK, assert_ships, copied_interpreter
 from tests.processes import python
-from tests.targets import is_asleep, running, script, until
+from tests.targets import is_asleep, running, running_small, script, until
 
 needs_gdb = pytest.mark.skipif(not shutil.which("gcore"), reason="needs gdb")
 
@@ -140,7 +140,7 @@ def test_files_that_are_no_cores(refusal, tmp_path):
 @needs_gdb
 def test_a_core_that_is_cut_off_or_whose_binary_has_moved(refusal, tmp_path, capsys):
     copies, env = copied_interpreter(tmp_path)
-    with running(copies[0], script(tmp_path, STUCK, prelude=""), env=env) as process:
+    with running_small(copies[0], script(tmp_path, STUCK, prelude=""), env=env) as process:
         until(lambda: is_asleep(process.pid))
         subprocess.run(["gcore", "-o", tmp_path / "core", str(process.pid)], check=True, capture_output=True)
     core, moved = tmp_path / f"core.{process.pid}", tmp_path / "moved"

@@ -150,6 +150,8 @@ def _enumerate(iterator: Value, clues: Clues) -> Progress:
     start = 0 if len(arguments) == 1 else clues.integer(arguments[1])
     if start is None or state.get("long_count", start) is not None:
         return inner
+    if inner.position is None and inner.total is not None:
+        return from_total(state["count"] - start, inner.total)
     # A count and a remainder from two moments would add up to a false total.
     unsteady = clues.fetching or iterator.internals()["count"] != state["count"]
     if inner.total is not None and (unsteady or not inner.is_exact):
@@ -175,6 +177,8 @@ def in_step(sources: Value, clues_for: Callable[[int], Clues], clues: Clues) -> 
         return next(
             (part for part in parts if part.total), next((part for part in parts if part != UNKNOWN), UNKNOWN)
         )
+    if position is not None:  # A member that knows only its length is where the others are.
+        parts = [from_total(position, p.total) if p.position is None and p.total else p for p in parts]
     # A generator that has so far taken one item of its source for each pass is taken to go on doing so.
     abreast = [part for part in parts if part.is_exact or (part.unit, part.position) == ("items", position)]
     left = [part.remaining for part in abreast if part.remaining is not None]

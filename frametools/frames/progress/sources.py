@@ -209,4 +209,12 @@ def _completed_futures(frame: Frame) -> Progress:
     return from_remaining(frame.needed("fs").length(), frame.needed("total_futures").as_a(int))
 
 
-_GENERATORS = {("concurrent.futures._base", "as_completed"): _completed_futures}
+def _arrow_column(frame: Frame) -> Progress:
+    """Its position is kept by Cython code. Its length still serves an `enumerate` or a `zip` around it."""
+    return Progress(total=frame.needed("self").at("_pa_array").length())
+
+
+_GENERATORS = {
+    ("concurrent.futures._base", "as_completed"): _completed_futures,
+    ("pandas.core.arrays.arrow.array", "ArrowExtensionArray.__iter__"): _arrow_column,
+}

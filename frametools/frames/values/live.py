@@ -174,6 +174,8 @@ class Live(Value):
                 count = self.as_a(int, "size") if key == "numpy.ndarray" else self.length()
                 indices = range(start, min(start + limit, count))
                 return [self._wrap(self._call(key, _INDEXED_BY[key], index)) for index in indices]
+        if "pyarrow.ChunkedArray" in keys:
+            return [*map(self._wrap, self._call("pyarrow.ChunkedArray", "slice", start, limit).to_pylist())]
         if "_queue.SimpleQueue" in keys:
             state = self.internals()
             if "list" in state:
@@ -261,7 +263,7 @@ class Live(Value):
 _MEASURED_BY = {
     "int": "bit_length",
     "_queue.SimpleQueue": "qsize",
-    **dict.fromkeys(["array.array", "numpy.ndarray"], "__len__"),
+    **dict.fromkeys(["array.array", "numpy.ndarray", "pyarrow.ChunkedArray"], "__len__"),
 }
 _INDEXED_BY = {"array.array": "__getitem__", "numpy.ndarray": "item"}
 

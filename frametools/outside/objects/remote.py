@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import look_at
-from frametools.outside.objects import arrays
+from frametools.outside.objects import arrays, arrow
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import MOST_ITEMS, Builtins
 from frametools.outside.objects.classes import Classes, Member, RemoteClass
@@ -252,6 +252,7 @@ _MEASURES: dict[str, Callable[[Heap, Value], int]] = {
     "dict": lambda heap, value: heap.reader.count(value.address, "PyDictObject", "ma_used"),
     "int": lambda heap, value: heap.builtins.bit_length(value.address),
     "numpy.ndarray": _first_dimension,
+    "pyarrow.ChunkedArray": lambda heap, value: arrow.length(value, heap.reader),
     "_queue.SimpleQueue": _queue_length,
 }
 _LISTERS: dict[str, Callable[[Heap, Value, int, int], Iterable[Any]]] = {
@@ -269,6 +270,7 @@ _LISTERS: dict[str, Callable[[Heap, Value, int, int], Iterable[Any]]] = {
     ),
     "collections.deque": _pointers(_deque_items),
     "_queue.SimpleQueue": _pointers(_queue_items),
+    "pyarrow.ChunkedArray": lambda heap, value, limit, start: arrow.strings(value, heap.reader, limit, start),
     "array.array": lambda heap, value, limit, start: arrays.plain_array_items(
         value, heap.reader, limit, start
     ),

@@ -107,8 +107,8 @@ def _labels(line: Line, index: Value) -> str:
     if index.is_a("pandas.RangeIndex"):
         return f"[{line.join([*map(look_at, range_of(index.at('_range'))[: ITEMS + 1])], line.show, count)}]"
     data = index.get("_data")
-    if data and (chunks := data.get("_pa_array")):
-        return f"[{line.join(chunks.items(ITEMS + 1), line.show, count)}]"
+    if data and data.is_a("pandas.ArrowStringArray"):
+        return f"[{line.join(data.at('_pa_array').items(ITEMS + 1), line.show, count)}]"
     # The numbers behind other kinds of labels, such as categories or dates, are not the labels.
     if data and data.is_a("numpy.ndarray", "pandas.StringArray", "pandas.StringArrayNumpySemantics"):
         return _elements(line, _backing(data), [count])

@@ -48,6 +48,13 @@ VALUES = {
     "pd.DataFrame({'a': [1, 2], 'b': [1, 2], 'c': 0}).set_index(['a', 'b'])": (
         "DataFrame(shape=(2, 1), columns=['c'])"
     ),
+    "pd.DataFrame(columns=pd.Index(['a', 'b', 'é'], 'string[pyarrow]')[1:])": (
+        "DataFrame(shape=(0, 2), columns=['b', 'é'])"
+    ),
+    "pd.DataFrame(columns=pd.Index(['a'], 'string[python]'))": "DataFrame(shape=(0, 1), columns=['a'])",
+    "pd.Index(['a'], 'string[pyarrow]').append(pd.Index(['b'], 'string[pyarrow]'))": (
+        "Index(['a', 'b'], length=2)"
+    ),
     "pd.DataFrame()": "DataFrame(shape=(0, 0), columns=[])",
     "pd.Series([1.5, 2], name='price')": "Series(name='price', shape=(2,), dtype=float64)",
     "pd.Series(pd.Categorical(['a']))": "Series(shape=(1,))",
