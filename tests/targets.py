@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -62,8 +63,11 @@ def announce(settle):
 
 
 @contextlib.contextmanager
-def running(*command, env=None, **options):
-    """The process, once it has printed a line, which is its `first_line`."""
+def running(*command, env=None, patience=60, **options):
+    """The process, once it has printed a line, which is its `first_line`.
+
+    A program that has raised may linger, for a thread that never ends. So it has only `patience` seconds.
+    """
     with subprocess.Popen(
         [*map(str, command)],
         stdout=subprocess.PIPE,
@@ -73,6 +77,7 @@ def running(*command, env=None, **options):
         **options,
     ) as process:
         try:
+            assert select.select([process.stdout], [], [], patience)[0], "the program printed nothing"
             process.first_line = process.stdout.readline()
             assert process.first_line, "the program ended"
             yield process

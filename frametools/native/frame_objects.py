@@ -13,6 +13,7 @@ from __future__ import annotations
 import gc
 import sys
 from _operator import call
+from _thread import RLock
 from itertools import starmap
 
 TYPE_CHECKING = False
@@ -48,18 +49,20 @@ _call: Callable[..., Any] = _without_collector if ALLOCATION_COLLECTS else call
 def current_frames() -> dict[int, FrameType]:
     """The innermost frame of every thread, by the thread's identifier."""
     frames: dict[int, FrameType] = _call(sys._current_frames)
-    # Our own frame holds the dict, and would make a reference cycle.
-    frames[_key_of(sys._getframe(), frames)] = sys._getframe(1)
+    # The frame that made the call holds the dict, and would make a reference cycle.
+    frames[own_ident()] = sys._getframe(1)
     return frames
 
 
 def own_ident() -> int:
-    """The calling thread's identifier. gevent replaces `get_ident` by one that gives a greenlet's."""
-    return _key_of(sys._getframe(), _call(sys._current_frames))
+    """The calling thread's identifier.
 
-
-def _key_of(frame: FrameType, frames: dict[int, FrameType]) -> int:
-    return next(ident for ident, each in frames.items() if each is frame)
+    gevent replaces `get_ident` by one that gives a greenlet's. The C `RLock` records the real one.
+    """
+    lock: Any = RLock()
+    lock.acquire()
+    owner: int = lock._release_save()[1]
+    return owner
 
 
 def caller_of(frame: FrameType) -> FrameType | None:

@@ -7,7 +7,7 @@ import pytest
 
 from frametools import walk
 from frametools.frames.walking import walk_threads
-from frametools.native.frame_objects import current_frames
+from frametools.native.frame_objects import current_frames, own_ident
 from tests.frames.helpers import FREE_THREADED, Manager, blocked, needs_gil, pause
 
 
@@ -26,6 +26,13 @@ def test_a_stack_ends_at_the_caller():
     expected = names(walk())
     for stack in (*stacks, threads[threading.get_ident()]):
         assert names(stack) == [*expected, "outer", "inner"] and stack[-1].locals == {"size": 3}
+
+
+def test_the_calling_thread_is_known_although_get_ident_is_patched(monkeypatch):
+    ident = threading.get_ident()
+    for module in ("_thread", "threading"):
+        monkeypatch.setattr(f"{module}.get_ident", lambda: 1)
+    assert own_ident() == ident and current_frames()[ident] is sys._getframe()
 
 
 def test_another_thread():
