@@ -5,6 +5,7 @@ import gc
 import io
 import linecache
 import pickle
+import queue
 import sys
 import textwrap
 import threading
@@ -280,6 +281,35 @@ def test_the_search_for_a_traceback_runs_no_user_code():
         (taken,) = map(snapshot, [proxy.frame])
     del proxy.frame
     assert progress(taken) == [(2, 2)] and not asked
+
+
+@needs_gil
+def test_a_range_that_another_thread_moves_at_every_opcode_of_the_reader():
+    """From 3.12 the total is worked out from two fields of the iterator, which must be of one moment."""
+
+    def job():
+        for _ in range(10**6):
+            arrived.put(None)
+            if not orders.get():
+                return
+
+    def trace(frame, event, argument):
+        frame.f_trace_opcodes = True
+        if "progress" in frame.f_code.co_filename or "internals" in frame.f_code.co_filename:
+            orders.put(True), arrived.get()
+        return trace
+
+    arrived, orders = queue.SimpleQueue(), queue.SimpleQueue()
+    (thread := threading.Thread(target=job)).start()
+    try:
+        arrived.get()
+        frame = current_frames()[thread.ident]
+        with tracing(trace):
+            ((position, total),) = progress(snapshot(frame))
+    finally:
+        orders.put(False)
+        thread.join()
+    assert total == 10**6 and position > 10
 
 
 DEAD_ENTRIES = {
