@@ -9,16 +9,19 @@ from __future__ import annotations
 import builtins
 import os
 import pkgutil
+import re
 import runpy
 import sys
 from collections.abc import Callable, Sequence
 from importlib import machinery
-from types import CodeType, ModuleType, TracebackType
+from types import CodeType, ModuleType
 from typing import Any
+
+from frametools.shadowing import let_folder_win
 
 # What `python -m` calls. `runpy.run_module` would take `__main__` away again when the module ends.
 _run_as_main: Callable[..., object] = vars(runpy)["_run_module_as_main"]
-_LOADED_FIRST = ("__main__", "encodings")  # `python` has these before it looks at any script
+_DECLARES_ENCODING = re.compile(rb"\xef\xbb\xbf|(.*\n)?[ \t\f]*#.*coding[:=]")
 
 
 class ScriptError(Exception):
@@ -55,23 +58,6 @@ def run_module(name: str, arguments: Sequence[str]) -> None:
     _run_as_main(name)
 
 
-def count_runner_frames(codes: Sequence[CodeType]) -> int:
-    """How many frames at the outer end of a stack only serve to run the script."""
-    count = max((n for n, code in enumerate(codes, 1) if code.co_filename == _HERE), default=0)
-    while 0 < count < len(codes) and codes[count].co_filename == _run_as_main.__code__.co_filename:
-        count += 1
-    return count
-
-
-def without_runner_frames(traceback: TracebackType | None) -> TracebackType | None:
-    entries = []
-    while traceback is not None:
-        entries.append(traceback)
-        traceback = traceback.tb_next
-    count = count_runner_frames([entry.tb_frame.f_code for entry in entries])
-    return entries[count] if count < len(entries) else None
-
-
 def _start(argv: list[str], folder: str, *, needed: bool = False) -> dict[str, Any]:
     """Sets the process up for the script, and returns the namespace of a new `__main__`."""
     sys.argv = argv
@@ -79,7 +65,7 @@ def _start(argv: list[str], folder: str, *, needed: bool = False) -> dict[str, A
         del sys.path[0]
     if needed or not sys.flags.safe_path:
         sys.path.insert(0, folder)
-        _forget_shadowed_modules(folder)
+        let_folder_win(folder)
     main = ModuleType("__main__")
     namespace = vars(main)
     namespace.update(__builtins__=builtins, __loader__=machinery.BuiltinImporter)
@@ -90,25 +76,22 @@ def _start(argv: list[str], folder: str, *, needed: bool = False) -> dict[str, A
     return namespace
 
 
-def _forget_shadowed_modules(folder: str) -> None:
-    """A `random.py` beside the script must win over the standard one, even if we have imported that."""
-    shadowed = set()
-    for name, module in list(sys.modules.items()):
-        loaded = getattr(module, "__spec__", None)
-        if "." in name or loaded is None or not loaded.has_location or name in _LOADED_FIRST:
-            continue
-        found = machinery.PathFinder.find_spec(name, [folder])
-        if found and found.origin and os.path.realpath(found.origin) != os.path.realpath(loaded.origin):
-            shadowed.add(name)
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
-
-
 def _execute(program: bytes | CodeType, filename: str, namespace: dict[str, Any]) -> None:
     namespace["__file__"] = filename
     if isinstance(program, bytes):
-        program = compile(program, filename, "exec", dont_inherit=True)
+        source, program = program, compile(program, filename, "exec", dont_inherit=True)
+        _require_utf8(source, filename)
     exec(program, namespace)
 
 
-_HERE = _execute.__code__.co_filename
+def _require_utf8(source: bytes, filename: str) -> None:
+    """Up to 3.13 `compile` overlooks a stray byte in a comment, which `python` refuses."""
+    try:
+        source.decode()
+    except UnicodeDecodeError as error:
+        if not _DECLARES_ENCODING.match(source):
+            line = source.count(b"\n", 0, error.start) + 1
+            raise SyntaxError(
+                f"Non-UTF-8 code starting with '\\x{source[error.start]:02x}' in file {filename} "
+                f"on line {line}, but no encoding declared; see https://peps.python.org/pep-0263/ for details"
+            ) from None

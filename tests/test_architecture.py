@@ -14,7 +14,7 @@ from tests.processes import ROOT, output_of
 
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
-    "": """location errors native bytecode frames outside script report guards graph trackers arrays
+    "": """location errors native bytecode frames outside shadowing script report guards graph trackers arrays
         backends tracer tracking explaining commands cli pytest_plugin""".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),

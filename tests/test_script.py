@@ -1,11 +1,12 @@
 """`frametools run` against plain `python`, which is the oracle."""
 
 import py_compile
+import sys
 import zipfile
 
 import pytest
 
-from tests.processes import python
+from tests.processes import output_of, python
 
 PROBE = b"""
 import __main__, atexit, pickle, sys, threading
@@ -45,6 +46,7 @@ def programs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -76,7 +78,7 @@ def test_safe_path(programs):
         ("\ufeffprint('é')".encode(), True),
         ("#!/bin/x\r\n# coding: latin-1\r\nprint('''é\r\n''')\r\n".encode("latin-1"), True),
         (b"", True),
-        (SPAWN, True),
+        pytest.param(SPAWN, True, marks=pytest.mark.slow),
         (b"import threading; threading.Timer(0.05, print, ['late']).start()", True),
         (b"raise SystemExit(7)", False),
         (b"raise SystemExit('why')", False),
@@ -84,6 +86,7 @@ def test_safe_path(programs):
         (b"import sys; sys.excepthook = lambda *a: print('mine'); 1 / 0", False),
         (b"print('never')\ndef f(:", False),
         (b"print('\xe9')", False),
+        (b"print(1)\n# caf\xe9\n", False),
         ("print(1)".encode("utf-16"), False),
     ],
     ids=lambda each: repr(each)[:40],
@@ -103,6 +106,34 @@ def test_the_scripts_neighbours_win_over_modules_that_frametools_uses(tmp_path):
     plain, ours = both(tmp_path, "main.py")
     assert plain.stdout == "my json\nmy html\nmy queue\n"
     assert "n = 0" in ours.stderr
+
+
+@pytest.mark.parametrize("names", ["tokenize opcode", "linecache token re", "all"])
+def test_no_neighbour_of_the_script_gets_into_a_report(tmp_path, names):
+    (tmp_path / "app").mkdir()
+    for name in sys.stdlib_module_names if names == "all" else names.split():
+        (tmp_path / "app" / f"{name}.py").write_text("print('my', __name__)")
+    (tmp_path / "app/main.py").write_text("import opcode, token, sys\nfor n in range(1):\n    1 / n")
+    done = python("-m", "frametools", "run", "app/main.py", cwd=tmp_path)
+    mine = [name for name in ("opcode", "token") if (tmp_path / "app" / f"{name}.py").exists()]
+    assert done.stdout == "".join(f"my {name}\n" for name in mine)
+    assert done.returncode == 1 and "    1 / n\n" in done.stderr and "n = 0" in done.stderr
+
+
+def test_a_late_import_of_ours_gets_the_standard_module(tmp_path):
+    for name in ("fractions", "decimal", "xml"):
+        (tmp_path / f"{name}.py").write_text("mine = True")
+    (tmp_path / "main.py").write_text("""
+import frametools, decimal, sys
+ours = {}
+exec(compile("import fractions, xml.dom", frametools.__file__, "exec"), ours)
+import fractions, xml
+print(ours["fractions"].Fraction(1, 2), ours["xml"].dom.__name__, fractions.mine, xml.mine)
+print(sys.modules["decimal"] is decimal, decimal.mine)
+""")
+    assert (
+        output_of("-m", "frametools", "run", "main.py", cwd=tmp_path) == "1/2 xml.dom True True\nTrue True\n"
+    )
 
 
 @pytest.mark.parametrize("arguments", [["missing.py"], ["-m", "missing"], ["."]], ids=" ".join)

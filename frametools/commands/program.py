@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from frametools import script
 from frametools.commands.options import UsageError, format_of, protect
@@ -19,9 +20,9 @@ def start_program(options: argparse.Namespace) -> None:
         raise UsageError(error) from None
 
 
-def destination_of(options: argparse.Namespace, unfold: bool = False) -> Destination:
+def destination_of(options: argparse.Namespace, unfold: bool = False, app: Sequence[str] = ()) -> Destination:
     protect(options.output, options.script)
     try:
-        return Destination(options.output, format_of(options), unfold)
+        return Destination(options.output, format_of(options), unfold, app)
     except OSError as error:
         raise UsageError(f"can't write to {options.output!r}: {error.strerror}") from None

@@ -12,7 +12,7 @@ import pytest
 
 import frametools
 from frametools.cli import main
-from tests.processes import HAS_GIL, environment, python
+from tests.processes import environment, python
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 
@@ -57,7 +57,7 @@ def started(folder, source, *options):
     (folder / "program.py").write_text(source)
     command = [sys.executable, "-m", "frametools", "run", "--format", "json", *options, "program.py"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=folder, env=environment(), **pipes) as process:
+    with subprocess.Popen(command, cwd=folder, env=environment(), start_new_session=True, **pipes) as process:
         watchdog = threading.Timer(60, process.kill)
         watchdog.start()
         try:
@@ -65,7 +65,8 @@ def started(folder, source, *options):
             yield process
         finally:
             watchdog.cancel()
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def frames_at(process, source, by_signal):
@@ -93,6 +94,28 @@ def test_unfold(run):
     source = "import json; json.loads('{')"
     assert "idx = 0" not in run(source).stderr
     assert "idx = 0" in run(source, "--unfold").stderr
+
+
+@pytest.mark.parametrize(
+    "trigger", ["1 / 0", pytest.param("signal.raise_signal(signal.SIGUSR1)", marks=posix)]
+)
+def test_app_and_unfold_show_installed_code(run, tmp_path, trigger):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/shop.py").write_text(f"import signal\ndef sell(count):\n    {trigger}")
+    source = "import sys; sys.path.append('site-packages'); import shop; shop.sell(6 * 7)"
+    shown = [
+        "count = 42" in run(source, *options).stderr for options in ([], ["--app", "shop"], ["--unfold"])
+    ]
+    assert shown == [False, True, True]
+
+
+@posix
+def test_every_gives_a_rate_and_the_time_left(tmp_path):
+    source = "import time\nprint(flush=True)\nfor n in range(10**6):\n    time.sleep(0.001)"
+    with started(tmp_path, source, "--every", "0.05") as process:
+        while not (loop := frames_at(process, "time.sleep(0.001)", False)[0]["loops"][0])["rate"]:
+            pass
+    assert loop["seconds_left"] == pytest.approx((10**6 - loop["position"]) / loop["rate"], rel=0.01)
 
 
 def test_a_crash_in_a_thread(run):
@@ -159,7 +182,7 @@ def test_a_main_thread_stuck_where_no_python_handler_runs(tmp_path, by_signal):
     with started(tmp_path, DEADLOCK_IN_C, *([] if by_signal else ["--every", "0.05"])) as process:
         for _ in range(2):
             (frame,) = frames_at(process, "libc.pthread_mutex_lock(mutex)", by_signal)
-    assert frame["readable"] == HAS_GIL
+    assert frame["readable"] and "mutex" in frame["variables"]
 
 
 @posix
@@ -192,12 +215,22 @@ def test_no_signal(run):
 
 
 @posix
-def test_colour_on_a_real_terminal(tmp_path):
+@pytest.mark.parametrize(
+    ("variables", "start"),
+    [
+        ({}, b"\x1b[1m=== Crash"),
+        ({"PYTHON_COLORS": "0", "FORCE_COLOR": "1"}, b"=== Crash"),
+        ({"PYTHON_COLORS": "1", "NO_COLOR": "1"}, b"\x1b[1m=== Crash"),
+    ],
+)
+def test_colour_on_a_real_terminal(tmp_path, variables, start):
     (tmp_path / "program.py").write_text("1 / 0")
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "frametools", "run", "program.py"]
-    subprocess.run(command, cwd=tmp_path, env=environment(TERM="xterm"), stderr=theirs, timeout=60)
-    assert os.read(ours, 100).startswith(b"\x1b[1m=== Crash")
+    subprocess.run(
+        command, cwd=tmp_path, env=environment(TERM="xterm", **variables), stderr=theirs, timeout=60
+    )
+    assert os.read(ours, 100).startswith(start)
     os.close(ours), os.close(theirs)
 
 

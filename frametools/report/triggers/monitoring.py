@@ -1,37 +1,28 @@
-"""Reports at intervals and on SIGUSR1, from a thread that sleeps in between.
-
-A Python signal handler runs only in the main thread, which may be stuck in C for good. So the reporter
-sleeps on the interpreter's wake-up descriptor, to which the C handler writes at once. If an event loop
-takes that descriptor over, the Python handler, which also rings, is what remains.
-"""
+"""Reports at intervals and on signals, from a thread that sleeps in between."""
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import os
-import queue
 import signal
-import socket
-import sys
 import threading
-import time
-from collections.abc import Callable
+from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`
+from _thread import allocate_lock
+from collections.abc import Callable, Iterable
+from time import monotonic
 from types import FrameType
 from typing import Any, Self, TextIO
 
-from frametools.frames.walking import walk
-from frametools.native.layout import FREE_THREADED
+from frametools.frames.targets import require_layout
 from frametools.report import inside, output
+from frametools.report.history import History
 from frametools.report.model import Report
+from frametools.report.triggers.background import BackgroundThread
+from frametools.report.triggers.destination import complain
+from frametools.report.triggers.signals import Relay
 
-_REQUEST: int | None = getattr(signal, "SIGUSR1", None)
-# Without a GIL only the main thread can read its own frames, and this signal asks it to.
-_LOOK: int | None = getattr(signal, "SIGURG", None)
-_HANDLED, _STOP = 0, 255  # bytes that are no signal's number
-_KNOCKS = 5
-_PATIENCE = 0.5  # seconds that the reporter and the main thread wait for each other
-_STOP_PATIENCE = 10.0  # and for a report under way, whose file may be blocked
+REQUEST: int | None = getattr(signal, "SIGUSR1", None)
+_HOLD = 0.5  # seconds for which the main thread waits for a report, so that it is shown where it was
 _LONGEST_SLEEP = 86400.0
 
 
@@ -43,10 +34,12 @@ def monitor(
     format: str = "text",
     mask: bool = True,
     unfold: bool = False,
+    app: Iterable[str | os.PathLike[str]] = (),
 ) -> Monitor:
     """Does a `dump` every so many seconds, and on SIGUSR1 where that exists, while the program carries on."""
     output.check(file, format)
-    return Monitor(lambda report: output.write(report, file, format, unfold), every, on_signal, mask)
+    own = [os.fspath(each) for each in ([app] if isinstance(app, str | os.PathLike) else app)]
+    return Monitor(lambda report: output.write(report, file, format, unfold, own), every, on_signal, mask)
 
 
 class Monitor:
@@ -57,38 +50,29 @@ class Monitor:
     ) -> None:
         if every is not None and not every > 0:
             raise ValueError(f"every must be a positive number of seconds, not {every!r}")
-        request = _REQUEST if on_signal else None
+        request = REQUEST if on_signal else None
         if request is not None and not _in_main_thread():
             raise ValueError("only the main thread can listen for SIGUSR1: pass on_signal=False")
-        walk()  # an unsupported interpreter is refused now, rather than at the first report
-        self._write, self._every, self._mask, self._request = write, every, mask, request
+        require_layout()  # an unsupported interpreter is refused now, rather than at the first report
+        self._write, self._mask, self._request = write, mask, request
+        self._history = History()
+        self._period = every or float("inf")
+        self._due = monotonic() + self._period
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None ends the thread
+        self._thread: BackgroundThread | None = None
         self._handlers: dict[int, tuple[object, Any]] = {}  # by signal: ours, and the one before
-        self._owns_wakeup = False
-        self._questions: list[queue.SimpleQueue[Report | None]] = []
-        self._served: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._finished = threading.Event()
-        self._bell, self._ear = socket.socketpair()
-        self._bell.setblocking(False)
-        if request is not None:
-            self._handle(request, self._wait_for_report)
-            self._owns_wakeup = _swap_wakeup(-1, self._bell.fileno())
-        if (
-            _LOOK is not None
-            and FREE_THREADED
-            and _in_main_thread()
-            and not callable(signal.getsignal(_LOOK))
-        ):
-            self._handle(_LOOK, self._answer)
+        self._is_stopped = self._is_requested = self._uses_relay = False
         _active.append(self)
-        # Not a `threading.Thread`: a program that counts or joins its threads must not meet this one.
-        _thread.start_new_thread(self._serve, ())
+        if request is not None:
+            self._handle(request, self._hold_main_thread)
+        self._resume()
 
     def stop(self) -> None:
         """Lets a report under way finish. Called from the main thread, it puts the signal handlers back."""
         if self in _active:
-            if self._ring(_STOP):
-                self._finished.wait(_STOP_PATIENCE)
-            if _in_main_thread():  # or else the wake-up descriptor must stay open, until exit
+            self._is_stopped = True
+            self._pause()
+            if _in_main_thread():
                 self._release()
 
     def __enter__(self) -> Self:
@@ -97,119 +81,103 @@ class Monitor:
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
 
+    def _listen(self) -> None:
+        self._uses_relay = True
+        relay().start()
+
     def _handle(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
+        self._listen()
         self._handlers[number] = handler, signal.signal(number, handler)
 
-    def _wait_for_report(self, number: int, frame: FrameType | None) -> None:
-        """Holds the main thread for a moment, so that the report shows where the signal found it."""
-        self._served = queue.SimpleQueue()  # an answer that came too late must not count
-        try:
-            if not self._finished.is_set() and self._ring(_HANDLED):
-                self._served.get(timeout=_PATIENCE)
-        except queue.Empty:
-            pass
+    def _hear(self, number: int) -> None:
+        """Called in the relay's thread, for every signal."""
+        if number == self._request and not self._is_requested:  # a burst of signals makes one report
+            self._is_requested = True
+            self._jobs.put(self._report_on_request)
 
-    def _ring(self, byte: int) -> bool:
-        try:
-            self._bell.send(bytes([byte]))
-        except OSError:  # full of requests already, or closed
-            return False
-        return True
+    def _hold_main_thread(self, number: int, frame: FrameType | None) -> None:
+        if not _catch_up():
+            self._hear(number)
+        self._finish_jobs(_HOLD)
+
+    def _finish_jobs(self, patience: float) -> None:
+        if self._thread is not None:
+            done = allocate_lock()
+            done.acquire()
+            self._jobs.put(done.release)
+            done.acquire(timeout=patience)
+
+    def _resume(self) -> None:
+        if self._thread is None and not self._is_stopped:
+            self._thread = BackgroundThread(self._serve)
+
+    def _pause(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread is not None:
+            self._jobs.put(None)
+            thread.join()
 
     def _release(self) -> None:
+        global _relay
         _active.remove(self)
         for number, (ours, previous) in self._handlers.items():
             if signal.getsignal(number) is ours:
                 signal.signal(number, signal.SIG_DFL if previous is None else previous)
-        if self._owns_wakeup:
-            _swap_wakeup(self._bell.fileno(), -1)
-        for end in (self._bell, self._ear):
-            try:
-                end.close()
-            except OSError:  # the program closed every descriptor
-                pass
+        if _relay is not None and not any(each._uses_relay for each in _active):
+            _relay.pause()
+            _relay.close()
+            _relay = None
+
+    def _forked(self) -> None:
+        """Called in a forked child, once this monitor has been released there."""
 
     def _serve(self) -> None:
-        try:
-            self._listen()
-        except OSError:  # the program closed every descriptor
-            pass
-        finally:
-            self._finished.set()
-
-    def _listen(self) -> None:
-        period = self._every or float("inf")
-        due = time.monotonic() + period
-        answered = False  # a request came by the descriptor, and its Python handler is still to ring
         while True:
-            self._ear.settimeout(min(max(due - time.monotonic(), 1e-4), _LONGEST_SLEEP))
             try:
-                heard = self._ear.recv(4096) or bytes([_STOP])
-            except TimeoutError:
-                heard = b""
-            wanted = False
-            for byte in heard:
-                if byte == self._request:
-                    wanted = answered = True
-                elif byte == _HANDLED:
-                    wanted, answered = wanted or not answered, False
-            is_due = time.monotonic() >= due and _STOP not in heard
-            if wanted or is_due:
-                self._report()
-            if _HANDLED in heard:
-                self._served.put(None)
-            if _STOP in heard:
+                job = self._jobs.get(timeout=min(max(self._due - monotonic(), 0), _LONGEST_SLEEP))
+            except Empty:
+                job = self._report_if_due
+            if job is None:
                 return
-            if is_due:  # counted from the end of the report, so that a slow one cannot starve the program
-                due = time.monotonic() + period
+            job()
+
+    def _report_if_due(self) -> None:
+        if monotonic() >= self._due:
+            self._report()
+            # Counted from the end of the report, so that a slow one cannot starve the program.
+            self._due = monotonic() + self._period
+
+    def _report_on_request(self) -> None:
+        self._is_requested = False
+        self._report()
 
     def _report(self) -> None:
         try:
-            self._write(self._ask_main_thread() or inside.collect(self._mask))
+            self._write(self._history.compare(inside.collect(self._mask)))
         except Exception as error:
-            print(f"frametools: cannot write a report: {type(error).__name__}: {error}", file=sys.stderr)
+            complain(error)
 
-    def _ask_main_thread(self) -> Report | None:
-        if _LOOK not in self._handlers or signal.getsignal(_LOOK) is not self._handlers[_LOOK][0]:
-            return None
-        reply: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
-        self._questions.append(reply)
-        for _ in range(_KNOCKS):  # a signal that comes just before the main thread blocks doesn't wake it
-            signal.pthread_kill(threading.main_thread().ident or 0, _LOOK)
-            try:
-                return reply.get(timeout=_PATIENCE / _KNOCKS)
-            except queue.Empty:
-                pass
-        try:
-            self._questions.pop()
-        except IndexError:  # the main thread has taken the question, and is at work
-            return reply.get()
-        return None
 
-    def _answer(self, number: int, frame: FrameType | None) -> None:
-        try:
-            reply = self._questions.pop()
-        except IndexError:
-            return
-        report = None
-        try:
-            report = inside.collect(self._mask)
-        except Exception:  # never into the program: the reporter tries for itself, and says why it fails
-            pass
-        finally:
-            reply.put(report)
+def relay() -> Relay:
+    """The one relay that all monitors share. Its thread may not have been started yet."""
+    global _relay
+    if _relay is None:
+        _relay = Relay(_tell_all)
+    return _relay
+
+
+def _tell_all(number: int) -> None:
+    for each in tuple(_active):
+        each._hear(number)
+
+
+def _catch_up() -> bool:
+    """Lets the relay deliver the signals that have arrived. False means that it no longer gets any."""
+    return _relay is not None and _relay.catch_up(_HOLD)
 
 
 def _in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
-
-
-def _swap_wakeup(expected: int, new: int) -> bool:
-    """Sets the wake-up descriptor, unless somebody else has it."""
-    actual = signal.set_wakeup_fd(new, warn_on_full_buffer=False)
-    if actual not in (expected, -1):
-        signal.set_wakeup_fd(actual)
-    return actual in (expected, -1)
 
 
 def _stop_all() -> None:
@@ -217,13 +185,52 @@ def _stop_all() -> None:
         each.stop()
 
 
-def _release_all() -> None:
-    """A forked child has no reporter, and its signals must not wake the parent's."""
-    for each in _active[::-1]:
-        each._release()
+def _before_fork() -> None:
+    """Ends our threads, because a fork copies their locks in any state, and CPython warns of that."""
+    global _mask_before_fork
+    _fork_lock.acquire()
+    # A signal that reached the child before it had left the relay would be heard by the parent.
+    handled = [number for each in tuple(_active) for number in each._handlers]
+    _mask_before_fork = signal.pthread_sigmask(signal.SIG_BLOCK, handled)
+    for each in tuple(_active):
+        each._pause()
+    if _relay is not None:
+        _relay.pause()
+
+
+def _after_fork_in_parent() -> None:
+    try:
+        if _relay is not None:
+            _relay.start()
+        for each in tuple(_active):
+            each._resume()
+    finally:
+        _end_fork()
+
+
+def _after_fork_in_child() -> None:
+    try:
+        inherited = _active[::-1]
+        for each in inherited:
+            each._release()
+        for each in inherited:
+            each._forked()
+    finally:
+        _end_fork()
+
+
+def _end_fork() -> None:
+    mask = _mask_before_fork
+    _fork_lock.release()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 _active: list[Monitor] = []
+_relay: Relay | None = None
+_fork_lock = allocate_lock()
+_mask_before_fork: Iterable[int] = ()
 atexit.register(_stop_all)  # runs after the other threads are joined, which may be the hang to report
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_release_all)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

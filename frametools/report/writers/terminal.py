@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from typing import TextIO
 
@@ -20,7 +21,10 @@ def uncoloured(style: str, text: str) -> str:
 
 
 def paint_for(file: TextIO) -> Paint:
-    """Colours a terminal. `NO_COLOR` forbids it, and `FORCE_COLOR` colours any file."""
+    """Colours a terminal, unless the environment says otherwise, in the order that Python itself follows."""
+    choice = None if sys.flags.ignore_environment else os.environ.get("PYTHON_COLORS")
+    if choice in ("0", "1"):
+        return coloured if choice == "1" else uncoloured
     if os.environ.get("NO_COLOR"):
         return uncoloured
     is_terminal = hasattr(file, "isatty") and file.isatty() and os.environ.get("TERM") != "dumb"

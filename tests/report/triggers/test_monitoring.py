@@ -37,24 +37,40 @@ def test_periodic_reports_show_the_main_thread_and_not_the_reporter(reports):
 
 
 @needs_signal
-@pytest.mark.parametrize("taken", ["never", "before", "after"])
+@pytest.mark.parametrize("taken", ["never", "before", "after", "behind our back"])
 def test_one_report_per_signal_whoever_has_the_wakeup_descriptor(reports, taken):
     handler = signal.getsignal(signal.SIGUSR1)
     read, write = os.pipe()
     os.set_blocking(write, False)
+    plain_set_wakeup_fd = signal.set_wakeup_fd
     if taken == "before":
         signal.set_wakeup_fd(write)
     with monitor(file=reports, format="json") as running:
         if taken == "after":
-            signal.set_wakeup_fd(write)
+            assert signal.set_wakeup_fd(write) == -1
+        if taken == "behind our back":
+            plain_set_wakeup_fd(write)
         for _ in range(3):
             signal.raise_signal(signal.SIGUSR1)
             assert reports.next()["kind"] == "dump"
+            if taken != "never":
+                assert os.read(read, 10) == bytes([signal.SIGUSR1])
     running.stop()
     assert signal.set_wakeup_fd(-1) == (-1 if taken == "never" else write)
     os.close(read), os.close(write)
     assert reports.left() == 0
-    assert signal.getsignal(signal.SIGUSR1) is handler
+    assert signal.getsignal(signal.SIGUSR1) is handler and signal.set_wakeup_fd is plain_set_wakeup_fd
+
+
+def test_reports_give_rates_and_honour_app(reports):
+    with monitor(0.01, file=reports, format="json", app="_pytest"):
+        for _ in range(1000):
+            frames = reports.next()["stacks"][0]["frames"]
+            if any(loop["seconds_left"] for frame in frames for loop in frame["loops"]):
+                break
+        else:
+            pytest.fail("no report gave the time left")
+    assert {frame["library"] for frame in frames if "/_pytest/" in frame["location"]["filename"]} == {False}
 
 
 def test_a_failing_file_is_reported_and_reports_go_on(capsys):

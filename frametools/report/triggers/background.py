@@ -1,0 +1,64 @@
+"""A thread that the program doesn't notice."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from _thread import allocate_lock, get_native_id, start_new_thread  # by name, since gevent replaces them
+from collections.abc import Callable
+from time import monotonic, sleep
+
+PATIENCE = 10.0  # seconds to wait for a thread, whose file may be blocked
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+
+
+class BackgroundThread:
+    """Runs a function until it returns.
+
+    It is no `threading.Thread`, so a program that counts or joins its threads doesn't meet it. It blocks
+    signals, or the system would give it those that the program has blocked in order to wait for them.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._running = allocate_lock()
+        self._running.acquire()
+        self._native_id = 0
+        if not hasattr(signal, "pthread_sigmask"):
+            start_new_thread(self._run, (work,))
+            return
+        # A new thread inherits its mask, so there is no moment at which it could take a signal.
+        blocked = set(signal.valid_signals()) - {getattr(signal, name) for name in _FAULTS}
+        previous = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+        try:
+            start_new_thread(self._run, (work,))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+    def _run(self, work: Callable[[], None]) -> None:
+        self._native_id = get_native_id()
+        try:
+            work()
+        finally:
+            self._running.release()
+
+    def join(self) -> None:
+        """Waits until the system has removed the thread too, as that is where `os.fork` counts threads."""
+        if self._native_id != get_native_id() and self._running.acquire(timeout=PATIENCE):
+            self._running.release()
+            wait_until(lambda: not os.path.exists(f"/proc/self/task/{self._native_id}"), 1.0)
+
+
+def wait_for_c_calls() -> None:
+    """Blocks for as long as a report would.
+
+    Without the GIL, a report has to stop every thread for a moment. A C call that would have held the GIL
+    doesn't stop, so it holds a report up just the same, although our threads could run until they tried.
+    """
+    sys._current_exceptions()
+
+
+def wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = monotonic() + seconds
+    while not condition() and monotonic() < deadline:
+        sleep(0.0001)
