@@ -1,4 +1,7 @@
-"""See what a CPython frame holds, track where its values came from, and capture functions as graphs."""
+"""See what a CPython frame holds, track where its values came from, and capture functions as graphs.
+
+PYTEST_DONT_REWRITE: this word keeps pytest from warning if the package was imported before its plugin.
+"""
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
 if TYPE_CHECKING:

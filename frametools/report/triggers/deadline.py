@@ -1,0 +1,143 @@
+"""Ends a piece of work in the main thread that has run out of time, after reporting on it.
+
+Three timers back each other up, each for a state in which the one before can't act:
+
+1. SIGALRM's handler has a report made, and raises. That ends a wait on a lock, a sleep or a loop.
+2. If the main thread is stuck in C, no handler runs. A thread then reports, and ends the process.
+3. If that C call holds the GIL, no thread runs. `faulthandler` then lists the stacks, and ends the process.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import threading
+from _queue import Empty, SimpleQueue
+from collections.abc import Callable
+from time import monotonic
+from types import FrameType
+from typing import Any, NoReturn
+
+from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls, wait_until
+
+_THIS_FOLDER = os.path.dirname(__file__)
+_GRACE = 3.0  # seconds that each timer leaves to the one before
+_LONGEST_REPORT = 60.0
+_AGAIN = 1.0  # work that catches the exception, or gets stuck in its cleanup, is interrupted again after this
+
+
+class Deadline:
+    """One timer, which can be started again and again.
+
+    `describe` makes the report, `interrupt` raises, and `give_up` is given the report before the process
+    ends. `descriptor` is where `faulthandler` writes.
+    """
+
+    def __init__(
+        self,
+        describe: Callable[[], str],
+        interrupt: Callable[[str], NoReturn],
+        give_up: Callable[[str], None],
+        descriptor: int,
+    ) -> None:
+        self._describe, self._interrupt, self._give_up = describe, interrupt, give_up
+        self._descriptor = descriptor
+        self.report: str | None = None  # made when time first ran out since `start`
+        self._due: float | None = None
+        self._previous_handler: Any = None
+        self._has_alarm = False
+        self._changes: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
+        self._thread: BackgroundThread | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget
+            )
+
+    def start(self, seconds: float) -> None:
+        self.report, self._due = None, monotonic() + seconds
+        self._has_alarm = (
+            hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+        )
+        if self._has_alarm:
+            self._previous_handler = signal.signal(signal.SIGALRM, self._on_alarm)
+            signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
+        self._set_backups()
+
+    def cancel(self) -> None:
+        if self._due is not None:
+            self._forget_alarm()
+            faulthandler.cancel_dump_traceback_later()
+
+    def end_threads(self) -> None:
+        """Before a fork too, or CPython would warn that the process has threads."""
+        thread, self._thread = self._thread, None
+        if thread is not None:
+            self._changes.put(False)
+            thread.join()
+        if self._due is not None:
+            count = _thread_count()
+            faulthandler.cancel_dump_traceback_later()
+            wait_until(lambda: not count or _thread_count() < count, 0.1)
+
+    def _forget(self) -> None:
+        if self._due is not None:
+            self._forget_alarm()
+
+    def _forget_alarm(self) -> None:
+        self._due = None
+        if self._has_alarm and signal.getsignal(signal.SIGALRM) == self._on_alarm:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, self._previous_handler or signal.SIG_DFL)
+
+    def _set_backups(self) -> None:
+        if self._due is None:
+            return
+        left = max(self._due - monotonic(), 0)
+        faulthandler.dump_traceback_later(left + 2 * _GRACE, file=self._descriptor, exit=True)
+        self._thread = self._thread or BackgroundThread(self._watch)
+        self._changes.put(True)
+
+    def _on_alarm(self, number: int, frame: FrameType | None) -> None:
+        # Raising into the code that cancels the alarm would leave it ringing. It rings again if it must.
+        if self._due is None or (frame and os.path.dirname(frame.f_code.co_filename) == _THIS_FOLDER):
+            return
+        if self.report is None:
+            # However long the report takes, no timer may cut it short, and the cleanup gets its full time.
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            self._due = monotonic() + _LONGEST_REPORT
+            self._set_backups()
+            # A thread that makes a report counts as running, which would hide a deadlock that it is in.
+            reports: SimpleQueue[str] = SimpleQueue()
+            BackgroundThread(lambda: reports.put(self._described()))
+            self.report = reports.get()
+            self._due = monotonic()
+            self._set_backups()
+            signal.setitimer(signal.ITIMER_REAL, _AGAIN, _AGAIN)
+        self._interrupt(self.report)
+
+    def _described(self) -> str:
+        try:
+            return self._describe()
+        except Exception as error:  # the work must end all the same
+            return f"Timeout, with no report: {type(error).__name__}: {error}"
+
+    def _watch(self) -> None:
+        while True:
+            due = self._due
+            try:
+                if not self._changes.get(timeout=None if due is None else max(due + _GRACE - monotonic(), 0)):
+                    return
+            except Empty:
+                wait_for_c_calls()
+                if due == self._due:
+                    faulthandler.dump_traceback_later(_LONGEST_REPORT, file=self._descriptor, exit=True)
+                    try:
+                        self._give_up(self.report or self._described())
+                    finally:
+                        os._exit(1)
+
+
+def _thread_count() -> int:
+    """As the system counts them, or 0 if it doesn't say."""
+    return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else 0

@@ -1,0 +1,104 @@
+"""Reports on a test that runs too long, and fails it. `frametools.pytest_plugin` loads this when asked."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Generator
+from itertools import dropwhile
+from time import monotonic
+from typing import NoReturn
+
+import pytest
+
+from frametools.errors import UnsupportedInterpreterError
+from frametools.frames.targets import require_layout
+from frametools.report import inside, output
+from frametools.report.triggers.deadline import Deadline
+from frametools.report.writers.terminal import uncoloured
+
+_LONGEST = 1e8  # seconds; the system's timers refuse much more
+_Phase = Generator[None, object, object]
+
+
+def install(config: pytest.Config, setting: object) -> None:
+    try:
+        seconds = float(str(setting))
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise pytest.UsageError(f"frametools timeout: expected a number of seconds, not {setting!r}")
+    if seconds:
+        try:
+            require_layout()
+        except UnsupportedInterpreterError as error:
+            raise pytest.UsageError(str(error)) from None
+        config.pluginmanager.register(_Timeouts(min(seconds, _LONGEST)), "frametools-timeouts")
+
+
+class _Timeouts:
+    """One allowance covers a test's setup and call. Teardown gets another, as it runs after a timeout."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = self._left = seconds
+        self._test = ""
+        self._is_debugging = False
+        self._stderr = os.dup(2)  # nothing is being captured while pytest configures itself
+        self._deadline = Deadline(self._describe, _fail, self._give_up, self._stderr)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> _Phase:
+        self._left, self._is_debugging = self._seconds, False
+        return (yield from self._timed(item))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> _Phase:
+        return (yield from self._timed(item))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> _Phase:
+        self._left = self._seconds
+        return (yield from self._timed(item))
+
+    def pytest_enter_pdb(self) -> None:
+        self._is_debugging = True
+        self._deadline.cancel()
+
+    def pytest_unconfigure(self) -> None:
+        self._deadline.end_threads()
+        os.close(self._stderr)
+
+    def _timed(self, item: pytest.Item) -> _Phase:
+        if self._is_debugging:
+            return (yield)
+        self._test, start = item.nodeid, monotonic()
+        try:
+            self._deadline.start(max(self._left, 0.001))
+            return (yield)
+        finally:
+            self._deadline.cancel()
+            self._left -= monotonic() - start
+            # The test may have caught the failure, or turned it into another.
+            if self._deadline.report is not None:
+                _fail(self._deadline.report)
+
+    def _describe(self) -> str:
+        report = inside.collect(True)
+        for stack in report.stacks:
+            # What runs a test is of no interest, unless that is where it is stuck.
+            from_pytest = list(
+                dropwhile(lambda frame: "_pytest" not in frame.location.filename, stack.frames)
+            )
+            stack.frames = list(dropwhile(lambda frame: frame.library, from_pytest)) or stack.frames
+        text = output.render([report], "text", False, uncoloured)
+        return f"Timeout: still running after {self._seconds:g} s\n\n{text}"
+
+    def _give_up(self, report: str) -> None:
+        with open(self._stderr, "w", errors="backslashreplace", closefd=False) as file:
+            file.write(
+                f"\n{report}\nFAILED {self._test} - it can't be interrupted, so its process ends here\n"
+            )
+
+
+def _fail(report: str) -> NoReturn:
+    raise pytest.fail.Exception(report, pytrace=False) from None
