@@ -1,4 +1,4 @@
-"""`frametools dump` against py-spy and pystack, whole command against whole command, and how its time grows."""
+"""`frametools dump` against py-spy and pystack, whole command against whole command, and how it scales."""
 
 import compileall
 import contextlib

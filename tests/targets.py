@@ -86,10 +86,10 @@ def running(*command, env=None, patience=60, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def running_small(*command, env=None):
+def running_small(*command, env=None, **options):
     """For a core file, which has all the memory that threads and allocators have reserved."""
     lean = {"MALLOC_ARENA_MAX": "1", "MIMALLOC_ARENA_RESERVE": "0", **(env or {})}
-    return running("sh", "-c", 'ulimit -s 1024; exec "$@"', "sh", *command, env=lean)
+    return running("sh", "-c", 'ulimit -s 1024; exec "$@"', "sh", *command, env=lean, **options)
 
 
 def script(folder, source, name="program.py", prelude=PRELUDE):

@@ -12,10 +12,16 @@ _TRUE = Origin("const", True)
 
 
 class Holding(NamedTuple):
-    """The locks that the code has taken on every way to an instruction, and those that it may have let go of."""
+    """The locks that the code has taken on every way to an instruction, and those it may have let go of."""
 
     taken: dict[Origin, int]  # With the offset of the call that took each.
     released: frozenset[Origin]
+
+
+def _lock_acquired_by(call: Origin) -> Origin | None:
+    callee: Origin | None = call.value
+    is_acquire = callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire"
+    return callee.args[0] if callee and is_acquire else None
 
 
 class Expressions:
@@ -24,12 +30,10 @@ class Expressions:
     def __init__(self, lowered: Lowered) -> None:
         self._lowered = lowered
         self._paths: dict[int, list[Origin]] = {}  # By line.
-        self._takes: dict[
-            tuple[int, int], tuple[Origin, int]
-        ] = {}  # By the edge after which the lock is held.
+        # By the edge after which a lock is held: the lock, and the offset of the call.
+        self._takes: dict[tuple[int, int], tuple[Origin, int]] = {}
         self._releases: dict[int, Origin] = {}
         self._enters: dict[int, Origin] = {}
-        self.callees: set[Origin] = set()
         acquired, before = set(), None
         for instruction, op, top in values_on_top(lowered):
             if op.name in ("enter_with", "load_special") and before and is_path(before):
@@ -39,14 +43,17 @@ class Expressions:
                 self._paths.setdefault(instruction.position[0] or 0, []).append(top)
                 if top.kind == "attribute" and top.value == "release" and top.args[0]:
                     self._releases[instruction.offset] = top.args[0]
-            elif top and op.name == "call" and top.kind == "call" and top.value and is_path(top.value):
-                self.callees.add(top.value)
-                if top.value.kind == "attribute" and top.value.value == "acquire":
-                    acquired.add(top.value.args[0])
-                    if edge := self._edge_after_success(instruction, is_sure=top.args in ((), (_TRUE,))):
-                        self._takes[edge] = top.value.args[0], instruction.offset
+            elif top and op.name == "call" and top.kind == "call" and (lock := _lock_acquired_by(top)):
+                acquired.add(lock)
+                if edge := self._edge_after_success(instruction, is_sure=top.args in ((), (_TRUE,))):
+                    self._takes[edge] = lock, instruction.offset
+        self.released = set(self._releases.values())
         # The code releases these for someone else, so whoever took them needn't be holding them.
-        self.released_for_others = set(self._releases.values()) - acquired
+        self.released_for_others = self.released - acquired
+
+    @functools.cached_property
+    def paths(self) -> list[Origin]:
+        return list(dict.fromkeys(path for line in self._paths.values() for path in line))
 
     def paths_on(self, lines: range) -> list[Origin]:
         """A longer path comes after the shorter ones that it starts with."""

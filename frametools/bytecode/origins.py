@@ -72,7 +72,7 @@ def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Origin | 
 
 
 def is_path(origin: Origin | None) -> bool:
-    """Whether it is a variable, followed by any attributes, and subscripts that are constants or variables."""
+    """Whether it is a variable, followed by attributes and by subscripts that are constants or variables."""
     if origin is None or origin.kind not in ("attribute", "item"):
         return origin is not None and origin.kind in _VARIABLES
     keys = [

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import Literal
 
-from frametools.commands.following import add_target_options, follow
+from frametools.commands.following import add_target_options, follow, standard_output
 from frametools.commands.options import UsageError, add_detail_options, add_output_options, format_of, protect
 from frametools.report import output
 from frametools.report.model import Report
@@ -36,7 +35,8 @@ def act(options: argparse.Namespace) -> int:
         """The file is not touched until there is a report for it. An HTML file holds only the latest."""
         nonlocal shown
         if options.output is None:
-            return output.write_all(reports, sys.stdout, format, options.unfold, options.app)
+            with standard_output() as stdout:
+                return output.write_all(reports, stdout, format, options.unfold, options.app)
         try:
             mode: Literal["w", "a"] = "a" if shown and format != "html" else "w"
             with open(options.output, mode, encoding="utf-8") as file:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TextIO
 
-from frametools.commands.options import seconds
+from frametools.commands.options import UsageError, seconds
 from frametools.errors import UnreadableProcessError
 from frametools.report.model import Report
 from frametools.report.targets import Target
@@ -28,25 +30,36 @@ def add_target_options(parser: argparse.ArgumentParser, optional: bool = False) 
 
 def follow(options: argparse.Namespace, show: Callable[[list[Report]], None]) -> None:
     """Shows the reports once or, with `--every`, until the process ends or Ctrl-C is pressed."""
-    with Target(
+    target = Target(
         options.pid, children=options.children, pause=options.pause, mask=not options.show_secrets
-    ) as target:
+    )
+    with target:
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {options.pid} ended while it was being read")
-        try:
+        if options.every is None:
+            return show(reports)
+        with contextlib.suppress(KeyboardInterrupt):
             while reports:
                 show(reports)
-                if options.every is None:
-                    return
                 due = time.monotonic() + options.every
                 while (left := due - time.monotonic()) > 0 and not target.has_ended():
                     time.sleep(min(left, _LONGEST_SLEEP))
                 reports = target.reports()
-        except KeyboardInterrupt:
-            if options.every is None:
-                raise
-        except BrokenPipeError:  # `head` has seen enough. Python would complain as it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def standard_output() -> Iterator[TextIO]:
+    """Yields stdout. If a write to it fails, the command ends without a traceback."""
+    if sys.stdout is None:
+        raise UsageError("can't write to stdout: it is closed")
+    try:
+        yield sys.stdout
+    except OSError as error:
+        # Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # `head` has seen enough.
+            raise SystemExit(0) from None
+        raise UsageError(f"can't write to stdout: {error.strerror}") from None
 
 
 def _pid(text: str) -> int:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 
-from frametools.commands.following import add_target_options, follow
+from frametools.commands.following import add_target_options, follow, standard_output
 from frametools.commands.options import add_detail_options
 from frametools.report import output
 from frametools.report.model import Report
 from frametools.report.writers.screen import lines_of
 from frametools.report.writers.terminal import Paint
 
-# Go to the top, cut long lines off rather than wrap them, and clear the end of a line or the rest of the
-# screen.
+# The terminal's codes: go to the top, cut long lines off or wrap them, clear a line or all that is below.
 _HOME, _NO_WRAP, _WRAP, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[?7l", "\x1b[?7h", "\x1b[K", "\x1b[J"
 
 
@@ -25,15 +23,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def act(options: argparse.Namespace) -> int:
-    is_screen = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-
     def show(reports: list[Report]) -> None:
         def render(paint: Paint) -> str:
             own = (output.with_own_code(report, options.app) for report in reports)
             lines = [line for report in own for line in (*lines_of(report, options.unfold, paint), "")]
+            is_screen = stdout.isatty() and os.environ.get("TERM") != "dumb"
             return _screen(lines) if is_screen else "\n".join(lines) + "\n"
 
-        output.write_rendered(render, sys.stdout)
+        with standard_output() as stdout:
+            output.write_rendered(render, stdout)
 
     follow(options, show)
     return 0

@@ -8,6 +8,8 @@ from frametools.frames.values.live import look_at
 from frametools.frames.views import Scope
 
 _MOST_ENTRIES = 1000
+_NAMED_TUPLE_FIELDS = ("collections._tuplegetter", "_collections._tuplegetter")
+_DESCRIPTORS = ("property", "classmethod", "staticmethod", *_NAMED_TUPLE_FIELDS)
 
 
 def resolve(path: Origin | None, scope: Scope) -> Value | None:
@@ -18,11 +20,9 @@ def resolve(path: Origin | None, scope: Scope) -> Value | None:
     if path.kind in ("attribute", "item"):
         if (owner := resolve(path.args[0], scope)) is None:
             return None
-        return (
-            attribute(owner, path.value)
-            if path.kind == "attribute"
-            else _item(owner, resolve(path.args[1], scope))
-        )
+        if path.kind == "attribute":
+            return attribute(owner, path.value)
+        return _item(owner, resolve(path.args[1], scope))
     own = None if path.kind == "global" else scope.variable(path.value)
     return own or (scope.global_(path.value) if path.kind in ("global", "name") else None)
 
@@ -43,16 +43,8 @@ def attribute(owner: Value, name: str) -> Value | None:
 
 
 def _is_descriptor(value: Value) -> bool:
-    builtin = (
-        "property",
-        "classmethod",
-        "staticmethod",
-        "collections._tuplegetter",
-        "_collections._tuplegetter",
-    )
-    return (
-        value.is_a(*builtin) or value.cls.name.endswith("_descriptor") or bool(value.cls.inherited("__get__"))
-    )
+    is_builtin = value.is_a(*_DESCRIPTORS) or value.cls.name.endswith("_descriptor")
+    return is_builtin or bool(value.cls.inherited("__get__"))
 
 
 def _item(container: Value, key: Value | None) -> Value | None:
@@ -66,6 +58,5 @@ def _item(container: Value, key: Value | None) -> Value | None:
         return None
     if type(wanted) is str:
         return container.lookup(wanted)
-    return next(
-        (v for k, v in container.entries(_MOST_ENTRIES) if k.cls.key == "int" and k.plain() == wanted), None
-    )
+    entries = container.entries(_MOST_ENTRIES)
+    return next((value for each, value in entries if each.cls.key == "int" and each.plain() == wanted), None)

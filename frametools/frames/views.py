@@ -40,6 +40,9 @@ class Routine(Protocol):
     @property
     def blocks(self) -> Blocks: ...
 
+    def nested(self) -> list[Routine]:
+        """The code of the functions, lambdas and classes that it defines."""
+
 
 class Frame(abc.ABC):
     routine: Routine
@@ -81,6 +84,10 @@ class Frame(abc.ABC):
         """The name of the module that the code runs in, or "" if it has none."""
         name = self.global_("__name__")
         return name.as_a(str) if name and name.cls.key == "str" else ""
+
+    def runs(self, module: str, name: str) -> bool:
+        """Whether the frame is that of the module's function with that qualified name."""
+        return self.routine.name == name and self.module() == module
 
     def paths_on_line(self) -> list[Origin]:
         """The variables and attributes that the current line names, such as `self.total`."""

@@ -15,10 +15,7 @@ _ATTEMPTS = 3
 
 @functools.cache
 def prepare() -> tuple[Structs, memoryview] | None:
-    """This interpreter's structs and memory, if it has a layout.
-
-    A reader of other processes never loads them.
-    """
+    """This interpreter's structs and memory, if it has a layout. Reading another process needs neither."""
     try:
         from frametools.native.memory import octets
     except UnsupportedInterpreterError:

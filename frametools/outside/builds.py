@@ -15,6 +15,7 @@ from frametools.outside.symbols import Runtime
 
 _FREE_THREADED_FLAG = 16  # Its offset in `_Py_DebugOffsets` is the same in every version.
 _LARGEST_STRUCT = 2**20
+_CODE_FIELDS = ("filename", "qualname", "linetable", "firstlineno", "localsplusnames", "localspluskinds")
 
 # From 3.13, `_Py_DebugOffsets` gives the offsets of this very build. For each of its groups, this has our
 # struct, and our names for the fields that it names differently.
@@ -26,20 +27,7 @@ _PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
     ),
     "thread_state": ("PyThreadState", {}),
     "interpreter_frame": ("_PyInterpreterFrame", {"executable": "f_executable"}),
-    "code_object": (
-        "PyCodeObject",
-        {
-            n: f"co_{n}"
-            for n in [
-                "filename",
-                "qualname",
-                "linetable",
-                "firstlineno",
-                "localsplusnames",
-                "localspluskinds",
-            ]
-        },
-    ),
+    "code_object": ("PyCodeObject", {name: f"co_{name}" for name in _CODE_FIELDS}),
     "pyobject": ("PyObject", {}),
     "type_object": ("PyTypeObject", {}),
     "tuple_object": ("PyTupleObject", {}),

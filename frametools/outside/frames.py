@@ -16,7 +16,7 @@ from frametools.outside.routines import RemoteRoutine
 T = TypeVar("T")
 
 _FRAME = "_PyInterpreterFrame"
-_TAG_BITS = 3  # Both are set for a bare number.
+_TAG_BITS = 3  # From 3.14 these low bits of a slot are flags. If both are set, the rest is a bare number.
 
 
 class Link(NamedTuple):
@@ -28,6 +28,10 @@ class Link(NamedTuple):
     owner: int
     previous: int
 
+    def is_same_call(self, other: Link) -> bool:
+        """Whether both are the same frame running the same code, at whichever instruction."""
+        return self.address == other.address and self.code == other.code
+
 
 class Frames:
     """Makes frames out of addresses, and remembers their code."""
@@ -38,16 +42,9 @@ class Frames:
         self._link = self.reader.structs.shape(_FRAME, "f_executable", "instr_ptr", "owner", "previous")
 
     def link(self, address: int) -> Link:
-        found = dict(
-            zip(
-                self._link.names,
-                self.reader.peek(self._link.packing, address + self._link.start),
-                strict=True,
-            )
-        )
-        return Link(
-            address, found["f_executable"] & ~_TAG_BITS, found["instr_ptr"], found["owner"], found["previous"]
-        )
+        found = self.reader.glance(address, self._link)
+        code = found["f_executable"] & ~_TAG_BITS
+        return Link(address, code, found["instr_ptr"], found["owner"], found["previous"])
 
     def routine(self, address: int) -> RemoteRoutine:
         known = self._routines.get(address)
@@ -129,9 +126,8 @@ class RemoteFrame(Frame):
         for slot in self.routine.slots.get(name, ()):
             if self._is_visible(slot) and (found := self._slot(slot)) is not None:
                 return found
-        return self._look_in(0 if self.routine.is_function else self._namespace(), name) or self._look_in(
-            self._extras(), name
-        )
+        found = None if self.routine.is_function else self._look_in(self._namespace(), name)
+        return found or self._look_in(self._extras(), name)
 
     def global_(self, name: str) -> Value | None:
         return self._look_in(self._field("f_globals"), name) or self._look_in(self._field("f_builtins"), name)
@@ -146,11 +142,16 @@ class RemoteFrame(Frame):
         # A bare number is a loop's index, which changes with each pass, so it is not confirmed.
         word = self._reader.unlogged(lambda: self._reader.word(at))
         if self._reader.build.release.has_tagged_references and word & _TAG_BITS == _TAG_BITS:
-            return (word - (word >> 63 << 64)) >> 2
+            signed = word - 2**64 if word >= 2**63 else word
+            return signed >> 2
         return self._object_at(at)
 
     def manager(self, block: WithBlock) -> Value | None:
-        """As `frames.snapshots` does it, but a builtin class's methods can't be looked up from outside."""
+        """The stack has the manager's exit method, bound or with the manager beside it.
+
+        The method's owner is the manager only if that is its class's own exit method. A class could as well
+        have borrowed a bound method of some other object.
+        """
         method, *rest = map(self.entry, range(block.entries.start, block.entries.stop))
         if not isinstance(method, Value):
             return None
@@ -189,9 +190,8 @@ class RemoteFrame(Frame):
             self.doubts += self._reader.doubts - doubts
 
     def is_fetching(self, loop: ForBlock) -> bool:
-        now = self._reader.unlogged(
-            lambda: self._frames.offset(self._frames.link(self.link.address), self.routine)
-        )
+        link = self._frames.link(self.link.address)
+        now = self._reader.unlogged(lambda: self._frames.offset(link, self.routine))
         return self._point_at(now).fetching == loop
 
     def is_unmoved(self) -> bool:
@@ -221,23 +221,23 @@ class RemoteFrame(Frame):
         builtins = self._heap.builtins
         if not mapping or not builtins.is_a(mapping, "DICT"):
             return []
-        keys = [key for key, _ in self._reader.unlogged(lambda: builtins.dict_entries(mapping, MOST_ITEMS))]
-        return self._reader.unlogged(
-            lambda: [builtins.name(key) for key in keys if builtins.is_a(key, "UNICODE")]
-        )
+
+        def read() -> list[str]:
+            entries = builtins.dict_entries(mapping, MOST_ITEMS)
+            return [builtins.name(key) for key, _ in entries if builtins.is_a(key, "UNICODE")]
+
+        return self._reader.unlogged(read)
 
     def _look_in(self, mapping: int, name: str) -> Value | None:
         builtins = self._heap.builtins
-        return self._heap.maybe(
-            mapping and builtins.is_a(mapping, "DICT") and builtins.dict_lookup(mapping, name)
-        )
+        if not mapping or not builtins.is_a(mapping, "DICT"):
+            return None
+        return self._heap.maybe(builtins.dict_lookup(mapping, name))
 
     def _is_visible(self, slot: int) -> bool:
         """A class body has its enclosing function's variables in slots, and doesn't show them."""
-        return (
-            self.routine.is_function
-            or not self.routine.slot_kinds[slot] & self._reader.constants["CO_FAST_FREE"]
-        )
+        is_free = self.routine.slot_kinds[slot] & self._reader.constants["CO_FAST_FREE"]
+        return self.routine.is_function or not is_free
 
     def _is_bound(self, slot: int) -> bool:
         try:
@@ -254,6 +254,5 @@ class RemoteFrame(Frame):
 
     def _object_at(self, at: int) -> Value | None:
         word = self._reader.word(at)
-        return self._heap.maybe(
-            word & ~_TAG_BITS if self._reader.build.release.has_tagged_references else word
-        )
+        is_tagged = self._reader.build.release.has_tagged_references
+        return self._heap.maybe(word & ~_TAG_BITS if is_tagged else word)

@@ -33,12 +33,8 @@ _LONGEST_CHAIN = 2000
 class OutsideProgram(Program):
     def __init__(self, image: Image, runtime: Runtime) -> None:
         build = identify(image, runtime)
-        self.image, self.pid, self.python, self.can_move = (
-            image,
-            image.pid,
-            build.release.name,
-            image.can_move,
-        )
+        self.image, self.pid, self.can_move = image, image.pid, image.can_move
+        self.python = build.release.name
         self._reader = Reader(image, build)
         self.heap = Heap(self._reader)
         self._frames = Frames(self.heap)
@@ -108,10 +104,7 @@ class OutsideProgram(Program):
         return self._reader.confirmed(read)
 
     def steadily(self, read: Callable[[], T]) -> T:
-        """A stuck program often has no thread that runs at all.
-
-        Then nothing needs confirming, which is quicker.
-        """
+        """Often no thread of a stuck program runs at all. Then nothing needs confirming, which is quicker."""
         reader = self._reader
         if reader.is_still:
             return read()
@@ -133,18 +126,16 @@ class OutsideProgram(Program):
             self._reader.read_bytes = self.image.read
 
     def paused(self, pages: Pages, read: Callable[[], T]) -> T:
+        """The result of `read`, which sees the memory as it is during a pause."""
         reader = self._reader
         with pages.pause():
-            reader.read_bytes, reader.pages, reader.is_still, self.can_move = pages.read, pages, True, False
+            reader.read_bytes, reader.pages = pages.read, pages
+            reader.is_still, self.can_move = True, False
             try:
                 return read()
             finally:
-                reader.read_bytes, reader.pages, reader.is_still, self.can_move = (
-                    self.image.read,
-                    None,
-                    False,
-                    True,
-                )
+                reader.read_bytes, reader.pages = self.image.read, None
+                reader.is_still, self.can_move = False, True
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
@@ -211,7 +202,7 @@ class OutsideProgram(Program):
         if frame.link.previous:
             for stack in self._stacks:
                 for depth, each in enumerate(stack.frames):
-                    if each.link[:2] == frame.link[:2]:
+                    if each.link.is_same_call(frame.link):
                         return stack.frames[depth:]
         return []
 
@@ -224,6 +215,7 @@ class OutsideProgram(Program):
 
 
 def _differs(activity: Callable[[], object]) -> Callable[[], bool]:
+    """Makes a test of whether the thread has run since now."""
     before = activity()
     return lambda: before is None or activity() != before
 
@@ -235,11 +227,7 @@ def _awaiting(frame: RemoteFrame) -> Callable[[], bool]:
 
     def test() -> bool:
         now = frame.entry(index)
-        return (
-            isinstance(now, Value)
-            and isinstance(first, Value)
-            and now.address == first.address
-            and frame.is_unmoved()
-        )
+        is_same = isinstance(now, Value) and isinstance(first, Value) and now.address == first.address
+        return is_same and frame.is_unmoved()
 
     return test

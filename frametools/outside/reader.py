@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from frametools.frames.values import Unreadable
+from frametools.native.structs import Shape
 from frametools.outside.builds import Build
 from frametools.outside.images import PAGE, Image
 
@@ -44,8 +45,7 @@ class Reader:
         self.doubts = 0  # How many results have had to be read again.
         self._log: list[Seen] | None = None
         self._steady: set[Seen] = set()
-        # While the target is taken to stand still, its pages are kept, and so is whatever others decode from
-        # them.
+        # While the target is taken to stand still, these keep its pages and what has been decoded from them.
         self._kept: dict[int, bytes] = {}
         self.decoded: dict[object, Any] | None = None if image.can_move else {}
 
@@ -62,10 +62,7 @@ class Reader:
         self._steady.clear()
 
     def peek(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
-        """Reads without logging.
-
-        It is for numbers that are expected to change, such as an iterator's index.
-        """
+        """Reads without logging, for numbers that are expected to change, such as an iterator's index."""
         if self.decoded is not None and (skip := address % PAGE) + layout.size <= PAGE:
             if (page := self._kept.get(address - skip)) is None:
                 page = self._kept[address - skip] = self.read_bytes(address - skip, PAGE)
@@ -74,7 +71,12 @@ class Reader:
             raise Unreadable(f"no object has {layout.size} bytes at {address:#x}")
         return layout.unpack(self.read_bytes(address, layout.size))
 
+    def glance(self, address: int, shape: Shape) -> dict[str, Any]:
+        """As `peek`, for some fields of the struct at `address`."""
+        return dict(zip(shape.names, self.peek(shape.packing, address + shape.start), strict=True))
+
     def take(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
+        """Reads, and makes the result that is being read depend on what was found."""
         found = self.peek(layout, address)
         if self._log is not None:
             self._log.append((layout, address, found))
@@ -112,10 +114,7 @@ class Reader:
         return dict(zip(shape.names, self.take(shape.packing, address + shape.start), strict=True))
 
     def count(self, address: int, name: str, field: str) -> int:
-        """A container's length.
-
-        A large one is let off being confirmed, or one that grows could never be shown.
-        """
+        """A container's length. A large one isn't confirmed, or a growing list could never be shown."""
         shape = self.structs.shape(name, field)
         found = self.peek(shape.packing, address + shape.start)
         if not 0 <= found[0] < 2**48:
@@ -182,10 +181,7 @@ class Reader:
     def _from_pause(
         self, pages: Pages, read: Callable[[], T], holds: Callable[[], bool], trail: list[Seen] | None
     ) -> T:
-        """If the copy lacks a page, the result would mix two moments.
-
-        It is then read from the process alone.
-        """
+        """Reads from the copy. If that lacks a page, it reads from the process alone, not to mix moments."""
         misses, outer, log = pages.misses, self._log, list[Seen]()
         self._log = log
         try:

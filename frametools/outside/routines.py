@@ -12,6 +12,7 @@ from frametools.bytecode.lowering import lower_record
 from frametools.bytecode.restoring import lines_only, restore
 from frametools.errors import UnsupportedInterpreterError
 from frametools.frames.values import Unreadable, Value
+from frametools.frames.views import Routine
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import Seen
 
@@ -46,9 +47,8 @@ class RemoteRoutine:
         self.is_function = bool(code["co_flags"] & _OPTIMIZED)
         self.size, self.stack_size = 2 * code["ob_size"], code["co_stacksize"]
         self.first_traceable = 2 * code["_co_firsttraceable"]
-        self.slot_names = tuple(
-            map(builtins.name, builtins.tuple_items(code["co_localsplusnames"], _MOST_SLOTS))
-        )
+        names = builtins.tuple_items(code["co_localsplusnames"], _MOST_SLOTS)
+        self.slot_names = tuple(map(builtins.name, names))
         self.slot_kinds = builtins.bytes_of(code["co_localspluskinds"], _MOST_SLOTS)
         is_sound = 0 < code["ob_size"] <= _MOST_UNITS and 0 <= self.stack_size <= _MOST_SLOTS
         if not is_sound or len(self.slot_kinds) != len(self.slot_names):
@@ -63,22 +63,26 @@ class RemoteRoutine:
         """If the bytecode can't be understood, these still give its lines, but know of no `with` or loop."""
         reader = self._heap.reader
         record = Code(
-            reader.build.dialect,
-            b"",
-            (),
-            (),
-            self.slot_names,
-            b"",
-            (),
-            self.filename,
-            self._code["co_firstlineno"],
-            self.stack_size,
+            dialect=reader.build.dialect,
+            bytecode=b"",
+            constants=(),
+            names=(),
+            slot_names=self.slot_names,
+            exception_table=b"",
+            positions=(),
+            filename=self.filename,
+            first_line=self._code["co_firstlineno"],
+            stack_size=self.stack_size,
         )
         try:
             record = record._replace(positions=reader.confirmed(self._positions))
             return reader.unlogged(lambda: self._analyse(record))
         except (Unreadable, UnsupportedInterpreterError, LookupError, ValueError, TypeError):
             return Blocks(lower_record(lines_only(record)))
+
+    def nested(self) -> list[Routine]:
+        constants = self._heap.at(self._code["co_consts"]).items(_MOST_UNITS)
+        return [RemoteRoutine(self._heap, each.address) for each in constants if each.cls.key == "code"]
 
     def _positions(self) -> Sequence[Any]:
         self._heap.reader.rely_on([self.witness])
@@ -100,23 +104,13 @@ class RemoteRoutine:
         return Blocks(lowered)
 
     def before_instruction_event(self, unit: int) -> int:
+        """This and the next two give `restore` the opcodes that CPython has overwritten."""
         return self._heap.reader.octets(self._monitoring("per_instruction_opcodes") + unit, 1)[0]
 
-    def _monitoring(self, field: str) -> int:
-        reader = self._heap.reader
-        return int(
-            reader.get(
-                reader.get(self.address, "PyCodeObject", "_co_monitoring"), "_PyCoMonitoringData", field
-            )
-        )
-
     def before_line_event(self, unit: int) -> int:
-        reader, lines = self._heap.reader, self._monitoring("lines")
-        first, width = (
-            (lines + 1, reader.octets(lines, 1)[0])
-            if reader.build.release.has_sized_line_entries
-            else (lines, 2)
-        )
+        reader, first, width = self._heap.reader, self._monitoring("lines"), 2
+        if reader.build.release.has_sized_line_entries:
+            first, width = first + 1, reader.octets(first, 1)[0]
         return reader.octets(first + width * unit, 1)[0]
 
     def before_jit(self, executor: int) -> tuple[int, int]:
@@ -125,6 +119,11 @@ class RemoteRoutine:
         address = reader.word(table + reader.structs.offset("_PyExecutorArray", "executors") + 8 * executor)
         found = reader.record(address, "_PyExecutorObject")
         return found["vm_data__opcode"], found["vm_data__oparg"]
+
+    def _monitoring(self, field: str) -> int:
+        reader = self._heap.reader
+        data = reader.get(self.address, "PyCodeObject", "_co_monitoring")
+        return int(reader.get(data, "_PyCoMonitoringData", field))
 
 
 def _copy(constant: Value, may_be_tuple: bool = True) -> Any:

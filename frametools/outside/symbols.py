@@ -91,7 +91,10 @@ def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes)
     bucket_count, first, bloom_words = struct.unpack("III", image.read(hashes, 12))
     buckets = hashes + 16 + 8 * bloom_words
     start = _number(image, "I", buckets + 4 * (code % bucket_count)) if bucket_count else 0
-    for index in range(start, start + _LONGEST_CHAIN if start >= max(first, 1) else start):
+    if start < max(first, 1):  # The bucket is empty.
+        return 0
+    for index in range(start, start + _LONGEST_CHAIN):
+        # A link is a symbol's hash, whose lowest bit marks the end of the chain.
         link = _number(image, "I", buckets + 4 * (bucket_count + index - first))
         if link | 1 == code | 1:
             text, section, address = struct.unpack("=I2xHQ", image.read(symbols + 24 * index, 16))
@@ -103,10 +106,7 @@ def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes)
 
 
 def _unexported(image: Image, binary: Mapping) -> dict[str, int]:
-    """A program that has Python linked into it needn't export anything.
-
-    Its file still tells where Python is.
-    """
+    """A program that has Python linked into it needn't export anything, but its file tells where that is."""
     from elftools.elf.elffile import ELFFile  # This import takes longer than a whole report.
     from elftools.elf.sections import SymbolTableSection
 

@@ -18,10 +18,7 @@ _MOST_GREENLETS = 2**18
 
 
 def registered_tasks(heap: Heap, module: Value) -> Iterator[int]:
-    """The addresses of the tasks in the sets of `asyncio.tasks`.
-
-    From 3.14 the C class's tasks aren't there.
-    """
+    """The addresses of the tasks in the sets of `asyncio.tasks`. From 3.14 those lack the C class's tasks."""
     for name in ("_all_tasks", "_scheduled_tasks", "_eager_tasks"):
         if (tasks := module.get(name)) is None:
             continue
@@ -45,16 +42,11 @@ def listed_tasks(heap: Heap, holder: int, name: str) -> list[int]:
         return []
     node = reader.structs.offset("task", "next_task")
     first = holder + reader.structs.offset(name, "asyncio_tasks_head__next") - 8 * _NEARBY
-    for head, word in zip(
-        range(first, first + 16 * _NEARBY, 8), reader.array("Q", first, 2 * _NEARBY), strict=True
-    ):
+    for index, word in enumerate(reader.array("Q", first, 2 * _NEARBY)):
+        head = first + 8 * index
         try:
-            if (
-                word != head
-                and word > node
-                and reader.word(word + 8) == head
-                and heap.at(word - node).is_a("_asyncio.Task")
-            ):
+            points_back = word != head and word > node and reader.word(word + 8) == head
+            if points_back and heap.at(word - node).is_a("_asyncio.Task"):
                 return [each - node for each in _ring(heap, head)]
         except Unreadable:
             continue
@@ -65,12 +57,12 @@ def _ring(heap: Heap, head: int) -> Iterable[int]:
     """A task that ends as we pass it breaks the ring. Going round both ways gets the tasks on each side."""
     found: dict[int, None] = {}
     for attempt in range(2 * _ATTEMPTS):
-        forward, seen = 8 * (attempt % 2), {head}
+        way, seen = 8 * (attempt % 2), {head}  # A node is a link to the next, and one to the previous.
         try:
-            at = heap.reader.word(head + forward)
+            at = heap.reader.word(head + way)
             while at not in seen and len(seen) < MOST_ITEMS:
                 seen.add(at)
-                found[at], at = None, heap.reader.word(at + forward)
+                found[at], at = None, heap.reader.word(at + way)
         except Unreadable:
             continue
         if at == head:

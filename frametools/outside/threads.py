@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from frametools.frames.values import Unreadable
@@ -29,11 +30,12 @@ def linked(first: int, following: Callable[[int], int], most: int) -> Iterator[i
 def interpreters(reader: Reader) -> list[int]:
     """The main one first."""
 
+    def following(address: int) -> int:
+        return int(reader.get(address, "PyInterpreterState", "next"))
+
     def read() -> list[int]:
         head = reader.get(reader.build.runtime, "_PyRuntimeState", "interpreters__head")
-        return list(
-            linked(head, lambda each: reader.get(each, "PyInterpreterState", "next"), _MOST_INTERPRETERS)
-        )
+        return list(linked(head, following, _MOST_INTERPRETERS))
 
     return reader.confirmed(read)[::-1]
 
@@ -72,8 +74,10 @@ def gil_holder(reader: Reader, interpreter: int) -> int:
 
 
 class CallStack:
-    """The frames below the one that `top` gives. A frame that has returned stays in memory, and looks as
-    alive as any. Only the chain from the top tells them apart, so it is followed again to confirm each value.
+    """The frames below the one that `top` gives.
+
+    A frame that has returned stays in memory, and looks as alive as any. Only the chain from the top tells
+    them apart, so that is followed again to confirm each value.
     """
 
     def __init__(self, frames: Frames, top: Callable[[], int]) -> None:
@@ -113,28 +117,17 @@ class CallStack:
                 if self._reader.is_still:
                     break
                 continue
-            # The innermost frame may have moved on within its own code.
-            if (
-                self._reader.is_still
-                or attempt
-                and links[:-1] == earlier[:-1]
-                and _same_frame(links, earlier)
-            ):
+            common = _common_part(links, earlier)
+            if self._reader.is_still or (attempt and len(common) == len(links) == len(earlier)):
                 return links
-            count = next((n for n, (a, b) in enumerate(zip(links, earlier, strict=False)) if a != b), None)
-            count = (
-                min(len(links), len(earlier))
-                if count is None
-                else count + (links[count][:2] == earlier[count][:2])
-            )
-            earlier, shared = links, links[:count] or shared
+            earlier, shared = links, common or shared
         self._is_whole = False
         return shared
 
     def _made_frames(self) -> Iterator[RemoteFrame]:
         for depth, link in enumerate(self.links):
             try:
-                frame = self._frames.frame(link, lambda depth=depth: self._reaches(depth), self._trail)  # type: ignore[misc]
+                frame = self._frames.frame(link, partial(self._reaches, depth), self._trail)
             except Unreadable:  # Its code has been freed, so it has returned, and so have those above it.
                 self._is_whole = False
                 return
@@ -149,13 +142,17 @@ class CallStack:
         return False
 
 
-def _same_frame(links: list[Link], earlier: list[Link]) -> bool:
-    return [link[:2] for link in links[-1:]] == [link[:2] for link in earlier[-1:]]
+def _common_part(links: list[Link], earlier: list[Link]) -> list[Link]:
+    """The outer frames that two readings share. The last of them may have moved on within its own code."""
+    for depth, (now, then) in enumerate(zip(links, earlier, strict=False)):
+        if now != then:
+            return links[: depth + 1 if now.is_same_call(then) else depth]
+    return links[: len(earlier)]
 
 
 def top_frame(reader: Reader, state: int, native_id: int) -> int:
     """Up to 3.12 the thread state points at a struct on the C stack, and that at the frame."""
-    # The ident may be reused at once.
+    # Once a thread has ended, a new one may get the memory of its state.
     if reader.get(state, "PyThreadState", "native_thread_id") != native_id:
         raise Unreadable("the thread has ended")
     if reader.structs.has("PyThreadState", "cframe"):

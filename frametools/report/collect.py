@@ -52,6 +52,7 @@ class _Survey:
         stack = Stack(view.kind, view.name, view.id, self.summariser.frames(view.frames))
         if view.thread:
             stack.holds_gil, stack.moved = view.thread.holds_gil, view.thread.has_moved()
+            stack.native_id = view.thread.native_id
         elif view.waiter:
             stack.awaiting, stack.moved = self._awaiting(view), view.has_run()
         return stack

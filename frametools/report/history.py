@@ -28,8 +28,7 @@ class _Course:
         then, done_then = self._readings[0]
         if now <= then:
             return
-        # A slow loop is often seen twice at one item. It has stalled only once that has lasted unusually
-        # long.
+        # A slow loop is often seen twice at one item. It has stalled once that lasts unusually long.
         if done == done_then or now - self._moved_at > 2 * self._longest_gap:
             loop.rate, loop.seconds_stalled = 0.0, now - self._moved_at
             return

@@ -83,8 +83,7 @@ def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]
 
     known: dict[int, _Known] = {}
     for modules in {each.interpreter: each.modules for each in threads if each.modules}.values():
-        # Threads that come and go would never let the whole table be confirmed, so each is confirmed by
-        # itself.
+        # Threads that come and go keep the table from being confirmed, so each is confirmed by itself.
         tables = (attempt(listed, modules) for _ in range(_ATTEMPTS))
         for _, thread in next((each for each in tables if each is not None), []):
             if found := attempt(program.confirmed, partial(read, thread)):

@@ -47,6 +47,9 @@ class LiveRoutine:
     def blocks(self) -> Blocks:
         return blocks_of(self._code)
 
+    def nested(self) -> list[Routine]:
+        return [LiveRoutine(each) for each in self._code.co_consts if type(each) is CodeType]
+
 
 class LiveFrame(Frame):
     def __init__(
@@ -132,14 +135,11 @@ class LiveProgram(Program):
         ]
 
     def threads(self) -> list[Thread]:
-        seen = (
-            self._twin.threads() if self._twin else []
-        )  # This comes first, as it starts the threads' clocks.
+        # The twin goes first, because whether a thread has run is counted from when the twin lists it.
+        seen = self._twin.threads() if self._twin else []
         modules, stacks, own = self.look_at(sys.modules), walk_threads(), own_ident()
         ours = {each.ident: each for each in seen if each.modules and each.modules.address == modules.address}
-        found = [
-            each for each in seen if ours.get(each.ident) is not each
-        ]  # These are in other interpreters.
+        found = [each for each in seen if ours.get(each.ident) is not each]  # Those of other interpreters.
         for ident, snapshots in stacks.items():
             if ident not in ours and any(each.ident == ident for each in found):
                 continue

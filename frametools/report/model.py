@@ -73,6 +73,7 @@ class Stack:
     holds_gil: bool | None = None
     waiting_for: str | None = None
     moved: bool = False
+    native_id: int | None = field(default=None, repr=False)  # The kernel's id for a thread.
     is_idle: bool = field(default=False, repr=False)  # It is a pool's worker that has nothing to do.
     # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)

@@ -26,10 +26,7 @@ class Sources:
         return is_installed(filename) or filename.startswith(_FRAMETOOLS) or self._is_standard(filename)
 
     def has_changed(self, routine: Routine) -> bool:
-        """Code from a string has a name such as "<string>", which unrelated code shares.
-
-        That is no change.
-        """
+        """Code from a string has no file. Its name, such as "<string>", may be that of unrelated code."""
         has_file = not routine.filename.startswith("<") and any(self._read(routine.filename))
         return has_file and not self._lines_of(routine)
 

@@ -21,6 +21,7 @@ from frametools.report.values.secrets import Secrets
 from frametools.report.wording import label
 
 _REPEATS = 3  # So many frames are shown at any one line, in a recursion.
+_SHORTEST_GAP = 5  # Fewer repeated frames in a row are no recursion, but a decorator or a plugin's hook.
 _INNERMOST = 3  # So many are always shown.
 _MOST_FRAMES = 60
 _MOST_VARIABLES = 30
@@ -145,12 +146,13 @@ def _names_along(path: Origin | None) -> Iterator[str]:
 
 def _worth_showing(frames: Sequence[views.Frame]) -> list[int]:
     seen: Counter[tuple[str, int]] = Counter()
-    kept = []
+    kept: list[int] = []
     for index, each in enumerate(frames):
         line = each.location.filename, each.location.lineno
         seen[line] += 1
         if seen[line] <= _REPEATS or index >= len(frames) - _INNERMOST:
-            kept.append(index)
+            gap = range(kept[-1] + 1 if kept else 0, index)
+            kept += [*gap, index] if len(gap) < _SHORTEST_GAP else [index]
     if len(kept) > _MOST_FRAMES:
         del kept[_MOST_FRAMES // 3 : -2 * _MOST_FRAMES // 3]
     return kept

@@ -9,7 +9,7 @@ from typing import Self
 
 from frametools.errors import UnreadableProcessError
 from frametools.outside.images.core import CoreImage
-from frametools.outside.images.process import Forbidden, ProcessImage, family, is_running
+from frametools.outside.images.process import Forbidden, ProcessImage, family, is_running, process_of
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import NotPython, find_runtime
 from frametools.report.collect import report_on
@@ -17,19 +17,34 @@ from frametools.report.history import History
 from frametools.report.model import Report, Stack
 from frametools.report.wording import joined
 
+# Those that leave a core, by Linux's numbers. A core that a debugger made has SIGSTOP, or none.
+_FATAL_SIGNALS = {
+    3: "SIGQUIT",
+    4: "SIGILL",
+    6: "SIGABRT",
+    7: "SIGBUS",
+    8: "SIGFPE",
+    11: "SIGSEGV",
+    31: "SIGSYS",
+}
+
 
 def report_on_core(path: str, executable: str | None, mask: bool) -> Report:
     with CoreImage(path, executable) as image:
         try:
-            return report_on(OutsideProgram(image, find_runtime(image)), mask)
+            report = report_on(OutsideProgram(image, find_runtime(image)), mask)
         except UnreadableProcessError:
             wanted = [each for each in image.stale if each == image.binaries()[0].path or "libpython" in each]
             if not wanted:
                 raise
-            problem = (
-                f"{image.title} needs {wanted[-1]!r}, which has moved or changed: name it with --executable"
-            )
-            raise UnreadableProcessError(problem) from None
+            problem = f"{image.title} needs {wanted[-1]!r}, which has moved or changed"
+            raise UnreadableProcessError(f"{problem}: name it with --executable") from None
+    if cause := _FATAL_SIGNALS.get(image.signal):
+        culprits = [each for each in report.stacks if each.native_id == image.signalled_thread]
+        where = f"thread {culprits[0].name}" if culprits else "a thread that was running no Python code"
+        report.notes.insert(0, f"The process died of {cause}, in {where}.")
+        report.stacks.sort(key=lambda each: each.native_id != image.signalled_thread)
+    return report
 
 
 class _Process:
@@ -71,6 +86,7 @@ class Target:
     """The Python process that a pid stands for, or with `children`, that and all those below it."""
 
     def __init__(self, pid: int, *, children: bool = False, pause: bool = False, mask: bool = True) -> None:
+        pid = process_of(pid)
         self._pid, self._children, self._pause, self._mask = pid, children, pause, mask
         self._open: dict[int, _Process] = {}
         self._notes: list[str] = []
@@ -115,7 +131,8 @@ class Target:
             except NotPython:
                 continue
             except UnreadableProcessError as refusal:
-                yield from [refusal] * is_running(pid)
+                if is_running(pid):
+                    yield refusal
 
     def _look_below(self, refusal: UnreadableProcessError) -> None:
         parents = dict(family(self._pid)[1:])
@@ -127,7 +144,8 @@ class Target:
         # A program's own workers are not rivals to it.
         covered = set[int]()
         for pid, parent in parents.items():
-            covered |= {pid} if parent in covered or parent in self._open else set()
+            if parent in covered or parent in self._open:
+                covered.add(pid)
         for pid in covered & self._open.keys():
             self._open.pop(pid).close()
         if len(self._open) > 1:

@@ -92,13 +92,10 @@ def pace(loop: Loop) -> str:
         return f"no progress for {duration(loop.seconds_stalled)}"
     if loop.rate is None:
         return ""
-    rate = (
-        _size(loop.rate)
-        if loop.unit == "bytes"
-        else f"{loop.rate:,.0f}"
-        if loop.rate >= 100
-        else f"{loop.rate:.3g}"
-    )
+    if loop.unit == "bytes":
+        rate = _size(loop.rate)
+    else:
+        rate = f"{loop.rate:,.0f}" if loop.rate >= 100 else f"{loop.rate:.3g}"
     return f"{rate}/s" + ("" if loop.seconds_left is None else f", {duration(loop.seconds_left)} left")
 
 

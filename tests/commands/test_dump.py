@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.processes import output_of, python
+from tests.processes import environment, output_of, python
 from tests.targets import frame_of, running, script
 
 # It does one item for each line of its input.
@@ -82,6 +82,16 @@ def test_ctrl_c_and_a_closed_pipe_end_it_quietly(paced, command):
             assert (follower.stderr.read(), follower.wait()) == ("", 0)
 
 
+@pytest.mark.parametrize(
+    "command, redirection, cause",
+    [("dump", ">/dev/full", "No space left on device"), ("watch", ">&-", "it is closed")],
+)
+def test_stdout_that_cannot_be_written_to(paced, command, redirection, cause):
+    arguments = ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, command, str(paced.pid)]
+    done = subprocess.run(arguments, env=environment(), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (2, f"frametools {command}: can't write to stdout: {cause}\n")
+
+
 def test_watch_off_a_terminal(paced):
     with running(*COMMAND, "watch", paced.pid, "--every", "0.05") as watch:
         advance(paced, 4)
@@ -95,9 +105,9 @@ def test_watch_off_a_terminal(paced):
 
 def test_watch_on_a_terminal_redraws_one_screen(paced):
     ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm"}
+    env = environment(TERM="xterm")
     with subprocess.Popen(
-        [*COMMAND, "watch", str(paced.pid), "--every", "0.05"], stdout=theirs, env=environment
+        [*COMMAND, "watch", str(paced.pid), "--every", "0.05"], stdout=theirs, env=env
     ) as watch:
         shown = b""
         while shown.count(b"\x1b[J") < 2:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,19 @@ from pathlib import Path
 import pytest
 
 from frametools import UnreadableProcessError
-from tests.targets import PYTHONS, dumped, frame_of, is_asleep, report_on, running, script, stacks_of, until
+from frametools.report.targets import report_on_core
+from tests.targets import (
+    PYTHONS,
+    dumped,
+    frame_of,
+    is_asleep,
+    report_on,
+    running,
+    running_small,
+    script,
+    stacks_of,
+    until,
+)
 
 # It needs nothing installed.
 STUCK = """
@@ -123,6 +136,36 @@ def test_a_program_that_embeds_python(tmp_path, stuck, linking):
     subprocess.run(["cc", "-o", tmp_path / "host", tmp_path / "host.c", library, *flags], check=True)
     with running(tmp_path / "host", stuck, env=HOME) as process:
         assert_ships(settled_report(process))
+
+
+def test_the_id_of_a_thread_stands_for_its_process(tmp_path):
+    source = "print(start(time.sleep, 600).native_id, flush=True)\ntime.sleep(600)"
+    with running(sys.executable, script(tmp_path, source)) as process:
+        assert report_on(int(process.first_line))["pid"] == process.pid
+
+
+def test_a_core_that_the_kernel_wrote_says_what_killed_which_thread(tmp_path):
+    source = """
+        import ctypes, resource
+        resource.setrlimit(resource.RLIMIT_CORE, [resource.getrlimit(resource.RLIMIT_CORE)[1]] * 2)
+        def parse(row):
+            ctypes.string_at(0)
+        print("ready", flush=True)
+        start(parse, "bad", name="parser").join()
+    """
+    pattern = Path("/proc/sys/kernel/core_pattern").read_text()
+    if (
+        not pattern.startswith("core")
+        or resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY
+    ):
+        pytest.skip("this machine writes no cores to the working directory")
+    with running_small(sys.executable, script(tmp_path, source), cwd=tmp_path) as process:
+        process.wait(60)
+    (core,) = tmp_path.glob("core*")
+    report = report_on_core(str(core), None, mask=True)
+    core.unlink()
+    assert report.notes == ["The process died of SIGSEGV, in thread parser."]
+    assert [frame.variables for frame in report.stacks[0].frames if not frame.library] == [{"row": "'bad'"}]
 
 
 def test_a_wrappers_pid(stuck):

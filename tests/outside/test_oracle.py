@@ -16,7 +16,7 @@ PARKED = ROOT / "tests" / "outside" / "parked.py"
 
 
 def comparable(report):
-    """Without the main thread, which has moved on since it made the report, and what only the outside knows."""
+    """Without the main thread, which has moved on since its report, and what only the outside knows."""
     stacks = [stack for stack in report["stacks"] if stack["name"] != "MainThread"]
     return {stack["name"]: stack | {"holds_gil": None} for stack in stacks}
 

@@ -161,6 +161,14 @@ def test_deep_recursion_is_short():
     assert len(format_exception(error).splitlines()) < 70
 
 
+def test_a_dispatcher_that_is_used_at_every_level_is_no_recursion():
+    source = "def call(hook): return dispatch(hook)\ndef dispatch(hook): return hook()\n"
+    source += "".join(f"def f{n}(): call(f{n + 1})\n" for n in range(8)) + "f0()"
+    frames = chain_of(caught(exec, source, {}))[0]["frames"]
+    assert [frame["function"] for frame in frames].count("dispatch") == 7
+    assert not any(frame["omitted_before"] for frame in frames)
+
+
 def test_many_distinct_frames_and_variables_are_cut():
     source = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(200))
     source += "".join(f"v{n} = {n}\n" for n in range(100)) + "f0()"

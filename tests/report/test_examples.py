@@ -27,7 +27,7 @@ def test_slow_loop():
 
 def test_stuck_asyncio():
     found = sections(output_of(EXAMPLES / "stuck_asyncio.py"))
-    assert re.search(r"inside line \d+: async with database:  Lock\(", found["Task consumer"])
+    assert re.search(r"inside line \d+: async with database:  <locked Lock ", found["Task consumer"])
     assert "in Queue.get" in found["Task consumer"]
     assert "item 1 of 3" in found["Task producer"] and "in Lock.acquire" in found["Task producer"]
 

@@ -15,6 +15,7 @@ from tests.targets import both_reports, frame_of, stacks_of
 SETUP = """
 import array, bz2, csv, gzip, itertools, lzma, os, random
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 import numpy as np, pandas as pd
 os.chdir(sys.path[0])
 noise = random.Random(0)
@@ -24,15 +25,17 @@ open("small.csv", "w").write(text[: 49 * 100])
 open("windows.csv", "w", newline="\\r\\n").write(text)
 gzip.open("big.gz", "wt", compresslevel=1).write(text)
 table = pd.DataFrame({"key": np.arange(100) % 50, "name": [f"n{n}" for n in range(100)]})
-items, pool = list(range(100)), ThreadPoolExecutor(1)
+items, pool, threads = list(range(100)), ThreadPoolExecutor(1), ThreadPool(1)
 futures = [pool.submit(int) for _ in items]
 def generated(source):
     for item in source:
         yield item
 def delegating(source):
     yield from source
-def run(job, stop):
-    job(stop)
+def finished(results):
+    while results._length is None:
+        time.sleep(0.01)
+    return results
 """
 # Each is stopped in its 30th pass. These are the (position, total) that the program's own count gives.
 ITEMS = {
@@ -58,6 +61,13 @@ ITEMS = {
     "table.iterrows()": (30, 100),
     "table.itertuples()": (30, 100),
     "table.groupby('key')": (30, 50),
+    "table.groupby('name')": (30, 100),
+    "table.index": (30, 100),
+    "pd.Series(pd.date_range('2020', periods=25_000, freq='s'))": (30, 25_000),
+    "table.assign(day=pd.Timestamp('2020'), span=pd.Timedelta(1)).itertuples()": (30, 100),
+    "(item for batch in [items] for item in batch)": (30, 100),
+    "enumerate(pool.map(str, items))": (30, 100),
+    "finished(threads.imap(str, items))": (30, 100),
     "pd.read_csv('small.csv', chunksize=2, header=None)": (60, None),
     "as_completed(futures)": (30, 100),
     **({"itertools.batched(items, 3)": (30, 34)} if sys.version_info >= (3, 12) else {}),

@@ -1,4 +1,4 @@
-"""How far a loop has got, found without advancing its iterator, moving a file or running the program's code."""
+"""How far a loop has got. Finding out advances no iterator, moves no file and runs no code of the user's."""
 
 from frametools.frames.progress.clues import UNKNOWN, Clues, Progress
 from frametools.frames.progress.iterators import of_index, of_iterator

@@ -114,11 +114,8 @@ def _range(iterator: Value, clues: Clues) -> Progress:
     if (whole := _whole_range(clues)) is not None:
         position, stray = divmod(start - whole.start, step)
         # The iterator moves `start` on before it counts `length` down, and may be between the two.
-        if (
-            whole.step == step
-            and not stray
-            and 0 <= position + length - range_length(whole) <= clues.fetching
-        ):
+        surplus = position + length - range_length(whole)
+        if whole.step == step and not stray and 0 <= surplus <= clues.fetching:
             return from_total(position, range_length(whole))
     arguments = clues.arguments("range")
     first = None if not arguments else 0 if len(arguments) == 1 else clues.integer(arguments[0])
@@ -170,13 +167,11 @@ def in_step(sources: Value, clues_for: Callable[[int], Clues], clues: Clues) -> 
     if not members or len({each.address for each in members}) != sources.length():
         return UNKNOWN  # zip(it, it) takes several items a pass.
     parts = [of_iterator(member, clues_for(index)) for index, member in enumerate(members)]
-    position = min(
-        (part.position for part in parts if part.is_exact and part.position is not None), default=None
-    )
-    if len(parts) == 1 or position is None and not any(part.is_exact and part.remaining for part in parts):
-        return next(
-            (part for part in parts if part.total), next((part for part in parts if part != UNKNOWN), UNKNOWN)
-        )
+    exact = [part for part in parts if part.is_exact]
+    position = min((part.position for part in exact if part.position is not None), default=None)
+    if len(parts) == 1 or (position is None and not any(part.remaining for part in exact)):
+        # No member counts the passes, so the one that knows most has to stand for them all.
+        return max(parts, key=lambda part: (part.position is not None, bool(part.total), part != UNKNOWN))
     if position is not None:  # A member that knows only its length is where the others are.
         parts = [from_total(position, p.total) if p.position is None and p.total else p for p in parts]
     # A generator that has so far taken one item of its source for each pass is taken to go on doing so.

@@ -29,9 +29,8 @@ def of_loop(frame: Frame, block: ForBlock, clues: Clues) -> Progress:
         found = of_iterator(iterator, clues)
         if not frame.can_tear:
             return found
-        if of_iterator(iterator, clues).total == found.total and (
-            found.total is not None or not clues.fetching
-        ):
+        is_sure = found.total is not None or not clues.fetching
+        if is_sure and of_iterator(iterator, clues).total == found.total:
             return found
     return of_iterator(iterator, clues._replace(fetching=True))
 
@@ -133,9 +132,8 @@ def _buffered_file(file: Value, clues: Clues) -> Progress:
         return of_iterator(raw, clues.about(None))
     # The buffer has read ahead of the program. The file's own position may have moved on since, so the
     # position that the buffer remembers is the one to go with.
-    ahead = (
-        state["raw_position"] - state["position"] if min(state["read_end"], state["raw_position"]) >= 0 else 0
-    )
+    is_filled = state["read_end"] >= 0 and state["raw_position"] >= 0
+    ahead = state["raw_position"] - state["position"] if is_filled else 0
     opened = attempt(_open_file, raw, clues)  # A core file says nothing of the files that were open.
     return _in_bytes(state["file_position"] - ahead, opened.size if opened else None)
 
@@ -157,24 +155,25 @@ def _through(*path: str) -> Callable[[Value, Clues], Progress]:
 
 
 # A compressed file is measured by the compressed bytes, as nothing says how many there will be unpacked.
-BY_SOURCE.update(
-    {
-        "gzip.GzipFile": _through("fileobj"),
-        **dict.fromkeys(["bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile"], _through("_fp")),
-    }
-)
+BY_SOURCE["gzip.GzipFile"] = _through("fileobj")
+BY_SOURCE.update(dict.fromkeys(["bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile"], _through("_fp")))
 
 
 @measures(BY_SOURCE, "pandas.TextFileReader")
 def _chunks_of_a_table(reader: Value, clues: Clues) -> Progress:
     file = reader.get("handles", "handle")
     found = of_iterator(file, clues.about(None)) if file else UNKNOWN
+    if (found.total or 0) > 4 * _PARSER_READS_AHEAD:
+        return found
     # The parser has swallowed a small file whole, so its bytes would say that the loop is done.
-    return (
-        found
-        if (found.total or 0) > 4 * _PARSER_READS_AHEAD
-        else _loosely(Progress(reader.as_a(int, "_currow")))
-    )
+    return _loosely(Progress(reader.as_a(int, "_currow")))
+
+
+@measures(BY_SOURCE, "multiprocessing.IMapIterator", "multiprocessing.IMapUnorderedIterator")
+def _pool_results(iterator: Value, clues: Clues) -> Progress:
+    """`_index` counts the results that have arrived, and `_items` has those that haven't been handed out."""
+    arrived, total = iterator.as_a(int, "_index"), iterator.get("_length")
+    return from_total(arrived - iterator.at("_items").length(), total and total.as_a(int))
 
 
 @measures(BY_SOURCE, "asyncio._AsCompletedIterator")
@@ -188,33 +187,64 @@ def _generator(generator: Value, clues: Clues) -> Progress:
     frame = clues.program.frame_of(generator) if clues.program else None
     if frame is None:
         return UNKNOWN
-    if known := _GENERATORS.get((frame.module(), frame.routine.name)):
-        return known(frame)
     inside = Clues(None, frame, clues.program, depth=clues.depth + 1)
+    if known := _GENERATORS.get((frame.module(), frame.routine.name)):
+        return known(frame, inside)
     for block in frame.loops():
         given = inside._replace(origin=block.origin)
         if block.origin and block.origin.value == ".0" and clues.origin and clues.origin.kind == "generator":
             # A generator expression is handed its iterator, so the code that made it says what that is.
             given = clues.about(clues.origin.args[0])
-        if (found := of_loop(frame, block, given)) != UNKNOWN:
+        # A loop with a single pass, as over one file, would say from the start that all is done.
+        if (found := of_loop(frame, block, given)) != UNKNOWN and found.total != 1:
             return _loosely(found)
-    if frame.point.awaited is None or not isinstance(delegate := frame.entry(frame.point.awaited), Value):
-        return UNKNOWN
     # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
-    found = of_iterator(delegate, inside)
+    found = _of_delegate(frame, inside)
     return found if frame.routine.blocks.yields == 1 and not frame.loops() else _loosely(found)
 
 
-def _completed_futures(frame: Frame) -> Progress:
+def _of_delegate(frame: Frame, clues: Clues) -> Progress:
+    """The progress of what the frame is yielding from, if anything."""
+    delegate = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
+    return of_iterator(delegate, clues) if isinstance(delegate, Value) else UNKNOWN
+
+
+def _completed_futures(frame: Frame, clues: Clues) -> Progress:
     return from_remaining(frame.needed("fs").length(), frame.needed("total_futures").as_a(int))
 
 
-def _arrow_column(frame: Frame) -> Progress:
+def _mapped_futures(frame: Frame, clues: Clues) -> Progress:
+    """With a `buffersize`, the list has only the next few futures."""
+    is_buffered = (size := frame.variable("buffersize")) and size.get()
+    return UNKNOWN if is_buffered else Progress(remaining=frame.needed("fs").length())
+
+
+def _arrow_column(frame: Frame, clues: Clues) -> Progress:
     """Its position is kept by Cython code. Its length still serves an `enumerate` or a `zip` around it."""
     return Progress(total=frame.needed("self").at("_pa_array").length())
 
 
+def _column_of_times(frame: Frame, clues: Clues) -> Progress:
+    """It converts a chunk at a time, and yields from that."""
+    total, within = frame.needed("length").as_a(int), _of_delegate(frame, clues).position
+    if within is None:
+        return Progress(total=total)
+    return from_total(frame.needed("start_i").as_a(int) + within, total)
+
+
+def _range_index(frame: Frame, clues: Clues) -> Progress:
+    remaining = _of_delegate(frame, clues).remaining
+    total = length_of(frame.needed("self").at("_range"))
+    return UNKNOWN if remaining is None else from_remaining(remaining, total)
+
+
+# The generators whose loops don't tell how far they are, by module and qualified name.
 _GENERATORS = {
     ("concurrent.futures._base", "as_completed"): _completed_futures,
+    ("concurrent.futures._base", "Executor.map.<locals>.result_iterator"): _mapped_futures,
     ("pandas.core.arrays.arrow.array", "ArrowExtensionArray.__iter__"): _arrow_column,
+    ("pandas.core.arrays.datetimes", "DatetimeArray.__iter__"): _column_of_times,
+    ("pandas.core.arrays.timedeltas", "TimedeltaArray.__iter__"): _column_of_times,
+    ("pandas.core.arrays.datetimelike", "TimelikeOps.__iter__"): _column_of_times,
+    ("pandas.core.indexes.range", "RangeIndex.__iter__"): _range_index,
 }

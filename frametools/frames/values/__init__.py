@@ -47,7 +47,7 @@ class Class(abc.ABC):
         """What the class's own namespace holds under that name."""
 
     def inherited(self, name: str) -> Value | None:
-        """What the namespace of the class, or of its nearest base that is not fixed, holds under that name."""
+        """What the class or its nearest base holds under that name. Fixed classes are not searched."""
         return next(filter(None, (each.member(name) for each in self.mro if not each.is_fixed)), None)
 
     def is_extension(self) -> bool:

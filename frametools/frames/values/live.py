@@ -121,9 +121,8 @@ class Live(Value):
         return self._in(self._instance_dict(), name)
 
     def computed(self, name: str) -> Value | None:
-        if (
-            name == "_name" and "_asyncio.Task" in self.cls.fixed_keys
-        ):  # Only the Python Task has the attribute.
+        # Only the Task that is written in Python has this attribute.
+        if name == "_name" and "_asyncio.Task" in self.cls.fixed_keys:
             return self._wrap(self._call("_asyncio.Task", "get_name"))
         for member in self.cls.members(name):
             if type(member) is GetSetDescriptorType and is_fixed_type(member.__objclass__):
@@ -234,9 +233,7 @@ class Live(Value):
     def _call(self, key: str, method: str, *arguments: object) -> Any:
         try:
             return getattr(self.cls.fixed(key), method)(self.object, *arguments)
-        except (
-            Exception
-        ) as error:  # It is of another class, or another thread resized it, or it is half built.
+        except Exception as error:  # It is of another class, or has been resized, or is half built.
             raise Unreadable(f"{key}.{method} failed") from error
 
     def _dict(self) -> dict[object, object]:

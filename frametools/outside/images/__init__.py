@@ -44,10 +44,7 @@ class Image(abc.ABC):
         return filename
 
     def file_contents(self, filename: str) -> bytes:
-        """Those of a file that the target names, or none.
-
-        The name is untrusted: it may be a pipe's or a device's.
-        """
+        """Empty unless it is a regular file. The target gives the name, which could be that of a device."""
         try:
             found = os.stat(path := self.reach(filename))
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST_FILE:

@@ -16,9 +16,10 @@ from frametools.outside.images import PAGE, Image, Mapping
 from frametools.outside.images.process import require_linux
 
 _LARGEST_NOTES = 2**28
-_NT_PRPSINFO, _NT_AUXV, _NT_FILE = 3, 6, 0x46494C45
+_NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
 _AT_PHDR = 3
 _PID_IN_PRPSINFO = 24
+_STATUS = struct.Struct("12xh18xi")  # A thread's signal and its id, in `NT_PRSTATUS`.
 _WRITABLE = 2
 
 
@@ -33,6 +34,8 @@ class _Part(NamedTuple):
 
 class CoreImage(Image):
     can_move = False
+    signal: int
+    signalled_thread: int
 
     def __init__(self, path: str, executable: str | None = None) -> None:
         require_linux()
@@ -47,6 +50,8 @@ class CoreImage(Image):
             try:
                 notes = self._read_headers()
                 self.pid = struct.unpack_from("i", notes[_NT_PRPSINFO], _PID_IN_PRPSINFO)[0]
+                # The kernel puts the thread that took the signal first.
+                self.signal, self.signalled_thread = _STATUS.unpack_from(notes[_NT_PRSTATUS])
                 self._mapped = sorted(_mapped_files(notes[_NT_FILE]))
                 self._program_headers: int = dict(struct.iter_unpack("QQ", notes[_NT_AUXV]))[_AT_PHDR]
             except UnreadableProcessError:
@@ -117,7 +122,8 @@ class CoreImage(Image):
                     self._heap.append(range(each.p_vaddr, each.p_vaddr + each.p_filesz))
             elif each.p_type == "PT_NOTE":
                 data = os.pread(self._core.fileno(), min(each.p_filesz, _LARGEST_NOTES), each.p_offset)
-                notes = dict(_notes(data)) | notes
+                for kind, note in _notes(data):
+                    notes.setdefault(kind, note)
         self._dumped.sort()
         return notes
 

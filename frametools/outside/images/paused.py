@@ -76,9 +76,8 @@ class Pages:
         data = self._image.read(pages.start, len(pages) * PAGE)
         if not self._holder.is_holding():
             return False
-        self._saved.update(
-            {page: data[at : at + PAGE] for page, at in zip(pages, range(0, len(data), PAGE), strict=True)}
-        )
+        for page in pages:
+            self._saved[page] = data[page - pages.start : page - pages.start + PAGE]
         return True
 
 
@@ -94,6 +93,8 @@ class _Holder(threading.Thread):
         self._problem: str | None = None
 
     def begin(self) -> None:
+        if self._image.pid == os.getpid():
+            raise UnreadableProcessError("a process can't pause itself")
         self.start()
         self._stopped.wait()
         if self._problem:
@@ -145,14 +146,10 @@ class _Holder(threading.Thread):
         return True
 
     def _has_stopped(self, thread: int) -> bool:
-        """An ending is only peeked at.
-
-        If the target is our own child, its exit status is not ours to take.
-        """
+        """Or has ended. `WNOWAIT` leaves the exit status for the target's parent, which may be us."""
+        options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_CHILDREN
         try:
-            seen = os.waitid(
-                os.P_PID, thread, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_CHILDREN
-            )
+            seen = os.waitid(os.P_PID, thread, options)
         except ChildProcessError:
             return True
         if seen is not None and seen.si_code == os.CLD_TRAPPED:

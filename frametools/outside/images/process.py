@@ -43,6 +43,11 @@ def is_running(pid: int) -> bool:
     return status(f"/proc/{pid}/status").get("State", "Z")[0] not in "ZX"
 
 
+def process_of(thread: int) -> int:
+    """The pid that goes with a thread's id, such as `top -H` shows. Any other number is returned as it is."""
+    return int(status(f"/proc/{thread}/status").get("Tgid", thread))
+
+
 def family(pid: int) -> list[tuple[int, int]]:
     """The process and all that are below it, each with its parent. A parent comes before its children."""
     children: dict[int, list[int]] = {}

@@ -25,22 +25,8 @@ _CODES = {
     "longlong": "q",
     "ulonglong": "Q",
 }
-# NumPy's units of time, by its own numbers, and how many of each are in a second where that is a whole
-# number.
-_UNITS = {
-    0: "Y",
-    1: "M",
-    2: "W",
-    4: "D",
-    5: "h",
-    6: "m",
-    7: "s",
-    8: "ms",
-    9: "us",
-    10: "ns",
-    11: "ps",
-    12: "fs",
-}
+# NumPy's units of time, by its own numbers. It no longer uses 3, which was for business days.
+_UNITS = {0: "Y", 1: "M", 2: "W", **dict(enumerate(["D", "h", "m", "s", "ms", "us", "ns", "ps", "fs"], 4))}
 _TIME_UNIT_IN_METADATA = 32
 _METADATA_IN_DTYPE = 96
 
@@ -125,7 +111,7 @@ def moment_text(moment: Value, reader: Reader) -> str:
 
 
 def type_code(array: Value, reader: Reader) -> str:
-    """That of an `array.array`. Its descriptor starts with the letter or, from 3.15, with the text."""
+    """The type code of an `array.array`, which is the first thing in its descriptor."""
     descriptor = reader.get(array.address, "array", "descriptor")
     return reader.octets(descriptor, 1).decode("latin-1")
 
@@ -137,6 +123,6 @@ def plain_array_items(array: Value, reader: Reader, limit: int, start: int) -> l
     native = {"l": "q", "L": "Q", "u": "I", "w": "I"}.get(code, code)
     size, count = struct.calcsize(native), max(min(array.length() - start, limit), 0)
     raw = reader.octets(reader.get(array.address, "array", "items") + start * size, count * size)
-    return list(
-        _decode(raw + b"x\0\0\0", "str")[:-1] if code in "uw" else struct.unpack(f"{count}{native}", raw)
-    )
+    if code in "uw":  # The extra character keeps NULs at the end from being stripped.
+        return list(_decode(raw + b"x\0\0\0", "str")[:-1])
+    return list(struct.unpack(f"{count}{native}", raw))

@@ -31,9 +31,10 @@ class Builtins:
             raise Unreadable(f"no object starts at {address:#x}")
         count, rest, cls = self.reader.peek(self._header, address)
         # A freed object's count is zero, or has been overwritten by the allocator's pointer to a free block.
-        # Without the GIL, `rest` is the count that other threads keep. With it, it is bits that no count
-        # reaches.
-        if not (count or rest > 3 if self.reader.build.is_free_threaded else count and not rest):
+        # With the GIL, `rest` is bits that such a pointer has and no count reaches. Without it, `rest` is the
+        # count that other threads keep, above two bits of flags.
+        is_alive = (count or rest > 3) if self.reader.build.is_free_threaded else (count and not rest)
+        if not is_alive:
             raise Unreadable(f"the object at {address:#x} has been freed")
         self.reader.rely_on([(WORD, address + self._type_at, (cls,))])
         return int(cls)
@@ -70,14 +71,15 @@ class Builtins:
     def string(self, address: int, limit: int) -> str:
         reader = self.reader
         header = reader.record(address, "PyASCIIObject")
+        # The bits of `interned` come first, and then the width of a character and the two flags.
         state = header["state"] >> (8 if reader.build.is_free_threaded else 2)
         width, is_compact, is_ascii = state & 7, state & 8, state & 16
-        if is_compact:
-            data = address + (
-                reader.structs.sizes["PyASCIIObject"] if is_ascii else self._offset("PyUnicodeObject", "data")
-            )
-        else:
+        if not is_compact:
             data = reader.get(address, "PyUnicodeObject", "data")
+        elif is_ascii:
+            data = address + reader.structs.sizes["PyASCIIObject"]
+        else:
+            data = address + self._offset("PyUnicodeObject", "data")
         count = min(header["length"], limit)
         try:
             if width == 1:
@@ -131,9 +133,8 @@ class Builtins:
     def set_items(self, address: int, limit: int) -> list[int]:
         table = self.reader.record(address, "PySetObject", "mask", "table")
         # A slot is a key and its hash. The hash of a key that has been removed is -1.
-        used = (
-            at for at, (key, code) in self._slots(table["table"], table["mask"] + 1, 16) if key and code != -1
-        )
+        slots = self._slots(table["table"], table["mask"] + 1, 16)
+        used = (at for at, (key, code) in slots if key and code != -1)
         return [self.reader.word(at) for at in islice(used, limit)]
 
     def dict_entries(self, address: int, limit: int) -> list[tuple[int, int]]:
@@ -191,10 +192,8 @@ class Builtins:
         """The address of the first entry's key, the width of an entry, and how many there are."""
         found = self.reader.record(keys, "PyDictKeysObject", "dk_log2_size", "dk_log2_index_bytes", "dk_kind")
         count = self.reader.count(keys, "PyDictKeysObject", "dk_nentries")
-        if (
-            not found["dk_log2_size"] <= found["dk_log2_index_bytes"] < 48
-            or count > 1 << found["dk_log2_size"]
-        ):
+        size = found["dk_log2_size"]
+        if not size <= found["dk_log2_index_bytes"] < 48 or count > 1 << size:
             raise Unreadable("the dict is damaged")
         first = keys + self._offset("PyDictKeysObject", "dk_indices") + (1 << found["dk_log2_index_bytes"])
         return (first + 8, 24, count) if found["dk_kind"] == _GENERAL_KEYS else (first, 16, count)
@@ -202,9 +201,8 @@ class Builtins:
     def _entry(self, at: int, values: int, index: int) -> tuple[int, int]:
         key, value = self.reader.array("Q", at, 2)
         if values:
-            header = (
-                self._offset("PyDictValues", "values") if "PyDictValues" in self.reader.structs.sizes else 0
-            )
+            has_header = "PyDictValues" in self.reader.structs.sizes
+            header = self._offset("PyDictValues", "values") if has_header else 0
             value = self.reader.word(values + header + 8 * index)
         return key, value
 

@@ -44,18 +44,15 @@ class RemoteClass(Class):
         self.witness: list[Seen] = []
         if self._has("HEAPTYPE"):
             name_at = address + reader.structs.offset("PyHeapTypeObject", "ht_name")
-            self.witness.append((WORD, name_at, name := reader.peek(WORD, name_at)))
-            module = builtins.dict_lookup(self._type["tp_dict"], "__module__")
-            spelled = (
-                builtins.name(module) if module and builtins.is_a(module, "UNICODE") else "",
-                builtins.name(*name),
-            )
+            found = reader.peek(WORD, name_at)
+            self.witness.append((WORD, name_at, found))
+            held = builtins.dict_lookup(self._type["tp_dict"], "__module__")
+            module = builtins.name(held) if held and builtins.is_a(held, "UNICODE") else ""
+            name = builtins.name(found[0])
         else:
-            package, _, bare = builtins.c_string(self._type["tp_name"]).rpartition(".")
-            spelled = package or "builtins", bare
-        super().__init__(
-            spelled[1], spelled[0], self._has("IMMUTABLETYPE"), self._type["tp_basicsize"], bases
-        )
+            module, _, name = builtins.c_string(self._type["tp_name"]).rpartition(".")
+            module = module or "builtins"
+        super().__init__(name, module, self._has("IMMUTABLETYPE"), self._type["tp_basicsize"], bases)
         self._lineage = [self, *bases]
 
     def member(self, name: str) -> Value | None:
@@ -86,7 +83,7 @@ class RemoteClass(Class):
             offset = self._type["tp_dictoffset"]
             if offset < 0:  # It is counted from the end of an instance whose size varies.
                 count = abs(reader.get(instance, "PyVarObject", "ob_size"))
-                offset += self.size + count * self._type["tp_itemsize"] + 7 & ~7
+                offset += (self.size + count * self._type["tp_itemsize"] + 7) // 8 * 8
             return Attributes(offset and reader.word(instance + offset))
         where = instance + reader.constants.get("MANAGED_DICT_OFFSET", _DICT_BEFORE_INSTANCE)
         mapping, values = reader.word(where), 0
@@ -99,22 +96,19 @@ class RemoteClass(Class):
                 self.size if release.inlines_after_slots else reader.structs.sizes["PyObject"]
             )
             values = inline if reader.get(inline, "PyDictValues", "valid") else 0
-        return Attributes(
-            mapping, values and reader.get(self.address, "PyHeapTypeObject", "ht_cached_keys"), values
-        )
+        keys = values and reader.get(self.address, "PyHeapTypeObject", "ht_cached_keys")
+        return Attributes(mapping, keys, values)
 
     def with_subclasses(self) -> list[int]:
         """The addresses of this class and of all that derive from it."""
-        found = [self.address]
+        reader, found = self._reader, [self.address]
         for each in found:
-            if len(found) < _MOST_SUBCLASSES and (
-                table := self._reader.get(each, "PyHeapTypeObject", "ht_type__tp_subclasses")
-            ):
-                references = (value for _, value in self._builtins.dict_entries(table, _MOST_SUBCLASSES))
-                targets = [
-                    self._reader.get(reference, "PyWeakReference", "wr_object") for reference in references
-                ]
-                found += [one for one in targets if one not in found and self._builtins.is_a(one, "TYPE")]
+            table = reader.get(each, "PyHeapTypeObject", "ht_type__tp_subclasses")
+            if table and len(found) < _MOST_SUBCLASSES:
+                for _, reference in self._builtins.dict_entries(table, _MOST_SUBCLASSES):
+                    subclass = reader.get(reference, "PyWeakReference", "wr_object")
+                    if subclass not in found and self._builtins.is_a(subclass, "TYPE"):
+                        found.append(subclass)
         return found
 
     def _has(self, flag: str) -> bool:

@@ -143,23 +143,21 @@ def _interval(delta: Value) -> datetime.timedelta:
 def _moment(kind: Any, struct: str) -> Callable[[Value, Reader], str]:
     def spell(moment: Value, reader: Reader) -> str:
         state = reader.record(moment.address, struct, "data", *["fold"] * (kind is not datetime.date))
+        # A date is two bytes of year, the month and the day. A time is three fields, and three bytes of
+        # microseconds. A datetime is both.
         data = state["data"]
         day = [int.from_bytes(data[:2]), *data[2:4]] if kind is not datetime.time else []
         if kind is datetime.date:
             return str(kind(*day).isoformat())
         clock = [*data[-6:-3], int.from_bytes(data[-3:])]
-        return str(
-            kind(*day, *clock, _own_zone(moment.get("tzinfo"), reader), fold=state["fold"]).isoformat()
-        )
+        zone = _own_zone(moment.get("tzinfo"), reader)
+        return str(kind(*day, *clock, zone, fold=state["fold"]).isoformat())
 
     return spell
 
 
 def _own_zone(zone: Value | None, reader: Reader) -> datetime.tzinfo | None:
-    """A time zone of ours that gives the same offsets, if there is one.
-
-    A named zone is the target's own file.
-    """
+    """A time zone of ours that gives the same offsets, if there is one. Its rules are the target's own."""
     if zone is not None and zone.cls.key == "datetime.timezone":
         return datetime.timezone(_interval(zone.inner("offset")))
     if zone is None or zone.cls.key != "zoneinfo.ZoneInfo" or not (key := zone.get("key")):

@@ -83,14 +83,13 @@ class Remote(Value):
     def fields(self, limit: int) -> list[tuple[str, Value]]:
         found = [(name, value) for name, member in self.cls.slots if (value := self._member(member))]
         mapping, keys, values = self.cls.attributes(self.address)
-        builtins, entries = self._builtins, []
-        if values or mapping:
-            entries = (
-                builtins.entries(keys, values, limit) if values else builtins.dict_entries(mapping, limit)
-            )
-        return found + [
-            (builtins.name(k), self._heap.at(v)) for k, v in entries if builtins.is_a(k, "UNICODE")
-        ]
+        builtins = self._builtins
+        if values:
+            entries = builtins.entries(keys, values, limit)
+        else:
+            entries = builtins.dict_entries(mapping, limit) if mapping else []
+        named = ((key, value) for key, value in entries if builtins.is_a(key, "UNICODE"))
+        return found + [(builtins.name(key), self._heap.at(value)) for key, value in named]
 
     def plain(self, limit: int = 1000) -> Any:
         return self._by(_COPIERS, "is no number or string")(self._heap, self, limit)
@@ -103,9 +102,8 @@ class Remote(Value):
         return [self._heap.at(each) if isinstance(each, Pointer) else look_at(each) for each in found]
 
     def entries(self, limit: int) -> list[tuple[Value, Value]]:
-        return [
-            (self._heap.at(k), self._heap.at(v)) for k, v in self._builtins.dict_entries(self.address, limit)
-        ]
+        entries = self._builtins.dict_entries(self.address, limit)
+        return [(self._heap.at(key), self._heap.at(value)) for key, value in entries]
 
     def lookup(self, key: str) -> Value | None:
         return self._heap.maybe(self._builtins.dict_lookup(self.address, key))
@@ -120,9 +118,7 @@ class Remote(Value):
         """Its numbers are those of one moment, and only its pointers are confirmed."""
         owner = self.cls.private_owner()
         shape = self._reader.structs.private(owner.key, owner.size)
-        fields = dict(
-            zip(shape.names, self._reader.peek(shape.packing, self.address + shape.start), strict=True)
-        )
+        fields = self._reader.glance(self.address, shape)
         for name, offset in shape.objects.items():
             self._reader.rely_on([(WORD, self.address + offset, (fields[name],))])
             fields[name] = self._heap.maybe(fields[name])
@@ -131,12 +127,11 @@ class Remote(Value):
     def held(self) -> list[Value]:
         """A word counts if it leads to a live object with a sound class, which no number does by chance."""
         header = self._reader.structs.sizes["PyObject"]
+        count = min((self.cls.size - header) // 8, _MOST_HELD)
         found: list[Value] = []
-        for word in self._reader.array(
-            "Q", self.address + header, min((self.cls.size - header) // 8, _MOST_HELD)
-        ):
+        for word in filter(None, self._reader.array("Q", self.address + header, count)):
             try:
-                found += [self._heap.at(word)] if word else []
+                found.append(self._heap.at(word))
             except Unreadable:
                 continue
         return found
@@ -145,9 +140,8 @@ class Remote(Value):
         return self._heap.classes.at(self.address)
 
     def free_variable(self, name: str) -> Value | None:
-        names = self._builtins.tuple_items(
-            self._reader.get(self.at("__code__").address, "PyCodeObject", "co_localsplusnames")
-        )
+        code = self.at("__code__").address
+        names = self._builtins.tuple_items(self._reader.get(code, "PyCodeObject", "co_localsplusnames"))
         cells = closure.items(len(names)) if (closure := self.get("__closure__")) else []
         free = [*map(self._builtins.name, names[len(names) - len(cells) :])]
         return cells[free.index(name)].get("cell_contents") if name in free else None
@@ -166,9 +160,8 @@ class Remote(Value):
 
     def _member(self, member: Member) -> Value | None:
         if member.kind in _NUMBER_MEMBERS:
-            return look_at(
-                self._reader.take(packing(_NUMBER_MEMBERS[member.kind]), self.address + member.offset)[0]
-            )
+            (number,) = self._reader.take(packing(_NUMBER_MEMBERS[member.kind]), self.address + member.offset)
+            return look_at(number)
         if member.kind not in (_OBJECT, _OBJECT_OR_NONE):
             return None
         found = self._heap.maybe(self._reader.word(self.address + member.offset))
@@ -177,9 +170,8 @@ class Remote(Value):
 
 def _doubles(heap: Heap, value: Value, name: str, field: str, count: int) -> tuple[float, ...]:
     """They are read as bytes, because a NaN would never be confirmed as equal to itself."""
-    return struct.unpack(
-        f"{count}d", heap.reader.octets(value.address + heap.reader.structs.offset(name, field), 8 * count)
-    )
+    data = heap.reader.octets(value.address + heap.reader.structs.offset(name, field), 8 * count)
+    return struct.unpack(f"{count}d", data)
 
 
 def _size(heap: Heap, value: Value) -> int:
@@ -194,13 +186,10 @@ def _first_dimension(heap: Heap, array: Value) -> int:
 
 def _deque_items(heap: Heap, deque: Value, limit: int, start: int) -> Iterable[int]:
     """A block is a link to the block before, the items, and a link to the next."""
-    deque.internals()
+    deque.internals()  # This refuses a deque of an unknown layout.
     state = heap.reader.record(deque.address, "deque", "left_block", "left_index")
-    block, index, wanted = (
-        state["left_block"],
-        state["left_index"],
-        min(deque.length(), start + limit, MOST_ITEMS),
-    )
+    block, index = state["left_block"], state["left_index"]
+    wanted = min(deque.length(), start + limit, MOST_ITEMS)
     if not 0 <= index < _DEQUE_BLOCK:
         raise Unreadable("the deque is damaged")
     found: list[int] = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from frametools.frames.values import Value
 from frametools.frames.views import Frame
 
-_MOST_ARGUMENTS = 16
+_MOST_ARGUMENTS = 12
 
 
 class Call(NamedTuple):
@@ -29,26 +29,24 @@ def call_in_progress(frame: Frame) -> Call | None:
     op, first = ops[0], blocks.live[frame.offset]
 
     def operands(count: int) -> list[Value]:
-        """Without the NULL that stands beside a function."""
-        entries = map(frame.entry, range(first, first + min(count, _MOST_ARGUMENTS)))
+        """The first entries of the instruction's operands, without any NULL."""
+        entries = map(frame.entry, range(first, first + count))
         return [each for each in entries if isinstance(each, Value)]
 
     if op.name == "enter_with" and (found := operands(1)):
         # 3.11 has already put the bound `__exit__` in the manager's place.
         manager = found[0].get("__self__") if found[0].is_a("builtin_function_or_method") else found[0]
         return manager and Call(manager, "__enter__", [], {})
-    if (
-        op.name == "call"
-        and op.arg.argc < _MOST_ARGUMENTS - 3
-        and (found := operands(2 + op.arg.argc + (op.arg.names is None)))
-    ):
-        names = (
-            op.arg.names
-            if op.arg.names is not None
-            else [n.as_a(str) for n in found.pop().items(_MOST_ARGUMENTS)]
-        )
-        split = len(found) - len(names)
-        return _bind(found[:split], dict(zip(names, found[split:], strict=False)))
+    if (loop := frame.point.fetching) and isinstance(iterator := frame.entry(loop.entries.start), Value):
+        return Call(iterator, "__next__", [], {})
+    if op.name == "call" and op.arg.argc <= _MOST_ARGUMENTS:
+        # The callable takes two entries. If the code doesn't give the keywords, a tuple of them comes last.
+        names = op.arg.names
+        found = operands(2 + op.arg.argc + (names is None))
+        if names is None and found:
+            names = [each.as_a(str) for each in found.pop().items(_MOST_ARGUMENTS)]
+        split = len(found) - len(names or ())
+        return _bind(found[:split], dict(zip(names or (), found[split:], strict=False)))
     if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1 and found[1].is_a("tuple"):
         named = {key.as_a(str): each for table in found[2:] for key, each in table.entries(_MOST_ARGUMENTS)}
         return _bind([found[0], *found[1].items(_MOST_ARGUMENTS)], named)
@@ -56,6 +54,7 @@ def call_in_progress(frame: Frame) -> Call | None:
 
 
 def _bind(parts: list[Value], kwargs: dict[str, Value]) -> Call | None:
+    """`parts` is the callable and its positional arguments. None unless the callable is written in C."""
     if parts and parts[0].cls.key == "method":
         parts = [parts[0].at("__func__"), parts[0].at("__self__"), *parts[1:]]
     if parts and parts[0].is_a("builtin_function_or_method") and (owner := parts[0].get("__self__")):

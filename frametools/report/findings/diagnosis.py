@@ -25,9 +25,10 @@ from frametools.report.findings.waits import wait_of
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
 
-_PATIENCE = 0.1  # In seconds.
+_PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
 _LOOKS = 16
-_SHORT_SLEEP = 1.0
+_SHORT_SLEEP = 1.0  # A task that sleeps for fewer seconds than this is taken to be making progress.
+# The managers that cancel their block, each with the attribute that is set if it has a deadline.
 _TIMEOUTS = {
     "asyncio.Timeout": "_when",
     "async_timeout.Timeout": "_deadline",
@@ -39,149 +40,125 @@ class Diagnosis:
     """Making one reads the waits. `findings` then checks that they have lasted."""
 
     def __init__(self, scene: Scene, idents: set[int]) -> None:
-        """`idents` are those of all threads, even the ones that the report leaves out."""
+        """`idents` has those of all threads, even the ones that the report leaves out."""
         self._scene, self._idents, self._began = scene, idents, time.monotonic()
         self._roots: dict[int, int] = {}
+        self.is_in_doubt = False  # A finding was dropped because a stack ran, so another look may find it.
         self.waits: dict[int, Wait] = {}
-        self.is_in_doubt = (
-            False  # A finding was dropped because a stack ran, so a second look may be worth it.
-        )
+        self._loop_threads: dict[int, int] = {}  # By a task's id, that of the thread that runs its loop.
         for stack in scene.stacks.values():
-            with contextlib.suppress(Unreadable, TypeError):  # An argument may be of any type.
-                self.waits |= (
-                    {stack.id: self._with_owner_checked(wait)} if (wait := wait_of(scene, stack)) else {}
-                )
+            with contextlib.suppress(Unreadable, TypeError):  # A call's argument may be of any type.
+                if wait := wait_of(scene, stack):
+                    self.waits[stack.id] = self._with_owner_checked(wait)
+            if stack.kind == "task" and (thread := attempt(scene.loop_thread, stack)):
+                self._loop_threads[stack.id] = thread.id
         self._mark_timeouts()
-        self.messages = Messages(scene, self.waits)
-        self._loops = {
-            stack.id: thread.id for stack in scene.stacks.values() if (thread := self._loop_thread(stack))
-        }
         self._in_callback = [thread for thread in scene.threads if self._is_in_callback(thread)]
+        self.messages = Messages(scene, self.waits)
 
     def findings(self) -> list[Finding]:
         needs = {stack: [] if wait.is_timed else wait.needs for stack, wait in self.waits.items()}
-        for task, thread in self._loops.items():  # A task can't go on, nor time out, unless its loop does.
+        for task, thread in self._loop_threads.items():
+            # A task can't go on, nor even time out, unless its loop does.
             needs[task] = [*needs.get(task, ()), frozenset({thread})]
         stuck = graph.stuck(needs)
-        only_loop = {task for task, thread in self._loops.items() if stuck.get(task) == [frozenset({thread})]}
-        order = {stack: place for place, stack in enumerate(self._scene.stacks)}
-        cycles = sorted(
-            (sorted(each, key=order.__getitem__) for each in graph.cycles(stuck)),
-            key=lambda each: order[each[0]],
-        )
-        found = [
-            self.messages.deadlock(cycle, sorted(crowd, key=order.__getitem__), only_loop)
-            for cycle, crowd in zip(cycles, graph.behind(stuck, cycles), strict=True)
-            if self._is_a_deadlock([each for each in cycle if each not in only_loop])
-        ]
-        return [
-            *found,
-            *self._lasting_waits(stuck),
-            *self._blocked_loops({each for f in found for each in f.stacks}),
-        ]
-
-    def _is_a_deadlock(self, cycle: list[int]) -> bool:
-        return self._keep_still(cycle) if self._has_tasks(cycle) else self._stand_still(cycle)
+        deadlocks = list(self._deadlocks(stuck))
+        deadlocked = {stack for finding in deadlocks for stack in finding.stacks}
+        return [*deadlocks, *self._lasting_waits(stuck), *self._blocked_loops(deadlocked)]
 
     def _with_owner_checked(self, wait: Wait) -> Wait:
-        """An RLock remembers a thread that has exited.
-
-        A hidden thread, or a greenlet's id, is merely unknown.
-        """
+        """An RLock's owner may be none of the stacks: a thread that has exited, or one that we can't see."""
         if wait.lock is None or not wait.needs or next(iter(wait.needs[0])) in self._scene.stacks:
             return wait
         has_exited = wait.needs[0].isdisjoint(self._idents) and not self._scene.program.notes()
         return replace(wait, needs=[frozenset()] if has_exited else [])
 
     def _mark_timeouts(self) -> None:
-        """A timeout around an `await` cancels the tasks that are being awaited too."""
+        """A timeout around an `await` ends that wait, and those of the tasks that it cancels."""
         stacks = self._scene.stacks
-        timed = [
+        pending = [
             each
             for each, wait in self.waits.items()
             if wait.needs and (wait.is_timed or self._has_timeout(stacks[each]))
         ]
-        for each in timed:
-            wait = self.waits[each] = replace(self.waits[each], is_timed=True)
-            cancels = (
-                stacks[each].kind == "task"
-                and wait.lock is None
-                and stacks[each].frames[-1:]
-                and stacks[each].frames[-1].routine.name != "_wait"
-            )
-            for inner in (
-                inner for group in wait.needs for inner in group if cancels and inner in self.waits
-            ):
-                if stacks[inner].kind == "task" and not self.waits[inner].is_timed:
-                    self.waits[inner] = replace(self.waits[inner], is_timed=True)
-                    timed.append(inner)
+        timed = set(pending)
+        while pending:
+            stack = stacks[pending.pop()]
+            self.waits[stack.id] = replace(self.waits[stack.id], is_timed=True)
+            cancelled = [task for task in self._cancelled_with(stack) if task not in timed]
+            timed.update(cancelled)
+            pending += cancelled
+
+    def _cancelled_with(self, stack: StackView) -> list[int]:
+        """Cancelling a task cancels those that it awaits, unless it does so by `asyncio.wait`."""
+        wait = self.waits[stack.id]
+        if stack.kind != "task" or wait.lock or not stack.frames or stack.frames[-1].routine.name == "_wait":
+            return []
+        awaited = frozenset().union(*wait.needs)
+        return [each for each in awaited if each in self.waits and self._scene.stacks[each].kind == "task"]
 
     def _has_timeout(self, stack: StackView) -> bool:
-        frames = stack.frames if stack.kind == "task" else []
-        managers = (
-            manager
-            for frame in frames
-            if frame.withs()
-            for manager in managers_in(self._scene.program, frame)
-        )
+        frames = [frame for frame in stack.frames if frame.withs()] if stack.kind == "task" else []
+        managers = (manager for frame in frames for manager in managers_in(self._scene.program, frame))
         try:
-            return any((field := each.cls.choose(_TIMEOUTS)) and each.get(field) for each in managers)
+            return any((deadline := each.cls.choose(_TIMEOUTS)) and each.get(deadline) for each in managers)
         except Unreadable:
             return True
 
-    def _loop_thread(self, stack: StackView) -> StackView | None:
-        with contextlib.suppress(Unreadable):
-            return self._scene.loop_thread(stack) if stack.kind == "task" else None
-        return None
-
     def _is_in_callback(self, thread: StackView) -> bool:
-        frames = [
-            frame
-            for frame in thread.frames
-            if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once")
-        ]
-        is_standard = frames and self._scene.program.is_standard(frames[-1].routine.filename)
-        return bool(
-            is_standard
-            and frames[-1].routine.name == "Handle._run"
-            or not frames
-            and thread.id in self._scene.running_tasks
-        )
+        """Whether the thread's innermost event loop has called the program, and isn't waiting for events."""
+        for frame in reversed(thread.frames):
+            if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once"):
+                is_asyncios = self._scene.program.is_standard(frame.routine.filename)
+                return is_asyncios and frame.routine.name == "Handle._run"
+        return thread.id in self._scene.running_tasks
+
+    def _deadlocks(self, stuck: graph.Needs) -> Iterator[Finding]:
+        waits_for_loop = {
+            task for task, thread in self._loop_threads.items() if stuck.get(task) == [frozenset({thread})]
+        }
+        order = {stack: place for place, stack in enumerate(self._scene.stacks)}.__getitem__
+        cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
+        cycles.sort(key=lambda cycle: order(cycle[0]))
+        for cycle, crowd in zip(cycles, graph.behind(stuck, cycles), strict=True):
+            members = [each for each in cycle if each not in waits_for_loop]
+            has_tasks = any(self._scene.stacks[each].kind == "task" for each in members)
+            if self._keep_still(members) if has_tasks else self._stand_still(members):
+                yield self.messages.deadlock(cycle, sorted(crowd, key=order), waits_for_loop)
 
     def _lasting_waits(self, stuck: graph.Needs) -> Iterator[Finding]:
         """Findings on the locks that no deadlock explains."""
-        queues: dict[int, list[int]] = {}
+        queues: dict[int, list[int]] = {}  # By a lock's address, those who wait for it.
         for stack, wait in self.waits.items():
             if wait.lock is not None:
                 queues.setdefault(wait.lock, []).append(stack)
-        blocked: dict[int, list[int]] = {}
+        blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
         for waiters in queues.values():
             needs = self.waits[waiters[0]].needs
-            holder = next(iter(needs[0])) if needs and len(needs[0]) == 1 else None
-            if (
-                holder is None
-                and needs
-                and needs[0]
-                or holder in stuck
-                or not self._have_lasted(waiters, holder)
-            ):
+            holder, *others = needs[0] if needs and needs[0] else [None]
+            # A semaphore that several stacks hold is only doing its job of limiting them.
+            if others or holder in stuck or not self._have_lasted(waiters, holder):
                 continue
-            untimed = [each for each in waiters if not self.waits[each].is_timed]
-            if holder is not None:
+            if holder is None:
+                yield self._without_holder(waiters, has_exited=bool(needs))
+            else:
                 root = self._root(holder)
                 blocked.setdefault(root, []).extend(each for each in waiters if each != root)
-            elif untimed and (needs or self._is_everyone_waiting):
-                yield self.messages.abandoned(untimed)
-            else:
-                yield self.messages.unknown_holder(waiters)
         for root, waiters in blocked.items():
-            yield from [self.messages.blocked(self._scene.stacks[root], waiters)] if waiters else []
+            if waiters:
+                yield self.messages.blocked(self._scene.stacks[root], waiters)
+
+    def _without_holder(self, waiters: list[int], has_exited: bool) -> Finding:
+        untimed = [each for each in waiters if not self.waits[each].is_timed]
+        if untimed and (has_exited or self._is_everyone_waiting):
+            return self.messages.abandoned(untimed)
+        return self.messages.unknown_holder(waiters)
 
     def _root(self, holder: int) -> int:
         """Where a chain of holders ends, each of whom waits for the next one's lock."""
         chain: dict[int, None] = {}
         while holder not in self._roots and holder not in chain and (wait := self.waits.get(holder)):
-            if wait.is_timed or wait.lock is None or [*map(len, wait.needs)] != [1]:
+            if wait.is_timed or wait.lock is None or len(wait.needs) != 1 or len(wait.needs[0]) != 1:
                 break
             chain[holder] = None
             (holder,) = wait.needs[0]
@@ -198,16 +175,13 @@ class Diagnosis:
 
     def _blocked_loops(self, deadlocked: set[int]) -> Iterator[Finding]:
         for thread in self._in_callback:
-            if (
-                thread.id in self.waits
-                and thread.id not in deadlocked
-                and self._have_lasted([thread.id], None)
-            ):
+            is_waiting = thread.id in self.waits and thread.id not in deadlocked
+            if is_waiting and self._have_lasted([thread.id], None):
                 yield self.messages.event_loop_blocked(thread, self._scene.running_tasks.get(thread.id))
 
     def _have_lasted(self, waiters: list[int], holder: int | None) -> bool:
         """A release would have woken one of a lock's waiters, so none of them may have run."""
-        thread = self._scene.stacks.get(self._loops.get(waiters[0], 0))
+        thread = self._scene.stacks.get(self._loop_threads.get(waiters[0], 0))
         if thread and thread.thread and thread.thread.is_reporting:
             # The report itself holds this loop up, so waiting would prove nothing.
             return holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)])
@@ -229,10 +203,8 @@ class Diagnosis:
                 _queue.SimpleQueue().get(timeout=max(rest, 0))
         return self._stand_still(stacks)
 
-    def _has_tasks(self, stacks: Iterable[int]) -> bool:
-        return any(self._scene.stacks[each].kind == "task" for each in stacks)
-
     def _is_about_to_run(self, holder: StackView) -> bool:
+        """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""
         if holder.kind != "task":
             return False
         with contextlib.suppress(Unreadable, TypeError):
@@ -241,6 +213,7 @@ class Diagnosis:
         return holder.id not in self.waits
 
     def _stand_still(self, stacks: Iterable[int]) -> bool:
+        """Whether none of the stacks has run since it was listed."""
         has_run = any(self._scene.stacks[each].has_run() for each in stacks)
         self.is_in_doubt |= has_run
         return not has_run

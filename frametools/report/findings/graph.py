@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 Group = frozenset[int]  # Any one of these stacks can do what is needed.
+Node = int | Group
 Needs = Mapping[int, Sequence[Group]]
 
 
 def stuck(needs: Needs) -> dict[int, list[Group]]:
     """The stacks that can never go on, each with the groups that never will either.
 
-    A stack that needs nothing can go on. So can one that has a member who can in each of its groups. The
-    stuck ones are those left over when that has been followed to its end.
+    A stack can go on if it needs nothing, or if each of its groups has a member that can go on. The stuck
+    ones are those left over when that rule has been applied as often as it can be.
     """
     unmet = {stack: set(groups) for stack, groups in needs.items() if groups}
     dependants: dict[Group, list[int]] = {}
@@ -28,7 +29,8 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
         for group in memberships.get(free.pop(), ()):
             for stack in dependants.pop(group, ()):
                 unmet[stack].remove(group)
-                free += [stack] * (not unmet[stack])
+                if not unmet[stack]:
+                    free.append(stack)
     return {
         stack: [group for group in needs[stack] if group in groups]
         for stack, groups in unmet.items()
@@ -39,47 +41,46 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
 def cycles(needs: Needs) -> list[list[int]]:
     """The sets of stacks in which each waits, in the end, for all the others and so for itself.
 
-    A group is a node too, so that many waiters for many holders don't make an edge for each pair. This is
-    Kosaraju's algorithm for strongly connected components.
+    This is Kosaraju's algorithm for strongly connected components.
     """
-    edges: dict[int | Group, Iterable[int | Group]] = {
-        group: group for groups in needs.values() for group in groups
-    }
-    edges.update(needs.items())
-    backwards = reverse(edges)
-    seen: set[int | Group] = set()
-    finished = [node for start in needs for node in _postorder(start, edges, seen)]
+    forwards, backwards = _edges(needs)
+    seen: set[Node] = set()
+    finished = [node for start in needs for node in _postorder(start, forwards, seen)]
     seen = set()
     components = ([*_postorder(start, backwards, seen)] for start in reversed(finished))
-    return [[node for node in each if isinstance(node, int)] for each in components if len(each) > 1]
+    return [_stacks_among(nodes) for nodes in components if len(nodes) > 1]
 
 
-def reverse(edges: Mapping[int | Group, Iterable[int | Group]]) -> dict[int | Group, list[int | Group]]:
-    backwards: dict[int | Group, list[int | Group]] = {}
-    for node, targets in edges.items():
+def behind(needs: Needs, cycles: list[list[int]]) -> list[list[int]]:
+    """For each cycle, the stacks outside all cycles that wait for it. No stack is counted twice."""
+    _, backwards = _edges(needs)
+    seen: set[Node] = {stack for cycle in cycles for stack in cycle}
+    crowds = []
+    for cycle in cycles:
+        groups = (group for stack in cycle for group in backwards.get(stack, ()))
+        crowds.append(_stacks_among(node for group in groups for node in _postorder(group, backwards, seen)))
+    return crowds
+
+
+def _edges(needs: Needs) -> tuple[dict[Node, Iterable[Node]], dict[Node, list[Node]]]:
+    """The graph, and its reverse.
+
+    A group is a node too, so that many waiters for many holders don't make an edge for each pair.
+    """
+    forwards: dict[Node, Iterable[Node]] = {group: group for groups in needs.values() for group in groups}
+    forwards.update(needs.items())
+    backwards: dict[Node, list[Node]] = {}
+    for node, targets in forwards.items():
         for target in targets:
             backwards.setdefault(target, []).append(node)
-    return backwards
+    return forwards, backwards
 
 
-def behind(needs: Needs, knots: list[list[int]]) -> list[list[int]]:
-    """For each knot of stacks, those outside all knots that wait for it. Each is counted once."""
-    edges: dict[int | Group, Iterable[int | Group]] = {
-        group: group for groups in needs.values() for group in groups
-    }
-    edges.update(needs.items())
-    backwards = reverse(edges)
-    seen: set[int | Group] = {stack for knot in knots for stack in knot}
-    starts = ([start for stack in knot for start in backwards.get(stack, ())] for knot in knots)
-    return [
-        [n for start in each for n in _postorder(start, backwards, seen) if isinstance(n, int)]
-        for each in starts
-    ]
+def _stacks_among(nodes: Iterable[Node]) -> list[int]:
+    return [node for node in nodes if isinstance(node, int)]
 
 
-def _postorder(
-    start: int | Group, edges: Mapping[int | Group, Iterable[int | Group]], seen: set[int | Group]
-) -> Iterator[int | Group]:
+def _postorder(start: Node, edges: Mapping[Node, Iterable[Node]], seen: set[Node]) -> Iterator[Node]:
     """It uses no recursion, because a chain of waits may be thousands long."""
     path = [] if start in seen else [(start, iter(edges.get(start, ())))]
     seen.add(start)

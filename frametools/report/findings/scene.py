@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from frametools.bytecode.origins import spell
+from frametools.bytecode.origins import Origin, spell
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame, Program
@@ -21,17 +21,18 @@ from frametools.report.wording import label
 _MOST_GLOBALS = 2000
 _MOST_WORK = 2**20
 _FRAMES_SEARCHED = 3
+_CALLBACKS_SEARCHED = 8
 
 
 @dataclass(slots=True)
 class Wait:
     what: str  # It fits after "waits for".
-    # It ends only when, in each of these sets, one of the stacks has acted. An empty list means that anyone,
-    # or no one that we know of, may end it. An empty set means that nothing can.
+    # The wait ends only when one stack out of each of these sets has acted. With no sets, we don't know who
+    # can end it. An empty set means that nobody can.
     needs: list[frozenset[int]] = field(default_factory=list)
     is_timed: bool = False
     is_internal: bool = True  # Only Python code in this process can end it.
-    is_idle: bool = False  # It is that of a pool's worker for work.
+    is_idle: bool = False  # A pool's worker is waiting for work.
     lock: int | None = None  # The address of the lock, if it is a wait for one.
     claims: list[Claim] = field(default_factory=list)  # The evidence for the lock's holders.
 
@@ -51,26 +52,27 @@ class Scene:
         found: dict[int, StackView] = {}
         for task in self.stacks.values():
             with contextlib.suppress(Unreadable):
-                if (
-                    task.kind == "task"
-                    and task.value
-                    and not task.waiter
-                    and task.value.as_a(bool, "_coro", "cr_running")
-                ):
-                    found |= {thread.id: task} if (thread := self.loop_thread(task)) else {}
+                if _is_running(task) and (thread := self.loop_thread(task) or self._thread_running(task)):
+                    found[thread.id] = task
         return found
 
     @functools.cached_property
     def holders(self) -> Holders:
         """What a running task holds is counted as its thread's."""
         running = {task.id for task in self.running_tasks.values()}
-        return Holders(self.program, (stack for stack in self.stacks.values() if stack.id not in running))
+        return Holders(self.program, [stack for stack in self.stacks.values() if stack.id not in running])
 
     def loop_thread(self, task: StackView) -> StackView | None:
         """The thread that is running the task's event loop."""
         loop = task.value and task.value.get("_loop")
         ident = loop and loop.stored("_thread_id")
         return self.stacks.get(ident.plain()) if ident else None
+
+    def _thread_running(self, task: StackView) -> StackView | None:
+        """A loop that is written in C, like uvloop, doesn't name its thread. The frames can still tell."""
+        places = _places(task.frames)
+        alike = [each for each in self.threads if places and _places(each.frames[-len(places) :]) == places]
+        return alike[0] if len(alike) == 1 else None
 
     def working_on(self, future: Value) -> list[frozenset[int]]:
         """Who can finish a `concurrent.futures.Future`, as the `needs` of a wait for it."""
@@ -79,11 +81,11 @@ class Scene:
         if workers := self._work.get(future.address):
             return [workers]
         # `run_coroutine_threadsafe` chains the future to a task, once the loop has had a turn to start that.
-        callbacks = future.at("_done_callbacks").items(8)
-        task = next(
-            filter(None, (each.free_variable("source") for each in callbacks if each.is_a("function"))), None
-        )
-        return [frozenset({task.address})] if task and task.address in self.stacks else []
+        for callback in future.at("_done_callbacks").items(_CALLBACKS_SEARCHED):
+            task = callback.free_variable("source") if callback.is_a("function") else None
+            if task and task.address in self.stacks:
+                return [frozenset({task.address})]
+        return []
 
     @functools.cached_property
     def _work(self) -> dict[int, frozenset[int]]:
@@ -92,20 +94,19 @@ class Scene:
         pools: dict[int, tuple[Value, set[int]]] = {}
         for thread, frame in ((each, inner) for each in self.threads for inner in each.frames):
             with contextlib.suppress(Unreadable):
-                if frame.routine.name == "_worker" and frame.module() == "concurrent.futures.thread":
+                if frame.runs("concurrent.futures.thread", "_worker"):
                     queue = frame.needed("work_queue")
                     pools.setdefault(queue.address, (queue, set()))[1].add(thread.id)
-                elif frame.routine.name == "_WorkItem.run" and frame.module() == "concurrent.futures.thread":
+                elif frame.runs("concurrent.futures.thread", "_WorkItem.run"):
                     work[frame.needed("self").at("future").address] = frozenset({thread.id})
-                elif (
-                    frame.routine.name == "BaseEventLoop._run_once"
-                    and frame.module() == "asyncio.base_events"
-                ):
+                elif frame.runs("asyncio.base_events", "BaseEventLoop._run_once"):
                     work |= dict.fromkeys(_unstarted(frame.needed("self")), frozenset({thread.id}))
         for queue, workers in pools.values():
             with contextlib.suppress(Unreadable):
-                futures = filter(None, (item.get("future") for item in queue.items(_MOST_WORK)))
-                work = dict.fromkeys((future.address for future in futures), frozenset(workers)) | work
+                anyone = frozenset(workers)
+                for item in queue.items(_MOST_WORK):
+                    if future := item.get("future"):
+                        work.setdefault(future.address, anyone)
         return work
 
     def own_frames(self, stack: StackView) -> list[Frame]:
@@ -121,48 +122,66 @@ class Scene:
     def name_of(self, value: Value, stack: StackView, kind: str) -> str:
         """What the program calls an object that `stack` waits for. No two objects get the same name."""
         if value.address not in self._names:
-            found = (
-                name
-                for frame in self.own_frames(stack)[:_FRAMES_SEARCHED]
-                for name in self._spellings(value, frame)
-            )
-            name = label(next(found, kind))
-            self._names[value.address] = (
-                f"{name} at {value.address:#x}" if name in self._uses or name == kind else name
-            )
+            name = label(next(self._spellings(value, stack), kind))
+            is_ambiguous = name in self._uses or name == kind
+            self._names[value.address] = f"{name} at {value.address:#x}" if is_ambiguous else name
             self._uses.add(name)
         return self._names[value.address]
 
-    def _spellings(self, value: Value, frame: Frame) -> Iterator[str]:
-        """A global's name comes first, because it means the same in every frame."""
-        with contextlib.suppress(Unreadable):
-            if namespace := frame.globals():
-                if namespace.address not in self._globals:
-                    entries = namespace.entries(_MOST_GLOBALS)[::-1]
-                    self._globals[namespace.address] = {
-                        v.address: k.plain() for k, v in entries if k.cls.key == "str"
-                    }
-                yield from filter(None, [self._globals[namespace.address].get(value.address)])
-        with contextlib.suppress(Unreadable):
-            for path in frame.paths_on_line():
-                if (found := resolve(path, frame)) and value.address in (
-                    found.address,
-                    lock_of(found).address,
-                ):
-                    yield spell(path)
+    def _spellings(self, value: Value, stack: StackView) -> Iterator[str]:
+        """The best comes first. A global's name is good, because it means the same in every frame."""
+        for frame in self.own_frames(stack)[:_FRAMES_SEARCHED]:
+            if self.program.is_standard(frame.routine.filename):
+                break
+            with contextlib.suppress(Unreadable):
+                if name := self._global_names(frame).get(value.address):
+                    yield name
+            with contextlib.suppress(Unreadable):
+                yield from map(spell, _paths_to(value, frame))
+        # A library's `self.lock` would mean nothing to the reader, but `StreamHandler.lock` does.
+        for frame in stack.frames[::-1][:_FRAMES_SEARCHED]:
+            with contextlib.suppress(Unreadable):
+                for text in map(spell, _paths_to(value, frame)):
+                    if text.startswith("self."):
+                        yield frame.needed("self").cls.name + text.removeprefix("self")
+
+    def _global_names(self, frame: Frame) -> dict[int, str]:
+        """By a value's address, the first global that holds it."""
+        if (namespace := frame.globals()) is None:
+            return {}
+        if namespace.address not in self._globals:
+            entries = reversed(namespace.entries(_MOST_GLOBALS))
+            names = {value.address: name.plain() for name, value in entries if name.cls.key == "str"}
+            self._globals[namespace.address] = names
+        return self._globals[namespace.address]
 
 
 def place(location: SourceLocation) -> str:
     return f"{label(os.path.basename(location.filename))}:{location.lineno}"
 
 
+def _paths_to(value: Value, frame: Frame) -> Iterator[Origin]:
+    """The expressions on the frame's current line that give the value, or a condition around it."""
+    for path in frame.paths_on_line():
+        if (found := resolve(path, frame)) and value.address in (found.address, lock_of(found).address):
+            yield path
+
+
+def _is_running(stack: StackView) -> bool:
+    task = stack.value if stack.kind == "task" and not stack.waiter else None
+    return task is not None and task.as_a(bool, "_coro", "cr_running")
+
+
+def _places(frames: list[Frame]) -> list[tuple[int, int]]:
+    return [(frame.routine.address, frame.offset) for frame in frames]
+
+
 def _unstarted(loop: Value) -> Iterator[int]:
-    """The futures of the coroutines that other threads have handed to the loop, and that it has yet to start."""
+    """The futures of the coroutines that other threads have handed to the loop, and that have not started."""
     for handle in loop.at("_ready").items(_MOST_WORK):
         callback = handle.get("_callback")
-        if (
-            callback
-            and callback.is_a("function")
-            and callback.as_a(str, "__qualname__").startswith("run_coroutine_threadsafe.")
-        ):
-            yield from (future.address for future in [callback.free_variable("future")] if future)
+        if callback is None or not callback.is_a("function"):
+            continue
+        is_handover = callback.as_a(str, "__qualname__").startswith("run_coroutine_threadsafe.")
+        if is_handover and (future := callback.free_variable("future")):
+            yield future.address

@@ -18,26 +18,30 @@ from frametools.report.listing import StackView
 from frametools.report.wording import counted, label
 
 _MOST = 2**20
+_DEEPEST_GATHER = 8
 _LOCKS = ("_thread.lock", "_thread.RLock")
 _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
 # A thread sleeps in these frames on a private lock, which whoever has news for it will release.
 _SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
 
+_SLEEP, _SOCKET, _EVENTS, _CHILD = "a sleep to end", "a socket", "I/O events", "a child process"
+_READ, _WRITE = "input", "a write to finish"
+_FILE_CALLS = {
+    **dict.fromkeys(["read", "read1", "readline", "readlines", "readinto", "readall", "__next__"], _READ),
+    **dict.fromkeys(["write", "writelines", "flush"], _WRITE),
+}
 # The C calls that wait for something outside the program, by their module or class.
-_SLEEP, _SOCKET, _READ, _EVENTS, _CHILD = (
-    "a sleep to end",
-    "a socket",
-    "input",
-    "I/O events",
-    "a child process",
-)
 _OUTER_CALLS = {
     "time": {"sleep": _SLEEP},
-    "builtins": {"input": _READ},
+    "builtins": {"input": _READ, "print": _WRITE},
     "select": {"select": _EVENTS},
     "_signal": dict.fromkeys(["pause", "sigwait", "sigwaitinfo", "sigtimedwait"], "a signal"),
     "fcntl": dict.fromkeys(["flock", "lockf"], "a file lock"),
-    "posix": {"read": _READ, **dict.fromkeys(["wait", "waitpid", "waitid", "wait4", "system"], _CHILD)},
+    "posix": {
+        "read": _READ,
+        "write": _WRITE,
+        **dict.fromkeys(["wait", "waitpid", "waitid", "wait4", "system"], _CHILD),
+    },
     "_socket": dict.fromkeys(["getaddrinfo", "gethostbyname"], "a name server"),
     **{f"select.{kind}": {"poll": _EVENTS} for kind in ("poll", "epoll")},
     "_socket.socket": dict.fromkeys(
@@ -47,10 +51,9 @@ _OUTER_CALLS = {
     "_multiprocessing.SemLock": dict.fromkeys(
         ["acquire", "__enter__"], "a lock that is shared between processes"
     ),
-    **{
-        f"_io.{kind}": dict.fromkeys(["read", "read1", "readline", "readinto", "readall"], _READ)
-        for kind in ("FileIO", "BufferedReader", "TextIOWrapper")
-    },
+    **dict.fromkeys(
+        ["_io.FileIO", "_io.BufferedReader", "_io.BufferedWriter", "_io.TextIOWrapper"], _FILE_CALLS
+    ),
 }
 
 Rule = Callable[[Scene, StackView, Frame], Wait | None]
@@ -82,17 +85,19 @@ def _of_thread(scene: Scene, stack: StackView) -> Wait | None:
     if (is_timed := _is_timed(call, "blocking")) is None:
         return None
     is_signal = innermost.routine.name in _SIGNALLED and scene.program.is_standard(innermost.routine.filename)
-    if is_signal and call.name != "_acquire_restore" and call.name != "__enter__":
+    if is_signal and call.name not in ("_acquire_restore", "__enter__"):
         return _refined(scene, stack, Wait("a notification", is_timed=is_timed))
     return (wait := _for_lock(scene, stack, call.owner)) and replace(wait, is_timed=is_timed)
 
 
 def _is_timed(call: Call, blocking: str) -> bool | None:
     """For a call like `acquire(blocking, timeout)`. None if it doesn't wait at all."""
-    blocks, timeout = call.argument(0, blocking), call.argument(1, "timeout")
-    if call.name == "_acquire_restore":
+    if call.name == "_acquire_restore":  # Its argument is the state of the lock.
         return False
-    return None if blocks and not blocks.plain() else timeout is not None and timeout.plain() >= 0
+    blocks, timeout = call.argument(0, blocking), call.argument(1, "timeout")
+    if blocks and not blocks.plain():
+        return None
+    return timeout is not None and timeout.plain() >= 0
 
 
 def _other_call(call: Call) -> Wait | None:
@@ -160,13 +165,13 @@ for _module in ("queue", "asyncio.queues"):
 @_waits_in("threading", "Condition.wait")
 @_waits_in("asyncio.locks", "Condition.wait")
 def _condition(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
-    """Once it has been notified, it waits to get its lock back."""
-    if frame is not stack.frames[-1]:
+    """A condition that the standard library uses for its own ends is left to the rule for its caller."""
+    if frame is not stack.frames[-1]:  # It has been notified, and waits to get its lock back.
         return None
-    is_own = (
-        not scene.program.is_standard(stack.frames[-2].routine.filename) if len(stack.frames) > 1 else True
-    )
-    return Wait(f"a notification of {_named(scene, stack, frame)}") if is_own else None
+    callers = [each for each in stack.frames[:-1] if each.routine.name != "Condition.wait_for"]
+    if callers and scene.program.is_standard(callers[-1].routine.filename):
+        return None
+    return Wait(f"a notification of {_named(scene, stack, frame)}")
 
 
 @_waits_in("asyncio.locks", "Lock.acquire")
@@ -177,15 +182,15 @@ def _asyncio_lock(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
 @_waits_in("threading", "Semaphore.acquire")
 @_waits_in("asyncio.locks", "Semaphore.acquire")
 def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
-    """Any one of its holders can end the wait.
-
-    One that has no holders is a counter, which anyone may raise.
-    """
-    semaphore = frame.needed("self")
+    """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise."""
+    semaphore, wait = frame.needed("self"), Wait(_named(scene, stack, frame))
     claims = scene.holders.claims(semaphore)
+    if semaphore.as_a(int, "_value") or not claims:
+        return wait
+    # Only a bounded semaphore says how many holders there have to be.
     permits = semaphore.get("_initial_value") or semaphore.get("_bound_value")
-    wait = Wait(_named(scene, stack, frame))
-    if semaphore.as_a(int, "_value") or not claims or (permits and permits.plain() != len(claims)):
+    may_have_more = permits.plain() != len(claims) if permits else scene.holders.may_release_for_others
+    if may_have_more:
         return wait
     return replace(wait, needs=[scene.holders.ids(semaphore)], lock=semaphore.address, claims=claims)
 
@@ -214,12 +219,10 @@ def _future(scene: Scene, stack: StackView, frame: Frame) -> Wait:
 
 def _for_future(scene: Scene, future: Value) -> Wait:
     needs = scene.working_on(future)
-    workers = (
-        [scene.stacks[each] for group in needs for each in group] if needs and len(needs[0]) == 1 else []
-    )
-    is_running = future.as_a(str, "_state") == "RUNNING" or any(each.kind == "task" for each in workers)
-    if workers and is_running:
-        return Wait(f"a future that {workers[0].name} is running", needs)
+    if needs and len(needs[0]) == 1:
+        worker = scene.stacks[min(needs[0])]
+        if worker.kind == "task" or future.as_a(str, "_state") == "RUNNING":
+            return Wait(f"a future that {worker.name} is running", needs)
     # A process pool's futures are finished from outside.
     return Wait("a future that is still queued" if needs else "a future", needs, is_internal=bool(needs))
 
@@ -232,10 +235,7 @@ def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
 
 
 def _for_several(noun: str, needs: list[list[frozenset[int]]], frame: Frame) -> Wait:
-    """`frame` may have a `return_when`.
-
-    Without one, or with any but "ALL_COMPLETED", one of them is enough.
-    """
+    """One of them is enough to end the wait, unless the frame's `return_when` asks for all."""
     if (when := frame.variable("return_when")) and when.plain() == "ALL_COMPLETED":
         return Wait(counted(len(needs), noun), _all_of(needs), is_internal=all(needs))
     anyone = [frozenset().union(*_all_of(needs))] if needs and all(needs) else []
@@ -300,9 +300,8 @@ def _with_timeout(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
 @_waits_in("asyncio.taskgroups", "TaskGroup.__aexit__", "TaskGroup._aexit")
 def _group(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     tasks = frame.needed("self").at("_tasks").items(_MOST)
-    return Wait(
-        f"a group of {counted(len(tasks), 'task')}", _all_of(_behind(scene, each).needs for each in tasks)
-    )
+    needs = _all_of(_behind(scene, each).needs for each in tasks)
+    return Wait(f"a group of {counted(len(tasks), 'task')}", needs)
 
 
 def _of_task(scene: Scene, stack: StackView) -> Wait | None:
@@ -316,20 +315,17 @@ def _of_task(scene: Scene, stack: StackView) -> Wait | None:
 
 def _behind(scene: Scene, future: Value, depth: int = 0) -> Wait:
     """The wait for an asyncio future: a task, a `gather`, or the stand-in for a job in an executor."""
-    if future.as_a(str, "_state") != "PENDING" or depth > 8:
+    if future.as_a(str, "_state") != "PENDING" or depth > _DEEPEST_GATHER:
         return Wait("a future")
     if task := scene.stacks.get(future.address):
         return Wait(f"task {task.name}", [frozenset({task.id})])
     if children := future.get("_children"):
         pending = [each for each in children.items(_MOST) if each.as_a(str, "_state") == "PENDING"]
-        return Wait(
-            counted(len(pending), "gathered task"),
-            _all_of(_behind(scene, e, depth + 1).needs for e in pending),
-        )
+        needs = _all_of(_behind(scene, each, depth + 1).needs for each in pending)
+        return Wait(counted(len(pending), "gathered task"), needs)
+    # `run_in_executor` ties its future to the executor's by a callback, whose closure has that as `source`.
     callback = future.internals().get("callback") if future.cls.base == "_asyncio.Future" else None
     source = callback and callback.is_a("function") and callback.free_variable("source")
-    return (
-        _for_future(scene, source)
-        if source and source.is_a("concurrent.Future")
-        else Wait("a future", is_internal=False)
-    )
+    if source and source.is_a("concurrent.Future"):
+        return _for_future(scene, source)
+    return Wait("a future", is_internal=False)

@@ -56,7 +56,7 @@ def _string(line: Line, value: Value) -> str:
 
 
 def listed(line: Line, items: list[Value], count: int) -> str:
-    """A secret in a sequence is known by what precedes it: an option, or the name at the start of a header."""
+    """An item is a secret if it follows a command-line option that is named like one."""
     names = [as_name(each) for each in items[:-1]] if line.secrets is not None else []
     after = [name if name and is_secret_option(name) else None for name in names]
     entries = zip([None, *after, *[None] * len(items)], items, strict=False)
@@ -84,16 +84,12 @@ def _tuple(line: Line, value: Value) -> str:
 
 
 def _tuple_items(line: Line, items: list[Value], count: int) -> str:
-    """A pair is often a key and its value.
-
-    A header may have its name twice, in two casings, before its value.
-    """
+    """A pair is often a key and its value. A header may have its name twice, in two casings."""
     names = [as_name(each) for each in items[:-1]] if count in (2, 3) else [None]
     if None in names or len({str(name).lower() for name in names}) != 1 or not looks_secret(names[0]):
         return listed(line, items, count)
-    return line.join(
-        [*((None, each) for each in items[:-1]), (names[0], items[-1])], lambda e: line.under(*e), count
-    )
+    entries = [*((None, each) for each in items[:-1]), (names[0], items[-1])]
+    return line.join(entries, lambda entry: line.under(*entry), count)
 
 
 @describes("dict")

@@ -72,9 +72,8 @@ class Line:
     def field(self, entry: tuple[str, Value]) -> str:
         name, value = entry[0][:CHARACTERS], entry[1]
         self.room -= len(name)
-        if (
-            name.startswith("_") and _rule_for(value) is instance
-        ):  # It is plumbing, and would crowd out the rest.
+        # An object in a private field is plumbing, and would crowd out the rest.
+        if name.startswith("_") and _rule_for(value) is instance:
             return f"{name}={name_of(value)}(...)"
         return f"{name}={self.under(name, value)}"
 
@@ -88,7 +87,7 @@ class Line:
             parts.append(show(item))
         return ", ".join(parts)
 
-    def call(self, value: Value, *arguments: Value | None, **keywords: Value | None) -> str:
+    def call(self, value: Value, /, *arguments: Value | None, **keywords: Value | None) -> str:
         """`Class(argument, name=value)`, without those that are absent."""
         parts = [("", each) for each in arguments] + list(keywords.items())
         given = [(name, each) for name, each in parts if each is not None]
@@ -126,9 +125,7 @@ def instance(line: Line, value: Value) -> str:
 
 
 def _is_left_out(value: Value, name: str) -> bool:
-    """Whether a dataclass or a pydantic model declares the field with `repr=False`, or it is the library's
-    own.
-    """
+    """Whether the field is declared with `repr=False`, or is one of pydantic's own."""
     if name.startswith("__pydantic_"):
         return True
     for table in ("__dataclass_fields__", "__pydantic_fields__"):

@@ -12,6 +12,7 @@ from collections.abc import Callable
 MASK = "<masked>"
 
 _LONGEST_NAME = 200
+_DEEPEST_INDENT = 40
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 # `token` must end a word, or `tokens` and `tokenizer` would hide half of a parser's variables.
 _SECRET_NAME = re.compile(
@@ -30,6 +31,8 @@ _SECRET_PARAMETERS = frozenset({"key", "sig", "signature", "x-amz-signature", "x
 _FORMS = r"""(?xs)
     ://[^/\s:@]{0,200}+:(?:([^/\s]+)@|(?!\d{1,5}\b)([^/\s@]{100,}+)\Z)  # a URL's password, perhaps cut off
   | ://([\w-]{20,200}+)@                                                  # a token in place of a URL's user
+  | \A(?!mailto:|sips?:)[\w.-]{1,200}+:([^/\s@]{1,200}+)@(?!sha\d)[\w\[]  # the same without a scheme
+  | hooks\.slack\.com/services/([\w/]{8,200}+)
   | -----BEGIN[A-Z ]{0,30}PRIVATE[A-Z ]{1,30}+-----(.*?)(?:-----END|\Z)
   | (?<![\w-])(?:-u|--user)[ =][^\s:]{1,200}+:(\S++)
   | (?<![\w-])Bearer\ ((?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{8,}+)
@@ -47,9 +50,8 @@ _QUOTED = r"""("[^"]*+"?|'[^']*+'?|\{[^}]*+\}?)"""
 _VALUE_AFTER = {"=": r"""[^\s&;"']++""", ":": r"""[^\r\n]++""", " ": r"[^\s-]\S*+"}
 _NOT_WORTH_HIDING = r"[\d.]{1,5}[,}]?(\s.*)?|(?i:none|null|true|false)\b.*|<masked>.*"
 
-_compiled = functools.cache(
-    re.compile
-)  # Compiling these takes longer than many a report, so it waits for need.
+# Compiling these takes longer than many a report, so each is compiled when it is first needed.
+_compiled = functools.cache(re.compile)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -86,9 +88,7 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
     for match in _compiled(_NAMED).finditer(text):
         name, separator = match[1], match[2]
         kind = next((each for each in "=:" if each in separator), " ")
-        in_query = (
-            text[match.start() - 1 : match.start()] in ("?", "&") and name.lower() in _SECRET_PARAMETERS
-        )
+        in_query = text.endswith(("?", "&"), 0, match.start()) and name.lower() in _SECRET_PARAMETERS
         if spans and match.start() < spans[-1][1] or not (in_query or looks_secret(name)):
             continue
         if quoted := _compiled(_QUOTED).match(text, match.end()):
@@ -106,9 +106,10 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
 def _introduces_a_value(text: str, match: re.Match[str], kind: str) -> bool:
     """Prose such as "bad token: expected a name" hides nothing, so a header has to start its line."""
     if kind == ":":
+        before = text[max(match.start() - _DEEPEST_INDENT, 0) : match.start()]
         return (
             not match.start()
-            or text[match.start() - 1] in "\r\n\"'"
-            or text.endswith("-H ", 0, match.start())
+            or before.endswith(('"', "'", "-H "))
+            or before.rstrip(" \t").endswith(("\r", "\n"))
         )
     return kind == "=" or match[1].startswith("-")

@@ -84,9 +84,8 @@ def _file(line: Line, value: Value) -> str:
         raw = raw.stored(layer) or raw
     if raw.cls.base != "_io.FileIO":
         return opaque(line, value)
-    return (
-        f"<{'closed' if raw.as_a(bool, 'closed') else 'open'} file {line.join([raw.at('name')], line.show)}>"
-    )
+    state = "closed" if raw.as_a(bool, "closed") else "open"
+    return f"<{state} file {line.join([raw.at('name')], line.show)}>"
 
 
 @describes("_socket.socket")
@@ -129,6 +128,33 @@ def _thread(line: Line, value: Value) -> str:
 def _event(line: Line, value: Value) -> str:
     flag = value.get("_flag") or value.at("_value")
     return f"<{name_of(value)} {'set' if flag.as_a(bool) else 'not set'} at {value.address:#x}>"
+
+
+@describes("threading.Condition", "asyncio.Condition")
+def _condition(line: Line, value: Value) -> str:
+    return line.call(value, value.at("_lock"))
+
+
+@describes("threading.Semaphore", "asyncio.Semaphore")
+def _semaphore(line: Line, value: Value) -> str:
+    return f"{name_of(value)}(value={value.as_a(int, '_value')})"
+
+
+@describes("asyncio.Lock")
+def _asyncio_lock(line: Line, value: Value) -> str:
+    return (
+        f"<{'locked' if value.as_a(bool, '_locked') else 'unlocked'} {name_of(value)} at {value.address:#x}>"
+    )
+
+
+@describes("re.Pattern")
+def _pattern(line: Line, value: Value) -> str:
+    return line.call(value, value.at("pattern"))
+
+
+@describes("logging.Logger")
+def _logger(line: Line, value: Value) -> str:
+    return line.call(value, value.at("name"))
 
 
 @describes("_asyncio.Future", "asyncio.Future", "concurrent.Future")

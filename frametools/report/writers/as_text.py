@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from frametools.location import SourceLocation, inert, underline
@@ -20,7 +20,10 @@ def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
     return "".join(f"{line}\n" for report in reports for line in _Writer(unfold, paint).report(report))
 
 
-def finding_lines(report: Report, paint: Paint) -> Iterator[str]:
+def top_lines(report: Report, paint: Paint) -> Iterator[str]:
+    """The title, the notes and the findings."""
+    yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.origin(report)})")
+    yield from (paint("dim", inert(note)) for note in report.notes)
     for finding in report.findings:
         headline, *evidence = finding.message.split("\n")
         yield from ("", paint("red", headline), *evidence)
@@ -41,11 +44,7 @@ class _Writer:
     spread: dict[int, list[Loop]] = field(default_factory=dict)
 
     def report(self, report: Report) -> Iterator[str]:
-        yield self.paint("bold", f"=== {wording.title(report)}") + self.paint(
-            "dim", f" ({wording.origin(report)})"
-        )
-        yield from (self.paint("dim", inert(note)) for note in report.notes)
-        yield from finding_lines(report, self.paint)
+        yield from top_lines(report, self.paint)
         for group in groups_of(report, self.unfold):
             yield from self.group(group)
         yield from self.chain(report.exceptions) if report.exceptions else [""]
@@ -55,7 +54,8 @@ class _Writer:
         if group.has_moved():
             yield self.paint("dim", f"  ({wording.MOVED})")
         self.spread = group.spread
-        runs = [list(run) for _, run in groupby(group.frames, self.is_plumbing)]
+        frames = group.frames if self.unfold else _without_conditions_waited_on(group.frames)
+        runs = [list(run) for _, run in groupby(frames, self.is_plumbing)]
         for run in runs:
             if self.is_plumbing(run[0]) and len(run) > 1 + (run is runs[-1]):
                 yield from self.plumbing(run, is_innermost=run is runs[-1] and len(runs) > 1)
@@ -106,10 +106,10 @@ class _Writer:
                 continue
             yield _place(frame) + self.paint("bold", frame.function)
             yield from self.source(frame.location)
-            notices = [wording.SOURCE_CHANGED] * frame.source_changed + [wording.UNREADABLE] * (
-                not frame.readable
-            )
-            yield from (self.paint("dim", f"      ({notice})") for notice in notices)
+            if frame.source_changed:
+                yield self.paint("dim", f"      ({wording.SOURCE_CHANGED})")
+            if not frame.readable:
+                yield self.paint("dim", f"      ({wording.UNREADABLE})")
             yield from self.contexts(frame)
             yield from map(self.loop, frame.loops)
             for name, text in (frame.variables | frame.expressions).items():
@@ -132,6 +132,15 @@ class _Writer:
     def loop(self, loop: Loop) -> str:
         text = loop_summary(self.spread.get(id(loop), [loop])) or loop_progress(loop, self.paint)
         return f"      {self.paint('yellow', 'inside ' + heading(loop))}  {text}"
+
+
+def _without_conditions_waited_on(frames: list[Frame]) -> list[Frame]:
+    """A thread in `Event.wait` or `Queue.get` is inside a `with` block whose lock it has let go of."""
+    if len(frames) < 2 or frames[-1].function != "Condition.wait" or not frames[-2].library:
+        return frames
+    *outer, caller, waiting = frames
+    others = [each for each in caller.contexts if not each.manager.startswith("Condition(")]
+    return [*outer, replace(caller, contexts=others), waiting]
 
 
 def _place(frame: Frame) -> str:

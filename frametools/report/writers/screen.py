@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from frametools.location import inert
 from frametools.report import wording
 from frametools.report.model import Report
-from frametools.report.writers.as_text import finding_lines, loop_progress
+from frametools.report.writers.as_text import loop_progress, top_lines
 from frametools.report.writers.grouping import Group, groups_of, loop_summary
 from frametools.report.writers.terminal import Paint
 
@@ -16,9 +16,7 @@ _SEPARATE_LOOPS = 8  # So many workers in one loop get a bar each.
 
 
 def lines_of(report: Report, unfold: bool, paint: Paint) -> Iterator[str]:
-    yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.origin(report)})")
-    yield from (paint("dim", inert(note)) for note in report.notes)
-    yield from finding_lines(report, paint)
+    yield from top_lines(report, paint)
     yield ""
     for group in groups_of(report, unfold):
         yield paint("bold", group.title()) + group.state()
@@ -28,9 +26,8 @@ def lines_of(report: Report, unfold: bool, paint: Paint) -> Iterator[str]:
 def _position(group: Group, unfold: bool, paint: Paint) -> Iterator[str]:
     own = [frame for frame in group.frames if unfold or not frame.library]
     for frame in (own or group.frames)[-1:]:
-        where = (
-            f"{inert(os.path.basename(frame.location.filename))}:{frame.location.lineno} in {frame.function}"
-        )
+        filename = inert(os.path.basename(frame.location.filename))
+        where = f"{filename}:{frame.location.lineno} in {frame.function}"
         yield f"  {paint('dim', where)}  {wording.first_line(frame.location)}".rstrip()
     for loop in (loop for frame in own for loop in frame.loops):
         yield f"    {paint('yellow', wording.heading(loop))}"

@@ -238,6 +238,16 @@ start(one)
 """,
         [("blocked", [])],
     ),
+    "a loop that doesn't name its thread, as uvloop's doesn't": (
+        LOOP.format(
+            """
+async def main():
+    del asyncio.get_running_loop()._thread_id
+    time.sleep(600)
+"""
+        ),
+        [("event-loop-blocked", ["Task-1", "loop"])],
+    ),
     "a pool's worker waits for its own pool": (
         POOL.format(2)
         + """
@@ -341,6 +351,63 @@ def test_findings(diagnose, name):
     assert findings == expected, text
 
 
+# In each, the thread seems to wait for itself, but other code will release the lock.
+HANDED_ON = {
+    "to a thread that has yet to get it": """
+def finish(lock): lock.release()
+def later(locks): time.sleep(600); finish(locks.pop())
+def one(lock): lock.acquire(); start(later, [lock]); lock.acquire()
+start(one, threading.Lock())
+""",
+    "to a callback": POOL.format(1)
+    + """
+def one(permits):
+    permits.acquire()
+    pool.submit(time.sleep, 600).add_done_callback(lambda _: permits.release())
+    permits.acquire()
+start(one, threading.BoundedSemaphore())
+""",
+    "to a helper's helper": """
+class Door:
+    lock = threading.Lock()
+    def close(self): self.lock.acquire()
+    def open(self): self.unlock()
+    def unlock(self): self.lock.release()
+def one(door):
+    door.lock.acquire(); door.open(); start(door.close).join(); door.lock.acquire(); door.lock.release()
+start(one, Door())
+""",
+    "to a manager that lets go of it": """
+import contextlib
+@contextlib.contextmanager
+def unlocked(lock):
+    lock.release()
+    yield
+    lock.acquire()
+def one(lock):
+    with lock, unlocked(lock): start(lock.acquire).join(); lock.acquire()
+start(one, threading.Lock())
+""",
+    "a permit that a method took": """
+class Pool:
+    permits = threading.Semaphore(2)
+    def take(self): self.permits.acquire()
+    def give(self): self.permits.release()
+def one(pool):
+    with pool.permits, pool.permits: pass
+def user(pool): pool.take(); start(one, pool); time.sleep(600); pool.give()
+start(user, Pool())
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HANDED_ON)
+def test_a_lock_that_is_handed_on_is_no_deadlock(diagnose, name):
+    findings, waits, text = diagnose(HANDED_ON[name])
+    assert findings in ([], [("blocked", [])]) and "held by" not in str(waits), text
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "wait", ["await asyncio.wait_for(second.acquire(), 600)", "async with asyncio.timeout(600), second: pass"]
@@ -360,14 +427,22 @@ def test_a_timeout_reaches_the_tasks_that_are_awaited(diagnose):
 
 def test_what_each_waits_for(diagnose):
     source = """
-import queue, socket, subprocess
+import logging, os, queue, socket, subprocess
 jobs, full, stop, bell = queue.Queue(), queue.Queue(1), threading.Event(), threading.Condition()
 ear, mouth = socket.socketpair()
 full.put(0)
 child = subprocess.Popen(["sleep", "600"])
 def notified():
     with bell: bell.wait(600)
+def awaiting():
+    with bell: bell.wait_for(bool)
+def lines():
+    for line in open(os.pipe()[0]): pass
+handler = logging.Handler()
+handler.acquire()
 for name, call in dict(
+    wait_for=awaiting, lines=lines, write=lambda: print("x" * 10**6, file=open(os.pipe()[1], "w")),
+    log=lambda: handler.handle(logging.makeLogRecord({})),
     get=lambda: jobs.get(), put=lambda: full.put(1), done=lambda: full.join(),
     event=lambda: stop.wait(), bell=notified,
     simple=lambda: queue.SimpleQueue().get(), child=lambda: child.wait(), socket=lambda: ear.recv(1),
@@ -376,11 +451,15 @@ for name, call in dict(
     start(call, name=name)
 """
     findings, waits, _ = diagnose(source)
-    assert findings == []
+    assert findings == [("blocked", ["MainThread"])]
     assert waits.pop("child").startswith("subprocess ") and waits.pop("counter").startswith(
         "the Semaphore at 0x"
     )
     assert waits == {
+        "wait_for": "a notification of bell",
+        "lines": "input",
+        "write": "a write to finish",
+        "log": "Handler.lock, held by MainThread",
         "get": "an item from jobs",
         "put": "room in full",
         "done": "the work in full to be done",

@@ -6,7 +6,7 @@ from tests.targets import both_reports, frames_named
 
 SETUP = """
 import array, dataclasses, datetime, http.client, io, queue, socket, subprocess
-import types, urllib.request, uuid
+import logging, re, types, urllib.request, uuid
 import asyncio, httpx, numpy as np, pandas as pd, pydantic, requests
 @dataclasses.dataclass
 class Order:
@@ -23,7 +23,7 @@ class Zone(datetime.tzinfo):
 def filled(made):
     made.put_nowait(1)
     return made
-def broken(value, **fields):
+def broken(value, /, **fields):
     vars(value).update(fields)
     return value
 url = "https://shop.example:8443/orders?page=2&api_key=" + "k" * 9
@@ -76,12 +76,17 @@ VALUES = {
         "(Queue([1], maxsize=5), SimpleQueue([1]), Queue([1]))"
     ),
     "requests.Request('GET', url).prepare()": f"PreparedRequest('GET', {MASKED_URL})",
+    "(re.compile('a+'), logging.getLogger('shop'))": "(Pattern('a+'), Logger('shop'))",
+    "(threading.BoundedSemaphore(2), asyncio.Semaphore())": "(BoundedSemaphore(value=2), Semaphore(value=1))",
+    "broken(threading.Thread(name='a'), value=1)": "Thread('a', value=1)",
     "answer": f"Response(404, {MASKED_URL})",
     "httpx.Response(200, request=httpx.Request('GET', url))": f"Response(200, {MASKED_URL})",
     "httpx.Request('POST', url)": f"Request('POST', {MASKED_URL})",
     "urllib.request.Request(url)": f"Request({MASKED_URL})",
 }
 STARTS = {
+    "threading.Condition()": "Condition(<unlocked _thread.RLock",
+    "asyncio.Condition()": "Condition(<unlocked Lock at",
     "socket.socket()": "socket(fd=",
     "subprocess.Popen(['true', '--password', 'abcdefg'])": "Popen(pid=",
     # Where the insides are not what is expected, the generic form is all that is true.

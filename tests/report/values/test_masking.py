@@ -30,6 +30,7 @@ SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
             "sent Bearer {} to it",
             "curl -H 'X-Api-Key: {}' a",
         ),
+        *("ann:{}@db:5432", "db:\n  user: ann\n  password: {}\n", "https://hooks.slack.com/services/{}"),
         "-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----",
     ],
 )
@@ -71,6 +72,8 @@ def test_an_amazon_key():
         ),
         *(
             "token=None",
+            "mailto:ann@shop.example",
+            "python:3.12@sha256:5f70bf18",
             "password_min_length=12",
             "task-runner-for-the-nightly-build",
             "sk-learn-is-a-library-for-ml",
