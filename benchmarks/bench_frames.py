@@ -43,7 +43,9 @@ def against_f_locals(frame, target=None):
     assert get_locals(target) == dict(frame.f_locals)
     for _ in range(300):  # code that is read often gets a reader of its own
         get_locals(target)
-    ours, theirs = best_times(lambda: get_locals(target), lambda: dict(frame.f_locals))
+    ours, theirs = best_times(
+        lambda: get_locals(target), lambda: dict(frame.f_locals), rounds=90, seconds=0.003
+    )
     return ours / theirs
 
 

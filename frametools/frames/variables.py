@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import CellType, FrameType
+from types import CellType, CoroutineType, FrameType, GeneratorType
 
 from frametools.frames.targets import PROBLEM, require_layout, resolve
 from frametools.native.frame_objects import frame_of
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import Reading
-    from frametools.native.shortcuts import read_regular
+    from frametools.native.reader import CODE_ATTRIBUTES, Reading
+    from frametools.native.shortcuts import read_regular, unwrap_cells
+    from frametools.native.slots import slot_table, tables
 
 _MISSING: Any = object()
 
@@ -37,14 +38,32 @@ def get_locals(target: Target = None) -> dict[str, Any]:
     """The variables that a person stopped in the frame can see, as a new dict. None means the caller."""
     if PROBLEM:
         return _from_f_locals(resolve(target))
-    if (
-        found := read_regular(target)
-    ) is not None:  # before `resolve`, whose call takes a twentieth of the time
-        return found
-    owner = resolve(target)
-    if owner is not target and (found := read_regular(owner)) is not None:
-        return found
-    return visible_variables(_read(owner))
+    # The usual case is written out here, as each further call would add a twentieth to its time.
+    owner: Any = target
+    kind = type(target)
+    if kind is GeneratorType:
+        code = owner.gi_code
+    elif kind is CoroutineType:
+        code = owner.cr_code
+    elif kind is FrameType:
+        code = owner.f_code
+    else:
+        owner = resolve(target)
+        kind = type(owner)
+        code = getattr(owner, CODE_ATTRIBUTES[kind])
+    try:
+        table = tables[id(code)]
+    except KeyError:
+        table = slot_table(code)
+    try:
+        found = tailored(id(owner), kind is not FrameType) if (tailored := table.tailored) else None
+    except ValueError:  # a variable that it takes to be bound is not
+        found = None
+    if found is None and table.regular:
+        found = read_regular(owner, kind is not FrameType, table)
+    if table.cells and found is not None:
+        found = unwrap_cells(found, table)
+    return visible_variables(_read(owner)) if found is None else found
 
 
 def get_local(target: Target, name: str, default: Any = _MISSING) -> Any:

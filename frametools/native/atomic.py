@@ -28,7 +28,7 @@ from __future__ import annotations
 
 import sys
 from _thread import _local
-from itertools import repeat
+from itertools import repeat, starmap
 from types import CodeType, FunctionType
 
 from frametools.native.layout import WORD
@@ -213,8 +213,8 @@ class _Copiers(dict[int, "Callable[..., Copied]"]):
 
 class _PerThread(_local):
     def __init__(self) -> None:
-        thread = repeat(ctypes.c_void_p.from_param(_get_thread_state()))  # converted once, not at each call
-        self.tracing = map(_enter_tracing, thread), map(_leave_tracing, thread)  # `enter` and `leave`
+        thread = repeat((ctypes.c_void_p.from_param(_get_thread_state()),))  # made once, not at each call
+        self.tracing = starmap(_enter_tracing, thread), starmap(_leave_tracing, thread)  # `enter` and `leave`
         self.references = _Copiers(self.tracing, follow_pointers=True)
         self.addresses = _Copiers(self.tracing, follow_pointers=False)
 

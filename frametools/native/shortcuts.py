@@ -6,13 +6,13 @@ They apply to code whose slot table is `regular`, and give None whenever the gen
 from __future__ import annotations
 
 import gc
-from types import AsyncGeneratorType, CellType, CoroutineType, FrameType, GeneratorType
+from types import CellType, FrameType
 
 from frametools.native.atomic import copiers
 from frametools.native.layout import FREE_THREADED, WORD
 from frametools.native.memory import LAYOUT, octets, words
 from frametools.native.reader import holder_of, is_own
-from frametools.native.slots import SlotTable, slot_table, tables
+from frametools.native.slots import SlotTable
 from frametools.native.states import EMPTY
 from frametools.native.tailoring import tailor
 
@@ -25,37 +25,10 @@ _EXTRA_LOCALS = LAYOUT.extra_locals
 _FRAME_OBJECT, _SLOTS = LAYOUT.frame_object // WORD, LAYOUT.slots // WORD
 
 
-def read_regular(target: Any) -> dict[str, Any] | None:
-    """The variables of a frame object, generator, coroutine or async generator. None for any other target."""
-    kind = type(target)
-    if kind is FrameType:
-        code, is_generator = target.f_code, False
-    elif kind is GeneratorType:
-        code, is_generator = target.gi_code, True
-    elif kind is CoroutineType:
-        code, is_generator = target.cr_code, True
-    elif kind is AsyncGeneratorType:
-        code, is_generator = target.ag_code, True
-    else:
-        return None
-    table = tables.get(id(code)) or slot_table(code)
-    try:
-        found = table.tailored(id(target), is_generator) if table.tailored else None
-    except ValueError:  # a variable that it takes to be bound is not
-        found = None
-    if found is None:
-        if not table.regular:
-            return None
-        if FREE_THREADED and not is_own(target):
-            found = _read_without_gil(target if is_generator else holder_of(target), table)
-        else:
-            found = _read_by_copying(target, is_generator, table)
-        if found is None:
-            return None
-    return _unwrap_cells(found, table) if table.cells else found
-
-
-def _read_by_copying(target: Any, is_generator: bool, table: SlotTable) -> dict[str, Any] | None:
+def read_regular(target: Any, is_generator: bool, table: SlotTable) -> dict[str, Any] | None:
+    """What the bound slots of a frame object or generator hold, with cells still wrapped."""
+    if FREE_THREADED and not is_own(target):
+        return _read_without_gil(target if is_generator else holder_of(target), table)
     out = [EMPTY] * table.count
     header = [EMPTY, EMPTY, EMPTY] if is_generator and _EXTRA_LOCALS else None
     copiers.references[table.capacity](id(target), is_generator, 0, 0, table.count, None, out, header)
@@ -100,7 +73,7 @@ def _read_without_gil(holder: Any, table: SlotTable) -> dict[str, Any] | None:
     return found
 
 
-def _unwrap_cells(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
+def unwrap_cells(found: dict[str, Any], table: SlotTable) -> dict[str, Any] | None:
     for slot in table.cells:
         name = table.names[slot]
         if type(found.get(name)) is not CellType:  # the frame is cleared, or hasn't made its cells

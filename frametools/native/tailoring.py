@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from _operator import call
-from itertools import groupby, repeat, takewhile
+from itertools import groupby, repeat, starmap, takewhile
 from keyword import iskeyword
 
 from frametools.native.atomic import copiers
@@ -68,9 +67,9 @@ def read(anchor, is_generator):
 """
 
 _SCOPE = {
-    "collector_states": map(call, repeat(gc.isenabled)),
-    "pause": map(call, repeat(gc.disable)),
-    "resume": map(call, repeat(gc.enable)),
+    "collector_states": starmap(gc.isenabled, repeat(())),
+    "pause": starmap(gc.disable, repeat(())),
+    "resume": starmap(gc.enable, repeat(())),
     "copiers": copiers,
     # Arithmetic on addresses is slow. Each of these views is shifted so that a generator's own word index
     # finds one of its fields.
@@ -112,7 +111,7 @@ def tailor(table: SlotTable, bound: Container[str]) -> None:
             or "False",
             items=", ".join([f"{name!r}: slots[{word}]" for word, name in slots if name in bound]),
         )
-    scope: dict[str, Any] = _SCOPE | {"Record": type("Record", (), {})}
+    scope: dict[str, Any] = _SCOPE | {"Record": type("Record", (), {"__slots__": ("__dict__",)})}
     exec(compile(source, "<frametools reader>", "exec"), scope)
     table.tailored = scope.pop("read")
 
