@@ -142,11 +142,7 @@ def test_the_package_obeys(check):
 
 
 def test_no_modules_import_each_other():
-    # In trackers/core, a tracker's methods take a `Tx`, and a `Tx` and its parts take and return trackers.
-    # The types are recursive, so their modules name each other, in annotations only.
-    assert dict(circles({path: ast.parse(file.read_bytes()) for path, file in sources().items()})).keys() == {
-        "trackers/core"
-    }
+    assert dict(circles({path: ast.parse(file.read_bytes()) for path, file in sources().items()})) == {}
 
 
 def test_a_circle_through_a_typing_import_is_found():

@@ -12,12 +12,11 @@ from frametools.arrays import rules
 from frametools.arrays.recording import record
 from frametools.graph import Node, ValueInfo
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import ValueMutationNew
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.graph_values import GraphValueTracker
 from frametools.trackers.values.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
 

@@ -16,12 +16,11 @@ from frametools.arrays.recording import record
 from frametools.graph import Certainty, Node
 from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_literal
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.operators import COMPARISONS
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.graph_values import Arguments, graph_value
 
 _DTYPE_FUNCTIONS: set[Any] = {op.function for op in COMPARISONS.values()}

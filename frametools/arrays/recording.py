@@ -14,11 +14,10 @@ from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import is_atom
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.graph_values import Arguments, GraphValueTracker, graph_value, joint_basis
 from frametools.trackers.values.sequences import TupleTracker
 

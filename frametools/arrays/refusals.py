@@ -6,10 +6,9 @@ from typing import ClassVar
 
 from typing_extensions import override
 
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.instances import OpaqueTracker
 
 # Functions that are known to have no model, by their path from `numpy`.

@@ -14,11 +14,10 @@ from frametools.arrays.loaded import is_loaded
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import REFUSED, RefusedTracker
 from frametools.arrays.values import ArrayTracker, NumpyTracker
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import Model, add_model
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 _waiting = ["numpy", "numpy.fft", "numpy.random"]  # NumPy imports the last two on first use
 _lock = threading.RLock()

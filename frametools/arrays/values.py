@@ -19,11 +19,9 @@ from frametools.graph.operators import INPLACE
 from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import operations, operators
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.metaclass import tracker_class_for
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.graph_values import (
     NOT_INPLACE,
     Arguments,
@@ -137,7 +135,7 @@ class NumpyTracker(GraphValueTracker):
             getattr(self.example, name)
         except AttributeError as error:
             raised = tx.error(AttributeError, *error.args)
-            raised.tracker.fields.update(name=tx.constant(name), obj=self)  # type: ignore[attr-defined]
+            raised.tracker.fields.update(name=tx.constant(name), obj=self)
             return raised
         return self.no_model(name)
 

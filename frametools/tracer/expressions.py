@@ -21,9 +21,9 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
+from frametools.trackers.core.base import Args, Kwargs
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.protocol import Args, Kwargs
 
 handles("load_attr")(lambda tx, frame, name: frame.push(frame.pop().var_getattr(tx, name)))
 handles("store_attr")(lambda tx, frame, name: frame.pop().var_setattr(tx, name, frame.pop()))

@@ -25,8 +25,8 @@ from frametools.trackers import (
     VariableTracker,
     operations,
 )
+from frametools.trackers.core.base import Args, Kwargs, Tx
 from frametools.trackers.core.failures import Unbuildable
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 
 class GeneratorTracker(ObjectTracker):

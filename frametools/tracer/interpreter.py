@@ -34,10 +34,10 @@ from frametools.trackers import (
     ObservedException,
     VariableTracker,
 )
+from frametools.trackers.core.base import Args, FunctionLike, Kwargs
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
-from frametools.trackers.core.protocol import Args, FunctionLike, Kwargs
 from frametools.trackers.values.exceptions import TracebackTracker
 
 Handler = Callable[["Tracer", Frame, Any], Outcome | None]

@@ -14,10 +14,10 @@ from frametools.tracer.frame import Frame
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.variables import cell_at
 from frametools.trackers import DictTracker, VariableTracker, operations
+from frametools.trackers.core.base import Args, Kwargs
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import add_model, models
-from frametools.trackers.core.protocol import Args, Kwargs
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 

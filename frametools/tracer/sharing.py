@@ -30,8 +30,8 @@ from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
 from frametools.tracer.breaks import Restart
 from frametools.tracer.frame import Frame
-from frametools.trackers import VariableTracker
 from frametools.trackers.core.effects import WHOLE
+from frametools.trackers.core.tracked import Tracked
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
 _CALLS = frozenset({"call", "call_unpacked"})
@@ -65,7 +65,7 @@ class Hazards:
         self._frames, self._ends_segment = frames, ends_segment
         self._offsets: list[int] = []  # of the outermost frame's instruction at each step so far
         # For each object and key, the step of its first read since threads could last have been switched.
-        self._reads: dict[VariableTracker, dict[object, int]] = {}
+        self._reads: dict[Tracked, dict[object, int]] = {}
         self._last_write: int | None = None
 
     @property
@@ -75,7 +75,7 @@ class Hazards:
     def step_at(self, offset: int) -> None:
         self._offsets.append(offset)
 
-    def read(self, owner: VariableTracker, key: object, found: VariableTracker | None) -> None:
+    def read(self, owner: Tracked, key: object, found: Tracked | None) -> None:
         if not self._frames or self.first is not None:
             return
         self._reads.setdefault(owner, {}).setdefault(key, self._step)
@@ -85,7 +85,7 @@ class Hazards:
             else:  # one instruction, such as a call, does both
                 self._note(self._step, frozenset())
 
-    def write(self, owner: VariableTracker, key: object) -> None:
+    def write(self, owner: Tracked, key: object) -> None:
         if not self._frames:
             return
         self._last_write = self._step

@@ -25,13 +25,13 @@ from frametools.trackers.calls import builtin_calls, construction, library, subc
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.context import Context
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Tx, VariableTracker, typestr
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect, SideEffects
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, ObservedException
 from frametools.trackers.core.lazy import LazyTracker
-from frametools.trackers.core.metaclass import VariableTrackerMeta, print_cpython_to_vt_mapping, typestr
+from frametools.trackers.core.metaclass import VariableTrackerMeta, print_cpython_to_vt_mapping
 from frametools.trackers.core.mutation import (
     AttributeMutation,
     AttributeMutationExisting,
@@ -44,7 +44,6 @@ from frametools.trackers.core.mutation import (
     is_side_effect_safe,
     region_scope,
 )
-from frametools.trackers.core.protocol import Tx
 from frametools.trackers.core.trees import tree_map, tree_map_with_path
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.descriptors import DescriptorTracker, PropertyTracker, SuperTracker

@@ -10,15 +10,20 @@ from frametools.frames.classes import is_fixed_type
 from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_atom
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import (
+    Args,
+    ClassLike,
+    FunctionLike,
+    Kwargs,
+    VariableTracker,
+    is_tracker,
+    tracker_class_for,
+)
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.effects import SideEffects
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.lazy import LazyTracker
-from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
 from frametools.trackers.core.models import model_of
-from frametools.trackers.core.protocol import Args, FunctionLike, Kwargs
 from frametools.trackers.core.shadows import Bridge
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.containers import ContainerTracker
@@ -69,7 +74,7 @@ class Context:
                 self.guard(source, GuardKind.TYPE, Pin(kind))
                 return DynamicScalarTracker.from_value(self, value, source)
             return (RangeTracker if kind is range else ConstantTracker).from_value(self, value, source)
-        known = self.side_effects.tracked.get(id(value))
+        known: VariableTracker | None = self.side_effects.tracked.get(id(value))
         if known is not None and known.source is not None:
             if isinstance(known.source, PinnedSource) or isinstance(known, ClassTracker):
                 self.guard(source, GuardKind.IDENTITY, Pin(value))

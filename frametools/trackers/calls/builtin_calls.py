@@ -10,12 +10,11 @@ from typing import Any
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import MATH
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker, drain
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, drain
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.addresses import AddressTracker
 from frametools.trackers.values.containers import Feed
 from frametools.trackers.values.graph_values import GraphValueTracker

@@ -12,15 +12,13 @@ from typing_extensions import override
 from frametools.frames.classes import type_dict, type_flags
 from frametools.guards.values import is_atom
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, ClassLike, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.core.models import add_model
 from frametools.trackers.core.mutation import AttributeMutationNew
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.descriptors import (

@@ -12,12 +12,10 @@ from frametools.frames.classes import type_dict, type_flags, type_mro
 from frametools.guards import PinnedSource
 from frametools.guards.values import brief, is_atom
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.metaclass import tracker_class_for
 from frametools.trackers.core.models import add_model
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.containers import ContainerTracker

@@ -13,12 +13,11 @@ from typing_extensions import override
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers.core import operations, trees
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, models
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.exceptions import TracebackTracker
 from frametools.trackers.values.iterators import MadeByC
 from frametools.trackers.values.objects import ObjectTracker

@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import collections
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
-from frametools.frames.classes import type_name
+from typing_extensions import TypeIs
+
+from frametools.frames.classes import type_mro, type_name
 from frametools.graph import Node
 from frametools.guards import AttrSource, Guard, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.effects import SideEffects
 from frametools.trackers.core.failures import (
     AsPythonConstantNotImplementedError,
     ObservedException,
     Unbuildable,
     unsupported,
 )
-from frametools.trackers.core.metaclass import VariableTrackerMeta, is_tracker
+from frametools.trackers.core.metaclass import VariableTrackerMeta, by_type
 from frametools.trackers.core.mutation import MutationType, SourceType
 from frametools.trackers.core.operators import owner_of
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
+from frametools.trackers.core.protocol import FunctionOf, TxOf
 from frametools.trackers.core.slots import Slots
 from frametools.trackers.core.trees import TreeMapping
-
-if TYPE_CHECKING:
-    from frametools.trackers.core.codegen import Codegen
-    from frametools.trackers.core.effects import SideEffects
 
 NO_SUCH_SUBOBJ: Any = Sentinel("NO_SUCH_SUBOBJ")
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque, dict)
 
 
-class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
+class VariableTracker(
+    Slots["VariableTracker", "Tx"], TreeMapping["VariableTracker", "Tx"], metaclass=VariableTrackerMeta
+):
     """Stands for one Python value. Trackers compare by identity.
 
     A subclass that sets `_cpython_type` is used for values of that type, through `from_value`.
@@ -377,12 +379,79 @@ class VariableTracker(Slots, TreeMapping, metaclass=VariableTrackerMeta):
         self.source_location = source_location
 
 
+class ClassLike(VariableTracker):
+    """The interface of `ClassTracker`, which is built on much of `values/` and so can't be named here.
+
+    It is a base class, and not a `Protocol`, because a class is also passed around as an ordinary tracker.
+    """
+
+    real: type  # the class itself; for one that was made while tracing, the class of its instances' stand-ins
+    is_fixed: bool  # it can never change, like the classes that are written in C
+
+    def name(self, tx: Tx, attribute: str = "__name__") -> str:
+        """Its `__name__` or `__qualname__`, under a guard if the class can be renamed."""
+        raise NotImplementedError
+
+    def mro(self, tx: Tx) -> list[ClassLike]:
+        raise NotImplementedError
+
+    def is_subclass(self, tx: Tx, other: ClassLike) -> bool:
+        """Goes by the method resolution order alone: no `__subclasscheck__` is called."""
+        raise NotImplementedError
+
+    def member(self, tx: Tx, name: str) -> VariableTracker | None:
+        """The entry in this class's own `__dict__`, if there is one."""
+        raise NotImplementedError
+
+    def find(self, tx: Tx, name: str, after: VariableTracker | None = None) -> Found:
+        """The first class in the method resolution order that defines `name`, and its entry for that name.
+
+        With `after`, the search starts behind that class, as for `super`.
+        """
+        raise NotImplementedError
+
+    def lookup(self, tx: Tx, name: str) -> VariableTracker | None:
+        """The entry that `find` finds. No descriptor is bound."""
+        return self.find(tx, name)[1]
+
+    def stand_in_type(self, tx: Tx) -> type:
+        """A class with the same name, bases and special methods, so that C code dispatches alike."""
+        raise NotImplementedError
+
+    def instantiate(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+        """What `type.__call__` does."""
+        raise NotImplementedError
+
+
+Found = tuple[ClassLike | None, VariableTracker | None]  # two Nones if no class defines the name
+Tx = TxOf[VariableTracker, ClassLike]
+FunctionLike = FunctionOf[VariableTracker, ClassLike]
+Args = Sequence[VariableTracker]
+Kwargs = Mapping[str, VariableTracker]
+
 _COPIED = (list, set, dict, bytearray, collections.deque, collections.OrderedDict, collections.defaultdict)
 _EXPECTATIONS: dict[GuardKind, Callable[[VariableTracker], Any]] = {
     GuardKind.TYPE: lambda tracker: Pin(tracker.python_type()),
     GuardKind.IDENTITY: lambda tracker: Pin(tracker.get_real_python_backed_value()),
     GuardKind.VALUE: lambda tracker: tracker.as_python_constant(),
 }
+
+
+def is_tracker(value: object) -> TypeIs[VariableTracker]:
+    """Unlike `isinstance`, never asks the value for its `__class__`."""
+    return issubclass(type(type(value)), VariableTrackerMeta)
+
+
+def tracker_class_for(cls: type) -> type[VariableTracker]:
+    for base in type_mro(cls):
+        if (entry := by_type.get(id(base))) and (base is cls or entry[1]._covers_subclasses):
+            return entry[1]
+    raise LookupError("no tracker class is registered for object")
+
+
+def typestr(*objs: Any) -> str:
+    """Short names for messages."""
+    return " ".join(repr(obj) if is_tracker(obj) else type_name(type(obj)) for obj in objs)
 
 
 def drain(tx: Tx, iterator: VariableTracker) -> Iterator[VariableTracker]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from frametools.guards import PinnedSource
+from frametools.guards import GuardSet, PinnedSource
 from frametools.guards.values import Pin, Sentinel
-from frametools.trackers.core.base import VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
@@ -19,16 +18,22 @@ from frametools.trackers.core.mutation import (
     ValueMutationExisting,
     is_side_effect_safe,
 )
-from frametools.trackers.core.protocol import Tx
+from frametools.trackers.core.tracked import Tracked
 
 WHOLE = Sentinel("<all of it>")  # the key of a read or a write that concerns a whole object
+
+
+class _Guarding(Protocol):
+    """The part of a `Tx` that the log uses."""
+
+    guards: GuardSet
 
 
 class Listener(Protocol):
     """Is told of each read and write of an existing object. `key` is a dict's key, a slot's name or WHOLE."""
 
-    def read(self, owner: VariableTracker, key: object, found: VariableTracker | None) -> None: ...
-    def write(self, owner: VariableTracker, key: object) -> None: ...
+    def read(self, owner: Tracked, key: object, found: Tracked | None) -> None: ...
+    def write(self, owner: Tracked, key: object) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,7 @@ class Effect:
     """One statement. `template` has a field for each operand, the first of which is the object changed."""
 
     template: str
-    operands: tuple[VariableTracker, ...]
+    operands: tuple[Tracked, ...]
     kind: AttrMutationKind | None = None
 
     def __str__(self) -> str:
@@ -51,16 +56,16 @@ class Effect:
 class SideEffects:
     """The log of a trace's writes to objects that existed before it."""
 
-    def __init__(self, tx: Tx) -> None:
+    def __init__(self, tx: _Guarding) -> None:
         self.changes = 0  # how many changes there have been to any object, new ones included
-        self.tracked: dict[int, VariableTracker] = {}  # each existing object's one tracker, by id
+        self.tracked: dict[int, Any] = {}  # each existing object's one `VariableTracker`, by id
         self.listener: Listener | None = None
         self._tx = tx
         self._log: list[Effect | Callable[[], list[Effect]]] = []
-        self._modified: dict[VariableTracker, None] = {}
+        self._modified: dict[Tracked, None] = {}
         self._kept_apart: set[int] = set()  # the ids of the types that `note_identity` was called for
-        self._apart: set[VariableTracker] = set()
-        self._attributes: dict[VariableTracker, dict[str, VariableTracker | None]] = {}
+        self._apart: set[Tracked] = set()
+        self._attributes: dict[Tracked, dict[str, Tracked | None]] = {}
         self._after_apply: list[Callable[[], None]] = []
 
     @property
@@ -73,17 +78,15 @@ class SideEffects:
             effect for entry in self._log for effect in ([entry] if isinstance(entry, Effect) else entry())
         ]
 
-    def is_modified(self, tracker: VariableTracker) -> bool:
+    def is_modified(self, tracker: Tracked) -> bool:
         return tracker.unwrap() in self._modified
 
-    def note_read(
-        self, tracker: VariableTracker, key: object = WHOLE, found: VariableTracker | None = None
-    ) -> None:
+    def note_read(self, tracker: Tracked, key: object = WHOLE, found: Tracked | None = None) -> None:
         """Must go with every read of something that can change. `found` is what a key was seen to hold."""
         if self.listener is not None and tracker.source is not None and tracker.is_mutable():
             self.listener.read(tracker, key, found)
 
-    def mutation(self, tracker: VariableTracker, key: object = WHOLE) -> None:
+    def mutation(self, tracker: Tracked, key: object = WHOLE) -> None:
         """Must be called before every change to a tracker. Breaks if a region may not make that change."""
         marker = tracker.mutation_type
         if marker is None:
@@ -112,13 +115,13 @@ class SideEffects:
         if reset is not None:
             self._after_apply.append(reset)
 
-    def note_attribute(self, tracker: VariableTracker, name: str, value: VariableTracker | None) -> None:
+    def note_attribute(self, tracker: Tracked, name: str, value: Tracked | None) -> None:
         self._attributes.setdefault(tracker, {})[name] = value
 
-    def pending_attributes(self, tracker: VariableTracker) -> list[VariableTracker]:
+    def pending_attributes(self, tracker: Tracked) -> list[Tracked]:
         return [value for value in self._attributes.get(tracker, {}).values() if value is not None]
 
-    def note_identity(self, tracker: VariableTracker) -> None:
+    def note_identity(self, tracker: Tracked) -> None:
         """Guards that the tracked objects of this one's type stay different objects.
 
         Two arguments that were different objects while tracing may be one object on a later call. That does
@@ -130,11 +133,11 @@ class SideEffects:
             for other in self.tracked.values():
                 self._keep_apart(other)
 
-    def track(self, tracker: VariableTracker) -> None:
+    def track(self, tracker: Tracked) -> None:
         self.tracked[id(tracker.value)] = tracker
         self._keep_apart(tracker)
 
-    def _keep_apart(self, tracker: VariableTracker) -> None:
+    def _keep_apart(self, tracker: Tracked) -> None:
         kind = type(tracker.value)
         is_pinned = issubclass(kind, type)  # by its identity guard
         if id(kind) in self._kept_apart and tracker.source and not is_pinned and tracker not in self._apart:
@@ -153,6 +156,7 @@ class SideEffects:
         escaped = [tracker for tracker in codegen.built if tracker.is_mutable()]
         reals = codegen.execute(f"({codegen.expressions(escaped)})")
         assert isinstance(reals, tuple)
+        tracker: Any  # only here does a tracker's source change
         for tracker, real in zip(escaped, reals, strict=True):
             has_attributes = isinstance(tracker.mutation_type, AttributeMutation)
             tracker.value, tracker.source = real, PinnedSource(Pin(real))

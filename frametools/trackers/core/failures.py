@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from frametools.errors import GraphBreak
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import ADVICE, BreakKind
-
-if TYPE_CHECKING:
-    from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.tracked import Tracked
 
 
 class AdvisedBreak(GraphBreak):
@@ -27,7 +25,7 @@ def unsupported(kind: BreakKind, context: str, location: SourceLocation | None =
 class Unbuildable(AdvisedBreak):
     """A value can't be reconstructed. A tracer should stop before `step`, where the value was made."""
 
-    def __init__(self, tracker: VariableTracker, what: str = "") -> None:
+    def __init__(self, tracker: Tracked, what: str = "") -> None:
         super().__init__(BreakKind.CANT_BE_REBUILT, what or tracker.python_type_name())
         self.step = tracker.mutation_type.step if tracker.mutation_type is not None else 0
 
@@ -35,9 +33,9 @@ class Unbuildable(AdvisedBreak):
 class ObservedException(Exception):
     """The traced program raises `tracker`, an instance of `type`, and may catch it."""
 
-    def __init__(self, tracker: VariableTracker) -> None:
+    def __init__(self, tracker: Tracked) -> None:
         super().__init__()
-        self.tracker = tracker
+        self.tracker: Any = tracker  # a `VariableTracker`
         self.type = tracker.python_type()
         self.is_chained = False  # its `__context__` has been set, so unwinding must not set it again
         tracker.note_raised(self)
@@ -46,10 +44,10 @@ class ObservedException(Exception):
         return type.__subclasscheck__(builtin, self.type)
 
     def __str__(self) -> str:
-        return self.tracker.debug_repr()
+        return str(self.tracker.debug_repr())
 
 
 class AsPythonConstantNotImplementedError(NotImplementedError):
-    def __init__(self, vt: VariableTracker, msg: str | None = None) -> None:
+    def __init__(self, vt: Tracked, msg: str | None = None) -> None:
         super().__init__(f"{vt!r} is not a constant" if msg is None else msg)
         self.vt = vt

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.location import SourceLocation
-from frametools.trackers.core.base import VariableTracker
-from frametools.trackers.core.protocol import Tx
-
-if TYPE_CHECKING:
-    from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core.base import Tx, VariableTracker
+from frametools.trackers.core.codegen import Codegen
 
 
 class LazyTracker(VariableTracker):

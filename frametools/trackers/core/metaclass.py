@@ -5,17 +5,12 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from typing_extensions import TypeIs
-
-from frametools.frames.classes import type_mro, type_name
+from frametools.frames.classes import type_name
 from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, Unbuildable
 
-if TYPE_CHECKING:
-    from frametools.trackers.core.base import VariableTracker
-
-_by_type: dict[int, tuple[type, type[VariableTracker]]] = {}  # by id: a metaclass may define __hash__
+by_type: dict[int, tuple[type, type[Any]]] = {}  # by id: a metaclass may define __hash__
 
 
 class _Active(threading.local):
@@ -63,36 +58,20 @@ class VariableTrackerMeta(type):
         for python_type in modelled if isinstance(modelled, tuple) else (modelled,):
             if not isinstance(python_type, type):
                 raise TypeError(f"{name}._cpython_type must be a class or a tuple of classes")
-            _by_type[id(python_type)] = python_type, cls  # type: ignore[assignment]
+            by_type[id(python_type)] = python_type, cls
 
     def __instancecheck__(cls, instance: Any) -> bool:
         """A lazy tracker is realised first, so that `isinstance` answers for the tracker behind it."""
         kind = type(instance)
         if type.__subclasscheck__(cls, kind):
             return True
-        if not is_tracker(instance) or not kind._is_lazy or getattr(cls, "_no_implicit_realize", False):
+        is_lazy = issubclass(type(kind), VariableTrackerMeta) and kind._is_lazy
+        if not is_lazy or getattr(cls, "_no_implicit_realize", False):
             return False
         return type.__subclasscheck__(cls, type(instance.realize()))
 
 
-def is_tracker(value: object) -> TypeIs[VariableTracker]:
-    """Unlike `isinstance`, never asks the value for its `__class__`."""
-    return issubclass(type(type(value)), VariableTrackerMeta)
-
-
-def tracker_class_for(cls: type) -> type[VariableTracker]:
-    for base in type_mro(cls):
-        if (entry := _by_type.get(id(base))) and (base is cls or entry[1]._covers_subclasses):
-            return entry[1]
-    raise LookupError("no tracker class is registered for object")
-
-
 def print_cpython_to_vt_mapping() -> None:
-    rows = sorted((type_name(python_type), cls.__name__) for python_type, cls in _by_type.values())
+    rows = sorted((type_name(python_type), cls.__name__) for python_type, cls in by_type.values())
     width = max(len(name) for name, _ in rows)
     print("\n".join(f"{name:{width}}  {tracker}" for name, tracker in rows))
-
-
-def typestr(*objs: Any) -> str:
-    """Short names for messages."""
-    return " ".join(repr(obj) if is_tracker(obj) else type_name(type(obj)) for obj in objs)

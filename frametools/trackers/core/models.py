@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from frametools.guards.values import brief
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 Model = Callable[[Any, Any, Args, Kwargs], VariableTracker]  # tx, the real callable, args, kwargs
 Simple = TypeVar("Simple", bound=Callable[..., VariableTracker])

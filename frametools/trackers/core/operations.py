@@ -10,7 +10,7 @@ from typing import Any
 from frametools.frames.classes import is_fixed_type, type_flags
 from frametools.guards import GuardKind, PinnedSource
 from frametools.guards.values import Pin, is_atom, same_value
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker, drain
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tx, VariableTracker, drain
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.operators import (
@@ -21,7 +21,6 @@ from frametools.trackers.core.operators import (
     Operator,
     is_sequence_method,
 )
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import LONGEST_TEXT
 
 _HEAP_TYPE = 1 << 9

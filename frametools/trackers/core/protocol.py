@@ -1,35 +1,59 @@
-"""What a tracker may ask of whoever drives it."""
+"""What a tracker may ask of whoever drives it.
+
+A tracker's methods take a `Tx`, whose methods take and return trackers. So that the two modules don't import
+each other, these protocols leave the types of trackers open, and `base.py` fills them in.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from frametools.graph import Node, ValueInfo
-    from frametools.guards import GuardKind, GuardSet, Source
-    from frametools.trackers.core.base import VariableTracker
-    from frametools.trackers.core.class_like import ClassLike
-    from frametools.trackers.core.effects import SideEffects
-    from frametools.trackers.core.failures import ObservedException
-    from frametools.trackers.core.shadows import Bridge
+from frametools.graph import Node, ValueInfo
+from frametools.guards import GuardKind, GuardSet, Source
+from frametools.trackers.core.effects import SideEffects
+from frametools.trackers.core.failures import ObservedException
+from frametools.trackers.core.warning_trap import WarningTrap
 
-Args = Sequence["VariableTracker"]
-Kwargs = Mapping[str, "VariableTracker"]
+Tracker = TypeVar("Tracker")  # stands for `VariableTracker`
+Class = TypeVar("Class")  # stands for `ClassLike`, the tracker of a class
 
 
-class FunctionLike(Protocol):
+class BridgeOf(Protocol[Tracker]):
+    """How a tracker has C code do its work. `Bridge` implements it, and says what each member is for."""
+
+    warnings: WarningTrap
+    fake_hashes: int
+    is_faithful: bool
+    calls_running: int
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+    def callback(self, work: Callable[[], Any]) -> Any: ...
+    def wrap(self, shadow: Any) -> Tracker: ...
+    def register(self, shadow: Any, tracker: Tracker) -> Any: ...
+    def stand_in(self, tracker: Tracker, faithful: bool = True) -> Any: ...
+    def update_type(self, cls: type, name: str, value: Tracker | None) -> None: ...
+    def make_type(
+        self,
+        name: str,
+        bases: tuple[type, ...],
+        members: dict[str, Any],
+        specials: Iterable[tuple[str, bool]],
+    ) -> type: ...
+
+
+class FunctionOf(Protocol[Tracker, Class]):
     """What it takes to inline a Python function. `FunctionTracker` implements it."""
 
-    def code(self, tx: Tx) -> CodeType:
+    def code(self, tx: TxOf[Tracker, Class]) -> CodeType:
         """The function's code object, under a guard."""
 
-    def field(self, tx: Tx, name: str) -> VariableTracker:
+    def field(self, tx: TxOf[Tracker, Class], name: str) -> Tracker:
         """One of the function's own fields, such as `__closure__` or `__defaults__`."""
 
 
-class Tx(Protocol):
+class TxOf(Protocol[Tracker, Class]):
     """The `tx` that nearly every method of a tracker takes: the state of the trace that it belongs to.
 
     `Context` implements all that needs no bytecode to be run, and the tracer implements the rest.
@@ -37,25 +61,27 @@ class Tx(Protocol):
 
     guards: GuardSet
     side_effects: SideEffects
-    bridge: Bridge
     strict: bool
 
-    def build(self, value: object, source: Source | None = None, realize: bool = False) -> VariableTracker:
+    @property
+    def bridge(self) -> BridgeOf[Tracker]: ...
+
+    def build(self, value: object, source: Source | None = None, realize: bool = False) -> Tracker:
         """The tracker of an object that existed before the trace. With a source it is lazy."""
 
-    def realize(self, value: object, source: Source) -> VariableTracker:
+    def realize(self, value: object, source: Source) -> Tracker:
         """The tracker that a lazy one turns into on first use. This adds its guards."""
 
-    def constant(self, value: object) -> VariableTracker:
+    def constant(self, value: object) -> Tracker:
         """The tracker of an object that is the same on every run."""
 
-    def wrap(self, value: object) -> VariableTracker:
+    def wrap(self, value: object) -> Tracker:
         """The tracker of a shadow, or of a fresh builtin value, which may hold trackers."""
 
-    def add_class(self, stand_in_type: type, tracker: ClassLike) -> None:
+    def add_class(self, stand_in_type: type, tracker: Class) -> None:
         """Makes `class_of` give `tracker` for the class of its instances' stand-ins."""
 
-    def class_of(self, cls: type) -> ClassLike:
+    def class_of(self, cls: type) -> Class:
         """The tracker of a class that guards have already pinned down."""
 
     def guard(
@@ -67,22 +93,29 @@ class Tx(Protocol):
         """An exception for the traced program, ready to raise."""
 
     def native(
-        self, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
-    ) -> VariableTracker:
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Tracker],
+        kwargs: Mapping[str, Tracker] | None = None,
+    ) -> Tracker:
         """Calls pure C code on the shadows of the arguments."""
 
-    def ambient_exception(self) -> VariableTracker:
+    def ambient_exception(self) -> Tracker:
         """The exception that the traced code's caller is handling. It breaks unless there is none."""
 
-    def own(self, tracker: VariableTracker) -> None:
+    def own(self, tracker: Tracker) -> None:
         """Notes a tracker that holds real data, which must be let go when the trace ends."""
 
     def spend(self, steps: int = 1) -> None:
         """Counts work against the budget."""
 
     def inline(
-        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
-    ) -> VariableTracker:
+        self,
+        function: FunctionOf[Tracker, Class],
+        args: Sequence[Tracker],
+        kwargs: Mapping[str, Tracker],
+        namespace: Tracker | None = None,
+    ) -> Tracker:
         """Runs a function's body. A class body gets a `namespace`."""
 
     def is_dynamic(self, source: Source) -> bool:
@@ -99,3 +132,6 @@ class Tx(Protocol):
 
         With `demand`, a trace that doesn't is started again with copies.
         """
+
+
+AnyTx = TypeVar("AnyTx", bound=TxOf[Any, Any])  # stands for `Tx`, in the base classes of `VariableTracker`

@@ -18,11 +18,9 @@ from typing import Any
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.values import brief, is_atom
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, is_tracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
-from frametools.trackers.core.metaclass import is_tracker, tracker_class_for
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.warning_trap import WarningTrap
 
 MOST_ITEMS = 20_000  # in a container that is traced item by item

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from frametools.trackers.core.protocol import Tx
-
-if TYPE_CHECKING:
-    from frametools.trackers.core.base import VariableTracker
-
-    Tracker = VariableTracker
+from frametools.trackers.core.protocol import AnyTx, TxOf
 
 Path = tuple[Any, ...]
 _BRANCHES = (list, tuple, dict, collections.OrderedDict, collections.defaultdict)
@@ -59,17 +54,31 @@ def _map(fn: Any, tree: Any, rest: Sequence[Any], is_leaf: Any, path: Path, with
     return result
 
 
-class TreeMapping:
+class _Walkable(Protocol):
+    """The part of `VariableTracker` that a walk uses."""
+
+    @property
+    def call_tree_map_branch(self) -> Callable[..., Any]: ...
+    @property
+    def call_tree_map_with_path_branch(self) -> Callable[..., Any]: ...
+    def call_function(self, tx: Any, args: Any, kwargs: Any) -> Any: ...
+    def guard_as_python_constant(self) -> Any: ...
+
+
+Tracker = TypeVar("Tracker", bound=_Walkable)
+
+
+class TreeMapping(Generic[Tracker, AnyTx]):
     """The same walk on trackers, so that the tracer needn't run its bytecode."""
 
     def call_tree_map(
-        self, tx: Tx, fn: Tracker, rest: Sequence[Tracker] = (), is_leaf: Tracker | None = None
+        self, tx: AnyTx, fn: Tracker, rest: Sequence[Tracker] = (), is_leaf: Tracker | None = None
     ) -> Tracker:
         return TreeWalk(fn, is_leaf, with_path=False).map(tx, self, rest, ())  # type: ignore[arg-type]
 
     def call_tree_map_with_path(
         self,
-        tx: Tx,
+        tx: AnyTx,
         fn: Tracker,
         rest: Sequence[Tracker] = (),
         is_leaf: Tracker | None = None,
@@ -78,28 +87,30 @@ class TreeMapping:
         return TreeWalk(fn, is_leaf, with_path=True).map(tx, self, rest, path)  # type: ignore[arg-type]
 
     def call_tree_map_branch(
-        self, tx: Tx, walk: TreeWalk, rest: Sequence[Tracker], path: Path
+        self, tx: AnyTx, walk: TreeWalk[Tracker], rest: Sequence[Tracker], path: Path
     ) -> Tracker | None:
         """A container maps `walk` over its items and returns a new container. A leaf returns None."""
         return None
 
     def call_tree_map_with_path_branch(
-        self, tx: Tx, walk: TreeWalk, rest: Sequence[Tracker], path: Path
+        self, tx: AnyTx, walk: TreeWalk[Tracker], rest: Sequence[Tracker], path: Path
     ) -> Tracker | None:
         return self.call_tree_map_branch(tx, walk, rest, path)
 
 
-class TreeWalk(NamedTuple):
+class TreeWalk(NamedTuple, Generic[Tracker]):
     fn: Tracker
     is_leaf: Tracker | None
     with_path: bool
 
-    def map(self, tx: Tx, tree: Tracker, rest: Sequence[Tracker], path: Path) -> Tracker:
+    def map(self, tx: TxOf[Tracker, Any], tree: Tracker, rest: Sequence[Tracker], path: Path) -> Tracker:
         tx.spend()
         verdict = self.is_leaf and self.is_leaf.call_function(tx, [tree], {})
         if verdict is None or not tx.native(bool, [verdict]).guard_as_python_constant():
             branch = tree.call_tree_map_with_path_branch if self.with_path else tree.call_tree_map_branch
-            if (mapped := branch(tx, self, rest, path)) is not None:
+            mapped: Tracker | None = branch(tx, self, rest, path)
+            if mapped is not None:
                 return mapped
         leading = [tx.wrap(path)] if self.with_path else []
-        return self.fn.call_function(tx, [*leading, tree, *rest], {})
+        result: Tracker = self.fn.call_function(tx, [*leading, tree, *rest], {})
+        return result

@@ -8,11 +8,10 @@ from typing import Any
 from typing_extensions import override
 
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 
 Tracker = VariableTracker
 
@@ -65,6 +64,6 @@ def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Ar
             return entries[key]
         case "__getitem__", 1:
             raised = tx.error(KeyError)
-            raised.tracker.conceal()  # type: ignore[attr-defined]
+            raised.tracker.conceal()
             raise raised
     raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"dict.{name}() with an id() as its key")

@@ -13,13 +13,11 @@ from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_n
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
 from frametools.guards.values import Pin, message_name
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, ClassLike, Found, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.class_like import ClassLike, Found
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import model_of
 from frametools.trackers.core.mutation import AttributeMutationExisting, ValueMutationExisting
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_forwarded, is_payload
 from frametools.trackers.values.dicts import DictTracker, real_keys
 from frametools.trackers.values.iterators import ViewTracker

@@ -18,7 +18,7 @@ from frametools.errors import GraphBreak
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
@@ -30,7 +30,6 @@ from frametools.trackers.core.mutation import (
     ValueMutationExisting,
     ValueMutationNew,
 )
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import MOST_ITEMS
 from frametools.trackers.values.instances import payload_base
 from frametools.trackers.values.objects import ObjectTracker

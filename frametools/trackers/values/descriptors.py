@@ -12,12 +12,11 @@ from frametools.frames.classes import is_fixed_type, type_dict, type_name
 from frametools.guards import AttrSource, GuardKind, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, model_of, models
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.functions import MethodTracker, RecordTracker
 from frametools.trackers.values.objects import ObjectTracker, bind

@@ -17,13 +17,12 @@ from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttrMutationKind
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.addresses import AddressTracker, call_by_address
 from frametools.trackers.values.containers import ContainerTracker, is_same
@@ -398,7 +397,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     @override
     def call_tree_map_branch(
-        self, tx: Tx, walk: TreeWalk, rest: Sequence[VariableTracker], path: Path
+        self, tx: Tx, walk: TreeWalk[VariableTracker], rest: Sequence[VariableTracker], path: Path
     ) -> VariableTracker | None:
         if not is_branch(self._type):
             return None

@@ -12,12 +12,11 @@ from frametools.frames.classes import type_name
 from frametools.guards import Source
 from frametools.guards.values import brief
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.instances import OpaqueTracker
 from frametools.trackers.values.objects import ObjectTracker
 

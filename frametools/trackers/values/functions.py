@@ -12,7 +12,7 @@ from frametools.frames.classes import is_fixed_type
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, brief, find_in_class, is_one_of
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
@@ -20,7 +20,6 @@ from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, model_of, models
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
 from frametools.trackers.core.operators import COMPARISON_DUNDERS
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.instances import OpaqueTracker
 from frametools.trackers.values.objects import ObjectTracker
 

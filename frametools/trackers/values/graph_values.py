@@ -13,14 +13,12 @@ from frametools.graph import Certainty, Node, ValueInfo, map_nodes
 from frametools.graph.operators import MATH
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, is_atom, is_one_of
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import ObservedException, unsupported
-from frametools.trackers.core.metaclass import tracker_class_for
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import check_size
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.iterators import SliceTracker

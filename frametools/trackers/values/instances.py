@@ -14,12 +14,11 @@ from frametools.frames.classes import is_fixed_type, type_mro, type_name
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.objects import ObjectTracker
 

@@ -15,12 +15,11 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type, type_dict
 from frametools.guards import DerivedSource, Source
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import MOST_ITEMS
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.instances import ConstantTracker, OpaqueTracker

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Tx, VariableTracker
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.mutation import AttrMutationKind
-from frametools.trackers.core.protocol import Tx
 
 
 class NamespaceLike(VariableTracker):

@@ -14,15 +14,13 @@ from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_n
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, SlotSource, Source
 from frametools.guards.values import find_in_class, is_one_of, read_slot
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, VariableTracker
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, ClassLike, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.class_like import ClassLike
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.mutation import AttributeMutationExisting, AttrMutationKind, MutationType
 from frametools.trackers.core.operators import COMPARISON_DUNDERS, is_sequence_method
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.namespace_like import NamespaceLike
 
@@ -270,7 +268,7 @@ class ObjectTracker(VariableTracker):
 
     def attribute_error(self, tx: Tx, name: str, message: str) -> ObservedException:
         raised = tx.error(AttributeError, message)
-        raised.tracker.fields.update(name=tx.constant(name), obj=self)  # type: ignore[attr-defined]
+        raised.tracker.fields.update(name=tx.constant(name), obj=self)
         return raised
 
     @override

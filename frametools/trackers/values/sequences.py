@@ -12,12 +12,11 @@ from typing_extensions import override
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_atom, is_literal
 from frametools.trackers.core import operations
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import Unbuildable, unsupported
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.containers import ContainerTracker, is_same
 from frametools.trackers.values.instances import check_codecs
@@ -135,7 +134,7 @@ class SequenceTracker(ContainerTracker):
 
     @override
     def call_tree_map_branch(
-        self, tx: Tx, walk: TreeWalk, rest: Sequence[VariableTracker], path: Path
+        self, tx: Tx, walk: TreeWalk[VariableTracker], rest: Sequence[VariableTracker], path: Path
     ) -> VariableTracker | None:
         if not self.is_exact and self.base is tuple:
             if operations.optional_attribute(tx, self.class_tracker(tx), "_fields") is None:

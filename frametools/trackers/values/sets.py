@@ -11,12 +11,11 @@ from typing_extensions import override
 
 from frametools.guards import GuardKind
 from frametools.guards.values import MISSING, is_atom, is_literal
-from frametools.trackers.core.base import VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import Unbuildable, unsupported
-from frametools.trackers.core.protocol import Args, Kwargs, Tx
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.dicts import check_rebuildable, plain_key, real_keys, unseen_hashing
 
