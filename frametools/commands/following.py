@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 import time
@@ -15,6 +16,7 @@ from frametools.errors import UnreadableProcessError
 from frametools.report.model import Report
 from frametools.report.targets import Target
 
+_ALLOCATIONS_PER_COLLECTION = 200_000
 _LONGEST_SLEEP = 0.25  # A long interval is slept in pieces, to notice soon that the process has ended.
 
 
@@ -33,7 +35,7 @@ def follow(options: argparse.Namespace, show: Callable[[list[Report]], None]) ->
     target = Target(
         options.pid, children=options.children, pause=options.pause, mask=not options.show_secrets
     )
-    with target:
+    with target, _collecting_seldom():
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {options.pid} ended while it was being read")
         if options.every is None:
@@ -60,6 +62,17 @@ def standard_output() -> Iterator[TextIO]:
         if isinstance(error, BrokenPipeError):  # `head` has seen enough.
             raise SystemExit(0) from None
         raise UsageError(f"can't write to stdout: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A report keeps most of what it makes, so the collector would search the same objects over and over."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _pid(text: str) -> int:

@@ -167,9 +167,10 @@ class Reader:
 
     def _stays(self, log: list[Seen], holds: Callable[[], bool]) -> bool:
         # Many values share parts. One that has passed every round before is checked only once more.
-        fresh = set(log) - self._steady
+        reads = set(log)
+        fresh = reads - self._steady
         try:
-            if not (self.is_unchanged(log) and holds()):
+            if not (self.is_unchanged(reads) and holds()):
                 return False
             if fresh and not all(self.is_unchanged(fresh) and holds() for _ in range(_ROUNDS - 1)):
                 return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Hashable
 from functools import partial
 from itertools import pairwise
@@ -35,11 +36,11 @@ class _Survey:
     def __init__(self, program: Program, mask: bool) -> None:
         self.summariser = Summariser(program, mask)
         self.report = Report("dump", pid=program.pid, python=program.python)
-        threads = program.threads()
+        threads, listed_at = program.threads(), time.monotonic()
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
         pairs.sort(key=lambda pair: _place(pair[0]))
         scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
-        self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads})
+        self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads}, listed_at)
         for view, stack in pairs:
             if wait := self.diagnosis.waits.get(view.id):
                 stack.waiting_for, stack.is_idle = self.diagnosis.messages.waiting_for(wait), wait.is_idle

@@ -45,6 +45,20 @@ def test_a_hot_loop_has_its_position_and_is_marked(tmp_path):
     assert loops[0]["position"] < loops[1]["position"] and loops[0]["total"] == loops[1]["total"] == 10**15
 
 
+def test_a_task_that_keeps_waking_has_its_values(tmp_path):
+    source = """
+        import asyncio
+        async def beat(peers):
+            print("ready", flush=True)
+            while True:
+                await asyncio.sleep(0.0001)
+        asyncio.run(beat(["north", "south"]))
+    """
+    with running(sys.executable, script(tmp_path, source)) as process:
+        tasks = [stacks_of(report_on(process.pid))["Task-1"] for _ in range(5)]
+    assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 5
+
+
 def test_a_pause_gives_the_values_of_one_moment(tmp_path):
     def paused():
         stack = stacks_of(report_on(process.pid, pause=True))["MainThread"]

@@ -15,6 +15,7 @@ from frametools.frames.views import OpenFile
 from frametools.outside.images import Image, Mapping
 from frametools.outside.images.permission import why_forbidden
 
+_STATUS_LINE = re.compile(r"\n(State|Tgid|PPid|Uid|NSpid|pos|(?:non)?voluntary_ctxt_switches):\t(.*)")
 _PAGES_AT_ONCE = 4096
 # In /proc/PID/pagemap, the last byte of a page's entry has bits for "in memory" and "swapped out".
 _PAGES_IN_USE = re.compile(rb"[\x40-\xff]+")
@@ -30,10 +31,10 @@ def require_linux() -> None:
 
 
 def status(path: str) -> dict[str, str]:
-    """The `name: value` lines of a file in /proc. There are none if its process or thread has gone."""
+    """The lines that we use of a file in /proc, by name. There are none if its process or thread has gone."""
     try:
-        with open(path, encoding="latin-1") as file:
-            return dict(line.partition(":\t")[::2] for line in file.read().split("\n"))
+        with open(path, "rb", buffering=0) as file:
+            return dict(_STATUS_LINE.findall("\n" + file.read().decode("latin-1")))
     except OSError:
         return {}
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.frames.values import Unreadable, Value
+from frametools.native.structs import Shape
 from frametools.outside.objects import arrays
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import Builtins
@@ -27,11 +28,17 @@ def _field(struct: str, field: str) -> Getter:
     return lambda value, builtins: Pointer(builtins.reader.get(value.address, struct, field))
 
 
+def private_shape(value: Value, reader: Reader) -> Shape:
+    """The form of the value's private struct. This refuses an instance of an unknown size."""
+    owner = value.cls.private_owner()
+    return reader.structs.private(owner.key, owner.size)
+
+
 def _private(struct: str, field: str) -> Callable[[Value, Reader], Any]:
-    """Unlike `internals`, this confirms a number, as it does a pointer."""
+    """Unlike `internals`, this confirms the number, and none of the struct's pointers."""
 
     def read(value: Value, reader: Reader) -> Any:
-        value.internals()  # This refuses an instance of the wrong size.
+        private_shape(value, reader)
         return reader.get(value.address, struct, field)
 
     return read
@@ -126,7 +133,7 @@ def _reentrant_lock(lock: Value, reader: Reader) -> str:
 def _decimal(number: Value, reader: Reader) -> str:
     import decimal
 
-    number.internals()
+    private_shape(number, reader)
     state = reader.record(number.address, "decimal")
     if state["length"] > _MOST_DECIMAL_WORDS:
         raise Unreadable("the decimal is too long to copy")

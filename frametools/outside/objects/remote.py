@@ -12,7 +12,7 @@ from frametools.outside.objects import arrays, arrow
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import MOST_ITEMS, Builtins
 from frametools.outside.objects.classes import Classes, Member, RemoteClass
-from frametools.outside.objects.getters import GETTERS, SPELLINGS
+from frametools.outside.objects.getters import GETTERS, SPELLINGS, private_shape
 from frametools.outside.reader import WORD, Reader, packing
 
 T = TypeVar("T")
@@ -116,13 +116,19 @@ class Remote(Value):
 
     def internals(self) -> dict[str, Any]:
         """Its numbers are those of one moment, and only its pointers are confirmed."""
-        owner = self.cls.private_owner()
-        shape = self._reader.structs.private(owner.key, owner.size)
+        shape = private_shape(self, self._reader)
         fields = self._reader.glance(self.address, shape)
         for name, offset in shape.objects.items():
             self._reader.rely_on([(WORD, self.address + offset, (fields[name],))])
             fields[name] = self._heap.maybe(fields[name])
         return fields
+
+    def inner(self, name: str) -> Value:
+        """It depends on that field alone, so a task's name stays true while what it awaits changes."""
+        offset = private_shape(self, self._reader).objects.get(name)
+        if offset is None or not (address := self._reader.word(self.address + offset)):
+            raise Unreadable(f"a {self.cls.key} has no {name}")
+        return self._heap.at(address)
 
     def held(self) -> list[Value]:
         """A word counts if it leads to a live object with a sound class, which no number does by chance."""
@@ -186,7 +192,7 @@ def _first_dimension(heap: Heap, array: Value) -> int:
 
 def _deque_items(heap: Heap, deque: Value, limit: int, start: int) -> Iterable[int]:
     """A block is a link to the block before, the items, and a link to the next."""
-    deque.internals()  # This refuses a deque of an unknown layout.
+    private_shape(deque, heap.reader)
     state = heap.reader.record(deque.address, "deque", "left_block", "left_index")
     block, index = state["left_block"], state["left_index"]
     wanted = min(deque.length(), start + limit, MOST_ITEMS)

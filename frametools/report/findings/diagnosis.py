@@ -39,9 +39,10 @@ _TIMEOUTS = {
 class Diagnosis:
     """Making one reads the waits. `findings` then checks that they have lasted."""
 
-    def __init__(self, scene: Scene, idents: set[int]) -> None:
+    def __init__(self, scene: Scene, idents: set[int], threads_listed_at: float) -> None:
         """`idents` has those of all threads, even the ones that the report leaves out."""
-        self._scene, self._idents, self._began = scene, idents, time.monotonic()
+        self._scene, self._idents = scene, idents
+        self._threads_listed_at, self._began = threads_listed_at, time.monotonic()
         self._roots: dict[int, int] = {}
         self.is_in_doubt = False  # A finding was dropped because a stack ran, so another look may find it.
         self.waits: dict[int, Wait] = {}
@@ -191,13 +192,16 @@ class Diagnosis:
     def _keep_still(self, stacks: Sequence[int], frames: Sequence[Frame] = ()) -> bool:
         """Whether the stacks stand still, and the frames stay where they are, until the patience has run out.
 
-        A thread that has run can't hide it. But a task that has may be back at the same `await`, with a new
-        future at the same address. So they are looked at several times, at uneven intervals.
+        A thread that has run can't hide it, so the time since it was listed counts. But a task that has may
+        be back at the same `await`, with a new future at the same address. So they are looked at several
+        times, at uneven intervals.
         """
+        are_threads = not frames and all(self._scene.stacks[each].thread for each in stacks)
+        began = self._threads_listed_at if are_threads else self._began
         for look in range(_LOOKS if self._scene.program.can_move else 0):
             if not (self._stand_still(stacks[:_LOOKS]) and all(attempt(each.is_unmoved) for each in frames)):
                 return False
-            rest = self._began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
+            rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
             # gevent's `time.sleep` would run the program's greenlets.
             with contextlib.suppress(_queue.Empty):
                 _queue.SimpleQueue().get(timeout=max(rest, 0))
