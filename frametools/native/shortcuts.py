@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _READS_PER_COMPILE = 128  # compiling a tailored reader costs about as much as fifty reads
 _EXTRA_LOCALS = LAYOUT.extra_locals
 _FRAME_OBJECT, _SLOTS = LAYOUT.frame_object // WORD, LAYOUT.slots // WORD
+_IN_GENERATOR, _IN_FRAME_OBJECT = LAYOUT.generator_frame, LAYOUT.frame_data or 0  # where the frame lies
+_STATE, _EXECUTING = LAYOUT.generator_state, LAYOUT.executing
 
 
 def read_regular(target: Any, is_generator: bool, table: SlotTable) -> dict[str, Any] | None:
@@ -48,22 +50,19 @@ def read_regular(target: Any, is_generator: bool, table: SlotTable) -> dict[str,
 
 def _read_without_gil(holder: Any, table: SlotTable) -> dict[str, Any] | None:
     """Reads a suspended generator or a finished frame, by the method that `Reading._read_shared` explains."""
-    referents = gc.get_referents(holder)
-    held = dict(zip(map(id, referents), referents))  # noqa: B905
+    held = {id(each): each for each in gc.get_referents(holder)}
     address, is_generator = id(holder), type(holder) is not FrameType
-    base = address + (LAYOUT.generator_frame if is_generator else LAYOUT.frame_data or 0) >> 3
+    base = address + (_IN_GENERATOR if is_generator else _IN_FRAME_OBJECT) >> 3
     view = words[base + _SLOTS : base + _SLOTS + table.count]
     copied = view.tobytes()
-    if (
-        is_generator and octets[address + LAYOUT.generator_state] >= LAYOUT.executing
-    ) or copied != view.tobytes():
+    if (is_generator and octets[address + _STATE] >= _EXECUTING) or copied != view.tobytes():
         return None
     found = {}
     try:
         frame = held[word] if is_generator and (word := words[base + _FRAME_OBJECT]) else holder
         if type(frame) is FrameType and words[id(frame) + (_EXTRA_LOCALS or 0) >> 3]:
             return None
-        for name, word in zip(table.names, memoryview(copied).cast("q")):  # noqa: B905
+        for name, word in zip(table.names, memoryview(copied).cast("q").tolist()):  # noqa: B905
             if (value := held.get(word, EMPTY)) is not EMPTY:
                 found[name] = value
             elif word > 1:  # its lowest bit is a tag, which NULL has too

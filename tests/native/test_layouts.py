@@ -140,4 +140,5 @@ def test_the_first_read_imports_nothing_heavy():
         frametools.get_locals()
         print(*set(sys.modules) - before)
     """)
-    assert not {"pycparser", "cffi", "numpy", "typing", "dataclasses", "dis"} & set(out.split())
+    heavy = {"pycparser", "cffi", "numpy", "typing", "typing_extensions", "dataclasses", "dis"}
+    assert not heavy & set(out.split())
