@@ -168,6 +168,14 @@ def test_a_file_that_takes_the_place_of_stderr_gets_no_report(tmp_path):
     assert (tmp_path / "data").read_text() == "2"
 
 
+@pytest.mark.parametrize("closed", [[0], [2], [0, 2]])
+def test_a_standard_stream_that_was_closed_at_the_start_stays_free(tmp_path, closed):
+    (tmp_path / "program.py").write_text("file = open('data', 'w'); print(file.fileno())")
+    command = ["-m", "frametools", "run", "program.py"]
+    done = python(*command, cwd=tmp_path, preexec_fn=lambda: list(map(os.close, closed)))
+    assert (done.returncode, done.stdout) == (0, f"{closed[0]}\n")
+
+
 def test_reports_follow_a_redirection_but_stay_out_of_captured_text(tmp_path):
     source = "import io, os, sys\nos.dup2(1, 2)\nsys.stderr = text = io.StringIO()\n"
     done = run(tmp_path, source + WAIT_FOR_REPORTS + "sys.exit(len(text.getvalue()) > 0)", "--every", "0.02")

@@ -31,8 +31,8 @@ class Descriptor:
     """A file descriptor of ours, which the program may close, and whose number it may then get for a file."""
 
     def __init__(self, number: int) -> None:
-        self.number = number
-        self._identity = identity(number)
+        self.number = _above_standard_streams(number)
+        self._identity = identity(self.number)
 
     def is_intact(self) -> bool:
         return identity(self.number) == self._identity
@@ -40,6 +40,15 @@ class Descriptor:
     def close(self) -> None:
         if self.is_intact():
             os.close(self.number)
+
+
+def _above_standard_streams(number: int) -> int:
+    """If a program starts with stderr closed, what it writes to descriptor 2 must not come to us."""
+    if number > 2:
+        return number
+    moved = _above_standard_streams(os.dup(number))
+    os.close(number)
+    return moved
 
 
 def identity(descriptor: int) -> tuple[int, int] | None:
