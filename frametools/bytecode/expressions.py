@@ -9,6 +9,7 @@ from frametools.bytecode.lowering import Instruction, Lowered
 from frametools.bytecode.origins import Origin, is_path, mentions, stored_name, values_on_top
 
 _TRUE = Origin("const", True)
+_USES_OF_A_FLAG = ("pop", "return", "convert", "unary", "jump_if", "copy")
 
 
 class Holding(NamedTuple):
@@ -22,6 +23,17 @@ def _lock_acquired_by(call: Origin) -> Origin | None:
     callee: Origin | None = call.value
     is_acquire = callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire"
     return callee.args[0] if callee and is_acquire else None
+
+
+def _always_succeeds(call: Origin) -> bool:
+    """The keywords matter too, because the 1 in `acquire(timeout=1)` equals True."""
+    return call.args in ((), (_TRUE,)) and call.keywords in ((), ("blocking",))
+
+
+def _without_wait_for(call: Origin) -> Origin:
+    """`await wait_for(lock.acquire(), 5)` goes on only if `await lock.acquire()` would have."""
+    callee, first = call.value, next(iter(call.args), None)
+    return first if callee and callee.value == "wait_for" and first and first.kind == "call" else call
 
 
 class Expressions:
@@ -43,9 +55,11 @@ class Expressions:
                 self._paths.setdefault(instruction.position[0] or 0, []).append(top)
                 if top.kind == "attribute" and top.value == "release" and top.args[0]:
                     self._releases[instruction.offset] = top.args[0]
-            elif top and op.name == "call" and top.kind == "call" and (lock := _lock_acquired_by(top)):
+            elif top and op.name == "call" and top.kind == "call":
+                if not (lock := _lock_acquired_by(call := _without_wait_for(top))):
+                    continue
                 acquired.add(lock)
-                if edge := self._edge_after_success(instruction, is_sure=top.args in ((), (_TRUE,))):
+                if edge := self._edge_after_success(instruction, is_sure=_always_succeeds(call)):
                     self._takes[edge] = lock, instruction.offset
         self.released = set(self._releases.values())
         # The code releases these for someone else, so whoever took them needn't be holding them.
@@ -80,17 +94,31 @@ class Expressions:
         instructions, truth = self._lowered.instructions, True
         after = instructions.get(call.end)
         if after and after.raw[-1][0] == "GET_AWAITABLE":
-            while after and after.raw[-1][0] != "SEND":
-                after = instructions.get(after.end)
-            return (after.offset, after.target) if is_sure and after and after.target else None
+            return self._edge_after_await(after) if is_sure else None
         if is_sure:
-            return call.offset, call.end
+            return (call.offset, call.end) if after and self._uses_a_flag(after) else None
         while after and after.ops in ((("convert", bool),), (("unary", "not"),)):
             truth ^= after.ops[0].name == "unary"
             after = instructions.get(after.end)
         if after and after.target is not None and [op.name for op in after.ops] == ["jump_if"]:
             return after.offset, after.target if after.ops[0].arg == truth else after.end
         return None
+
+    def _edge_after_await(self, start: Instruction) -> tuple[int, int] | None:
+        instructions = self._lowered.instructions
+        send: Instruction | None = start
+        while send and send.raw[-1][0] != "SEND":
+            send = instructions.get(send.end)
+        if not (send and send.target and (end := instructions.get(send.target))):
+            return None
+        # From 3.12 an `await` has two ways out, which meet at this instruction.
+        return (end.offset, end.end) if end.raw[-1][0] == "END_SEND" else (send.offset, end.offset)
+
+    def _uses_a_flag(self, instruction: Instruction) -> bool:
+        """An `acquire()` that is passed on, or stored in a coroutine, may be asyncio's and yet to run."""
+        if any(stored_name(self._lowered, op) for op in instruction.ops[:1]):
+            return all(each.raw[-1][0] != "GET_AWAITABLE" for each in self._lowered.instructions.values())
+        return any(op.name in _USES_OF_A_FLAG for op in instruction.ops[:1])
 
     @functools.cached_property
     def _holdings(self) -> dict[int, Holding]:

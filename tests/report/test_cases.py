@@ -203,6 +203,17 @@ def test_idle_workers_take_one_line_unless_unfolded(tmp_path):
         assert dumped(process.pid, unfold=True).count(", in _worker\n") == 4
 
 
+def test_html_folds_a_run_of_library_frames_unless_unfolded(tmp_path):
+    source = "start(lambda: threading.Event().wait())\nready()"
+    with running(sys.executable, script(tmp_path, source)) as process:
+        folded, unfolded = (dumped(process.pid, "html", unfold=each) for each in (False, True))
+    assert re.findall(r"\d library frames, [^<]*", folded) == [
+        "3 library frames, from Thread._bootstrap to Thread.run",
+        "2 library frames, from Event.wait to Condition.wait",
+    ]
+    assert "library frames" not in unfolded and "<details>" not in unfolded
+
+
 def test_an_installed_package_can_be_ones_own(tmp_path):
     (folder := tmp_path / "site-packages" / "shop").mkdir(parents=True)
     (folder / "__init__.py").write_text("def sell(ready, price=5):\n    ready()\n")

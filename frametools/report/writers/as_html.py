@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from frametools.report import wording
 from frametools.report.model import Failure, Finding, Frame, Loop, Report
-from frametools.report.wording import LINKS, heading, omitted
-from frametools.report.writers.grouping import Group, groups_of, loop_summary
+from frametools.report.wording import LINKS, counted, heading, omitted
+from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.page import Markup, page, source, tag
 from frametools.report.writers.terminal import Paint
 
@@ -35,7 +35,17 @@ def _finding(finding: Finding) -> Markup:
 def _group(group: Group, unfold: bool) -> Markup:
     title = tag("h2", group.title(), tag("span", group.state(), class_="dim"))
     moved = _aside(wording.MOVED) if group.has_moved() else ""
-    return tag("section", title, moved, *_frames(group.frames, unfold, group.spread))
+    runs = (_run(run, unfold, group.spread) for run in runs_of(group.frames, unfold))
+    return tag("section", title, moved, *(part for run in runs for part in run))
+
+
+def _run(run: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) -> Iterable[Markup]:
+    """Several library frames in a row fold into one line."""
+    frames = _frames(run, unfold, spread)
+    if len(run) == 1 or not is_plumbing(run[0]):
+        return frames
+    words = f"{counted(len(run), 'library frame')}, from {run[0].function} to {run[-1].function}"
+    return [tag("details", tag("summary", words, class_="dim"), *frames)]
 
 
 def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:

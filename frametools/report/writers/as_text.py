@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import dataclass, field
 
 from frametools.location import SourceLocation, inert, underline
 from frametools.report import wording
 from frametools.report.model import Failure, Frame, Loop, Report
 from frametools.report.wording import counted, heading, omitted
-from frametools.report.writers.grouping import Group, groups_of, loop_summary
+from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.terminal import Paint
 
 _BAR = 20
@@ -54,16 +53,12 @@ class _Writer:
         if group.has_moved():
             yield self.paint("dim", f"  ({wording.MOVED})")
         self.spread = group.spread
-        frames = group.frames if self.unfold else _without_conditions_waited_on(group.frames)
-        runs = [list(run) for _, run in groupby(frames, self.is_plumbing)]
+        runs = runs_of(group.frames, self.unfold)
         for run in runs:
-            if self.is_plumbing(run[0]) and len(run) > 1 + (run is runs[-1]):
+            if is_plumbing(run[0]) and len(run) > 1 + (run is runs[-1]):
                 yield from self.plumbing(run, is_innermost=run is runs[-1] and len(runs) > 1)
             else:
                 yield from self.frames(run, self.unfold)
-
-    def is_plumbing(self, frame: Frame) -> bool:
-        return frame.library and not self.unfold and not frame.contexts and not frame.omitted_before
 
     def plumbing(self, run: list[Frame], is_innermost: bool) -> Iterator[str]:
         """A run of library frames takes one line.
@@ -132,15 +127,6 @@ class _Writer:
     def loop(self, loop: Loop) -> str:
         text = loop_summary(self.spread.get(id(loop), [loop])) or loop_progress(loop, self.paint)
         return f"      {self.paint('yellow', 'inside ' + heading(loop))}  {text}"
-
-
-def _without_conditions_waited_on(frames: list[Frame]) -> list[Frame]:
-    """A thread in `Event.wait` or `Queue.get` is inside a `with` block whose lock it has let go of."""
-    if len(frames) < 2 or frames[-1].function != "Condition.wait" or not frames[-2].library:
-        return frames
-    *outer, caller, waiting = frames
-    others = [each for each in caller.contexts if not each.manager.startswith("Condition(")]
-    return [*outer, replace(caller, contexts=others), waiting]
 
 
 def _place(frame: Frame) -> str:

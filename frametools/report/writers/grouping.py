@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from frametools.report.model import Context, Frame, Loop, Report, Stack
@@ -64,6 +65,26 @@ def loop_summary(loops: list[Loop]) -> str:
         return ""
     ordered = sorted(loops, key=lambda each: (fraction(each) or 0, each.position or 0))
     return f"from {progress(ordered[0])} to {progress(ordered[-1])}"
+
+
+def is_plumbing(frame: Frame) -> bool:
+    return frame.library and not frame.contexts and not frame.omitted_before
+
+
+def runs_of(frames: list[Frame], unfold: bool) -> list[list[Frame]]:
+    """Splits a stack into runs of plumbing, which a writer may fold into one line, and runs of the rest."""
+    if unfold:
+        return [[frame] for frame in frames]
+    return [list(run) for _, run in groupby(_without_conditions_waited_on(frames), is_plumbing)]
+
+
+def _without_conditions_waited_on(frames: list[Frame]) -> list[Frame]:
+    """A thread in `Event.wait` or `Queue.get` is inside a `with` block whose lock it has let go of."""
+    if len(frames) < 2 or frames[-1].function != "Condition.wait" or not frames[-2].library:
+        return frames
+    *outer, caller, waiting = frames
+    others = [each for each in caller.contexts if not each.manager.startswith("Condition(")]
+    return [*outer, dataclasses.replace(caller, contexts=others), waiting]
 
 
 def _key(stack: Stack, finding: int | None, report: Report) -> Hashable:

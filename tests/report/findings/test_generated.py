@@ -1,6 +1,6 @@
-"""Random programs of locks, joins and queues, whose true wait graph is known.
+"""Random programs of threads or tasks, with locks, joins and queues, whose true wait graph is known.
 
-One process runs many of them side by side. FRAMETOOLS_SOAK=1 makes it 2,000 programs.
+One process runs many of them side by side. FRAMETOOLS_SOAK=1 makes it 2,000 programs of each kind.
 """
 
 import io
@@ -22,9 +22,16 @@ HOLDS = [
     "if {0}.acquire():",
     "with ExitStack() as s{1}, s{1}.enter_context(hold({0})):",
 ]
+TASK_HOLDS = [
+    "async with {0}:",
+    "async with keeping({0}):",
+    "if await {0}.acquire():",
+    "async with AsyncExitStack() as s{1}, nullcontext(await s{1}.enter_async_context({0})):",
+]
+TASK_WAITS = ["await {}", "await asyncio.gather({})", "await asyncio.wait([{}])"]
 HEAD = """
-import queue
-from contextlib import ExitStack, contextmanager, nullcontext
+import asyncio, queue
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext
 @contextmanager
 def holding(lock):
     with lock:
@@ -33,11 +40,17 @@ def holding(lock):
 def hold(lock):
     with lock:
         yield nullcontext()
-threads = {}
+threads, tasks, mains = {}, {}, []
+@asynccontextmanager
+async def keeping(lock):
+    async with lock:
+        yield
+async def run_mains():
+    await asyncio.gather(*(main() for main in mains))
 """
 
 
-def generate(chance, prefix):
+def of_threads(chance, prefix):
     """The source, and whom each thread waits for without a timeout."""
     names = [f"{prefix}_{n}" for n in range(chance.randint(1, 7))]
     owners = {f"lock_{prefix}_{n}": chance.choice(names) for n in range(chance.randint(1, 6))}
@@ -69,6 +82,31 @@ def generate(chance, prefix):
     return "\n".join([*lines, f"meet_{prefix}.wait()", ""]), edges
 
 
+def of_tasks(chance, prefix):
+    """The same for tasks."""
+    names = [f"{prefix}_{n}" for n in range(chance.randint(1, 7))]
+    owners = {f"lock_{prefix}_{n}": chance.choice(names) for n in range(chance.randint(1, 6))}
+    lines = [f"{lock} = asyncio.{chance.choice(['Lock', 'Condition', 'Semaphore'])}()" for lock in owners]
+    edges = {}
+    for name in names:
+        lines.append(f"async def run_{name}():")
+        held = [lock for lock, owner in owners.items() if owner == name]
+        lines += [" " * (n + 1) + chance.choice(TASK_HOLDS).format(lock, n) for n, lock in enumerate(held)]
+        others = {other: f"tasks[{other!r}]" for other in names if other != name}
+        choices = [("await asyncio.Queue().get()", None), ("await asyncio.sleep(600)", None)]
+        for lock, owner in owners.items():
+            choices += [(f"async with {lock}: pass", owner), (f"await {lock}.acquire()", owner)]
+        choices += [(f"await asyncio.wait_for({chance.choice([*owners])}.acquire(), 600)", None)]
+        choices += [(chance.choice(TASK_WAITS).format(task), other) for other, task in others.items()]
+        choices += [(f"await asyncio.wait([{task}], timeout=600)", None) for task in [*others.values()][:1]]
+        wait, edges[name] = chance.choice(choices)
+        # Every task has taken its locks by the loop's second turn.
+        lines += [" " * (len(held) + 1) + line for line in ("await asyncio.sleep(0)", wait)]
+    lines += ["@mains.append", "async def main():"]
+    lines += [f" tasks[{name!r}] = asyncio.create_task(run_{name}(), name={name!r})" for name in names]
+    return "\n".join([*lines, " await asyncio.Event().wait()", ""]), edges
+
+
 def true_cycles(edges):
     for start in edges:
         path = [start]
@@ -80,11 +118,13 @@ def true_cycles(edges):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(PROCESSES))
-def test_every_cycle_is_found_and_none_is_invented(tmp_path, seed):
+@pytest.mark.parametrize("generate", [of_threads, of_tasks])
+def test_every_cycle_is_found_and_none_is_invented(tmp_path, generate, seed):
     programs = [generate(random.Random(f"{seed}-{n}"), f"p{n}") for n in range(20)]
     expected = sorted(cycle for _, edges in programs for cycle in true_cycles(edges))
     assert len(expected) > 3
-    for report in both_reports(tmp_path, HEAD + "".join(source for source, _ in programs) + "ready()")[:2]:
+    source = HEAD + "".join(source for source, _ in programs) + "start(asyncio.run, run_mains())\nready()"
+    for report in both_reports(tmp_path, source)[:2]:
         names = {stack["id"]: stack["name"] for stack in report["stacks"]}
         deadlocks = [each["stacks"] for each in report["findings"] if each["kind"] == "deadlock"]
         assert sorted(sorted(map(names.get, each)) for each in deadlocks) == expected
