@@ -35,6 +35,16 @@ _SHOWN_EXACTLY = 64
 packing = functools.lru_cache(maxsize=1024)(struct.Struct)
 
 
+class _Capped(struct.Struct):
+    """Unpacks a length so that all large ones are equal."""
+
+    def unpack(self, data: Any, /) -> tuple[int]:
+        return (min(super().unpack(data)[0], _SHOWN_EXACTLY),)
+
+
+_capped = functools.cache(_Capped)
+
+
 class Reader:
     def __init__(self, image: Image, build: Build) -> None:
         self.image, self.build, self.structs = image, build, build.structs
@@ -114,13 +124,14 @@ class Reader:
         return dict(zip(shape.names, self.take(shape.packing, address + shape.start), strict=True))
 
     def count(self, address: int, name: str, field: str) -> int:
-        """A container's length. A large one isn't confirmed, or a growing list could never be shown."""
+        """A container's length. A large one only has to stay large, or a growing list would never show."""
         shape = self.structs.shape(name, field)
         found = self.peek(shape.packing, address + shape.start)
         if not 0 <= found[0] < 2**48:
             raise Unreadable(f"no container has {found[0]} items")
-        if found[0] < _SHOWN_EXACTLY:
-            self.rely_on([(shape.packing, address + shape.start, found)])
+        if self._log is not None:
+            capped = min(found[0], _SHOWN_EXACTLY)
+            self._log.append((_capped(shape.packing.format), address + shape.start, (capped,)))
         return int(found[0])
 
     def unlogged(self, read: Callable[[], T]) -> T:

@@ -116,7 +116,14 @@ class Summariser:
             found = progress.of_loop(frame, block, progress.Clues(block.origin, frame, self.program))
             return found, iterator.address if isinstance(iterator, Value) else 0
 
-        found, iterator = attempt(frame.confirmed, read, block) or (progress.UNKNOWN, 0)
+        def reading() -> tuple[progress.Progress, int]:
+            return attempt(frame.confirmed, read, block) or (progress.UNKNOWN, 0)
+
+        found, iterator = reading()
+        # An iterator's numbers keep changing, so they aren't confirmed, and could be those of another one
+        # that had its address for a moment. Its total would then differ from the next reading's.
+        if frame.can_tear and reading()[0].total != found.total:
+            found, iterator = reading()
         location = self.sources.quote(block.location, frame.routine)
         return Loop(found.position, found.total, found.remaining, location, found.unit, iterator=iterator)
 

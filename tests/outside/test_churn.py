@@ -47,7 +47,9 @@ def check(report, seen):
                 assert text == "<unreadable>" or re.fullmatch(FORMS[name], text), (frame.function, name, text)
                 seen["unreadable" if text == "<unreadable>" else "values"] += 1
             if frame.function == "spin":
-                assert all(loop.total in (None, total) for loop, total in zip(frame.loops, [7, 5]))
+                for loop, total in zip(frame.loops, [7, 5]):
+                    assert loop.total in (None, total), loop
+                    assert max(loop.position or 0, loop.remaining or 0) <= total, loop
 
 
 @pytest.mark.slow

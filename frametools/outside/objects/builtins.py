@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from frametools.frames.values import Unreadable, attempt
+from frametools.native.structs import Shape
 from frametools.outside.images import PAGE
 from frametools.outside.reader import WORD, Reader, packing
 
@@ -29,15 +31,28 @@ class Builtins:
         """The object's class, if the object is alive."""
         if address % 8:
             raise Unreadable(f"no object starts at {address:#x}")
-        count, rest, cls = self.reader.peek(self._header, address)
+        cls = self._class_if_alive(address, *self.reader.peek(self._header, address))
+        self.reader.rely_on([(WORD, address + self._type_at, (cls,))])
+        return cls
+
+    def glance(self, address: int, cls: int, shape: Shape) -> dict[str, Any]:
+        """Fields of an instance of `cls` that are expected to change, and so can't be confirmed.
+
+        Its memory may serve some other end for a moment, so they are read in one call with its header.
+        """
+        (data,) = self.reader.peek(packing(f"{shape.start + shape.packing.size}s"), address)
+        if self._class_if_alive(address, *self._header.unpack_from(data)) != cls:
+            raise Unreadable(f"the object at {address:#x} has been replaced")
+        return shape.unpack(data[shape.start :])
+
+    def _class_if_alive(self, address: int, count: int, rest: int, cls: int) -> int:
         # A freed object's count is zero, or has been overwritten by the allocator's pointer to a free block.
         # With the GIL, `rest` is bits that such a pointer has and no count reaches. Without it, `rest` is the
         # count that other threads keep, above two bits of flags.
         is_alive = (count or rest > 3) if self.reader.build.is_free_threaded else (count and not rest)
         if not is_alive:
             raise Unreadable(f"the object at {address:#x} has been freed")
-        self.reader.rely_on([(WORD, address + self._type_at, (cls,))])
-        return int(cls)
+        return cls
 
     def flags_of(self, cls: int) -> int:
         if cls not in self._flags:

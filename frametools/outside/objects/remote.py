@@ -117,7 +117,7 @@ class Remote(Value):
     def internals(self) -> dict[str, Any]:
         """Its numbers are those of one moment, and only its pointers are confirmed."""
         shape = private_shape(self, self._reader)
-        fields = self._reader.glance(self.address, shape)
+        fields = self._builtins.glance(self.address, self.cls.address, shape)
         for name, offset in shape.objects.items():
             self._reader.rely_on([(WORD, self.address + offset, (fields[name],))])
             fields[name] = self._heap.maybe(fields[name])
