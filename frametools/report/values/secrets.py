@@ -13,7 +13,8 @@ _SHORTEST = 4
 _SHORTEST_PART = 8  # Of a masked container, such as `credentials`, whose short strings are seldom the secret.
 _LONGEST = 2000
 _MOST_PARTS = 8
-_STRING = re.compile(r"""(['"])((?:\\.|(?!\1).)*+)(\1|$)""")
+# Before Python 3.11.5, a possessive repeat of a group matches wrongly. An atomic group does the same job.
+_STRING = re.compile(r"""(['"])((?>(?:\\.|(?!\1).)*))(\1|$)""")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +")
 
 

@@ -2,12 +2,14 @@
 
 import io
 import json
+import re
 
 import pytest
 
 from frametools import describe, dump
 from frametools.report import format_exception
 from frametools.report.values.masking import mask_forms
+from tests.processes import ROOT
 
 SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
 
@@ -154,3 +156,11 @@ def test_a_secret_that_is_also_a_word_hides_only_strings():
         == "{'<masked>': <masked>, 'user': '<masked>1'}"
     )
     assert describe([{"token": "range"}, range(2)]) == "[{'token': <masked>}, range(0, 2)]"
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, and so on Debian 12, `re` matches those wrongly, which let secrets through."""
+    sources = (ROOT / "frametools").rglob("*.py")
+    assert [
+        path.name for path in sources if re.search(r"\)([*+?]|\{[\d,]+\})\+", path.read_text("utf-8"))
+    ] == []
