@@ -73,7 +73,8 @@ class _Process:
         for stack in report.stacks:
             stack.moved = stack.moved and parked.get(stack.id) != _lines(stack)
         # One moment proves a deadlock, but only the running process can show that a wait lasts.
-        report.findings = [each for each in report.findings if each.kind == "deadlock"]
+        proof = report if pages.is_whole else rehearsal
+        report.findings = [each for each in proof.findings if each.kind == "deadlock"]
         report.findings += [each for each in rehearsal.findings if each.kind != "deadlock"]
         return self._history.compare(report)
 

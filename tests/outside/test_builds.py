@@ -132,6 +132,11 @@ def test_a_program_that_embeds_python(tmp_path, stuck, linking):
         "-no-pie",
         "-lm",
         "-lpthread",
+        *(
+            word
+            for word in sysconfig.get_config_var("MODLIBS").split()
+            if linking == "static" and word.startswith("-l")
+        ),
     ]
     subprocess.run(["cc", "-o", tmp_path / "host", tmp_path / "host.c", library, *flags], check=True)
     with running(tmp_path / "host", stuck, env=HOME) as process:

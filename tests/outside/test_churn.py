@@ -33,6 +33,8 @@ def check(report, seen):
     assert [finding.kind for finding in report.findings if finding.kind in ("deadlock", "abandoned")] == []
     for stack in report.stacks:
         seen["moved"] += stack.moved
+        if stack.kind == "task" and stack.name.startswith("job-"):
+            assert stack.waiting_for in (None, "a future", "a sleep to end"), stack
         for caller, frame in zip([None, *stack.frames], stack.frames):
             if frame.function in CALLERS and not frame.omitted_before:
                 assert caller.function in CALLERS[frame.function]

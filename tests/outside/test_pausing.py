@@ -11,6 +11,8 @@ import pytest
 from frametools import UnreadableProcessError
 from frametools.outside.images.paused import Pages
 from frametools.outside.images.process import ProcessImage
+from frametools.report.findings.diagnosis import Diagnosis
+from frametools.report.model import Finding
 from tests.targets import frame_of, is_asleep, report_on, running, script, stacks_of, until
 
 COUNTING = """
@@ -70,6 +72,16 @@ def test_a_pause_gives_the_values_of_one_moment(tmp_path):
         assert state_of(process.pid)[:2] == ["R", "0"]
     number, double = (int(frame["variables"][name]) for name in ("number", "double"))
     assert number - double // 2 in (0, 1) and frame["loops"][0]["position"] - number in (1, 2)
+
+
+@pytest.mark.parametrize(("seconds", "findings"), [(600, 1), (0, 0)])
+def test_only_a_copy_that_is_whole_proves_a_deadlock(tmp_path, monkeypatch, seconds, findings):
+    """What a short pause has no time for is read later, and two moments can add up to a false cycle."""
+    answers = iter([[], [Finding("deadlock", "Deadlock.", [])]])  # Those of the rehearsal and the pause.
+    monkeypatch.setattr(Diagnosis, "findings", lambda self: next(answers))
+    monkeypatch.setattr("frametools.outside.images.paused._LONGEST_PAUSE", seconds)
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        assert len(report_on(process.pid, pause=True)["findings"]) == findings
 
 
 def test_the_target_runs_on_if_we_are_killed(tmp_path):

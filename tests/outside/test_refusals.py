@@ -100,9 +100,9 @@ def test_no_permission():
     forbids = (
         "import ctypes, time; ctypes.CDLL(None).prctl(4, 0); print('ready', flush=True); time.sleep(600)"
     )
-    reader = (
-        "import os, sys, frametools.commands.dump, frametools.cli\nif not os.getuid(): os.setuid(65534)\n"
-    )
+    # Everything is imported first, because only root may be able to read the standard library.
+    reader = "import locale, os, shutil, sys, frametools.commands.dump, frametools.cli\n"
+    reader += "if not os.getuid(): os.setuid(65534)\n"
     with running(sys.executable, "-c", forbids) as process:
         done = python("-c", reader + f"sys.exit(frametools.cli.main(['dump', '{process.pid}']))")
     assert done.returncode == 1 and done.stderr.count("\n") == 1

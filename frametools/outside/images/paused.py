@@ -30,6 +30,7 @@ class Pages:
 
     def __init__(self, image: ProcessImage) -> None:
         self.misses = 0  # How many reads have had to go to the running process.
+        self.is_whole = True  # No read ever has, so all that was read is of one moment.
         self._image = image
         self._wanted: set[int] = set()
         self._saved: dict[int, bytes] = {}
@@ -66,7 +67,7 @@ class Pages:
             return page[skip : skip + size]
         pages = range(address - skip, address + size, PAGE)
         if not all(page in self._saved for page in pages) and (size > _LONGEST_RUN or not self._save(pages)):
-            self.misses += 1
+            self.misses, self.is_whole = self.misses + 1, False
             return self._image.read(address, size)
         return b"".join([self._saved[page] for page in pages])[skip : skip + size]
 

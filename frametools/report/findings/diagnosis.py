@@ -8,25 +8,21 @@ has lasted a while.
 
 from __future__ import annotations
 
-import _queue
 import contextlib
 import functools
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from frametools.frames.values import Unreadable, attempt
-from frametools.frames.views import Frame
 from frametools.report.findings import graph
 from frametools.report.findings.holders import managers_in
 from frametools.report.findings.messages import Messages
+from frametools.report.findings.patience import Patience, Watch
 from frametools.report.findings.scene import Scene, Wait
 from frametools.report.findings.waits import wait_of
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
 
-_PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
-_LOOKS = 16
 _SHORT_SLEEP = 1.0  # A task that sleeps for fewer seconds than this is taken to be making progress.
 # The managers that cancel their block, each with the attribute that is set if it has a deadline.
 _TIMEOUTS = {
@@ -42,9 +38,8 @@ class Diagnosis:
     def __init__(self, scene: Scene, idents: set[int], threads_listed_at: float) -> None:
         """`idents` has those of all threads, even the ones that the report leaves out."""
         self._scene, self._idents = scene, idents
-        self._threads_listed_at, self._began = threads_listed_at, time.monotonic()
+        self._patience = Patience(scene, threads_listed_at)
         self._roots: dict[int, int] = {}
-        self.is_in_doubt = False  # A finding was dropped because a stack ran, so another look may find it.
         self.waits: dict[int, Wait] = {}
         self._loop_threads: dict[int, int] = {}  # By a task's id, that of the thread that runs its loop.
         for stack in scene.stacks.values():
@@ -56,6 +51,11 @@ class Diagnosis:
         self._mark_timeouts()
         self._in_callback = [thread for thread in scene.threads if self._is_in_callback(thread)]
         self.messages = Messages(scene, self.waits)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether a finding was dropped because a stack ran, so that another look may find it."""
+        return self._patience.has_seen_a_move
 
     def findings(self) -> list[Finding]:
         needs = {stack: [] if wait.is_timed else wait.needs for stack, wait in self.waits.items()}
@@ -121,11 +121,16 @@ class Diagnosis:
         order = {stack: place for place, stack in enumerate(self._scene.stacks)}.__getitem__
         cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
         cycles.sort(key=lambda cycle: order(cycle[0]))
-        for cycle, crowd in zip(cycles, graph.behind(stuck, cycles), strict=True):
+        proven, watches = [], {}
+        for number, cycle in enumerate(cycles):
             members = [each for each in cycle if each not in waits_for_loop]
-            has_tasks = any(self._scene.stacks[each].kind == "task" for each in members)
-            if self._keep_still(members) if has_tasks else self._stand_still(members):
-                yield self.messages.deadlock(cycle, sorted(crowd, key=order), waits_for_loop)
+            if any(self._scene.stacks[each].kind == "task" for each in members):
+                watches[number] = Watch(members)
+            elif self._patience.stand_still(members):
+                proven.append(number)
+        crowds = graph.behind(stuck, cycles)
+        for number in sorted(proven + self._patience.lasting(watches)):
+            yield self.messages.deadlock(cycles[number], sorted(crowds[number], key=order), waits_for_loop)
 
     def _lasting_waits(self, stuck: graph.Needs) -> Iterator[Finding]:
         """Findings on the locks that no deadlock explains."""
@@ -133,15 +138,24 @@ class Diagnosis:
         for stack, wait in self.waits.items():
             if wait.lock is not None:
                 queues.setdefault(wait.lock, []).append(stack)
-        blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
-        for waiters in queues.values():
-            needs = self.waits[waiters[0]].needs
-            holder, *others = needs[0] if needs and needs[0] else [None]
+        holders: dict[int, int | None] = {}
+        proven, watches = set(), {}
+        for lock, waiters in queues.items():
+            wait = self.waits[waiters[0]]
+            holder, *others = wait.needs[0] if wait.needs and wait.needs[0] else [None]
             # A semaphore that several stacks hold is only doing its job of limiting them.
-            if others or holder in stuck or not self._have_lasted(waiters, holder):
+            if others or holder in stuck:
                 continue
+            holders[lock] = holder
+            if not self._is_held_up_by_us(waiters[0]):
+                watches[lock] = self._patience.on_lock(waiters, wait)
+            elif holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)]):
+                proven.add(lock)
+        proven.update(self._patience.lasting(watches))
+        blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
+        for waiters, holder in [(queues[lock], holders[lock]) for lock in holders if lock in proven]:
             if holder is None:
-                yield self._without_holder(waiters, has_exited=bool(needs))
+                yield self._without_holder(waiters, has_exited=bool(self.waits[waiters[0]].needs))
             else:
                 root = self._root(holder)
                 blocked.setdefault(root, []).extend(each for each in waiters if each != root)
@@ -172,40 +186,21 @@ class Diagnosis:
         """Whether every thread waits, without a timeout, for something that only another of them could do."""
         waits = [self.waits.get(thread.id) for thread in self._scene.threads]
         is_so = all(wait and wait.is_internal and not wait.is_timed for wait in waits)
-        return is_so and self._stand_still(thread.id for thread in self._scene.threads)
+        return is_so and self._patience.stand_still(thread.id for thread in self._scene.threads)
 
     def _blocked_loops(self, deadlocked: set[int]) -> Iterator[Finding]:
-        for thread in self._in_callback:
-            is_waiting = thread.id in self.waits and thread.id not in deadlocked
-            if is_waiting and self._have_lasted([thread.id], None):
-                yield self.messages.event_loop_blocked(thread, self._scene.running_tasks.get(thread.id))
+        waiting = [
+            each.id for each in self._in_callback if each.id in self.waits and each.id not in deadlocked
+        ]
+        for thread in self._patience.lasting({each: Watch([each]) for each in waiting}):
+            yield self.messages.event_loop_blocked(
+                self._scene.stacks[thread], self._scene.running_tasks.get(thread)
+            )
 
-    def _have_lasted(self, waiters: list[int], holder: int | None) -> bool:
-        """A release would have woken one of a lock's waiters, so none of them may have run."""
-        thread = self._scene.stacks.get(self._loop_threads.get(waiters[0], 0))
-        if thread and thread.thread and thread.thread.is_reporting:
-            # The report itself holds this loop up, so waiting would prove nothing.
-            return holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)])
-        claims = [claim.frame for claim in self.waits[waiters[0]].claims if claim.stack.kind == "task"]
-        return self._keep_still(waiters, claims)
-
-    def _keep_still(self, stacks: Sequence[int], frames: Sequence[Frame] = ()) -> bool:
-        """Whether the stacks stand still, and the frames stay where they are, until the patience has run out.
-
-        A thread that has run can't hide it, so the time since it was listed counts. But a task that has may
-        be back at the same `await`, with a new future at the same address. So they are looked at several
-        times, at uneven intervals.
-        """
-        are_threads = not frames and all(self._scene.stacks[each].thread for each in stacks)
-        began = self._threads_listed_at if are_threads else self._began
-        for look in range(_LOOKS if self._scene.program.can_move else 0):
-            if not (self._stand_still(stacks[:_LOOKS]) and all(attempt(each.is_unmoved) for each in frames)):
-                return False
-            rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
-            # gevent's `time.sleep` would run the program's greenlets.
-            with contextlib.suppress(_queue.Empty):
-                _queue.SimpleQueue().get(timeout=max(rest, 0))
-        return self._stand_still(stacks)
+    def _is_held_up_by_us(self, stack: int) -> bool:
+        """Whether it is a task of the loop that is making the report. Waiting would then prove nothing."""
+        thread = self._scene.stacks.get(self._loop_threads.get(stack, 0))
+        return bool(thread and thread.thread and thread.thread.is_reporting)
 
     def _is_about_to_run(self, holder: StackView) -> bool:
         """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""
@@ -215,9 +210,3 @@ class Diagnosis:
             if holder.id in self.waits and holder.frames[-1].routine.name == "sleep":
                 return bool(holder.frames[-1].needed("delay").plain() < _SHORT_SLEEP)
         return holder.id not in self.waits
-
-    def _stand_still(self, stacks: Iterable[int]) -> bool:
-        """Whether none of the stacks has run since it was listed."""
-        has_run = any(self._scene.stacks[each].has_run() for each in stacks)
-        self.is_in_doubt |= has_run
-        return not has_run

@@ -305,8 +305,8 @@ def _group(scene: Scene, stack: StackView, frame: Frame) -> Wait:
 
 
 def _of_task(scene: Scene, stack: StackView) -> Wait | None:
-    """None if its future is done, so that it only waits for its turn."""
-    if stack.waiter is None or stack.waiter.as_a(str, "_state") != "PENDING":
+    """None if its future is done, or if it has run, after which that future's address may be another's."""
+    if stack.waiter is None or stack.waiter.as_a(str, "_state") != "PENDING" or stack.has_run():
         return None
     unknown = Wait("a future")
     wait = _refined(scene, stack, unknown)

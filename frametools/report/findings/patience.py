@@ -1,0 +1,72 @@
+"""Tells the waits that last from those that are only part of a program's normal work."""
+
+from __future__ import annotations
+
+import _queue
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from frametools.frames.values import attempt
+from frametools.report.findings.scene import Scene, Wait
+
+_PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
+_LOOKS = 16
+
+
+class Watch(NamedTuple):
+    """The stacks that have to stand still for a finding to hold, and what else has to stay true."""
+
+    stacks: Sequence[int]
+    tests: Sequence[Callable[[], bool]] = ()
+
+
+class Patience:
+    def __init__(self, scene: Scene, threads_listed_at: float) -> None:
+        self._scene, self._threads_listed_at = scene, threads_listed_at
+        self.has_seen_a_move = False
+
+    def stand_still(self, stacks: Iterable[int]) -> bool:
+        """Whether none of the stacks has run since it was listed."""
+        has_run = any(self._scene.stacks[each].has_run() for each in stacks)
+        self.has_seen_a_move |= has_run
+        return not has_run
+
+    def on_lock(self, waiters: list[int], wait: Wait) -> Watch:
+        """A release would wake one of the waiters, move the holder on, and change who is first in line."""
+        tests = [claim.frame.is_unmoved for claim in wait.claims if claim.stack.kind == "task"]
+        first = self._scene.stacks[waiters[0]]
+
+        def first_in_line() -> list[int]:
+            return [each.address for each in first.frames[-1].needed("self").at("_waiters").items(1)]
+
+        if first.kind == "task":
+            before = attempt(first_in_line)
+            tests.append(lambda: first_in_line() == before)
+        return Watch(waiters, tests)
+
+    def lasting(self, watches: Mapping[int, Watch]) -> list[int]:
+        """The keys of the watches that hold until the patience has run out.
+
+        A thread that has run can't hide it, so the time since it was listed counts. But a task that has may
+        be back at the same `await`, with a new future at the same address. So tasks are looked at several
+        times, at uneven intervals.
+        """
+        stacks = self._scene.stacks
+        has_tasks = any(
+            each.tests or not all(stacks[n].thread for n in each.stacks) for each in watches.values()
+        )
+        began = time.monotonic() if has_tasks else self._threads_listed_at
+        for look in range(_LOOKS if self._scene.program.can_move else 0):
+            if not (watches := {key: each for key, each in watches.items() if self._holds(each)}):
+                break
+            rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
+            # gevent's `time.sleep` would run the program's greenlets.
+            with contextlib.suppress(_queue.Empty):
+                _queue.SimpleQueue().get(timeout=max(rest, 0))
+        return [key for key, each in watches.items() if self.stand_still(each.stacks)]
+
+    def _holds(self, watch: Watch) -> bool:
+        """One look, which takes in only the first few stacks so that it is short."""
+        return self.stand_still(watch.stacks[:_LOOKS]) and all(map(attempt, watch.tests))
