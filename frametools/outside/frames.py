@@ -115,7 +115,7 @@ class RemoteFrame(Frame):
 
     @property
     def point(self) -> Point:
-        return self._point_at(self.offset)
+        return self.routine.point_at(self.offset)
 
     def names(self) -> list[str]:
         own = [name for name, slots in self.routine.slots.items() if any(map(self._is_bound, slots))]
@@ -176,7 +176,7 @@ class RemoteFrame(Frame):
                 return False
             if block is None or now.instruction == self.link.instruction:
                 return True
-            point = self._point_at(self._frames.offset(now, self.routine))
+            point = self.routine.point_at(self._frames.offset(now, self.routine))
             return block in point.withs or block in point.loops
 
         def read_as_ours() -> T:
@@ -192,17 +192,11 @@ class RemoteFrame(Frame):
     def is_fetching(self, loop: ForBlock) -> bool:
         link = self._frames.link(self.link.address)
         now = self._reader.unlogged(lambda: self._frames.offset(link, self.routine))
-        return self._point_at(now).fetching == loop
+        return self.routine.point_at(now).fetching == loop
 
     def is_unmoved(self) -> bool:
         now = self._frames.link(self.link.address)
         return (now.code, now.instruction) == (self.link.code, self.link.instruction) and self._is_alive()
-
-    def _point_at(self, offset: int) -> Point:
-        try:
-            return self.routine.blocks.at(offset)
-        except (LookupError, ValueError, TypeError, AttributeError) as error:
-            raise Unreadable("the bytecode is damaged") from error
 
     def _field(self, name: str) -> Any:
         return self._reader.get(self.link.address, _FRAME, name)

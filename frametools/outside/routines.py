@@ -6,9 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from frametools.bytecode.blocks import Blocks
+from frametools.bytecode.blocks import Blocks, Point
 from frametools.bytecode.code import Code, decode_positions
 from frametools.bytecode.lowering import lower_record
+from frametools.bytecode.origins import variable_name
 from frametools.bytecode.restoring import lines_only, restore
 from frametools.errors import UnsupportedInterpreterError
 from frametools.frames.values import Unreadable, Value
@@ -21,6 +22,8 @@ _MOST_UNITS = 2**20
 _MOST_SLOTS = 2**16
 _LONGEST_TABLE = 2**22
 _LONGEST_CONSTANT = 200
+# Analysing code that makes no sense raises one of these.
+_DAMAGE = (UnsupportedInterpreterError, LookupError, ValueError, TypeError, AttributeError)
 _IDENTITY = (
     "co_consts",
     "co_localsplusnames",
@@ -61,24 +64,41 @@ class RemoteRoutine:
     @functools.cached_property
     def blocks(self) -> Blocks:
         """If the bytecode can't be understood, these still give its lines, but know of no `with` or loop."""
+        try:
+            return self._heap.reader.unlogged(lambda: self._analyse(self._record))
+        except (Unreadable, *_DAMAGE):
+            return self._lines
+
+    def point_at(self, offset: int) -> Point:
+        try:
+            return self.blocks.at(offset)
+        except _DAMAGE:
+            return self._lines.at(offset)
+
+    @functools.cached_property
+    def _lines(self) -> Blocks:
+        return Blocks(lower_record(lines_only(self._record)))
+
+    @functools.cached_property
+    def _record(self) -> Code:
+        """Without the bytecode and its tables."""
         reader = self._heap.reader
-        record = Code(
+        try:
+            positions = reader.confirmed(self._positions)
+        except (Unreadable, *_DAMAGE):
+            positions = ()
+        return Code(
             dialect=reader.build.dialect,
             bytecode=b"",
             constants=(),
             names=(),
             slot_names=self.slot_names,
             exception_table=b"",
-            positions=(),
+            positions=positions,
             filename=self.filename,
             first_line=self._code["co_firstlineno"],
             stack_size=self.stack_size,
         )
-        try:
-            record = record._replace(positions=reader.confirmed(self._positions))
-            return reader.unlogged(lambda: self._analyse(record))
-        except (Unreadable, UnsupportedInterpreterError, LookupError, ValueError, TypeError):
-            return Blocks(lower_record(lines_only(record)))
 
     def nested(self) -> list[Routine]:
         constants = self._heap.at(self._code["co_consts"]).items(_MOST_UNITS)
@@ -101,7 +121,12 @@ class RemoteRoutine:
         )
         if not self._heap.reader.is_unchanged([self.witness]):
             raise Unreadable("the code has been freed")
-        return Blocks(lowered)
+        # Damage has to show now, while the lines alone can still stand in.
+        for op in (op for instruction in lowered.instructions.values() for op in instruction.ops):
+            variable_name(lowered, op)
+        blocks = Blocks(lowered)
+        blocks.expressions.holding(0)
+        return blocks
 
     def before_instruction_event(self, unit: int) -> int:
         """This and the next two give `restore` the opcodes that CPython has overwritten."""

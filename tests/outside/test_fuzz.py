@@ -113,7 +113,12 @@ def fuzz_image(pid, seeds):
         mock.patch.object(Reader, "peek", autospec=True, side_effect=Reader.peek) as peek,
     ):
         runtime, image = find_runtime(process), SavedImage(process)
-        assert report_on(OutsideProgram(image, runtime), True).findings[0].kind == "deadlock"
+        program = OutsideProgram(image, runtime)
+        assert report_on(program, True).findings[0].kind == "deadlock"
+        routines = [frame.routine for thread in program.threads() for frame in thread.frames]
+    bytecode = [
+        each.bytecode + n for each in routines if "program.py" in each.filename for n in range(each.size)
+    ]
     sound, image.process = dict(image.pages), None
     # Damage goes to the words that a sound report reads. One that is read often is hit more often.
     reads = [(start, layout.size) for (_, layout, start), _ in peek.call_args_list]
@@ -125,6 +130,10 @@ def fuzz_image(pid, seeds):
         image.pages, image.reads = dict(sound), 0
         for word in chance.sample(words, chance.choice([3, 10, 30, 100])):
             image.write(word[0], damage(chance, words, word))
+        if seed % 4 == 3:  # A few wrong bytes leave bytecode that still nearly makes sense.
+            image.pages = dict(sound)
+            for at in chance.sample(bytecode, 8):
+                image.write(at, bytes([chance.randrange(chance.choice([8, 256]))]))
         if seed % 10 == 0:
             del image.pages[chance.choice(list(sound))]
         print(seed, outcome(lambda: report_on(OutsideProgram(image, runtime), True)), flush=True)
