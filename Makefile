@@ -37,9 +37,11 @@ setup: $(VENV)/has-test
 numba: setup
 	$(INSTALL) --only-binary :all: numba
 
-# Makes `make test` use the oldest releases that pyproject.toml allows.
+# Makes `make test` use the oldest releases that pyproject.toml allows. The extra is named again so that
+# pip also picks a pandas that accepts that NumPy.
 lowest: setup
-	$(INSTALL) $(shell grep -oE '(cffi|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
+	$(INSTALL) --editable ".[test]" \
+		$(shell grep -oE '(cffi|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
 
 which: setup
 	@echo $(abspath $(RUN))
