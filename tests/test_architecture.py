@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 import importlib.util
 import opcode
@@ -130,19 +131,24 @@ def sources():
     }
 
 
+@functools.cache
+def parsed():
+    return {path: ast.parse(file.read_bytes()) for path, file in sources().items()}
+
+
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_package_obeys(check):
     assert "native/pointer.py" in sources()
     faults = [
         f"{path}:{line}: {what}"
-        for path, file in sources().items()
-        for line, what in CHECKS[check](path, ast.parse(file.read_bytes()))
+        for path, tree in parsed().items()
+        for line, what in CHECKS[check](path, tree)
     ]
     assert faults == []
 
 
 def test_no_modules_import_each_other():
-    assert dict(circles({path: ast.parse(file.read_bytes()) for path, file in sources().items()})) == {}
+    assert dict(circles(parsed())) == {}
 
 
 def test_a_circle_through_a_typing_import_is_found():

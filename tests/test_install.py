@@ -91,6 +91,7 @@ def install_and_use(folder, *what):
     return Path(found)
 
 
+@pytest.mark.slow
 def test_wheel(tmp_path):
     wheel = build("wheel", tmp_path)
     assert wheel.name.endswith("-py3-none-any.whl")

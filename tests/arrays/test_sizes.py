@@ -1,6 +1,7 @@
 """No dtype, type or number of dimensions that a rule calls certain may change with an array's size."""
 
 import ast
+import functools
 import itertools
 import re
 
@@ -62,8 +63,11 @@ def form_of(value):
     return type(value), getattr(value, "dtype", None), getattr(value, "ndim", None)
 
 
+_function_of = functools.cache(function_of)  # Every dtype uses the same thousands of functions.
+
+
 def false_claims(text, dtype, inputs):
-    function, names = function_of(text)
+    function, names = _function_of(text)
     forms = {}
     for given in inputs:
         try:

@@ -20,9 +20,10 @@ def nested(code):
 
 def library():
     root = Path(sysconfig.get_path("stdlib"))
-    paths = [
-        path for path in root.rglob("*.py") if not {"site-packages", "test"} & {*path.relative_to(root).parts}
-    ]
+    paths = []
+    for folder, folders, names in os.walk(root):
+        folders[:] = set(folders) - {"site-packages", "test"}
+        paths += [Path(folder, name) for name in names if name.endswith(".py")]
     for path in sorted(paths)[::STEP]:
         with warnings.catch_warnings(action="ignore"):
             try:

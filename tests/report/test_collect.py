@@ -162,7 +162,6 @@ def test_tasks_of_other_loops(where):
         gc.freeze()
         loop.call_soon(lambda: found.update(stacks()))
         loop.run_until_complete(asyncio.sleep(0))
-        gc.unfreeze()
     else:
         thread = threading.Thread(target=loop.run_forever)
         thread.start()
@@ -177,6 +176,7 @@ def test_tasks_of_other_loops(where):
     assert found["elsewhere"]["frames"][0]["function"] == "hold"
 
 
+@pytest.mark.slow
 def test_dumping_while_threads_and_tasks_come_and_go():
     async def churn():
         while not done:
