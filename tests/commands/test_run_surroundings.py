@@ -93,6 +93,16 @@ AS_UNDER_PYTHON = {
         previous = signal.signal(signal.SIGTERM, handler)
         signal.raise_signal(signal.SIGTERM)
     """,
+    "a SIGTERM handler for a moment": """
+        import os, signal, time
+        heard = []
+        for _ in range(20):
+            previous = signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
+            os.kill(os.getpid(), signal.SIGTERM)
+            signal.signal(signal.SIGTERM, previous)
+            time.sleep(0.01)
+        print(heard)
+    """,
     "an event loop's signals": """
         import asyncio, os, signal
         async def main():

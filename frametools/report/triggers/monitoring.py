@@ -96,7 +96,7 @@ class Monitor:
             self._jobs.put(self._report_on_request)
 
     def _hold_main_thread(self, number: int, frame: FrameType | None) -> None:
-        if not _catch_up():
+        if not catch_up(_HOLD):
             self._hear(number)
         self._finish_jobs(_HOLD)
 
@@ -171,9 +171,9 @@ def _tell_all(number: int) -> None:
         each._hear(number)
 
 
-def _catch_up() -> bool:
+def catch_up(patience: float) -> bool:
     """Lets the relay deliver the signals that have arrived. False means that it no longer gets any."""
-    return _relay is not None and _relay.catch_up(_HOLD)
+    return _relay is not None and _relay.catch_up(patience)
 
 
 def _in_main_thread() -> bool:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from frametools.native.process import restore_default_action
 from frametools.report.triggers import spawning
-from frametools.report.triggers.background import BackgroundThread
+from frametools.report.triggers.background import PATIENCE, BackgroundThread
 from frametools.report.triggers.destination import Destination
 from frametools.report.triggers.hooks import report_fatal_errors
-from frametools.report.triggers.monitoring import REQUEST, Monitor, relay
+from frametools.report.triggers.monitoring import REQUEST, Monitor, catch_up, relay
 from frametools.report.triggers.watcher import Watcher
 
 _LAST_WORDS = 5.0  # seconds that a report may delay the end that SIGTERM asks for
@@ -72,25 +72,27 @@ class _ProgramMonitor(_WorkerMonitor):
         if self._watcher is not None:
             self._listen()
         if settings.on_signal and REQUEST is not None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            self._tell_watcher_about_handlers()
+            self._follow_handlers()
             self._handle(signal.SIGTERM, self._terminate_from_main_thread)
 
     def _owns_sigterm(self) -> bool:
         ours, _ = self._handlers.get(signal.SIGTERM, (None, None))
         return ours is not None and signal.getsignal(signal.SIGTERM) is ours
 
-    def _tell_watcher_about_handlers(self) -> None:
-        """The watcher must never kill a program that handles SIGTERM itself, and it can't see handlers."""
-        watcher, plain_signal = self._watcher, _signal.signal
+    def _follow_handlers(self) -> None:
+        """A SIGTERM that the program handles itself must not end it, though we hear of it too, and later."""
+        plain_signal = _signal.signal
 
         def set_handler(number: int, handler: Callable[..., Any]) -> Any:
+            is_ours = number == signal.SIGTERM and handler == self._terminate_from_main_thread
+            if is_ours:  # the signals that came for the program's own handler are heard while it is still set
+                catch_up(PATIENCE)
             previous = plain_signal(number, handler)
             if number == signal.SIGTERM and self._watcher is not None:
-                self._watcher.allow_killing(handler == self._terminate_from_main_thread)
+                self._watcher.allow_killing(is_ours)  # the watcher can't see handlers
             return previous
 
-        if watcher is not None:
-            _signal.signal = set_handler  # which `signal.signal` looks up at each call
+        _signal.signal = set_handler  # which `signal.signal` looks up at each call
 
     def _hear(self, number: int) -> None:
         super()._hear(number)
