@@ -14,7 +14,7 @@ RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
 BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
-.PHONY: test demo lint bench setup numba lowest which clean
+.PHONY: test demo lint bench setup lowest which clean
 .PRECIOUS: $(VENV)/has-%
 
 test: setup
@@ -33,15 +33,11 @@ bench: $(VENV)/has-bench
 
 setup: $(VENV)/has-test
 
-# Lets `make test` cover the numba back end. It fails where numba has no wheel.
-numba: setup
-	$(INSTALL) --only-binary :all: numba
-
 # Makes `make test` use the oldest releases that pyproject.toml allows. The extra is named again so that
 # pip also picks a pandas that accepts that NumPy.
 lowest: setup
 	$(INSTALL) --editable ".[test]" \
-		$(shell grep -oE '(cffi|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
+		$(shell grep -oE '(cffi|llvmlite|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
 
 which: setup
 	@echo $(abspath $(RUN))

@@ -1,25 +1,21 @@
-"""The back ends beside NumPy, numexpr and numba. `--figures FILE` saves what the chart needs, as JSON."""
+"""The back ends beside NumPy and numexpr, on large arrays.
+
+`--figures FILE` saves what the chart needs, as JSON.
+"""
 
 import argparse
-import dataclasses
 import functools
 import json
 import math
-import timeit
 import tracemalloc
 from statistics import geometric_mean
 
 import numpy as np
-from kernels import KERNELS
 from timing import best_times, show
 
 import frametools
 from frametools.backends.threads import get_threads
 
-try:
-    import numba
-except ImportError:
-    numba = None
 try:
     import numexpr
 except ImportError:
@@ -151,16 +147,18 @@ def compiled(function, backend):
 
 def large_arrays():
     print(f"{LARGE:,} elements, {get_threads()} threads")
-    print(f"{'':24}{'NumPy ms':>9}{'fused':>8}{'numexpr':>9}   peak MB: NumPy, fused, numexpr")
+    print(f"{'':24}{'NumPy ms':>9}{'fused':>8}{'llvm':>8}{'numexpr':>9}   peak MB, in that order")
     rows = {}
     for name, (function, make, peer) in ELEMENTWISE.items():
         args = make(np.random.default_rng(0), LARGE)
-        versions = {"NumPy": function, "fused": compiled(function, "fused")} | (
+        versions = {"NumPy": function, **{name: compiled(function, name) for name in ("fused", "llvm")}} | (
             {"numexpr": peer} if numexpr else {}
         )
         calls = [functools.partial(version, *args) for version in versions.values()]
         expected, *results = (call().copy() for call in calls)
-        assert results[0].tobytes() == expected.tobytes() and np.allclose(results[-1], expected)
+        assert results[0].tobytes() == results[1].tobytes() == expected.tobytes() and np.allclose(
+            results[-1], expected
+        )
         times, peaks = best_times(*calls, rounds=5), list(map(peak_megabytes, calls))
         rows[name] = {
             "speed": {label: times[0] / took for label, took in zip(versions, times, strict=True)},
@@ -168,15 +166,20 @@ def large_arrays():
         }
         speeds = "".join(f"{times[0] / took:7.2f}x" for took in times[1:])
         print(
-            f"{name:24}{times[0] * 1e3:9.1f}{speeds:17}   {', '.join(f'{peak:.0f}' for peak in peaks)}",
+            f"{name:24}{times[0] * 1e3:9.1f}{speeds:25}   {', '.join(f'{peak:.0f}' for peak in peaks)}",
             flush=True,
         )
-    for label, target in {"fused": "at least 2x", "numexpr": "behind fused"}.items():
+    for label, target in {
+        "fused": "at least 2x",
+        "llvm": "at least fused",
+        "numexpr": "behind fused",
+    }.items():
         if label in versions:
             mean = geometric_mean(row["speed"][label] for row in rows.values())
             show(f"NumPy / {label}, time, geometric mean", mean, target)
-    mean = geometric_mean(row["memory"]["fused"] / row["memory"]["NumPy"] for row in rows.values())
-    show("fused / NumPy, peak memory, geometric mean", mean, "at most 0.5x")
+    for label in "fused", "llvm":
+        mean = geometric_mean(row["memory"][label] / row["memory"]["NumPy"] for row in rows.values())
+        show(f"{label} / NumPy, peak memory, geometric mean", mean, "at most 0.5x")
     previous = frametools.set_threads(1)
     ratios = [speed_up(f, compiled(f, "fused"), make, LARGE) for f, make, _ in ELEMENTWISE.values()]
     frametools.set_threads(previous)
@@ -217,107 +220,6 @@ def speed_up(baseline, version, make, size):
     return before / after
 
 
-def loop_kernels():
-    print(f"\n{'time / plain NumPy':24}{'NumPy ms':>9}{'eager':>8}{'fused':>8}")
-    ratios = []
-    for name, kernel in KERNELS.items():
-        if kernel.branches:
-            continue
-        versions = [kernel.function, *(compiled(kernel.function, backend) for backend in ("eager", "fused"))]
-        for version in versions[1:]:
-            version(*kernel.inputs())
-        rounds = [[time_once(version, kernel.inputs()) for version in versions] for _ in range(5)]
-        plain, *others = map(min, zip(*rounds, strict=True))
-        ratios.append([took / plain for took in others])
-        print(f"{name:24}{plain * 1e3:9.1f}" + "".join(f"{ratio:7.2f}x" for ratio in ratios[-1]), flush=True)
-    eager, fused = map(geometric_mean, zip(*ratios, strict=True))
-    show(f"eager / NumPy, time, geometric mean of {len(ratios)} loop kernels", eager, "at most 1.05x")
-    show("fused / NumPy, the same", fused)
-
-
-def time_once(function, args):
-    """The kernels work in place, so each run needs arguments of its own."""
-    return timeit.timeit(lambda: function(*args), number=1)
-
-
-@dataclasses.dataclass
-class Potential:
-    depth: float
-    radius: float
-    softening: float
-
-
-def squared_distance(points, i, j):
-    return sum((points[i, axis] - points[j, axis]) ** 2 for axis in range(3))
-
-
-def lennard_jones(potential, r2):
-    s6 = (potential.radius**2 / (r2 + potential.softening)) ** 3
-    return 4 * potential.depth * (s6 * s6 - s6)
-
-
-def pair_energy(points, potential):
-    energy = 0.0
-    for i in range(len(points)):
-        for j in range(i):
-            energy += lennard_jones(potential, squared_distance(points, i, j))
-    return energy
-
-
-def pair_energy_by_hand(points, depth, radius, softening):
-    energy = 0.0
-    for i in range(len(points)):
-        for j in range(i):
-            r2 = 0.0
-            for axis in range(3):
-                r2 += (points[i, axis] - points[j, axis]) ** 2
-            s6 = (radius**2 / (r2 + softening)) ** 3
-            energy += 4 * depth * (s6 * s6 - s6)
-    return energy
-
-
-def relaxed(grid, i, j, settings):
-    mean = 0.25 * (grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1])
-    return grid[i, j] + settings["omega"] * (mean - grid[i, j])
-
-
-def relax(grid, settings):
-    for i in range(1, grid.shape[0] - 1):
-        for j in range(1, grid.shape[1] - 1):
-            grid[i, j] = relaxed(grid, i, j, settings)
-    return grid[-2, -2]
-
-
-def relax_by_hand(grid, omega):
-    for i in range(1, grid.shape[0] - 1):
-        for j in range(1, grid.shape[1] - 1):
-            mean = 0.25 * (grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1])
-            grid[i, j] += omega * (mean - grid[i, j])
-    return grid[-2, -2]
-
-
-def scalar_loops():
-    print()
-    rng = np.random.default_rng(0)
-    cases = {
-        "pair energy": (pair_energy, pair_energy_by_hand, rng.random((400, 3)), Potential(1.0, 0.1, 0.01)),
-        "relaxation": (relax, relax_by_hand, rng.random((300, 300)), {"omega": 1.5}),
-    }
-    for name, (function, by_hand, array, settings) in cases.items():
-        numbers = settings.values() if isinstance(settings, dict) else dataclasses.astuple(settings)
-        versions = [
-            (function, [settings]),
-            (compiled(function, "numba"), [settings]),
-            (numba.njit(by_hand), numbers),
-        ]
-        calls = [functools.partial(version, array.copy(), *rest) for version, rest in versions]
-        expected, *results = (call() for call in calls)
-        assert np.allclose(results, expected)
-        plain, ours, theirs = best_times(*calls, rounds=5)
-        show(f"{name}: plain ({plain * 1e3:.0f} ms) / the numba back end", plain / ours, "at least 30x")
-        show(f"{name}: the numba back end / numba by hand", ours / theirs, "at most 1.5x")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figures", metavar="FILE")
@@ -327,11 +229,6 @@ def main():
     else:
         numexpr.set_num_threads(get_threads())
     figures = {"elements": LARGE, "threads": get_threads(), "large": large_arrays(), "sweep": sweep()}
-    loop_kernels()
-    if numba is None:
-        print("numba is not installed")
-    else:
-        scalar_loops()
     if path:
         with open(path, "w", encoding="utf-8") as file:
             json.dump(figures, file)

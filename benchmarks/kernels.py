@@ -10,7 +10,6 @@ class Kernel(NamedTuple):
     function: Callable
     make: Callable  # (generator, size) -> arguments
     size: int  # for a run of some tens of milliseconds; every size from 4 up works
-    branches: bool  # on the contents of an array
 
     def inputs(self, size=None, seed=0):
         """Fresh arguments, since many kernels work in place."""
@@ -20,9 +19,9 @@ class Kernel(NamedTuple):
 KERNELS = {}
 
 
-def kernel(make, size, branches=False):
+def kernel(make, size):
     def register(function):
-        KERNELS[function.__name__] = Kernel(function, make, size, branches)
+        KERNELS[function.__name__] = Kernel(function, make, size)
         return function
 
     return register
@@ -104,7 +103,7 @@ def periodic_wave(u, steps, courant):
 # Triangular solves and factorisations
 
 
-@kernel(lambda rng, n: (np.tril(positive_definite(rng, n)), rng.random(n)), 1500)
+@kernel(lambda rng, n: (np.tril(positive_definite(rng, n)), rng.random(n)), 3000)
 def triangular_solve(lower, b):
     x = np.empty_like(b)
     for i in range(x.shape[0]):
@@ -355,10 +354,142 @@ def kepler(mean_anomaly, eccentricity, steps):
     return anomaly
 
 
-# Branches on data
+# Only BLAS
 
 
-@kernel(lambda rng, n: (rng.integers(0, 4, n), rng.integers(0, 4, n)), 150, branches=True)
+@kernel(lambda rng, n: tuple(rng.random((3, n, n))), 800)
+def matrix_product(a, b, c):
+    c[:] = 1.5 * a @ b + 1.2 * c
+
+
+@kernel(lambda rng, n: (rng.random((n, n)), rng.random(n)), 3500)
+def normal_equations(a, x):
+    return (a @ x) @ a
+
+
+@kernel(lambda rng, n: (positive_definite(rng, n), rng.random((n, n))), 600)
+def linear_solve(a, b):
+    return np.linalg.solve(a, b)
+
+
+# Rows of matrices
+
+
+@kernel(lambda rng, n: tuple(rng.random((2, n, n))), 110)
+def symmetric_update(c, a):
+    for i in range(a.shape[0]):
+        c[i, : i + 1] *= 1.2
+        for k in range(a.shape[1]):
+            c[i, : i + 1] += 1.5 * a[i, k] * a[: i + 1, k]
+
+
+@kernel(lambda rng, n: (positive_definite(rng, n),), 400)
+def elimination(a):
+    for k in range(len(a) - 1):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+
+
+@kernel(lambda rng, n: (rng.random((n, n)), 5), 300)
+def alternating_sweeps(u, steps):
+    n = len(u)
+    p, q = np.zeros((n, n)), np.ones((n, n))
+    for _ in range(steps):
+        for j in range(1, n - 1):
+            p[1:-1, j] = 0.4 / (1.8 - 0.4 * p[1:-1, j - 1])
+            q[1:-1, j] = (0.2 * u[j, :-2] + 0.6 * u[j, 1:-1] + 0.4 * q[1:-1, j - 1]) / (
+                1.8 - 0.4 * p[1:-1, j - 1]
+            )
+        for j in range(n - 2, 0, -1):
+            u[j, 1:-1] = p[1:-1, j] * u[j + 1, 1:-1] + q[1:-1, j]
+
+
+# Distances, images and chains
+
+
+@kernel(lambda rng, n: (rng.random((n, 3)),), 900)
+def pairwise_distances(points):
+    return np.sqrt(((points[:, None, :] - points[None, :, :]) ** 2).sum(axis=-1))
+
+
+@kernel(lambda rng, n: (rng.integers(0, 256, (n, n), np.uint8),), 1600)
+def edge_detection(image):
+    f = image.astype(np.float32)
+    across = f[:-2, 2:] + 2 * f[1:-1, 2:] + f[2:, 2:] - f[:-2, :-2] - 2 * f[1:-1, :-2] - f[2:, :-2]
+    down = f[2:, :-2] + 2 * f[2:, 1:-1] + f[2:, 2:] - f[:-2, :-2] - 2 * f[:-2, 1:-1] - f[:-2, 2:]
+    return np.minimum(np.sqrt(across * across + down * down), 255).astype(np.uint8)
+
+
+@kernel(lambda rng, n: (rng.integers(0, 2, (n, n), np.uint8), 60), 400)
+def game_of_life(cells, steps):
+    for _ in range(steps):
+        rows = cells[:-2] + cells[1:-1] + cells[2:]
+        near = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] - cells[1:-1, 1:-1]
+        cells[1:-1, 1:-1] = (near == 3) | ((near == 2) & (cells[1:-1, 1:-1] == 1))
+
+
+@kernel(lambda rng, n: tuple(rng.random((4, n))), 1_000_000)
+def arc_distance(theta1, phi1, theta2, phi2):
+    h = np.sin((theta2 - theta1) / 2) ** 2 + np.cos(theta1) * np.cos(theta2) * np.sin((phi2 - phi1) / 2) ** 2
+    return 2 * np.arctan2(np.sqrt(h), np.sqrt(1 - h))
+
+
+@kernel(lambda rng, n: (single(rng, n, n), single(rng, n)), 2000)
+def layer_norm(x, gain):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return gain * centred / np.sqrt((centred * centred).mean(axis=-1, keepdims=True) + 1e-5)
+
+
+# Scalar loops
+
+
+@kernel(lambda rng, n: (rng.random((n, 3)),), 200)
+def pair_energy(points):
+    energy = 0.0
+    for i in range(len(points)):
+        for j in range(i):
+            r2 = 0.01
+            for axis in range(3):
+                r2 += (points[i, axis] - points[j, axis]) ** 2
+            s6 = (0.01 / r2) ** 3
+            energy += 4 * (s6 * s6 - s6)
+    return energy
+
+
+@kernel(lambda rng, n: (rng.random((n, n)), rng.random((3, 3))), 110)
+def scalar_filter(image, weights):
+    out = np.zeros((image.shape[0] - 2, image.shape[1] - 2))
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            for di in range(3):
+                for dj in range(3):
+                    out[i, j] += weights[di, dj] * image[i + di, j + dj]
+    return out
+
+
+@kernel(lambda rng, n: tuple(rng.random((2, n, n))), 50)
+def scalar_matrix_product(a, b):
+    c = np.zeros_like(a)
+    for i in range(len(a)):
+        for k in range(len(a)):
+            for j in range(len(a)):
+                c[i, j] += a[i, k] * b[k, j]
+    return c
+
+
+# Dynamic programming, and other branches on data
+
+
+@kernel(lambda rng, n: (rng.integers(1, 30, n), rng.integers(1, 99, n), 5 * n), 150)
+def knapsack(weights, values, room):
+    best = np.zeros(room + 1, np.int64)
+    for item in range(len(weights)):
+        for size in range(room, weights[item] - 1, -1):
+            best[size] = max(best[size], best[size - weights[item]] + values[item])
+    return best[room]
+
+
+@kernel(lambda rng, n: (rng.integers(0, 4, n), rng.integers(0, 4, n)), 150)
 def common_subsequence(a, b):
     table = np.zeros((len(a) + 1, len(b) + 1), np.int32)
     for i in range(len(a)):
@@ -370,7 +501,7 @@ def common_subsequence(a, b):
     return table[-1, -1]
 
 
-@kernel(lambda rng, n: (positive_definite(rng, n), 1e-12), 1000, branches=True)
+@kernel(lambda rng, n: (positive_definite(rng, n), 1e-12), 1000)
 def power_iteration(a, tolerance):
     v, change = np.ones(len(a)), 1.0
     while change > tolerance:

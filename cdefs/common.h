@@ -23,3 +23,39 @@ typedef struct {
 
 enum { FRAME_OWNED_BY_THREAD = 0, FRAME_OWNED_BY_GENERATOR = 1, FRAME_OWNED_BY_FRAME_OBJECT = 2 };
 enum { CO_FAST_LOCAL = 0x20, CO_FAST_CELL = 0x40, CO_FAST_FREE = 0x80 };
+
+/* NumPy's PyArrayObject and PyUFuncObject, which are the same in every release of NumPy 2. */
+typedef struct {
+    PyObject ob_base;
+    size_t data;
+} numpy_array;
+
+typedef struct {
+    PyObject ob_base;
+    int nin;
+    int nout;
+    int nargs;
+    int identity;
+    size_t *functions;
+    size_t *data;
+    int ntypes;
+    int unread;
+    void *unread_name;
+    signed char *types;
+} numpy_ufunc;
+
+/* NumPy's bitgen_t. */
+typedef struct {
+    void *state;
+    void *next_uint64;
+    void *next_uint32;
+    void *next_double;
+    void *next_raw;
+} numpy_bit_generator;
+
+/* The RandomObject of the module _random. */
+typedef struct {
+    PyObject ob_base;
+    int index;
+    unsigned int state[624];
+} random_object;

@@ -5,8 +5,9 @@ import collections
 import functools
 import graphlib
 import importlib.util
+import itertools
 import opcode
-import os
+import operator
 import re
 
 import pytest
@@ -67,7 +68,7 @@ def crossings(path, tree):
         top, *there = name.split(".")
         if top != "frametools" or there == ["__version__"]:
             continue
-        shared = len(os.path.commonprefix([here, there]))
+        shared = sum(itertools.takewhile(bool, map(operator.eq, here, there)))
         package = "/".join(here[:shared])
         part = there[shared] if shared < len(there) else ""
         is_module = any(
@@ -117,7 +118,10 @@ CHECKS = {
     "order": out_of_order,
     "native": wall(NATIVE_MODULES, {"native"}),
     "version": wall(OPCODE_MODULES, {"native", "bytecode"}, VERSION_NAMES | OPCODE_NAMES),
-    "numpy": wall({"numpy", "numba"}, {"arrays", "backends"}),
+    "numpy": wall({"numpy"}, {"arrays", "backends"}),
+    "llvmlite": lambda path, tree: wall({"llvmlite"}, {"backends"} if path.endswith("ir/jit.py") else set())(
+        path, tree
+    ),
 }
 
 

@@ -16,12 +16,18 @@ from frametools.trackers.values.graph_values import Basis, GraphValueTracker
 class Knowledge:
     """Starts out certain, and is lowered by each argument. `basis` is what decides an uncertain shape."""
 
-    def __init__(self, tx: Tx, values: dict[Node, GraphValueTracker], has_dtype: bool) -> None:
+    def __init__(
+        self, tx: Tx, values: dict[Node, GraphValueTracker], has_dtype: bool, trusts_kinds: bool
+    ) -> None:
         self.certainty = Certainty.SHAPE
         self.basis: Basis | None = {}
         self._tx = tx
         self._values = values
         self._has_dtype = has_dtype
+        self._trusts_kinds = trusts_kinds  # The caller tries out each type of a mixed scalar.
+        self.kinds: frozenset[type] = (
+            frozenset()
+        )  # the types that the result may have, if it is such a scalar
 
     def lower(self, certainty: Certainty, basis: Basis | None = None) -> None:
         if certainty < Certainty.SHAPE:
@@ -48,7 +54,11 @@ class Knowledge:
         elif isinstance(arg, Node):
             value = self._values[arg]
             self._add_value(value, role)
-            if type(value.example) is int and role in (Role.DATA, Role.BOUND) and not is_weak:
+            if (
+                int in (value.kinds or [type(value.example)])
+                and role in (Role.DATA, Role.BOUND)
+                and not is_weak
+            ):
                 self._add_integer(value)
 
     def add_traits(self, traits: Trait) -> None:
@@ -68,7 +78,8 @@ class Knowledge:
             else:
                 self.lower(Certainty.NOTHING)
             return
-        self.lower(value.certainty, value.shape_basis)
+        if not (value.kinds and self._trusts_kinds and role in (Role.DATA, Role.WRITTEN)):
+            self.lower(value.certainty, value.shape_basis)
         is_mask = role is Role.INDEX and np.asarray(example).dtype.kind == "b"
         if is_mask or role in (Role.SIZE, Role.SHAPE, Role.BOUND):
             self._add_contents(value)

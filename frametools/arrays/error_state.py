@@ -1,4 +1,4 @@
-"""Changes NumPy's handling of floating-point errors for the length of one call."""
+"""NumPy's handling of floating-point errors."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+
+from frametools.trackers.core.warning_trap import filters_in_force
 
 R = TypeVar("R")
 
@@ -20,3 +22,10 @@ def call_with_errstate(modes: dict[str, Any], function: Callable[..., R], *args:
     context = contextvars.copy_context()
     context.run(np.seterr, **modes)
     return context.run(function, *args)
+
+
+def errors_only_warn(modes: Any) -> bool:
+    """Whether a floating-point error lets the program go on."""
+    filters = filters_in_force()
+    is_fatal = any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in filters)
+    return all(mode == "ignore" or (mode == "warn" and not is_fatal) for mode in modes.values())

@@ -44,15 +44,17 @@ def private_copy(array: Any) -> Any:
     return copy
 
 
+def quietly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return call_with_errstate({"all": "ignore"}, functools.partial(function, *args, **kwargs))
+
+
 def try_out(function: Callable[..., Any], given: Arguments) -> tuple[Any, Examples]:
     """The result, and the examples that gave it. Raises what the real examples raise, if nothing works."""
     failures = []
     for examples in _candidates(given):
         args, kwargs = map_nodes(examples.__getitem__, (given.args, given.kwargs))
         try:
-            return call_with_errstate(
-                {"all": "ignore"}, functools.partial(function, *args, **kwargs)
-            ), examples
+            return quietly(function, *args, **kwargs), examples
         except Exception as error:
             reraise_interrupt()
             failures.append(error.with_traceback(None))

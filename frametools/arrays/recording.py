@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from frametools.arrays.certainty import Knowledge
-from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, try_out
+from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, quietly, try_out
 from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
 from frametools.guards.interrupts import reraise_interrupt
@@ -18,7 +19,14 @@ from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
-from frametools.trackers.values.graph_values import Arguments, GraphValueTracker, graph_value, joint_basis
+from frametools.trackers.values import mixed
+from frametools.trackers.values.graph_values import (
+    Arguments,
+    GraphValueTracker,
+    describe_example,
+    graph_value,
+    joint_basis,
+)
 from frametools.trackers.values.sequences import TupleTracker
 
 Op = Literal["call", "method", "attribute"]
@@ -45,15 +53,18 @@ class Operation:
         tx, node, values = self.tx, self.node, self.given.values
         node.writes = tuple(nodes_in([arg for _, role, arg in self.bound if role is Role.WRITTEN]))
         is_external = any(values[written].is_external for written in node.writes)
-        if is_external:
+        if any(
+            values[written].is_external and hasattr(values[written].example, "dtype")
+            for written in node.writes
+        ):
             tx.owns_inputs(demand=True)
         warned = tx.bridge.warnings.count
         result = self._try_out()
         if tx.bridge.warnings.count != warned:  # as for a deprecated argument: each run has to make the call
             self.traits &= ~(Trait.QUIET | Trait.QUESTION)
         parts = list(_leaves(result))
-        known = self._assess(result, parts)
-        if Trait.QUESTION in self.traits and known.certainty >= Certainty.TYPE:
+        known = self._assess_each_type(result, parts) or self._assess(result, parts)
+        if Trait.QUESTION in self.traits and known.certainty >= Certainty.TYPE and self.given.certainty:
             return tx.constant(result) if isinstance(result, type | np.finfo | np.iinfo) else tx.wrap(result)
         self._check_results(parts)
         if Trait.BLANK in self.traits:
@@ -112,14 +123,36 @@ class Operation:
             return False
         return True
 
-    def _assess(self, result: Any, parts: list[Any]) -> Knowledge:
+    def _assess_each_type(self, result: Any, parts: list[Any]) -> Knowledge | None:
+        """For an operation on scalars of mixed types, and for `min` and `max`, which make such scalars."""
+        target, values = self.node.target, self.given.values.values()
+        is_choice = target in (min, max) and not any(value.is_array() for value in values)
+        if not self.tx.has_full_graphs or self.node.writes or isinstance(result, tuple | list):
+            return None
+        if not (is_choice or any(value.kinds for value in values)) or joint_basis(values) is not None:
+            return None
+        run = functools.partial(quietly, self._function())
+        if not (results := self.given.possible_results(target, run)):
+            return None
+        known = (
+            Knowledge(self.tx, {}, False, False)
+            if is_choice
+            else self._assess(result, parts, trusts_kinds=True)
+        )
+        if known.certainty is Certainty.NOTHING:
+            return None
+        known.kinds = mixed.scalar_types(results)
+        is_one_form = len({describe_example(each, known.certainty) for each in [result, *results]}) == 1
+        return known if known.kinds or is_one_form else None
+
+    def _assess(self, result: Any, parts: list[Any], trusts_kinds: bool = False) -> Knowledge:
         named = {name: map_nodes(self.examples.__getitem__, arg) for name, _, arg in self.bound}
         if self.rule.refine is not None:
             self.traits |= self.rule.refine(named)
         if named.get("copy", True) is not True or self._is_dynamic("copy"):
             self.traits |= Trait.VIEW
         has_dtype = Trait.CAST in self.traits or named.get("dtype") is not None
-        known = Knowledge(self.tx, self.given.values, has_dtype)
+        known = Knowledge(self.tx, self.given.values, has_dtype, trusts_kinds)
         if Trait.FIXED_TYPE not in self.traits:
             for _, role, arg in self.bound:
                 known.add_argument(arg, role, self._is_weak(parts))
@@ -159,7 +192,9 @@ class Operation:
         arrays = [part for part in parts if type(part) is np.ndarray]
         if not arrays and (known.certainty > Certainty.NOTHING or all(part is None for part in parts)):
             return False
-        if self.node.writes or (Trait.VIEW in self.traits and not self._has_fancy_index()):
+        if any(hasattr(self.examples[each], "dtype") for each in self.node.writes) or (
+            Trait.VIEW in self.traits and not self._has_fancy_index()
+        ):
             return bool(self.given.values)
         operands = [each for each in self.examples.values() if type(each) is np.ndarray]
         return any(np.may_share_memory(array, operand) for array in arrays for operand in operands)
@@ -209,6 +244,7 @@ class Operation:
             node,
             result,
             certainty,
+            known.kinds,
             basis=basis,
             shape_basis=known.basis,
             is_external=is_shared and any(value.is_external for value in self._aliased()),

@@ -15,7 +15,7 @@ from frametools.trackers.values.instances import OpaqueTracker
 REFUSED = {
     BreakKind.INPUT_OR_OUTPUT: "load loadtxt genfromtxt fromfile memmap save savetxt savez savez_compressed",
     BreakKind.CALLBACK: "apply_along_axis apply_over_axes frompyfunc piecewise vectorize",
-    BreakKind.NUMPY_SETTINGS: "errstate seterr seterrcall setbufsize printoptions set_printoptions",
+    BreakKind.NUMPY_SETTINGS: "seterr seterrcall setbufsize printoptions set_printoptions",
 }
 REFUSED_METHODS = {
     "tofile": BreakKind.INPUT_OR_OUTPUT,

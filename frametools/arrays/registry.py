@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import threading
 from typing import Any
 
 import numpy as np
 
-from frametools.arrays import constants, rules  # noqa: F401
+from frametools.arrays import constants, control, rules  # noqa: F401
 from frametools.arrays.examples import SCALAR_TYPES
 from frametools.arrays.loaded import is_loaded
 from frametools.arrays.recording import record
@@ -19,7 +20,7 @@ from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import Model, add_model
 
-_waiting = ["numpy", "numpy.fft", "numpy.random"]  # NumPy imports the last two on first use
+_waiting = ["numpy", "numpy.fft", "numpy.random", *rules.SCIPY]  # NumPy imports its parts on first use
 _lock = threading.RLock()
 
 
@@ -35,8 +36,9 @@ def register_loaded() -> None:
 def register(module: str) -> None:
     """Adds the models of "numpy", or of one of the submodules that it imports on first use."""
     if module == "numpy.random":
-        _register_random(sys.modules[module])
-        return
+        return importlib.import_module("frametools.arrays.random_numbers").register(_refuse)  # type: ignore[no-any-return]
+    if module in rules.SCIPY:
+        return _register_scipy(module)
     for path, rule in rules.FUNCTIONS.items():
         if path.startswith("fft.") == (module == "numpy.fft") and (function := find(path)) is not None:
             add_model(_follow(rule), function)
@@ -46,6 +48,8 @@ def register(module: str) -> None:
         add_model(_describe, np.shape, np.size)
         add_model(_call_method, *filter(None, map(vars(np.ndarray).get, rules.METHODS)))
         add_model(_load_submodule, vars(np)["__getattr__"])
+        add_model(control.make_errstate, np.errstate)
+        add_model(control.make_index_iterator, np.ndindex)
         _refuse_instances(BreakKind.CALLBACK, np.vectorize)
         for kind, paths in REFUSED.items():
             add_model(_refuse(kind), *map(find, paths.split()))
@@ -103,7 +107,6 @@ def _refuse_instances(kind: BreakKind, *classes: type) -> None:
         refusal_kind = kind
 
 
-def _register_random(random: Any) -> None:
-    _refuse_instances(BreakKind.RANDOM_NUMBERS, random.Generator, random.RandomState)
-    functions = filter(callable, (getattr(random, name) for name in random.__all__))
-    add_model(_refuse(BreakKind.RANDOM_NUMBERS), *functions)
+def _register_scipy(name: str) -> None:
+    for function, rule in rules.SCIPY[name].items():
+        add_model(_follow(rule), getattr(sys.modules[name], function))

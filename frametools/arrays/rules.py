@@ -327,6 +327,29 @@ FUNCTIONS = _SHARED | _table({
     "size": Rule("a", QUIET | FIXED_TYPE),
 })  # fmt: skip
 
+# SciPy's ufuncs need no rule. Of its other functions, these are pure when they are given only these
+# arguments.
+_OVERWRITING = "-overwrite_a -overwrite_b -overwrite_ab -overwrite_x"
+SCIPY = {
+    "scipy.special": _table({
+        "logsumexp": Rule("a axis= b keepdims= -return_sign", SHAPE_TYPE),
+        "softmax log_softmax": Rule("x axis="),
+    }),
+    "scipy.linalg": _table({
+        "solve": Rule(f"a b lower= {_OVERWRITING}", SHAPE_TYPE),
+        "solve_triangular": Rule(f"a b trans= lower= unit_diagonal= {_OVERWRITING}", SHAPE_TYPE),
+        "solve_banded": Rule(f"l_and_u= ab b {_OVERWRITING}", SHAPE_TYPE),
+        "solveh_banded": Rule(f"ab b {_OVERWRITING}", SHAPE_TYPE),
+        "cho_solve lu_solve": Rule(f"factors b {_OVERWRITING}", SHAPE_TYPE),
+        "cholesky": Rule(f"a lower= {_OVERWRITING}", SHAPE_TYPE),
+        "inv det expm": Rule(f"a {_OVERWRITING}", SHAPE_TYPE),
+        "lu_factor qr eigh": Rule(f"a {_OVERWRITING}", SHAPE_TYPE | FIXED_COUNT),
+        "eigvalsh svdvals": Rule(f"a {_OVERWRITING}", SHAPE_TYPE),
+        "norm": Rule("a ord= axis=", SHAPE_TYPE),
+        "toeplitz circulant": Rule("c r"),
+    }),
+}  # fmt: skip
+
 UFUNC_METHODS = {
     "reduce": Rule("ufunc array axis= dtype= !out keepdims= initial where"),
     "accumulate": Rule("ufunc array axis= dtype= !out"),

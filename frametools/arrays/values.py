@@ -69,10 +69,11 @@ class NumpyTracker(GraphValueTracker):
 
     def _takes_operands(self, function: Any, given: Arguments) -> bool:
         """A list is an array only beside one: `[0] * np.int64(3)` repeats it."""
-        if not any(type(arg) in (list, tuple) for arg in given.args):
+        examples = given.examples()[0]
+        if not any(type(example) in (list, tuple) for example in examples):
             return given.is_complete
         is_array = self.is_array() and self.certainty >= Certainty.TYPE
-        return given.is_complete and is_array and not (function in INPLACE and type(given.args[0]) is list)
+        return given.is_complete and is_array and not (function in INPLACE and type(examples[0]) is list)
 
     @override
     def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
@@ -204,7 +205,8 @@ def _may_change(given: Arguments, arg: Any) -> bool:
     """Whether an in-place operator may change it, rather than make a new number."""
     if not isinstance(arg, Node):
         return False
-    return given.values[arg].is_array() or given.values[arg].certainty is Certainty.NOTHING
+    value = given.values[arg]
+    return value.is_array() or (value.certainty is Certainty.NOTHING and not value.kinds)
 
 
 class ArrayTracker(NumpyTracker):

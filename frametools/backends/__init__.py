@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from frametools.arrays.loaded import has_numpy_2
+from frametools.backends.payoff import choose
 from frametools.backends.threads import get_threads
 from frametools.graph import Graph
 from frametools.graph.to_function import to_function
@@ -13,9 +16,11 @@ from frametools.graph.to_function import to_function
 Compiled = Callable[..., tuple[Any, ...]]  # from the graph's inputs to its outputs
 Backend = Callable[[Graph, Sequence[Any]], Compiled]
 
-# The first import of a sub-package binds its name here. That must happen before `fused` is defined below,
-# or it would replace the function. The sub-package's own `__init__` is empty, so NumPy isn't loaded.
+# The first import of a sub-package binds its name here. That must happen before the functions of the same
+# names are defined below, or it would replace them. The sub-packages' own `__init__` are empty, so NumPy
+# isn't loaded.
 importlib.import_module("frametools.backends.fused")
+importlib.import_module("frametools.backends.llvm")
 
 
 def eager(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
@@ -32,14 +37,34 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     return to_function(fuse(graph))
 
 
-def numba(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
-    """Machine code from numba, or `eager` and a warning if numba refuses the graph."""
-    from frametools.backends.to_numba import Jitted
+def llvm(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
+    """Machine code with NumPy's exact results. It is compiled when it is first called."""
+    from frametools.backends.llvm.runner import Runner
 
-    return Jitted(graph)
+    return Runner(graph)
 
 
-_BY_NAME: dict[str, Backend] = {"eager": eager, "fused": fused, "numba": numba}
+def auto(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
+    """The best back end that is installed, for work that is likely to repay it."""
+    if not has_numpy_2() or not has_llvm():
+        return fused(graph, example_inputs)
+    return choose(graph, functools.partial(llvm, graph, ()))
+
+
+numba = llvm
+for _each in auto, eager, fused, llvm:
+    vars(_each)["graph_level"] = 2
+_BY_NAME: dict[str, Backend] = {"auto": auto, "eager": eager, "fused": fused, "llvm": llvm, "numba": llvm}
+
+
+def graph_level(backend: Backend) -> int:
+    """Which kinds of node it takes. docs/backends.md lists those of each level."""
+    level: int = getattr(backend, "graph_level", 1)
+    return level
+
+
+def has_llvm() -> bool:
+    return all(importlib.util.find_spec(name) is not None for name in ("llvmlite", "numpy"))
 
 
 def resolve(backend: str | Backend) -> Backend:
@@ -52,8 +77,10 @@ def resolve(backend: str | Backend) -> Backend:
         )
     if backend not in _BY_NAME:
         raise ValueError(f"unknown backend {backend!r}: choose from {', '.join(map(repr, _BY_NAME))}")
-    if backend == "numba" and importlib.util.find_spec("numba") is None:
-        raise ImportError("backend='numba' needs numba: pip install 'frametools[numba]'", name="numba")
-    if backend == "fused":
+    if _BY_NAME[backend] is llvm and not has_llvm():
+        raise ImportError(
+            f"backend={backend!r} needs llvmlite and NumPy: pip install 'frametools[llvm]'", name="llvmlite"
+        )
+    if backend != "eager":
         get_threads()  # a bad setting should raise here, not half way through a graph
     return _BY_NAME[backend]

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from frametools.graph import Branch, Graph, Loop, Node, map_nodes
+from frametools.graph import Branch, Errstate, Graph, Loop, Node, map_nodes
 
 
 class Copier:
@@ -27,11 +27,11 @@ class Copier:
         copy = dataclasses.replace(
             node, args=self.value(node.args), kwargs=self.value(node.kwargs), writes=self.value(node.writes)
         )
-        if isinstance(copy, Loop):
+        if isinstance(copy, Loop | Errstate):
             copy.body = self.graph(copy.body)
         if isinstance(copy, Branch):
             copy.then, copy.otherwise = self.graph(copy.then), self.graph(copy.otherwise)
-        if isinstance(copy, Loop | Branch):
+        if isinstance(copy, Loop | Branch | Errstate):
             copy.results = [dataclasses.replace(result) for result in copy.results]
             self.copies.update(zip(vars(node)["results"], copy.results, strict=True))
         self.copies[node] = copy

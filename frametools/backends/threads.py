@@ -1,4 +1,4 @@
-"""The threads that share out a chain's blocks.
+"""The threads that share out the work on a large array.
 
 They are started for one call and have ended when it returns. A pool would save some tens of microseconds on
 work that takes milliseconds, but the program would meet its threads everywhere: in `threading.enumerate()`,
@@ -26,10 +26,17 @@ _VARIABLE = "FRAMETOOLS_THREADS"
 _LONGEST_EXIT = 1.0  # seconds that a fork waits for the system to be rid of a thread that has ended
 _chosen: int | None = None
 _ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
+_MAIN_THREAD = threading.main_thread().ident
+
+
+def other_threads_are_alive() -> bool:
+    """The count leaves out the main thread, and threads that C code started. A caller of that kind is
+    recognised by not being the main thread."""
+    return _thread._count() > 0 or _thread.get_ident() != _MAIN_THREAD
 
 
 def set_threads(count: int | None) -> int | None:
-    """Sets how many threads the fused back end uses, the caller's included, and returns the last setting.
+    """Sets how many threads a back end uses, the caller's included, and returns the last setting.
 
     `None` is the default: `FRAMETOOLS_THREADS`, or else the cores that the process may use.
     """
@@ -44,7 +51,7 @@ def set_threads(count: int | None) -> int | None:
 
 
 def get_threads() -> int:
-    """How many threads the fused back end uses, the caller's included."""
+    """How many threads a back end uses, the caller's included."""
     if _chosen is not None:
         return _chosen
     if text := os.environ.get(_VARIABLE, "").strip():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Iterable
 from types import CodeType
 
 from frametools.bytecode.cache import per_code
@@ -67,17 +68,23 @@ def stored_slots(lowered: Lowered, offsets: frozenset[int]) -> list[int]:
     return sorted({op.arg for op in ops if op.name in ("store_fast", "delete_fast")})
 
 
-def join_after(lowered: Lowered, branch: Instruction) -> int | None:
-    """Where both ways from `branch` meet, or None if not before a return or the next pass of a loop."""
-    pending = set(branch.successors)
-    while len(pending) > 1 and min(pending) > branch.offset:
+def join_after(
+    lowered: Lowered, origin: int, ways: Iterable[int], within: Container[int] | None = None
+) -> int | None:
+    """Where the ways on from `origin` meet, or None if not before a return or the next pass of a loop.
+
+    A way that raises, or that leaves `within`, is not waited for.
+    """
+    pending = {offset for offset in ways if within is None or offset in within}
+    while len(pending) > 1 and min(pending) > origin:
         instruction = lowered.instructions[min(pending)]
         pending.remove(instruction.offset)
         if instruction.ops and instruction.ops[-1].name == "return":
             return None
-        # A jump back to a loop that began after the branch leads nowhere new.
-        pending.update(o for o in instruction.successors if not branch.offset < o <= instruction.offset)
-    return min(pending) if len(pending) == 1 and min(pending) > branch.offset else None
+        # A jump back to a loop that began after the origin leads nowhere new.
+        ahead = (each for each in instruction.successors if not origin < each <= instruction.offset)
+        pending.update(offset for offset in ahead if within is None or offset in within)
+    return min(pending) if len(pending) == 1 and min(pending) > origin else None
 
 
 def is_handling(code: CodeType, offset: int) -> bool:
@@ -85,16 +92,31 @@ def is_handling(code: CodeType, offset: int) -> bool:
     return Held.HANDLING in stack_shapes(code)[offset]
 
 
-def intercepts(lowered: Lowered, handler: Handler | None) -> bool:
-    """Whether an exception sent to `handler` runs any of the program's own code in this frame."""
+def intercepts(
+    lowered: Lowered, handler: Handler | None, is_silent: Callable[[list[int]], bool] = lambda places: False
+) -> bool:
+    """Whether an exception sent to `handler` runs any of the program's own code in this frame.
+
+    For a `with` block, `is_silent` is given the places on the stack at which its `__exit__` may be.
+    """
     while handler is not None:
         instruction = lowered.instructions[handler.target]
+        if _leaves_with_block(lowered, handler) and is_silent([handler.depth - 1, handler.depth - 2]):
+            handler = instruction.handler
+            continue
         while all(op.name in _TIDYING for op in instruction.ops):
             instruction = lowered.instructions[instruction.end]
         if instruction.ops[-1].name not in ("reraise", "cleanup_throw"):
             return True
         handler = instruction.handler
     return False
+
+
+def _leaves_with_block(lowered: Lowered, handler: Handler) -> bool:
+    first = lowered.instructions[handler.target]
+    if not (handler.lasti and first.ops and first.ops[0].name == "enter_handler"):
+        return False
+    return any(op.name == "exit_with" for op in lowered.instructions[first.end].ops)
 
 
 def _every_successor(instruction: Instruction) -> list[int]:

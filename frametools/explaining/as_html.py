@@ -16,6 +16,7 @@ from frametools.explaining.model import (
     counted,
     guard_lines,
     headline,
+    machine_code_lines,
     masked,
 )
 from frametools.explaining.steps import steps_of
@@ -65,6 +66,7 @@ def _function(function: Function) -> Iterator[Markup]:
     findings = [_break(number, cause) for number, cause in enumerate(function.breaks, 1)]
     findings += [_retrace(number, retrace) for number, retrace in enumerate(function.retraces, 1)]
     findings = findings or [tag("p", "No breaks and no retraces.", class_="finding fine")]
+    findings += [tag("p", note, class_="finding") for note in function.notes]
     yield tag("div", _definition(function, function.location), tag("div", *findings), class_="overview")
     unfolded = [id(segment) for segment in function.with_graphs[:_MOST_OPEN]]
     for number, segment in enumerate(function.segments, 1):
@@ -129,6 +131,7 @@ def _segment(segment: Segment) -> Iterator[Markup]:
             yield tag("p", f"{len(rows) - len(shown):,} more steps are in the listing.", class_="dim")
     on_variables, on_globals = guard_lines(segment)
     lists = {
+        "Machine code": machine_code_lines(segment),
         "Guards on variables": on_variables,
         "Effects": masked(segment.effects),
         "Guards on globals": on_globals,

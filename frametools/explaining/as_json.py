@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 
+from frametools.backends.coverage import Coverage
 from frametools.errors import GraphBreak
-from frametools.explaining.model import Function, masked
+from frametools.explaining.model import Function, masked, operation_name
 from frametools.explaining.steps import Step, steps_of
 from frametools.report.writers.as_json import members
 from frametools.tracer.cache import Segment
@@ -25,6 +26,7 @@ def _function(function: Function) -> dict[str, object]:
         "hits": function.hits,
         "misses": function.misses,
         "remark": function.remark() or None,
+        "notes": function.notes,
         "breaks": [*map(_break, function.breaks)],
         "retraces": [each._replace(reasons=masked(each.reasons))._asdict() for each in function.retraces],
         "segments": [_segment(function, segment) for segment in function.segments],
@@ -47,7 +49,16 @@ def _segment(function: Function, segment: Segment) -> dict[str, object]:
         "python": segment.graph.to_python(),
         "guards": masked(segment.guards),
         "effects": masked(segment.effects),
+        "machine_code": segment.coverage and _machine_code(segment.coverage),
     }
+
+
+def _machine_code(coverage: Coverage) -> dict[str, object]:
+    called_out = [
+        {"operation": operation_name(node), "location": node.location, "reason": reason}
+        for node, reason in coverage.called_out
+    ]
+    return {"compiled": coverage.compiled, "called_out": called_out, "seconds": coverage.seconds}
 
 
 def _step(step: Step) -> dict[str, object]:

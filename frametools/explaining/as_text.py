@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from frametools.errors import GraphBreak
-from frametools.explaining.model import NOTHING_COMPILED, Function, guard_lines, headline, masked
+from frametools.explaining.model import (
+    NOTHING_COMPILED,
+    Function,
+    guard_lines,
+    headline,
+    machine_code_lines,
+    masked,
+)
 from frametools.location import SourceLocation, inert
 from frametools.report.writers.terminal import Paint
 from frametools.tracer.cache import Segment
@@ -23,6 +30,7 @@ def _function(function: Function, paint: Paint) -> Iterator[str]:
     place = f" ({_place(function.location)})" if function.location else ""
     yield paint("bold", f"=== {inert(function.name)}") + paint("dim", place)
     yield function.remark() or inert(", ".join(function.counts()))
+    yield from map(inert, function.notes)
     for number, cause in enumerate(function.breaks, 1):
         yield ""
         yield from _break(number, cause, paint)
@@ -58,7 +66,12 @@ def _segment(segment: Segment, paint: Paint) -> Iterator[str]:
     else:
         yield paint("dim", "  no operations")
     on_variables, on_globals = guard_lines(segment)
-    for title, lines in [("guards", on_variables + on_globals), ("effects", masked(segment.effects))]:
+    lists = {
+        "machine code": machine_code_lines(segment),
+        "guards": on_variables + on_globals,
+        "effects": masked(segment.effects),
+    }
+    for title, lines in lists.items():
         if lines:
             yield f"  {title}:"
             yield from _listed(lines, "    ", paint)

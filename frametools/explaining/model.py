@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import NamedTuple
 
+from frametools import backends
 from frametools.errors import GraphBreak
+from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
 from frametools.report.values.masking import MASK, looks_secret, mask_forms
 from frametools.tracer.cache import Cache, Segment
+from frametools.tracer.runtime import Program
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
 _GUARDS_A_LINE = 4
@@ -36,6 +39,7 @@ class Function:
     misses: int
     segments: list[Segment]
     breaks: list[GraphBreak]
+    notes: list[str]  # other reasons for which it is no faster
 
     @classmethod
     def of(cls, cache: Cache) -> Function:
@@ -47,7 +51,8 @@ class Function:
             hits=cache.hits,
             misses=cache.misses,
             segments=list(cache.segments),
-            breaks=list(cache.breaks.values()),
+            breaks=cache.costliest_breaks,
+            notes=[*_plain_parts(programs), *_uncompiled(cache)],
         )
 
     @property
@@ -95,6 +100,23 @@ class Function:
         return ", ".join(filter(None, [end, split]))
 
 
+def _plain_parts(programs: list[Program]) -> Iterator[str]:
+    for program in programs:
+        for loop in program.given_up():
+            part = f"The loop on line {loop.lineno}" if loop else program.code.co_qualname
+            yield f"{part} now runs as plain Python, as its breaks cost more than its graphs gained."
+
+
+def _uncompiled(cache: Cache) -> Iterator[str]:
+    segments = [segment for segment in cache.segments if segment.graph.nodes]
+    if cache.backend is not backends.auto or not segments or any(each.coverage for each in segments):
+        return
+    if not backends.has_llvm():
+        yield "Machine code needs llvmlite and NumPy: pip install 'frametools[llvm]'."
+    else:
+        yield 'There has been too little work so far to repay machine code. backend="llvm" compiles at once.'
+
+
 def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
     """A line for each value: first of the variables, which a caller can act on, and then of the globals."""
     groups: dict[Source, list[Guard]] = {}
@@ -107,6 +129,23 @@ def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
         chunks = (texts[start : start + _GUARDS_A_LINE] for start in range(0, len(texts), _GUARDS_A_LINE))
         lines[not _is_local(source)].extend(map("; ".join, chunks))
     return lines
+
+
+def machine_code_lines(segment: Segment) -> list[str]:
+    """How much of the graph became machine code, and then each thing that is called out, with the reason."""
+    if (coverage := segment.coverage) is None:
+        return []
+    summary = f"{counted(coverage.compiled, 'operation')} compiled in {coverage.seconds:.2f} s"
+    lines = (
+        (f"line {node.location.lineno}: " if node.location else "")
+        + f"{operation_name(node)} is called out: {reason}"
+        for node, reason in coverage.called_out
+    )
+    return [f"{summary}, {len(coverage.called_out):,} called out", *dict.fromkeys(lines)]
+
+
+def operation_name(node: Node) -> str:
+    return f"the {node.op}" if node.regions else str(getattr(node.target, "__name__", node.target))
 
 
 def masked(lines: Iterable[object]) -> list[str]:

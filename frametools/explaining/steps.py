@@ -12,7 +12,7 @@ from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards.writer import Names
 from frametools.location import SourceLocation
 
-Kind = Literal["input", "operation", "write", "carry", "loop", "branch", "else", "return"]
+Kind = Literal["input", "operation", "write", "carry", "loop", "branch", "else", "return", "exit", "errstate"]
 
 
 @dataclass
@@ -69,6 +69,13 @@ class _StepEmitter(SourceEmitter):
             code = f"for {ast.unparse(statement.target)} in {ast.unparse(statement.iter)}:"
             reads, sets = self._named(statement.iter), self._named(statement.target, ast.Store)
             yield Step("loop", code, reads, sets, location=location, body=self.steps(statement.body))
+        elif isinstance(statement, ast.While):
+            yield Step("loop", "while True:", location=location, body=self.steps(statement.body))
+        elif isinstance(statement, ast.With):
+            code = f"with {ast.unparse(statement.items[0])}:"
+            yield Step("errstate", code, location=location, body=self.steps(statement.body))
+        elif isinstance(statement, ast.Break | ast.Raise):
+            yield Step("exit", ast.unparse(statement), self._named(statement), location=location)
         elif isinstance(statement, ast.If):
             code, reads = f"if {ast.unparse(statement.test)}:", self._named(statement.test)
             yield Step("branch", code, reads, location=location, body=self.steps(statement.body))

@@ -1,6 +1,17 @@
 """Array and scalar work as a graph, and that graph as Python."""
 
-from frametools.graph.graph import Branch, Graph, Loop
+from frametools.graph.graph import Branch, Errstate, Graph, Loop
 from frametools.graph.nodes import Certainty, Node, Origin, ValueInfo, map_nodes, nodes_in
 
-__all__ = ["Branch", "Certainty", "Graph", "Loop", "Node", "Origin", "ValueInfo", "map_nodes", "nodes_in"]
+__all__ = [
+    "Branch",
+    "Certainty",
+    "Errstate",
+    "Graph",
+    "Loop",
+    "Node",
+    "Origin",
+    "ValueInfo",
+    "map_nodes",
+    "nodes_in",
+]

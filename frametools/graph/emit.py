@@ -16,10 +16,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from frametools.graph.nodes import Certainty, Compound, Node, Region, nodes_in
-from frametools.graph.operators import BINARY, COMPARISONS, INPLACE, UNARY
+from frametools.graph.operators import BINARY, INPLACE, TESTS, UNARY
 from frametools.guards.writer import Names, is_spelled_exactly
 
 _DEEPEST_NESTING = 24
+_STATEMENTS = frozenset({"loop", "branch", "errstate", "exit", "raise"})
 _UPDATES = BINARY | INPLACE
 Tree = TypeVar("Tree", ast.expr, ast.stmt)
 
@@ -50,6 +51,7 @@ class Emitter:
         self.variables: dict[Node, str] = {}
         self._uses = collections.Counter(graph.uses())
         self._block = _Block()
+        self._loops: list[list[str]] = []  # the variables of each open loop's results
         self._taken: dict[Node, ast.expr] = {}
         self._updated: set[Node] = set()  # the items that are read only for `container[key] += value`
 
@@ -88,8 +90,8 @@ class Emitter:
         self._updated.update(node.args[0] for node in updates)
         nodes = iter(graph.nodes)
         for node in nodes:
-            if isinstance(node, Compound):
-                {"loop": self._emit_loop, "branch": self._emit_branch}[node.op](node)
+            if node.op in _STATEMENTS:
+                getattr(self, f"_emit_{node.op}")(node)
             elif node in updates and self._emit_update(node):
                 next(nodes)  # the store
             else:
@@ -97,18 +99,20 @@ class Emitter:
         if targets is None:
             reads, _ = self._take(nodes_in(graph.outputs), None)
             self._add([ast.Return(self._value(tuple(graph.outputs)))], reads)
-        else:
-            self._assign_all(targets, graph.outputs)
+        elif not graph.is_cut_short:
+            self._assign_all(targets, graph.outputs, skips_unused=bool(graph.inputs))
         self._block = outer
         last_read = {node: index for index, (_, reads) in enumerate(block.statements) for node in reads}
         freed = collections.defaultdict(list)
         for node in block.owned:
-            if node in last_read and (node.info is None or node.info.is_array):  # or a tuple of them
+            # Freeing sooner than the program does would have the allocator return pages and fault them in
+            # again.
+            if node in last_read and not node.outlives_pass and (node.info is None or node.info.is_array):
                 freed[last_read[node]].append(ast.Name(self.variables[node], ast.Del()))
         body: list[ast.stmt] = []
         for index, (statements, _) in enumerate(block.statements):
             body += statements
-            if index in freed and not isinstance(body[-1], ast.Return):
+            if index in freed and not isinstance(body[-1], ast.Return | ast.Break | ast.Raise):
                 body.append(_like(body[-1], ast.Delete(list(freed[index]))))
         return body or [ast.Pass()]
 
@@ -219,11 +223,12 @@ class Emitter:
         statements.append(ast.AugAssign(_store(name), INPLACE[node.target](), right))
         self._add(statements, [*reads, node], node)
 
-    def _assign_all(self, targets: list[str], values: Any) -> None:
+    def _assign_all(self, targets: list[str], values: Any, skips_unused: bool = False) -> None:
         pairs = [
             (target, value)
             for target, value in zip(targets, values, strict=True)
             if not (isinstance(value, Node) and self.variables.get(value) == target)
+            and not (skips_unused and value is Ellipsis)
         ]
         reads, _ = self._take(nodes_in([value for _, value in pairs]), None)
         self._flush()
@@ -240,16 +245,41 @@ class Emitter:
         self.variables.update(zip(loop.results, carried, strict=True))
         self._assign_all(carried, loop.args[3:])
         bounds = loop.args[:2] if loop.args[2] == 1 else loop.args[:3]
-        passes = ast.Call(self.constant(range), [self._value(bound) for bound in bounds], [])
-        statement = ast.For(_store(counter), passes, self._emit_block(body, carried), [])
+        self._loops.append(carried)
+        statements = self._emit_block(body, carried)
+        self._loops.pop()
+        statement: ast.stmt = ast.While(ast.Constant(True), statements, [])
+        if bounds[1] is not None or self._uses[body.inputs[0]]:
+            counts, given = (itertools.count, bounds[:1]) if bounds[1] is None else (range, bounds)
+            passes = ast.Call(self.constant(counts), [self._value(bound) for bound in given], [])
+            statement = ast.For(_store(counter), passes, statements, [])
         self._add([statement], nodes_in(bounds) + body.uses(), loop)
+
+    def _emit_exit(self, node: Node) -> None:
+        self._assign_all(self._loops[-1], node.args, skips_unused=True)
+        self._add([ast.Break()], [], node)
+
+    def _emit_raise(self, node: Node) -> None:
+        reads, _ = self._take(node.operands, node)
+        error = _locate(node, self._expression(node))
+        statement = ast.Expr(self.relocate(node, error)) if self.is_foreign(node) else ast.Raise(error)
+        self._add([statement], reads, node)
+
+    def _emit_errstate(self, node: Compound) -> None:
+        (body,) = node.regions
+        self._flush()
+        statements = self._emit_block(body, [self._declare(result) for result in node.results])
+        self._add([ast.With([ast.withitem(self._expression(node))], statements)], body.uses(), node)
 
     def _emit_branch(self, branch: Compound) -> None:
         reads, _ = self._take(branch.operands, None)
         self._flush()
         results = [self._declare(result) for result in branch.results]
         then, otherwise = (self._emit_block(arm, results) for arm in branch.regions)
-        statement = ast.If(self._value(branch.args[0]), then, otherwise)
+        test = self._value(branch.args[0])
+        if isinstance(test, ast.Call) and branch.args[0].target is bool:  # An `if` does that, and faster.
+            test = test.args[0]
+        statement = ast.If(test, then, otherwise)
         if isinstance(otherwise[0], ast.Pass):
             statement.orelse = []
         self._add([statement], reads + [used for arm in branch.regions for used in arm.uses()], branch)
@@ -260,15 +290,15 @@ class Emitter:
             return ast.Subscript(self._value(node.args[0]), self._index(node.args[1]), ast.Load())
         args = [self._value(arg) for arg in node.args]
         keywords = [ast.keyword(key, self._value(value)) for key, value in node.kwargs.items()]
-        if node.op != "call":
+        if node.op in ("method", "attribute"):
             attribute = _locate(node, ast.Attribute(args[0], target, ast.Load()))
             return ast.Call(attribute, args[1:], keywords) if node.op == "method" else attribute
         if target in BINARY:
             return ast.BinOp(args[0], BINARY[target](), args[1])
         if target in UNARY:
             return ast.UnaryOp(UNARY[target](), args[0])
-        if target in COMPARISONS:
-            return ast.Compare(args[0], [COMPARISONS[target]()], args[1:])
+        if target in TESTS:
+            return ast.Compare(args[0], [TESTS[target]()], args[1:])
         return ast.Call(self.constant(target), args, keywords)
 
     def _index(self, index: Any) -> ast.expr:

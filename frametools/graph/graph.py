@@ -23,11 +23,13 @@ class Graph(Region):
 class Loop(Compound):
     """`for counter in range(*args[:3])`, carrying values that start as `args[3:]`.
 
-    The body's inputs are the counter and the carried values, and its outputs are their next values.
+    The body's inputs are the counter and the carried values, and its outputs are their next values. If
+    `args[1]` is None, the loop is a `while`: it counts from zero until an exit leaves it.
     """
 
     body: Graph = field(default_factory=Graph)
     results: list[Node] = field(default_factory=list)
+    passes: int | None = field(default=None, kw_only=True)  # how many it had when it was traced, as a hint
 
     @property
     def regions(self) -> tuple[Graph, ...]:
@@ -36,7 +38,7 @@ class Loop(Compound):
 
 @dataclass(eq=False, repr=False)
 class Branch(Compound):
-    """`if args[0]`, inside a loop. The results are the outputs of the arm that ran."""
+    """`if args[0]`. The results are the outputs of the arm that ran."""
 
     then: Graph = field(default_factory=Graph)
     otherwise: Graph = field(default_factory=Graph)
@@ -45,3 +47,15 @@ class Branch(Compound):
     @property
     def regions(self) -> tuple[Graph, ...]:
         return self.then, self.otherwise
+
+
+@dataclass(eq=False, repr=False)
+class Errstate(Compound):
+    """`with target(**kwargs)`, where the target is `np.errstate`. The results are the outputs of the body."""
+
+    body: Graph = field(default_factory=Graph)
+    results: list[Node] = field(default_factory=list)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)

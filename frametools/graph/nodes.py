@@ -57,9 +57,15 @@ class Node:
     A "call" is `target(*args, **kwargs)`, with operators as the `operator` module's functions. A "method"
     is `args[0].target(*args[1:], **kwargs)`, and an "attribute" is `args[0].target`. Arguments are nodes
     and constants, alone or nested in tuples, lists and slices. A "result" is one value of a region.
+
+    Two nodes end their region. An "exit" leaves the innermost loop, and its arguments are that loop's
+    results. A "raise" is `raise target(*args)`. Where a region has no use for a value, it gives `...` in its
+    place.
     """
 
-    op: Literal["input", "call", "method", "attribute", "loop", "branch", "result"]
+    op: Literal[
+        "input", "call", "method", "attribute", "loop", "branch", "result", "exit", "raise", "errstate"
+    ]
     target: Any = None
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -70,6 +76,12 @@ class Node:
     writes: tuple[Node, ...] = ()  # the arguments that it changes in place
     aliases: bool = False  # the result may be an argument, or share memory with one
     quiet: bool = False  # it can neither raise nor warn, so it may go if nothing uses it
+    # It stores to an attribute, a cell or a key, appends to a list, or prints.
+    is_effect: bool = field(default=False, kw_only=True)
+    # A variable of the program's still holds it at the end of a loop's pass.
+    outlives_pass: bool = field(default=False, kw_only=True)
+    # Those of the array that it gave while it was traced. Nothing guarantees them, so they are only a hint.
+    strides: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     @property
     def operands(self) -> list[Node]:
@@ -96,6 +108,11 @@ class Region:
     inputs: list[Node] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)  # nodes; in a region, constants too
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether it ends in an exit or a raise, and so never gives its outputs."""
+        return bool(self.nodes) and self.nodes[-1].op in ("exit", "raise")
 
     def walk(self) -> Iterator[Node]:
         """Every node, those inside regions included."""

@@ -39,6 +39,7 @@ COMPARISONS: dict[Any, type[ast.cmpop]] = {
     operator.gt: ast.Gt,
     operator.ge: ast.GtE,
 }
+TESTS: dict[Any, type[ast.cmpop]] = COMPARISONS | {operator.is_: ast.Is}
 MATH = frozenset(
     f for module in (math, cmath) for name, f in vars(module).items() if callable(f) and name[0] != "_"
 )

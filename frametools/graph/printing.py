@@ -81,7 +81,7 @@ class Speller:
         if owner is not None and type(owner) is not type(sys):
             return f"{self.spell(owner)}.{value.__name__}"
         home = getattr(value, "__module__", None) or getattr(value, "__objclass__", type(value)).__module__
-        for module in (home.lstrip("_"), home):
+        for module in (home.lstrip("_"), home, "scipy.special"):  # SciPy's ufuncs don't name their module.
             found: Any = sys.modules.get(module)
             for part in name.split("."):
                 found = getattr(found, part, None)
@@ -138,9 +138,9 @@ class _ListingEmitter(SourceEmitter):
             if isinstance(statement, ast.Delete):
                 continue
             rows.append((margin + ast.unparse(statement).partition("\n")[0], self._remark(statement)))
-            if isinstance(statement, ast.For | ast.If):
+            if isinstance(statement, ast.For | ast.While | ast.If | ast.With):
                 rows += self.rows(statement.body, margin + "    ")
-                if statement.orelse:
+                if isinstance(statement, ast.If) and statement.orelse:
                     rows += [(margin + "else:", ""), *self.rows(statement.orelse, margin + "    ")]
         return rows
 

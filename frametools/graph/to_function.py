@@ -42,7 +42,7 @@ class _RunningEmitter(Emitter):
         names = sorted({part.id for part in ast.walk(tree) if isinstance(part, ast.Name)})
         definition = ast.parse(f"def graph({', '.join(names)}): pass").body[0]
         assert isinstance(definition, ast.FunctionDef)
-        definition.body = [ast.Return(tree)]
+        definition.body = [ast.Raise(tree) if node.op == "raise" else ast.Return(tree)]
         line = node.location.lineno if node.location else 1
         function = _define(definition, line, {}, node.origin, "<inlined>")
         return ast.Call(self.constant(function), [ast.Name(name, ast.Load()) for name in names], [])

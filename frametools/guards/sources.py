@@ -39,6 +39,11 @@ class Source:
         base: Source | None = getattr(self, "base", None)
         return () if base is None else (base,)
 
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it starts from a value that the program has no name for, such as one on the stack."""
+        return any(parent.is_anonymous for parent in self.parents)
+
     def expression(self, out: Writer, *parents: str) -> str:
         """Code for the value, given the variables that hold its parents."""
         raise NotImplementedError
@@ -92,6 +97,10 @@ class _NameSource(Source):
 
 class LocalSource(_NameSource):
     base = LOCALS
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.name[0] in "<."
 
 
 class GlobalSource(_NameSource):

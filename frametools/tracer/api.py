@@ -23,8 +23,9 @@ from frametools.tracer.cache import Cache, log
 from frametools.tracer.callees import looks_at_its_caller
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.driver_importlib_bootstrap import bind_arguments, make_caller
-from frametools.tracer.interpreter import WRAPPER_CODES, Lessons
+from frametools.tracer.interpreter import WRAPPER_CODES
 from frametools.tracer.pass_through import pass_through
+from frametools.tracer.plans import Lessons
 from frametools.tracer.runtime import graph_call, program_of, scopes_of
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
@@ -59,10 +60,10 @@ def compile(fn: Callable[P, R], backend: str | Backend = ..., fullgraph: bool = 
 def compile(
     *, backend: str | Backend = ..., fullgraph: bool = ...
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
-def compile(fn: Any = None, backend: str | Backend = "eager", fullgraph: bool = False) -> Any:
+def compile(fn: Any = None, backend: str | Backend = "auto", fullgraph: bool = False) -> Any:
     """A function that does what `fn` does, by running cached graphs where it can.
 
-    `backend` is "eager", "fused", "numba", or a callable `(graph, example_inputs) -> callable`. With
+    `backend` is "auto", "eager", "fused", "llvm", or a callable `(graph, example_inputs) -> callable`. With
     `fullgraph`, a call that can't be captured whole raises `GraphBreak` before anything has run.
     """
     resolved = backends.resolve(backend)

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 from frametools.errors import GraphBreak
-from frametools.tracer.budgets import MOST_PASSES
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import AdvisedBreak
+
+# What makes a clause of a break's context.
+_LEADS = {
+    BreakKind.NOT_A_REGION: "",
+    BreakKind.LONG_LOOP: "",
+    BreakKind.WRITE_WITH_WORK_PENDING: "",
+    BreakKind.DATA_DEPENDENT: "it needs ",
+    BreakKind.UNSUPPORTED_CALL: "it calls ",
+    BreakKind.RANDOM_NUMBERS: "it uses ",
+}
 
 
 class Restart(BaseException):
@@ -24,12 +33,27 @@ class NeedsFrame(AdvisedBreak):
         super().__init__(BreakKind.FRAME_ACCESS, context)
 
 
-class LongLoop(AdvisedBreak):
-    def __init__(self, header: int, step: int | None, has_array_work: bool, why: GraphBreak | None) -> None:
-        super().__init__(BreakKind.LONG_LOOP, f"more than {MOST_PASSES} passes, or over the budget")
+class _Caused(AdvisedBreak):
+    """A loop or a branch that can't be a region. The advice is that for the cause."""
+
+    def __init__(self, kind: BreakKind, context: str, why: GraphBreak | None) -> None:
         if why is not None:
-            self.explanation += f" It isn't a region because of: {why.kind}, {why.context}."
-            self.hints = why.hints + self.hints
+            place = f" (line {why.location.lineno})" if why.location else ""
+            lead = _LEADS.get(BreakKind(why.kind), "it has ")
+            context = f"{context}, and can't be captured: {lead}{why.context}{place}"
+        super().__init__(kind, context)
+        if why is not None:
+            self.explanation, self.hints = why.explanation, why.hints
+
+
+class UncapturedBranch(_Caused):
+    def __init__(self, why: GraphBreak) -> None:
+        super().__init__(BreakKind.DATA_DEPENDENT, "this test depends on data", why)
+
+
+class LongLoop(_Caused):
+    def __init__(self, header: int, step: int | None, has_array_work: bool, why: GraphBreak | None) -> None:
+        super().__init__(BreakKind.LONG_LOOP, "this loop is too long to unroll", why)
         self.header = header
         self.step = step  # the step at which the loop began, or None if no segment can end there
         self.has_array_work = has_array_work

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from frametools.backends import Backend
+from frametools.backends.coverage import Coverage
 from frametools.errors import GraphBreak
 from frametools.graph import Graph
 from frametools.guards import GuardSet
@@ -34,6 +35,13 @@ class Segment:
     retraced_because: list[str]
     is_whole: bool
     hazard: SourceLocation | None  # where it is split while other threads are alive; see sharing.py
+    runner: object = None  # what the back end made of the graph
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """None unless the graph has been compiled to machine code."""
+        found = getattr(self.runner, "coverage", None)
+        return found if isinstance(found, Coverage) else None
 
 
 class Cache:
@@ -52,6 +60,13 @@ class Cache:
         self._hits_cleared = self._misses_cleared = 0
         self.segments: list[Segment] = []
         self.breaks: dict[object, GraphBreak] = {}
+        self._loops_around: dict[object, int] = {}
+
+    @property
+    def costliest_breaks(self) -> list[GraphBreak]:
+        """The more loops there are around a break, the more often it is met."""
+        breaks, loops = self.breaks.copy(), self._loops_around
+        return [breaks[key] for key in sorted(breaks, key=lambda key: -loops.get(key, 0))]
 
     @property
     def hits(self) -> int:
@@ -85,15 +100,16 @@ class Cache:
 
     def _forget(self) -> None:
         self._hits_cleared, self._misses_cleared = _value_of(self.hit_counter), _value_of(self.miss_counter)
-        self.segments, self.breaks = [], {}
+        self.segments, self.breaks, self._loops_around = [], {}, {}
         for program in list(self.programs.values()):
             program.clear()
         if self._threaded is not None:
             self._threaded.clear()
 
-    def note_break(self, cause: GraphBreak) -> None:
+    def note_break(self, cause: GraphBreak, loops: int = 0) -> None:
         """Keeps each once. One in a callee is met when inlining it, and when it is compiled on its own."""
         key = cause.location, cause.kind
+        self._loops_around[key] = max(loops, self._loops_around.get(key, 0))
         if key not in self.breaks:
             self.breaks[key] = cause
             log.debug("%s: break: %s", self.name, cause)

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from frametools import arrays
 from frametools.bytecode.flow import Held, Shape
 from frametools.bytecode.lowering import lower
 from frametools.errors import GraphBreak
-from frametools.graph import Graph, Origin
+from frametools.graph import Graph, Node, Origin
+from frametools.graph.enclosing import enclose
 from frametools.guards import Guard, GuardSet, LocalSource, Source
 from frametools.guards.guard_set import Fetcher
 from frametools.guards.sources import BUILTINS, GLOBALS
@@ -24,8 +25,11 @@ from frametools.location import SourceLocation
 from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.breaks import LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
 from frametools.tracer.budgets import MOST_ATTEMPTS, STEPS_TO_START
-from frametools.tracer.frame import Frame, Outcome
-from frametools.tracer.interpreter import Lessons, Plan, Tracer
+from frametools.tracer.frame import Frame, Outcome, State
+from frametools.tracer.interpreter import Tracer
+from frametools.tracer.loops import Forked
+from frametools.tracer.plans import Lessons, Plan
+from frametools.tracer.regions import adopt
 from frametools.tracer.sharing import HazardMet
 from frametools.trackers import Codegen, ObservedException
 from frametools.trackers.core.break_kinds import BreakKind
@@ -69,6 +73,16 @@ class Ending:
     guards: list[Guard] = field(default_factory=list)  # the guards under which it raises that
 
 
+class Fork(NamedTuple):
+    """One more way in which a segment may end. It is taken if the variable `code` holds `number`."""
+
+    code: str
+    number: int
+    body: list[str]
+    results: list[str]
+    next: tuple[int, Shape]
+
+
 @dataclass
 class Capture:
     """A traced segment. It holds no tracker, and only `examples` holds values of the program's."""
@@ -89,13 +103,19 @@ class Capture:
     ending: Ending
     must_rerun_on_error: bool
     hazard: SourceLocation | None  # the first place that other threads could see go wrong; see sharing.py
+    forks: list[Fork]
 
 
 def capture(
-    start: Start, state: tuple[Any, ...], lessons: Lessons, whole: bool, is_threaded: bool = False
+    start: Start,
+    state: tuple[Any, ...],
+    lessons: Lessons,
+    whole: bool,
+    is_threaded: bool = False,
+    has_full_graphs: bool = True,
 ) -> Capture:
     """Traces from `start`. With `whole`, a break is raised instead of ending the segment."""
-    plan, ending = Plan(lessons, whole, is_threaded), Ending(native=None)
+    plan, ending = Plan(lessons, whole, is_threaded, has_full_graphs), Ending(native=None)
     outer = now.scope, now.step  # a finalizer may call a compiled function in the middle of a trace
     try:
         for _ in range(MOST_ATTEMPTS):  # each attempt ends earlier than the last, or has learnt something
@@ -137,32 +157,53 @@ class _Attempt:
 
     def run(self, ending: Ending) -> Capture:
         tx = self.tx
-        outcome = tx.run(self.frame)
-        if tx.step != self.plan.stop:
+        outcome = forked = None
+        try:
+            outcome = tx.run(self.frame)
+        except Forked as fork:
+            forked = fork.with_traceback(None)
+        if forked or tx.step != self.plan.stop:
             ending = Ending(native=None)
         cause = ending.cause if outcome is None and ending.native == frozenset() else None
         tx.hazards.finish(self.frame if cause and cause.kind != BreakKind.SHARED_STATE else None)
         self.has_ended = True
         for generator in tx.generators:
             generator.check_abandoned()
-        return self._write(outcome, ending)
+        return self._write(outcome, ending, forked)
 
-    def _write(self, outcome: Outcome | None, ending: Ending) -> Capture:
+    def _write(self, outcome: Outcome | None, ending: Ending, forked: Forked | None) -> Capture:
         tx, frame, out = self.tx, self.frame, Writer()
         parameters = {source: out.names.fresh(str(source)) for source in self.start.sources()}
         scopes = zip((GLOBALS, BUILTINS), self.start.scopes, ("module", "builtins"), strict=True)
         fetcher = Fetcher(
             out, parameters | {source: out.named(scope, name) for source, scope, name in scopes}
         )
-        codegen = Codegen(tx, out, fetcher.reserve)
         effects = [str(effect) for effect in tx.side_effects.effects]
-        tx.side_effects.emit(codegen)
-        live = [outcome.value] if outcome else [value for value in (*frame.slots, *frame.stack) if value]
-        results = [codegen.expression(value) for value in live]
-        codegen.flush()
+        outputs: dict[Node, str] = {}
+        forks = []
+
+        def write_ending() -> tuple[Codegen, list[str]]:
+            codegen = Codegen(tx, out, fetcher.reserve)
+            codegen.outputs = outputs
+            tx.side_effects.emit(codegen)
+            live = [outcome.value] if outcome else [value for value in (*frame.slots, *frame.stack) if value]
+            results = [codegen.expression(value) for value in live]
+            codegen.flush()
+            return codegen, results
+
+        for number, state in enumerate(forked.states if forked else ()):
+            self._move_to(state)
+            if forked and number < len(forked.states) - 1:
+                codegen, results = write_ending()
+                forks.append(
+                    Fork(codegen.expression(forked.code), number, codegen.lines, results, self._place())
+                )
+        codegen, results = write_ending()
         graph = tx.graph
-        graph.outputs = list(codegen.outputs)
+        graph.outputs = list(outputs)
         graph.prune()
+        if tx.modes:
+            enclose(graph, tx.modes)
         examples = [tx.input_values[node] for node in graph.inputs]
         if tx.writes_inputs:  # a back end may try the graph out
             examples = [value.copy("K") if node.info and node.info.is_array else value  # type: ignore[attr-defined]
@@ -171,9 +212,6 @@ class _Attempt:
             tx.guards.add(guard)
         if ending.callee is not None:
             ending.callee = self._callee_place()
-        shape = Shape(
-            *(tuple(Held.VALUE if v else Held.NULL for v in part) for part in (frame.slots, frame.stack))
-        )
         return Capture(
             start=self.start,
             graph=graph,
@@ -186,12 +224,27 @@ class _Attempt:
             outputs=list(codegen.outputs.values()),
             body=codegen.lines,
             results=results,
-            next=None if outcome else (frame.offset, shape),
+            next=None if outcome else self._place(),
             location=frame.location,
             ending=ending,
             must_rerun_on_error=tx.owes_on_error,
             hazard=tx.hazards.first and tx.hazards.first.location,
+            forks=forks,
         )
+
+    def _place(self) -> tuple[int, Shape]:
+        frame = self.frame
+        parts = (
+            tuple(Held.VALUE if value else Held.NULL for value in part) for part in (frame.slots, frame.stack)
+        )
+        return frame.offset, Shape(*parts)
+
+    def _move_to(self, state: State) -> None:
+        """Goes on from there to the first instruction that a segment can start at."""
+        tx, frame = self.tx, self.frame
+        adopt(tx, frame, state)
+        frame.stop = lambda offset: not frame.lowered.instructions[offset].skippable
+        tx.run(frame)
 
     def _callee_place(self) -> int | None:
         """The index in the next state of the callable that the next instruction calls."""

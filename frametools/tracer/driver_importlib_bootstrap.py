@@ -37,11 +37,14 @@ def make_caller(function: FunctionType, program: Any, counts: bool = True) -> Ca
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if function.__code__ is not code:  # as after a reloader has given it new code
             return program.caller_for_new_code(function, counts)(*args, **kwargs)
+        tried = entry.segments
+        if not tried and entry.is_closed:
+            next(cache.miss_counter if counts else counter)
+            return program.plain(function)(*args, **kwargs)
         if kwargs or len(args) != arity:
             args = bind_arguments(function, args, kwargs)
         if cells:
             args += cells
-        tried = entry.segments
         for segment in tried:
             result = segment(*args)
             if type(result) is not Transfer:

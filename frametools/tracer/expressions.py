@@ -11,6 +11,7 @@ from typing import Any
 from frametools.bytecode.operations import CallShape
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
+from frametools.tracer.regions import raise_in_graph
 from frametools.tracer.variables import cell_at
 from frametools.trackers import (
     ClassTracker,
@@ -191,6 +192,8 @@ def _call(tx: Tracer, frame: Frame, shape: CallShape) -> None:
     names = frame.pop().as_python_constant() if shape.names is None else shape.names
     callee, *args = frame.pop_many(2 + shape.argc)
     split = len(args) - len(names)
+    if not names and ("raise", 1) in frame.lowered.instructions[frame.offset].ops[:1]:
+        raise_in_graph(tx, callee, args)
     frame.push(_invoke(tx, frame, callee, args[:split], dict(zip(names, args[split:], strict=True))))
 
 

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.lowering import lower
 from frametools.errors import GraphBreak
-from frametools.graph import Origin
+from frametools.graph import Node, Origin
+from frametools.graph.enclosing import Modes
 from frametools.location import SourceLocation
-from frametools.trackers import DictTracker, VariableTracker
+from frametools.trackers import DictTracker, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core.effects import Place
 from frametools.trackers.core.failures import unsupported
 
 
@@ -24,6 +26,24 @@ class Outcome(NamedTuple):
     is_suspended: bool = False
 
 
+class State(NamedTuple):
+    """A frame at one moment of a trace, with the places that an open region has changed."""
+
+    offset: int
+    slots: list[VariableTracker | None]
+    stack: list[VariableTracker | None]
+    places: dict[Place, VariableTracker]
+    errstates: tuple[Modes, ...]
+
+
+class OpenLoop(NamedTuple):
+    """A loop that is being traced as a region."""
+
+    body: frozenset[int]
+    places: list[Place]  # those that it carries
+    exits: list[tuple[Node, State]]
+
+
 @dataclass
 class LoopVisit:
     """One run of a loop that is being unrolled."""
@@ -31,6 +51,7 @@ class LoopVisit:
     step: int
     array_nodes: int  # how many array operations had been recorded when the loop began
     passes: int = 0
+    is_resumed: bool = False  # the segment began inside it
     is_long: bool = False
     refusal: GraphBreak | None = None  # the break that kept it from being a region
 
@@ -60,6 +81,9 @@ class Frame:
         self.stop: Callable[[int], bool] | None = (
             None  # true for the offsets at which the present region ends
         )
+        self.open_loop: OpenLoop | None = None  # the innermost
+        self.may_fold = False  # it is a generator expression that `sum` or the like is reading
+        self.on_yield: Callable[[VariableTracker], Outcome | None] | None = None  # takes each item of a fold
         self.is_delegating = False  # it is suspended in a `yield from`
         self.locals_dict: DictTracker | None = None  # up to 3.12, `locals()` gives this dict each time
 
@@ -82,6 +106,9 @@ class Frame:
     @property
     def builtins(self) -> DictTracker:
         return _plain_dict(self.builtin_scope)
+
+    def is_while(self, header: int) -> bool:
+        return all(op.name != "for_iter" for op in self.lowered.instructions[header].ops)
 
     def push(self, *values: VariableTracker | None) -> None:
         self.stack += values
@@ -106,6 +133,11 @@ class Frame:
     def jump(self) -> None:
         assert self.instruction.target is not None
         self.offset = self.instruction.target
+
+
+def after_loop(tx: Tx, stack: list[VariableTracker | None], change: int) -> list[VariableTracker | None]:
+    """The stack once a `for` loop's iterator has run out, which changes its height by `change`."""
+    return stack[: len(stack) + min(change, 0)] + [tx.constant(None)] * change
 
 
 def _plain_dict(scope: VariableTracker) -> DictTracker:

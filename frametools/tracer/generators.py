@@ -12,6 +12,7 @@ from frametools.bytecode.control import intercepts
 from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import Source
+from frametools.tracer.folds import fold
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.statements import as_exception, reraised
@@ -154,6 +155,20 @@ class GeneratorTracker(ObjectTracker):
         return outcome.value if CLOSE_GIVES_THE_RESULT else tx.constant(None)
 
     @override
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        is_fresh = not self.is_started and not self.is_finished and self.frame.code.co_name == "<genexpr>"
+        if (
+            function not in (sum, min, max, any, all)
+            or kwargs
+            or not is_fresh
+            or args[0].unwrap() is not self
+        ):
+            return None
+        if len(args) > 1 + (function is sum):
+            return None
+        return fold(self._tx, self.frame, lambda: self.resume(tx.constant(None)), function, args[1:])
+
+    @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         outcome = self.resume(tx.constant(None))
         return outcome.value if outcome.is_suspended else None
@@ -220,8 +235,16 @@ def _wrapped_stop(tx: Tracer, stop: VariableTracker) -> VariableTracker:
 
 
 handles("return_generator")(lambda tx, frame, _: Outcome(GeneratorTracker(tx, frame)))
-handles("yield")(lambda tx, frame, _: Outcome(frame.pop(), is_suspended=True))
 handles("get_delegate")(lambda tx, frame, _: frame.push(operations.get_iter(tx, frame.pop())))
+
+
+@handles("yield")
+def _yield(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
+    item = frame.pop()
+    if frame.on_yield is None:
+        return Outcome(item, is_suspended=True)
+    frame.push(tx.constant(None))
+    return frame.on_yield(item)
 
 
 @handles("wrap_stop_iteration")

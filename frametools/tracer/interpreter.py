@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from frametools.bytecode.control import intercepts, is_handling
 from frametools.bytecode.reentry import argument_count, binder
 from frametools.errors import GraphBreak
 from frametools.graph import Graph, Node, ValueInfo
+from frametools.graph.enclosing import Modes
 from frametools.guards import Source
 from frametools.tracer.breaks import LongLoop, Restart, UnsafeWrite
 from frametools.tracer.budgets import (
@@ -22,14 +23,15 @@ from frametools.tracer.budgets import (
     MOST_NODES,
     MOST_PASSES,
     MOST_STEPS,
-    MOST_STEPS_IN_ALL,
     MOST_STEPS_WHOLE,
+    SHORT_LOOP,
 )
+from frametools.tracer.effect_nodes import EffectRecorder
 from frametools.tracer.frame import Frame, LoopVisit, Outcome
+from frametools.tracer.plans import LoopKey, Plan
 from frametools.tracer.sharing import Hazards
 from frametools.trackers import (
     CellTracker,
-    Context,
     ExceptionTracker,
     ObservedException,
     VariableTracker,
@@ -57,45 +59,19 @@ def handles(*names: str) -> Callable[[H], H]:
     return register
 
 
-@dataclass
-class Lessons:
-    """What earlier traces of one function have shown."""
-
-    dynamic: set[Source] = field(default_factory=set)  # scalars and shapes that keep changing
-    boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
-    too_big: set[CodeType] = field(default_factory=set)  # functions that went over the budget when inlined
-    steps: int = 0  # the work of all its traces so far
-
-    @property
-    def is_spent(self) -> bool:
-        return self.steps > MOST_STEPS_IN_ALL
-
-
-@dataclass
-class Plan:
-    """How to make one attempt at a segment. Tracing is repeatable, so going back means starting again."""
-
-    lessons: Lessons
-    whole: bool  # a break is an error, as with `fullgraph`
-    is_threaded: bool = False  # other threads are alive, so the segment ends at a hazard; see sharing.py
-    stop: int | None = None  # the step before which the segment ends
-    copies_inputs: bool = False  # the trace writes to an input array, so it works on copies
-    uses_regions: bool = True
-    compiles_callee: bool = False  # the break at `stop` lies inside an inlined call
-
-
-class Tracer(Context):
+class Tracer(EffectRecorder):
     def __init__(self, plan: Plan, graph: Graph) -> None:
-        super().__init__(strict=plan.whole)
-        self.plan = plan
-        self.graph = self.block = graph  # new nodes go into `block`, which is a region's body inside one
+        super().__init__(plan, graph)
+        self.graph = graph
+        self.errstates: list[Modes] = []  # those of the open `with np.errstate` blocks
+        self.modes: dict[Node, Modes] = {}  # of the nodes that were recorded inside one
         self.input_values: dict[Node, object] = {}
         self.frames: list[Frame] = []
         self.hazards = self.side_effects.listener = Hazards(self.frames, ends_segment=plan.is_threaded)
         # The exception that is being handled, if any. Each running generator adds an entry of its own.
         self.handled: list[VariableTracker | None] = [None]
         self.generators: list[Any] = []
-        self.no_region: dict[tuple[CodeType, int], GraphBreak | None] = {}  # loops to unroll, and why
+        self.no_region: dict[LoopKey, GraphBreak | None] = dict(plan.unrolled)  # loops to unroll, and why
         self.has_regions = False
         self.step = -1  # counts the places in the outermost frame where a segment could end
         self.ends_soon = False  # the segment must end at the next step, so that an object dies on time
@@ -126,16 +102,28 @@ class Tracer(Context):
         finally:
             self.frames.pop()
 
-    def advance(self, frame: Frame) -> Outcome | None:
-        """Runs the innermost frame until it leaves, or comes to a stop."""
+    def advance(self, frame: Frame, may_stop: bool = True) -> Outcome | None:
+        """Runs the innermost frame until it leaves, or comes to a stop.
+
+        Without `may_stop`, the first instruction is run whatever it is: it begins the pass of a `while`
+        region.
+        """
         instructions, is_outermost = frame.lowered.instructions, frame is self.frames[0]
-        while frame.stop is None or not frame.stop(frame.offset):
+        while not may_stop or frame.stop is None or not frame.stop(frame.offset):
             came_from, instruction = frame.instruction.offset, instructions[frame.offset]
             frame.instruction = instruction
             if is_outermost and now.scope == TOP_SCOPE and self._ends_here(frame):
                 return None
-            if instruction.offset in frame.loop_bodies:
-                self._count_pass(frame, came_from)
+            if (
+                may_stop
+                and instruction.offset in frame.loop_bodies
+                and self._begins_while_region(frame, came_from)
+            ):
+                if (outcome := HANDLERS["while"](self, frame, None)) is not None:
+                    return outcome
+                if (frame.code, instruction.offset) not in self.no_region:
+                    continue
+            may_stop = True
             self.spend()
             frame.offset = instruction.end
             try:
@@ -156,15 +144,23 @@ class Tracer(Context):
         is_boundary = self.step > 0 and (self.ends_soon or frame.offset in self.plan.lessons.boundaries)
         return is_boundary or self.step == self.plan.stop
 
-    def _count_pass(self, frame: Frame, came_from: int) -> None:
+    def _begins_while_region(self, frame: Frame, came_from: int) -> bool:
+        """Is called at each loop's header, and counts the passes that are unrolled."""
         header = frame.instruction.offset
+        key = frame.code, header
         if header not in frame.loops or came_from not in frame.loop_bodies[header]:
-            frame.loops[header] = LoopVisit(self.step, self.array_nodes)
-            return
+            frame.loops[header] = LoopVisit(self.step, self.array_nodes, refusal=self.no_region.get(key))
+            frame.loops[header].is_resumed = came_from in frame.loop_bodies[header]
+            is_wanted = key in self.plan.forced and key not in self.no_region and self.plan.uses_regions
+            return is_wanted and frame.is_while(header)
         visit = frame.loops[header]
         visit.passes += 1
+        is_busy = self.array_nodes > visit.array_nodes or now.scope != TOP_SCOPE
+        if frame.is_while(header) and visit.passes > (SHORT_LOOP if is_busy else MOST_PASSES):
+            self.plan.insist_on_region(key)
         if not self.plan.whole and visit.passes > (2 if visit.is_long else MOST_PASSES):
             raise self._long_loop(frame, header)
+        return False
 
     def _long_loop(self, frame: Frame, header: int) -> LongLoop:
         visit = frame.loops[header]
@@ -182,6 +178,14 @@ class Tracer(Context):
 
     def _over_budget(self, what: str) -> GraphBreak:
         """The break for a spent budget. It names the outermost repeating loop, or else the inlined call."""
+        for frame in self.frames:
+            for header, visit in frame.loops.items():
+                if (
+                    visit.passes
+                    and visit.refusal is None
+                    and frame.instruction.offset in frame.loop_bodies[header]
+                ):
+                    self.plan.insist_on_region((frame.code, header))
         root = self.frames[0] if self.frames else None
         for header, visit in root.loops.items() if root else ():
             if root and visit.passes and root.instruction.offset in root.loop_bodies[header]:
@@ -302,20 +306,46 @@ class Tracer(Context):
         self.writes_inputs |= external
         self.owes_on_error |= not node.quiet and self._is_exposed()
         if self.writes_inputs and self.owes_on_error:
+            if self.side_effects.is_pending and self.has_full_graphs and not self.plan.has_effect_nodes:
+                self.plan.has_effect_nodes = True
+                raise Restart
             raise UnsafeWrite
-        node.location, node.origin = self.frames[-1].location, self.frames[-1].origin
-        self.array_nodes += any(each.info is None or each.info.dtype is not None for each in node.operands)
+        if self.frames:  # Else it only measures an array, for an iterator that is being rebuilt.
+            node.location, node.origin = self.frames[-1].location, self.frames[-1].origin
+        is_draw = bool(node.writes) and not node.is_effect  # or a write to an array
+        self.array_nodes += is_draw or any(
+            each.info is None or each.info.dtype is not None for each in node.operands
+        )
+        if self.errstates and node.op != "raise":
+            self.modes[node] = self.errstates[-1]
         self.block.nodes.append(node)
         if not node.quiet and any(each.info is not None and each.info.is_array for each in node.operands):
             self.hazards.may_switch_threads()
 
     def _is_exposed(self) -> bool:
         """Whether an error here would have to reach a handler, or come after a write that is deferred."""
-        if self.side_effects.is_pending or self.bridge.calls_running or self.handled_exception() is not None:
+        return self.side_effects.is_pending or self.may_catch()
+
+    def may_catch(self) -> bool:
+        """Whether any code of the function's would run if an exception were raised here."""
+        if self.bridge.calls_running or self.handled_exception() is not None:
             return True
         if any(generator.runs_code_when_dropped for generator in self.generators):
             return True
-        return any(intercepts(frame.lowered, frame.instruction.handler) for frame in self.frames)
+        return any(
+            intercepts(
+                frame.lowered, frame.instruction.handler, functools.partial(_only_leaves_errstate, frame)
+            )
+            for frame in self.frames
+        )
+
+    @override
+    def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
+        if settings is None:
+            self.errstates.pop()
+        else:
+            outer = dict(self.errstates[-1].settings) if self.errstates and "all" not in settings else {}
+            self.errstates.append(Modes(manager, tuple((outer | settings).items())))
 
     @override
     def owns_inputs(self, demand: bool = False) -> bool:
@@ -324,10 +354,9 @@ class Tracer(Context):
             raise Restart
         return self.plan.copies_inputs
 
-    @contextlib.contextmanager
-    def recording_into(self, block: Graph) -> Iterator[None]:
-        outer, self.block = self.block, block
-        try:
-            yield
-        finally:
-            self.block = outer
+
+def _only_leaves_errstate(frame: Frame, places: list[int]) -> bool:
+    """The graph's own `with` does that."""
+    held = [frame.stack[place] for place in places if 0 <= place < len(frame.stack)]
+    method = next((each for each in held if each is not None), None)
+    return method is not None and method.is_realized() and getattr(method, "leaves_errstate", False)

@@ -7,12 +7,16 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Container
-from types import CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from frametools.bytecode.control import intercepts
+from frametools.backends import graph_level
+from frametools.backends.payoff import estimate
+from frametools.backends.threads import other_threads_are_alive
+from frametools.bytecode.control import intercepts, loop_bodies
 from frametools.bytecode.flow import Held, Shape
 from frametools.bytecode.lowering import lower
+from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import (
     EMPTY,
     Transfer,
@@ -32,8 +36,9 @@ from frametools.tracer.cache import Cache, Segment, log
 from frametools.tracer.callees import suits_compiling
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.driver_importlib_bootstrap import MISS, State, make_caller
-from frametools.tracer.interpreter import Lessons
-from frametools.tracer.sharing import other_threads_are_alive
+from frametools.tracer.interpreter import WRAPPER_CODES
+from frametools.tracer.meters import COST_OF_A_CROSSING, Meter
+from frametools.tracer.plans import Lessons
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
@@ -65,6 +70,7 @@ class Program:
         self.cache, self.code, self.scopes = cache, code, scopes
         self.rank = len(cache.programs)  # a caller is met before its callees, so it has the lower rank
         self.lessons = Lessons()
+        self.meters: dict[int | None, Meter] = {}  # by a loop's header. None is for the whole function.
         self.entries: dict[tuple[int, Shape], Entry] = {}
         self.first = self.entry(0, entry_shape(self.code))
 
@@ -89,9 +95,49 @@ class Program:
         return self.entries[offset, shape]
 
     def clear(self) -> None:
-        self.lessons = Lessons()
+        self.lessons, self.meters = Lessons(), {}
         for entry in list(self.entries.values()):
             entry.segments, entry.guards, entry.is_closed = (), [], False
+
+    def plain(self, function: FunctionType) -> FunctionType:
+        """The function as plain Python.
+
+        If it calls itself by the name of its compiled form, it is spared that.
+        """
+        code, name = self.code, self.code.co_name
+        cells = function.__closure__ or ()
+        try:
+            is_free = name in code.co_freevars
+            named = cells[code.co_freevars.index(name)].cell_contents if is_free else self.scopes[0].get(name)
+        except ValueError:  # the cell is empty
+            return function
+        is_compiled = type(named) is FunctionType and named.__code__ in WRAPPER_CODES
+        if (
+            not is_compiled
+            or vars(named).get("__wrapped__") is not function
+            or not (direct := calling_itself(code))
+        ):
+            return function
+        copy = FunctionType(
+            direct, self.scopes[0], None, function.__defaults__, (*cells, itself := CellType())
+        )
+        copy.__kwdefaults__, copy.__qualname__, itself.cell_contents = (
+            function.__kwdefaults__,
+            function.__qualname__,
+            copy,
+        )
+        return copy
+
+    def given_up(self) -> list[SourceLocation | None]:
+        """The loops whose breaks have cost more than their graphs gained. None is the whole function."""
+        lowered = lower(self.code)
+        spent = [header for header, meter in self.meters.copy().items() if meter.is_spent]
+        return [
+            None if header is None else lowered.location(lowered.instructions[header]) for header in spent
+        ]
+
+    def go_plain(self) -> None:
+        self.first.segments, self.first.is_closed = (), True
 
     def adapt(self, callee: Any) -> Any:
         """What to call in place of a callee that couldn't be inlined."""
@@ -187,7 +233,14 @@ class Entry:
             reasons = self._learn_from_failures(state)
             if len(self.segments) >= MOST_RETRACES or (self.program.lessons.is_spent and not cache.fullgraph):
                 return self._give_up(reasons)
-            captured = capture(self.start, state, self.program.lessons, cache.fullgraph, cache.is_threaded)
+            captured = capture(
+                self.start,
+                state,
+                self.program.lessons,
+                cache.fullgraph,
+                cache.is_threaded,
+                graph_level(cache.backend) > 1,
+            )
         except GraphBreak:
             raise
         except Exception as error:
@@ -203,25 +256,25 @@ class Entry:
         except Exception as error:
             reraise_interrupt()
             return self._fall_back(error)
-        self.guards.append(captured.guards)
-        self.segments = (segment, *self.segments)
         if (cause := captured.ending.cause) is not None:
-            cache.note_break(cause)
-        is_whole = self.start.offset == 0 and captured.next is None
-        name = self.start.code.co_qualname
-        cache.segments.append(
-            Segment(
-                name,
-                self._location,
-                graph,
-                captured.guards,
-                captured.effects,
-                cause,
-                reasons,
-                is_whole,
-                captured.hazard,
-            )
+            bodies = loop_bodies(self.start.code).values()
+            cache.note_break(cause, sum(captured.next[0] in body for body in bodies) if captured.next else 0)
+        record = Segment(
+            function=self.start.code.co_qualname,
+            location=self._location,
+            graph=graph,
+            guards=captured.guards,
+            effects=captured.effects,
+            ends_with=cause,
+            retraced_because=reasons,
+            is_whole=self.start.offset == 0 and captured.next is None,
+            hazard=captured.hazard,
+            runner=run_graph,
         )
+        # These lines make no call, so Ctrl-C can't come between them.
+        self.guards = [*self.guards, captured.guards]
+        self.segments = (segment, *self.segments)
+        cache.segments = [*cache.segments, record]
 
     @property
     def _location(self) -> SourceLocation:
@@ -255,6 +308,8 @@ class Entry:
         log.info("%s: %s. %s", cause.kind, cause.context, cause.explanation)
         self.program.cache.note_break(cause)
         self.is_closed = True
+        if self is self.program.first and calling_itself(self.start.code):
+            self.program.go_plain()
 
     def _may_be_a_race(self, error: Exception) -> bool:
         """Another thread may have resized a container while it was traced. Then it is worth trying again."""
@@ -282,6 +337,8 @@ class Entry:
             return f"return {out.named(Transfer)}(({out.named(where, 'next')}, ({state})))"
 
         lines = captured.fetcher.check(captured.guards, f"return {out.named(MISS, 'miss')}")
+        if self is not self.program.first or captured.next is not None:
+            lines = self._metered(captured, lines, transfer)
         if captured.hazard is not None:
             threaded = self.program.threaded().entry(self.start.offset, self.start.shape)
             lines.append(
@@ -293,6 +350,9 @@ class Entry:
                 rerun = f"{out.named(reraise_interrupt)}(); {transfer(self.rest, captured.parameters)}"
                 call = f"try: {call}\n    except Exception: {rerun}"
             lines.append(call)
+        for fork in captured.forks:
+            ending_lines = [*fork.body, transfer(self.program.entry(*fork.next), fork.results)]
+            lines += [f"if {fork.code} == {fork.number}:", *(f"    {line}" for line in ending_lines)]
         lines += captured.body
         if captured.next is None:
             lines.append(f"return {results[0]}")
@@ -311,6 +371,30 @@ class Entry:
         return out.compile(
             name, define(name, captured.parameters, lines), ", hidden like importlib._bootstrap"
         )
+
+    def _metered(self, captured: Capture, checks: list[str], transfer: Callable[..., str]) -> list[str]:
+        """Adds the lines that charge for a crossing, and that go to plain Python once that has cost too much."""
+        program, start, named = self.program, self.start, captured.fetcher.out.named
+        bodies = loop_bodies(start.code)
+        headers = sorted(
+            (each for each in bodies if start.offset in bodies[each]), key=lambda each: len(bodies[each])
+        )
+        headers = [] if self is program.first else headers
+        own, *outer = (program.meters.setdefault(header, Meter()) for header in (*headers, None))
+        debt = COST_OF_A_CROSSING - estimate(captured.graph)
+        lines = [f"{named(meter.charge, 'charge')}({debt!r})" for meter in outer if debt < 0]
+        if not headers:
+            return [
+                *checks,
+                f"if {named(own.charge, 'charge')}({debt!r}): {named(program.go_plain, 'go_plain')}()",
+            ]
+        plain = transfer(Excerpt(program, start.offset, start.shape, bodies[headers[0]]), captured.parameters)
+        return [
+            f"if {named(own, 'meter')}.is_spent: {plain}",
+            *checks,
+            f"{named(own.charge, 'charge')}({debt!r})",
+            *lines,
+        ]
 
 
 def graph_call(captured: Capture, graph: str) -> str:

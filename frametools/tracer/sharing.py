@@ -21,8 +21,6 @@ segments end at each hazard. Locks need nothing more: acquiring or releasing one
 
 from __future__ import annotations
 
-import _thread
-import threading
 import types
 from typing import NamedTuple
 
@@ -35,13 +33,6 @@ from frametools.trackers.core.tracked import Tracked
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
 _CALLS = frozenset({"call", "call_unpacked"})
-_MAIN_THREAD = threading.main_thread().ident
-
-
-def other_threads_are_alive() -> bool:
-    """The count leaves out the main thread, and threads that C code started. A caller of that kind is
-    recognised by not being the main thread."""
-    return _thread._count() > 0 or _thread.get_ident() != _MAIN_THREAD
 
 
 class Hazard(NamedTuple):

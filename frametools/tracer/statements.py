@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from frametools.tracer import loops
-from frametools.tracer.frame import Frame, Outcome
+from frametools.tracer import branches, loops, regions
+from frametools.tracer.frame import Frame, Outcome, after_loop
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.trackers import (
     ClassTracker,
     ExceptionTracker,
+    ListTracker,
     ObservedException,
+    RangeTracker,
     TupleTracker,
     VariableTracker,
     operations,
@@ -19,40 +21,66 @@ from frametools.trackers import (
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import models
+from frametools.trackers.values.counted import DeferredIterator, deferred, deferred_table
+from frametools.trackers.values.iterators import RangeIteratorTracker
 from frametools.trackers.values.objects import bind
 
 handles("jump")(lambda tx, frame, _: frame.jump())
-handles("get_iter")(lambda tx, frame, _: frame.push(operations.get_iter(tx, frame.pop())))
+
+
+@handles("get_iter")
+def _get_iter(tx: Tracer, frame: Frame, _: None) -> None:
+    iterable = frame.pop()
+    if isinstance(iterable, DeferredIterator) and not iterable.is_realized():
+        return frame.push(iterable)
+    if (frame.code, frame.offset) in tx.plan.forced and (table := deferred_table(tx, iterable)) is not None:
+        return frame.push(table)
+    is_list = type(iterable.value) is list or (iterable.is_realized() and isinstance(iterable, ListTracker))
+    later = (
+        deferred(tx, iter, [iterable], {}, lambda *_: operations.get_iter(tx, iterable)) if is_list else None
+    )
+    frame.push(later or operations.get_iter(tx, iterable))
 
 
 @handles("jump_if", "jump_or_pop")
 def _conditional_jump(tx: Tracer, frame: Frame, jumps_when: bool) -> Outcome | None:
-    value, keeps_value = frame.pop(), frame.instruction.ops[-1].name == "jump_or_pop"
+    instruction = frame.instruction
+    value, keeps_value = frame.pop(), instruction.ops[-1].name == "jump_or_pop"
 
     def go(truth: bool) -> None:
         if truth is jumps_when:
             frame.push(*[value] * keeps_value)
             frame.jump()
 
-    condition = operations.truth(tx, value)
-    if loops.needs_branch(condition):
-        return loops.trace_branch(tx, frame, condition, go)
-    go(bool(condition.shadow(tx)))
-    return None
+    loops.check_exit_test(frame, value)
+    return branches.branch_on(tx, frame, operations.truth(tx, value), go, instruction.successors)
 
 
 @handles("for_iter")
-def _for_iter(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> None:
-    width, change_when_done = arg
-    iterator = frame.peek(width)
-    if not loops.try_region(tx, frame, iterator):
-        if not operations.has_special(tx, iterator, "__next__"):
-            raise iterator.no_model("__next__")
-        if (item := iterator.next_or_none(tx)) is not None:
-            return frame.push(item)
-    frame.pop_many(max(-change_when_done, 0))
-    frame.push(*[tx.constant(None)] * change_when_done)
-    frame.jump()
+def _for_iter(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> Outcome | None:
+    instruction, iterator = frame.instruction, frame.peek(arg[0])
+    if (traced := loops.for_region(tx, frame, iterator)) is not None:
+        assert instruction.target is not None
+        states, spent = (
+            traced[1],
+            RangeIteratorTracker(RangeTracker(range(0))),
+        )  # From here it is only popped.
+        for number, state in enumerate(states):
+            states[number] = state._replace(
+                stack=[spent if each is iterator else each for each in state.stack]
+            )
+        states[0] = states[0]._replace(
+            offset=instruction.target, stack=after_loop(tx, states[0].stack, arg[1])
+        )
+        return loops.go_on_after(tx, frame, traced)
+    if not operations.has_special(tx, iterator, "__next__"):
+        raise iterator.no_model("__next__")
+    if (item := iterator.next_or_none(tx)) is not None:
+        frame.push(item)
+    else:
+        frame.stack = after_loop(tx, frame.stack, arg[1])
+        frame.jump()
+    return None
 
 
 # Exceptions
@@ -89,6 +117,8 @@ def _raise(tx: Tracer, frame: Frame, count: int) -> None:
         tx.ambient_exception()
         raise tx.error(RuntimeError, "No active exception to reraise")
     given, *causes = frame.pop_many(count)
+    if not causes:
+        regions.raise_in_graph(tx, given, [])
     error = as_exception(tx, given, "exceptions must derive from BaseException")
     assert isinstance(error, ExceptionTracker)
     for cause in causes:
@@ -154,6 +184,8 @@ def _enter(manager: Any) -> None:
 @handles("load_special")
 def _load_special(tx: Tracer, frame: Frame, name: str) -> None:
     manager = frame.pop()
+    if manager.is_realized() and hasattr(manager, "special_method"):
+        return frame.push(manager.special_method(name))
     cls = tx.class_of(manager.python_type())
     if cls.lookup(tx, "__enter__") is None or cls.lookup(tx, "__exit__") is None:
         tx.native(_enter, [manager])  # raises before it calls anything, with CPython's own message

@@ -21,7 +21,7 @@ from frametools.guards import (
     TypeSource,
 )
 from frametools.location import SourceLocation
-from frametools.trackers.calls import builtin_calls, construction, library, subclassing
+from frametools.trackers.calls import builtin_calls, construction, library, randomness, subclassing
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.context import Context
 from frametools.trackers.core import operations
@@ -136,6 +136,7 @@ __all__ = [
     "operations",
     "print_cpython_to_vt_mapping",
     "region_scope",
+    "randomness",
     "subclassing",
     "tree_map",
     "tree_map_with_path",

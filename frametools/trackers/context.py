@@ -20,7 +20,7 @@ from frametools.trackers.core.base import (
     tracker_class_for,
 )
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.effects import SideEffects
+from frametools.trackers.core.effects import Place, SideEffects
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.lazy import LazyTracker
 from frametools.trackers.core.models import model_of
@@ -38,6 +38,8 @@ _AMBIENT = DerivedSource("sys.exception()", sys.exception, ())
 
 class Context:
     """Implements `Tx`, whose docstrings say what each method is for."""
+
+    has_full_graphs = False
 
     def __init__(self, strict: bool = False) -> None:
         self.guards = GuardSet()
@@ -171,6 +173,24 @@ class Context:
 
     def spend(self, steps: int = 1) -> None:
         """Without an interpreter there is no budget."""
+
+    def store_in_graph(self, place: Place, value: VariableTracker) -> bool:
+        return False
+
+    def append_in_graph(self, items: VariableTracker, item: VariableTracker) -> bool:
+        return False
+
+    def pick_in_graph(self, items: VariableTracker, index: VariableTracker) -> VariableTracker | None:
+        return None
+
+    def list_in_graph(self, items: VariableTracker) -> VariableTracker | None:
+        return None
+
+    def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
+        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "np.errstate()")
+
+    def input_for(self, owner: VariableTracker) -> Node:
+        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "a change that a graph makes")
 
     def inline(
         self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None

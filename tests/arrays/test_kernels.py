@@ -9,12 +9,12 @@ from tests.differential import compare, observe
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_a_kernel_is_bit_identical_and_whole_unless_it_branches(name):
+def test_a_kernel_is_bit_identical_and_whole(name):
     kernel = KERNELS[name]
     calls = [
         functools.partial(kernel.inputs, size, seed) for size, seed in [(20, 0), (20, 1), (5, 2), (23, 3)]
     ]
-    compare(kernel.function, *calls, breaks=None if kernel.branches else 0)
+    compare(kernel.function, *calls, breaks=0)
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -56,7 +56,7 @@ def test_a_branch_on_a_numpy_scalar_is_a_guard_until_the_scalar_keeps_changing()
         return a * s if s > 0 else a
 
     compare(scale, given(ramp(3), np.float32(2)), graphs=1)
-    compare(scale, *(given(ramp(3), np.float32(s)) for s in range(-6, 6)), breaks=1)
+    compare(scale, *(given(ramp(3), np.float32(s)) for s in range(-6, 6)), graphs=2)
 
 
 def test_shapes_turn_dynamic():
@@ -242,7 +242,7 @@ def reshape_in_place(a):
 
 
 def quietly(a):
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", call=None):
         b = a / 0
     return b, a / 0
 
@@ -251,11 +251,11 @@ def quietly(a):
 @pytest.mark.parametrize(
     ("function", "array", "kind"),
     [
-        (lambda a: a if a[0] > 0 else -a, ramp(3), "data-dependent value"),
+        (lambda a: [a] if a[0] > 0 else -a, ramp(3), "data-dependent value"),
         (lambda a: list(a[a > 1]), ramp(3), "data-dependent value"),
-        (lambda a: a + np.random.rand(3) * 0, ramp(3), "random numbers"),
-        (lambda a: a + GENERATOR.random() * 0, ramp(3), "random numbers"),
-        (lambda a: a + np.random.default_rng(1).random(), ramp(3), "random numbers"),
+        (lambda a: a + np.random.zipf(2) * 0, ramp(3), "random numbers"),
+        (lambda a: a + GENERATOR.zipf(2) * 0, ramp(3), "random numbers"),
+        (lambda a: a + np.random.default_rng([1]).random(), ramp(3), "random numbers"),
         (lambda a: a[:2] + np.loadtxt(["1 2"]), ramp(3), "input or output"),
         (lambda a: np.apply_along_axis(sum, 0, a), ramp(3), "callback"),
         (lambda a: DOUBLE(a), ramp(3), "callback"),
@@ -358,7 +358,7 @@ def test_numpy_and_its_lazy_parts_are_imported_only_by_the_program():
         print({name for name in sys.modules if name.startswith("numpy")} - before)
         print(frametools.compile(lambda x: np.fft.fft(x).real, fullgraph=True)(np.ones(2)))
         try:
-            frametools.trace(lambda: np.random.rand())
+            frametools.trace(lambda: np.random.zipf(2))
         except frametools.GraphBreak as error:
             print(error.kind)
     """

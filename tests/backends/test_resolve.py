@@ -12,26 +12,31 @@ from tests.processes import output_of
 def test_names_and_callables():
     assert backends.resolve("eager") is backends.eager
     assert backends.resolve("fused") is backends.fused
+    assert backends.resolve("numba") is backends.resolve("llvm") is backends.llvm is backends.numba
     assert backends.resolve(print) is print
 
 
 def test_a_bad_back_end_is_named():
-    with pytest.raises(ValueError, match="unknown backend 'fast'.*'eager', 'fused', 'numba'"):
+    with pytest.raises(ValueError, match="unknown backend 'fast'.*'auto', 'eager', 'fused', 'llvm', 'numba'"):
         frametools.compile(lambda: 1, backend="fast")
     with pytest.raises(TypeError, match="a name or a callable.*not int"):
         backends.resolve(3)
 
 
-def test_without_numba_the_error_says_what_to_install():
+def test_without_llvmlite_the_error_says_what_to_install_and_auto_works():
     program = """
 import sys, frametools
-sys.modules["numba"] = None
+sys.modules["llvmlite"] = None
+print(frametools.compile(lambda n: sum(range(n)))(5))
 try:
     frametools.compile(lambda: 1, backend="numba")
 except ImportError as error:
     print(error)
 """
-    assert "pip install 'frametools[numba]'" in output_of("-c", program)
+    assert (
+        output_of("-c", program)
+        == "10\nbackend='numba' needs llvmlite and NumPy: pip install 'frametools[llvm]'\n"
+    )
 
 
 def test_scalar_code_loads_no_numpy():
@@ -43,16 +48,13 @@ def total(n):
     for i in range(n):
         s += i
     return s
-print(total(1000), "numpy" in sys.modules, "numba" in sys.modules)
+print(total(1000), "numpy" in sys.modules, "llvmlite" in sys.modules)
 """
     assert output_of("-c", program).split() == ["499500", "False", "False"]
 
 
-@pytest.mark.parametrize("name", ["eager", "fused", "numba"])
+@pytest.mark.parametrize("name", ["auto", "eager", "fused", "llvm"])
 def test_the_graph_is_unchanged_and_no_array_is_kept(name, tiny):
-    if name == "numba":
-        pytest.importorskip("numba")
-
     def f(x):
         x[1:]
         for _ in range(100):

@@ -16,7 +16,8 @@ def step(x, options, log):
     y = np.tanh(x) * 2
     log.append("called")
     if y.sum() > 0:
-        y = y - 1
+        y, log = y - 1, None
+        options = {**options}
     return y if options["keep"] else -y
 
 

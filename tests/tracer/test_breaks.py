@@ -39,10 +39,10 @@ def test_a_break_in_the_middle_of_an_expression_keeps_the_stack():
     compare(f, array(), graphs=2, breaks=1)
 
 
-def test_a_branch_on_data_compiles_each_side():
+def test_a_branch_that_is_no_region_compiles_each_side():
     def f(x):
         if (x * 2).sum() > 0:
-            return x + 1
+            return [x + 1]
         return x - 1
 
     compare(f, array(), lambda: (-np.arange(4.0),), graphs=3, breaks=1)
@@ -72,19 +72,19 @@ def test_a_loop_with_a_break_compiles_a_fixed_number_of_segments(loop):
     def over_range(x, n):
         for i in range(n):
             x = x + i
-            print(i)
+            sys.stdout.flush()
         return x
 
     def while_loop(x, n):
         while (n := n - 1) > 0:
             x = x * 0.5
-            print(n)
+            sys.stdout.flush()
         return x
 
     def over_zip(x, n):
         for i, (a, b) in enumerate(zip(range(n), [0.5 * k for k in range(40)])):
             x = x + a * b
-            print(i)
+            sys.stdout.flush()
         return x
 
     def over_dict(x, n):
@@ -94,7 +94,7 @@ def test_a_loop_with_a_break_compiles_a_fixed_number_of_segments(loop):
         return x
 
     def comprehension(x, n):
-        return [print(i) or x + i for i in range(n)]
+        return [sys.stdout.flush() or x + i for i in range(n)]
 
     f = {"for": over_range, "while": while_loop, "zip": over_zip, "dict": over_dict}.get(loop, comprehension)
     short, long = (compare(f, array(n), breaks=1).cache_info().graphs for n in (10, 40))

@@ -168,8 +168,16 @@ def _early_exit(x, n, log):
 
 
 @pytest.mark.parametrize("f", [_logging_loop, _while_loop, _early_exit])
-def test_a_long_loop_that_is_no_region_compiles_its_body_a_few_times(f):
-    counts = [compare(f, lambda: (np.ones(2), n, []), breaks=1).cache_info().graphs for n in (400, 900)]
+def test_for_a_back_end_of_level_1_a_loop_with_exits_or_effects_compiles_its_body_a_few_times(f):
+    def of_level_1(graph, example_inputs):
+        assert {node.op for node in graph.walk()} <= {"call", "method", "attribute", "loop", "branch"}
+        assert not any(node.is_effect for node in graph.walk())
+        return frametools.backends.eager(graph, example_inputs)
+
+    counts = [
+        compare(f, lambda: (np.ones(2), n, []), breaks=1, backend=of_level_1).cache_info().graphs
+        for n in (400, 900)
+    ]
     assert 0 < counts[0] == counts[1] <= 5
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from frametools.backends.canonical import NOT_IN_PLACE, REDUCTIONS, UFUNCS, method_name
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import BINARY, COMPARISONS, INPLACE
 
@@ -62,18 +63,6 @@ _KINDS = {
     **dict.fromkeys((np.power, np.float_power), Kind.POWER),
 }
 _SLOWER = _ufuncs("divide floor_divide remainder fmod sqrt reciprocal")
-_OPERATOR_NAMES = (
-    "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder lshift:left_shift "
-    "rshift:right_shift and_:bitwise_and or_:bitwise_or xor:bitwise_xor neg:negative pos:positive "
-    "invert:invert abs:absolute lt:less le:less_equal eq:equal ne:not_equal gt:greater ge:greater_equal"
-)
-_OPERATORS: dict[Any, Any] = {abs: np.absolute} | {
-    getattr(operator, pair.split(":")[0]): getattr(np, pair.split(":")[1]) for pair in _OPERATOR_NAMES.split()
-}
-NOT_IN_PLACE = {f: plain for f in INPLACE for plain in BINARY if INPLACE[f] is BINARY[plain]}
-REDUCTIONS = ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all")
-_METHODS: dict[Any, str] = {getattr(np, name): name for name in (*REDUCTIONS, "clip")}
-_METHODS |= {np.amax: "max", np.amin: "min"}
 _SCALAR_FUNCTIONS = {*BINARY, *COMPARISONS, *INPLACE, *_KINDS, *SCALARS, operator.neg, abs, min, max}
 _SCALAR_FUNCTIONS |= {math.sqrt, math.exp, math.log, math.sin, math.cos}
 
@@ -149,7 +138,7 @@ def cost_of(operation: Operation) -> int:
 def operation_of(node: Node) -> Operation | None:
     if node.op not in ("call", "method") or not is_array(node) or not is_numeric(node):
         return None
-    name = node.target if node.op == "method" else _METHODS.get(node.target)
+    name = method_name(node)
     if name is None:
         return _function(node) if not node.kwargs and all(map(is_numeric, node.args)) else None
     if node.writes or not node.args or not is_array(node.args[0]) or not is_numeric(node.args[0]):
@@ -160,7 +149,7 @@ def operation_of(node: Node) -> Operation | None:
 def _function(node: Node) -> Operation | None:
     args, in_place = node.args, node.target in NOT_IN_PLACE and is_array(node.args[0])
     function = NOT_IN_PLACE.get(node.target, node.target)
-    function = _OPERATORS.get(function, function)
+    function = function if function is operator.pow else UFUNCS.get(function, function)
     if node.writes and not in_place:
         return None
     if function is np.where and len(args) == 3:
@@ -173,7 +162,7 @@ def _function(node: Node) -> Operation | None:
         if type(args[1]) is int and args[1] == 2:
             return Operation(np.square, Kind.EXACT, args[:1], in_place=in_place)
         return Operation(_power, Kind.POWER, args, allocates=True, in_place=in_place)
-    if function in _KINDS and len(args) == function.nin:
+    if isinstance(function, np.ufunc) and function in _KINDS and len(args) == function.nin:
         return Operation(function, _KINDS[function], args, in_place=in_place)
     return None
 

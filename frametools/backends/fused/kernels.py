@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from frametools.arrays.error_state import call_with_errstate
+from frametools.arrays.error_state import call_with_errstate, errors_only_warn
 from frametools.backends.fused.blockwise import Kind, Operation, cost_of, dtype_of, is_array, is_view
 from frametools.backends.fused.chains import Chain
 from frametools.backends.fused.plans import Plan, Program, Unsuitable, is_row_major
@@ -20,7 +20,6 @@ from frametools.backends.threads import get_threads
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
-from frametools.trackers.core.warning_trap import filters_in_force
 
 # With less than this, NumPy's own temporaries stay in cache, and blocks don't repay the cost of starting.
 SMALLEST = 1 << 20  # bytes in the widest array
@@ -148,7 +147,7 @@ class Kernel:
             self._may_store_directly
             and (self._stored_kind is Kind.EXACT or destination.strides[-1] == destination.itemsize)
             and not any(np.may_share_memory(destination, array) for array in reads)
-            and _errors_only_warn(modes)
+            and errors_only_warn(modes)
         )
 
     def _plan(self, operands: tuple[Any, ...], traps_errors: bool) -> Plan | None:
@@ -205,10 +204,3 @@ def _number(
         array_of[node] = array_of[node.args[0]] if operation.in_place else node
         value_of[array_of[node]] = steps.setdefault(operation._replace(args=args), len(numbers) + len(steps))
     return list(operands.values()), list(steps), array_of, value_of
-
-
-def _errors_only_warn(modes: Any) -> bool:
-    """Whether a floating-point error lets the program go on."""
-    filters = filters_in_force()
-    is_fatal = any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in filters)
-    return all(mode == "ignore" or (mode == "warn" and not is_fatal) for mode in modes.values())

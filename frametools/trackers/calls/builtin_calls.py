@@ -17,6 +17,7 @@ from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
 from frametools.trackers.values.addresses import AddressTracker
 from frametools.trackers.values.containers import Feed
+from frametools.trackers.values.counted import deferred
 from frametools.trackers.values.graph_values import GraphValueTracker
 from frametools.trackers.values.instances import check_codecs
 from frametools.trackers.values.iterators import (
@@ -156,6 +157,10 @@ def _next(tx: Tx, iterator: Tracker, default: Tracker | None = None) -> Tracker:
 
 def _pair_up(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """`zip` and `enumerate` never look at the items, so they are fed trackers and nothing is guarded."""
+    return deferred(tx, real, args, kwargs, _make_pairs) or _make_pairs(tx, real, args, kwargs)
+
+
+def _make_pairs(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     count = len(args) if real is zip else 1
     feeds = [Feed(tx, operations.get_iter(tx, arg)) for arg in args[:count]]
     keywords = {name: value.shadow(tx) for name, value in kwargs.items()}
@@ -169,6 +174,11 @@ add_model(_pair_up, zip, enumerate)
 def _reversed(tx: Tx, value: Tracker) -> Tracker:
     if isinstance(value, RangeTracker):
         return RangeIteratorTracker(RangeTracker(value.value[::-1]))
+    return deferred(tx, reversed, [value], {}, _make_reversed) or _make_reversed(tx, reversed, [value], {})
+
+
+def _make_reversed(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    (value,) = args
     method = tx.class_of(value.python_type()).lookup(tx, "__reversed__")
     if method is not None and not method.is_constant_none():
         return value.call_special(tx, "__reversed__", [], {})
@@ -177,12 +187,14 @@ def _reversed(tx: Tx, value: Tracker) -> Tracker:
     return tx.native(reversed, [value])
 
 
-models(any)(
-    lambda tx, items: tx.constant(any(operations.is_true(tx, x) for x in operations.iterate(tx, items)))
-)
-models(all)(
-    lambda tx, items: tx.constant(all(operations.is_true(tx, x) for x in operations.iterate(tx, items)))
-)
+def _search(tx: Tx, items: Tracker, *, real: Any) -> Tracker:
+    if not items.is_proxy() and (folded := items.intercept(tx, real, [items], {})) is not None:
+        return folded
+    return tx.constant(real(operations.is_true(tx, x) for x in operations.iterate(tx, items)))
+
+
+models(any)(lambda tx, items: _search(tx, items, real=any))
+models(all)(lambda tx, items: _search(tx, items, real=all))
 
 
 def _reduction(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -190,6 +202,8 @@ def _reduction(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     is_over_iterable = len(args) == 1 or (real is sum and len(args) == 2)
     if kwargs or not is_over_iterable or args[0].is_proxy() or not operations.is_iterable(tx, args[0]):
         return _pure(tx, real, args, kwargs)
+    if (folded := args[0].intercept(tx, real, args, kwargs)) is not None:
+        return folded
     iterator, start = operations.get_iter(tx, args[0]), args[1:]
     items: list[Tracker] = []
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from typing_extensions import override
 
+from frametools.graph import Node
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers.core import operations, trees
@@ -18,7 +19,9 @@ from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, models
+from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.exceptions import TracebackTracker
+from frametools.trackers.values.graph_values import Arguments
 from frametools.trackers.values.iterators import MadeByC
 from frametools.trackers.values.objects import ObjectTracker
 
@@ -103,13 +106,24 @@ def _make_buffer(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
 
 
 def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
-    """Only printing to a `StringIO` that the trace made is captured. Real output can't be put off."""
+    """Real output can't be put off, so it is a break, unless that would cost a whole region."""
     file = kwargs.get("file")
     if file is None or file.is_constant_none():
         file = operations.optional_attribute(tx, tx.constant(sys), "stdout")
     if file is None or file.source is not None or not isinstance(file, TextBufferTracker):
-        raise unsupported(BreakKind.UNSUPPORTED_CALL, "print()")
+        return _print_in_region(tx, args, kwargs)
     return tx.native(print, args, {**kwargs, "file": file})
+
+
+def _print_in_region(tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
+    if (
+        now.scope == TOP_SCOPE
+        or not tx.has_full_graphs
+        or not (given := Arguments(tx, args, kwargs)).is_complete
+    ):
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, "print()")
+    tx.record(Node("call", print, given.args, given.kwargs, is_effect=True), external=True)
+    return tx.constant(None)
 
 
 add_model(_make_buffer, io.StringIO)

@@ -235,6 +235,10 @@ class VariableTracker(
         """The result of `self is other`. None leaves the answer to `operations.is_identical`."""
         return None
 
+    def is_none_in_graph(self, tx: Tx, other: VariableTracker) -> VariableTracker | None:
+        """`self is other`, if the other is None and only the graph will know whether this is."""
+        return None
+
     def is_hashable(self) -> bool:
         return True
 

@@ -75,7 +75,7 @@ ADVICE = {
     ),
     BreakKind.DATA_DEPENDENT: Advice(
         "Python needs this value now, but it is only known when the graph runs.",
-        "Use np.where or another array operation instead of a branch, or pass the value as an argument.",
+        "Use a NumPy array in place of the list, dict or set that needs it, or pass it in as an argument.",
     ),
     BreakKind.ADDRESS_DEPENDENT: Advice(
         "It depends on where an object lies in memory, which differs from call to call.",
@@ -108,16 +108,16 @@ ADVICE = {
         _MOVE_OUT,
     ),
     BreakKind.SIDE_EFFECT_IN_A_REGION: Advice(
-        "A loop that is traced once can't change a Python object from outside it.",
-        "Keep running values in local variables or arrays, and store them after the loop.",
+        "A captured loop can write to arrays, attributes and constant keys, and append numbers and arrays.",
+        "Keep this data in a NumPy array, and build any other objects after the loop.",
     ),
     BreakKind.NOT_A_REGION: Advice(
-        "Every pass must end at the loop's header, carrying only arrays, numbers and tuples of them.",
-        "Avoid `break`, `return` and `raise` in the loop, and give its variables a value before it.",
+        "A loop or a branch on data is traced once, so it has to have the same form on every way through.",
+        "Keep what changes in it in numbers, arrays and tuples of them.",
     ),
     BreakKind.LONG_LOOP: Advice(
-        "Only a `for` over a range is captured without unrolling it.",
-        "Loop over a range, and keep what changes in local variables.",
+        "Only a loop over a range, an array or a list of numbers is captured without unrolling it.",
+        "Put the numbers that it needs in arrays, and loop over those.",
     ),
     BreakKind.OVER_BUDGET: Advice(
         "Tracing it would take too long or too much memory.",
@@ -132,8 +132,8 @@ ADVICE = {
     ),
     BreakKind.UNCAUGHT_EXCEPTION: Advice("The call would raise.", "Trace a call that returns."),
     BreakKind.RANDOM_NUMBERS: Advice(
-        "Drawing them changes the generator, so it can't be tried out while tracing.",
-        "Draw them outside the compiled function, and pass them in as an array.",
+        "Only the usual draws of numbers and arrays are captured, and this has to run for real.",
+        "Draw numbers, or indices into an array, with a method such as `integers` or `permutation`.",
     ),
     BreakKind.INPUT_OR_OUTPUT: Advice(
         "It reads or writes something outside the program.",
@@ -144,7 +144,7 @@ ADVICE = {
         "Write it with whole-array operations, or as a plain loop.",
     ),
     BreakKind.NUMPY_SETTINGS: Advice(
-        "It changes how later operations behave, so it has to run between them.",
+        "Of NumPy's settings, only `with np.errstate(...)` with constant modes is captured.",
         "Put it around the call of the compiled function: captured code honours it.",
     ),
     BreakKind.UNSUPPORTED_DTYPE: Advice(
@@ -169,6 +169,6 @@ ADVICE = {
     ),
     BreakKind.WRITE_WITH_WORK_PENDING: Advice(
         "If NumPy raised here, a handler would have to run or an earlier Python effect be applied.",
-        "Change arrays outside `try` and `with`, and Python objects after the last array operation.",
+        "Change arrays outside `try` and `with`, and lists and dicts after the last array operation.",
     ),
 }

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from frametools.guards import GuardSet, PinnedSource
 from frametools.guards.values import Pin, Sentinel
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.failures import in_users_words, unsupported
 from frametools.trackers.core.mutation import (
     AttributeMutation,
     AttributeMutationExisting,
@@ -53,6 +53,20 @@ class Effect:
         codegen.line(self.template.format(*operands))
 
 
+@dataclass(frozen=True)
+class Place:
+    """An attribute, a cell or a constant key.
+
+    A region can carry what it holds, as it does a variable's value.
+    """
+
+    owner: Tracked
+    key: Any
+    function: Callable[..., None] = field(compare=False)  # `function(owner, key, value)` makes the real write
+    peek: Callable[[], Any] = field(compare=False)  # gives the tracker that it holds, or None
+    poke: Callable[[Any], None] = field(compare=False)  # changes that, and logs nothing
+
+
 class SideEffects:
     """The log of a trace's writes to objects that existed before it."""
 
@@ -86,15 +100,13 @@ class SideEffects:
         if self.listener is not None and tracker.source is not None and tracker.is_mutable():
             self.listener.read(tracker, key, found)
 
-    def mutation(self, tracker: Tracked, key: object = WHOLE) -> None:
+    def mutation(self, tracker: Tracked, key: object = WHOLE, is_in_graph: bool = False) -> None:
         """Must be called before every change to a tracker. Breaks if a region may not make that change."""
         marker = tracker.mutation_type
         if marker is None:
             raise tracker.no_model("<a change in place>")
-        if not is_side_effect_safe(marker):
-            raise unsupported(
-                BreakKind.SIDE_EFFECT_IN_A_REGION, str(tracker.source or tracker.python_type_name())
-            )
+        if not is_in_graph and not is_side_effect_safe(marker):
+            raise unsupported(BreakKind.SIDE_EFFECT_IN_A_REGION, f"a change to {in_users_words(tracker)}")
         if self.listener is not None and tracker.source is not None:
             self.listener.write(tracker, key)
         self.changes = marker.last_change = self.changes + 1

@@ -17,9 +17,17 @@ class AdvisedBreak(GraphBreak):
         super().__init__(kind, context, ADVICE[kind].explanation, [ADVICE[kind].hint])
 
 
-def unsupported(kind: BreakKind, context: str, location: SourceLocation | None = None) -> GraphBreak:
+def unsupported(
+    kind: BreakKind, context: str, location: SourceLocation | None = None, *, hint: str = ""
+) -> GraphBreak:
     """A break with its kind's advice, ready to raise. `context` names the value or the operation."""
-    return GraphBreak(kind, context, ADVICE[kind].explanation, [ADVICE[kind].hint], location)
+    return GraphBreak(kind, context, ADVICE[kind].explanation, [hint or ADVICE[kind].hint], location)
+
+
+def in_users_words(tracker: Tracked) -> str:
+    """Its name in the program, or else its type. A value on the interpreter's stack has no name."""
+    is_named = tracker.source is not None and not tracker.source.is_anonymous
+    return str(tracker.source) if is_named else tracker.name_hint or f"a {tracker.python_type_name()}"
 
 
 class Unbuildable(AdvisedBreak):

@@ -205,6 +205,13 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     return answer
 
 
+def _is(tx: Tx, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+    for value, other in (left, right), (right, left):
+        if value.is_realized() and (answer := value.is_none_in_graph(tx, other)) is not None:
+            return answer
+    return tx.constant(is_identical(tx, left, right))
+
+
 def contains(tx: Tx, container: VariableTracker, item: VariableTracker) -> VariableTracker:
     if (result := intercepted(tx, operator.contains, [container.realize()])) is not None:
         return result
@@ -286,7 +293,7 @@ def call_method(tx: Tx, value: VariableTracker, name: str, *args: VariableTracke
 
 
 _OTHER_BINARY: dict[str, Callable[[Tx, VariableTracker, VariableTracker], VariableTracker]] = {
-    "is": lambda tx, left, right: tx.constant(is_identical(tx, left, right)),
+    "is": _is,
     "in": lambda tx, left, right: contains(tx, right, left),
     "[]": get_item,
 }

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from frametools.graph import Node, ValueInfo
 from frametools.guards import GuardKind, GuardSet, Source
-from frametools.trackers.core.effects import SideEffects
+from frametools.trackers.core.effects import Place, SideEffects
 from frametools.trackers.core.failures import ObservedException
 from frametools.trackers.core.warning_trap import WarningTrap
 
@@ -62,6 +62,7 @@ class TxOf(Protocol[Tracker, Class]):
     guards: GuardSet
     side_effects: SideEffects
     strict: bool
+    has_full_graphs: bool  # the back end takes exits, effects and the other nodes of level 2
 
     @property
     def bridge(self) -> BridgeOf[Tracker]: ...
@@ -105,6 +106,27 @@ class TxOf(Protocol[Tracker, Class]):
 
     def own(self, tracker: Tracker) -> None:
         """Notes a tracker that holds real data, which must be let go when the trace ends."""
+
+    def store_in_graph(self, place: Place, value: Tracker) -> bool:
+        """Has the graph carry out a write, if it can't be put off until the graph has run. Says if it did."""
+
+    def append_in_graph(self, items: Tracker, item: Tracker) -> bool:
+        """The same for `list.append`."""
+
+    def pick_in_graph(self, items: Tracker, index: Tracker) -> Tracker | None:
+        """An item of a short list or tuple of numbers, at an index that only the graph knows."""
+
+    def list_in_graph(self, items: Tracker) -> Tracker | None:
+        """The list as one value of the graph, if it has to be one, or is too long to be given item by item."""
+
+    def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
+        """Has the nodes from here on run inside `with manager(**settings)`.
+
+        None ends the innermost such block.
+        """
+
+    def input_for(self, owner: Tracker) -> Node:
+        """The input by which the graph is given an existing object that it changes."""
 
     def spend(self, steps: int = 1) -> None:
         """Counts work against the budget."""

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from frametools.trackers.core import operations
 from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.effects import Effect
+from frametools.trackers.core.effects import Effect, Place
 from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
 from frametools.trackers.core.mutation import AttrMutationKind
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
@@ -150,7 +151,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def put(
         self, tx: Tx, key: Any, value: VariableTracker | None, kind: AttrMutationKind | None = None
     ) -> None:
-        if value is not None and self.holds(key, value):
+        if (value is not None and self.holds(key, value)) or self.put_in_graph(tx, key, value):
             return
         if self.value is vars(builtins) and key in self.value:
             raise unsupported(BreakKind.BUILTINS_CHANGED, brief(key))
@@ -165,6 +166,27 @@ class DictTracker(ContainerTracker, NamespaceLike):
         if self.source is not None and self._baseline is None:
             effect = dataclasses.replace(self._write(tx.constant(key), value), kind=kind)
             tx.side_effects.add(effect, self._writes.clear)
+
+    @override
+    def put_in_graph(self, tx: Tx, key: Any, value: VariableTracker | None) -> bool:
+        is_of_a_class = self.holder is not None and issubclass(self.holder.python_type(), type)
+        if value is None or self._type is not dict or is_of_a_class or self._baseline is not None:
+            return False
+
+        def poke(held: VariableTracker) -> None:
+            if self.data is None:
+                self._found[key] = held
+                self._writes.append((key, held))
+            else:
+                self._store(tx, self.data, key, held)
+
+        def peek() -> VariableTracker | None:
+            if self.source is None:
+                self.load(tx)
+            return self._look_up(tx, key)
+
+        place = Place(self, key, operator.setitem, peek, poke)
+        return self.value is not vars(builtins) and tx.store_in_graph(place, value)
 
     def _store(self, tx: Tx, data: Any, key: Any, value: VariableTracker | None) -> None:
         if value is None:
@@ -295,6 +317,13 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
+        is_carried = name == "__setitem__" and len(args) == 2 and self.data is not None and tx.has_full_graphs
+        if (
+            is_carried
+            and operations.is_plain(args[0], str, int)
+            and self.put_in_graph(tx, args[0].value, args[1])
+        ):
+            return tx.constant(None)
         if args and type(args[0]) is AddressTracker and not kwargs and self._can_be_a_memo(tx):
             if name in self._mutators:
                 tx.side_effects.mutation(self)

@@ -15,7 +15,7 @@ from frametools.trackers.core import operations
 from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.effects import Effect
+from frametools.trackers.core.effects import Effect, Place
 from frametools.trackers.core.failures import Unbuildable, unsupported
 from frametools.trackers.core.models import add_model, model_of, models
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
@@ -131,6 +131,9 @@ class CellTracker(ObjectTracker):
         tx.side_effects.note_read(self, "cell_contents", self.contents)
         return self.contents
 
+    def _hold(self, value: VariableTracker | None) -> None:
+        self.contents, self._is_known = value, True
+
     def set(self, tx: Tx, value: VariableTracker | None) -> None:
         if (
             self._is_known
@@ -139,8 +142,11 @@ class CellTracker(ObjectTracker):
             and self.contents.unwrap() is value.unwrap()
         ):
             return
+        place = Place(self, "cell_contents", setattr, lambda: self.get(tx), self._hold)
+        if value is not None and tx.store_in_graph(place, value):
+            return
         tx.side_effects.mutation(self)
-        self.contents, self._is_known = value, True
+        self._hold(value)
         if self.source is not None and value is None:
             tx.side_effects.add(Effect("del {0}.cell_contents", (self,)))
         elif self.source is not None and value is not None:

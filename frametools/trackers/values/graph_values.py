@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from typing_extensions import override
@@ -16,10 +16,11 @@ from frametools.guards.values import MISSING, Pin, is_atom, is_one_of
 from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.failures import ObservedException, in_users_words, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE
 from frametools.trackers.core.shadows import check_size
+from frametools.trackers.values import mixed
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.iterators import SliceTracker
 from frametools.trackers.values.sequences import ListTracker, TupleTracker
@@ -44,7 +45,12 @@ class GraphValueTracker(VariableTracker):
 
     _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
     _nonvar_fields |= {"basis", "shape_basis"}
+    _nonvar_fields |= {"kinds"}
     is_size = False  # it is a size of an array, and so never negative
+    kinds: frozenset[type] = (
+        frozenset()
+    )  # if nothing is certain but that it is a scalar of one of these types
+    may_be_none = False
 
     def __init__(
         self,
@@ -77,7 +83,8 @@ class GraphValueTracker(VariableTracker):
 
     def unknown(self, what: str) -> GraphBreak:
         return unsupported(
-            BreakKind.DATA_DEPENDENT, f"{what} of {self.source or self.node.name or 'a result'}"
+            BreakKind.DATA_DEPENDENT,
+            f"{what} of {in_users_words(self) if self.source else self.node.name or 'a result'}",
         )
 
     @override
@@ -102,7 +109,21 @@ class GraphValueTracker(VariableTracker):
         return type(self.example).__name__
 
     @override
+    def is_none_in_graph(self, tx: Tx, other: VariableTracker) -> VariableTracker | None:
+        if not self.may_be_none or not other.is_constant_none():
+            return None
+        tx.record(node := Node("call", operator.is_, (self.node, None), quiet=True))
+        return graph_value(tx, node, False, Certainty.SHAPE)
+
+    @override
+    def is_constant_none(self) -> bool:
+        if self.may_be_none:
+            raise self.unknown("the type")
+        return False
+
+    @override
     def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+        self.is_constant_none()  # which breaks if it may be
         if not other.is_realized() or not other.is_proxy():
             kind = other.python_type()
             if not is_one_of(kind, *SCALAR_TYPES, bytes) and not issubclass(
@@ -138,13 +159,28 @@ def describe_example(example: Any, certainty: Certainty) -> ValueInfo:
     return ValueInfo(type(example), getattr(example, "dtype", None), getattr(example, "shape", ()), certainty)
 
 
-def graph_value(tx: Tx, node: Node, example: Any, certainty: Certainty, **details: Any) -> GraphValueTracker:
+def graph_value(
+    tx: Tx,
+    node: Node,
+    example: Any,
+    certainty: Certainty,
+    kinds: frozenset[type] = frozenset(),
+    **details: Any,
+) -> GraphValueTracker:
     """The right kind of tracker for a node's result. `details` go to `GraphValueTracker`."""
-    node.info = describe_example(example, certainty)
+    if kinds:
+        example, certainty = (
+            mixed.example_among(kinds, example),
+            Certainty.NOTHING if len(kinds) > 1 else Certainty.SHAPE,
+        )
+    node.info, node.strides = describe_example(example, certainty), getattr(example, "strides", None)
     cls = DynamicScalarTracker if is_atom(example) else tracker_class_for(type(example))
     if not issubclass(cls, GraphValueTracker):
         raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"a result of type {type(example).__name__}")
-    return cls(tx, node, example, **details)
+    tracker = cls(tx, node, example, **details)
+    if len(kinds) > 1:
+        tracker.kinds, tracker.may_be_none = kinds, type(None) in kinds
+    return tracker
 
 
 class Arguments:
@@ -158,6 +194,8 @@ class Arguments:
 
     def _convert(self, tx: Tx, tracker: VariableTracker, depth: int) -> Any:
         tracker = tracker.realize()
+        if isinstance(tracker, ListTracker):
+            tracker = tx.list_in_graph(tracker) or tracker
         if isinstance(tracker, GraphValueTracker):
             self.values[tracker.node] = tracker
             return tracker.node
@@ -181,6 +219,15 @@ class Arguments:
             lambda node: self.values[node].example, (self.args, self.kwargs)
         )
         return examples
+
+    def possible_results(self, function: Any, run: Callable[..., Any]) -> list[Any] | None:
+        """What the operation gives for each type that its mixed operands may have. `run` carries it out."""
+        values = self.values.items()
+        if any(value.certainty is Certainty.NOTHING and not value.kinds for _, value in values):
+            return None
+        choices = {node: value.kinds for node, value in values if value.kinds}
+        examples = {node: value.example for node, value in values}
+        return mixed.possible_results(function, run, (self.args, self.kwargs), examples, choices)
 
     @property
     def certainty(self) -> Certainty:
@@ -302,7 +349,11 @@ def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) 
     node = Node("call", function, given.args, quiet=is_quiet)
     tx.record(node)
     if type(example) is not tuple:
-        return graph_value(tx, node, example, certainty, basis=basis, formula=_formula(function, given))
+        is_open = certainty is Certainty.NOTHING and tx.has_full_graphs and basis is None
+        types = mixed.scalar_types(given.possible_results(function, function) if is_open else None)
+        return graph_value(
+            tx, node, example, certainty, types, basis=basis, formula=_formula(function, given)
+        )
     items = []
     for index, item in enumerate(example):
         tx.record(part := Node("call", operator.getitem, (node, index), quiet=True))

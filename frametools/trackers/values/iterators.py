@@ -302,7 +302,21 @@ class RangeIteratorTracker(ObjectTracker):
     def __init__(self, over: RangeTracker | DynamicRangeTracker) -> None:
         is_known = isinstance(over, RangeTracker)
         super().__init__(type(iter(over.value if is_known else range(0))), mutation_type=ValueMutationNew())
-        self.rest: Any = over  # the range of what it has yet to give
+        self._rest: Any = over
+
+    @property
+    def rest(self) -> Any:
+        """The range of what it has yet to give.
+
+        It is set to None once a loop with an exit has taken from it.
+        """
+        if self._rest is None:
+            raise Unbuildable(self, "an iterator that a loop has left part way")
+        return self._rest
+
+    @rest.setter
+    def rest(self, over: Any) -> None:
+        self._rest = over
 
     @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:

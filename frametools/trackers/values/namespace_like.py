@@ -33,6 +33,10 @@ class NamespaceLike(VariableTracker):
         """Sets a literal key. If `value` is None it deletes the key, which must be there."""
         raise NotImplementedError
 
+    def put_in_graph(self, tx: Tx, key: Any, value: VariableTracker | None) -> bool:
+        """Sets a literal key, if `tx.store_in_graph` takes the write."""
+        raise NotImplementedError
+
     def contents(self) -> Any:
         """A list of pairs of trackers: each key, and its value."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import functools
 import itertools
 import types
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, ClassLike, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.effects import Effect
+from frametools.trackers.core.effects import Effect, Place
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.mutation import AttributeMutationExisting, AttrMutationKind, MutationType
 from frametools.trackers.core.operators import COMPARISON_DUNDERS, is_sequence_method
@@ -302,6 +303,8 @@ class ObjectTracker(VariableTracker):
             return False
         if value is not None and namespace.holds(name, value):
             return True  # nothing changes, as when `self.weights -= step` stores the same array
+        if namespace.put_in_graph(tx, name, value):
+            return True
         tx.side_effects.mutation(self, name)
         namespace.put(tx, name, value, AttrMutationKind.INSTANCE_DICT)
         tx.side_effects.note_attribute(self, name, value)
@@ -353,6 +356,12 @@ class ObjectTracker(VariableTracker):
         old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
             return  # nothing changes, as when `self.weights -= step` stores the same array
+        peek, poke = (
+            functools.partial(self._slot_contents, tx, name),
+            functools.partial(self._slots.__setitem__, name),
+        )
+        if value is not None and tx.store_in_graph(Place(self, name, object.__setattr__, peek, poke), value):
+            return
         tx.side_effects.mutation(self, name)
         self._slots[name] = value
         tx.side_effects.note_attribute(self, name, value)

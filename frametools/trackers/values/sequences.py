@@ -16,7 +16,7 @@ from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.effects import Effect
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.failures import Unbuildable, in_users_words, unsupported
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.containers import ContainerTracker, is_same
 from frametools.trackers.values.instances import check_codecs
@@ -152,10 +152,58 @@ class SequenceTracker(ContainerTracker):
         return tx.wrap(items) if self.base is list else TupleTracker.new(tx, self._type, items)
 
 
+def _is_picked_by_data(function: Any, args: Args) -> bool:
+    return function is operator.getitem and args[1].is_realized() and getattr(args[1], "basis", {}) is None
+
+
 class ListTracker(SequenceTracker):
     _cpython_type = list
     _blind = _READS | _WRITES | {"copy": "", "__reversed__": ""}
     _mutators = frozenset({*_WRITES, "remove", "sort"})
+    _nonvar_fields = SequenceTracker._nonvar_fields | {"is_iterated"}
+    # Once the graph appends to it, only the graph knows its items. This then stands for it there.
+    in_graph: VariableTracker | None = None
+    is_iterated = False  # an iterator may be reading it
+
+    def _check_known(self) -> None:
+        if self.in_graph is not None:
+            raise unsupported(BreakKind.DATA_DEPENDENT, f"the items of {in_users_words(self)}")
+
+    @override
+    def load(self, tx: Tx) -> Any:
+        self._check_known()
+        return super().load(tx)
+
+    @override
+    def guard_length(self, tx: Tx) -> int:
+        self._check_known()
+        return super().guard_length(tx)
+
+    @override
+    def parts(self) -> Iterable[Any]:
+        return super().parts() if self.in_graph is None else ()
+
+    @override
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        if not _is_picked_by_data(function, args):
+            return self.in_graph and self.in_graph.intercept(tx, function, args, kwargs)
+        whole = tx.list_in_graph(self)
+        return whole.intercept(tx, function, args, kwargs) if whole else tx.pick_in_graph(self, args[1])
+
+    @override
+    def run_builtin_method(
+        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
+    ) -> VariableTracker:
+        if name == "append" and len(args) == 1 and not kwargs and tx.append_in_graph(self, args[0]):
+            return tx.constant(None)
+        self._check_known()
+        self.is_iterated |= name in ("__iter__", "__reversed__")
+        return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    @property
+    def is_shared_with_c(self) -> bool:
+        """Whether C code may still read `data`, and so would miss what the graph adds."""
+        return self._is_settled or self.is_iterated
 
     @override
     def blind_letters(self, name: str, args: Args) -> str | None:
@@ -165,6 +213,8 @@ class ListTracker(SequenceTracker):
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
+        if self.in_graph is not None:
+            return codegen.expression(self.in_graph)
         items = self.contents()
         if self.is_exact and all(item.source or item.is_proxy() or is_atom(item.value) for item in items):
             # None of these items can lead back to the list, so it can be built in one expression.
@@ -229,6 +279,11 @@ class TupleTracker(SequenceTracker):
         if type(shadow) is tuple and not shadow:
             tracker.value = shadow  # every empty tuple is the same object
         return tracker
+
+    @override
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+        is_picked = _is_picked_by_data(function, args) and args[0].unwrap() is self
+        return tx.pick_in_graph(self, args[1]) if is_picked else None
 
     @override
     def read_contents(self, tx: Tx) -> Any:

@@ -1,0 +1,291 @@
+"""`array[key]` and `array[key] = value`, with integers, slices, masks and arrays of indices."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from frametools.backends.llvm.context import Context
+from frametools.backends.llvm.ir.jit import vector_bytes
+from frametools.backends.llvm.ir.model import I64, ONE, Value, constant
+from frametools.backends.llvm.rules.casts import cast
+from frametools.backends.llvm.rules.elementwise import broadcast_shape, copied
+from frametools.backends.llvm.rules.nests import Cursor, Row, for_each, load, materialised, rows, store
+from frametools.backends.llvm.rules.numbers import as_index, choose
+from frametools.backends.llvm.rules.stores import (
+    assign_value,
+    assigned,
+    conflicts,
+    fitted,
+    needs_a_copy,
+    writeable,
+)
+from frametools.backends.llvm.rules.table import Kind, rule
+from frametools.backends.llvm.rules.views import checked_index, indexed
+from frametools.backends.llvm.runtime.forms import LARGEST_SIZE
+from frametools.backends.llvm.values import (
+    INDEX,
+    Array,
+    Handle,
+    Lazy,
+    Number,
+    Operand,
+    Parts,
+    Places,
+    Scalar,
+    Unsupported,
+    as_held,
+    is_row_major,
+)
+
+_WORK_TO_PICK = 4
+_RUN = 16  # elements of a mask that are looked at together
+_EIGHT_TRUTHS = 0x0101010101010101
+
+
+def _parts_of(key: Any) -> list[Any]:
+    return list(key) if type(key) is tuple else [key]
+
+
+def _is_array(part: Any) -> bool:
+    return isinstance(part, Array | Lazy)
+
+
+def _is_mask(parts: list[Any]) -> bool:
+    return len(parts) == 1 and _is_array(parts[0]) and parts[0].dtype.kind == "b"
+
+
+def _basic(cx: Context, array: Array, parts: list[Any]) -> Array:
+    view = indexed(cx, array, parts)
+    if not view.shape and any(part is Ellipsis for part in parts):
+        raise Unsupported("an array with no axes")
+    return view
+
+
+@rule(Kind.LAZY, operator.getitem)
+def _get(cx: Context, container: Any, key: Any) -> Any:
+    if type(container) is tuple and type(key) is int:
+        return container[key]
+    if type(container) in (tuple, list) and isinstance(key, Number):
+        return _pick(cx, list(map(as_held, container)), key)
+    if not isinstance(container, Array):
+        raise Unsupported("an item of something that is no array")
+    parts = _parts_of(key)
+    if _is_mask(parts):
+        return _compress(cx, container, parts[0])
+    if any(map(_is_array, parts)):
+        places = _places(cx, container, parts)
+        return replace(
+            copied(places),
+            dtype=container.dtype,
+            compute=lambda at: load(cx.b, container.dtype, at[0]),
+            also_reads=(container,),
+        )
+    view = _basic(cx, container, parts)
+    return view if view.shape else Scalar(view.dtype.type, load(cx.b, view.dtype, view.data))
+
+
+@rule(Kind.CONSUMER, operator.setitem)
+def _set(cx: Context, container: Any, key: Any, value: Any) -> None:
+    target, parts = writeable(container), _parts_of(key)
+    if _is_mask(parts):
+        _expand(cx, target, parts[0], assigned(cx, value, target.dtype))
+    elif any(map(_is_array, parts)):
+        _scatter(cx, target, parts, assigned(cx, value, target.dtype))
+    elif (view := _basic(cx, target, parts)).shape:
+        assign_value(cx, view, value)
+    elif isinstance(item := assigned(cx, value, view.dtype), Scalar):
+        cx.begin_writing()
+        store(cx.b, item.parts, view.data)
+    else:
+        raise Unsupported("an array given as one element")
+
+
+@rule(Kind.OTHER, "fill")
+def _fill(cx: Context, a: Any, /, value: Any) -> None:
+    if _is_array(value):
+        raise Unsupported("an array given as one element")
+    assign_value(cx, writeable(a), value)
+
+
+def _pick(cx: Context, items: list[Any], key: Number) -> Number:
+    position = checked_index(cx, as_index(cx, key), constant(len(items)))
+    picked: Number = items[0]
+    for place, item in enumerate(items[1:], 1):
+        picked = choose(cx.b, cx.b.eq(position, place), item, picked)
+    return picked
+
+
+def list_item(cx: Context, items: Handle, index: Any) -> Scalar:
+    kind = int if items.kind == "int" else float
+    position = checked_index(cx, as_index(cx, index), items.length)
+    return Scalar(kind, load(cx.b, np.dtype(kind), items.address, position, constant(8)))
+
+
+# Arrays of indices
+
+
+def _places(cx: Context, array: Array, parts: list[Any]) -> Lazy:
+    """The address of each element that the key picks. Its arrays must come first, and hold integers."""
+    b = cx.b
+    count = max(place for place, part in enumerate(parts) if _is_array(part)) + 1
+    if any(type(part) is slice or part is None or part is Ellipsis for part in parts[:count]):
+        raise Unsupported("an array of indices after a slice")
+    if any(type(part) is not slice and part is not Ellipsis for part in parts[count + 1 :]):
+        raise Unsupported("an integer after an array of indices and a slice")
+    picked = [part for part in parts if _is_array(part)]
+    view = indexed(cx, array, [slice(None) if _is_array(part) else part for part in parts])
+    if not all(each.dtype.kind in "iu" and is_row_major(each) for each in picked) or not is_row_major(view):
+        raise Unsupported("a mask among other indices, or indices that aren't in C order")
+    rest = view.select_axes(range(len(picked), len(view.shape)))
+    front = broadcast_shape(cx, [each.shape for each in picked])
+    shape = front + rest.shape
+    if rest.shape or picked[1:]:  # NumPy checks the indices even if it then picks nothing.
+        cx.prefer(b.op("ne", b.product(shape), 0))
+        picked = [materialised(cx, each) for each in picked]
+        picked = [each.select_axes([*range(len(each.shape)), *[None] * len(rest.shape)]) for each in picked]
+
+    def address(start: Parts, *indices: Parts) -> Parts:
+        place = start[0]
+        for (index,), size, stride in zip(indices, view.shape, view.strides, strict=False):
+            place = b.add(place, b.mul(checked_index(cx, index, size, is_soft=True), stride))
+        return (place,)
+
+    operands = Places.of(rest), *(cast(cx, each, INDEX) for each in picked)
+    return Lazy(INDEX, shape, tuple(range(len(shape))), operands, address, may_leave=True)
+
+
+def _prepared(cx: Context, target: Array, source: Operand, is_in_step: bool = False) -> Operand:
+    """The source, in a state in which it can be read while the target is written."""
+    if needs_a_copy(cx, source):
+        assert isinstance(source, Lazy)
+        return materialised(cx, source)
+    cx.prefer(cx.b.not_(conflicts(cx.b, target, [source], is_in_step)))
+    return source
+
+
+def _scatter(cx: Context, target: Array, parts: list[Any], source: Operand) -> None:
+    if any(
+        isinstance(each, Array) and (each.backwards or not is_row_major(each)) for each in (*parts, source)
+    ):
+        raise Unsupported("which of two equal indices wins depends on the strides")
+    # The checked addresses are kept, so that no other thread can change an index between its check and its
+    # use.
+    places = materialised(cx, _places(cx, target, parts))
+    source = _prepared(cx, target, fitted(cx, source, places.shape))
+    cx.begin_writing()
+
+    def visit(at: Cursor) -> None:
+        store(cx.b, at.get(source), at.get(places)[0])
+
+    for_each(cx, places.shape, places.order, [places, source], visit, is_independent=False)
+
+
+# Masks
+
+
+def _whole_mask(cx: Context, array: Array, mask: Array | Lazy) -> Array | Lazy:
+    """With an axis of one element for each of the array's that it lacks."""
+    if len(mask.shape) > len(array.shape):
+        raise Unsupported("too many indices")
+    cx.prefer(
+        cx.b.all(cx.b.eq(*pair) for pair in zip(mask.shape, array.shape, strict=False)), "the shapes differ"
+    )
+    missing = [None] * (len(array.shape) - len(mask.shape))
+    return materialised(cx, mask).select_axes([*range(len(mask.shape)), *missing]) if missing else mask
+
+
+def _count(cx: Context, mask: Array) -> Value:
+    b = cx.b
+    count = b.variable(I64, 0)
+
+    def visit(at: Cursor) -> None:
+        b.accumulate(count, b.op("zext", at.get(mask)[0], to=I64))
+
+    for_each(cx, mask.shape, mask.order, [mask], visit, is_shareable=False)
+    return b.get(count, (0, LARGEST_SIZE))
+
+
+def _walk_picked(cx: Context, array: Array, mask: Array, picked: Array, is_reading: bool) -> None:
+    """Copies between the elements that the mask picks and the dense array of those, with no branch.
+
+    An element that isn't picked goes to a spare cell. So does any beyond the count, which only another thread
+    that changes the mask meanwhile can bring about.
+    """
+    b, size = cx.b, array.dtype.itemsize
+    places, spare = Places.of(array), cx.scratch(size)
+    position, end = b.variable(I64, picked.data), b.add(picked.data, b.mul(b.product(picked.shape), size))
+
+    def visit(at: Cursor) -> None:
+        here, is_picked = b.get(position), at.get(mask)[0]
+        packed = b.select(b.op("ult", here, end), here, spare)
+        if is_reading:
+            store(b, load(b, array.dtype, at.get(places)[0]), packed)
+        else:
+            store(b, load(b, array.dtype, packed), b.select(is_picked, at.get(places)[0], spare))
+        b.set(position, b.add(here, b.mul(b.op("zext", is_picked, to=I64), size)))
+
+    def visit_each(row: Row, low: Value, high: Value) -> None:
+        with b.count(low, high) as index:
+            visit(Cursor(b, row, index))
+
+    order = tuple(range(len(array.shape)))
+    with rows(cx, array.shape, order, [places, mask], constant(_WORK_TO_PICK), is_independent=False) as row:
+        (flags, flag_step), (base, step) = row.places[mask], row.places[places]
+        if flag_step != ONE or step != constant(size):
+            return visit_each(row, row.low, row.high)
+        # Most masks have long runs, so a block that is picked whole or not at all takes a short cut.
+        with b.count(0, blocks := b.op("udiv", row.high, _RUN)) as block:
+            low = b.mul(block, _RUN)
+            words = [b.load(I64, b.add(flags, low), constant(n), constant(8)) for n in range(_RUN // 8)]
+            here, there = b.get(position), b.add(base, b.mul(low, size))
+            after = b.add(here, _RUN * size)
+            is_whole = b.all([b.op("ule", after, end), *(b.eq(word, _EIGHT_TRUTHS) for word in words)])
+            with b.when(is_whole):
+                source, target = (there, here) if is_reading else (here, there)
+                with b.count(0, _RUN * size // 8, min(vector_bytes(), _RUN * size) // 8) as n:
+                    b.store(b.load(I64, source, n, constant(8)), target, n, constant(8))
+                b.set(position, after)
+            with b.when(b.op("and", b.not_(is_whole), b.any(b.op("ne", word, 0) for word in words))):
+                visit_each(row, low, b.add(low, _RUN))
+        visit_each(row, b.mul(blocks, _RUN), row.high)
+
+
+def _compress(cx: Context, array: Array, given: Array | Lazy) -> Array:
+    if len(given.shape) < len(array.shape) and not is_row_major(array):
+        raise Unsupported("rows picked from an array that isn't in C order")
+    counted = materialised(cx, given)
+    mask = materialised(cx, _whole_mask(cx, array, counted))
+    shape = _count(cx, counted), *array.shape[len(given.shape) :]
+    picked = cx.allocate(array.dtype, shape, tuple(range(len(shape))), is_result=True)
+    _walk_picked(cx, array, mask, picked, is_reading=True)
+    return picked
+
+
+def _expand(cx: Context, target: Array, given: Array | Lazy, source: Operand) -> None:
+    if isinstance(source, Scalar):
+        mask = _prepared(cx, target, _whole_mask(cx, target, given), is_in_step=True)
+        cx.begin_writing()
+        for_each(
+            cx,
+            target.shape,
+            target.order,
+            [target, mask],
+            lambda at: at.put(target, source.parts, at.get(mask)[0]),
+        )
+        return
+    counted = materialised(cx, given)
+    whole = materialised(cx, _whole_mask(cx, target, counted))
+    _prepared(cx, target, whole)
+    shape = _count(cx, counted), *target.shape[len(given.shape) :]
+    if len(source.shape) != len(shape):
+        raise Unsupported("values that are broadcast under a mask")
+    cx.prefer(cx.b.all(cx.b.eq(*pair) for pair in zip(source.shape, shape, strict=True)), "the shapes differ")
+    if isinstance(source, Array):  # NumPy doesn't copy a source that overlaps the target.
+        _prepared(cx, target, source)
+    picked = materialised(cx, copied(source, tuple(range(len(shape)))))
+    cx.begin_writing()
+    _walk_picked(cx, target, whole, picked, is_reading=False)

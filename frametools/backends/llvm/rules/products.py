@@ -1,0 +1,114 @@
+"""Products of vectors and matrices.
+
+`matmul`'s own loop is called, so BLAS is given what NumPy would give it.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from frametools.backends.llvm.context import Context
+from frametools.backends.llvm.ir.model import ONE, ZERO
+from frametools.backends.llvm.rules.elementwise import apply, copied
+from frametools.backends.llvm.rules.inner_loops import inner_loop
+from frametools.backends.llvm.rules.nests import Cursor, for_each, load, materialised
+from frametools.backends.llvm.rules.table import Kind, array_of, rule
+from frametools.backends.llvm.rules.views import flattened
+from frametools.backends.llvm.values import Array, Lazy, Number, Operand, Scalar, Unsupported, is_dense
+
+
+def _operands(cx: Context, *operands: Any) -> list[Array]:
+    arrays = list(map(array_of, operands))
+    if any(len(array.shape) > 2 or array.dtype.char != arrays[0].dtype.char for array in arrays):
+        raise Unsupported("a product of stacks of matrices, or of different dtypes")
+    return [materialised(cx, array) for array in arrays]
+
+
+@rule(Kind.CONSUMER, operator.matmul, np.matmul)
+def _matmul(cx: Context, x1: Any, x2: Any, /) -> Array | Scalar:
+    b, (first, second) = cx.b, _operands(cx, x1, x2)
+    dtype, shape = first.dtype, first.shape[:-1] + second.shape[1:]
+    cx.prefer(b.eq(first.shape[-1], second.shape[0]), "the shapes differ")
+    # NumPy chooses between BLAS and its own loop by the strides, and those of an axis of one element are
+    # arbitrary.
+    cx.prefer(
+        b.all(
+            b.op("ne", size, 1)
+            for each in (first, second)
+            if each.shape[1:]
+            for size in each.shape
+            if size != ONE
+        )
+    )
+    left = first if first.shape[1:] else first.select_axes([None, 0])
+    right = second if second.shape[1:] else second.select_axes([0, None])
+    result = cx.allocate(dtype, shape, tuple(range(len(shape))), is_result=True) if shape else None
+    strides = iter(result.strides if result else ())
+    result_strides = [next(strides) if each.shape[1:] else ZERO for each in (first, second)]
+    data, sizes = result.data if result else cx.scratch(dtype.itemsize), [*left.shape, right.shape[1]]
+    cx.charge(b.product(sizes))
+    steps = [0, 0, 0, *left.strides, *right.strides, *result_strides]
+    inner_loop(cx, np.matmul, (dtype,) * 3).call(cx, [left.data, right.data, data], [1, *sizes], steps)
+    if result is None:
+        scalar = Scalar(dtype.type, load(b, dtype, data))
+        _check_finite(cx, scalar)
+        return scalar
+    _check_finite(cx, result)
+    return result
+
+
+def _check_finite(cx: Context, result: Operand) -> None:
+    """Otherwise NumPy may have something to warn of."""
+
+    def visit(at: Cursor) -> None:
+        cx.prefer(cx.b.all(map(cx.b.is_finite, at.get(result))))
+
+    if result.dtype.kind not in "fc":
+        return
+    if isinstance(result, Scalar):
+        cx.prefer(cx.b.all(map(cx.b.is_finite, result.parts)))
+    else:
+        for_each(cx, result.shape, result.order, [result], visit, is_shareable=False)
+
+
+@rule(Kind.CONSUMER, "dot")
+def _dot(cx: Context, a: Any, b: Any) -> Array | Scalar:
+    """It equals `matmul`, except that it copies what BLAS can't take, and treats one element as a scalar."""
+    arrays = _operands(cx, a, b)
+    if arrays[0].dtype.kind not in "fc":
+        return _matmul(cx, *arrays)
+    if any(each.shape[1:] and (ONE in each.shape or not is_dense(cx.b, each)) for each in arrays):
+        raise Unsupported("NumPy copies such a matrix, or takes it for a vector")
+    arrays = [materialised(cx, copied(each)) if each.backwards else each for each in arrays]
+    cx.prefer(cx.b.op("ne", arrays[1].shape[0], 1), "a product of single elements")
+    return _matmul(cx, *arrays)
+
+
+@rule(Kind.CONSUMER, np.linalg.norm)
+def _norm(cx: Context, x: Any) -> Lazy | Number:
+    (array,) = _operands(cx, x)
+    if array.dtype.kind != "f" or array.backwards:
+        raise Unsupported("this norm has no lowering")
+    if not is_dense(cx.b, array):
+        array = materialised(cx, copied(array))
+    vector = flattened(cx, array.select_axes(array.order))
+    return apply(cx, np.sqrt, [_dot(cx, vector, vector)])
+
+
+@rule(Kind.LAZY, np.outer)
+def _outer(cx: Context, a: Any, b: Any) -> Lazy | Number:
+    first, second = (flattened(cx, materialised(cx, array_of(each))) for each in (a, b))
+    if first.backwards or second.backwards:  # NumPy copies them first.
+        first, second = (materialised(cx, copied(each)) for each in (first, second))
+    return _outer_by(cx, np.multiply, first, second)
+
+
+@rule(Kind.LAZY, "outer")
+def _outer_by(cx: Context, ufunc: Any, a: Any, b: Any, /) -> Lazy | Number:
+    first, second = (materialised(cx, array_of(each)) for each in (a, b))
+    if first.shape[1:] or second.shape[1:]:
+        raise Unsupported("an outer product of matrices")
+    return apply(cx, ufunc, [first.select_axes([0, None]), second])

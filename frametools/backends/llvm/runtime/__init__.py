@@ -1,0 +1,1 @@
+"""What compiled code and Python share while a graph runs."""

@@ -1,0 +1,89 @@
+"""Writes to Python objects inside compiled loops. Machine code notes them in the frame, and Python makes
+them.
+
+That happens when the outermost loop ends, before a call-out that might see them, and on any other way out.
+"""
+
+from __future__ import annotations
+
+import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from frametools.backends.llvm.runtime.forms import NumberForm
+from frametools.backends.llvm.runtime.frame import HAS_EFFECTS, PINNED, Frame
+from frametools.backends.llvm.runtime.resuming import Slot
+from frametools.backends.llvm.values import KINDS, PYTHON_NUMBERS, Scalar
+from frametools.graph import Node
+
+LOG_LENGTH = 1024  # items
+NUMBER_WORDS = 3  # its tag, and its bytes
+
+
+@dataclass(eq=False)
+class LastStore:
+    """Of all stores to one attribute, cell or key, only the last matters."""
+
+    node: Node  # any one of them
+    # Its words are which of the `slots` has the value, counted from one, the owner, and the value's bit.
+    at: int
+    slots: list[Slot] = field(default_factory=list)
+
+    def apply(self, frame: Frame) -> None:
+        words = frame.words
+        if number := words[self.at]:
+            slot = self.slots[number - 1]
+            if not isinstance(slot.form, NumberForm):
+                frame.withhold(words[slot.at])
+            self.node.target(frame.objects[words[self.at + 1]], self.node.args[1], slot.read(frame))
+            words[self.at] = words[self.at + 2] = 0
+
+
+@dataclass(eq=False)
+class AppendLog:
+    """Numbers, or tuples of numbers, that wait to be appended to one list."""
+
+    arity: int | None  # None if the items are no tuples
+    at: int  # Its words are the count, the owner, and then the items.
+
+    @property
+    def item_words(self) -> int:
+        return NUMBER_WORDS * (self.arity or 1)
+
+    def apply(self, frame: Frame) -> None:
+        words = frame.words
+        if count := words[self.at]:
+            columns = [self._column(words, count, NUMBER_WORDS * place) for place in range(self.arity or 1)]
+            frame.objects[words[self.at + 1]].extend(zip(*columns, strict=True) if self.arity else columns[0])
+            words[self.at] = 0
+
+    def _column(self, words: array.array[int], count: int, offset: int) -> Any:
+        def numbers(dtype: Any, word: int) -> Any:
+            return np.ndarray(count, dtype, words, 8 * (self.at + 2 + offset + word), (8 * self.item_words,))
+
+        tags, column = numbers(np.int64, 0), np.empty(count, object)
+        for tag in np.flatnonzero(np.bincount(tags)):
+            kind, is_chosen = KINDS[tag], tags == tag
+            if kind is not type(None):
+                chosen = numbers(Scalar(kind, ()).dtype, 1)[is_chosen]
+                column[is_chosen] = (
+                    chosen if kind in PYTHON_NUMBERS else np.fromiter(chosen, object, len(chosen))
+                )
+        return column.tolist()
+
+
+@dataclass(eq=False)
+class Effects:
+    """It is also the request to carry them out."""
+
+    stores: dict[tuple[Node, Any], LastStore] = field(default_factory=dict)
+    logs: dict[Node, AppendLog] = field(default_factory=dict)
+
+    def __call__(self, frame: Frame) -> int:
+        if frame.words[HAS_EFFECTS]:
+            for waiting in (*self.stores.values(), *self.logs.values()):
+                waiting.apply(frame)  # type: ignore[attr-defined]
+            frame.words[HAS_EFFECTS] = frame.words[PINNED] = 0
+        return 0

@@ -1,0 +1,100 @@
+"""Goes on in Python from a point at which machine code has left.
+
+That is how errors are raised: NumPy runs the statement whose guard failed, and raises in its own words. If it
+doesn't, as when an integer outgrows 64 bits, then the rest of the graph runs in Python too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from frametools.backends.copying import Copier
+from frametools.backends.llvm.runtime.forms import Form
+from frametools.backends.llvm.runtime.frame import Frame
+from frametools.backends.llvm.statements import Statement, free_nodes
+from frametools.graph import Branch, Graph, Loop, Node
+from frametools.graph.to_function import to_function
+
+
+class Slot(NamedTuple):
+    """Where in the frame a value is kept."""
+
+    form: Form
+    at: int
+
+    def read(self, frame: Frame) -> Any:
+        return self.form.unpack(frame, self.form.layout.unpack_from(frame.words, 8 * self.at))
+
+    def write(self, frame: Frame, value: Any, place: int) -> None:
+        self.form.layout.pack_into(frame.words, 8 * self.at, *self.form.pack(frame, value, place))
+
+
+class Position(NamedTuple):
+    """The place before a statement of a region, which lies in the statement at the `outer` position."""
+
+    region: Graph
+    statements: list[Statement]
+    number: int
+    outer: Position | None
+
+    @property
+    def following(self) -> Position:
+        return self._replace(number=self.number + 1)
+
+
+@dataclass(eq=False)
+class Point:
+    position: Position
+    slots: dict[Node, Slot]
+
+    def resume(self, frame: Frame, given: dict[Node, Any]) -> Callable[[], tuple[Any, ...]]:
+        """What to call for the graph's outputs. `given` has the values that have no slot."""
+        inputs, function = self._rest
+        values = [given[node] if node in given else self.slots[node].read(frame) for node in inputs]
+        return functools.partial(function, *values)
+
+    @functools.cached_property
+    def _rest(self) -> tuple[list[Node], Callable[..., tuple[Any, ...]]]:
+        position = self.position
+        nodes = _remaining(position)
+        while position.outer is not None:
+            compound, rest = position.outer.statements[position.outer.number].root, position.region
+            rest = Graph(nodes=nodes, outputs=rest.outputs)
+            position = position.outer
+            nodes = [_REENTRIES[compound.op](compound, rest), *_remaining(position.following)]
+        graph = position.region
+        inputs = free_nodes(nodes, graph.outputs)
+        return inputs, to_function(Graph(graph.name, graph.origin, inputs, nodes, graph.outputs))
+
+
+def _remaining(position: Position) -> list[Node]:
+    left = {node for statement in position.statements[position.number :] for node in statement.nodes}
+    return [node for node in position.region.nodes if node in left]
+
+
+def _reenter_branch(branch: Branch, rest: Graph) -> Node:
+    unreached = Graph(outputs=[None] * len(branch.results))
+    return dataclasses.replace(branch, args=(True,), then=rest, otherwise=unreached)
+
+
+def _reenter_loop(loop: Loop, rest: Graph) -> Node:
+    """The same loop from the present pass on. Its first pass is only the `rest` of the present one."""
+    whole, present = Copier().graph(loop.body), loop.body.inputs[0]
+    is_first = Node("call", operator.eq, (whole.inputs[0], present))
+    results = [Node("result") for _ in whole.outputs]
+    later = Graph(nodes=whole.nodes, outputs=whole.outputs)
+    choice = Branch("branch", args=(is_first,), then=rest, otherwise=later, results=results)
+    body = Graph(inputs=whole.inputs, nodes=[is_first, choice], outputs=list(results))
+    return dataclasses.replace(loop, args=(present, *loop.args[1:3], *[None] * len(loop.args[3:])), body=body)
+
+
+_REENTRIES: dict[str, Callable[[Any, Graph], Node]] = {
+    "branch": _reenter_branch,
+    "loop": _reenter_loop,
+    "errstate": lambda node, rest: dataclasses.replace(node, body=rest),
+}

@@ -1,0 +1,242 @@
+"""What a node's result is while its graph is being lowered: registers, and what is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from frametools.backends.llvm.ir.builder import Builder
+from frametools.backends.llvm.ir.model import BOOL, F32, F64, INTEGERS, TRUE, Type, Value, constant, known
+
+Dtype = np.dtype[Any]
+Parts = tuple[Value, ...]  # One register for a number, or two for a complex one.
+Shape = tuple[Value, ...]
+Order = tuple[int, ...]  # The axes, from the one with the largest stride to the one with the smallest.
+
+CODES = "?bBhHiIlLqQfdFD"
+PYTHON_NUMBERS = (bool, int, float, complex)
+KINDS: tuple[type, ...] = (*PYTHON_NUMBERS, *(np.dtype(code).type for code in CODES), type(None))
+INDEX = np.dtype(np.int64)
+
+
+class Unsupported(Exception):
+    """A statement has no lowering, so it is called in NumPy. `explain` shows the message as the reason."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    # One of KINDS, which has the type of None too. A Python integer has 64 bits here, and guards see that it
+    # needs no more.
+    kind: type
+    parts: Parts
+
+    @property
+    def dtype(self) -> Dtype:
+        return INDEX if self.kind is int else np.dtype(self.kind)
+
+    @property
+    def value(self) -> Value:
+        return self.parts[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    """A number whose type is known only at run time, such as a `total = 0` that a float may be added to."""
+
+    tag: Value  # The place of its type in KINDS.
+    members: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxed:
+    """An object that machine code only passes on."""
+
+    owner: Value  # Its place in the call's list of objects.
+    bit: Value  # Its bit in the mask of objects that are still needed. Inputs need none, and have zero.
+
+
+@dataclass(frozen=True, eq=False)
+class Handle(Boxed):
+    """An object whose insides machine code uses: a generator of random numbers, or a list that is only read."""
+
+    kind: str  # The name of the generator's class, or of the type of the list's items.
+    address: Value
+    length: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """No two of its elements share memory, and its axes of more than one element are nested as `order` says."""
+
+    dtype: Dtype
+    data: Value
+    shape: Shape
+    strides: Shape
+    order: Order
+    owner: Value  # As for Boxed. If this is a view of that object, the high bits number the view.
+    bit: Value
+    backwards: frozenset[int] = frozenset()  # The axes whose strides are negative.
+    is_writeable: bool = True
+    root: object = None  # Arrays with different roots share no memory. None means that it may share any.
+
+    def select_axes(self, axes: Sequence[int | None]) -> Array:
+        """The same memory with these axes. None adds an axis of one element."""
+        place = {axis: index for index, axis in enumerate(axes)}
+        return replace(
+            self,
+            shape=tuple(constant(1) if axis is None else self.shape[axis] for axis in axes),
+            strides=tuple(constant(0) if axis is None else self.strides[axis] for axis in axes),
+            order=reordered(self.order, axes),
+            backwards=frozenset(place[axis] for axis in self.backwards if axis in place),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Places(Array):
+    """An operand whose elements are the addresses of the array's elements."""
+
+    @classmethod
+    def of(cls, array: Array) -> Places:
+        return cls(**vars(replace(array, dtype=INDEX)))
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """An array that hasn't been computed. Its `order` is the layout that NumPy would have given it.
+
+    Operands that are arrays are broadcast to its shape. Those that are lazy have the same elements as it has.
+    """
+
+    dtype: Dtype
+    shape: Shape
+    order: Order
+    operands: tuple[Operand, ...]
+    compute: Callable[..., Parts] | None  # From one element of each operand. None if `loop` does the work.
+    loop: Any = None  # An InnerLoop.
+    may_leave: bool = False  # Computing an element may fail a guard.
+    also_reads: tuple[Array, ...] = ()
+
+
+Operand = Scalar | Array | Lazy
+Number = Scalar | Mixed
+Held = Scalar | Mixed | Array | Boxed  # What can outlive a statement.
+
+
+def machine_types(dtype: Dtype) -> tuple[Type, ...]:
+    if dtype.char not in CODES or not dtype.isnative or dtype.metadata:
+        raise Unsupported(f"the dtype {dtype}")
+    if dtype.kind in "iub":
+        return (BOOL if dtype.kind == "b" else INTEGERS[dtype.itemsize],)
+    return (F32 if dtype.char in "fF" else F64,) * (1 + (dtype.kind == "c"))
+
+
+def as_number(value: Any) -> Number:
+    """A constant of the graph becomes a Scalar too."""
+    if isinstance(value, Number) and members_of(value):
+        return value
+    kind = type(value)
+    if kind not in KINDS[:-1]:
+        raise Unsupported(
+            f"an operand of type {'ndarray' if isinstance(value, Array | Lazy) else kind.__name__}"
+        )
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise Unsupported("an integer of more than 64 bits")
+    types = machine_types(Scalar(kind, ()).dtype)
+    return Scalar(kind, tuple(map(constant, (value.real, value.imag), types)))
+
+
+def as_held(value: Any) -> Held:
+    return value if isinstance(value, Held) else Scalar(type(None), ()) if value is None else as_number(value)
+
+
+def members_of(number: Number) -> tuple[Scalar, ...]:
+    """None is left out. It is only ever passed on or tested for."""
+    members = number.members if isinstance(number, Mixed) else (number,)
+    return tuple(member for member in members if member.parts)
+
+
+def cases(b: Builder, number: Number) -> list[tuple[Value, Scalar]]:
+    """Each type that the number may have, with the condition under which it has it."""
+    if isinstance(number, Scalar):
+        return [(TRUE, number)]
+    return [(b.eq(number.tag, KINDS.index(member.kind)), member) for member in number.members]
+
+
+def reordered(order: Order, axes: Sequence[int | None]) -> Order:
+    """The order of a selection of the axes. A new axis goes just outside the one that follows it."""
+    result = [axes.index(axis) for axis in order if axis in axes]
+    for index in reversed(range(len(axes))):
+        if axes[index] is None:
+            result.insert(result.index(index + 1) if index + 1 < len(axes) else len(result), index)
+    return tuple(result)
+
+
+def long_axes(array: Array | Lazy) -> list[int]:
+    """In order, without those that are known to have one element."""
+    return [axis for axis in array.order if known(array.shape[axis]) != 1]
+
+
+def is_row_major(array: Array | Lazy) -> bool:
+    return long_axes(array) == sorted(long_axes(array))
+
+
+def dense_strides(b: Builder, dtype: Dtype, shape: Shape, order: Order) -> Shape:
+    strides: dict[int, Value] = {}
+    stride: Value = constant(dtype.itemsize)
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride = b.mul(stride, shape[axis]) if axis != order[0] else stride
+    return tuple(strides[axis] for axis in range(len(shape)))
+
+
+def are_joined(b: Builder, array: Array, axes: Sequence[int]) -> bool:
+    """Whether the axes, outermost first, are known to step through memory as one axis would."""
+    return all(
+        array.strides[outer] == b.mul(array.strides[inner], array.shape[inner])
+        for outer, inner in zip(axes, axes[1:], strict=False)
+    )
+
+
+def is_dense(b: Builder, array: Array) -> bool:
+    axes = long_axes(array)
+    return not axes or (known(array.strides[axes[-1]]) == array.dtype.itemsize and are_joined(b, array, axes))
+
+
+def walk(*operands: Operand) -> Iterator[Operand]:
+    """Each part of the expressions once, operands first."""
+    seen: set[Operand] = set()
+
+    def visit(operand: Operand) -> Iterator[Operand]:
+        if operand not in seen:
+            seen.add(operand)
+            for inner in operand.operands if isinstance(operand, Lazy) else ():
+                yield from visit(inner)
+            yield operand
+
+    for operand in operands:
+        yield from visit(operand)
+
+
+def leaves(*operands: Operand) -> list[Array]:
+    return [each for each in walk(*operands) if isinstance(each, Array)]
+
+
+def with_leaves(source: Operand, change: Callable[[Array], Array], shape: Shape, order: Order) -> Operand:
+    """The same expression on other arrays, which give it another shape."""
+    copies: dict[Operand, Operand] = {}
+    for each in walk(source):
+        if isinstance(each, Lazy):
+            operands = tuple(copies[operand] for operand in each.operands)
+            copies[each] = replace(each, shape=shape, order=order, operands=operands)
+        else:
+            copies[each] = change(each) if isinstance(each, Array) else each
+    return copies[source]
+
+
+def padded(array: Array, ndim: int) -> Array:
+    """With axes of one element in front, as broadcasting adds them."""
+    missing = ndim - len(array.shape)
+    return array.select_axes([*[None] * missing, *range(len(array.shape))]) if missing else array

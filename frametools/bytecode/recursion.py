@@ -1,0 +1,52 @@
+"""Rewrites a function so that it calls itself directly, and not through the name that a decorator has taken."""
+
+from __future__ import annotations
+
+from types import CodeType
+
+from frametools.bytecode.assembly import Assembler
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.code import slot_names
+from frametools.bytecode.dialect import HOST
+from frametools.bytecode.lowering import lower
+
+
+@per_code
+def calling_itself(code: CodeType) -> CodeType | None:
+    """The code with one more free variable, which it calls in place of its own name.
+
+    None if it has no such call.
+    """
+    instructions, names, name = list(lower(code).instructions.values()), slot_names(code), code.co_name
+    own_cell = names.index(name) if name in code.co_freevars else None
+    stores = {
+        ("store_global", name),
+        ("delete_global", name),
+        ("store_cell", own_cell),
+        ("delete_cell", own_cell),
+    }
+    if any(
+        op.name.startswith(("store", "delete")) and tuple(op) in stores
+        for each in instructions
+        for op in each.ops
+    ):
+        return None
+    writer, is_changed = Assembler(code), False
+    writer.emit("COPY_FREE_VARS", len(code.co_freevars) + 1)
+    for index, instruction in enumerate(instructions):
+        writer.position, writer.catch = instruction.position, instruction.handler
+        writer.label(instruction.offset)
+        opcode, arg = instruction.raw[-1]
+        beside = instructions[(index - 1 if HOST.null_below_callee else index + 1) % len(instructions)]
+        if opcode == "LOAD_GLOBAL" and arg & 1 and code.co_names[arg >> 1] == name:
+            steps = [("PUSH_NULL", 0), ("LOAD_DEREF", len(names))]
+            steps, is_changed = steps if HOST.null_below_callee else steps[::-1], True
+        elif (opcode, arg) == ("LOAD_DEREF", own_cell) and beside.raw[-1][0] == "PUSH_NULL":
+            following = instructions[index + 1].ops
+            is_callee = not following or following[0].name != "load_attr"
+            steps, is_changed = [(opcode, len(names) if is_callee else arg)], is_changed or is_callee
+        else:
+            steps = [step for step in instruction.raw if step[0] != "COPY_FREE_VARS"]
+        for step, step_arg in steps:
+            writer.emit(step, step_arg, instruction.target)
+    return writer.finish(co_freevars=(*code.co_freevars, f".{name}")) if is_changed else None

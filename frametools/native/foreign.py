@@ -1,0 +1,108 @@
+"""What generated machine code needs of the process: C functions, NumPy's structs, and a way to be called."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from frametools.native.layout import load_ffi
+from frametools.native.memory import words
+
+_ffi = load_ffi()
+_DATA = _ffi.offsetof("numpy_array", "data")
+_WORD = ctypes.c_int64
+
+
+@functools.cache
+def c_function(name: str) -> int:
+    """The address of a function of the interpreter, or of the C library that it is linked to.
+
+    Raises AttributeError if there is none.
+    """
+    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+    assert address is not None
+    return address
+
+
+def holding_gil(address: int, count: int) -> Callable[..., int]:
+    """A function of `count` integers. If it leaves a Python exception set, the call raises that."""
+    return ctypes.PYFUNCTYPE(_WORD, *[_WORD] * count)(address)
+
+
+def releasing_gil(address: int, count: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(_WORD, *[_WORD] * count)(address)
+
+
+def array_data(array: Any) -> int:
+    """The address of an `ndarray`'s first element. It is several times faster than `array.ctypes.data`."""
+    address: int = words[(id(array) + _DATA) >> 3]
+    return address
+
+
+def ufunc_loops(ufunc: Any, codes: dict[int, str]) -> dict[str, tuple[int, int]]:
+    """The function and its last argument for each of `ufunc.types`. `codes` has NumPy's letter for each type.
+
+    No pointer is followed unless the struct's numbers are what the ufunc says of itself.
+    """
+    fields = _ffi.cast("numpy_ufunc *", id(ufunc))
+    if type(ufunc).__basicsize__ < _ffi.sizeof("numpy_ufunc"):
+        return {}
+    if any(getattr(fields, name) != getattr(ufunc, name) for name in ("nin", "nout", "nargs", "ntypes")):
+        return {}
+    if not fields.functions or not fields.types:
+        return {}
+    loops: dict[str, tuple[int, int]] = {}
+    for index, signature in enumerate(ufunc.types):
+        numbers = fields.types[index * ufunc.nargs : (index + 1) * ufunc.nargs]
+        if "".join(codes.get(number, "") for number in numbers) == signature.replace("->", ""):
+            loops.setdefault(signature, (fields.functions[index], fields.data[index] if fields.data else 0))
+    return {signature: loop for signature, loop in loops.items() if loop[0]}
+
+
+@functools.cache
+def exported_function(library: str, name: str) -> int | None:
+    """The address of a function of an extension module that has been imported, if it exports one."""
+    function = getattr(ctypes.CDLL(library), name, None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _capsule_pointer(capsule: object, name: bytes) -> int:
+    get = ctypes.PYFUNCTYPE(_WORD, ctypes.py_object, ctypes.c_char_p)(c_function("PyCapsule_GetPointer"))
+    address: int = get(capsule, name)
+    return address
+
+
+def bit_generator_of(generator: Any) -> int:
+    """The address of the `bitgen_t` behind a NumPy `Generator`."""
+    return _capsule_pointer(generator.bit_generator.capsule, b"BitGenerator")
+
+
+def legacy_generator_of(random_state: Any) -> int | None:
+    """The address of the `bitgen_t` inside a `RandomState`.
+
+    It is found by the pointer to it that follows it.
+    """
+    original = _capsule_pointer(random_state._bit_generator.capsule, b"BitGenerator") >> 3
+    first, size = id(random_state) >> 3, _ffi.sizeof("numpy_bit_generator") >> 3
+    for at in range(first, first + (type(random_state).__basicsize__ >> 3) - size - 2):
+        if words[at + size] == at << 3 and words[at] == words[original]:
+            return at << 3
+    return None
+
+
+def twister_of(generator: Any) -> int | None:
+    """The address of a `random.Random`'s position, which its 624 words follow."""
+    cls: Any = type(generator)
+    return id(generator) + _ffi.offsetof("random_object", "index") if _knows_twister(cls) else None
+
+
+@functools.cache
+def _knows_twister(cls: type) -> bool:
+    if cls.__basicsize__ < _ffi.sizeof("random_object"):
+        return False
+    sample = cls(1)
+    sample.random()
+    fields = _ffi.cast("random_object *", id(sample))
+    return (*fields.state, fields.index) == tuple(sample.getstate()[1])
