@@ -3,6 +3,7 @@
 import compileall
 import contextlib
 import shutil
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -41,28 +42,34 @@ async def main():
     tasks = [asyncio.create_task(wait(n)) for n in range(int(sys.argv[1]))]
     await asyncio.sleep(0)
     print(flush=True)
+    while sys.argv[2:]:
+        await asyncio.sleep(0.01)
     await stop.wait()
 stop = asyncio.Event()
 asyncio.run(main())
 """
-# For each line of input, it says how many passes it made a second, and the longest that it stood still.
+# For each line of input, it says how many passes it has made in a second of running, and for how long it has
+# been held up. That is the time for which, by the kernel's account, it neither ran nor queued for a core.
 SPINNER = """
 import threading, time
 def spin():
-    global passes, gap
-    last = time.perf_counter()
+    global passes
     while True:
-        now = time.perf_counter()
-        passes, gap, last = passes + 1, max(gap, now - last), now
+        passes += 1
+def account():
+    with open(f"/proc/self/task/{spinner.native_id}/schedstat") as file:
+        ran, queued = (int(each) / 1e9 for each in file.read().split()[:2])
+    return passes, ran, time.perf_counter() - ran - queued
 for n in range(20):
     threading.Thread(target=threading.Event().wait, daemon=True).start()
-passes = gap = 0
-threading.Thread(target=spin, daemon=True).start()
+passes, spinner = 0, threading.Thread(target=spin, daemon=True)
+spinner.start()
 print(flush=True)
 while True:
-    passes, gap, start = 0, 0, time.perf_counter()
+    before = account()
     input()
-    print(passes / (time.perf_counter() - start), gap, flush=True)
+    done, ran, held = (now - then for now, then in zip(account(), before))
+    print(ran and done / ran, held, flush=True)
 """
 OURS = [sys.executable, "-m", "frametools", "dump"]
 PEERS = {"py-spy": ["dump", "--locals", "--pid"], "pystack": ["remote", "--locals"]}
@@ -82,7 +89,7 @@ def started(source, *arguments):
                 process.kill()
 
 
-def best(commands, rounds=7):
+def best(commands, rounds=15):
     """Each command's best time, with the rounds interleaved."""
 
     def once(command):
@@ -122,11 +129,14 @@ def growth():
         (many - base) / (few - base) / 10,
         f"({many:.1f} s for 10,000)",
     )
+    with started(TASKS, 1_000) as still, started(TASKS, 1_000, "busy") as busy:
+        few, many = best([[*OURS, still.pid], [*OURS, busy.pid]], rounds=3)
+    show("dump, 1,000 tasks: beside a busy one / all asleep", many / few, f"({many:.1f} s)")
 
 
 def effect_on_the_target():
     def during(*command):
-        """The target's speed and its longest gap, while the command runs."""
+        """The target's speed and the time that it is held up, while the command runs."""
         for step in (command, None):
             print(file=process.stdin, flush=True)
             figures = process.stdout.readline()
@@ -139,7 +149,9 @@ def effect_on_the_target():
         alone, read, paused = zip(*([during(*way) for way in ways] for _ in range(7)), strict=True)
     show("the target's speed while it is read / left alone", max(read)[0] / max(alone)[0])
     for label, runs in [("left alone", alone), ("read", read), ("read with --pause", paused)]:
-        print(f"the target's longest standstill, {label}: {1000 * max(gap for _, gap in runs):.0f} ms")
+        gaps = [1000 * gap for _, gap in runs]
+        figures = f"{statistics.median(gaps):.0f} ms, at worst {max(gaps):.0f} ms"
+        print(f"the target is held up, {label}: {figures}")
 
 
 def main():
