@@ -12,9 +12,11 @@ from frametools.bytecode.control import intercepts
 from frametools.bytecode.dialect import CLOSE_GIVES_THE_RESULT, THROW_TAKES_EXC_INFO
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import Source
+from frametools.tracer.breaks import Restart
 from frametools.tracer.folds import fold
 from frametools.tracer.frame import Frame, Outcome
 from frametools.tracer.interpreter import Tracer, handles
+from frametools.tracer.plans import Fold
 from frametools.tracer.statements import as_exception, reraised
 from frametools.trackers import (
     ClassTracker,
@@ -40,6 +42,7 @@ class GeneratorTracker(ObjectTracker):
         super().__init__(types.GeneratorType, mutation_type=ValueMutationNew())
         self.frame = frame
         self.is_started = self.is_running = self.is_finished = False
+        self._is_searched = False  # `any` or `all` has read it, and only the graph knows how far
         self.handling: VariableTracker | None = None
         self._tx = tx
         tx.generators.append(self)
@@ -101,7 +104,13 @@ class GeneratorTracker(ObjectTracker):
         self.is_finished = not outcome.is_suspended
         return outcome
 
+    def _check_known(self) -> None:
+        if self._is_searched:
+            self._tx.plan.folds[self.frame.code] = Fold.UNROLLED
+            raise Restart
+
     def _check_idle(self) -> None:
+        self._check_known()
         if self.is_running:
             raise self._tx.error(ValueError, "generator already executing")
 
@@ -166,7 +175,9 @@ class GeneratorTracker(ObjectTracker):
             return None
         if len(args) > 1 + (function is sum):
             return None
-        return fold(self._tx, self.frame, lambda: self.resume(tx.constant(None)), function, args[1:])
+        result = fold(self._tx, self.frame, lambda: self.resume(tx.constant(None)), function, args[1:])
+        self._is_searched = result is not None and function in (any, all)
+        return result
 
     @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
@@ -217,6 +228,7 @@ class GeneratorTracker(ObjectTracker):
 
     @override
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+        self._check_known()
         match descriptor.__name__:
             case "gi_running":
                 return tx.constant(self.is_running)

@@ -75,7 +75,8 @@ def for_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> Traced | 
 
     def trace(from_middle: bool) -> Traced:
         tx.side_effects.mutation(positions)
-        passes = range(*(getattr(bound.realize(), "example", bound.value) for bound in bounds))[: sys.maxsize]
+        start, stop, step = (getattr(bound.realize(), "example", bound.value) for bound in bounds)
+        passes = range(start, stop, step or 1)[: sys.maxsize]  # The graph raises for a step of zero.
         is_deferred = isinstance(iterator, DeferredIterator) and not iterator.is_realized()
         may_peel, array_nodes = known is not None and not visit.passes and not is_deferred, tx.array_nodes
         tracer = LoopTracer(tx, frame, bounds, lambda counter: frame.push(item_at(counter)), known, may_peel)
@@ -103,7 +104,7 @@ def for_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> Traced | 
     visit.refusal = tx.no_region.get(key)
     if known is None:
         try:
-            visit.is_long = bool(range(*(bound.shadow(tx) for bound in bounds))[MOST_PASSES:])
+            visit.is_long = bool(tx.bridge.run(range, *(bound.shadow(tx) for bound in bounds))[MOST_PASSES:])
         except GraphBreak as unknown_length:
             raise detached(visit.refusal or unknown_length) from None
     return None

@@ -194,3 +194,19 @@ def test_tracing_keeps_no_argument_alive(name):
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_generator_goes_on_from_where_a_search_stopped(backend):
+    def search(x):
+        large = (value > 7 for value in x)
+        return any(large), sum(large)
+
+    compare(search, lambda: [data(40)], backend=backend, breaks=None)
+
+
+def test_a_step_that_becomes_zero_raises(backend):
+    def stride(x, step):
+        for i in range(3, 90, step):
+            x[i] += 1
+
+    compare(stride, *(lambda step=step: [data(90), step] for step in (5, 0, 2, 0)), backend=backend)

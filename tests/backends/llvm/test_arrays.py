@@ -204,6 +204,7 @@ NATIVE = [
     "a[a > 3] = 0; a[a[:, 0] > 2] = n; m = a < 2; a[m] = a[m] * 2; a[m] -= 1",
     "a[1:] = a[:-1]; a[:, :-1] += a[:, 1:]; a[::-1] = a * 2; a[0] = a[0, ::-1] + 1; a -= a[0]; a[0].fill(n)",
     "return np.zeros((n, 2)), np.ones(n, int), np.full((2, n), 0.5), np.full_like(a, n)",
+    "for i in range(len(a)):\n        for j in range(i, len(a), i + n): a[j, i] = 0",
     "return np.eye(n), np.arange(n), np.hstack([a, a * 2]), np.hstack((k, a[0]))",
     "return np.cumsum(a[0] * 2), k.cumsum(), (k > 0).cumsum()",
     "return np.diff(a), np.diff(k), np.diff(a + 1, axis=0)",

@@ -126,6 +126,12 @@ def _index(cx: Context, x: Any, /) -> Scalar:
     return Scalar(int, (as_index(cx, x),))
 
 
+@rule(Kind.OTHER, range)
+def _check_step(cx: Context, start: Any, stop: Any, step: Any, /) -> None:
+    """The graph makes a range only so that a step of zero raises."""
+    cx.require(cx.b.op("ne", as_index(cx, step), 0))
+
+
 def real(scalar: Scalar) -> Scalar:
     if scalar.parts[1:]:
         raise Unsupported("a complex number where a real one is needed")
