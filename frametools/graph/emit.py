@@ -15,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from frametools.graph.heirs import variable_heirs
 from frametools.graph.nodes import Certainty, Compound, Node, Region, nodes_in
 from frametools.graph.operators import BINARY, INPLACE, TESTS, UNARY
 from frametools.guards.writer import Names, is_spelled_exactly
@@ -45,6 +46,10 @@ class _Block:
 class Emitter:
     """Subclasses say how a constant is written, and may move an operation to the module it came from."""
 
+    reuses_variables = (
+        False  # It is faster if a loop assigns to its carried variables at once, and harder to read.
+    )
+
     def __init__(self, graph: Region, names: Names) -> None:
         self.graph = graph
         self.names = names
@@ -53,6 +58,7 @@ class Emitter:
         self._block = _Block()
         self._loops: list[list[str]] = []  # the variables of each open loop's results
         self._taken: dict[Node, ast.expr] = {}
+        self._heirs = variable_heirs(graph) if self.reuses_variables else {}
         self._updated: set[Node] = set()  # the items that are read only for `container[key] += value`
 
     def constant(self, value: Any) -> ast.expr:
@@ -79,7 +85,8 @@ class Emitter:
         return definition
 
     def _declare(self, node: Node) -> str:
-        self.variables[node] = self.names.fresh(node.name or "t")
+        heir = self._heirs.get(node)
+        self.variables[node] = self.variables[heir] if heir else self.names.fresh(node.name or "t")
         return self.variables[node]
 
     def _emit_block(self, graph: Region, targets: list[str] | None) -> list[ast.stmt]:
@@ -218,7 +225,8 @@ class Emitter:
             name = left.id
         else:
             name = self._declare(node)
-            statements.append(ast.Assign([_store(name)], left))
+            if not (isinstance(left, ast.Name) and left.id == name):
+                statements.append(ast.Assign([_store(name)], left))
             self._block.owned.append(node)
         statements.append(ast.AugAssign(_store(name), INPLACE[node.target](), right))
         self._add(statements, [*reads, node], node)

@@ -21,6 +21,8 @@ def to_function(graph: Region) -> Callable[..., tuple[Any, ...]]:
 
 
 class _RunningEmitter(Emitter):
+    reuses_variables = True
+
     def __init__(self, graph: Region) -> None:
         super().__init__(graph, Names(["graph"]))
         self.home = graph.origin or Origin("<graph>", {})

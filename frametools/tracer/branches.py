@@ -41,7 +41,7 @@ def branch_on(
     try:
         return trace_branch(tx, frame, condition, ways, starts, headers)
     except GraphBreak as failure:
-        cause = _refusal_of_a_loop(frame, headers) or failure
+        cause = _refusal_of_a_loop(frame, headers) or detached(failure)
         raise (UncapturedBranch(cause) if now.scope == TOP_SCOPE else detached(cause)) from None
     except CutShort:
         if now.scope != TOP_SCOPE:

@@ -7,6 +7,7 @@ STEPS_TO_START = 50  # what setting up and compiling a trace counts for
 MOST_NODES = 10_000
 DEEPEST_INLINING = 40
 SHORT_LOOP = 8  # passes that are unrolled without trying a region
+MOST_UNROLLED_WORK = 100  # array operations in a short loop, after which it is tried as a region too
 MOST_PASSES = 256  # passes that are unrolled when a region is impossible
 MOST_ATTEMPTS = 500  # attempts at tracing one segment
 MOST_RETRACES = 8  # segments that start at one place

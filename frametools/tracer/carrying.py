@@ -64,13 +64,13 @@ class LoopTracer:
         self.carried: list[Key] = [slot for slot in self.stored if live >> slot & 1]
         self.forms: dict[Path, Form] = {}
 
-    def trace(self, example: int) -> tuple[Loop, list[State], VariableTracker | None]:
+    def trace(self, example: int, passes: int) -> tuple[Loop, list[State], VariableTracker | None]:
         """Returns the loop, the states that it may end in, and the number of the one that it does end in.
 
         The first state is the one after the last pass, if the loop has a last pass. Its offset is the
         header's.
         """
-        while not self._attempt(example):
+        while not self._attempt(example, passes):
             pass
         code = None
         if len(self.exits) + (self.bounds is not None) > 1:
@@ -84,7 +84,7 @@ class LoopTracer:
     def _name(self, path: Path) -> str:
         return self.frame.lowered.slot_names[path[0]] if isinstance(path[0], int) else str(path[0].key)
 
-    def _attempt(self, example: int) -> bool:
+    def _attempt(self, example: int, passes: int) -> bool:
         """Returns whether what it assumed was borne out."""
         tx, frame, body = self.tx, self.frame, self.body
         loop = self.loop = Loop(
@@ -98,6 +98,7 @@ class LoopTracer:
         with region(
             tx, frame, loop.body, lambda offset: offset == self.header or offset not in body
         ) as opened:
+            opened.passes = passes
             frame.open_loop = OpenLoop(body, places, []) if tx.has_full_graphs else None
             loop.body.inputs.append(Node("input"))
             self.counter = graph_value(tx, loop.body.inputs[0], example, Certainty.SHAPE)

@@ -8,6 +8,8 @@ them done.
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,12 +31,14 @@ from frametools.trackers.values.graph_values import Arguments
 from frametools.trackers.values.sequences import ListTracker, SequenceTracker
 
 _LONGEST_TABLE = 64  # items of a list or tuple, for data to pick one of them
+_ITEMS_A_READ = 20  # Each call checks and copies a longer list whole, which takes many reads to make up for.
 
 
 @dataclass
 class OpenRegion:
     scope: int
     block: Graph
+    passes: int = 1  # how often it would run on the examples
     changed: dict[Place, VariableTracker] = field(default_factory=dict)  # with what each held when it began
 
 
@@ -52,6 +56,11 @@ class EffectRecorder(Context):
     def block(self) -> Graph:
         """Where new nodes go."""
         return self.regions[-1].block
+
+    @property
+    def place_in_program(self) -> object:
+        """The instruction that is being traced, with the calls that led to it."""
+        raise NotImplementedError
 
     def _takes_write(self, owner: Any, value: VariableTracker) -> bool:
         marker = owner.mutation_type
@@ -120,6 +129,8 @@ class EffectRecorder(Context):
             whole = self._existing_list(items) if is_existing else self._new_list(items)
         assert isinstance(whole, GraphListTracker)
         self.side_effects.mutation(items, is_in_graph=True)
+        repeats = [each.passes for each in self.regions if each.scope > items.mutation_type.scope]
+        whole.expected[self.place_in_program, len(repeats)] = math.prod(repeats)
         if whole.note_item(Form.of(self, item)) or items.in_graph is None:
             self.lists_changed.append(items.mutation_type.scope)
         items.in_graph, items.data = whole, None
@@ -162,6 +173,7 @@ class EffectRecorder(Context):
         next(each for each in self.regions[::-1] if each.scope <= marker.scope).block.nodes.append(node)
         whole = GraphListTracker(self, node, [])
         self.own(whole)  # Its example may hold an array of the caller's.
+        whole.expected[None] = len(contents)
         whole.may_be_empty, whole.on_end_read = not contents, self._follow_lists
         if self.plan.follows_lists:
             whole.length, whole.last = self.constant(len(contents)), contents[-1] if contents else None
@@ -174,7 +186,12 @@ class EffectRecorder(Context):
         assert isinstance(items, SequenceTracker)
         if not self.has_full_graphs or not items.is_exact:
             return None
-        if len(items.contents() if items.source is None else items.value) > _LONGEST_TABLE:
+        size = len(items.contents() if items.source is None else items.value)
+        if size > max(_LONGEST_TABLE, _ITEMS_A_READ * math.prod(each.passes for each in self.regions)):
+            return None
+        if isinstance(items, ListTracker) and (whole := self.list_in_graph(items)) is not None:
+            return whole.intercept(self, operator.getitem, [items, index], {})
+        if size > _LONGEST_TABLE:
             return None
         return pick(self, items.base, items.contents(), index)
 

@@ -24,6 +24,7 @@ from frametools.tracer.budgets import (
     MOST_PASSES,
     MOST_STEPS,
     MOST_STEPS_WHOLE,
+    MOST_UNROLLED_WORK,
     SHORT_LOOP,
 )
 from frametools.tracer.effect_nodes import EffectRecorder
@@ -158,6 +159,8 @@ class Tracer(EffectRecorder):
         is_busy = self.array_nodes > visit.array_nodes or now.scope != TOP_SCOPE
         if frame.is_while(header) and visit.passes > (SHORT_LOOP if is_busy else MOST_PASSES):
             self.plan.insist_on_region(key)
+        if self.array_nodes - visit.array_nodes > MOST_UNROLLED_WORK and visit.refusal is None:
+            self.plan.insist_on_region(key)
         if not self.plan.whole and visit.passes > (2 if visit.is_long else MOST_PASSES):
             raise self._long_loop(frame, header)
         return False
@@ -285,6 +288,11 @@ class Tracer(EffectRecorder):
         frame.offset = handler.target
 
     # The graph
+
+    @property
+    @override
+    def place_in_program(self) -> object:
+        return tuple((frame.code, frame.instruction.offset) for frame in self.frames)
 
     @override
     def is_dynamic(self, source: Source) -> bool:

@@ -16,19 +16,28 @@ from frametools.trackers.core.base import Args, Kwargs
 from frametools.trackers.core.operations import is_plain, truth
 from frametools.trackers.values.graph_values import GraphValueTracker, graph_value
 
-_EXAMPLE_LENGTH = 16
+_USUAL_LENGTH = 16  # of an example, if nothing hints at the list's length
+_LARGEST_EXAMPLE = 1 << 20  # elements
 
 
 class GraphListTracker(GraphValueTracker):
     """Its certainty is that of the array that NumPy would make of it."""
 
-    _nonvar_fields = GraphValueTracker._nonvar_fields | {"item", "on_end_read"}
+    _nonvar_fields = GraphValueTracker._nonvar_fields | {"item", "on_end_read", "expected"}
     item: Form | None = None  # true of each item
     is_uniform = True  # Else it has items that no form describes.
     length: VariableTracker | None = None  # None if only the graph knows it
     last: VariableTracker | None = None  # the same
     may_be_empty = True
     on_end_read: Callable[[], None] | None = None  # hears that its length or last item is wanted
+
+    @functools.cached_property
+    def expected(self) -> dict[object, int]:
+        """How many items each `append` may add.
+
+        An example of the true length fits the arrays that it meets.
+        """
+        return {}
 
     def note_item(self, form: Form | None) -> bool:
         """Returns whether that made the list more general than it was."""
@@ -37,7 +46,9 @@ class GraphListTracker(GraphValueTracker):
         self.item = (before.join(form) if before and form else form) if self.is_uniform else None
         certainty = Certainty.NOTHING
         if self.item is not None:
-            self.example = [self.item.example] * _EXAMPLE_LENGTH
+            length = sum(self.expected.values())
+            is_sensible = 1 < length * getattr(self.item.example, "size", 1) <= _LARGEST_EXAMPLE
+            self.example = [self.item.example] * (length if is_sensible else _USUAL_LENGTH)
             kinds = self.item.kinds
             is_real = kinds and all(issubclass(kind, float) for kind in kinds)  # So is an empty list's array.
             is_alike = not self.may_be_empty and self.item.certainty is Certainty.SHAPE and int not in kinds

@@ -37,6 +37,7 @@ _NOT_THE_EXAMPLES = frozenset(
         BreakKind.OVER_BUDGET,
     }
 )
+_EARLY_PASS = 4
 
 
 class Forked(Exception):
@@ -73,6 +74,11 @@ def for_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> Traced | 
     visit.is_long = known is not None and bool(known[MOST_PASSES:])
     bounds = positions.rest.bounds(tx)
 
+    # A loop that can end early may never get far, and its later passes may be far too costly to try out.
+    body, instructions = frame.loop_bodies[header], frame.lowered.instructions
+    may_end_early = not all(body.issuperset(instructions[each].successors) for each in body - {header})
+    latest = _EARLY_PASS if may_end_early else sys.maxsize
+
     def trace(from_middle: bool) -> Traced:
         tx.side_effects.mutation(positions)
         start, stop, step = (getattr(bound.realize(), "example", bound.value) for bound in bounds)
@@ -83,7 +89,10 @@ def for_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> Traced | 
         rest, positions.rest = positions.rest, None  # If the body takes an item itself, that is a break.
         try:
             _take(iterator, True)
-            traced = tracer.trace(passes[(len(passes) - 1) // 2] if from_middle and passes else passes.start)
+            traced = tracer.trace(
+                passes[min((len(passes) - 1) // 2, latest)] if from_middle and passes else passes.start,
+                len(passes),
+            )
             is_short = known is not None and not known[MOST_PASSES:] and not is_forced
             if is_short and tx.array_nodes == array_nodes and now.scope == TOP_SCOPE:
                 raise Unroll(is_final=True)  # it works only on numbers, which stay constants if unrolled
@@ -180,7 +189,7 @@ def _while_region(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
             hint = "Put the `try` or `with` around the call of the compiled function."
             raise refuse("the handler of a `try` or `with` would miss what it did before Ctrl-C", hint)
         tracer = LoopTracer(tx, frame, None, lambda counter: tx.advance(frame, may_stop=False))
-        traced = tracer.trace(0)
+        traced = tracer.trace(0, MOST_PASSES)
         _make_dynamic(tx, tracer)
         return traced
 

@@ -113,6 +113,8 @@ def run_to_end(tx: Tracer, frame: Frame, begin: Callable[[], Outcome | None]) ->
             "it yields",
             "Use a list comprehension, or pass a generator expression straight to sum, min, max, any or all.",
         )
+    if outcome is None and frame.open_loop is not None and frame.offset not in frame.open_loop.body:
+        _drop_middle_operand(frame)
     places = {place: place.peek() for place in tx.regions[-1].changed}
     state = State(frame.offset, list(frame.slots), list(frame.stack), places, tuple(tx.errstates))
     loop = frame.open_loop
@@ -123,6 +125,19 @@ def run_to_end(tx: Tracer, frame: Frame, begin: Callable[[], Outcome | None]) ->
     return End(outcome and outcome.value, state)
 
 
+def _drop_middle_operand(frame: Frame) -> None:
+    """A test such as `0 < p < 1` that fails half way leaves the loop with `p` still on the stack."""
+    instruction, top = frame.lowered.instructions[frame.offset], frame.stack[-1] if frame.stack else None
+    if (
+        top is not None
+        and top.is_realized()
+        and top.is_proxy()
+        and [op.name for op in instruction.ops] == ["pop"]
+    ):
+        frame.pop()
+        frame.offset = instruction.end
+
+
 def raise_in_graph(tx: Tracer, exception: VariableTracker, args: Args) -> None:
     """Is called for `raise exception(*args)`. It returns only if the statement has to be traced as usual."""
     if now.scope == TOP_SCOPE or not tx.has_full_graphs or tx.may_catch():
@@ -130,6 +145,7 @@ def raise_in_graph(tx: Tracer, exception: VariableTracker, args: Args) -> None:
     cls = exception.realize()
     if isinstance(cls, ClassTracker) and issubclass(cls.real, BaseException) and (cls.is_fixed or cls.source):
         given = Arguments(tx, args, {})
-        if given.is_complete and list not in map(type, given.args):
+        is_stop = issubclass(cls.real, StopIteration)  # A generator or a loop that it passes would act on it.
+        if not is_stop and given.is_complete and list not in map(type, given.args):
             tx.record(Node("raise", cls.real, given.args))
             raise CutShort

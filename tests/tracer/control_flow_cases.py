@@ -44,6 +44,16 @@ def while_true_with_a_break(x):
 
 
 @case
+def while_a_chained_comparison_holds(x):
+    total = 0
+    for p in x:
+        while 0 < p < 100:
+            p = p * 2 + 0.5
+        total += p
+    return total
+
+
+@case
 def while_with_an_else(x):
     i = 0
     while i < len(x):
@@ -286,6 +296,14 @@ def array_of_appended_items(x):
             kept.append(value * 2)
             pairs.append((i, math.sqrt(value)))
     return np.array(kept), len(kept), pairs
+
+
+@case
+def appended_items_beside_another_array(x):
+    variances = [1.0]
+    for value in x:
+        variances.append(0.1 * value**2 + 0.8 * variances[-1])
+    return x / np.array(variances)[1:]
 
 
 @case

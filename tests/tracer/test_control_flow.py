@@ -210,3 +210,37 @@ def test_a_step_that_becomes_zero_raises(backend):
             x[i] += 1
 
     compare(stride, *(lambda step=step: [data(90), step] for step in (5, 0, 2, 0)), backend=backend)
+
+
+def test_stop_iteration_in_a_generator_expression_becomes_a_runtime_error():
+    def checked(value):
+        if value > 8.5:
+            raise StopIteration
+        return value
+
+    compare(lambda x: sum(checked(value) for value in x), lambda: [data(400)], breaks=None)
+
+
+def test_short_loops_that_multiply_up_are_not_all_unrolled(backend):
+    def contract(a, out):
+        for i in range(6):
+            for j in range(8):
+                for k in range(4):
+                    for shift in range(3):
+                        if j - shift >= 0:
+                            out[i, j] += a[i, j - shift] @ a[k, j].T
+
+    def arguments():
+        return [data((6, 8, 3, 3)), np.zeros((6, 8, 3, 3))]
+
+    compare(contract, arguments, backend=backend)
+    assert len(list(frametools.trace(contract, *arguments()).graph.walk())) < 300
+
+
+def test_a_loop_that_ends_early_is_not_tried_out_on_a_late_pass():
+    def refine(x):
+        for size in range(1, 10**12):
+            if np.ones(size) @ x[:size] > 20:
+                return size
+
+    compare(refine, lambda: [data(40)])

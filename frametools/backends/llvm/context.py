@@ -104,6 +104,7 @@ class Context:
         self.before_loops: set[Node] = (
             set()
         )  # in a loop, the nodes that were computed before the outermost began
+        self.unshared_items: set[Node] = set()  # the appends of an array that may as well be a copy
         self.depth = 0  # how many of the program's loops are open
         self.b = Builder()
         self.module = Module()

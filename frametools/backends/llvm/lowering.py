@@ -11,16 +11,16 @@ from typing import Any
 from frametools.backends.llvm import rules
 from frametools.backends.llvm.context import Checkpoint, Context, NeedsFallback
 from frametools.backends.llvm.ir.builder import Builder
-from frametools.backends.llvm.ir.model import I64, TRUE
+from frametools.backends.llvm.ir.model import I64, TRUE, walk
 from frametools.backends.llvm.rules.nests import materialised
 from frametools.backends.llvm.runtime.forms import BOXED, Form, NumberForm, expected_form, form_of, join
 from frametools.backends.llvm.runtime.requests import CallOut
 from frametools.backends.llvm.runtime.resuming import Point, Position
-from frametools.backends.llvm.statements import Statement, escaping, may_exit, statements_of
+from frametools.backends.llvm.statements import Statement, escaping, may_exit, statements_of, unshared_items
 from frametools.backends.llvm.values import Array, Held, Lazy, Scalar, Unsupported
 from frametools.graph import Certainty, Graph, Loop, Node, map_nodes, nodes_in
 
-_MOST_NODES = 1500  # Later statements are left to Python, so that compiling takes seconds at most.
+_MOST_INSTRUCTIONS = 12_000  # Later statements are left to Python, so that compiling takes seconds at most.
 # Rough times in nanoseconds. They only decide whether a loop with call-outs is worth compiling.
 _SAVED_ON_A_NUMBER, _SAVED_ON_AN_ARRAY, _SAVED_ON_AN_ELEMENT = 40, 500, 0.2
 _COST_OF_A_CALL_OUT, _COST_OF_A_NUMBER, _COST_OF_AN_ARRAY = 1200, 500, 1500
@@ -51,7 +51,7 @@ class Tally:
     saved: float = 0  # nanoseconds, compared with plain Python
     spent: float = 0  # on the call-outs that are always made
     call_outs: int = 0
-    nodes: int = 0
+    instructions: int = 0
 
 
 class StatementLowering:
@@ -77,6 +77,7 @@ class StatementLowering:
             if count == self._uses[node]
         }
         self._escaping = escaping(graph, lambda node, user: self._is_temporary(node))
+        self.cx.unshared_items = unshared_items(graph, lambda node, user: self._is_temporary(node))
         self._statements: dict[Graph, list[Statement]] = {}
 
     def lower_control(self, node: Node, position: Position) -> Results:
@@ -120,7 +121,9 @@ class StatementLowering:
             on_entry()
         for statement in position.statements:
             cx.begin_statement()
-            if outer is None and self.tally.nodes > _MOST_NODES:
+            if self.tally.instructions > _MOST_INSTRUCTIONS:
+                if outer is not None:
+                    raise Unsupported("the graph is too long")
                 left = [node for each in position.statements[position.number :] for node in each.nodes]
                 self.reasons |= dict.fromkeys(left, "the graph is too long")
                 self._mark_checkpoint(position)
@@ -130,7 +133,10 @@ class StatementLowering:
             is_large = _size_of(statement) is not None or isinstance(statement.root, Loop)
             if is_large:
                 self._mark_checkpoint(position)
+            before, start, functions = self.tally.instructions, len(self.b.block), len(cx.module.functions)
             results = self._statement(statement, position)
+            written = [self.b.block[start:], *(each.body for each in cx.module.functions[functions:])]
+            self.tally.instructions = before + sum(1 for block in written for _ in walk(block))
             for node in statement.dying:
                 if (
                     node not in region.inputs[:1] or outer is None
@@ -197,7 +203,6 @@ class StatementLowering:
         cx, root = self.cx, statement.root
         for node in statement.nodes:
             self.reasons.pop(node, None)
-        self.tally.nodes += len(statement.nodes)
         if root.regions or root.op in ("exit", "raise"):
             cx.node = root
             values = self.lower_control(root, position)

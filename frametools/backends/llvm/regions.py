@@ -20,6 +20,9 @@ from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nod
 
 _WORK_A_NODE = 10
 _FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all before it starts.
+_MARGIN = (
+    1.5  # Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
+)
 _USUAL_PASSES = 100
 _ENDLESS = constant(1 << 61)
 _MOST_DEBT = (
@@ -169,7 +172,7 @@ class Lowering(StatementLowering):
             cx.charge(b.mul(passes, work))
         before, mark, functions = self.tally, b.mark(), len(cx.module.functions)
         while True:
-            self.tally = Tally(nodes=before.nodes)
+            self.tally = Tally(instructions=before.instructions)
             carried = [Variables(b, form) for form in forms]
             for variables, value in zip(carried, starts, strict=True):
                 variables.set(value)
@@ -188,11 +191,11 @@ class Lowering(StatementLowering):
             b.cut(mark)
             del cx.module.functions[functions:]
         tally, cx.live, cx.before_loops = self.tally, outer, before_loops
-        if tally.saved < tally.spent:
+        if tally.saved < tally.spent * _MARGIN:
             why = next((self.reasons[node] for node in loop.body.walk() if node in self.reasons), "")
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
         saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
-        self.tally = Tally(saved, before.spent, before.call_outs + tally.call_outs, tally.nodes)
+        self.tally = Tally(saved, before.spent, before.call_outs + tally.call_outs, tally.instructions)
         results = [variables.get() for variables in carried]
         if not before_loops and any(node.is_effect for node in loop.body.walk()):
             cx.live = outer | {

@@ -185,10 +185,9 @@ class ListTracker(SequenceTracker):
 
     @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
-        if not _is_picked_by_data(function, args):
-            return self.in_graph and self.in_graph.intercept(tx, function, args, kwargs)
-        whole = tx.list_in_graph(self)
-        return whole.intercept(tx, function, args, kwargs) if whole else tx.pick_in_graph(self, args[1])
+        if self.in_graph is not None:
+            return self.in_graph.intercept(tx, function, args, kwargs)
+        return tx.pick_in_graph(self, args[1]) if _is_picked_by_data(function, args) else None
 
     @override
     def run_builtin_method(

@@ -205,6 +205,8 @@ NATIVE = [
     "a[1:] = a[:-1]; a[:, :-1] += a[:, 1:]; a[::-1] = a * 2; a[0] = a[0, ::-1] + 1; a -= a[0]; a[0].fill(n)",
     "return np.zeros((n, 2)), np.ones(n, int), np.full((2, n), 0.5), np.full_like(a, n)",
     "for i in range(len(a)):\n        for j in range(i, len(a), i + n): a[j, i] = 0",
+    "return np.asarray(a), np.asarray(a, float), np.asarray(k, float), np.asarray([n, a[0, 0]])",
+    "return np.cross(a[0, :3], a[3:0:-1, 1]), np.cross(a[1, :3].astype('f'), a[2, :3].astype('f'))",
     "return np.eye(n), np.arange(n), np.hstack([a, a * 2]), np.hstack((k, a[0]))",
     "return np.cumsum(a[0] * 2), k.cumsum(), (k > 0).cumsum()",
     "return np.diff(a), np.diff(k), np.diff(a + 1, axis=0)",
@@ -239,6 +241,28 @@ def test_scans_on_edge_values(some):
         compiled, values = Compiled(from_source("a, b", f"return {line}")), edges(code)
         for array in values, np.sort(values), values[:1], ordinary(code, 9):
             compiled.agrees(copies(array, values))
+
+
+APPENDS = {
+    "out.append(y.copy()); y += 1": True,
+    "y = y * 0.5 + i; out.append(y)": True,
+    "y = y + 1; out.append(y); y += 1": False,
+    "y = y + 1; out.append(y); other.append(y)": False,
+    "out.append(y)": False,
+    "y = y + 1; out.append(y[::-1])": False,
+}
+
+
+@pytest.mark.parametrize("line", APPENDS)
+def test_an_appended_array_is_copied_only_where_that_cannot_show(line):
+    function = from_source("y, out, other", f"for i in range({1400 if APPENDS[line] else 20}): {line}")
+    for code in "db":
+        check(function, lambda: [ordinary(code, 3) % 1, [], []], is_native=APPENDS[line] and code == "d")
+    check(
+        from_source("y, out, other", f"for i in range(20): {line}", "return y"),
+        lambda: [np.ones(3), [], []],
+        is_native=False,
+    )
 
 
 def test_arguments_that_overlap(some):

@@ -155,6 +155,13 @@ def _array(cx: Context, source: Any, /, dtype: Any = None) -> Array | Lazy:
     return result
 
 
+@rule(Kind.OTHER, np.asarray)
+def _as_array(cx: Context, source: Any, /, dtype: Any = None) -> Array | Lazy:
+    if isinstance(source, Array) and (dtype is None or dtype_of(dtype) is source.dtype):
+        return source
+    return _array(cx, source, dtype)
+
+
 def _section(cx: Context, array: Array, axis: int, start: Value, size: Value) -> Array:
     shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
     return replace(array, data=cx.b.add(array.data, cx.b.mul(start, array.strides[axis])), shape=shape)

@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from frametools.backends.llvm.context import Context
-from frametools.backends.llvm.ir.model import ZERO, Value
-from frametools.backends.llvm.rules.nests import store
+from frametools.backends.llvm.ir.model import ZERO, Value, known
+from frametools.backends.llvm.rules.nests import fill, store
 from frametools.backends.llvm.runtime import frame as layout
-from frametools.backends.llvm.runtime.effects import LOG_LENGTH, NUMBER_WORDS, AppendLog, LastStore
+from frametools.backends.llvm.runtime.effects import (
+    LOG_BYTES,
+    LOG_LENGTH,
+    NUMBER_WORDS,
+    AppendLog,
+    ArrayLog,
+    LastStore,
+)
 from frametools.backends.llvm.runtime.forms import form_of
 from frametools.backends.llvm.runtime.resuming import Slot
-from frametools.backends.llvm.values import KINDS, Array, Boxed, Held, Number, Unsupported, as_held, cases
+from frametools.backends.llvm.values import (
+    KINDS,
+    Array,
+    Boxed,
+    Held,
+    Number,
+    Unsupported,
+    as_held,
+    cases,
+    dense_strides,
+    is_row_major,
+)
 from frametools.graph import Node
 
 _LONGEST_TUPLE = 6
+_FEWEST_COPIES = 16  # that a log holds
 
 
 def lower_effect(cx: Context, node: Node, args: tuple[Any, ...]) -> None:
     if not node.writes or node.writes[0] not in cx.before_loops or not isinstance(args[0], Boxed):
         raise Unsupported("only Python can make this change")
     cx.begin_writing()
-    if node.op == "method":
+    if node in cx.unshared_items and isinstance(args[1], Array):
+        _append_copy(cx, node.writes[0], *args)
+    elif node.op == "method":
         _append(cx, node.writes[0], *args)
     else:
         _store(cx, node, args[0], as_held(args[2]))
@@ -62,7 +84,7 @@ def _append(cx: Context, node: Node, items: Boxed, item: Any) -> None:
     if node not in logs:
         logs[node] = AppendLog(arity, cx.module.reserve(2 + LOG_LENGTH * NUMBER_WORDS * len(numbers)))
     log = logs[node]
-    if log.arity != arity:
+    if not isinstance(log, AppendLog) or log.arity != arity:
         raise Unsupported("items of several lengths")
     count = cx.take(ZERO.type, log.at)
     start = b.add(b.frame, b.mul(b.add(b.mul(count, log.item_words), log.at + 2), 8))
@@ -71,8 +93,30 @@ def _append(cx: Context, node: Node, items: Boxed, item: Any) -> None:
         for is_real, member in cases(b, number):
             b.store(KINDS.index(member.kind), words, when=is_real)
             store(b, member.parts, b.add(words, 8), when=is_real)
-    cx.put(count := b.add(count, 1), log.at)
-    cx.put(items.owner, log.at + 1)
-    b.store(1, b.frame, layout.HAS_EFFECTS)
-    with b.when(b.eq(count, LOG_LENGTH), is_rare=True):
+    _count_item(cx, items, log.at, b.add(count, 1), LOG_LENGTH)
+
+
+def _append_copy(cx: Context, node: Node, items: Boxed, item: Array) -> None:
+    b, logs, shape = cx.b, cx.module.effects.logs, tuple(map(known, item.shape))
+    size = 0 if None in shape else math.prod(shape) * item.dtype.itemsize
+    if not 0 < size <= LOG_BYTES // _FEWEST_COPIES or not is_row_major(item):
+        raise Unsupported("an item that is large, or whose size may change")
+    if node not in logs:
+        logs[node] = ArrayLog(item.dtype, shape, cx.module.reserve(2 + LOG_BYTES // 8))
+    if logs[node] != ArrayLog(item.dtype, shape, at := logs[node].at):
+        raise Unsupported("items of several shapes")
+    count, order = cx.take(ZERO.type, at), tuple(range(len(shape)))
+    start, strides = (
+        b.add(b.frame, b.add(b.mul(count, size), 8 * (at + 2))),
+        dense_strides(b, item.dtype, item.shape, order),
+    )
+    fill(cx, Array(item.dtype, start, item.shape, strides, order, ZERO, ZERO), item, is_inner=True)
+    _count_item(cx, items, at, b.add(count, 1), LOG_BYTES // size)
+
+
+def _count_item(cx: Context, items: Boxed, at: int, count: Value, capacity: int) -> None:
+    cx.put(count, at)
+    cx.put(items.owner, at + 1)
+    cx.b.store(1, cx.b.frame, layout.HAS_EFFECTS)
+    with cx.b.when(cx.b.eq(count, capacity), is_rare=True):
         cx.carry_out_effects()

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from frametools.backends.llvm.context import Context
-from frametools.backends.llvm.ir.model import ONE, ZERO
+from frametools.backends.llvm.ir.model import ONE, ZERO, constant
 from frametools.backends.llvm.rules.elementwise import apply, copied
 from frametools.backends.llvm.rules.inner_loops import inner_loop
-from frametools.backends.llvm.rules.nests import Cursor, for_each, load, materialised
+from frametools.backends.llvm.rules.nests import Cursor, for_each, load, materialised, store
 from frametools.backends.llvm.rules.table import Kind, array_of, rule
 from frametools.backends.llvm.rules.views import flattened
 from frametools.backends.llvm.values import Array, Lazy, Number, Operand, Scalar, Unsupported, is_dense
@@ -96,6 +96,25 @@ def _norm(cx: Context, x: Any) -> Lazy | Number:
         array = materialised(cx, copied(array))
     vector = flattened(cx, array.select_axes(array.order))
     return apply(cx, np.sqrt, [_dot(cx, vector, vector)])
+
+
+@rule(Kind.OTHER, np.cross)
+def _cross(cx: Context, a: Any, b: Any) -> Array:
+    builder, vectors = cx.b, _operands(cx, a, b)
+    dtype = vectors[0].dtype
+    if dtype.kind != "f" or any(each.shape[1:] for each in vectors):
+        raise Unsupported("only the cross product of two real vectors has a lowering")
+    cx.prefer(builder.all(builder.eq(each.shape[0], 3) for each in vectors), "the vectors aren't of three")
+    x, y = (
+        [load(builder, dtype, each.data, constant(n), each.strides[0])[0] for n in range(3)]
+        for each in vectors
+    )
+    result = cx.allocate(dtype, (constant(3),), (0,), is_result=True)
+    for place, (i, j) in enumerate([(1, 2), (2, 0), (0, 1)]):
+        part = builder.op("fsub", builder.op("fmul", x[i], y[j]), builder.op("fmul", x[j], y[i]))
+        cx.prefer(builder.is_finite(part))  # Otherwise NumPy may have something to warn of.
+        store(builder, (part,), result.data, constant(place), constant(dtype.itemsize))
+    return result
 
 
 @rule(Kind.LAZY, np.outer)

@@ -15,10 +15,11 @@ import numpy as np
 from frametools.backends.llvm.runtime.forms import NumberForm
 from frametools.backends.llvm.runtime.frame import HAS_EFFECTS, PINNED, Frame
 from frametools.backends.llvm.runtime.resuming import Slot
-from frametools.backends.llvm.values import KINDS, PYTHON_NUMBERS, Scalar
+from frametools.backends.llvm.values import KINDS, PYTHON_NUMBERS, Dtype, Scalar
 from frametools.graph import Node
 
 LOG_LENGTH = 1024  # items
+LOG_BYTES = 1 << 15  # for copies of arrays
 NUMBER_WORDS = 3  # its tag, and its bytes
 
 
@@ -74,16 +75,32 @@ class AppendLog:
         return column.tolist()
 
 
+@dataclass
+class ArrayLog:
+    """The contents of small arrays that wait to be appended to one list."""
+
+    dtype: Dtype
+    shape: tuple[int, ...]
+    at: int  # Its words are the count, the owner, and then the items.
+
+    def apply(self, frame: Frame) -> None:
+        words = frame.words
+        if count := words[self.at]:
+            rows = np.ndarray((count, *self.shape), self.dtype, words, 8 * (self.at + 2))
+            frame.objects[words[self.at + 1]].extend(map(np.ndarray.copy, rows))
+            words[self.at] = 0
+
+
 @dataclass(eq=False)
 class Effects:
     """It is also the request to carry them out."""
 
     stores: dict[tuple[Node, Any], LastStore] = field(default_factory=dict)
-    logs: dict[Node, AppendLog] = field(default_factory=dict)
+    logs: dict[Node, AppendLog | ArrayLog] = field(default_factory=dict)
 
     def __call__(self, frame: Frame) -> int:
         if frame.words[HAS_EFFECTS]:
             for waiting in (*self.stores.values(), *self.logs.values()):
-                waiting.apply(frame)  # type: ignore[attr-defined]
+                waiting.apply(frame)
             frame.words[HAS_EFFECTS] = frame.words[PINNED] = 0
         return 0

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from frametools.backends.copying import Copier
 from frametools.backends.llvm.runtime.forms import Form
 from frametools.backends.llvm.runtime.frame import Frame
-from frametools.backends.llvm.statements import Statement, free_nodes
+from frametools.backends.llvm.statements import Statement, free_nodes, may_exit
 from frametools.graph import Branch, Graph, Loop, Node
 from frametools.graph.to_function import to_function
 
@@ -66,7 +66,7 @@ class Point:
             compound, rest = position.outer.statements[position.outer.number].root, position.region
             rest = Graph(nodes=nodes, outputs=rest.outputs)
             position = position.outer
-            nodes = [_REENTRIES[compound.op](compound, rest), *_remaining(position.following)]
+            nodes = [*_REENTRIES[compound.op](compound, rest), *_remaining(position.following)]
         graph = position.region
         inputs = free_nodes(nodes, graph.outputs)
         return inputs, to_function(Graph(graph.name, graph.origin, inputs, nodes, graph.outputs))
@@ -77,24 +77,33 @@ def _remaining(position: Position) -> list[Node]:
     return [node for node in position.region.nodes if node in left]
 
 
-def _reenter_branch(branch: Branch, rest: Graph) -> Node:
+def _reenter_branch(branch: Branch, rest: Graph) -> list[Node]:
     unreached = Graph(outputs=[None] * len(branch.results))
-    return dataclasses.replace(branch, args=(True,), then=rest, otherwise=unreached)
+    return [dataclasses.replace(branch, args=(True,), then=rest, otherwise=unreached)]
 
 
-def _reenter_loop(loop: Loop, rest: Graph) -> Node:
+def _reenter_loop(loop: Loop, rest: Graph) -> list[Node]:
     """The same loop from the present pass on. Its first pass is only the `rest` of the present one."""
     whole, present = Copier().graph(loop.body), loop.body.inputs[0]
+    if not any(map(may_exit, loop.body.nodes)):  # Then the rest can stand before the loop, which is faster.
+        following = Node("call", operator.add, (present, loop.args[2]))
+        return [
+            *rest.nodes,
+            following,
+            dataclasses.replace(loop, args=(following, *loop.args[1:3], *rest.outputs), body=whole),
+        ]
     is_first = Node("call", operator.eq, (whole.inputs[0], present))
     results = [Node("result") for _ in whole.outputs]
     later = Graph(nodes=whole.nodes, outputs=whole.outputs)
     choice = Branch("branch", args=(is_first,), then=rest, otherwise=later, results=results)
     body = Graph(inputs=whole.inputs, nodes=[is_first, choice], outputs=list(results))
-    return dataclasses.replace(loop, args=(present, *loop.args[1:3], *[None] * len(loop.args[3:])), body=body)
+    return [
+        dataclasses.replace(loop, args=(present, *loop.args[1:3], *[None] * len(loop.args[3:])), body=body)
+    ]
 
 
-_REENTRIES: dict[str, Callable[[Any, Graph], Node]] = {
+_REENTRIES: dict[str, Callable[[Any, Graph], list[Node]]] = {
     "branch": _reenter_branch,
     "loop": _reenter_loop,
-    "errstate": lambda node, rest: dataclasses.replace(node, body=rest),
+    "errstate": lambda node, rest: [dataclasses.replace(node, body=rest)],
 }
