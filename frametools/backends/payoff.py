@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from frametools.graph import Certainty, Graph, Loop, Node
@@ -14,9 +15,10 @@ Compiled = Callable[..., tuple[Any, ...]]
 
 # Times in seconds, as plain Python would take them.
 _A_NUMBER, _AN_ARRAY, _AN_ELEMENT = 5e-8, 5e-7, 1e-9
-_TOO_SHORT = 2e-5  # Calling machine code takes about half of this.
+_TOO_SHORT = 3e-5  # Calling machine code takes about this long.
 _LONG = 2e-3  # Such a graph is compiled at once.
 _PATIENCE = 0.2  # Any other is compiled when it has run for this long, which is about what compiling takes.
+_TRIAL = 7  # calls whose times are compared
 _USUAL_PASSES = 10_000  # of a loop whose length nothing hints at
 
 
@@ -64,24 +66,46 @@ def estimate(graph: Graph) -> float:
 
 
 class WhenItPays:
-    """Runs the graph in Python and times it, until its calls have taken long enough to make up for compiling."""
+    """Runs the graph in Python and times it, until its calls have taken long enough to make up for compiling.
+
+    Then machine code is on trial for a few calls. If it is no faster, the next trial comes much later.
+    """
 
     def __init__(self, graph: Graph, compile_graph: Callable[[], Compiled]) -> None:
         self._plain, self._compile = to_function(graph), compile_graph
         self._compiled: Compiled | None = None
-        self._spent = 0.0
+        self._has_won = False
+        self._spent, self._patience = 0.0, _PATIENCE
+        self._plain_times: collections.deque[float] = collections.deque(maxlen=_TRIAL)
+        self._trial_times: list[float] = []
 
     @property
     def coverage(self) -> Any:
         return getattr(self._compiled, "coverage", None)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        if self._compiled is not None:
-            return self._compiled(*inputs)
+        compiled = self._compiled if self._spent > self._patience else None
+        if compiled is not None and self._has_won:
+            return compiled(*inputs)
         started = time.perf_counter()
-        outputs = self._plain(*inputs)
-        if (took := time.perf_counter() - started) > _TOO_SHORT:
+        outputs = (compiled or self._plain)(*inputs)
+        took = time.perf_counter() - started
+        if compiled is not None:
+            self._judge(took)
+        elif took > _TOO_SHORT:
+            self._plain_times.append(took)
+            if self._spent + took > self._patience:
+                self._compiled = self._compiled or self._compile()
             self._spent += took
-            if self._spent > _PATIENCE:
-                self._compiled = self._compile()
         return outputs
+
+    def _judge(self, took: float) -> None:
+        self._trial_times = times = [*self._trial_times, took]
+        if len(times) >= _TRIAL:
+            self._has_won, self._trial_times = _median(times) < _median(self._plain_times.copy()), []
+            self._patience *= 1 if self._has_won else 10
+
+
+def _median(times: Iterable[float]) -> float:
+    ordered = sorted(times)
+    return ordered[len(ordered) // 2]

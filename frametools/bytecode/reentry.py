@@ -108,6 +108,9 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
     headers = {
         i.target for i in lowered.instructions.values() if i.target is not None and i.target <= i.offset
     }
+    highest = max(
+        (len(here.stack) for at, here in shapes.items() if is_exit(lowered.instructions[at], here)), default=0
+    )
     for offset in sorted(shapes):
         instruction = lowered.instructions[offset]
         leaves = is_exit(instruction, shapes[offset])
@@ -120,7 +123,7 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
             writer.leave(instruction, shapes[offset], len(exits))
             exits.append((offset, shapes[offset]))
         else:
-            writer.copy(instruction)
+            writer.copy(instruction, may_be_handed_over=len(shapes[offset].stack) <= highest)
     varnames = code.co_varnames or (".state",)
     result = writer.finish(
         co_argcount=1,
@@ -211,16 +214,18 @@ class _Writer(Assembler):
         else:
             self.emit("BINARY_OP", HOST.opcodes.binary_operators.index("[]"))
 
-    def copy(self, instruction: Instruction) -> None:
+    def copy(self, instruction: Instruction, may_be_handed_over: bool) -> None:
         """Copies an instruction.
 
         Some opcodes push either a value or NULL, depending on run-time data. A state's shape has to be known
         in advance, so those are replaced by forms that always push the same kind, as the lowering assumes.
+        That slows a method call down, so it isn't done above the highest stack that any exit has.
         """
         self._follow(instruction)
         name, arg = instruction.raw[-1]
         flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and HOST.method_flag_in_load_attr)
-        if name == "LOAD_METHOD" or (flagged and arg & 1):
+        is_method = name == "LOAD_METHOD" or (flagged and arg & 1)
+        if is_method and (may_be_handed_over or name == "LOAD_SUPER_ATTR"):
             self.emit(*((name, arg & ~1) if flagged else ("LOAD_ATTR", arg)))
             self.emit("PUSH_NULL")
             if HOST.null_below_callee:

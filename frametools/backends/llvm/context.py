@@ -105,6 +105,7 @@ class Context:
             set()
         )  # in a loop, the nodes that were computed before the outermost began
         self.unshared_items: set[Node] = set()  # the appends of an array that may as well be a copy
+        self.follows_blas = False  # Its threads spin for a while after a product, so ours would find no core.
         self.depth = 0  # how many of the program's loops are open
         self.b = Builder()
         self.module = Module()

@@ -78,6 +78,7 @@ class StatementLowering:
         }
         self._escaping = escaping(graph, lambda node, user: self._is_temporary(node))
         self.cx.unshared_items = unshared_items(graph, lambda node, user: self._is_temporary(node))
+        self.cx.follows_blas = any(map(rules.wakes_blas_threads, graph.walk()))
         self._statements: dict[Graph, list[Statement]] = {}
 
     def lower_control(self, node: Node, position: Position) -> Results:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import types
 import warnings
 import weakref
 
@@ -13,6 +14,7 @@ import pytest
 
 import frametools
 from frametools.backends import payoff
+from frametools.backends.llvm.runner import Program
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
 
@@ -190,11 +192,24 @@ def test_auto_compiles_long_work_at_once():
     assert coverage_of(compiled).compiled
 
 
-def test_auto_compiles_short_work_once_it_has_added_up(monkeypatch):
-    monkeypatch.setattr(payoff, "_PATIENCE", 0.01)
-    compiled, x = frametools.compile(smooth), ordinary("d", 100)
-    monkeypatch.setattr(payoff.time, "perf_counter", iter(np.arange(0, 9, 0.001)).__next__)
-    compiled(x, 50)
+@pytest.mark.parametrize("seconds", [0.0005, 0.002])
+def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monkeypatch, seconds):
+    """By the clock here, a plain call takes a millisecond."""
+    clock, native_calls, run = [0], [], Program.run
+
+    def timed_run(program, inputs):
+        clock[0] += seconds - 0.001
+        native_calls.append(inputs)
+        return run(program, inputs)
+
+    def now():
+        clock[0] += 0.001
+        return clock[0]
+
+    monkeypatch.setattr(payoff, "time", types.SimpleNamespace(perf_counter=now))
+    monkeypatch.setattr(Program, "run", timed_run)
+    compiled, x = frametools.compile(smooth), ordinary("d", 10)
+    results = {compiled(x, 30).tobytes() for _ in range(190)}
     assert coverage_of(compiled) is None
-    assert {compiled(x, 50).tobytes() for _ in range(15)} == {smooth(x, 50).tobytes()}
-    assert coverage_of(compiled).compiled
+    assert results == {compiled(x, 30).tobytes() for _ in range(100)} == {smooth(x, 30).tobytes()}
+    assert coverage_of(compiled).compiled and (len(native_calls) > 80) == (seconds < 0.001)

@@ -207,7 +207,10 @@ class _Writer:
     def masked_store(self, kind: Type, value: str, pointer: str, mask: str) -> None:
         name, bits = f"@llvm.masked.store.{_suffix(kind, self.lanes)}.p0", _type(BOOL, self.lanes)
         self.shared[f"declare void {name}({_type(kind, self.lanes)}, ptr, i32, {bits})"] = None
+        then, end = self.fresh(), self.fresh()  # Some processors take long over it even if no lane is set.
+        self.lines += [f"br i1 {self.any_lane(mask, self.lanes)}, label %{then}, label %{end}", f"{then}:"]
         self.lines.append(f"call void {name}({value}, ptr {pointer}, i32 1, {bits} {mask})")
+        self.go_to(end, end)
 
     def write_scratch(self, each: Instruction, lanes: int) -> str:
         return self.assign(f"add {self.typed(self.function.parameters[1])}, {each.detail}")

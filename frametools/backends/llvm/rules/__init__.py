@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -25,6 +26,8 @@ from frametools.backends.llvm.rules.effects import lower_effect
 from frametools.backends.llvm.rules.table import RULES, Kind, Rule
 from frametools.backends.llvm.values import Boxed, Handle, Unsupported
 from frametools.graph import Node
+
+_LARGE_MATRIX = 1 << 16  # elements
 
 
 def _rule_of(node: Node) -> Rule | None:
@@ -93,6 +96,15 @@ def works_on_arrays(node: Node) -> bool:
         parts = key if type(key) is tuple else (key,)
         return len(parts) != len(array.info.shape) or not all(isinstance(part, Node | int) for part in parts)
     return True
+
+
+def wakes_blas_threads(node: Node) -> bool:
+    is_product = node.target in (operator.matmul, np.matmul) or method_name(node) == "dot"
+    shapes = [each.info.shape for each in node.operands if each.info and each.info.dtype is not None]
+    is_inexact = node.info is not None and getattr(node.info.dtype, "kind", "") in ("f", "c")
+    return (
+        is_product and is_inexact and any(shape[1:] and math.prod(shape) >= _LARGE_MATRIX for shape in shapes)
+    )
 
 
 def may_defer(node: Node, user: Node) -> bool:

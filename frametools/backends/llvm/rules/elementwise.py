@@ -41,6 +41,7 @@ from frametools.backends.llvm.values import (
 )
 
 BOOLEAN = np.dtype(bool)
+_MANY = 256
 _SMALLEST_ELIDED = (
     256 * 1024
 )  # bytes. From this size, NumPy's operators put their result in a temporary operand.
@@ -188,11 +189,19 @@ def apply(cx: Context, ufunc: Any, operands: Sequence[Any]) -> Lazy | Number:
         cx, dtypes[-1], [converted(cx, *pair) for pair in zip(values, dtypes, strict=False)], None
     )
     event = float_event(cx, ufunc, dtypes[0], lambda *pair: pair[-ufunc.nin :])
-    if compute := inline(Element(cx, dtypes[0], event), ufunc, dtypes):
+    is_backwards = any(isinstance(each, Array) and each.backwards for each in values)
+    # Our own loops take complex numbers one at a time, and NumPy's take several.
+    suits_numpy = (
+        dtypes[0].kind == "c"
+        and ufunc in (np.add, np.subtract)
+        and cx.expected_size >= _MANY
+        and not is_backwards
+    )
+    if not suits_numpy and (compute := inline(Element(cx, dtypes[0], event), ufunc, dtypes)):
         second = result.operands[-1]
         is_safe = isinstance(second, Scalar) and (known(second.value) or 0) > 0
         return replace(result, compute=compute, may_leave=ufunc in GUARDED and not is_safe)
-    if any(isinstance(each, Array) and each.backwards for each in values):
+    if is_backwards:
         raise Unsupported("NumPy rounds differently where a stride is negative")
     exponent = values[-1]
     if ufunc is np.power and isinstance(exponent, Array | Lazy):

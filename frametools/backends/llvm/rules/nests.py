@@ -146,7 +146,7 @@ def _may_be_large(cx: Context, work: Value) -> bool:
 
     A short loop in another would feel it.
     """
-    if work.bounds[1] < WORK_FOR_THREADS or not cx.has_arrays:
+    if work.bounds[1] < WORK_FOR_THREADS or not cx.has_arrays or cx.follows_blas:
         return False
     return known(work) is not None or not cx.depth or cx.expected_size * 100 > WORK_FOR_THREADS
 
@@ -161,8 +161,12 @@ def for_each(
     is_independent: bool = True,
     is_shareable: bool = True,
     is_inner: bool = False,
+    fresh: Array | None = None,
 ) -> None:
     """Calls `visit` for the body of the innermost loop.
+
+    `fresh` is a new array to which `visit` only copies the last operand. NumPy's loop may then write it
+    instead.
 
     If the elements of a row are independent, it is vectorised. If the rows are too, they may go to threads.
     """
@@ -182,9 +186,19 @@ def for_each(
                 ZERO,
                 length,
             )
+            is_direct = (
+                fresh and staged[-1] is operands[-1] and known(row.places[fresh][1]) == fresh.dtype.itemsize
+            )
             for lazy in staged:
-                _stage(cx, lazy, row, vector_bytes() // widest)
-            _run(cx.b, row, lanes, visit)
+                _stage(
+                    cx,
+                    lazy,
+                    row,
+                    vector_bytes() // widest,
+                    fresh if is_direct and lazy is staged[-1] else None,
+                )
+            if not is_direct:
+                _run(cx.b, row, lanes, visit)
 
 
 def _run(b: Builder, row: Row, lanes: int, visit: Callable[[Cursor], None]) -> None:
@@ -192,22 +206,23 @@ def _run(b: Builder, row: Row, lanes: int, visit: Callable[[Cursor], None]) -> N
         visit(Cursor(b, row, index))
 
 
-def _stage(cx: Context, lazy: Lazy, row: Row, lanes: int) -> None:
-    """Has NumPy's loop compute a block of the lazy array into scratch memory."""
+def _stage(cx: Context, lazy: Lazy, row: Row, lanes: int, target: Array | None) -> None:
+    """Has NumPy's loop compute a block of the lazy array, into the target or else into scratch memory."""
     b, places = cx.b, []
     for operand in lazy.operands:
-        size = constant(operand.dtype.itemsize)
+        step = constant(operand.dtype.itemsize)
         if isinstance(operand, Scalar):
             store(b, operand.parts, cell := cx.scratch(operand.dtype.itemsize))
             places.append((cell, ZERO))
-        elif operand in row.places and row.places[operand][1] == size:
+        elif operand in row.places and row.places[operand][1] == step:
             places.append(row.places[operand])
         else:
             buffer = cx.scratch(_BLOCK * operand.dtype.itemsize)
-            _run(b, row, lanes, lambda at: store(b, at.get(operand), buffer, at.index, size))  # noqa: B023
-            places.append((buffer, size))
+            _run(b, row, lanes, lambda at: store(b, at.get(operand), buffer, at.index, step))  # noqa: B023
+            places.append((buffer, step))
             row.places[operand] = places[-1]
-    places.append((cx.scratch(_BLOCK * lazy.dtype.itemsize), constant(lazy.dtype.itemsize)))
+    size = lazy.dtype.itemsize
+    places.append(row.places[target] if target else (cx.scratch(_BLOCK * size), constant(size)))
     lazy.loop.call_checked(cx, [base for base, _ in places], row.high, [step for _, step in places])
     row.places[lazy] = places[-1]
 
@@ -236,22 +251,29 @@ def only_element(cx: Context, source: Operand) -> Scalar:
     return Scalar(source.dtype.type, computed[source])
 
 
-def fill(cx: Context, target: Array, source: Operand, is_inner: bool = False) -> None:
+def fill(cx: Context, target: Array, source: Operand, is_inner: bool = False, is_fresh: bool = False) -> None:
     """The source has the target's dtype. Where they share memory, they do so element for element."""
 
     def visit(at: Cursor) -> None:
         at.put(target, at.get(source))
 
-    for_each(cx, target.shape, target.order, [target, source], visit, is_inner=is_inner)
+    for_each(
+        cx,
+        target.shape,
+        target.order,
+        [target, source],
+        visit,
+        is_inner=is_inner,
+        fresh=target if is_fresh else None,
+    )
 
 
 def materialised(cx: Context, source: Array | Lazy, is_result: bool = False) -> Array:
     if isinstance(source, Array):
         return source
-    target = (_spare_for(cx, source) if is_result else None) or cx.allocate(
-        source.dtype, source.shape, source.order, is_result
-    )
-    fill(cx, target, source)
+    spare = _spare_for(cx, source) if is_result else None
+    target = spare or cx.allocate(source.dtype, source.shape, source.order, is_result)
+    fill(cx, target, source, is_fresh=spare is None)
     return target
 
 

@@ -64,15 +64,19 @@ class AppendLog:
         def numbers(dtype: Any, word: int) -> Any:
             return np.ndarray(count, dtype, words, 8 * (self.at + 2 + offset + word), (8 * self.item_words,))
 
-        tags, column = numbers(np.int64, 0), np.empty(count, object)
-        for tag in np.flatnonzero(np.bincount(tags)):
-            kind, is_chosen = KINDS[tag], tags == tag
-            if kind is not type(None):
-                chosen = numbers(Scalar(kind, ()).dtype, 1)[is_chosen]
-                column[is_chosen] = (
-                    chosen if kind in PYTHON_NUMBERS else np.fromiter(chosen, object, len(chosen))
-                )
-        return column.tolist()
+        def objects(tag: int, chosen: Any) -> list[Any]:
+            kind = KINDS[tag]
+            if kind is type(None):
+                return [None] * len(tags[chosen])
+            values = numbers(Scalar(kind, ()).dtype, 1)[chosen]
+            return values.tolist() if kind in PYTHON_NUMBERS else list(values)
+
+        tags = numbers(np.int64, 0)
+        first, *others = present = np.flatnonzero(np.bincount(tags)).tolist()
+        if not others:
+            return objects(first, ...)
+        queues = {tag: iter(objects(tag, tags == tag)) for tag in present}
+        return map(next, map(queues.__getitem__, tags.tolist()))
 
 
 @dataclass

@@ -147,6 +147,10 @@ def _checked_call(b: Builder, at: Value, function: Value, data: Value, call: Val
         return b.op("and", b.op("ne", b.op("and", flags, _FLAGS[kind]), 0), is_empty)
 
     length = b.load(I64, call, LENGTH)
+    with b.when(
+        b.lt(1, length)
+    ):  # Inline code may have left a flag, and a search for its cause would be long.
+        b.produce("invoke", I64, b.frame, detail="take_flags")
     flags = run()
     b.return_if(b.op("or", b.eq(flags, 0), b.eq(at, 0)), 0)
     b.return_if(b.not_(b.any(is_new(flags, kind) for kind in range(WITNESS_KINDS))), 0)
@@ -173,16 +177,25 @@ def _next_word(b: Builder, generator: Value) -> None:
     """The next 32 bits of Python's Mersenne Twister, MT19937, whose position is followed by its words."""
     size, middle, state = 624, 397, b.add(generator, 4)
 
-    def word(index: Value) -> Value:
-        return b.load(I32, state, b.select(b.lt(index, size), index, b.sub(index, size)), 4)
+    def word(index: Value, ahead: int = 0) -> Value:
+        return b.load(I32, b.add(state, 4 * ahead), index, 4)
+
+    def twist(low: int, high: int, following: int, distant: int) -> None:
+        """A pass reads no word that one of the last seven wrote, so eight can run at once."""
+        with b.count(low, high, lanes=8) as index:
+            upper, lower = (
+                b.op("and", word(index), 1 << 31),
+                b.op("and", word(index, following), (1 << 31) - 1),
+            )
+            mixed = b.op("or", upper, lower)
+            twisted = b.op("xor", b.op("lshr", mixed, 1), b.mul(b.op("and", mixed, 1), 0x9908B0DF))
+            b.store(b.op("xor", word(index, distant), twisted), state, index, 4)
 
     stored = b.op("zext", b.load(I32, generator), to=I64)
-    with b.when(b.le(size, stored), is_rare=True), b.count(0, size) as index:
-        mixed = b.op(
-            "or", b.op("and", word(index), 1 << 31), b.op("and", word(b.add(index, 1)), (1 << 31) - 1)
-        )
-        twist = b.op("xor", b.op("lshr", mixed, 1), b.mul(b.op("and", mixed, 1), 0x9908B0DF))
-        b.store(b.op("xor", word(b.add(index, middle)), twist), state, index, 4)
+    with b.when(b.le(size, stored), is_rare=True):
+        twist(0, size - middle, 1, middle)
+        twist(size - middle, size - 1, 1, middle - size)
+        twist(size - 1, size, 1 - size, middle - size)
     position = b.select(b.lt(stored, size), stored, 0)
     b.store(b.op("trunc", b.add(position, 1), to=I32), generator)
     bits = word(position)
