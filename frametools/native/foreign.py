@@ -13,6 +13,7 @@ from frametools.native.memory import words
 _ffi = load_ffi()
 _DATA = _ffi.offsetof("numpy_array", "data")
 _WORD = ctypes.c_int64
+_LARGEST_ON_THE_HEAP = 31 << 20  # bytes. glibc always maps a block of 32 MiB by itself.
 
 
 @functools.cache
@@ -24,6 +25,19 @@ def c_function(name: str) -> int:
     address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
     assert address is not None
     return address
+
+
+@functools.cache
+def settle_allocator() -> None:
+    """Frees one large block that was never touched, as any program with large temporaries does sooner or
+    later.
+
+    Until it has seen one, glibc gives the memory of arrays of a few megabytes back to the system as they are
+    freed, and has to fault it in again for the next. Whether that happens depends on the order in which they
+    die.
+    """
+    if block := releasing_gil(c_function("malloc"), 1)(_LARGEST_ON_THE_HEAP):
+        releasing_gil(c_function("free"), 1)(block)
 
 
 def holding_gil(address: int, count: int) -> Callable[..., int]:

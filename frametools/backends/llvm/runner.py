@@ -24,7 +24,7 @@ from frametools.backends.llvm.runtime.requests import SharedLoop, new_scratch
 from frametools.backends.llvm.values import Unsupported
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
-from frametools.native.foreign import holding_gil, releasing_gil
+from frametools.native.foreign import holding_gil, releasing_gil, settle_allocator
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
 _USUAL_BUFFER = 8192  # elements. With another size, NumPy adds floats in another order.
@@ -111,6 +111,7 @@ class Runner:
 
     def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Program:
         self._compilations += 1
+        settle_allocator()
         started = time.perf_counter()
         lowering = Lowering(self.graph, is_strict, dict(self._learnt), _Learner(self))
         program = Program(lowering, list(map(form_for, self.graph.inputs, inputs)))
