@@ -1,4 +1,4 @@
-"""Rewrites a function so that it calls itself directly, and not through the name that a decorator has taken."""
+"""Rewrites a function to call itself directly, and not through the name that a decorator has taken."""
 
 from __future__ import annotations
 

@@ -159,7 +159,7 @@ class EffectRecorder(Context):
         return whole
 
     def _new_list(self, items: ListTracker) -> GraphListTracker:
-        """The graph makes it, just before the outermost of the regions that have begun since the program did."""
+        """The graph makes it, just before the outermost region that has begun since the program did."""
         contents, marker = items.contents(), items.mutation_type
         if not all(map(self._is_operand, contents)) or marker is None:
             raise unsupported(

@@ -168,7 +168,7 @@ def _try(
 
 
 def _make_dynamic(tx: Tracer, tracer: LoopTracer) -> None:
-    """A number in an attribute that the loop changes will be another on the next call, so it isn't guarded."""
+    """A number in an attribute that the loop changes will differ on the next call, so it isn't guarded."""
     starts = [start for key, start in tracer.starts.items() if isinstance(key, Place) and start is not None]
     sources = {start.source for start in starts if start.source and operations.is_plain(start, int, float)}
     if not sources <= tx.plan.lessons.dynamic:

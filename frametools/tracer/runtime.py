@@ -373,7 +373,7 @@ class Entry:
         )
 
     def _metered(self, captured: Capture, checks: list[str], transfer: Callable[..., str]) -> list[str]:
-        """Adds the lines that charge for a crossing, and that go to plain Python once that has cost too much."""
+        """Adds lines that charge for a crossing, and go to plain Python once that has cost too much."""
         program, start, named = self.program, self.start, captured.fetcher.out.named
         bodies = loop_bodies(start.code)
         headers = sorted(

@@ -232,7 +232,7 @@ class Context:
 
     @contextlib.contextmanager
     def silence(self) -> Iterator[None]:
-        """For operations that keep no witness, because a guard on their result leaves every warning to NumPy."""
+        """For operations that keep no witness, as a guard on their result leaves warnings to NumPy."""
         self._is_silent = True
         try:
             yield
@@ -271,7 +271,7 @@ class Context:
     def allocate(
         self, dtype: Dtype, shape: Shape, order: Order, is_result: bool = False, is_last: bool = False
     ) -> Array:
-        """Only allocating and calling out free memory, so the statement's last array need not be in any mask."""
+        """Only allocations and call-outs free memory, so a statement's last array is in no mask."""
         b = self.b
         size: Value = constant(dtype.itemsize)
         key: Value = constant(hash((dtype.num, order)))
@@ -321,7 +321,7 @@ class Context:
 
     @contextlib.contextmanager
     def shared(self, count: Value, work: Value) -> Iterator[tuple[Value, Value]]:
-        """Gives the bounds for a loop of independent passes, which threads share out if there is enough work."""
+        """Gives the bounds of a loop of independent passes. Threads share it if there is enough work."""
         b, module = self.b, self.module
         low, high = (b.register(I64, (0, count.bounds[1])) for _ in range(2))
         body: Block = []

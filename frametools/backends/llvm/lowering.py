@@ -11,7 +11,7 @@ from typing import Any
 from frametools.backends.llvm import rules
 from frametools.backends.llvm.context import Checkpoint, Context, NeedsFallback
 from frametools.backends.llvm.ir.builder import Builder
-from frametools.backends.llvm.ir.model import I64, TRUE, walk
+from frametools.backends.llvm.ir.model import I64, TRUE, Value, walk
 from frametools.backends.llvm.rules.nests import materialised
 from frametools.backends.llvm.runtime.forms import BOXED, Form, NumberForm, expected_form, form_of, join
 from frametools.backends.llvm.runtime.requests import CallOut
@@ -34,11 +34,13 @@ class Variables:
         self.b, self.form = b, form
         self._variables = [b.variable(kind) for kind in form.types] if form else []
 
-    def set(self, value: Held | None) -> None:
+    def set(self, value: Held | None, when: Value = TRUE) -> None:
         words = self.form.flatten(self.b, value) if self.form and value else [0] * len(self._variables)  # type: ignore[arg-type]
         for variable, word in zip(self._variables, words, strict=True):
             if word is not None:
-                self.b.set(variable, word)
+                self.b.set(
+                    variable, word if when == TRUE else self.b.select(when, word, self.b.get(variable))
+                )
 
     def get(self) -> Held | None:
         return self.form.build(self.b, [self.b.get(each) for each in self._variables]) if self.form else None
@@ -287,7 +289,7 @@ def _depth_of(position: Position) -> int:
 
 
 def _size_of(statement: Statement) -> int | None:
-    """The most elements that it worked on while it was traced, or None if it only handles numbers and views."""
+    """The most elements that it worked on while it was traced, or None for numbers and views."""
     nodes = [node for node in statement.nodes if rules.works_on_arrays(node)]
     infos = [each.info for node in nodes for each in (node, *node.operands) if each.info is not None]
     return max(math.prod(info.shape) for info in infos) if infos else None

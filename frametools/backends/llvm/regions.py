@@ -9,12 +9,14 @@ from typing import Any
 from frametools.backends.llvm.context import Checkpoint, Context
 from frametools.backends.llvm.ir.builder import Builder
 from frametools.backends.llvm.ir.model import ONE, TRUE, ZERO, Block, Function, Label, Value, constant, known
+from frametools.backends.llvm.ir.speculating import may_speculate, speculate
 from frametools.backends.llvm.ir.verifying import verify
 from frametools.backends.llvm.lowering import Results, StatementLowering, Tally, Variables
 from frametools.backends.llvm.rules.effects import reserve_places
 from frametools.backends.llvm.rules.numbers import as_index, truth_of
 from frametools.backends.llvm.runtime.forms import Form, NumberForm
 from frametools.backends.llvm.runtime.resuming import Position, Slot
+from frametools.backends.llvm.statements import is_pure
 from frametools.backends.llvm.values import Array, Boxed, Held, Scalar, Unsupported, as_held
 from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nodes_in
 
@@ -119,11 +121,18 @@ class Lowering(StatementLowering):
         cx.live, cx.checkpoint = live, checkpoint
         self.tally.saved, self.tally.spent = (before.saved + self.tally.saved) / 2, before.spent + min(costs)
         results = [Variables(b, form) for form in forms]
-        for block, values in zip(blocks, ends, strict=True):
-            with b.inside(block):
-                for variables, value in zip(results, values, strict=True):
-                    variables.set(value)
-        b.emit("if", condition, detail=False, blocks=blocks)
+        if cx.before_loops and is_pure(branch) and all(may_speculate(b, block) for block in blocks):
+            speculate(b, condition, blocks[0])
+            speculate(b, b.not_(condition), blocks[1])
+            for variables, chosen, other in zip(results, *ends, strict=True):
+                variables.set(other)
+                variables.set(chosen, when=condition)
+        else:
+            for block, values in zip(blocks, ends, strict=True):
+                with b.inside(block):
+                    for variables, value in zip(results, values, strict=True):
+                        variables.set(value)
+            b.emit("if", condition, detail=False, blocks=blocks)
         return [variables.get() for variables in results]
 
     def _exit(self, node: Node, position: Position) -> Results:

@@ -39,7 +39,10 @@ class Program:
         self.functions, self._inputs, self._outputs = lowering.run(forms)
         self._fits = [form.fits for form in forms]
         self.is_worthwhile = any(node not in lowering.reasons for node in self.graph.nodes)
-        self.uses_scipy = any(getattr(np, each.__name__, None) is not each for each in self.module.ufuncs)
+        self.uses_scipy = any(
+            each.signature is None and getattr(np, each.__name__, None) is not each
+            for each in self.module.ufuncs
+        )
         if self.is_worthwhile:
             names = [function.name for function in self.functions]
             self._code = MachineCode(to_assembly(self.functions, note_address), names)

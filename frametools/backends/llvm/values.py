@@ -60,7 +60,7 @@ class Boxed:
 
 @dataclass(frozen=True, eq=False)
 class Handle(Boxed):
-    """An object whose insides machine code uses: a generator of random numbers, or a list that is only read."""
+    """An object whose insides machine code uses: a random generator, or a list that is only read."""
 
     kind: str  # The name of the generator's class, or of the type of the list's items.
     address: Value
@@ -69,7 +69,7 @@ class Handle(Boxed):
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """No two of its elements share memory, and its axes of more than one element are nested as `order` says."""
+    """No two of its elements share memory, and its axes longer than one are nested as `order` says."""
 
     dtype: Dtype
     data: Value

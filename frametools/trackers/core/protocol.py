@@ -117,7 +117,7 @@ class TxOf(Protocol[Tracker, Class]):
         """An item of a short list or tuple of numbers, at an index that only the graph knows."""
 
     def list_in_graph(self, items: Tracker) -> Tracker | None:
-        """The list as one value of the graph, if it has to be one, or is too long to be given item by item."""
+        """The list as one value of the graph, if it has to be one, or is too long to give item by item."""
 
     def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
         """Has the nodes from here on run inside `with manager(**settings)`.

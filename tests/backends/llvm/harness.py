@@ -1,4 +1,4 @@
-"""Runs a function in NumPy and as machine code, and sees how much of the second was left to NumPy after all."""
+"""Runs a function in NumPy and as machine code, and sees how much was left to NumPy after all."""
 
 import contextlib
 import ctypes

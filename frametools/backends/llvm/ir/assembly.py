@@ -36,6 +36,7 @@ _INTRINSICS = {
 }
 _INTRINSICS["ftrunc"] = "trunc"
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
+_ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _RARE = '!prof !{!"branch_weights", i32 1, i32 100000}'
 _AS_WRITTEN = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.runtime.disable"}'
 
@@ -190,7 +191,11 @@ class _Writer:
 
     def write_load(self, each: Instruction, lanes: int) -> str:
         assert each.result is not None
-        return self.assign(f"load {_type(each.result.type, lanes)}, ptr {self.pointer(*each.args)}, align 1")
+        # LLVM is told that a note touches no memory that it knows of, though it does write to the frame.
+        load = "load volatile" if each.args[0] is self.function.parameters[0] else "load"
+        return self.assign(
+            f"{load} {_type(each.result.type, lanes)}, ptr {self.pointer(*each.args)}, align 1"
+        )
 
     def write_store(self, each: Instruction, lanes: int) -> None:
         value, pointer = self.typed(each.args[3], lanes), self.pointer(*each.args[:3])
@@ -292,7 +297,7 @@ class _Writer:
             args = ", ".join(f"{_type(kind, lanes)} {self.widened(value, kind, lanes)}" for value in floats)
             note = f"inttoptr (i64 {self.note_address(kind, lanes)} to ptr)"
             frame = self.typed(self.function.parameters[0])
-            self.lines.append(f"call void {note}({frame}, {self.typed(place)}, {args}) cold")
+            self.lines.append(f"call void {note}({frame}, {self.typed(place)}, {args}) {_ASIDE}")
         self.go_to(rest, rest)
 
     def widened(self, value: Value, kind: Type, lanes: int) -> str:

@@ -124,6 +124,8 @@ def _exact_bounds(name: str, args: tuple[Value, ...]) -> Bounds | None:
         return 0, d
     if name in ("sdiv", "udiv") and a >= 0 and c > 0:
         return a // d, b // c
+    if name == "ashr" and 0 <= c == d < args[0].type.bits:
+        return a >> c, b >> c
     if name in ("srem", "urem") and a >= 0 and c > 0:
         return 0, d - 1
     return None

@@ -19,6 +19,7 @@ from frametools.backends.llvm.rules import (  # noqa: F401
     products,
     reductions,
     scans,
+    solving,
     views,
 )
 from frametools.backends.llvm.rules.draws import lower_draw

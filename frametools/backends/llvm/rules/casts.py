@@ -36,7 +36,7 @@ class Cast(NamedTuple):
 
 
 def caster(cx: Context, source: Dtype, target: Dtype, warns: bool = True) -> Cast:
-    """Without `warns`, an overflow fails a guard, because NumPy would name another operation than the cast."""
+    """Without `warns`, an overflow fails a guard, as NumPy would name another operation than the cast."""
     b, kind = cx.b, machine_types(target)[0]
     if target.kind == "b":
         return Cast(lambda parts: (is_nonzero(b, parts),), False)

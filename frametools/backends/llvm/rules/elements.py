@@ -50,6 +50,8 @@ def float_event(
 
 def floor_divmod(b: Builder, dividend: Value, divisor: Value) -> tuple[Value, Value]:
     """Of signed integers, rounding down as Python does. The processor must be able to divide them."""
+    if (number := known(divisor) or 0) > 0 and number.bit_count() == 1:
+        return b.op("ashr", dividend, number.bit_length() - 1), b.op("and", dividend, number - 1)
     quotient, remainder = b.op("sdiv", dividend, divisor), b.op("srem", dividend, divisor)
     if dividend.bounds[0] >= 0 and divisor.bounds[0] >= 0:
         return quotient, remainder

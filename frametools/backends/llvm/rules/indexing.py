@@ -60,9 +60,20 @@ def _is_mask(parts: list[Any]) -> bool:
 
 def _basic(cx: Context, array: Array, parts: list[Any]) -> Array:
     view = indexed(cx, array, parts)
-    if not view.shape and any(part is Ellipsis for part in parts):
+    if not view.shape:
         raise Unsupported("an array with no axes")
     return view
+
+
+def _is_element(array: Array, parts: list[Any]) -> bool:
+    is_integer = (type(part) is not slice and part is not None and part is not Ellipsis for part in parts)
+    return len(parts) == len(array.shape) and all(is_integer)
+
+
+def _element(cx: Context, array: Array, parts: list[Any]) -> tuple[Value, Value, Value]:
+    """Its row, index and stride. In that form LLVM sees that a pass reads what the last one has stored."""
+    row = indexed(cx, array, parts[:-1])
+    return row.data, checked_index(cx, as_index(cx, parts[-1]), row.shape[0]), row.strides[0]
 
 
 @rule(Kind.LAZY, operator.getitem)
@@ -84,8 +95,9 @@ def _get(cx: Context, container: Any, key: Any) -> Any:
             compute=lambda at: load(cx.b, container.dtype, at[0]),
             also_reads=(container,),
         )
-    view = _basic(cx, container, parts)
-    return view if view.shape else Scalar(view.dtype.type, load(cx.b, view.dtype, view.data))
+    if _is_element(container, parts):
+        return Scalar(container.dtype.type, load(cx.b, container.dtype, *_element(cx, container, parts)))
+    return _basic(cx, container, parts)
 
 
 @rule(Kind.CONSUMER, operator.setitem)
@@ -95,11 +107,12 @@ def _set(cx: Context, container: Any, key: Any, value: Any) -> None:
         _expand(cx, target, parts[0], assigned(cx, value, target.dtype))
     elif any(map(_is_array, parts)):
         _scatter(cx, target, parts, assigned(cx, value, target.dtype))
-    elif (view := _basic(cx, target, parts)).shape:
-        assign_value(cx, view, value)
-    elif isinstance(item := assigned(cx, value, view.dtype), Scalar):
+    elif not _is_element(target, parts):
+        assign_value(cx, _basic(cx, target, parts), value)
+    elif isinstance(item := assigned(cx, value, target.dtype), Scalar):
+        place = _element(cx, target, parts)
         cx.begin_writing()
-        store(cx.b, item.parts, view.data)
+        store(cx.b, item.parts, *place)
     else:
         raise Unsupported("an array given as one element")
 

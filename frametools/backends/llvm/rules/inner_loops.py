@@ -72,7 +72,7 @@ def _tested_loop(ufunc: Any, codes: str) -> tuple[int, int] | None:
     if found is None or ufunc.nin > helpers.MOST_OPERANDS:
         return None
     if ufunc.signature is not None:
-        return found  # Only `matmul` comes here, and its loop is given whole operands, as NumPy gives them.
+        return found  # Such a loop is given whole matrices, exactly as NumPy gives them.
     return found if call_with_errstate({"all": "ignore"}, _agrees, ufunc, codes, *found) else None
 
 

@@ -99,6 +99,6 @@ def multiplies_plainly(kind: type) -> bool:
 
 @functools.cache
 def has_nearly_exact_pow() -> bool:
-    """From release 2.28, glibc's `pow` is within 0.52 units in the last place for results of moderate size."""
+    """Since 2.28, glibc's `pow` is within 0.52 units in the last place for results of moderate size."""
     name, version = platform.libc_ver()
     return name == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 28) and has_fused_multiply_add()

@@ -20,7 +20,7 @@ from frametools.backends.llvm.rules.views import flattened
 from frametools.backends.llvm.values import Array, Lazy, Number, Operand, Scalar, Unsupported, is_dense
 
 
-def _operands(cx: Context, *operands: Any) -> list[Array]:
+def matrices(cx: Context, *operands: Any) -> list[Array]:
     arrays = list(map(array_of, operands))
     if any(len(array.shape) > 2 or array.dtype.char != arrays[0].dtype.char for array in arrays):
         raise Unsupported("a product of stacks of matrices, or of different dtypes")
@@ -29,7 +29,7 @@ def _operands(cx: Context, *operands: Any) -> list[Array]:
 
 @rule(Kind.CONSUMER, operator.matmul, np.matmul)
 def _matmul(cx: Context, x1: Any, x2: Any, /) -> Array | Scalar:
-    b, (first, second) = cx.b, _operands(cx, x1, x2)
+    b, (first, second) = cx.b, matrices(cx, x1, x2)
     dtype, shape = first.dtype, first.shape[:-1] + second.shape[1:]
     cx.prefer(b.eq(first.shape[-1], second.shape[0]), "the shapes differ")
     # NumPy chooses between BLAS and its own loop by the strides, and those of an axis of one element are
@@ -54,13 +54,13 @@ def _matmul(cx: Context, x1: Any, x2: Any, /) -> Array | Scalar:
     inner_loop(cx, np.matmul, (dtype,) * 3).call(cx, [left.data, right.data, data], [1, *sizes], steps)
     if result is None:
         scalar = Scalar(dtype.type, load(b, dtype, data))
-        _check_finite(cx, scalar)
+        check_finite(cx, scalar)
         return scalar
-    _check_finite(cx, result)
+    check_finite(cx, result)
     return result
 
 
-def _check_finite(cx: Context, result: Operand) -> None:
+def check_finite(cx: Context, result: Operand) -> None:
     """Otherwise NumPy may have something to warn of."""
 
     def visit(at: Cursor) -> None:
@@ -77,7 +77,7 @@ def _check_finite(cx: Context, result: Operand) -> None:
 @rule(Kind.CONSUMER, "dot")
 def _dot(cx: Context, a: Any, b: Any) -> Array | Scalar:
     """It equals `matmul`, except that it copies what BLAS can't take, and treats one element as a scalar."""
-    arrays = _operands(cx, a, b)
+    arrays = matrices(cx, a, b)
     if arrays[0].dtype.kind not in "fc":
         return _matmul(cx, *arrays)
     if any(each.shape[1:] and (ONE in each.shape or not is_dense(cx.b, each)) for each in arrays):
@@ -89,7 +89,7 @@ def _dot(cx: Context, a: Any, b: Any) -> Array | Scalar:
 
 @rule(Kind.CONSUMER, np.linalg.norm)
 def _norm(cx: Context, x: Any) -> Lazy | Number:
-    (array,) = _operands(cx, x)
+    (array,) = matrices(cx, x)
     if array.dtype.kind != "f" or array.backwards:
         raise Unsupported("this norm has no lowering")
     if not is_dense(cx.b, array):
@@ -100,7 +100,7 @@ def _norm(cx: Context, x: Any) -> Lazy | Number:
 
 @rule(Kind.OTHER, np.cross)
 def _cross(cx: Context, a: Any, b: Any) -> Array:
-    builder, vectors = cx.b, _operands(cx, a, b)
+    builder, vectors = cx.b, matrices(cx, a, b)
     dtype = vectors[0].dtype
     if dtype.kind != "f" or any(each.shape[1:] for each in vectors):
         raise Unsupported("only the cross product of two real vectors has a lowering")

@@ -358,7 +358,7 @@ def _variance(cx: Context, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims:
 
 
 def finite(cx: Context, result: Operand) -> Operand:
-    """NumPy's warnings come from its own Python code here, so a result that may come with one is left to it."""
+    """NumPy warns from its own Python code here, so a result that may come with a warning is left to it."""
     if isinstance(result, Scalar):
         cx.prefer(cx.b.is_finite(result.value))
         return result

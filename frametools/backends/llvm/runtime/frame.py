@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import array
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,18 +46,27 @@ class PoolIsFull(Exception):
 
 
 class Frame:
-    __slots__ = ("_loose", "_memories", "_occupied", "copies", "leaving", "objects", "views", "words")
+    __slots__ = (
+        "_latest",
+        "_loose",
+        "_memories",
+        "_occupied",
+        "copies",
+        "leaving",
+        "objects",
+        "views",
+        "words",
+    )
 
     def __init__(self, size: int, inputs: tuple[Any, ...]) -> None:
         self.words = array.array("q", bytes(8 * size))
         self.objects: list[Any] = [None] * POOL_PLACES + list(inputs)
-        self.views: dict[
-            int, tuple[object, Any]
-        ] = {}  # the last one for each owner word, and what it was made of
+        self.views: dict[int, tuple[object, Any]] = {}  # each owner word's last one, after its recipe
         self.leaving: Any = None
         self.copies: list[array.array[Any]] = []  # of lists of numbers, for machine code to read
         self._occupied = 0
         self._loose = 0  # the places whose arrays are worth keeping when they are dead
+        self._latest: dict[object, tuple[int, int]] = {}  # the place and the key of each site's last buffer
         self._memories: dict[int, tuple[Any, int]] = {}
 
     def release(self) -> None:
@@ -92,8 +102,16 @@ class Frame:
         self.words[NEEDED] |= 1 << place
         return place
 
-    def add_buffer(self, buffer: Any, key: int) -> int:
-        place, words = self.hold(buffer), self.words
+    def add_buffer(self, site: object, key: int, allocate: Callable[[], Any]) -> int:
+        last_place, last_key = self._latest.get(site, (0, 0))
+        if last_key not in (
+            0,
+            key,
+        ):  # Its sizes change from pass to pass, so the last buffer won't fit again.
+            self._loose &= ~(1 << last_place)
+        self.release()
+        place, words = self.hold(buffer := allocate()), self.words
+        self._latest[site] = place, key
         at = POOL + POOL_WORDS * place
         words[at], words[at + 1], words[at + 2] = array_data(buffer), buffer.nbytes, key
         words[POOL_USED] = max(words[POOL_USED], place + 1)

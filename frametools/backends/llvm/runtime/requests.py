@@ -102,9 +102,8 @@ class Allocation:
 
     def __call__(self, frame: Frame) -> int:
         key, *shape = frame.words[self.at : self.at + 1 + len(self.order)]
-        frame.release()
         try:
-            return frame.add_buffer(self._exact(shape) if key else self._loose(shape), key)
+            return frame.add_buffer(self, key, functools.partial(self._exact if key else self._loose, shape))
         except (MemoryError, ValueError, PoolIsFull):
             reraise_interrupt()
             return self.NO_MEMORY
