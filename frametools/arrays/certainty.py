@@ -25,9 +25,8 @@ class Knowledge:
         self._values = values
         self._has_dtype = has_dtype
         self._trusts_kinds = trusts_kinds  # The caller tries out each type of a mixed scalar.
-        self.kinds: frozenset[type] = (
-            frozenset()
-        )  # the types that the result may have, if it is such a scalar
+        # These are the types that the result may have, if it is such a scalar.
+        self.kinds: frozenset[type] = frozenset()
 
     def lower(self, certainty: Certainty, basis: Basis | None = None) -> None:
         if certainty < Certainty.SHAPE:

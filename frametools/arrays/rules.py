@@ -327,8 +327,7 @@ FUNCTIONS = _SHARED | _table({
     "size": Rule("a", QUIET | FIXED_TYPE),
 })  # fmt: skip
 
-# SciPy's ufuncs need no rule. Of its other functions, these are pure when they are given only these
-# arguments.
+# SciPy's ufuncs need no rule. Its other functions here are pure when given only these arguments.
 _OVERWRITING = "-overwrite_a -overwrite_b -overwrite_ab -overwrite_x"
 SCIPY = {
     "scipy.special": _table({

@@ -46,9 +46,8 @@ class _Block:
 class Emitter:
     """Subclasses say how a constant is written, and may move an operation to the module it came from."""
 
-    reuses_variables = (
-        False  # It is faster if a loop assigns to its carried variables at once, and harder to read.
-    )
+    # It is faster if a loop assigns to its carried variables at once, and harder to read.
+    reuses_variables = False
 
     def __init__(self, graph: Region, names: Names) -> None:
         self.graph = graph
@@ -112,8 +111,7 @@ class Emitter:
         last_read = {node: index for index, (_, reads) in enumerate(block.statements) for node in reads}
         freed = collections.defaultdict(list)
         for node in block.owned:
-            # Freeing sooner than the program does would have the allocator return pages and fault them in
-            # again.
+            # Freeing sooner than the program does makes the allocator return pages, and fault them in again.
             if node in last_read and not node.outlives_pass and (node.info is None or node.info.is_array):
                 freed[last_read[node]].append(ast.Name(self.variables[node], ast.Del()))
         body: list[ast.stmt] = []

@@ -101,9 +101,8 @@ class Examination:
         referrers: list[Any] = []
         frame = self._target if is_frame else frame_of(self._target) or object()
         searches.append(map(referrers.extend, map(gc.get_referrers, [frame])))
-        are_tracebacks = map(
-            is_, map(type, referrers), repeat(TracebackType)
-        )  # isinstance would run user code
+        # `isinstance` would run the program's code.
+        are_tracebacks = map(is_, map(type, referrers), repeat(TracebackType))
         return map(eq, map(attrgetter("tb_lasti"), compress(referrers, are_tracebacks)), repeat(self._offset))
 
     def _passed_a_handler(self, searches: list[Iterator[Any]]) -> Iterator[bool]:

@@ -179,9 +179,7 @@ class LoopTracer:
         return start if start and end is self.parameters[path] else path
 
     def _may_stay(self, guess: Form, end: VariableTracker | None) -> bool:
-        """Whether a pass may leave a scalar the type that it had, so that unrolling one pass would gain
-        nothing.
-        """
+        """Whether a pass may leave a scalar its type, so that unrolling one pass would gain nothing."""
         form = Form.of(self.tx, end)
         return bool(self.exits) or (form is not None and bool(guess.kinds & form.kinds))
 

@@ -78,9 +78,8 @@ class Frame:
         self.instruction = self.lowered.instructions[0]  # the one that is running
         self.loop_bodies = loop_bodies(code)
         self.loops: dict[int, LoopVisit] = {}
-        self.stop: Callable[[int], bool] | None = (
-            None  # true for the offsets at which the present region ends
-        )
+        # It is true for the offsets at which the present region ends.
+        self.stop: Callable[[int], bool] | None = None
         self.open_loop: OpenLoop | None = None  # the innermost
         self.may_fold = False  # it is a generator expression that `sum` or the like is reading
         self.on_yield: Callable[[VariableTracker], Outcome | None] | None = None  # takes each item of a fold

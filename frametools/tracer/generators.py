@@ -139,9 +139,8 @@ class GeneratorTracker(ObjectTracker):
             finally:
                 self.is_running = False
             if raised.matches(StopIteration) and raised.tracker is not error and not is_closing:
-                frame.instruction = frame.lowered.at(
-                    frame.instruction.offset - 2
-                )  # go back to the send that comes before the yield
+                # This goes back to the send that comes before the yield.
+                frame.instruction = frame.lowered.at(frame.instruction.offset - 2)
                 _finish_send(frame, frame.instruction.ops[-1].arg)
                 return self.resume(raised.tracker.var_getattr(tx, "value"))
         return self.resume(none, raised)

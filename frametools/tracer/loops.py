@@ -130,9 +130,8 @@ def _positions(tx: Tracer, iterator: VariableTracker, may_count: bool) -> tuple[
         )
         return RangeIteratorTracker(over), counted.item_at
     iterator = iterator.realize()
-    positions = getattr(
-        iterator, "positions", iterator
-    )  # An array's iterator counts, and looks each item up.
+    # An array's iterator counts, and looks each item up.
+    positions = getattr(iterator, "positions", iterator)
     item_at = getattr(iterator, "item_at", lambda tx, position: position)
     return positions if isinstance(positions, RangeIteratorTracker) else None, functools.partial(item_at, tx)
 
@@ -200,9 +199,7 @@ def _while_region(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
 
 
 def check_exit_test(frame: Frame, tested: VariableTracker) -> None:
-    """A signal handler or another thread may end a loop by setting a flag, so that can't be taken for a
-    constant.
-    """
+    """A signal handler or another thread may end a loop by setting a flag, so that is no constant."""
     loop, source = frame.open_loop, tested.source
     is_shared = source is not None and not isinstance(source, LocalSource)
     if (

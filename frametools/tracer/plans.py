@@ -50,9 +50,8 @@ class Plan:
     compiles_callee: bool = False  # the break at `stop` lies inside an inlined call
     has_effect_nodes: bool = False  # writes to objects go into the graph outside regions too
     forced: set[LoopKey] = field(default_factory=set)  # loops that can't be unrolled
-    unrolled: dict[LoopKey, GraphBreak | None] = field(
-        default_factory=dict
-    )  # and why, unless it is by choice
+    # Each loop that is unrolled comes with the reason, unless that is by choice.
+    unrolled: dict[LoopKey, GraphBreak | None] = field(default_factory=dict)
     forks: set[LoopKey] = field(default_factory=set)  # loops after which the segment ends, in several ways
     folds: dict[CodeType, Fold] = field(default_factory=dict)  # generator expressions that need a region
     follows_lists: bool = False  # loops carry the length and the last item of each list that they append to

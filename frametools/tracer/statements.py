@@ -61,10 +61,11 @@ def _for_iter(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> Outcome | None:
     instruction, iterator = frame.instruction, frame.peek(arg[0])
     if (traced := loops.for_region(tx, frame, iterator)) is not None:
         assert instruction.target is not None
+        # From here it is only popped.
         states, spent = (
             traced[1],
             RangeIteratorTracker(RangeTracker(range(0))),
-        )  # From here it is only popped.
+        )
         for number, state in enumerate(states):
             states[number] = state._replace(
                 stack=[spent if each is iterator else each for each in state.stack]

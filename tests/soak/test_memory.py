@@ -32,9 +32,8 @@ def assert_flat(work, rounds, collect_every):
 
     def usage_after(count):
         for done in range(count):
-            if (
-                done % collect_every == 0
-            ):  # or the height of the garbage would depend on the collector's timing
+            # Otherwise the height of the garbage would depend on the collector's timing.
+            if done % collect_every == 0:
                 gc.collect()
             work()
         return usage()

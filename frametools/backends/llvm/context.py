@@ -97,13 +97,11 @@ class Context:
     checkpoint: Checkpoint
 
     def __init__(self, is_strict: bool, is_temporary: Callable[[Any], bool]) -> None:
-        self.is_temporary = (
-            is_temporary  # Whether a node gives a new array that only one operation gets to see.
-        )
+        # It tells whether a node gives a new array that only one operation gets to see.
+        self.is_temporary = is_temporary
         self.modes: dict[str, str] = {}  # the errors that the graph's own `np.errstate` ignores here
-        self.before_loops: set[Node] = (
-            set()
-        )  # in a loop, the nodes that were computed before the outermost began
+        # In a loop, these are the nodes that were computed before the outermost one began.
+        self.before_loops: set[Node] = set()
         self.unshared_items: set[Node] = set()  # the appends of an array that may as well be a copy
         self.follows_blas = False  # Its threads spin for a while after a product, so ours would find no core.
         self.depth = 0  # how many of the program's loops are open
@@ -120,9 +118,8 @@ class Context:
 
     def begin_statement(self, fallback: Label | None = None) -> None:
         self.fallback = fallback
-        self.has_arrays = (
-            False  # Else its guards are all hard, as a call-out would take longer to compile than it saves.
-        )
+        # Without arrays its guards are all hard, as a call-out would take longer to compile than it saves.
+        self.has_arrays = False
         self.is_escaping = False  # The program may get to see the array that it gives.
         self.expected_size = 0  # that of its largest array while it was traced
         self.spare: list[Array] = []  # temporaries that it is the last to use
@@ -240,9 +237,7 @@ class Context:
             self._is_silent = False
 
     def witness_of(self, event: Event) -> Value:
-        """The word of the frame at which the event's witnesses start, or zero in a case that isn't the real
-        one.
-        """
+        """The frame's word at which the event's witnesses start, or zero in a case that isn't active."""
         if not event.at and event.is_wanted:
             event.at = self.module.reserve(EVENT_WORDS)
             self.module.events.append(event)

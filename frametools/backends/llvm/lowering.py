@@ -69,9 +69,8 @@ class StatementLowering:
         self.b = self.cx.b
         self.reasons: dict[Node, str] = {}  # why each node that is called out is
         self.tally = Tally()
-        self.debt = self.b.variable(
-            I64, 0
-        )  # at run time, how far call-outs have cost more than compiling has saved
+        # This counts at run time how far call-outs have cost more than compiling has saved.
+        self.debt = self.b.variable(I64, 0)
         self._uses = collections.Counter(graph.uses())
         self._only_returned = {
             node
@@ -102,9 +101,7 @@ class StatementLowering:
         return join(form, form_of(self.b, value)) if form else form_of(self.b, value)
 
     def _mark_checkpoint(self, position: Position, is_needed: bool = False) -> None:
-        """`is_needed` says that something may have been written, so that the last checkpoint can't be left
-        for.
-        """
+        """`is_needed` says that something may have been written, which rules out the last checkpoint."""
         if not is_needed:
             self.cx.settle()
         self.b.inspect()
@@ -141,9 +138,8 @@ class StatementLowering:
             written = [self.b.block[start:], *(each.body for each in cx.module.functions[functions:])]
             self.tally.instructions = before + sum(1 for block in written for _ in walk(block))
             for node in statement.dying:
-                if (
-                    node not in region.inputs[:1] or outer is None
-                ):  # Going on in Python needs a loop's counter.
+                # Going on in Python needs a loop's counter.
+                if node not in region.inputs[:1] or outer is None:
                     cx.live.pop(node, None)
             for node, value in zip(statement.results, results, strict=True):
                 self.bind(node, value)
@@ -170,9 +166,8 @@ class StatementLowering:
             except NeedsFallback:
                 reason = ""
             except Unsupported as refusal:
-                if may_exit(
-                    statement.root
-                ):  # Python can't leave a compiled loop, so all of that is called out.
+                # Python can't leave a compiled loop, so all of that is called out.
+                if may_exit(statement.root):
                     raise
                 reason = str(refusal)
             b.cut(mark)

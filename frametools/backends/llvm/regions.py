@@ -22,14 +22,12 @@ from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nod
 
 _WORK_A_NODE = 10
 _FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all before it starts.
-_MARGIN = (
-    1.5  # Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
-)
+# Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
+_MARGIN = 1.5
 _USUAL_PASSES = 100
 _ENDLESS = constant(1 << 61)
-_MOST_DEBT = (
-    300_000  # nanoseconds. Call-outs in a branch may be rare or not, so they are counted at run time.
-)
+# Call-outs in a branch may be rare or not, so their nanoseconds are counted at run time.
+_MOST_DEBT = 300_000
 _INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
 
 
@@ -212,9 +210,8 @@ class Lowering(StatementLowering):
                 for node, value, form in zip(loop.results, results, forms, strict=True)
                 if value and form
             }
-            cx.checkpoint = Checkpoint(
-                position, {}
-            )  # No guard uses it. The last one has registers that are gone.
+            # No guard uses this checkpoint, but the last one has registers that are gone.
+            cx.checkpoint = Checkpoint(position, {})
             cx.carry_out_effects()
             cx.live = outer
         return results

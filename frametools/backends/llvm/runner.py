@@ -118,8 +118,7 @@ class Runner:
         started = time.perf_counter()
         lowering = Lowering(self.graph, is_strict, dict(self._learnt), _Learner(self))
         program = Program(lowering, list(map(form_for, self.graph.inputs, inputs)))
-        # The newest comes last, as a boxed input fits anything and would hide the programs that do more with
-        # it.
+        # The newest comes last, as a boxed input fits anything and would hide better programs.
         self.programs = (*self.programs, program)
         seconds = time.perf_counter() - started + (self.coverage.seconds if self.coverage else 0)
         self.coverage = Coverage.of(self.graph, lowering.reasons, seconds, self._compilations)

@@ -58,9 +58,8 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
             if is_abstract or (methods is not None and operations.is_true(tx, methods)):
                 raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the abstract class {cls.name(tx)}")
         if (has_excess or is_abstract) and base is object:
-            tx.bridge.run(
-                object.__new__, cls.stand_in_type(tx), *args, **kwargs
-            )  # raises CPython's own error
+            # This raises CPython's own error.
+            tx.bridge.run(object.__new__, cls.stand_in_type(tx), *args, **kwargs)
         return InstanceTracker.new(tx, cls.real)
     if base is tuple and len(args) == 1 and not kwargs and operations.is_only_iterated(tx, args[0]):
         is_same = cls.real is tuple and args[0].python_type() is tuple
@@ -99,9 +98,8 @@ def _allocate_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker
     if not isinstance(cls, ClassTracker) or not cls.is_subclass(tx, base) or cls.lookup(tx, "__del__"):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{base.name(tx)}.__new__() of this class")
     if kwargs and cls.find(tx, "__init__")[0] is not tx.class_of(object):
-        raise unsupported(
-            BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}() with keywords"
-        )  # some builtins ignore keywords in a subclass, and others refuse them
+        # Some builtins ignore keywords in a subclass, and others refuse them.
+        raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}() with keywords")
     made = base.call_function(tx, args[1:], kwargs)
     assert isinstance(made, IteratorTracker)
     if cls is not base:

@@ -34,9 +34,8 @@ def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
         dunder == "__subclasscheck__" and is_atom(value.realize().value) and classes.python_type() is type
     ):
         function = isinstance if dunder == "__instancecheck__" else issubclass
-        tx.bridge.run(
-            function, *((int, None) if is_atom(classes.value) else (None, int))
-        )  # raises CPython's own error
+        # This raises CPython's own error.
+        tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))
     if not operations.has_special(tx, classes, dunder):
         # Anything with a `__bases__` counts as a class, and CPython reads only attributes to find out.
         function = isinstance if dunder == "__instancecheck__" else issubclass

@@ -44,9 +44,8 @@ class VariableTracker(
 
     _cpython_type: ClassVar[type | tuple[type, ...] | None] = None
     _covers_subclasses: ClassVar[bool] = False  # it is also used for subclasses of `_cpython_type`
-    _uses_models: ClassVar[bool] = (
-        False  # calling it looks in the table of models, so it needs no other tracker
-    )
+    # If true, calling it looks in the table of models, so it needs no other tracker.
+    _uses_models: ClassVar[bool] = False
     _is_lazy: ClassVar[bool] = False
     _no_implicit_realize: ClassVar[bool] = False  # `isinstance` with this class leaves a lazy tracker lazy
     # The fields in which `visit` doesn't look for other trackers.

@@ -102,9 +102,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._found: dict[
-            Any, VariableTracker | None
-        ] = {}  # until it is loaded: each key used, None if absent
+        # Until the dict is loaded, this has each key that was used, with None for an absent one.
+        self._found: dict[Any, VariableTracker | None] = {}
         self._by_address: dict[VariableTracker, VariableTracker] = {}  # its items, if its keys are ids
         self._writes: list[tuple[Any, VariableTracker | None]] = []
 

@@ -413,9 +413,8 @@ class PartialTracker(RecordTracker):
             raise Unbuildable(self)
         fields = self.read_fields(codegen.tx, "func", "args", "keywords")
         name = codegen.allocate(self, f"{codegen.constant(functools.partial)}(id)")
-        codegen.line(
-            f"{name}.__setstate__(({codegen.expressions(fields)}None))"
-        )  # calling `partial` would copy the keywords, and this doesn't
+        # Calling `partial` would copy the keywords, and this doesn't.
+        codegen.line(f"{name}.__setstate__(({codegen.expressions(fields)}None))")
         return name
 
 

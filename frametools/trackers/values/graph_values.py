@@ -47,9 +47,8 @@ class GraphValueTracker(VariableTracker):
     _nonvar_fields |= {"basis", "shape_basis"}
     _nonvar_fields |= {"kinds"}
     is_size = False  # it is a size of an array, and so never negative
-    kinds: frozenset[type] = (
-        frozenset()
-    )  # if nothing is certain but that it is a scalar of one of these types
+    # If there are any, nothing is certain but that it is a scalar of one of these types.
+    kinds: frozenset[type] = frozenset()
     may_be_none = False
 
     def __init__(

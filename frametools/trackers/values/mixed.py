@@ -83,9 +83,7 @@ def possible_results(
 
 
 def _other_powers(result: Any, exponent: Any, is_constant: bool) -> list[Any]:
-    """In Python, a negative exponent makes a float of an integer, and a negative base a complex number of a
-    float.
-    """
+    """In Python, a negative exponent turns an integer to a float, and a negative base a float complex."""
     if type(result) not in (int, float, complex):
         return []
     if isinstance(exponent, int):

@@ -57,9 +57,7 @@ def ordinary(code, shape, seed=0):
 
 
 def fenced(array, at_the_end):
-    """A copy in C order that touches a page which can't be read or written, as does the other end of its
-    pages.
-    """
+    """A copy in C order, one end of which touches a page that can't be read or written."""
     pages = -(-array.nbytes // mmap.PAGESIZE) + 2
     memory = mmap.mmap(-1, pages * mmap.PAGESIZE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))

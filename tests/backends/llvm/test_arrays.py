@@ -43,9 +43,7 @@ LAYOUTS = {
 
 
 def together(parameters, expressions, *args):
-    """One function for all those that NumPy accepts, each on a line of its own, as compiling is what takes
-    time.
-    """
+    """One function with a line for each that NumPy accepts, as compiling is what takes time."""
     valid = [each for each in expressions if works(from_source(parameters, each), *args)]
     return from_source(parameters, "return (", *(f"{each}," for each in valid), ")")
 
@@ -58,10 +56,11 @@ def test_each_pair_of_dtypes(some):
     for first, second in some(itertools.product(CODES, repeat=2), 3):
         a, b = all_pairs(first, second)
         plain = ordinary(first, a.shape), ordinary(second, a.shape, 1)
+        # With these values, no integer division or power is called out.
         tame = (
             a,
             np.where(b.real > 0, b, 1).astype(second),
-        )  # so that no integer division or power is called out
+        )
         check(together("a, b", ON_TWO, a, b), plain, (a, b), tame, is_native=False)
 
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-# llvmlite has a lock of its own, and a child that was forked while another thread held it could never
-# compile.
+# A child that was forked while another thread held llvmlite's own lock could never compile.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

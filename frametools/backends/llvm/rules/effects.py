@@ -57,9 +57,8 @@ def _store(cx: Context, node: Node, owner: Boxed, value: Held) -> None:
     cx.b.store(len(place.slots), cx.b.frame, place.at)
     cx.put(owner.owner, place.at + 1)
     cx.b.store(1, cx.b.frame, layout.HAS_EFFECTS)
-    if isinstance(
-        value, Array | Boxed
-    ):  # It has to stay as it is, though the graph may have no further use for it.
+    # It has to stay as it is, though the graph may have no further use for it.
+    if isinstance(value, Array | Boxed):
         cx.put(value.bit, place.at + 2)
         pinned: Value = ZERO
         for each in stores.values():

@@ -42,9 +42,8 @@ from frametools.backends.llvm.values import (
 
 BOOLEAN = np.dtype(bool)
 _MANY = 256
-_SMALLEST_ELIDED = (
-    256 * 1024
-)  # bytes. From this size, NumPy's operators put their result in a temporary operand.
+# From this many bytes, NumPy's operators put their result in a temporary operand.
+_SMALLEST_ELIDED = 256 * 1024
 COMPARISONS = frozenset({np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal})
 Given = Array | Lazy | Number
 
@@ -117,9 +116,8 @@ def _layout(cx: Context, arrays: Sequence[Array | Lazy], shape: Shape) -> Order:
                 break
             place = index if votes else place
         inner_first.insert(place, axis)
-    if len(shape) > 2 and any(
-        order != sorted(order) for order in orders
-    ):  # An axis of one element has no vote.
+    # An axis of one element has no vote.
+    if len(shape) > 2 and any(order != sorted(order) for order in orders):
         cx.prefer(cx.b.all(cx.b.op("ne", size, 1) for size in shape if size != ONE))
     return tuple(inner_first[::-1])
 
@@ -129,9 +127,7 @@ def is_stretched(operand: Array | Lazy, shape: Shape) -> bool:
 
 
 def stretched(cx: Context, operand: Operand, shape: Shape) -> Operand:
-    """A lazy operand that is broadcast is computed first, or each of its elements would be computed many
-    times.
-    """
+    """A lazy operand that is broadcast is computed first, so that no element is computed twice."""
     return (
         materialised(cx, operand) if isinstance(operand, Lazy) and is_stretched(operand, shape) else operand
     )
@@ -169,9 +165,8 @@ def check_elision(cx: Context, result: Lazy, operands: Sequence[Any], ufunc: Any
 
 
 def ufunc_dtypes(ufunc: Any, *kinds: Any) -> tuple[Dtype, ...]:
-    if ufunc in COMPARISONS and any(
-        kind is int for kind in kinds
-    ):  # NumPy compares integers by their values.
+    # NumPy compares integers by their values.
+    if ufunc in COMPARISONS and any(kind is int for kind in kinds):
         other = np.dtype(INDEX if kinds[0] is kinds[1] else kinds[kinds[0] is int])
         if other.kind in "iu":
             return other, other, BOOLEAN

@@ -185,8 +185,7 @@ def _scatter(cx: Context, target: Array, parts: list[Any], source: Operand) -> N
         isinstance(each, Array) and (each.backwards or not is_row_major(each)) for each in (*parts, source)
     ):
         raise Unsupported("which of two equal indices wins depends on the strides")
-    # The checked addresses are kept, so that no other thread can change an index between its check and its
-    # use.
+    # The checked addresses are kept, or another thread could change an index between check and use.
     places = materialised(cx, _places(cx, target, parts))
     source = _prepared(cx, target, fitted(cx, source, places.shape))
     cx.begin_writing()

@@ -47,8 +47,7 @@ def operate(cx: Context, function: Any, *scalars: Scalar) -> Scalar:
         raise Unsupported("complex scalars have an order of their own")
     if kind is np.bool_:
         return on_scalars(cx, ufunc, scalars, function)
-    # A scalar does the arithmetic itself if the other operand converts to its type. Otherwise it calls the
-    # ufunc.
+    # A scalar does the arithmetic itself if the other operand converts to its type, or else calls the ufunc.
     dtype = np.result_type(*(each(1) for each in kinds))
     if (
         kinds[0] is np.bool_

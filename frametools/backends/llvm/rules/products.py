@@ -32,8 +32,7 @@ def _matmul(cx: Context, x1: Any, x2: Any, /) -> Array | Scalar:
     b, (first, second) = cx.b, matrices(cx, x1, x2)
     dtype, shape = first.dtype, first.shape[:-1] + second.shape[1:]
     cx.prefer(b.eq(first.shape[-1], second.shape[0]), "the shapes differ")
-    # NumPy chooses between BLAS and its own loop by the strides, and those of an axis of one element are
-    # arbitrary.
+    # NumPy chooses between BLAS and its own loop by the strides, and an axis of one element may have any.
     cx.prefer(
         b.all(
             b.op("ne", size, 1)

@@ -19,9 +19,8 @@ from frametools.native.foreign import c_function
 
 _LARGEST_INLINE_EXPONENT = 16
 _MODERATE = 1e40
-_MARGIN = (
-    1.0625  # An error that still rounds away when it is this much larger is below 0.471 of the last place.
-)
+# An error that still rounds away when it is this much larger is below 0.471 of the last place.
+_MARGIN = 1.0625
 _TESTS = {operator.lt: "lt", operator.le: "le", operator.gt: "lt", operator.ge: "le"}
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 
@@ -212,10 +211,11 @@ def _on_complex(cx: Context, function: Any, scalars: tuple[Scalar, ...]) -> Scal
         is_equal = b.all(b.op("oeq", *pair) for pair in zip(x, *others, strict=True))
         return Scalar(bool, (is_equal if function is operator.eq else b.not_(is_equal),))
     if function is operator.pow and scalars[1].kind is int and known(scalars[1].value) == 2:
+        # Python multiplies the square by one, which may change the sign of a zero.
         one = (
             constant(1, F64),
             constant(0, F64),
-        )  # Python multiplies by it, which may change the sign of a zero.
+        )
         parts = complex_product(b, one, complex_product(b, x, x))
     elif function is operator.mul:
         parts = complex_product(b, x, *others)

@@ -69,8 +69,7 @@ def _place_in_order(cx: Context, a: Any, v: Any, side: Any = "left") -> Scalar:
         inline(Element(cx, dtype, None), np.less, (dtype, dtype, BOOLEAN)),
     )
     assert isinstance(key, Scalar) and is_less is not None
-    # Releases of NumPy bisect at different places, and agree only if the array is in order. Counting shows
-    # that.
+    # NumPy's releases bisect at different places, and agree only on a sorted array. Counting shows that.
     cx.prefer(b.le(array.shape[0], _LONGEST_SEARCH), "NumPy searches a long array faster")
     count, source = b.variable(I64, 0), cast(cx, array, dtype)
     is_past = b.variable(BOOL, FALSE)

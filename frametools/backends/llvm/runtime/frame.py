@@ -104,10 +104,11 @@ class Frame:
 
     def add_buffer(self, site: object, key: int, allocate: Callable[[], Any]) -> int:
         last_place, last_key = self._latest.get(site, (0, 0))
+        # If the sizes change from pass to pass, the last buffer won't fit again.
         if last_key not in (
             0,
             key,
-        ):  # Its sizes change from pass to pass, so the last buffer won't fit again.
+        ):
             self._loose &= ~(1 << last_place)
         self.release()
         place, words = self.hold(buffer := allocate()), self.words

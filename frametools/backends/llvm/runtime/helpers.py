@@ -29,8 +29,7 @@ TROUBLE = sum(_FLAGS)
 # three kinds: a word that says that it is filled, and two words for each operand.
 WITNESS_KINDS, MOST_OPERANDS = 3, 3
 WITNESS_WORDS = 1 + 2 * MOST_OPERANDS
-# What `checked_call` is given: the pointers and the steps of a ufunc's loop, the sizes of its items, and its
-# length.
+# `checked_call` is given the pointers and steps of a ufunc's loop, its items' sizes, and its length.
 POINTERS, STEPS, ITEM_SIZES, LENGTH, CALL_WORDS = 0, 4, 8, 12, 13
 
 _WRITERS: dict[str, Callable[..., None]] = {}
@@ -147,9 +146,8 @@ def _checked_call(b: Builder, at: Value, function: Value, data: Value, call: Val
         return b.op("and", b.op("ne", b.op("and", flags, _FLAGS[kind]), 0), is_empty)
 
     length = b.load(I64, call, LENGTH)
-    with b.when(
-        b.lt(1, length)
-    ):  # Inline code may have left a flag, and a search for its cause would be long.
+    # Inline code may have left a flag, and a search for its cause would be long.
+    with b.when(b.lt(1, length)):
         b.produce("invoke", I64, b.frame, detail="take_flags")
     flags = run()
     b.return_if(b.op("or", b.eq(flags, 0), b.eq(at, 0)), 0)
