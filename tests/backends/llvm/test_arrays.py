@@ -160,6 +160,23 @@ def test_products(some):
     check(together("a, b", PRODUCTS, a, a[0]), (a, a[0]))
 
 
+SYSTEMS = ["np.linalg.inv(a)", "np.linalg.solve(a, b)", "np.linalg.solve(a, b[:, 0])"]
+
+
+def test_small_systems(some):
+    for size, layout, code in some(itertools.product([1, 2, 5, 64, 65], LAYOUTS, "ldfD"), 4):
+        a, b = LAYOUTS[layout](rough(code, (size, size))), LAYOUTS[layout](rough(code, (size, 3)))
+        is_native = code in "dD" and 1 < size < 65 and layout != "broadcast"
+        check(from_source("a, b", f"return {', '.join(SYSTEMS)}"), lambda: [a, b], is_native=is_native)
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_systems_that_go_wrong(system):
+    a, b = rough("d", (3, 3)), rough("d", (3, 2))
+    wrong = [(a * 0, b), (a * np.nan, b), (a * 1e-320, b), (a[:2], b), (a, b[:2]), (a[:0, :0], b[:0])]
+    check(from_source("a, b", f"return {system}"), (a, b), *wrong, is_native=False)
+
+
 MIXING = [
     "a + b",
     "a * 2 + b",

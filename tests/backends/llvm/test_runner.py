@@ -142,7 +142,15 @@ def test_a_call_keeps_no_array_alive():
     assert [each() is None for each in references] == [True, True]
 
 
-def test_peak_memory_is_no_more_than_numpys():
+def eliminate(x, steps):
+    """Its temporaries shrink with each pass."""
+    a = x[: 250**2].reshape(250, 250).copy()
+    for k in range(steps):
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :]) / 1e3
+
+
+@pytest.mark.parametrize("plain", [smooth, eliminate])
+def test_peak_memory_is_no_more_than_numpys(plain):
     def peak(function):
         tracemalloc.start()
         function(x, 20)
@@ -150,9 +158,9 @@ def test_peak_memory_is_no_more_than_numpys():
         tracemalloc.stop()
         return most
 
-    compiled, x = frametools.compile(smooth, backend="llvm"), ordinary("d", 300_000)
+    compiled, x = frametools.compile(plain, backend="llvm"), ordinary("d", 300_000)
     compiled(x, 20)
-    assert peak(compiled) <= peak(smooth)
+    assert peak(compiled) <= peak(plain)
 
 
 @pytest.mark.parametrize("how", ["filter", "errstate"])
