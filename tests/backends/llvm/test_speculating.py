@@ -6,7 +6,7 @@ import pytest
 from frametools.backends.llvm.ir.model import walk
 from tests.backends.llvm.harness import check, edges, fenced, from_source
 
-HUGE = np.array([1e308, -1e308, 1e308, 1.0, np.inf, -np.inf, np.nan] * 6)
+HUGE = np.array([1e308, -1e308, 1e308, 1.0, np.inf, -np.inf, np.nan] * 60)
 # Each has a start, the statement of a pass, and its array.
 CHEAP = {
     "an overflow only where it isn't taken": ("0.0", "if abs(a[i]) < 5: t += a[i] * a[i]", HUGE),
