@@ -19,7 +19,8 @@ COUNTING = """
 def count():
     for number in range(10**15):
         double = 2 * number
-print("ready", flush=True)
+        if not number:
+            print("ready", flush=True)
 count()
 """
 

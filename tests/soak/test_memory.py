@@ -102,7 +102,8 @@ def whole(x, settings):
 
 def broken(x, settings):
     y = x * settings.scale
-    return y + 1 if y[0] >= 0 else y
+    os.getpid()
+    return y + 1
 
 
 @pytest.mark.parametrize("function", [whole, broken])
@@ -119,6 +120,7 @@ def test_cache_hits(function):
 
 
 MODULE = """
+import os
 class Settings:
     scale = 2.0
 def helper(x, settings):
@@ -127,7 +129,8 @@ def function(x, settings):
     for i in range(20):
         x = x + i
     y = helper(x, settings)
-    return y + 1 if y[0] >= 0 else y
+    os.getpid()
+    return y + 1
 """
 
 

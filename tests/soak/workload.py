@@ -1,6 +1,7 @@
 """Uses each part of the library, and checks the answers. Run it with a start method to do so in a pool."""
 
 import multiprocessing
+import os
 import sys
 
 import numpy as np
@@ -12,7 +13,7 @@ def step(x, log):
     for i in range(20):
         x = x * 0.5 + i
     log.append("looped")
-    if x.sum() > 0:
+    if x.sum() > 0 and os.getpid():  # The call is a break.
         log.append(pause(x))
     return np.sqrt(x)
 

@@ -1,6 +1,6 @@
 """Functions of one array, each with a construct that people write.
 
-Here pytest leaves their `assert` alone.
+PYTEST_DONT_REWRITE, so that their `assert` statements stay as they are written.
 """
 
 import math

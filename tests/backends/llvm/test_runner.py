@@ -121,7 +121,7 @@ print(os.waitpid(child, 0)[1], threading.active_count())
 
 def test_one_compilation_serves_all_sizes():
     compiled = check(
-        smooth, *((ordinary("d", size), size // 3 + 9) for size in (30, 40, 50, 7, 1000, 100_000))
+        smooth, *((ordinary("d", size), size % 23 + 9) for size in (30, 40, 50, 7, 1000, 100_000))
     )
     assert [runner.coverage.compilations for runner in compiled.runners] == [1, 1]
 
