@@ -64,7 +64,7 @@ def cost_of_a_break(x):
     compiled, opaque = frametools.compile(f), time.process_time
     compiled(x, opaque)
     ours, plain = best_times(lambda: compiled(x, opaque), lambda: f(x, opaque))
-    show(f"a loop with a break in each pass / plain ({(ours - plain) * 1e4:.1f} us a break)", ours / plain)
+    show("a loop with a break in each pass / plain", ours / plain)
 
 
 def updating_shared_state(x):

@@ -15,6 +15,7 @@ PLUGIN = ["-p", "frametools.pytest_plugin"]
 
 def run_time(folder, options):
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed modules aren't compiled on each run.
     command = [sys.executable, "-m", "pytest", "-q", *options]
     start = time.perf_counter()
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)

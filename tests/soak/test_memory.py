@@ -2,6 +2,7 @@
 
 import gc
 import linecache
+import math
 import os
 import sys
 import weakref
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import frametools
+from frametools.tracer import meters
 from tests.soak import size
 
 MILLION = size(5_000, 1_000_000)
@@ -107,7 +109,8 @@ def broken(x, settings):
 
 
 @pytest.mark.parametrize("function", [whole, broken])
-def test_cache_hits(function):
+def test_cache_hits(function, monkeypatch):
+    monkeypatch.setattr(meters, "_PATIENCE", math.inf)  # Otherwise so little work goes back to plain Python.
     compiled, first = frametools.compile(function), (np.arange(8.0), Settings(2.0))
     alive = [weakref.ref(value) for value in (*first, compiled(*first))]
     del first
