@@ -70,6 +70,10 @@ class Emitter:
         """Wraps the finished expression of a foreign node."""
         return tree
 
+    def method(self, node: Node, attribute: ast.expr) -> ast.expr:
+        """What to call for a method."""
+        return attribute
+
     def may_nest(self, node: Node) -> bool:
         return (self._uses[node] == 1 or node in self._updated) and not node.name and not node.writes
 
@@ -298,7 +302,11 @@ class Emitter:
         keywords = [ast.keyword(key, self._value(value)) for key, value in node.kwargs.items()]
         if node.op in ("method", "attribute"):
             attribute = _locate(node, ast.Attribute(args[0], target, ast.Load()))
-            return ast.Call(attribute, args[1:], keywords) if node.op == "method" else attribute
+            return (
+                ast.Call(self.method(node, attribute), args[1:], keywords)
+                if node.op == "method"
+                else attribute
+            )
         if target in BINARY:
             return ast.BinOp(args[0], BINARY[target](), args[1])
         if target in UNARY:

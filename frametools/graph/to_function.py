@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import random
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -28,12 +29,34 @@ class _RunningEmitter(Emitter):
         self.home = graph.origin or Origin("<graph>", {})
         self.constants: dict[str, object] = {}
         self._constant_names: dict[int, str] = {}
+        self._generators = [
+            each
+            for each in graph.inputs
+            if each.info and each.info.certainty and each.info.type is random.Random
+        ]
+        self._bound: dict[tuple[Node, str], str] = {}
 
     def constant(self, value: Any) -> ast.expr:
         if id(value) not in self._constant_names:
             self._constant_names[id(value)] = name = self.names.fresh("constant")
             self.constants[name] = value
         return ast.Name(self._constant_names[id(value)], ast.Load())
+
+    def function(self, name: str) -> ast.FunctionDef:
+        definition = super().function(name)
+        for (owner, method), variable in self._bound.items():
+            bound = ast.Attribute(ast.Name(self.variables[owner], ast.Load()), method, ast.Load())
+            definition.body.insert(0, ast.Assign([ast.Name(variable, ast.Store())], bound))
+        return definition
+
+    def method(self, node: Node, attribute: ast.expr) -> ast.expr:
+        """`random.random` is a bound method, which CPython calls faster than one that it has to look up."""
+        owner = node.args[0]
+        if not any(owner is each for each in self._generators):
+            return attribute
+        if (owner, node.target) not in self._bound:
+            self._bound[owner, node.target] = self.names.fresh(node.target)
+        return ast.Name(self._bound[owner, node.target], ast.Load())
 
     def is_foreign(self, node: Node) -> bool:
         return node.origin is not None and not self.home.matches(node.origin)

@@ -93,6 +93,23 @@ class Array:
             backwards=frozenset(place[axis] for axis in self.backwards if axis in place),
         )
 
+    def as_reals(self, b: Builder) -> Array | None:
+        """A complex array's parts, if they lie side by side. A loop over those can be vectorised."""
+        if (
+            self.dtype.kind != "c"
+            or not self.shape
+            or known(self.strides[self.order[-1]]) != self.dtype.itemsize
+        ):
+            return None
+        inner, dtype, shape, strides = (
+            self.order[-1],
+            np.dtype(self.dtype.char.lower()),
+            [*self.shape],
+            [*self.strides],
+        )
+        shape[inner], strides[inner] = b.mul(shape[inner], 2), constant(dtype.itemsize)
+        return replace(self, dtype=dtype, shape=tuple(shape), strides=tuple(strides))
+
 
 @dataclass(frozen=True, eq=False)
 class Places(Array):

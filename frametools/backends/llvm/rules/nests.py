@@ -257,6 +257,9 @@ def fill(cx: Context, target: Array, source: Operand, is_inner: bool = False, is
     def visit(at: Cursor) -> None:
         at.put(target, at.get(source))
 
+    if type(source) is Array and (source.shape, source.order) == (target.shape, target.order):
+        parts = target.as_reals(cx.b), source.as_reals(cx.b)
+        target, source = (parts[0], parts[1]) if parts[0] and parts[1] else (target, source)
     for_each(
         cx,
         target.shape,

@@ -17,7 +17,7 @@ from frametools.backends.llvm.rules.inner_loops import inner_loop
 from frametools.backends.llvm.rules.nests import Cursor, for_each, load, materialised, store
 from frametools.backends.llvm.rules.table import Kind, array_of, rule
 from frametools.backends.llvm.rules.views import flattened
-from frametools.backends.llvm.values import Array, Lazy, Number, Operand, Scalar, Unsupported, is_dense
+from frametools.backends.llvm.values import Array, Lazy, Number, Scalar, Unsupported, is_dense
 
 
 def matrices(cx: Context, *operands: Any) -> list[Array]:
@@ -59,7 +59,7 @@ def _matmul(cx: Context, x1: Any, x2: Any, /) -> Array | Scalar:
     return result
 
 
-def check_finite(cx: Context, result: Operand) -> None:
+def check_finite(cx: Context, result: Array | Scalar) -> None:
     """Otherwise NumPy may have something to warn of."""
 
     def visit(at: Cursor) -> None:
@@ -70,6 +70,7 @@ def check_finite(cx: Context, result: Operand) -> None:
     if isinstance(result, Scalar):
         cx.prefer(cx.b.all(map(cx.b.is_finite, result.parts)))
     else:
+        result = result.as_reals(cx.b) or result
         for_each(cx, result.shape, result.order, [result], visit, is_shareable=False)
 
 
