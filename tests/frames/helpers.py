@@ -112,3 +112,7 @@ def workload():
         asyncio.run(main())
 
     return run
+
+
+def progress(taken):
+    return [(loop.position, loop.total) for loop in taken.loops]
