@@ -29,6 +29,7 @@ from frametools.backends.llvm.ir.model import (
     Value,
     constant,
     free_registers,
+    known,
     walk,
 )
 from frametools.backends.llvm.runtime import frame as layout
@@ -53,6 +54,8 @@ from frametools.graph import Node
 # Work is counted in units of about a tenth of a nanosecond.
 WORK_BETWEEN_POLLS = 1 << 20
 WORK_FOR_THREADS = 5_000_000  # Starting and joining a thread takes about a fifth of this.
+# A request in a loop may be rare or not, so its nanoseconds are counted at run time.
+_COST_OF_AN_ALLOCATION, _MOST_DEBT = 2500, 300_000
 _KEY_FACTOR = 0x9E3779B97F4A7C15
 
 Live = dict[Node, tuple[Held, Form]]
@@ -113,6 +116,9 @@ class Context:
         self._slots: dict[tuple[Node, Form], Slot] = {}
         self._views = itertools.count(1)
         self._fuel = self.b.variable(I64, WORK_BETWEEN_POLLS)
+        # This counts at run time how far requests in loops have cost more than compiling has saved.
+        self._debt = self.b.variable(I64, 0)
+        self.debts = 0  # how many places add to it
         self._is_outlined = self._is_silent = False
         self.begin_statement()
 
@@ -273,14 +279,19 @@ class Context:
         for length in shape:
             self.require(b.not_(b.op("smul_overflows", size, length)))
             size, key = b.mul(size, length), b.add(b.mul(key, _KEY_FACTOR), length)
-        is_loose = FALSE if is_result and self.is_escaping else b.lt(size, layout.LARGEST_LOOSE)
-        key = b.select(is_loose, 0, b.op("or", b.add(key, key), 1))
+        key = b.op("or", b.add(key, key), layout.EXACT)
+        if not (is_result and self.is_escaping):
+            if self.before_loops and known(size) is None:
+                key = b.select(b.lt(size, layout.LARGEST_KEPT), layout.MEDIUM, key)
+            key = b.select(b.lt(size, layout.LARGEST_SMALL), layout.SMALL, key)
         found = b.call(helper("find_buffer"), b.frame, self.needed(), size, key)
         variable = b.variable(I64, found)
         with b.when(b.lt(found, 0), is_rare=True):
             at = self.module.reserve(1 + len(shape))
             for offset, word in enumerate((key, *shape)):
                 self.put(word, at + offset)
+            if self.before_loops and known(key) is None:  # It may be asked for on every pass.
+                self.owe(_COST_OF_AN_ALLOCATION)
             b.set(variable, answer := self.request(Allocation(dtype, order, at)))
             b.return_if(b.eq(answer, layout.RAISED), layout.RAISED)
             self.require(b.le(0, answer))
@@ -305,6 +316,16 @@ class Context:
         return self.b.produce("scratch", I64, detail=offset)
 
     # Time
+
+    def owe(self, nanoseconds: int) -> None:
+        self.debts += 1
+        self.b.set(self._debt, self.b.add(self.b.get(self._debt), nanoseconds))
+
+    def repay(self, nanoseconds: int) -> None:
+        """Leaves the rest to Python if the debt has grown too large."""
+        b = self.b
+        b.set(self._debt, debt := b.op("smax", b.sub(b.get(self._debt), min(nanoseconds, 1 << 60)), 0))
+        self.require(b.lt(debt, _MOST_DEBT))
 
     def charge(self, work: Value) -> None:
         """Counts work that is about to be done, so that the GIL is released and Ctrl-C is noticed."""

@@ -11,7 +11,7 @@ from typing import Any
 from frametools.backends.llvm import rules
 from frametools.backends.llvm.context import Checkpoint, Context, NeedsFallback
 from frametools.backends.llvm.ir.builder import Builder
-from frametools.backends.llvm.ir.model import I64, TRUE, Value, walk
+from frametools.backends.llvm.ir.model import TRUE, Value, walk
 from frametools.backends.llvm.rules.nests import materialised
 from frametools.backends.llvm.runtime.forms import BOXED, Form, NumberForm, expected_form, form_of, join
 from frametools.backends.llvm.runtime.requests import CallOut
@@ -52,7 +52,6 @@ class Tally:
 
     saved: float = 0  # nanoseconds, compared with plain Python
     spent: float = 0  # on the call-outs that are always made
-    call_outs: int = 0
     instructions: int = 0
 
 
@@ -69,8 +68,6 @@ class StatementLowering:
         self.b = self.cx.b
         self.reasons: dict[Node, str] = {}  # why each node that is called out is
         self.tally = Tally()
-        # This counts at run time how far call-outs have cost more than compiling has saved.
-        self.debt = self.b.variable(I64, 0)
         self._uses = collections.Counter(graph.uses())
         self._only_returned = {
             node
@@ -255,9 +252,8 @@ class StatementLowering:
     def _call_out(self, statement: Statement, position: Position, forms: list[Form]) -> list[Held]:
         cx, b = self.cx, self.b
         cx.settle()
-        self.tally.call_outs += 1
         if position.outer is not None:
-            b.set(self.debt, b.add(b.get(self.debt), self._cost_of(statement, forms)))
+            cx.owe(self._cost_of(statement, forms))
         slots, point = list(map(cx.slot, statement.results, forms)), Point(position, cx.spill(cx.live))
         answer = cx.request(
             CallOut(statement, self.graph, point, slots, self._on_surprise, cx.modes, cx.module.effects)

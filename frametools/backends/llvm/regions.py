@@ -26,8 +26,6 @@ _FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all befo
 _MARGIN = 1.5
 _USUAL_PASSES = 100
 _ENDLESS = constant(1 << 61)
-# Call-outs in a branch may be rare or not, so their nanoseconds are counted at run time.
-_MOST_DEBT = 300_000
 _INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
 
 
@@ -202,7 +200,7 @@ class Lowering(StatementLowering):
             why = next((self.reasons[node] for node in loop.body.walk() if node in self.reasons), "")
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
         saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
-        self.tally = Tally(saved, before.spent, before.call_outs + tally.call_outs, tally.instructions)
+        self.tally = Tally(saved, before.spent, tally.instructions)
         results = [variables.get() for variables in carried]
         if not before_loops and any(node.is_effect for node in loop.body.walk()):
             cx.live = outer | {
@@ -217,14 +215,10 @@ class Lowering(StatementLowering):
         return results
 
     def _pass(self, loop: Loop, position: Position, opened: _OpenLoop) -> None:
-        cx, b = self.cx, self.b
+        debts = self.cx.debts
         self.region(loop.body, position)
-        if self.tally.call_outs:
-            b.set(
-                self.debt,
-                debt := b.op("smax", b.sub(b.get(self.debt), min(int(self.tally.saved), 1 << 60)), 0),
-            )
-            cx.require(b.lt(debt, _MOST_DEBT))
+        if self.cx.debts > debts:
+            self.cx.repay(int(self.tally.saved))
         self._carry(opened, [self._held(output) for output in loop.body.outputs], clears=False)
 
 

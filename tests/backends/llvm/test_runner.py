@@ -8,6 +8,7 @@ import tracemalloc
 import types
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import pytest
 import frametools
 from frametools.backends import payoff
 from frametools.backends.llvm.runner import Program
+from frametools.backends.llvm.runtime.frame import Frame
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
 
@@ -128,10 +130,45 @@ def test_one_compilation_serves_all_sizes():
 
 def test_cache_clear_frees_the_code():
     compiled = check(smooth, (ordinary("d", 30), 20))
-    code = weakref.ref(compiled.runners.pop().programs[0]._code)
+    code = weakref.ref(compiled.runners.pop().programs[0]._code._token)
     compiled.compiled.cache_clear()
     gc.collect()
     assert code() is None
+
+
+def test_code_in_a_cycle_outlives_the_finalizers_that_call_it():
+    source = """
+import gc
+class Owner:
+    def __del__(self):
+        print(self.total(np.ones(400)))
+def make(k):
+    owner = Owner()
+    @frametools.compile(backend="llvm")
+    def total(a):
+        s = 0.0
+        for i in range(len(a)):
+            s += a[i] * k
+        return s
+    total(np.ones(400))
+    owner.total, owner.cycle = total, owner
+for k in range(12):
+    make(k)
+    gc.collect()
+"""
+    assert run(source) == [str(400.0 * k) for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "result", "exits"),
+    [((2, 30), "t, w", 0), ((4100, 6000), "t", 0), ((2, 1000), "t, w", 1)],
+)
+def test_a_loop_does_not_ask_python_for_memory_on_each_pass(lengths, result, exits):
+    lines = "t = 0.0", "for n in lengths: w = a[:n] * 2.0; t += w[0] + w[-1]", f"return {result}"
+    args = ordinary("d", 6000), np.random.default_rng(0).integers(*lengths, 3000)
+    with mock.patch.object(Frame, "add_buffer", autospec=True, side_effect=Frame.add_buffer) as requests:
+        assert Compiled(from_source("a, lengths", *lines)).agrees(copies(*args)).exits == exits
+    assert 0 < requests.call_count < 500
 
 
 def test_a_call_keeps_no_array_alive():

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import weakref
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 # A child that was forked while another thread held llvmlite's own lock could never compile.
 _lock = threading.RLock()
@@ -21,22 +23,26 @@ class MachineCode:
     """The code is freed when this object is."""
 
     def __init__(self, assembly: str, names: list[str]) -> None:
+        # LLVM's objects must be closed in order, and only when no finalizer can still call the code. The
+        # collector ensures neither for a cycle. But it doesn't know of arrays, so this one is the last to go.
+        self._token, owned = np.empty(0), list[Any]()
+        weakref.finalize(self._token, _close, owned).atexit = False
         with _lock:
             is_long = assembly.count("\n") > _LONGEST_OPTIMISED
             machine = _target_machine(1 if is_long else 2)
-            context = llvm.create_context()
-            module = llvm.parse_assembly(assembly, context)
+            owned.append(context := llvm.create_context())
+            owned.append(module := llvm.parse_assembly(assembly, context))
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
             _optimise(module, machine, is_long)
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._context = context  # The engine must be closed first.
-            self._engine.finalize_object()
-            self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}
+            owned.append(engine := llvm.create_mcjit_compiler(module, machine))
+            engine.finalize_object()
+            self.addresses: dict[str, int] = {name: engine.get_function_address(name) for name in names}
 
-    def __del__(self) -> None:
-        if engine := getattr(self, "_engine", None):
-            engine.__del__()  # Unlike `close`, this does nothing while the interpreter is shutting down.
+
+def _close(owned: list[Any]) -> None:
+    for each in reversed(owned):
+        each.close()
 
 
 @functools.cache

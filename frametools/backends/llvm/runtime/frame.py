@@ -37,8 +37,11 @@ FIRST_FREE_WORD = POOL + POOL_PLACES * POOL_WORDS
 RAISED = -1  # a Python exception is set
 LEFT = -2  # a request has set `Frame.leaving`
 
-LARGEST_LOOSE = 1 << 15  # Up to this many bytes, a temporary takes any buffer that is big enough.
-_LARGEST_KEPT = 1 << 19  # A bigger dead array is freed before anything else is allocated.
+# A request takes a buffer that has its key and is big enough. An odd key stands for one dtype and shape. The
+# others are for temporaries: any small one, and those of medium size whose sizes vary in a loop.
+SMALL, EXACT, MEDIUM = 0, 1, 2
+LARGEST_SMALL = 1 << 15  # bytes
+LARGEST_KEPT = 1 << 19  # A bigger dead array is freed before anything else is allocated.
 
 
 class PoolIsFull(Exception):
@@ -47,10 +50,10 @@ class PoolIsFull(Exception):
 
 class Frame:
     __slots__ = (
-        "_latest",
         "_loose",
         "_memories",
         "_occupied",
+        "_sites",
         "copies",
         "leaving",
         "objects",
@@ -66,7 +69,7 @@ class Frame:
         self.copies: list[array.array[Any]] = []  # of lists of numbers, for machine code to read
         self._occupied = 0
         self._loose = 0  # the places whose arrays are worth keeping when they are dead
-        self._latest: dict[object, tuple[int, int]] = {}  # the place and the key of each site's last buffer
+        self._sites: dict[object, tuple[int, int]] = {}  # the places and the bytes that each has asked for
         self._memories: dict[int, tuple[Any, int]] = {}
 
     def release(self) -> None:
@@ -103,20 +106,17 @@ class Frame:
         return place
 
     def add_buffer(self, site: object, key: int, allocate: Callable[[], Any]) -> int:
-        last_place, last_key = self._latest.get(site, (0, 0))
-        # If the sizes change from pass to pass, the last buffer won't fit again.
-        if last_key not in (
-            0,
-            key,
-        ):
-            self._loose &= ~(1 << last_place)
+        # If the sizes change from pass to pass, most of one site's buffers will never fit again.
+        places, total = self._sites.get(site, (0, 0))
+        if total > LARGEST_KEPT:
+            self._loose, places, total = self._loose & ~places, 0, 0
         self.release()
         place, words = self.hold(buffer := allocate()), self.words
-        self._latest[site] = place, key
+        self._sites[site] = places | 1 << place, total + buffer.nbytes
         at = POOL + POOL_WORDS * place
         words[at], words[at + 1], words[at + 2] = array_data(buffer), buffer.nbytes, key
         words[POOL_USED] = max(words[POOL_USED], place + 1)
-        if buffer.nbytes <= _LARGEST_KEPT:
+        if buffer.nbytes <= LARGEST_KEPT:
             self._loose |= 1 << place
         return place
 

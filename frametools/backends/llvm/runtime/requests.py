@@ -12,7 +12,15 @@ import numpy as np
 from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.llvm.runtime.effects import Effects
 from frametools.backends.llvm.runtime.forms import BOXED, NumberForm
-from frametools.backends.llvm.runtime.frame import HAS_EFFECTS, HAS_WITNESS, LEFT, Frame, PoolIsFull
+from frametools.backends.llvm.runtime.frame import (
+    EXACT,
+    HAS_EFFECTS,
+    HAS_WITNESS,
+    LARGEST_SMALL,
+    LEFT,
+    Frame,
+    PoolIsFull,
+)
 from frametools.backends.llvm.runtime.resuming import Point, Slot
 from frametools.backends.llvm.runtime.witnesses import Event
 from frametools.backends.llvm.statements import Statement
@@ -103,7 +111,9 @@ class Allocation:
     def __call__(self, frame: Frame) -> int:
         key, *shape = frame.words[self.at : self.at + 1 + len(self.order)]
         try:
-            return frame.add_buffer(self, key, functools.partial(self._exact if key else self._loose, shape))
+            return frame.add_buffer(
+                self, key, functools.partial(self._exact if key & EXACT else self._loose, shape)
+            )
         except (MemoryError, ValueError, PoolIsFull):
             reraise_interrupt()
             return self.NO_MEMORY
@@ -112,7 +122,8 @@ class Allocation:
         size = self.dtype.itemsize
         for length in shape:
             size *= length
-        return np.empty(max(_SMALLEST_BUFFER, 1 << size.bit_length()), np.uint8)
+        room = 1 << size.bit_length() if size < LARGEST_SMALL else size + size // 8  # The next may be larger.
+        return np.empty(max(_SMALLEST_BUFFER, room), np.uint8)
 
     def _exact(self, shape: list[int]) -> Any:
         if self._model is None:
