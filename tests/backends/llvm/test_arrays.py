@@ -73,6 +73,8 @@ def test_each_dtype(some):
 def test_stores_between_each_pair_of_dtypes(some):
     for line, first, second in some(itertools.product(STORES, CODES, CODES), 30):
         a, b = all_pairs(first, second)
+        if "**" in line and b.dtype.kind == "i" and np.result_type(a, b) != a.dtype:
+            b = np.maximum(b, 0)  # As it raises, NumPy would copy an uninitialised buffer to `a`.
         plain = ordinary(first, a.shape), ordinary(second, a.shape, 1)
         check(from_source("a, b", line), plain, (a, b), is_native=False)
 
