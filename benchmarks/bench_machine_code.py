@@ -4,6 +4,7 @@ Names pick some of them.
 """
 
 import argparse
+import random
 import time
 import tracemalloc
 import types
@@ -21,7 +22,7 @@ try:
 except ImportError:
     numba = None
 
-ROUNDS = 5
+ROUNDS = 15
 SCALAR_LOOPS = [
     "tridiagonal_solve",
     "pair_energy",
@@ -65,7 +66,7 @@ def peak_memory(function, case):
 
 
 def measure(case, backends, has_peer):
-    """Each version's best time, and what its first call took beyond that."""
+    """Each version's usual time, by its median ratio to plain's, and what its first call took beyond that."""
     versions = {"plain": case.function}
     for name in backends:
         versions[name] = decorated(case.function, frametools.compile(backend=name))
@@ -79,9 +80,15 @@ def measure(case, backends, has_peer):
             if name != "njit":
                 raise
             del versions[name]
-    rounds = [[time_once(version, case) for version in versions.values()] for _ in range(ROUNDS)]
-    best = dict(zip(versions, map(min, zip(*rounds, strict=True)), strict=True))
-    return versions, best, {name: firsts[name] - best[name] for name in versions}
+    # A version pays for what the last one left, such as BLAS's spinning threads, so the order is shuffled.
+    shuffle = random.Random(0).sample
+    rounds = [
+        {name: time_once(versions[name], case) for name in shuffle(list(versions), len(versions))}
+        for _ in range(ROUNDS)
+    ]
+    plain = median(each["plain"] for each in rounds)
+    usual = {name: plain * median(each[name] / each["plain"] for each in rounds) for name in versions}
+    return versions, usual, {name: firsts[name] - usual[name] for name in versions}
 
 
 def suite(title, cases, backends, has_peer, with_memory):
@@ -89,16 +96,16 @@ def suite(title, cases, backends, has_peer, with_memory):
     print(f"\n{title:24}{'plain ms':>9}{''.join(f'{name:>10}' for name in columns)}  first call: llvm, njit")
     times, starts, memory = {}, {}, {}
     for name, case in cases.items():
-        versions, best, first = measure(case, backends, has_peer)
-        times[name], starts[name] = best, first
+        versions, usual, first = measure(case, backends, has_peer)
+        times[name], starts[name] = usual, first
         speeds = "".join(
-            f"{best['plain'] / best[each]:9.2f}x" if each in best else f"{'-':>10}" for each in columns
+            f"{usual['plain'] / usual[each]:9.2f}x" if each in usual else f"{'-':>10}" for each in columns
         )
         delays = ", ".join(f"{first[each]:.2f} s" for each in ("llvm", "njit") if each in first)
         if with_memory:
             memory[name] = [peak_memory(versions[each], case) / 1e6 for each in ("plain", "llvm")]
             delays += ";  peak MB: {:.1f} plain, {:.1f} llvm".format(*memory[name])
-        print(f"{name:24}{best['plain'] * 1e3:9.1f}{speeds}  {delays}", flush=True)
+        print(f"{name:24}{usual['plain'] * 1e3:9.1f}{speeds}  {delays}", flush=True)
     summarise(times, starts, backends)
     if memory:
         excess = max(ours - plain for plain, ours in memory.values())
@@ -108,16 +115,16 @@ def suite(title, cases, backends, has_peer, with_memory):
 
 def summarise(times, starts, backends):
     for each in backends:
-        speeds = {name: best["plain"] / best[each] for name, best in times.items()}
+        speeds = {name: usual["plain"] / usual[each] for name, usual in times.items()}
         show(f"plain / {each}, geometric mean of {len(speeds)}", geometric_mean(speeds.values()))
         show(
             f"plain / {each}, the worst: {min(speeds, key=speeds.get)}", min(speeds.values()), "at least 0.9x"
         )
-    if accepted := {name: best for name, best in times.items() if "njit" in best}:
+    if accepted := {name: usual for name, usual in times.items() if "njit" in usual}:
         for each in "llvm", "njit":
-            mean = geometric_mean(best["plain"] / best[each] for best in accepted.values())
+            mean = geometric_mean(usual["plain"] / usual[each] for usual in accepted.values())
             show(f"plain / {each}, geometric mean of the {len(accepted)} that njit accepts", mean)
-        ratios = {name: best["llvm"] / best["njit"] for name, best in accepted.items()}
+        ratios = {name: usual["llvm"] / usual["njit"] for name, usual in accepted.items()}
         show(f"llvm / njit, time, the worst: {max(ratios, key=ratios.get)}", max(ratios.values()))
     for each in "llvm", "njit":
         if delays := [first[each] for first in starts.values() if each in first]:
@@ -138,8 +145,8 @@ def main():
                 title, cases, backends, has_peer, with_memory=table is KERNELS and not options.quick
             )
             if loops := [
-                best["llvm"] / best["njit"]
-                for name, best in times.items()
+                usual["llvm"] / usual["njit"]
+                for name, usual in times.items()
                 if name in SCALAR_LOOPS and has_peer
             ]:
                 show(

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from frametools.arrays.loaded import has_numpy_2
 from frametools.backends.payoff import choose
 from frametools.backends.threads import get_threads
-from frametools.graph import Graph
+from frametools.graph import Certainty, Graph
 from frametools.graph.to_function import to_function
 
 Compiled = Callable[..., tuple[Any, ...]]  # from the graph's inputs to its outputs
 Backend = Callable[[Graph, Sequence[Any]], Compiled]
+_LARGE = 4096  # elements
 
 # The first import of a sub-package binds its name here. That must happen before the functions of the same
 # names are defined below, or it would replace them. The sub-packages' own `__init__` are empty, so NumPy
@@ -23,8 +25,18 @@ importlib.import_module("frametools.backends.fused")
 importlib.import_module("frametools.backends.llvm")
 
 
+def _prepare_memory(graph: Graph) -> None:
+    """A graph frees large arrays in another order than the program did, which must not cost page faults."""
+    infos = [node.info for node in graph.walk() if node.info is not None and node.info.is_array]
+    if any(info.certainty < Certainty.SHAPE or math.prod(info.shape) >= _LARGE for info in infos):
+        from frametools.native.foreign import settle_allocator
+
+        settle_allocator()
+
+
 def eager(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """The graph as plain Python."""
+    _prepare_memory(graph)
     return to_function(graph)
 
 
@@ -34,6 +46,7 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
         return to_function(graph)
     from frametools.backends.fused.fusion import fuse
 
+    _prepare_memory(graph)
     return to_function(fuse(graph))
 
 
@@ -48,6 +61,7 @@ def auto(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """The best back end that is installed, for work that is likely to repay it."""
     if not has_numpy_2() or not has_llvm():
         return fused(graph, example_inputs)
+    _prepare_memory(graph)
     return choose(graph, functools.partial(llvm, graph, ()))
 
 

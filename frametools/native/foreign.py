@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -29,14 +30,12 @@ def c_function(name: str) -> int:
 
 @functools.cache
 def settle_allocator() -> None:
-    """Frees one large block that was never touched, as any program with large temporaries does sooner or
-    later.
+    """Frees one large block that was never touched, as any program with large temporaries comes to do.
 
     Until it has seen one, glibc gives the memory of arrays of a few megabytes back to the system as they are
-    freed, and has to fault it in again for the next. Whether that happens depends on the order in which they
-    die.
+    freed, and faults it in again for the next. Whether that happens depends on the order in which they die.
     """
-    if block := releasing_gil(c_function("malloc"), 1)(_LARGEST_ON_THE_HEAP):
+    if sys.platform == "linux" and (block := releasing_gil(c_function("malloc"), 1)(_LARGEST_ON_THE_HEAP)):
         releasing_gil(c_function("free"), 1)(block)
 
 
