@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
@@ -50,3 +50,32 @@ def calling_itself(code: CodeType) -> CodeType | None:
         for step, step_arg in steps:
             writer.emit(step, step_arg, instruction.target)
     return writer.finish(co_freevars=(*code.co_freevars, f".{name}")) if is_changed else None
+
+
+def copy_calling_itself(function: FunctionType, code: CodeType) -> FunctionType:
+    """`code` is the function's own, and `calling_itself` has to accept it."""
+    itself = CellType()
+    cells = (*(function.__closure__ or ()), itself)
+    copy: FunctionType = FunctionType(_definition(code), function.__globals__, None, None, cells)()
+    # Setting either of these, even to None, makes CPython take the slow way for each call.
+    if function.__defaults__:
+        copy.__defaults__ = function.__defaults__
+    if function.__kwdefaults__:
+        copy.__kwdefaults__ = function.__kwdefaults__
+    copy.__qualname__, itself.cell_contents = function.__qualname__, copy
+    return copy
+
+
+@per_code
+def _definition(code: CodeType) -> CodeType:
+    """Code that makes the rewritten function with the same cells that it is given itself.
+
+    CPython specialises calls best if a `def` has made the function.
+    """
+    names = ", ".join(f"cell{number:05}" for number in range(len(code.co_freevars) + 1))
+    source = f"def outer({names}):\n def define():\n  def copy(): {names}\n  return copy"
+    define = compile(source, "<frametools>", "exec", dont_inherit=True)
+    for _ in range(2):
+        define = next(each for each in define.co_consts if isinstance(each, CodeType))
+    constants = (calling_itself(code) if isinstance(each, CodeType) else each for each in define.co_consts)
+    return define.replace(co_consts=tuple(constants))

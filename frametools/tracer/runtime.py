@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Container
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from frametools.backends import graph_level
@@ -16,7 +16,7 @@ from frametools.backends.threads import other_threads_are_alive
 from frametools.bytecode.control import intercepts, loop_bodies
 from frametools.bytecode.flow import Held, Shape
 from frametools.bytecode.lowering import lower
-from frametools.bytecode.recursion import calling_itself
+from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import (
     EMPTY,
     Transfer,
@@ -112,21 +112,9 @@ class Program:
         except ValueError:  # the cell is empty
             return function
         is_compiled = type(named) is FunctionType and named.__code__ in WRAPPER_CODES
-        if (
-            not is_compiled
-            or vars(named).get("__wrapped__") is not function
-            or not (direct := calling_itself(code))
-        ):
+        if not is_compiled or vars(named).get("__wrapped__") is not function or not calling_itself(code):
             return function
-        copy = FunctionType(
-            direct, self.scopes[0], None, function.__defaults__, (*cells, itself := CellType())
-        )
-        copy.__kwdefaults__, copy.__qualname__, itself.cell_contents = (
-            function.__kwdefaults__,
-            function.__qualname__,
-            copy,
-        )
-        return copy
+        return copy_calling_itself(function, code)
 
     def given_up(self) -> list[SourceLocation | None]:
         """The loops whose breaks have cost more than their graphs gained. None is the whole function."""

@@ -171,6 +171,21 @@ def test_explain_draws_every_step(name):
     assert ('class="exit"' in page) == bool(kinds & {"exit", "raise"})
 
 
+def test_a_recursive_function_keeps_its_cells_and_defaults():
+    def paths_under(decorate):
+        calls, weight = 0, 3
+
+        @decorate
+        def paths(n, step=1, *, leaf=2):
+            nonlocal calls
+            calls += 1
+            return leaf * weight if n < 2 else paths(n - step) + paths(n - 2)
+
+        return [paths(14), paths(14, 2, leaf=5), paths(15), calls]
+
+    assert paths_under(frametools.compile) == paths_under(lambda function: function)
+
+
 def test_a_recursive_function_ends_up_calling_itself_directly():
     @frametools.compile
     def fibonacci(n):
