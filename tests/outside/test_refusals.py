@@ -100,8 +100,9 @@ def test_no_permission():
     forbids = (
         "import ctypes, time; ctypes.CDLL(None).prctl(4, 0); print('ready', flush=True); time.sleep(600)"
     )
-    # Everything is imported first, because only root may be able to read the standard library.
-    reader = "import locale, os, shutil, sys, frametools.commands.dump, frametools.cli\n"
+    # Another refusal imports everything first, because only root may be able to read the standard library.
+    reader = "import contextlib, io, os, sys, frametools.cli\n"
+    reader += "with contextlib.redirect_stderr(io.StringIO()): frametools.cli.main(['dump', '4194304'])\n"
     reader += "if not os.getuid(): os.setuid(65534)\n"
     with running(sys.executable, "-c", forbids) as process:
         done = python("-c", reader + f"sys.exit(frametools.cli.main(['dump', '{process.pid}']))")
