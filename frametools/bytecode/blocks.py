@@ -55,6 +55,7 @@ class Point:
     awaited: int | None  # the entry that an `await` or `yield from` is delegating to
     plain_slots: frozenset[int]  # slots in which an inlined comprehension keeps a value and no cell
     fetching: ForBlock | None = None  # The loop whose next item this instruction asks for.
+    awaited_index: int | None = None  # From 3.15, this entry has the index if `awaited` is a sequence.
 
 
 class Blocks:
@@ -119,7 +120,8 @@ class Blocks:
                 loops.append(ForBlock(entries, self._origin(mark), self._locate(header), mark.key))
         plain = frozenset(slot for slot, role in saved.items() if role == "plain")
         fetching = loops[-1] if loops and loops[-1].header == instruction.offset else None
-        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain, fetching)
+        beside = awaited + 1 if awaited is not None and lowered.dialect.iterator_width > 1 else None
+        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain, fetching, beside)
 
     def _locate(self, instruction: Instruction) -> SourceLocation:
         """An instruction that the compiler made up has no line, and takes that of the one before."""

@@ -86,9 +86,10 @@ class LiveFrame(Frame):
         if index >= len(self._taken.stack):
             return self._twin().entry(index)
         held = self._taken.stack[index]
-        is_index = type(held) is int and any(
-            index - 1 == loop.entries.start == loop.entries.stop - 2 for loop in self.point.loops
-        )
+        indices = [
+            loop.entries.start + 1 for loop in self.point.loops if loop.entries.stop - loop.entries.start == 2
+        ]
+        is_index = type(held) is int and index in (*indices, self.point.awaited_index)
         return held if is_index else None if held is NULL else self._program.look_at(held)
 
     def manager(self, block: WithBlock) -> Value | None:

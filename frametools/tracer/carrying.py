@@ -63,6 +63,7 @@ class LoopTracer:
         self.stored, live = stored_slots(frame.lowered, self.body), live_at(frame, self.header)
         self.carried: list[Key] = [slot for slot in self.stored if live >> slot & 1]
         self.forms: dict[Path, Form] = {}
+        self.lacks_a_pass = False  # It has failed because a variable is unbound until a pass has run.
 
     def trace(self, example: int, passes: int) -> tuple[Loop, list[State], VariableTracker | None]:
         """Returns the loop, the states that it may end in, and the number of the one that it does end in.
@@ -206,6 +207,7 @@ class LoopTracer:
             )
             if operations.is_true(tx, operations.binary_op(tx, symbol, start, stop)):
                 return
+        self.lacks_a_pass = True
         raise refuse(f"{name} may be unbound after it", f"Give {name} a value before the loop.")
 
     # Exits

@@ -52,6 +52,7 @@ class LoopVisit:
     array_nodes: int  # how many array operations had been recorded when the loop began
     passes: int = 0
     is_resumed: bool = False  # the segment began inside it
+    is_peeled: bool = False  # A `while` is tried as a region again, once a pass has bound its variables.
     is_long: bool = False
     refusal: GraphBreak | None = None  # the break that kept it from being a region
 

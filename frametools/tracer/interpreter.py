@@ -156,6 +156,10 @@ class Tracer(EffectRecorder):
             return is_wanted and frame.is_while(header)
         visit = frame.loops[header]
         visit.passes += 1
+        if visit.is_peeled:
+            visit.is_peeled, visit.refusal = False, None
+            self.no_region.pop(key, None)
+            return True
         is_busy = self.array_nodes > visit.array_nodes or now.scope != TOP_SCOPE
         if frame.is_while(header) and visit.passes > (SHORT_LOOP if is_busy else MOST_PASSES):
             self.plan.insist_on_region(key)

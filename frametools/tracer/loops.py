@@ -182,18 +182,19 @@ def _while_region(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
     If it fails too, the frame stays as it is.
     """
     key = frame.code, frame.offset
+    tracer = LoopTracer(tx, frame, None, lambda counter: tx.advance(frame, may_stop=False))
 
     def trace(_: bool) -> Traced:
         if tx.may_catch():
             hint = "Put the `try` or `with` around the call of the compiled function."
             raise refuse("the handler of a `try` or `with` would miss what it did before Ctrl-C", hint)
-        tracer = LoopTracer(tx, frame, None, lambda counter: tx.advance(frame, may_stop=False))
         traced = tracer.trace(0, MOST_PASSES)
         _make_dynamic(tx, tracer)
         return traced
 
     if (traced := _try(tx, key, trace, (True,), is_last=True)) is None:
-        frame.loops[frame.offset].refusal = tx.no_region[key]
+        visit = frame.loops[frame.offset]
+        visit.refusal, visit.is_peeled = tx.no_region[key], tracer.lacks_a_pass and not visit.passes
         return None
     return go_on_after(tx, frame, traced)
 

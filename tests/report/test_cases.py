@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import sysconfig
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_a_call_that_holds_the_gil(tmp_path):
         stacks, text = stacks_of(report_on(process.pid)), dumped(process.pid)
     frame = frame_of(stacks["MainThread"], "validate")
     assert frame["variables"] == {"text": repr("a" * 60 + "!")} and "fullmatch" in frame["location"]["source"]
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")  # Ours may have been turned on by an import.
     assert [each["holds_gil"] for each in stacks.values()] == [has_gil, False]
     assert ("Thread MainThread, holding the GIL" in text) == has_gil and not stacks["MainThread"]["moved"]
 

@@ -114,6 +114,15 @@ def raise_after_some_writes(x):
 
 
 @case
+def bound_only_by_a_while(x):
+    low, high = 0.0, 16.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        low, high = (middle, high) if middle * middle < abs(x[0]) else (low, middle)
+    return middle
+
+
+@case
 def assertion_in_a_loop(x):
     for value in x:
         assert value < 8.9, "too large"

@@ -206,7 +206,10 @@ def _generator(generator: Value, clues: Clues) -> Progress:
 def _of_delegate(frame: Frame, clues: Clues) -> Progress:
     """The progress of what the frame is yielding from, if anything."""
     delegate = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
-    return of_iterator(delegate, clues) if isinstance(delegate, Value) else UNKNOWN
+    if not isinstance(delegate, Value):
+        return UNKNOWN
+    index = None if frame.point.awaited_index is None else frame.entry(frame.point.awaited_index)
+    return of_index(delegate, index) if isinstance(index, int) else of_iterator(delegate, clues)
 
 
 def _completed_futures(frame: Frame, clues: Clues) -> Progress:

@@ -23,7 +23,14 @@ class BackgroundThread:
     def __init__(self, work: Callable[[], None]) -> None:
         self._running = allocate_lock()
         self._running.acquire()
+        self._started = allocate_lock()
+        self._started.acquire()
         self._native_id = 0
+        self._start(work)
+        # `faulthandler` takes a thread that hasn't begun for a freed one, and lists no stack after it.
+        self._started.acquire(timeout=1.0)
+
+    def _start(self, work: Callable[[], None]) -> None:
         if not hasattr(signal, "pthread_sigmask"):
             start_new_thread(self._run, (work,))
             return
@@ -37,14 +44,15 @@ class BackgroundThread:
 
     def _run(self, work: Callable[[], None]) -> None:
         self._native_id = get_native_id()
+        self._started.release()
         try:
             work()
         finally:
             self._running.release()
 
-    def join(self) -> None:
+    def join(self, patience: float = PATIENCE) -> None:
         """Waits until the system has removed the thread too, as that is where `os.fork` counts threads."""
-        if self._native_id != get_native_id() and self._running.acquire(timeout=PATIENCE):
+        if self._native_id != get_native_id() and self._running.acquire(timeout=patience):
             self._running.release()
             wait_until(lambda: not os.path.exists(f"/proc/self/task/{self._native_id}"), 1.0)
 

@@ -18,7 +18,7 @@ from _thread import LockType, allocate_lock
 from collections.abc import Callable
 
 from frametools.native.layout import FREE_THREADED
-from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls
+from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
 
 # Bytes that are no signal's number. They are ours, and are not passed on.
 PING, _MARK, _STOP = 253, 254, 255
@@ -81,8 +81,9 @@ class Relay:
     def pause(self) -> None:
         """Ends the thread. Signals that arrive before the next `start` wait in the socket."""
         thread, self._thread = self._thread, None
-        if thread is not None and self._send(_STOP):
-            thread.join()
+        if thread is not None:
+            # If the program has closed our descriptors, the thread is about to find that out and end.
+            thread.join(PATIENCE if self._send(_STOP) else 1.0)
 
     def catch_up(self, patience: float) -> bool:
         """Waits until the signals so far have been heard, from the main thread.

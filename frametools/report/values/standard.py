@@ -79,9 +79,8 @@ def _path(line: Line, value: Value) -> str:
 
 @describes("_io.FileIO", "_io._BufferedIOBase", "_io.TextIOWrapper")
 def _file(line: Line, value: Value) -> str:
-    raw = value
-    for layer in ("buffer", "raw"):
-        raw = raw.stored(layer) or raw
+    buffer = value.inner("buffer") if value.is_a("_io.TextIOWrapper") else value
+    raw = buffer.stored("raw") or buffer
     if raw.cls.base != "_io.FileIO":
         return opaque(line, value)
     state = "closed" if raw.as_a(bool, "closed") else "open"
