@@ -245,7 +245,7 @@ def go_on_after(tx: Tracer, frame: Frame, traced: Traced) -> Outcome | None:
             and len(tx.frames) == 1
             and not tx.plan.whole
             and not tx.may_catch()
-            and not tx.errstates
+            and not any(state.errstates for state in states)
         ):
             tx.plan.forks.add(key)
         else:

@@ -77,6 +77,7 @@ DETOURS = {
     "for i in range(20): a[:3] += b[: 3 + i // 19]": (np.zeros(5), np.ones(5)),
     "for i in range(len(a)): b = b * 7 + i; a[i] = b % 1000": (np.zeros(60), 1),
     "return np.pad(a * 2, b) + 1": (np.ones(9), 2),
+    "return np.outer(a, b) + 1": (np.full(9, 1e300), np.full(9, 1e300)),
 }
 
 
@@ -92,3 +93,9 @@ def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
     failures, counts = numerical.hunt(range(start, start + 80))
     assert not failures
     assert counts["with a loop or a branch in machine code"] > 20 and counts["with an exit"] > 2
+
+
+@pytest.mark.parametrize("seed", [3218, 3930, 4130, 4465, 5411, 6339])
+def test_generated_programs_with_rare_forms(seed):
+    """Nested loops that share their variable, a `break` inside an errstate, and warnings from `np.outer`."""
+    assert numerical.hunt(range(seed, seed + 1))[0] == []

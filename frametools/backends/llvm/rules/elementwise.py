@@ -173,7 +173,8 @@ def ufunc_dtypes(ufunc: Any, *kinds: Any) -> tuple[Dtype, ...]:
     return loop_dtypes(ufunc, list(kinds))
 
 
-def apply(cx: Context, ufunc: Any, operands: Sequence[Any]) -> Lazy | Number:
+def apply(cx: Context, ufunc: Any, operands: Sequence[Any], function: Any = None) -> Lazy | Number:
+    """`function` is the one of NumPy's that calls the ufunc, if any does. Warnings come from its line."""
     if ufunc.nout != 1 or ufunc.signature is not None or len(operands) != ufunc.nin:
         raise Unsupported(f"{ufunc.__name__} has no lowering")
     if not has_arrays(operands):
@@ -183,7 +184,7 @@ def apply(cx: Context, ufunc: Any, operands: Sequence[Any]) -> Lazy | Number:
     result = combine(
         cx, dtypes[-1], [converted(cx, *pair) for pair in zip(values, dtypes, strict=False)], None
     )
-    event = float_event(cx, ufunc, dtypes[0], lambda *pair: pair[-ufunc.nin :])
+    event = float_event(cx, function or ufunc, dtypes[0], lambda *pair: pair[-ufunc.nin :])
     is_backwards = any(isinstance(each, Array) and each.backwards for each in values)
     # Our own loops take complex numbers one at a time, and NumPy's take several.
     suits_numpy = (
@@ -206,7 +207,9 @@ def apply(cx: Context, ufunc: Any, operands: Sequence[Any]) -> Lazy | Number:
         cx.prefer(cx.b.op("ne", cx.b.product(result.shape), 1))
     is_scalar = [isinstance(each, Scalar) for each in result.operands]
     event = cx.event(
-        ufunc, lambda *each: [a[0] if s else a for a, s in zip(each, is_scalar, strict=True)], dtypes[:-1]
+        function or ufunc,
+        lambda *each: [a[0] if s else a for a, s in zip(each, is_scalar, strict=True)],
+        dtypes[:-1],
     )
     return replace(result, loop=_loop(cx, ufunc, dtypes)._replace(event=event))
 

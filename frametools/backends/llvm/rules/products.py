@@ -122,7 +122,7 @@ def _outer(cx: Context, a: Any, b: Any) -> Lazy | Number:
     first, second = (flattened(cx, materialised(cx, array_of(each))) for each in (a, b))
     if first.backwards or second.backwards:  # NumPy copies them first.
         first, second = (materialised(cx, copied(each)) for each in (first, second))
-    return _outer_by(cx, np.multiply, first, second)
+    return apply(cx, np.multiply, [first.select_axes([0, None]), second], np.outer)
 
 
 @rule(Kind.LAZY, "outer")
