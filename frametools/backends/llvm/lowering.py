@@ -110,7 +110,8 @@ class StatementLowering:
         """Returns False if it leaves the last statements to Python."""
         cx = self.cx
         if region not in self._statements:
-            self._statements[region] = statements_of(region, rules.may_defer)
+            counter = [] if outer is None else region.inputs[:1]  # Going on in Python needs a loop's.
+            self._statements[region] = statements_of(region, rules.may_defer, kept=counter)
         position = Position(region, self._statements[region], 0, outer)
         cx.begin_statement()
         if outer is None or region.inputs:
@@ -135,9 +136,7 @@ class StatementLowering:
             written = [self.b.block[start:], *(each.body for each in cx.module.functions[functions:])]
             self.tally.instructions = before + sum(1 for block in written for _ in walk(block))
             for node in statement.dying:
-                # Going on in Python needs a loop's counter.
-                if node not in region.inputs[:1] or outer is None:
-                    cx.live.pop(node, None)
+                cx.live.pop(node, None)
             for node, value in zip(statement.results, results, strict=True):
                 self.bind(node, value)
             position = position.following

@@ -164,8 +164,6 @@ class Lowering(StatementLowering):
         forms = list(map(self.join, self._carried.get(loop, [None] * len(starts)), starts))
         # What only starts the loop off can be freed during it.
         kept = {*loop.body.uses(), *nodes_in(loop.args[1:3])}
-        if position.outer is not None:  # Going on in Python needs the counter of the loop around this one.
-            kept.update(position.region.inputs[:1])
         spent = [node for node in position.statements[position.number].dying if node not in kept]
         outer, before_loops = (
             {node: held for node, held in cx.live.items() if node not in spent},

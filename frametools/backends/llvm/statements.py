@@ -65,8 +65,9 @@ def free_nodes(nodes: list[Node], outputs: object = ()) -> list[Node]:
     return [node for node in dict.fromkeys(used) if node not in defined]
 
 
-def statements_of(region: Graph, may_defer: MayDefer) -> list[Statement]:
-    outputs = set(nodes_in(region.outputs))
+def statements_of(region: Graph, may_defer: MayDefer, kept: list[Node]) -> list[Statement]:
+    """The inputs that are `kept` live to the region's end, as its outputs do."""
+    outputs = {*nodes_in(region.outputs), *kept}
     users = collections.defaultdict(list)
     for node in region.nodes:
         for used in uses_of(node):
