@@ -1,4 +1,4 @@
-"""A graph frees its arrays in another order than the program did, which must not cost page faults."""
+"""What a compiled function costs in page faults and in peak memory, each measured in a new process."""
 
 import platform
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.processes import output_of
 
-PROGRAM = """
+FAULTS = """
 import resource, sys, numpy as np, frametools
 def unrolled(x):
     for size in 1, 2, 4, 8:
@@ -34,5 +34,58 @@ for function in unrolled, long:
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
 @pytest.mark.parametrize("backend", ["eager", "fused", "auto"])
 def test_no_array_is_faulted_in_again(backend):
+    """A graph frees its arrays in another order than the program did."""
     pages_of_one_array = 200_000 * 8 // 4096
-    assert max(map(int, output_of("-c", PROGRAM, backend).split())) < pages_of_one_array
+    assert max(map(int, output_of("-c", FAULTS, backend).split())) < pages_of_one_array
+
+
+# Without the GIL, CPython gives each new thread 8 bytes for every class and code object in the process. After
+# thousands of tests, that alone is more than a back end's buffers.
+PEAKS = """
+import tracemalloc, numpy as np, frametools
+def chain(x, y):
+    u, v = x * y + 1, x - y
+    return u * v + u / (v * v + 1)
+def stencil(a, b):
+    b[1:-1, 1:-1] = 0.25 * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:])
+def smooth(x, passes):
+    for _ in range(passes):
+        x = np.sqrt(x[::-1] * x + 1)
+    return x
+def eliminate(x, steps):  # Its temporaries shrink with each pass.
+    a = x[: 250**2].reshape(250, 250).copy()
+    for k in range(steps):
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :]) / 1e3
+def floats(*shape):
+    return np.random.default_rng(0).random(shape) + 0.5
+frametools.set_threads(2)
+plain, arguments = {function}, ({arguments})
+for function in frametools.compile(plain, backend="{backend}"), plain:
+    function(*arguments)
+    tracemalloc.start()
+    function(*arguments)
+    print(tracemalloc.get_traced_memory()[1] / arguments[0].nbytes)
+    tracemalloc.stop()
+"""
+
+
+def peaks(backend, function, arguments):
+    """Compiled and plain, as multiples of the first argument's size."""
+    source = PEAKS.format(backend=backend, function=function, arguments=arguments)
+    return [float(line) for line in output_of("-c", source).split()]
+
+
+def test_a_fused_chain_needs_little_more_than_its_result():
+    compiled, plain = peaks("fused", "chain", "floats(2_000_000), floats(2_000_000)")
+    assert compiled < 1.3 < plain / 2
+
+
+def test_a_fused_stencil_needs_no_whole_array():
+    compiled, plain = peaks("fused", "stencil", "floats(1400, 1400), floats(1400, 1400)")
+    assert compiled < 1 / 8 < plain
+
+
+@pytest.mark.parametrize("function", ["smooth", "eliminate"])
+def test_machine_code_needs_no_more_than_numpy(function):
+    compiled, plain = peaks("llvm", function, "floats(300_000), 20")
+    assert compiled <= plain

@@ -1,7 +1,6 @@
 """The fused back end against plain NumPy: bits, layout, aliasing, warnings and exceptions."""
 
 import random
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -341,28 +340,7 @@ def test_repeated_products_and_reductions(tiny, monkeypatch):
     assert len(shared) == 8
 
 
-# Memory and small arrays
-
-
-def peak(function, *args):
-    function(*args)
-    tracemalloc.start()
-    try:
-        function(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-def test_peak_memory(blocked):
-    def f(x, y):
-        u, v = x * y + 1, x - y
-        return u * v + u / (v * v + 1)
-
-    x, y = floats(2_000_000), floats(2_000_000)
-    assert peak(frametools.compile(f, backend="fused"), x, y) < 1.3 * x.nbytes < peak(f, x, y) / 2
-    a, b = floats(1400, 1400), floats(1400, 1400)
-    assert peak(frametools.compile(stencil, backend="fused"), a, b) < a.nbytes / 8
+# Temporaries and small arrays
 
 
 def test_numpy_still_reuses_temporaries_around_a_chain(tiny):

@@ -4,7 +4,6 @@ import gc
 import subprocess
 import sys
 import threading
-import tracemalloc
 import types
 import warnings
 import weakref
@@ -177,27 +176,6 @@ def test_a_call_keeps_no_array_alive():
     references = weakref.ref(compiled(x, 20)), weakref.ref(x)
     del x
     assert [each() is None for each in references] == [True, True]
-
-
-def eliminate(x, steps):
-    """Its temporaries shrink with each pass."""
-    a = x[: 250**2].reshape(250, 250).copy()
-    for k in range(steps):
-        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :]) / 1e3
-
-
-@pytest.mark.parametrize("plain", [smooth, eliminate])
-def test_peak_memory_is_no_more_than_numpys(plain):
-    def peak(function):
-        tracemalloc.start()
-        function(x, 20)
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    compiled, x = frametools.compile(plain, backend="llvm"), ordinary("d", 300_000)
-    compiled(x, 20)
-    assert peak(compiled) <= peak(plain)
 
 
 @pytest.mark.parametrize("how", ["filter", "errstate"])
