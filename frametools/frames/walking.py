@@ -13,7 +13,7 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import class_name, has_builtin_class
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
-from frametools.native.frame_objects import current_frames, own_ident
+from frametools.native.frame_objects import current_frames
 from frametools.native.states import RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def walk(target: Target | BaseException | threading.Thread = None) -> list[Snaps
     if issubclass(kind, threading.Thread):
         if subject.ident == threading.get_ident() and subject.is_alive():
             return _walk_frames(callers(sys._getframe(1)))
-        return _walk_frames(thread_stack(subject.ident)) if subject.is_alive() else []
+        return _walk_frames(thread_stack(subject.ident, sys._getframe(1))) if subject.is_alive() else []
     if _is_task(kind):
         return _walk_awaits(subject.get_coro(), sys._getframe(1))
     subject = resolve(target, _EXPECTED)
@@ -62,7 +62,7 @@ def walk(target: Target | BaseException | threading.Thread = None) -> list[Snaps
 def walk_threads() -> dict[int, list[Snapshot]]:
     """The stack of every thread by its identifier, threads unknown to `threading` included."""
     require_layout()
-    tops = current_frames() | {own_ident(): sys._getframe(1)}
+    tops = current_frames(sys._getframe(1))
     stacks = {ident: callers(tops.pop(ident)) for ident in list(tops)}
     return {ident: _walk_frames(readings) for ident, readings in stacks.items()}
 

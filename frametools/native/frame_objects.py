@@ -46,11 +46,14 @@ def _without_collector(function: Callable[..., Any], *arguments: object) -> Any:
 _call: Callable[..., Any] = _without_collector if ALLOCATION_COLLECTS else call
 
 
-def current_frames() -> dict[int, FrameType]:
-    """The innermost frame of every thread, by the thread's identifier."""
+def current_frames(own: FrameType | None = None) -> dict[int, FrameType]:
+    """The innermost frame of every thread, by the thread's identifier.
+
+    `own` stands for the calling thread, and is the caller's frame by default. A caller that keeps the result
+    in a variable must give an outer frame, or it would hold itself, and its callers' values, in a cycle.
+    """
     frames: dict[int, FrameType] = _call(sys._current_frames)
-    # The frame that made the call holds the dict, and would make a reference cycle.
-    frames[own_ident()] = sys._getframe(1)
+    frames[own_ident()] = own or sys._getframe(1)
     return frames
 
 

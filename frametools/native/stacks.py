@@ -28,9 +28,9 @@ def callers(top: FrameType) -> list[Reading]:
     return readings
 
 
-def thread_stack(ident: int) -> list[Reading]:
+def thread_stack(ident: int, caller: FrameType) -> list[Reading]:
     for _ in range(_ATTEMPTS):
-        top = current_frames().get(ident)
+        top = current_frames(caller).get(ident)
         readings = [] if top is None else callers(top)
         # If the outermost frame is a generator's, it yielded meanwhile and lost the link to its caller.
         if FREE_THREADED or not readings or not readings[-1].code.co_flags & RESUMABLE:
@@ -41,7 +41,7 @@ def thread_stack(ident: int) -> list[Reading]:
 def called_from(generator: object, caller: FrameType) -> list[Reading]:
     """A running generator's frame and those above it, on the stack of `caller` or of another thread."""
     address = frame_address(generator)
-    tops = [caller] if FREE_THREADED else [caller, *current_frames().values()]
+    tops = [caller] if FREE_THREADED else [caller, *current_frames(caller).values()]
     for top in tops:
         readings = callers(top)
         for index, reading in enumerate(readings):

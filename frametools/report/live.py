@@ -31,6 +31,7 @@ from frametools.location import SourceLocation
 from frametools.native.frame_objects import own_ident
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
+from frametools.report.listing import programs_part
 
 T = TypeVar("T")
 
@@ -145,7 +146,9 @@ class LiveProgram(Program):
             if ident not in ours and any(each.ident == ident for each in found):
                 continue
             thread = ours.get(ident) or Thread(ident, [], modules)
-            thread.frames = self.frames(snapshots, thread.frames)
+            # Our own frames refer to this report. Keeping them would make a cycle, and the program's
+            # values would live on in it until the next collection.
+            thread.frames = programs_part(self.frames(snapshots, thread.frames))
             if all(each.readable for each in snapshots):
                 thread.has_moved = bool  # A snapshot is of one moment.
             if ident == own:

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import sys
 import threading
+import weakref
 
 import pytest
 
@@ -218,3 +219,22 @@ def test_a_deep_stack():
 def test_a_bad_target(target):
     with pytest.raises(TypeError, match="expected a frame.*thread or task"):
         walk(target)
+
+
+@pytest.mark.parametrize("kind", ["stack", "all threads", "running generator"])
+def test_a_walk_leaves_no_cycle_that_holds_the_callers_values(kind):
+    def running():
+        yield walk(generator)
+
+    def caller(value):
+        {"stack": walk, "all threads": walk_threads, "running generator": generator.__next__}[kind]()
+        return weakref.ref(value)
+
+    generator = running()
+    gc.disable()
+    try:
+        reference = caller(Manager())
+        generator.close()
+        assert reference() is None
+    finally:
+        gc.enable()

@@ -15,7 +15,7 @@ from frametools.report import format_exception
 from frametools.report.model import Finding, Loop
 from frametools.report.wording import progress
 from frametools.report.writers.as_json import members
-from tests.processes import ROOT
+from tests.processes import ROOT, output_of
 
 
 def stacks():
@@ -223,3 +223,50 @@ def test_bad_arguments():
         dump("report.txt")
     with pytest.raises(ValueError, match="format must be"):
         dump(format="yaml")
+
+
+RELEASED = """
+import asyncio, gc, io, sys, threading, time, weakref, frametools.report
+class Value: pass
+def made():
+    references.append(weakref.ref(value := Value()))
+    return value
+def wait(value):
+    with threading.Lock():
+        for _ in [made()]:
+            started.release()
+            gate.wait()
+async def sleep(value):
+    await asyncio.sleep(0)
+async def block(value):
+    other = asyncio.create_task(sleep(made()))
+    await asyncio.sleep(0)
+    wait(made())
+    await other
+async def report_from_task(value):
+    frametools.dump(io.StringIO())
+def report(value):
+    frametools.dump(io.StringIO())
+    asyncio.run(report_from_task(made()))
+    try:
+        value.missing
+    except AttributeError as error:
+        frametools.report.format_exception(error)
+references, started, gate = [], threading.Semaphore(0), threading.Event()
+frametools.dump(io.StringIO())  # A first import leaves cycles of its own.
+gc.disable()
+works = [lambda: wait(made()), lambda: asyncio.run(block(made()))]
+threads = [threading.Thread(target=work) for work in works]
+for thread in threads:
+    thread.start(), started.acquire()
+report(made())
+gate.set()
+for thread in threads:
+    thread.join()
+print([each() is None for each in references])
+"""
+
+
+def test_a_report_keeps_no_value_until_the_next_collection():
+    """Else a file would close late, and a `BytesIO` that is collected with a view of it would complain."""
+    assert output_of("-c", RELEASED) == f"{[True] * 8}\n"
