@@ -7,12 +7,16 @@ import functools
 from frametools.report.model import Report
 from frametools.report.sources import Sources
 from frametools.report.values.describing import hide
+from frametools.report.values.masking import mask_forms
 from frametools.report.values.secrets import Secrets
 
 
 def redact(report: Report, sources: Sources, secrets: Secrets) -> None:
+    for name in [report.thread or "", *(stack.name for stack in report.stacks)]:
+        mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     described = functools.cache(functools.partial(hide, secrets=secrets))
     prose = functools.cache(secrets.in_prose)
+    report.thread = report.thread and prose(report.thread)
     for frame in report.frames():
         for table in (frame.variables, frame.expressions):
             table.update({name: described(text) for name, text in table.items()})

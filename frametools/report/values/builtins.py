@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import look_at
 from frametools.report.values.line import (
@@ -15,7 +17,7 @@ from frametools.report.values.line import (
     describes,
     name_of,
 )
-from frametools.report.values.masking import is_secret_option, looks_secret, mask_forms
+from frametools.report.values.masking import is_secret_argument, looks_secret, mask_forms
 
 _INT_BITS = 256
 _SEARCHED = 1000  # A password that starts in the part of a string that is shown may end far beyond it.
@@ -56,9 +58,9 @@ def _string(line: Line, value: Value) -> str:
 
 
 def listed(line: Line, items: list[Value], count: int) -> str:
-    """An item is a secret if it follows a command-line option that is named like one."""
-    names = [as_name(each) for each in items[:-1]] if line.secrets is not None else []
-    after = [name if name and is_secret_option(name) else None for name in names]
+    """The items may be a command line, where an option's argument can be a secret."""
+    words = [as_name(each) or "" for each in items] if line.secrets is not None else []
+    after = ["secret" if is_secret_argument(*pair) else None for pair in pairwise(words)]
     entries = zip([None, *after, *[None] * len(items)], items, strict=False)
     return line.join(list(entries), lambda entry: line.under(*entry), count)
 

@@ -29,7 +29,10 @@ _SECRET_PARAMETERS = frozenset({"key", "sig", "signature", "x-amz-signature", "x
 
 # These forms hold a secret whatever is around them. The secret is the last group that matched.
 _FORMS = r"""(?xs)
-    ://[^/\s:@]{0,200}+:(?:([^/\s]+)@|(?!\d{1,5}\b)([^/\s@]{100,}+)\Z)  # a URL's password, perhaps cut off
+    ://[^/\s:\[]{0,200}+:(?:                                              # a URL's password,
+        ([^/\s]+)@
+      | (?!\d{1,5}\b|/)(?:([^\s@]{1,200}+)@|([^/\s@]{100,}+)\Z)           # with a slash in it, or cut off
+    )
   | ://([\w-]{20,200}+)@                                                  # a token in place of a URL's user
   | \A(?!mailto:|sips?:)[\w.-]{1,200}+:([^/\s@]{1,200}+)@(?!sha\d)[\w\[]  # the same without a scheme
   | hooks\.slack\.com/services/([\w/]{8,200}+)
@@ -45,9 +48,17 @@ _FORMS = r"""(?xs)
     )
 """
 # A name and a separator, as in a query, a connection string, a command line, a header or JSON.
-_NAMED = r"""(?x)(?<![\w.-])([\w.-]{2,100}+)(=|["']?:\ *+|["']?\ =\ |\ )"""
-_QUOTED = r"""("[^"]*+"?|'[^']*+'?|\{[^}]*+\}?)"""
-_VALUE_AFTER = {"=": r"""[^\s&;"']++""", ":": r"""[^\r\n]++""", " ": r"[^\s-]\S*+"}
+_NAMED = r"""(?x)(?<![\w.-])([\w.-]{2,100}+)((?:]|%5[Dd])?=|\\*+["']\ ?:\s*+|:[\ \t]*+|["']?\ =\ |\ ++)"""
+# The first is a string in JSON that is itself inside a string.
+_QUOTED = r"""(?xs)\\++"(.*?)(?:\\++"|\Z) | "((?>(?:\\.|[^"])*)) | '([^']*+)"""
+_GROUP = r"""\{|\[\s*+\\*+["'{\[]"""
+_BRACKET_OR_STRING = r"""[\[\]{}]|'[^']*+'?|"[^"]*+"?"""
+_VALUE_AFTER = {
+    "=": r"""(?i:basic |bearer |token )?[^\s&;"']++""",
+    ";": r"""[^\r\n;"']++""",  # In a connection string, a value may have spaces.
+    ":": r"""[^\r\n]++""",
+    " ": r"[^\s-]\S*+",
+}
 _NOT_WORTH_HIDING = r"[\d.]{1,5}[,}]?(\s.*)?|(?i:none|null|true|false)\b.*|<masked>.*"
 
 # Compiling these takes longer than many a report, so each is compiled when it is first needed.
@@ -64,9 +75,11 @@ def looks_secret(name: str | None) -> bool:
     return name is not None and _is_secret_name(name[:_LONGEST_NAME])
 
 
-def is_secret_option(word: str) -> bool:
-    """Whether, in a command line, the word after this one is a secret."""
-    return word.startswith("-") and "=" not in word and looks_secret(word)
+def is_secret_argument(option: str, word: str) -> bool:
+    """Whether, in a command line, the word that follows the option is a secret."""
+    if option in ("-u", "--user"):
+        return ":" in word
+    return option.startswith("-") and "=" not in option and looks_secret(option)
 
 
 def mask_forms(text: str, found: Callable[[str], object] = len) -> str:
@@ -91,10 +104,14 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
         in_query = text.endswith(("?", "&"), 0, match.start()) and name.lower() in _SECRET_PARAMETERS
         if spans and match.start() < spans[-1][1] or not (in_query or looks_secret(name)):
             continue
+        if kind == " " and not name.startswith("-"):
+            continue
         if quoted := _compiled(_QUOTED).match(text, match.end()):
-            is_closed = len(quoted[0]) > 1 and quoted[0][-1] in "\"'}"
-            spans += [(quoted.start() + 1, quoted.end() - is_closed)] * (kind != " " or name[0] == "-")
-        elif _introduces_a_value(text, match, kind):
+            spans.append(quoted.span(quoted.lastindex or 0))
+        elif _compiled(_GROUP).match(text, match.end()):
+            spans.append((match.end() + 1, _closing_bracket(text, match.end())))
+        elif kind != ":" or _is_a_header(text, match.start()):
+            kind = ";" if kind == "=" and text.endswith(";", 0, match.start()) else kind
             value = _compiled(_VALUE_AFTER[kind]).match(text, match.end())
             if value and not _compiled(_NOT_WORTH_HIDING).fullmatch(value[0]):
                 quote = text[match.start() - 1 : match.start()]
@@ -103,13 +120,17 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
     return [span for span in spans if span[0] < span[1]]
 
 
-def _introduces_a_value(text: str, match: re.Match[str], kind: str) -> bool:
+def _closing_bracket(text: str, opening: int) -> int:
+    """Its index, or the end of a text that is cut off."""
+    depth = 0
+    for token in _compiled(_BRACKET_OR_STRING).finditer(text, opening):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            return token.start()
+    return len(text)
+
+
+def _is_a_header(text: str, start: int) -> bool:
     """Prose such as "bad token: expected a name" hides nothing, so a header has to start its line."""
-    if kind == ":":
-        before = text[max(match.start() - _DEEPEST_INDENT, 0) : match.start()]
-        return (
-            not match.start()
-            or before.endswith(('"', "'", "-H "))
-            or before.rstrip(" \t").endswith(("\r", "\n"))
-        )
-    return kind == "=" or match[1].startswith("-")
+    before = text[max(start - _DEEPEST_INDENT, 0) : start]
+    return not start or before.endswith(('"', "'", "-H ")) or before.rstrip(" \t-").endswith(("\r", "\n"))

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from frametools import describe, dump
-from frametools.report import format_exception
+from frametools.report import crashes, format_exception
 from frametools.report.values.masking import mask_forms
 from tests.processes import ROOT
 
@@ -33,6 +33,9 @@ SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
             "curl -H 'X-Api-Key: {}' a",
         ),
         *("ann:{}@db:5432", "db:\n  user: ann\n  password: {}\n", "https://hooks.slack.com/services/{}"),
+        *("smtp://ann@shop.example:{}@mail:587", "/b?user[password]={}&a=1", "/b?user%5Btoken%5D={}"),
+        *('{{"password" : "{}"}}', '{{"password":\n\t"{}"}}', r'{{"body": "{{\"token\": \"{}\"}}"}}'),
+        *("backup --password  {} -v", "users:\n  - password: {}\n"),
         "-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----",
     ],
 )
@@ -40,6 +43,21 @@ def test_only_the_secret_is_hidden(form):
     assert mask_forms(form.format(SECRET)) == form.format("<masked>")
     for value in (form.format(SECRET), form.format(SECRET).encode(), [form.format(SECRET)]):
         assert SECRET[:6] not in describe(value) and SECRET[:6] in describe(value, mask=False)
+
+
+@pytest.mark.parametrize(
+    "form, secret",
+    [
+        ("postgres://ann:{}@db/app", "a/{}"),
+        ("Server=a;Password={};Port=1", "my {}"),
+        ("Authorization={} sent", "Basic {}"),
+        ('{{"password": "{}", "a": 1}}', r"a\"{}"),
+        ('{{"api_key": [{}], "a": 1}}', '"]", "{}"'),
+        ('{{"credentials": {{{}}}, "a": 1}}', '"a": {{"b": 1}}, "k": "{}"'),
+    ],
+)
+def test_all_of_a_secret_is_hidden(form, secret):
+    assert mask_forms(form.format(secret.format(SECRET))) == form.format("<masked>")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +98,8 @@ def test_an_amazon_key():
             "task-runner-for-the-nightly-build",
             "sk-learn-is-a-library-for-ml",
         ),
+        *("http://a.example:80/@ann", "http://[::1]:80/@ann", "ssh://git@a.example:22/b", "file://C:/a@b"),
+        "no credentials: [Errno 2] no such file",
         *("-----BEGIN PUBLIC KEY-----MIIB", "key=value", "user@example.com", "Bearer of bad news"),
     ],
 )
@@ -100,6 +120,8 @@ def test_numbers_are_not_masked():
 
 def test_command_lines_and_raw_headers():
     assert describe(["backup", "--password", SECRET, "-v"]) == "['backup', '--password', <masked>, '-v']"
+    assert describe(["curl", "-u", f"ann:{SECRET}"]) == "['curl', '-u', <masked>]"
+    assert describe(["python", "-u", "a.py"]) == "['python', '-u', 'a.py']"
     assert describe((b"Cookie", b"cookie", SECRET.encode())) == "(b'Cookie', b'cookie', <masked>)"
     assert describe(("token", "name", "value")) == "('token', 'name', 'value')"
 
@@ -114,7 +136,11 @@ def test_a_secret_that_outruns_the_search():
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", "a=", "://a:", "://", "token=", 'token="', "token: ", "eyJ", "sk-", "-u a", "-", "a "]
+    "unit",
+    [
+        *("a", "a=", "://a:", "://", "token=", 'token="', "token: ", "eyJ", "sk-", "-u a", "-", "a "),
+        *("token {", "token={", 'token=["', ";token=", "token=\\", 'token=\\"\\', "\\", "://a:/"),
+    ],
 )
 def test_a_search_ends_on_a_long_hostile_text(unit):
     """It would take hours if the work were quadratic."""
@@ -137,6 +163,17 @@ def test_a_masked_value_is_masked_wherever_it_is():
     assert "args = ('reader', '<masked>')" in text and "greeting = 'hello <masked>!'" in text
     assert "ValueError: <masked> was refused for reader" in text
     assert SECRET in format_exception(caught.value, mask=False)
+
+
+@pytest.mark.parametrize("name", ["sync-{}", "db://ann:{}-by-its-form@host"])
+def test_a_secret_in_the_name_of_a_thread_that_crashed(name):
+    def sign_in(password):
+        raise ValueError
+
+    with pytest.raises(ValueError) as caught:
+        sign_in(SECRET if name.startswith("sync") else None)
+    thread = crashes.collect(caught.value, True, name.format(SECRET)).thread
+    assert "<masked>" in thread and SECRET not in thread
 
 
 def test_a_secret_in_the_source_line():
