@@ -249,9 +249,13 @@ def _all_of(needs: Iterable[list[frozenset[int]]]) -> list[frozenset[int]]:
 @_waits_in("concurrent.futures.thread", "_worker")
 @_waits_in("multiprocessing.pool", "worker")
 def _work(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
-    """A worker that is running a job of the standard library's has this frame too, further out."""
-    inner = [each.routine.name for each in stack.frames[stack.frames.index(frame) + 1 :]]
-    return Wait("work", is_idle=True) if inner[:1] in ([], ["SimpleQueue.get"]) else None
+    """A worker is idle only if it asks its own queue for more. It may also call a job that is in C."""
+    queue = frame.variable("work_queue") or frame.needed("inqueue")
+    if inner := stack.frames[stack.frames.index(frame) + 1 :]:
+        asked = inner[0].variable("self")
+    else:
+        asked = call.owner if (call := call_in_progress(frame)) else None
+    return Wait("work", is_idle=True) if asked and asked.address == queue.address else None
 
 
 @_waits_in("subprocess", "Popen.wait", "Popen.communicate")

@@ -469,3 +469,15 @@ for name, call in dict(
         "socket": "a socket",
         "join": "thread MainThread to end",
     }
+
+
+@pytest.mark.slow
+def test_a_pools_worker_is_not_idle_in_a_job_that_is_written_in_c(diagnose):
+    source = """
+import multiprocessing.pool, queue
+pool = multiprocessing.pool.ThreadPool(3)
+pool.apply_async(time.sleep, [600]), pool.apply_async(queue.SimpleQueue().get)
+"""
+    _, waits, _ = diagnose(source)
+    workers = sorted(wait for name, wait in waits.items() if name.endswith("(worker)"))
+    assert workers == ["a sleep to end", "an item from a SimpleQueue", "work"]
