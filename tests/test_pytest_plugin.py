@@ -47,6 +47,14 @@ def test_catches_it():
     except BaseException:
         pass
 
+@pytest.mark.xfail
+def test_expected_to_fail():
+    deadlock("xfail")
+
+@pytest.mark.xfail
+def test_fails_as_expected():
+    assert False
+
 def test_two_threads():
     def transfer(source, target):
         with source:
@@ -93,8 +101,8 @@ def with_xdist(wanted):
 @pytest.mark.parametrize("xdist", [False, True])
 def test_stuck_tests_are_reported_and_fail(tmp_path, xdist):
     done = run_pytest(tmp_path, STUCK, "--frametools-timeout", "0.5", *with_xdist(xdist))
-    assert done.returncode == 1 and "4 failed, 2 passed, 2 errors" in done.stdout, done.stdout
-    for order in ("in the test", "before", "after", "caught"):
+    assert done.returncode == 1 and "5 failed, 2 passed, 1 xfailed, 2 errors" in done.stdout, done.stdout
+    for order in ("in the test", "before", "after", "caught", "xfail"):
         assert f"order = '{order}'" in done.stdout
     assert "text = 'aaa" in done.stdout and "Deadlock: 2 threads wait for each other" in done.stdout
     assert "pluggy" not in done.stdout.partition("rootdir")[2]

@@ -60,6 +60,14 @@ class _Timeouts:
         self._left = self._seconds
         return (yield from self._timed(item))
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """A test that is marked `xfail` is expected to fail, and not to hang."""
+        result = yield
+        if self._deadline.report is not None and vars(result).pop("wasxfail", None) is not None:
+            result.outcome = "failed"
+        return result
+
     def pytest_enter_pdb(self) -> None:
         self._is_debugging = True
         self._deadline.cancel()
