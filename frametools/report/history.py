@@ -17,20 +17,24 @@ class _Course:
     def __init__(self) -> None:
         self._readings: deque[tuple[float, int]] = deque(maxlen=_READINGS)
         self._moved_at = self._longest_gap = 0.0
+        self._state: object = None
 
-    def add(self, loop: Loop, done: int, now: float) -> None:
+    def add(self, loop: Loop, done: int, variables: dict[str, str], now: float) -> None:
+        # The position of a source behind the iterator can stand still for many passes of the loop. Then the
+        # frame's variables show that those go on.
+        state = done, None if loop.is_exact else variables
+        if state != self._state:
+            self._longest_gap = max(self._longest_gap, now - self._moved_at) if self._readings else 0.0
+            self._state, self._moved_at = state, now
         if self._readings and done < self._readings[-1][1]:  # The loop has started again.
             self._readings.clear()
-        if not self._readings or done != self._readings[-1][1]:
-            self._longest_gap = max(self._longest_gap, now - self._moved_at) if self._readings else 0.0
-            self._moved_at = now
         self._readings.append((now, done))
-        then, done_then = self._readings[0]
-        if now <= then:
-            return
         # A slow loop is often seen twice at one item. It has stalled once that lasts unusually long.
-        if done == done_then or now - self._moved_at > 2 * self._longest_gap:
+        if now - self._moved_at > 2 * self._longest_gap:
             loop.rate, loop.seconds_stalled = 0.0, now - self._moved_at
+            return
+        then, done_then = self._readings[0]
+        if now <= then or done == done_then:
             return
         loop.rate = (done - done_then) / (now - then)
         if loop.remaining is not None and loop.remaining < 1e300:
@@ -50,12 +54,12 @@ class History:
         for stack in report.stacks:
             # A loop is the same run of that loop only while the loops around it are still at the same item.
             around: Hashable = stack.id
-            for loop in (loop for frame in stack.frames for loop in frame.loops):
+            for frame, loop in ((each, loop) for each in stack.frames for loop in each.loops):
                 key = around, loop.location, loop.iterator, loop.unit, loop.position is None
                 done = loop.position if loop.position is not None else loop.remaining and -loop.remaining
                 if done is not None:
                     courses[key] = self._courses.get(key) or _Course()
-                    courses[key].add(loop, done, report.clock)
+                    courses[key].add(loop, done, frame.variables, report.clock)
                 around = hash((key, done))
             if stack.turn:
                 turns[stack.turn] = self._turns.get(stack.turn, report.clock)

@@ -46,6 +46,7 @@ class Loop:
     seconds_left: float | None = None
     seconds_stalled: float | None = None
     iterator: int = field(default=0, repr=False)  # Its address, which tells one run of a loop from the next.
+    is_exact: bool = field(default=True, repr=False)  # False if the numbers are those of a source behind it.
 
 
 @dataclass(slots=True)

@@ -125,7 +125,8 @@ class Summariser:
         if frame.can_tear and reading()[0].total != found.total:
             found, iterator = reading()
         location = self.sources.quote(block.location, frame.routine)
-        return Loop(found.position, found.total, found.remaining, location, found.unit, iterator=iterator)
+        counts = found.position, found.total, found.remaining
+        return Loop(*counts, location, found.unit, iterator=iterator, is_exact=found.is_exact)
 
 
 def _variable_names(frame: views.Frame, paths: list[Origin]) -> list[str]:

@@ -3,10 +3,12 @@
 import io
 import json
 import sys
+import time
 
 import pytest
 
 from frametools import dump, snapshot
+from frametools.report import inside
 from frametools.report.history import History
 from frametools.report.model import Frame, Loop, Report, Stack
 from frametools.report.wording import pace, progress
@@ -166,6 +168,31 @@ def test_no_progress():
 def test_a_loop_that_has_started_again_has_no_rate():
     assert readings((0, 500), (1, 100)) == [""]
     assert readings((0, 1, 10), (1, 2, 900)) == ["1/s, 16 min 38 s left", ""]
+
+
+def test_a_loop_that_starts_again_is_not_stalled_when_seen_twice_at_one_item():
+    assert readings((0, 2), (1, 1), (2, 1)) == [""]
+
+
+def test_a_loop_moves_while_its_source_stands_still():
+    def rows():
+        for _ in "ab":
+            yield from range(5)
+
+    def look():
+        report = history.compare(inside.collect(True))
+        frames = [each for each in report.frames() if each.function.endswith("consume")]
+        return frames[0].loops[0].seconds_stalled is not None
+
+    def consume():
+        for row in rows():
+            stalled.append(look())
+            while row == 2 and time.monotonic() < deadline:
+                if look():
+                    return "stalled"
+
+    history, stalled, deadline = History(), [], time.monotonic() + 30
+    assert consume() == "stalled" and stalled == [False] * 3
 
 
 def test_bytes_in_words():
