@@ -29,6 +29,7 @@ from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.frame_objects import own_ident
+from frametools.native.layout import FREE_THREADED
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
 from frametools.report.listing import programs_part
@@ -139,17 +140,17 @@ class LiveProgram(Program):
     def threads(self) -> list[Thread]:
         # The twin goes first, because whether a thread has run is counted from when the twin lists it.
         seen = self._twin.threads() if self._twin else []
-        modules, stacks, own = self.look_at(sys.modules), walk_threads(), own_ident()
+        modules, own = self.look_at(sys.modules), own_ident()
         ours = {each.ident: each for each in seen if each.modules and each.modules.address == modules.address}
         found = [each for each in seen if ours.get(each.ident) is not each]  # Those of other interpreters.
-        for ident, snapshots in stacks.items():
+        for ident, snapshots in _snapshots_beside(ours).items():
             if ident not in ours and any(each.ident == ident for each in found):
                 continue
             thread = ours.get(ident) or Thread(ident, [], modules)
             # Our own frames refer to this report. Keeping them would make a cycle, and the program's
             # values would live on in it until the next collection.
             thread.frames = programs_part(self.frames(snapshots, thread.frames))
-            if all(each.readable for each in snapshots):
+            if snapshots and all(each.readable for each in snapshots):
                 thread.has_moved = bool  # A snapshot is of one moment.
             if ident == own:
                 thread.is_reporting, thread.has_run = True, bool
@@ -238,6 +239,19 @@ class LiveProgram(Program):
             return read(self._twin, self._twin.heap.at(value.address)) if self._twin else []
         except Unreadable:
             return []
+
+
+def _snapshots_beside(twins: dict[int, Thread]) -> dict[int, list[Snapshot]]:
+    """Every thread's, by its ident. Without the GIL, another thread has none if the twin can stand in.
+
+    They would have no values, and they need frame objects. Only the thread that made such an object can free
+    it, so a function's values would outlive its return for as long as the reporting thread slept.
+    """
+    if FREE_THREADED:
+        own, idents = own_ident(), list(sys._current_exceptions())
+        if all(ident == own or (ident in twins and twins[ident].frames) for ident in idents):
+            return {ident: [] for ident in idents} | {own: walk()}
+    return walk_threads()
 
 
 def _subclasses(cls: Any) -> Iterator[type]:

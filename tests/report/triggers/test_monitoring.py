@@ -119,3 +119,21 @@ else:
     os.wait()
 """
     assert output_of("-c", program) == "True -1\n"
+
+
+@needs_signal
+def test_a_function_that_was_reported_frees_its_values_when_it_returns():
+    """Without the GIL, a frame object that the sleeping reporter had made would keep them."""
+    source = """
+import queue, signal, types, weakref, frametools
+class Value: pass
+def work():
+    value = Value()
+    signal.raise_signal(signal.SIGUSR1)
+    assert "Value" in reports.get()
+    return weakref.ref(value)
+reports = queue.SimpleQueue()
+with frametools.monitor(file=types.SimpleNamespace(write=reports.put)):
+    print([work()() for _ in range(3)])
+"""
+    assert output_of("-c", source) == "[None, None, None]\n"
