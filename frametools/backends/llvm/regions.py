@@ -197,7 +197,9 @@ class Lowering(StatementLowering):
             del cx.module.functions[functions:]
         tally, cx.live, cx.before_loops = self.tally, outer, before_loops
         if tally.saved < tally.spent * _MARGIN:
-            why = next((self.reasons[node] for node in loop.body.walk() if node in self.reasons), "")
+            called_out = [node for node in loop.body.walk() if node in self.reasons]
+            called_out.sort(key=lambda node: isinstance(node, Loop))  # An inner loop's reason is like ours.
+            why = self.reasons[called_out[0]] if called_out else ""
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
         saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
         self.tally = Tally(saved, before.spent, tally.instructions)
