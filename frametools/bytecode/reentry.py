@@ -96,8 +96,11 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
     lowered = lower(code)
     _check(code, start, shape)
 
+    unbinding = _unbinding_exceptions(code)
+
     def is_exit(instruction: Instruction, here: Shape) -> bool:
-        if instruction.offset == start or instruction.offset in span or instruction.skippable:
+        offset = instruction.offset
+        if offset == start or offset in span or offset in unbinding or instruction.skippable:
             return False
         return Held.HANDLING not in here.stack and Held.EITHER not in here.stack
 
@@ -135,6 +138,21 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
         co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
     )
     return Excerpt(result, tuple(exits))
+
+
+@per_code
+def _unbinding_exceptions(code: CodeType) -> frozenset[int]:
+    """The offsets of the `error = None; del error` that ends each `except ... as error`.
+
+    The error's traceback has the excerpt's frame, so to exit before these would leave the two in a cycle.
+    """
+    instructions = list(lower(code).instructions.values())
+    return frozenset(
+        each.offset
+        for index, (first, last) in enumerate(zip(instructions, instructions[3:], strict=False))
+        if first.raw[-1][0] == "POP_EXCEPT" and last.raw[-1][0].startswith("DELETE_")
+        for each in instructions[index + 1 : index + 4]
+    )
 
 
 def _check(code: CodeType, start: int, shape: Shape) -> None:

@@ -193,3 +193,31 @@ def test_a_refusal_keeps_no_argument_alive(fullgraph):
         assert watch() is None
     finally:
         gc.enable()
+
+
+def _zipped(x):
+    return [a + b for a, b in zip([x, x], [x, x], strict=False)]
+
+
+def _caught(x):
+    try:
+        os.stat("")
+    except OSError as error:
+        x = x + error.errno
+    return x * 2
+
+
+@pytest.mark.parametrize("function", [_zipped, _caught])
+def test_an_exception_that_was_handled_keeps_no_callers_value_alive(function):
+    """A traceback leads to every caller's frame. `zip` ends with an exception too."""
+
+    def caller(value):
+        compiled(np.ones(2))
+        return weakref.ref(value)
+
+    compiled = frametools.compile(function)
+    gc.disable()
+    try:
+        assert [caller(np.ones(2))() for _ in range(2)] == [None, None]
+    finally:
+        gc.enable()

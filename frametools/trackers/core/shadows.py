@@ -162,7 +162,10 @@ class Bridge:
         except BaseException as failure:
             self._failure = failure
             raise _Abort from None
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # Its traceback has this frame, and that cycle would keep every caller's values.
 
     def stand_in(self, tracker: VariableTracker, faithful: bool = True) -> Any:
         if tracker not in self._stand_ins:
