@@ -50,7 +50,7 @@ _FORMS = r"""(?xs)
 # A name and a separator, as in a query, a connection string, a command line, a header or JSON.
 _NAMED = r"""(?x)(?<![\w.-])([\w.-]{2,100}+)((?:]|%5[Dd])?=|\\*+["']\ ?:\s*+|:[\ \t]*+|["']?\ =\ |\ ++)"""
 # The first is a string in JSON that is itself inside a string.
-_QUOTED = r"""(?xs)\\++"(.*?)(?:\\++"|\Z) | "((?>(?:\\.|[^"])*)) | '([^']*+)"""
+_QUOTED = r"""(?xs)\\++"((?>(?:[^\\"]|\\++(?!"))*)) | "((?>(?:\\.|[^"])*)) | '([^']*+)"""
 _GROUP = r"""\{|\[\s*+\\*+["'{\[]"""
 _BRACKET_OR_STRING = r"""[\[\]{}]|'[^']*+'?|"[^"]*+"?"""
 _VALUE_AFTER = {
@@ -78,7 +78,7 @@ def looks_secret(name: str | None) -> bool:
 def is_secret_argument(option: str, word: str) -> bool:
     """Whether, in a command line, the word that follows the option is a secret."""
     if option in ("-u", "--user"):
-        return ":" in word
+        return ":" in word and "://" not in word
     return option.startswith("-") and "=" not in option and looks_secret(option)
 
 

@@ -121,7 +121,8 @@ def test_numbers_are_not_masked():
 def test_command_lines_and_raw_headers():
     assert describe(["backup", "--password", SECRET, "-v"]) == "['backup', '--password', <masked>, '-v']"
     assert describe(["curl", "-u", f"ann:{SECRET}"]) == "['curl', '-u', <masked>]"
-    assert describe(["python", "-u", "a.py"]) == "['python', '-u', 'a.py']"
+    for harmless in ["python", "-u", "a.py"], ["fetch", "-u", "https://a.example"]:
+        assert describe(harmless) == repr(harmless)
     assert describe((b"Cookie", b"cookie", SECRET.encode())) == "(b'Cookie', b'cookie', <masked>)"
     assert describe(("token", "name", "value")) == "('token', 'name', 'value')"
 
@@ -144,7 +145,8 @@ def test_a_secret_that_outruns_the_search():
 )
 def test_a_search_ends_on_a_long_hostile_text(unit):
     """It would take hours if the work were quadratic."""
-    assert mask_forms(unit * (300_000 // len(unit)) + "!") != ""
+    for start in "", 'token=\\"':
+        assert mask_forms(start + unit * (300_000 // len(unit)) + "!") != ""
 
 
 def test_a_masked_value_is_masked_wherever_it_is():
