@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from frametools import native
 from frametools.errors import UnsupportedInterpreterError
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
@@ -25,6 +26,15 @@ def unsupported(reason: str) -> UnsupportedInterpreterError:
     return UnsupportedInterpreterError(f"frametools can't read the frames of {INTERPRETER}: {reason}")
 
 
+def why_unbuilt() -> str | None:
+    """In a fresh checkout every layout is missing, and the version of Python is not to blame."""
+    import pkgutil  # Only a refusal needs it.
+
+    if any(module.name.startswith("_layout_") for module in pkgutil.iter_modules(native.__path__)):
+        return None
+    return "this copy of frametools has no layouts, so install it with pip or run `python build_ffi.py`"
+
+
 def load_ffi() -> Any:
     """The cffi declarations for this interpreter."""
     if sys.implementation.name != "cpython":
@@ -35,7 +45,8 @@ def load_ffi() -> Any:
     try:
         return __import__(module, fromlist=["ffi"]).ffi
     except ImportError as error:
-        raise unsupported(f"there is no layout for {NAME}" if error.name == module else str(error)) from None
+        reason = f"there is no layout for {NAME}" if error.name == module else str(error)
+        raise unsupported(why_unbuilt() or reason) from None
 
 
 class Layout:

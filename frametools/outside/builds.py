@@ -8,6 +8,7 @@ from typing import NamedTuple
 from frametools.bytecode.dialect import Dialect
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
+from frametools.native.layout import why_unbuilt
 from frametools.native.releases import Release
 from frametools.native.structs import Structs
 from frametools.outside.images import Image
@@ -61,8 +62,8 @@ def identify(image: Image, runtime: Runtime) -> Build:
             _adopt_published_offsets(image, runtime.address, structs)
     except LookupError:
         what = f"{'free-threaded ' * is_free_threaded}Python {release.name}"
-        known = "3.11 to 3.15, and free-threaded 3.14"
-        raise UnreadableProcessError(f"{image.title} is {what}, and frametools knows {known}") from None
+        reason = why_unbuilt() or "frametools knows 3.11 to 3.15, and free-threaded 3.14"
+        raise UnreadableProcessError(f"{image.title} is {what}, and {reason}") from None
     except Unreadable:
         raise unknown_build(image, release.name) from None
     return Build(runtime.address, release, structs, _dialect(release.version), is_free_threaded)

@@ -64,6 +64,17 @@ def test_an_unknown_version(refusal, target, monkeypatch, version, message):
     assert message.removeprefix("is ") in refusal(target)
 
 
+def test_a_checkout_that_was_never_built(target, tmp_path):
+    leaves_layouts = shutil.ignore_patterns("_layout_*")
+    shutil.copytree(frametools.__path__[0], tmp_path / "frametools", ignore=leaves_layouts)
+    for arguments in (
+        ["-m", "frametools", "dump", str(target)],
+        ["-c", "import frametools, sys; frametools.snapshot(sys._getframe())"],
+    ):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 1 and done.stderr.endswith("or run `python build_ffi.py`\n")
+
+
 def test_an_unknown_build(refusal, target, monkeypatch):
     """Its runtime is not laid out as its version's is."""
 
