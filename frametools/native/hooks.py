@@ -94,7 +94,8 @@ else:
             yield
         finally:
             tracer.active = False
-            if sys.gettrace() is tracer:
+            installed: object = sys.gettrace()
+            if installed is tracer:
                 while isinstance(tracer.displaced, _Tracer) and not tracer.displaced.active:
                     tracer = tracer.displaced
                 sys.settrace(tracer.displaced)

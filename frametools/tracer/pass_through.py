@@ -27,7 +27,8 @@ class PassThrough(functools.partial[Any]):
 
     __qualname__: str
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    # This is an override only from 3.14, where `partial` binds too.
+    def __get__(self, instance: object, owner: type | None = None) -> Any:  # type: ignore[explicit-override, unused-ignore]
         return self if instance is None else MethodType(self, instance)
 
     @override
