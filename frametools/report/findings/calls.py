@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from frametools.frames.values import Value
+from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
 
 _MOST_ARGUMENTS = 12
@@ -13,11 +13,13 @@ _MOST_ARGUMENTS = 12
 class Call(NamedTuple):
     owner: Value  # The object whose method it is, or the module whose function it is.
     name: str
-    args: list[Value]
+    args: list[Value] | None  # None if they can't be told.
     kwargs: dict[str, Value]
 
     def argument(self, index: int, name: str) -> Value | None:
         """None if it was left out, or is Python's None."""
+        if self.args is None:
+            raise Unreadable("the call's arguments are not on the stack")
         found = self.args[index] if index < len(self.args) else self.kwargs.get(name)
         return found and found.get()
 
@@ -47,7 +49,10 @@ def call_in_progress(frame: Frame) -> Call | None:
             names = [each.as_a(str) for each in found.pop().items(_MOST_ARGUMENTS)]
         split = len(found) - len(names or ())
         return _bind(found[:split], dict(zip(names or (), found[split:], strict=False)))
-    if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1 and found[1].is_a("tuple"):
+    if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1:
+        if not found[1].is_a("tuple"):
+            # Up to 3.13, `f(*iterable)` makes a tuple that only the interpreter's C code holds.
+            return (call := _bind(found[:1], {})) and call._replace(args=None)
         named = {key.as_a(str): each for table in found[2:] for key, each in table.entries(_MOST_ARGUMENTS)}
         return _bind([found[0], *found[1].items(_MOST_ARGUMENTS)], named)
     return None
