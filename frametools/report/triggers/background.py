@@ -10,6 +10,7 @@ from collections.abc import Callable
 from time import monotonic, sleep
 
 PATIENCE = 10.0  # seconds to wait for a thread, whose file may be blocked
+_THREADS = "/proc/self/task"
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 
 
@@ -51,10 +52,9 @@ class BackgroundThread:
             self._running.release()
 
     def join(self, patience: float = PATIENCE) -> None:
-        """Waits until the system has removed the thread too, as that is where `os.fork` counts threads."""
         if self._native_id != get_native_id() and self._running.acquire(timeout=patience):
             self._running.release()
-            wait_until(lambda: not os.path.exists(f"/proc/self/task/{self._native_id}"), 1.0)
+            wait_until_gone(self._native_id)
 
 
 def wait_for_c_calls() -> None:
@@ -66,7 +66,13 @@ def wait_for_c_calls() -> None:
     sys._current_exceptions()
 
 
-def wait_until(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = monotonic() + seconds
-    while not condition() and monotonic() < deadline:
+def native_ids() -> set[int]:
+    """This process's threads, or none if the system doesn't list them."""
+    return set(map(int, os.listdir(_THREADS))) if os.path.isdir(_THREADS) else set()
+
+
+def wait_until_gone(native_id: int) -> None:
+    """The system removes a thread a moment after it has ended, and `os.fork` counts it until then."""
+    deadline = monotonic() + 1.0
+    while os.path.exists(f"{_THREADS}/{native_id}") and monotonic() < deadline:
         sleep(0.0001)

@@ -19,7 +19,12 @@ from time import monotonic
 from types import FrameType
 from typing import Any, NoReturn
 
-from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls, wait_until
+from frametools.report.triggers.background import (
+    BackgroundThread,
+    native_ids,
+    wait_for_c_calls,
+    wait_until_gone,
+)
 
 _THIS_FOLDER = os.path.dirname(__file__)
 _GRACE = 3.0  # seconds that each timer leaves to the one before
@@ -49,6 +54,7 @@ class Deadline:
         self._has_alarm = False
         self._changes: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
         self._thread: BackgroundThread | None = None
+        self._watchdog: int | None = None  # the native id of `faulthandler`'s thread
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget
@@ -67,7 +73,7 @@ class Deadline:
     def cancel(self) -> None:
         if self._due is not None:
             self._forget_alarm()
-            faulthandler.cancel_dump_traceback_later()
+            self._end_watchdog()
 
     def end_threads(self) -> None:
         """Before a fork too, or CPython would warn that the process has threads."""
@@ -76,9 +82,20 @@ class Deadline:
             self._changes.put(False)
             thread.join()
         if self._due is not None:
-            count = _thread_count()
-            faulthandler.cancel_dump_traceback_later()
-            wait_until(lambda: not count or _thread_count() < count, 0.1)
+            self._end_watchdog()
+
+    def _start_watchdog(self, seconds: float) -> None:
+        before = native_ids()
+        faulthandler.dump_traceback_later(seconds, file=self._descriptor, exit=True)
+        # If the program started a thread just now too, there is no telling which is whose.
+        started = native_ids() - before
+        self._watchdog = started.pop() if len(started) == 1 else None
+
+    def _end_watchdog(self) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        watchdog, self._watchdog = self._watchdog, None
+        if watchdog is not None:
+            wait_until_gone(watchdog)
 
     def _forget(self) -> None:
         if self._due is not None:
@@ -94,7 +111,7 @@ class Deadline:
         if self._due is None:
             return
         left = max(self._due - monotonic(), 0)
-        faulthandler.dump_traceback_later(left + 2 * _GRACE, file=self._descriptor, exit=True)
+        self._start_watchdog(left + 2 * _GRACE)
         self._thread = self._thread or BackgroundThread(self._watch)
         self._changes.put(True)
 
@@ -131,13 +148,8 @@ class Deadline:
             except Empty:
                 wait_for_c_calls()
                 if due == self._due:
-                    faulthandler.dump_traceback_later(_LONGEST_REPORT, file=self._descriptor, exit=True)
+                    self._start_watchdog(_LONGEST_REPORT)
                     try:
                         self._give_up(self.report or self._described())
                     finally:
                         os._exit(1)
-
-
-def _thread_count() -> int:
-    """As the system counts them, or 0 if it doesn't say."""
-    return len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else 0
