@@ -68,7 +68,10 @@ def wait_for_c_calls() -> None:
 
 def native_ids() -> set[int]:
     """This process's threads, or none if the system doesn't list them."""
-    return set(map(int, os.listdir(_THREADS))) if os.path.isdir(_THREADS) else set()
+    try:
+        return set(map(int, os.listdir(_THREADS)))
+    except OSError:  # There is no /proc, or the program has used up its file descriptors.
+        return set()
 
 
 def wait_until_gone(native_id: int) -> None:

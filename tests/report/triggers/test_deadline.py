@@ -35,3 +35,20 @@ assert most == {1}, most
 def test_a_fork_meets_no_thread_of_this_deadline_or_the_last():
     done = python("-W", "error", "-c", FORKS)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+OUT_OF_FILES = """
+import resource, sys, time
+from frametools.report.triggers.deadline import Deadline
+
+deadline = Deadline(lambda: "the report", sys.exit, print, 2)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+deadline.start(0.05)
+time.sleep(30)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGALRM")
+def test_time_runs_out_in_a_program_that_can_open_no_more_files():
+    done = python("-c", OUT_OF_FILES)
+    assert (done.returncode, done.stderr) == (1, "the report\n")
