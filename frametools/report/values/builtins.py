@@ -67,7 +67,9 @@ def listed(line: Line, items: list[Value], count: int) -> str:
 
 @describes("list", "collections.deque")
 def _list(line: Line, value: Value) -> str:
-    return labelled(value, "list", f"[{listed(line, value.items(ITEMS + 1), value.length())}]")
+    # JSON and ASGI write pairs as lists in a list. On its own, `["token", "user"]` is more likely two names.
+    write = _pair_or_items if line.is_inside("list", "tuple") else listed
+    return labelled(value, "list", f"[{write(line, value.items(ITEMS + 1), value.length())}]")
 
 
 @describes("set", "frozenset")
@@ -82,10 +84,10 @@ def _tuple(line: Line, value: Value) -> str:
     if (names := value.cls.inherited("_fields")) and names.cls.key == "tuple" and names.length() == count:
         fields = [(name.as_a(str), item) for name, item in zip(names.items(ITEMS + 1), items, strict=True)]
         return f"{name_of(value)}({line.join(fields, line.field)})"
-    return labelled(value, "tuple", f"({_tuple_items(line, items, count)}{',' * (count == 1)})")
+    return labelled(value, "tuple", f"({_pair_or_items(line, items, count)}{',' * (count == 1)})")
 
 
-def _tuple_items(line: Line, items: list[Value], count: int) -> str:
+def _pair_or_items(line: Line, items: list[Value], count: int) -> str:
     """A pair is often a key and its value. A header may have its name twice, in two casings."""
     names = [as_name(each) for each in items[:-1]] if count in (2, 3) else [None]
     if None in names or len({str(name).lower() for name in names}) != 1 or not looks_secret(names[0]):

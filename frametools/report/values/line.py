@@ -35,13 +35,14 @@ class Line:
     def __init__(self, secrets: Secrets | None) -> None:
         self.secrets = secrets  # None means that nothing is masked.
         self.room = ROOM
-        self._open: list[int] = []
+        self._open: list[Value] = []  # The value being shown comes last, after those that hold it.
 
     def show(self, value: Value) -> str:
-        if value.address in self._open:
-            return "<cycle>"
+        for holder in self._open:
+            if holder.address == value.address:
+                return "<cycle>"
         room, depth = self.room, len(self._open)
-        self._open.append(value.address)
+        self._open.append(value)
         text = opaque(self, value)
         # If a type's insides are not what its rule expects, the generic form is the next best thing.
         for rule in (_rule_for(value), instance):
@@ -53,6 +54,10 @@ class Line:
         del self._open[depth:]
         self.room = room - len(text) - 2
         return text
+
+    def is_inside(self, *keys: str) -> bool:
+        """Whether the value being shown is held directly by an instance of one of these classes."""
+        return len(self._open) > 1 and self._open[-2].is_a(*keys)
 
     def under(self, name: str | None, value: Value) -> str:
         """Shows a value that is stored under `name`."""

@@ -127,6 +127,16 @@ def test_command_lines_and_raw_headers():
     assert describe(("token", "name", "value")) == "('token', 'name', 'value')"
 
 
+def test_pairs_that_are_lists():
+    settings = json.loads(json.dumps([("user", "ann"), ("password", SECRET)]))
+    assert describe(settings) == "[['user', 'ann'], ['password', <masked>]]"
+    assert describe(settings, mask=False) == repr(settings)
+    scope = {"headers": ([b"authorization", SECRET.encode()],)}
+    assert describe(scope) == "{'headers': ([b'authorization', <masked>],)}"
+    for names in ["token", "user"], {"columns": ["token", "user"]}, [["token", "user", "role"]]:
+        assert describe(names) == repr(names)
+
+
 def test_a_secret_that_outruns_the_search():
     for text in (
         "db://ann:" + "x" * 5000 + "@host",
