@@ -189,12 +189,18 @@ time.sleep(600)
 @pytest.mark.slow
 def test_a_healthy_busy_program_has_no_findings(tmp_path):
     with running(sys.executable, script(tmp_path, BUSY)) as process:
-        inside = [
-            json.loads(line) for line in [process.first_line, *(process.stdout.readline() for _ in range(7))]
-        ]
-        outside = [report_on(process.pid) for _ in range(8)]
-    assert [report["findings"] for report in inside + outside] == [[]] * 16
-    assert any("held by" in (stack["waiting_for"] or "") for report in outside for stack in report["stacks"])
+        for line in [process.first_line, *(process.stdout.readline() for _ in range(7))]:
+            assert json.loads(line)["findings"] == []
+        # A wait is left out if its thread moves while it is read, so most reports on this program show no
+        # holder. Only one that does could mistake the wait for a finding, so we go on until there is one.
+        has_seen_a_holder = False
+        for count in range(1, 200):
+            report = report_on(process.pid)
+            assert report["findings"] == []
+            has_seen_a_holder |= any("held by" in (stack["waiting_for"] or "") for stack in report["stacks"])
+            if has_seen_a_holder and count >= 8:
+                break
+    assert has_seen_a_holder
 
 
 def test_a_hang_at_exit(tmp_path):
