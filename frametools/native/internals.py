@@ -38,9 +38,12 @@ def read_private(instance: object, cls: str, size: int) -> tuple[dict[str, Any],
     structs, octets = prepared
     shape = structs.private(cls, size)
     start = id(instance) + shape.start
+    memory = octets[start : start + shape.packing.size]
+    if not shape.objects:
+        return shape.unpack(memory.tobytes()), {}
     for _ in range(_ATTEMPTS):
-        held = {id(each): each for each in gc.get_referents(instance)} if shape.objects else {}
-        fields = shape.unpack(octets[start : start + shape.packing.size].tobytes())
+        held = {id(each): each for each in gc.get_referents(instance)}
+        fields = shape.unpack(memory.tobytes())
         pointers = {name: address for name in shape.objects if (address := fields.pop(name))}
         objects = {name: held[address] for name, address in pointers.items() if address in held}
         if len(objects) == len(pointers):

@@ -54,7 +54,7 @@ class Clues(NamedTuple):
             module = found.get("__module__")
             is_it = module and module.plain() == "builtins" and found.as_a(str, "__name__") == callee
         else:
-            is_it = found.cls.key == "type" and found.as_class().is_fixed and found.as_class().key == callee
+            is_it = found.cls.key == "type" and (cls := found.as_class()).is_fixed and cls.key == callee
         return origin.args if is_it else ()
 
     def about_argument(self, callee: str, index: int) -> Clues:

@@ -104,7 +104,9 @@ def _counted(iterator: Value, clues: Clues) -> Progress:
 
 @measures(EXACT, "range_iterator", "longrange_iterator")
 def _range(iterator: Value, clues: Clues) -> Progress:
-    state = {k: v.as_a(int) if isinstance(v, Value) else v for k, v in iterator.internals().items()}
+    state = iterator.internals()
+    if iterator.cls.key == "longrange_iterator":  # Its numbers are objects.
+        state = {name: each.as_a(int) if isinstance(each, Value) else each for name, each in state.items()}
     start, step, length = state["start"], state["step"], state["length"]
     if not step or start is None or length is None or length < 0:
         return UNKNOWN
@@ -114,9 +116,9 @@ def _range(iterator: Value, clues: Clues) -> Progress:
     if (whole := _whole_range(clues)) is not None:
         position, stray = divmod(start - whole.start, step)
         # The iterator moves `start` on before it counts `length` down, and may be between the two.
-        surplus = position + length - range_length(whole)
-        if whole.step == step and not stray and 0 <= surplus <= clues.fetching:
-            return from_total(position, range_length(whole))
+        total = range_length(whole)
+        if whole.step == step and not stray and 0 <= position + length - total <= clues.fetching:
+            return from_total(position, total)
     arguments = clues.arguments("range")
     first = None if not arguments else 0 if len(arguments) == 1 else clues.integer(arguments[0])
     if first is None or (start - first) % step or (start - first) // step < 0:
@@ -127,12 +129,12 @@ def _range(iterator: Value, clues: Clues) -> Progress:
 
 def _whole_range(clues: Clues) -> range | None:
     """The range that the code names, if all of its bounds are still known."""
-    if backwards := clues.arguments("reversed"):
-        whole = _whole_range(clues.about(backwards[0])) if clues.depth < DEEPEST else None
-        return None if whole is None else whole[::-1]
     if arguments := clues.arguments("range"):
         bounds = [bound for each in arguments if (bound := clues.integer(each)) is not None]
         return range(*bounds) if len(bounds) == len(arguments) <= 3 and 0 not in bounds[2:] else None
+    if backwards := clues.arguments("reversed"):
+        whole = _whole_range(clues.about(backwards[0])) if clues.depth < DEEPEST else None
+        return None if whole is None else whole[::-1]
     variable = clues.value(clues.origin)
     return range_of(variable) if variable and variable.cls.base == "range" else None
 

@@ -210,8 +210,10 @@ class Live(Value):
             fields = {"index": index, "start": numbers.start, "step": numbers.step, "length": max(length, 0)}
             return {name: number for name, number in fields.items() if number is not None}
         owner = self.cls.private_owner()
-        numbers, objects = read_private(self.object, owner.key, owner.size)
-        return numbers | {name: self._wrap(each) for name, each in objects.items()}
+        state, objects = read_private(self.object, owner.key, owner.size)
+        for name, each in objects.items():
+            state[name] = self._wrap(each)
+        return state
 
     def held(self) -> list[Value]:
         return [*map(self._wrap, gc.get_referents(self.object))]
