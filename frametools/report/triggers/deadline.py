@@ -9,6 +9,7 @@ Three timers back each other up, each for a state in which the one before can't 
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import os
 import signal
@@ -55,6 +56,8 @@ class Deadline:
         self._changes: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
         self._thread: BackgroundThread | None = None
         self._watchdog: int | None = None  # the native id of `faulthandler`'s thread
+        # CPython ends a thread that outlives it with `pthread_exit`, which aborts if no file can be opened.
+        atexit.register(self.end_threads)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget
@@ -126,8 +129,9 @@ class Deadline:
             self._set_backups()
             # A thread that makes a report counts as running, which would hide a deadlock that it is in.
             reports: SimpleQueue[str] = SimpleQueue()
-            BackgroundThread(lambda: reports.put(self._described()))
+            reporter = BackgroundThread(lambda: reports.put(self._described()))
             self.report = reports.get()
+            reporter.join()
             self._due = monotonic()
             self._set_backups()
             signal.setitimer(signal.ITIMER_REAL, _AGAIN, _AGAIN)

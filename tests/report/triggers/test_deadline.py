@@ -38,9 +38,10 @@ def test_a_fork_meets_no_thread_of_this_deadline_or_the_last():
 
 
 OUT_OF_FILES = """
-import resource, sys, time
+import _thread, atexit, resource, sys, time
 from frametools.report.triggers.deadline import Deadline
 
+atexit.register(lambda: print("threads left:", _thread._count()))
 deadline = Deadline(lambda: "the report", sys.exit, print, 2)
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 deadline.start(0.05)
@@ -51,4 +52,4 @@ time.sleep(30)
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGALRM")
 def test_time_runs_out_in_a_program_that_can_open_no_more_files():
     done = python("-c", OUT_OF_FILES)
-    assert (done.returncode, done.stderr) == (1, "the report\n")
+    assert (done.returncode, done.stdout, done.stderr) == (1, "threads left: 0\n", "the report\n")
