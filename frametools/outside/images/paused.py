@@ -15,7 +15,7 @@ from frametools.native.syscalls import release_thread, stop_thread
 from frametools.outside.images import PAGE
 from frametools.outside.images.process import ProcessImage, is_running
 
-_LONGEST_PAUSE = 0.03  # Seconds. It leaves room under the promised 50 ms for stopping and releasing.
+_LONGEST_PAUSE = 0.03  # Seconds. Stopping and releasing add to it, and the whole should stay under 50 ms.
 _LONGEST_RUN = 256 * PAGE
 _ALL_CHILDREN = 0x40000000  # This is `__WALL`, which makes `waitpid` see threads too.
 
