@@ -3,6 +3,9 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -q
 
+# Hundreds of tests start a Python, and with this set each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # One environment per interpreter. The checksum tells two installations of one version apart.
 NAME := $(shell "$(PYTHON)" -c 'import sys, zlib; sys.version_info >= (3, 11) and print("%d.%d%s-%08x" % \
 	(*sys.version_info[:2], sys.abiflags, zlib.crc32(sys.base_prefix.encode())))')

@@ -17,6 +17,7 @@ def test_a_kernel_is_bit_identical_and_whole(name):
     compare(kernel.function, *calls, breaks=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_claims_in_a_kernels_graph_hold(name):
     kernel = KERNELS[name]

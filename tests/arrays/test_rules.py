@@ -31,6 +31,7 @@ def test_it_is_captured_whole_and_agrees_with_numpy(text):
     compare(function, *calls, breaks=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", EXPRESSIONS)
 def test_its_claims_hold_on_other_data_and_shapes(text):
     function, names = function_of(text)

@@ -2,6 +2,8 @@ import ast
 import gc
 import weakref
 
+import pytest
+
 from frametools.bytecode.blocks import blocks_of
 from frametools.bytecode.call_sites import call_sites
 from frametools.bytecode.lowering import lower
@@ -36,6 +38,7 @@ def blocks_by_span(node, withs=(), loops=0, found=None):
     return found
 
 
+@pytest.mark.slow
 def test_the_standard_librarys_blocks_match_its_syntax_trees():
     compared, wrong = [], []
     for tree, module in library():

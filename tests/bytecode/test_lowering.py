@@ -4,6 +4,8 @@ import dis
 import gc
 import weakref
 
+import pytest
+
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.flow import stack_depths
 from frametools.bytecode.lowering import lower
@@ -47,6 +49,7 @@ def meaning(code):
     ]
 
 
+@pytest.mark.slow
 def test_the_standard_library_lowers_and_reassembles():
     assert capture  # importing it has filled HANDLERS
     count = 0

@@ -2,6 +2,8 @@
 
 import linecache
 
+import pytest
+
 from frametools.bytecode.code import decode_positions
 from frametools.bytecode.dialect import VERSION
 from frametools.bytecode.expressions import Expressions
@@ -15,6 +17,7 @@ def test_the_stored_opcodes_are_this_interpreters():
     assert stored_opcodes(VERSION) == host_opcodes()
 
 
+@pytest.mark.slow
 def test_the_standard_librarys_positions_decode_and_match_its_source():
     count = 0
     for _, module in library():

@@ -77,6 +77,7 @@ def check(traced):
     assert result == expected and steps > 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced", [False, True])
 def test_stepping_through_a_function(traced):
     finished = python("-X", "dev", "-c", f"from tests.bytecode.test_reentry import check; check({traced})")

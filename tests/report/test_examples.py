@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.processes import ROOT, output_of, python
 
 EXAMPLES = ROOT / "examples"
@@ -17,6 +19,7 @@ def test_deadlock():
         assert f"\n    with {wanted}:\n" in report
 
 
+@pytest.mark.slow
 def test_slow_loop():
     done = python("-m", "frametools", "run", "--every", "0.2", EXAMPLES / "slow_loop.py")
     assert (done.returncode, done.stdout) == (0, "revenue: 29994\n")

@@ -344,6 +344,7 @@ def _spin(flag):
     return "done"
 
 
+@pytest.mark.slow
 def test_an_endless_loop_meets_the_budget_and_runs_for_real():
     with pytest.raises(frametools.GraphBreak, match="long loop"):
         frametools.trace(_spin, [])

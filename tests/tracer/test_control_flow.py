@@ -16,7 +16,7 @@ from tests.differential import compare, observe
 from tests.tracer.control_flow_cases import CASES, Tank, data
 
 
-@pytest.fixture(params=["eager", "fused", "llvm"])
+@pytest.fixture(params=["eager", "fused", pytest.param("llvm", marks=pytest.mark.slow)])
 def backend(request):
     if request.param == "llvm":
         pytest.importorskip("llvmlite")

@@ -271,6 +271,7 @@ APPENDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", APPENDS)
 def test_an_appended_array_is_copied_only_where_that_cannot_show(line):
     function = from_source("y, out, other", f"for i in range({1400 if APPENDS[line] else 20}): {line}")

@@ -95,6 +95,7 @@ def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
     assert counts["with a loop or a branch in machine code"] > 20 and counts["with an exit"] > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [3218, 3930, 4130, 4465, 5411, 6339])
 def test_generated_programs_with_rare_forms(seed):
     """Nested loops that share their variable, a `break` inside an errstate, and warnings from `np.outer`."""
