@@ -72,6 +72,7 @@ def test_safe_path(programs):
     assert both(programs, "app/tool.py", flags=["-P"])[0].returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "succeeds"),
     [

@@ -189,6 +189,7 @@ for mode in (0x400, 0x800, 0xC00):
     assert output_of("-c", PRELUDE + program).split() == ["True"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timers here")
 @pytest.mark.parametrize("error", ["KeyboardInterrupt", "TimeoutError"])
 def test_an_interrupt_stops_every_thread(error):

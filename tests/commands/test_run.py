@@ -96,6 +96,7 @@ def test_unfold(run):
     assert "idx = 0" in run(source, "--unfold").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trigger", ["1 / 0", pytest.param("signal.raise_signal(signal.SIGUSR1)", marks=posix)]
 )

@@ -287,6 +287,7 @@ def command(tmp_path):
     return command
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["", "sys.exit(3)", "pick(1 / 0)", "raise KeyboardInterrupt"])
 def test_the_command_reports_however_the_script_ends(command, tmp_path, ending):
     done = command(PROGRAM + ending, "program.py", "--format", "x")

@@ -34,6 +34,7 @@ def compiled(source, code):
     compare(code)
 
 
+@pytest.mark.slow
 def test_a_batch_agrees_and_is_really_captured():
     outcomes = dict(hunt.outcomes(range(200)))
     assert {seed: each["failure"] for seed, each in outcomes.items() if "failure" in each} == {}

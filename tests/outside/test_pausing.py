@@ -48,6 +48,7 @@ def test_a_hot_loop_has_its_position_and_is_marked(tmp_path):
     assert loops[0]["position"] < loops[1]["position"] and loops[0]["total"] == loops[1]["total"] == 10**15
 
 
+@pytest.mark.slow
 def test_a_task_that_keeps_waking_has_its_values(tmp_path):
     source = """
         import asyncio

@@ -19,6 +19,7 @@ def line_of(text):
     return next(number for number, line in enumerate(LINES, 1) if text in line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", size(["ctrace"], ["ctrace", "pytrace", "sysmon"]))
 def test_coverage(core, tmp_path):
     pytest.importorskip("coverage")
@@ -31,6 +32,7 @@ def test_coverage(core, tmp_path):
         assert line_of(text) in measured["executed_lines"]
 
 
+@pytest.mark.slow
 def test_pdb(tmp_path):
     commands = [
         f"tbreak {line_of('hits = compiled')}",

@@ -167,6 +167,7 @@ def _early_exit(x, n, log):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("f", [_logging_loop, _while_loop, _early_exit])
 def test_for_a_back_end_of_level_1_a_loop_with_exits_or_effects_compiles_its_body_a_few_times(f):
     def of_level_1(graph, example_inputs):

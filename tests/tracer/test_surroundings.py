@@ -91,6 +91,7 @@ def lower_the_recursion_limit():
             print(headroom)
 
 
+@pytest.mark.slow
 def test_a_function_may_lower_the_recursion_limit():
     assert output_of("-c", f"from {__name__} import lower_the_recursion_limit as run; run()") == ""
 

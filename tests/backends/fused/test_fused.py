@@ -106,6 +106,7 @@ def test_at_full_size(function, blocked):
     assert blocked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", "?bBhiIlLfd")
 def test_every_ufunc(code, tiny):
     rng = np.random.default_rng(1)

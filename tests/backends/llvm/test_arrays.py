@@ -52,6 +52,7 @@ def all_pairs(first, second):
     return [each.ravel() for each in np.meshgrid(edges(first), edges(second))]
 
 
+@pytest.mark.slow
 def test_each_pair_of_dtypes(some):
     for first, second in some(itertools.product(CODES, repeat=2), 3):
         a, b = all_pairs(first, second)
@@ -206,6 +207,7 @@ MIXING += [
 ]
 
 
+@pytest.mark.slow
 def test_results_have_numpys_layout(some):
     shapes = [(0, 2), (1,), (37,), (1, 5), (6, 7), (3, 1, 4), (3, 4, 5), (150, 250)]
     for shape, left, right, code in some(itertools.product(shapes, LAYOUTS, LAYOUTS, "dD"), 5):
@@ -235,6 +237,7 @@ NATIVE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", NATIVE)
 def test_indexing_and_creation_are_machine_code(line):
     """The second call makes the sizes and `n` dynamic, and the third needs no new code."""

@@ -93,6 +93,7 @@ def compare(function, kinds):
     return is_native
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", BINARY, ids=lambda function: function.__name__)
 def test_two_numbers(function, some):
     for kinds in some(itertools.product(VALUES, repeat=2), 2):

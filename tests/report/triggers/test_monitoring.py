@@ -36,6 +36,7 @@ def test_periodic_reports_show_the_main_thread_and_not_the_reporter(reports):
     assert reports.left() == count
 
 
+@pytest.mark.slow
 @needs_signal
 @pytest.mark.parametrize("taken", ["never", "before", "after", "behind our back"])
 def test_one_report_per_signal_whoever_has_the_wakeup_descriptor(reports, taken):

@@ -66,6 +66,7 @@ def test_operators_on_other_types():
     compare_calls(OPERATORS, USER_PAIRS[::3]).check(most_breaks=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("values", "most_breaks"), [(BUILTIN_VALUES, 0.05), (USER_VALUES, 0.15)])
 def test_functions_of_one_value(values, most_breaks):
     compare_calls(BUILTINS, [(value,) for value in values]).check(most_breaks)

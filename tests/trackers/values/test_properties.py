@@ -3,6 +3,7 @@
 import collections
 import itertools
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -122,6 +123,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=400)
 @given(st.sampled_from(PROGRAMS), st.sampled_from(SIMILAR), st.sampled_from(SIMILAR), st.data())
 def test_where_the_guards_pass_the_answer_is_the_same(program, firsts, seconds, data):
