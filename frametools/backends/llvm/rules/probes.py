@@ -68,7 +68,8 @@ def sums_by_the_bufferful() -> bool | None:
 
 
 class _Spy(np.ndarray[Any, Any]):
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
+        ufunc, _method, *operands = arguments
         return [ufunc, len(operands)]
 
 

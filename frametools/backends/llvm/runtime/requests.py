@@ -135,7 +135,7 @@ class Allocation:
         """`empty_like` is the one way to get an array that owns its memory, with its axes in any order."""
         if list(self.order) == sorted(self.order):
             return None
-        return np.empty((2,) * len(self.order), self.dtype).transpose(np.argsort(self.order))
+        return np.empty((2,) * len(self.order), self.dtype).transpose(np.argsort(self.order).tolist())
 
 
 @dataclass(eq=False)
