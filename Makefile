@@ -17,7 +17,7 @@ RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
 BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
-.PHONY: test demo lint bench setup lowest which clean
+.PHONY: test demo lint bench setup libraries lowest which clean
 .PRECIOUS: $(VENV)/has-%
 
 test: setup
@@ -35,6 +35,12 @@ bench: $(VENV)/has-bench
 	$(RUN) benchmarks/run.py
 
 setup: $(VENV)/has-test
+
+# The slow part of `setup`. It leaves the project out, so several interpreters can do it at once.
+libraries: $(VENV)/created
+	$(RUN) -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*project["dependencies"], *project["optional-dependencies"]["test"], sep="\n")' \
+		>$(VENV)/libraries.txt
+	$(INSTALL) --requirement $(VENV)/libraries.txt
 
 # Makes `make test` use the oldest releases that pyproject.toml allows. The extra is named again so that
 # pip also picks a pandas that accepts that NumPy.
