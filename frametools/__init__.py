@@ -9,10 +9,15 @@ if TYPE_CHECKING:
     from frametools import trackers as trackers
     from frametools.backends.threads import get_threads as get_threads
     from frametools.backends.threads import set_threads as set_threads
+    from frametools.dispatch.api import CacheInfo as CacheInfo
+    from frametools.dispatch.api import Trace as Trace
+    from frametools.dispatch.api import compile as compile
+    from frametools.dispatch.api import trace as trace
     from frametools.errors import FrameBusyError as FrameBusyError
     from frametools.errors import GraphBreak as GraphBreak
     from frametools.errors import UnreadableProcessError as UnreadableProcessError
     from frametools.errors import UnsupportedInterpreterError as UnsupportedInterpreterError
+    from frametools.explaining import Explanation as Explanation
     from frametools.explaining import explain as explain
     from frametools.frames.calls import watch_calls as watch_calls
     from frametools.frames.snapshots import NULL as NULL
@@ -29,10 +34,6 @@ if TYPE_CHECKING:
     from frametools.report import describe as describe
     from frametools.report import dump as dump
     from frametools.report import monitor as monitor
-    from frametools.tracer.api import CacheInfo as CacheInfo
-    from frametools.tracer.api import Trace as Trace
-    from frametools.tracer.api import compile as compile
-    from frametools.tracer.api import trace as trace
     from frametools.trackers import BreakKind as BreakKind
     from frametools.trackers import ObservedException as ObservedException
     from frametools.trackers import VariableTracker as VariableTracker
@@ -55,10 +56,10 @@ _EXPORTS = {
     "graph": ("Graph",),
     "trackers": ("BreakKind", "ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
     "backends.threads": ("get_threads", "set_threads"),
-    "tracer.api": ("CacheInfo", "Trace", "compile", "trace"),
+    "dispatch.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),
     "report": ("describe", "dump", "monitor"),
-    "explaining": ("explain",),
+    "explaining": ("Explanation", "explain"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 _PACKAGES = ("report", "trackers")

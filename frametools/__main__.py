@@ -6,6 +6,6 @@ if __name__ == "__main__":
         # As for the installed command: a `json.py` in the current folder must not replace ours.
         sys.path[0] = os.path.dirname(sys.executable)
 
-    from frametools.cli import main
+    from frametools.commands import main
 
     sys.exit(main())

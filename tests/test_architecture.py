@@ -17,7 +17,7 @@ from tests.processes import ROOT, output_of
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
     "": """location errors native bytecode frames outside shadowing script report guards graph trackers arrays
-        backends tracer tracking explaining commands cli pytest_plugin""".split(),
+        backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),
     "report": "model values findings writers triggers".split(),
@@ -26,7 +26,7 @@ ORDERS = {
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    {"guards", "graph", "trackers", "arrays", "backends", "tracer", "tracking"},
+    {"guards", "graph", "trackers", "arrays", "backends", "tracer", "dispatch", "tracking"},
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}
@@ -128,11 +128,7 @@ CHECKS = {
 def sources():
     package = ROOT / "frametools"
     paths = {file.relative_to(package).as_posix(): file for file in sorted(package.rglob("*.py"))}
-    return {
-        path: file
-        for path, file in paths.items()
-        if path not in ("__init__.py", "__main__.py", "report/__init__.py")
-    }
+    return {path: file for path, file in paths.items() if path not in ("__init__.py", "__main__.py")}
 
 
 @functools.cache
@@ -166,23 +162,23 @@ def test_a_circle_through_a_typing_import_is_found():
 @pytest.mark.parametrize(
     ("check", "source", "refused_in", "allowed_in"),
     [
-        ("order", "import frametools.tracer.cache", "frames/a.py", "cli.py"),
-        ("order", "from frametools import report", "tracking.py", "cli.py"),
+        ("order", "import frametools.dispatch.cache", "frames/a.py", "commands/a.py"),
+        ("order", "from frametools import report", "tracking.py", "commands/a.py"),
         ("order", "from ..trackers.base import X", "guards/a.py", "arrays/a.py"),
         ("order", "from .. import graph", "guards/__init__.py", "graph/a.py"),
-        ("order", "def f():\n from frametools.cli import main", "report/a.py", "cli.py"),
+        ("order", "def f():\n from frametools.commands import main", "report/a.py", "commands/a.py"),
         ("order", "if TYPE_CHECKING:\n from frametools.graph import X", "native/a.py", "tracer/a.py"),
         ("order", "importlib.import_module('frametools.arrays')", "trackers/a.py", "tracer/a.py"),
         ("order", "__import__(f'frametools.backends.{x}')", "graph/a.py", "tracer/a.py"),
         ("order", "from frametools.trackers.values import X", "trackers/core/a.py", "trackers/calls/a.py"),
         ("order", "from ..writers import as_text", "report/findings/a.py", "report/triggers/a.py"),
         ("order", "from frametools.report import describe", "tracer/a.py", "explaining/a.py"),
-        ("order", "from frametools import track", "cli.py", None),
-        ("order", "import frametools", "cli.py", None),
+        ("order", "from frametools import track", "commands/a.py", None),
+        ("order", "import frametools", "commands/a.py", None),
         ("order", "pass", "utils.py", "errors.py"),
         ("native", "import ctypes.util", "frames/a.py", "native/a.py"),
         ("native", "def f():\n from cffi import FFI", "bytecode/a.py", "native/a.py"),
-        ("native", "__import__('_cffi_backend')", "cli.py", "native/a.py"),
+        ("native", "__import__('_cffi_backend')", "commands/a.py", "native/a.py"),
         ("version", "sys.version_info >= (3, 12)", "frames/a.py", "bytecode/a.py"),
         ("version", "from sys import hexversion as v", "tracer/a.py", "native/a.py"),
         ("version", "name == 'LOAD_FAST'", "tracer/a.py", "bytecode/a.py"),

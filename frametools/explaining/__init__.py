@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from frametools.dispatch import api
 from frametools.errors import GraphBreak
 from frametools.explaining import as_html, as_json, as_text
 from frametools.explaining.model import Function, Retrace
 from frametools.graph import Graph
 from frametools.guards import GuardSet
 from frametools.report.writers.terminal import Paint, uncoloured
-from frametools.tracer import api
 
 R = TypeVar("R")
 

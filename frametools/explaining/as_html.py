@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from frametools.dispatch.cache import Segment
 from frametools.errors import GraphBreak
 from frametools.explaining.drawing import Row, draw, rows_of
 from frametools.explaining.model import (
@@ -22,7 +23,6 @@ from frametools.explaining.model import (
 from frametools.explaining.steps import steps_of
 from frametools.location import SourceLocation
 from frametools.report.writers.page import Markup, fragment, page, source, tag
-from frametools.tracer.cache import Segment
 
 _STYLE = Path(__file__).with_name("explaining.css").read_text(encoding="ascii")
 _MOST_ROWS = 500  # drawn of one graph; its listing has the rest

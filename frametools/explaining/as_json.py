@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 
 from frametools.backends.coverage import Coverage
+from frametools.dispatch.cache import Segment
 from frametools.errors import GraphBreak
 from frametools.explaining.model import Function, masked, operation_name
 from frametools.explaining.steps import Step, steps_of
 from frametools.report.writers.as_json import members
-from frametools.tracer.cache import Segment
 
 VERSION = 1  # goes up when a key is removed or changes its meaning
 

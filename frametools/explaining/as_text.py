@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from frametools.dispatch.cache import Segment
 from frametools.errors import GraphBreak
 from frametools.explaining.model import (
     NOTHING_COMPILED,
@@ -15,7 +16,6 @@ from frametools.explaining.model import (
 )
 from frametools.location import SourceLocation, inert
 from frametools.report.writers.terminal import Paint
-from frametools.tracer.cache import Segment
 
 _MOST_GRAPH_LINES = 200
 _MOST_LISTED = 40

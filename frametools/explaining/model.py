@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import NamedTuple
 
-from frametools import backends
+from frametools.dispatch.auto import auto, has_llvm
+from frametools.dispatch.cache import Cache, Segment
+from frametools.dispatch.tiers import Program
 from frametools.errors import GraphBreak
 from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
 from frametools.report.values.masking import MASK, looks_secret, mask_forms
-from frametools.tracer.cache import Cache, Segment
-from frametools.tracer.runtime import Program
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
 _GUARDS_A_LINE = 4
@@ -109,9 +109,9 @@ def _plain_parts(programs: list[Program]) -> Iterator[str]:
 
 def _uncompiled(cache: Cache) -> Iterator[str]:
     segments = [segment for segment in cache.segments if segment.graph.nodes]
-    if cache.backend is not backends.auto or not segments or any(each.coverage for each in segments):
+    if cache.backend is not auto or not segments or any(each.coverage for each in segments):
         return
-    if not backends.has_llvm():
+    if not has_llvm():
         yield "Machine code needs llvmlite and NumPy: pip install 'frametools[llvm]'."
     else:
         yield 'There has been too little work so far to repay machine code. backend="llvm" compiles at once.'

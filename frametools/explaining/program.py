@@ -6,10 +6,10 @@ import atexit
 import contextlib
 import os
 
+from frametools.dispatch.api import collecting_caches
 from frametools.explaining import FORMATS
 from frametools.explaining.model import Function
 from frametools.report.triggers.destination import Destination
-from frametools.tracer.api import collecting_caches
 
 
 def explain_at_exit(destination: Destination) -> contextlib.ExitStack:

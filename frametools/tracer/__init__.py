@@ -1,5 +1,6 @@
-"""Runs a function's bytecode on trackers, and turns the result into cached segments.
+"""Bytecode to a graph: runs a function's instructions on trackers, and gives one segment.
 
-`interpreter.py` runs instructions, `capture.py` decides where a segment ends, and `runtime.py` keeps the
-segments. docs/glossary.md explains the terms.
+`planning/` says how to make each attempt, and `state/` holds what an attempt has found so far.
+`interpreter.py` runs instructions, with `handlers/` for each operation and `regions/` for loops and branches.
+`capture.py` makes the attempts. docs/glossary.md explains the terms.
 """

@@ -22,15 +22,15 @@ from frametools.guards.guard_set import Fetcher
 from frametools.guards.sources import BUILTINS, GLOBALS
 from frametools.guards.writer import Writer
 from frametools.location import SourceLocation
-from frametools.tracer import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
-from frametools.tracer.breaks import LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
-from frametools.tracer.budgets import MOST_ATTEMPTS, STEPS_TO_START
-from frametools.tracer.frame import Frame, Outcome, State
+from frametools.tracer.handlers import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.loops import Forked
-from frametools.tracer.plans import Lessons, Plan
-from frametools.tracer.regions import adopt
-from frametools.tracer.sharing import HazardMet
+from frametools.tracer.planning.breaks import LongLoop, NeedsFrame, Restart, UnsafeWrite, detached
+from frametools.tracer.planning.plans import Lessons, Plan
+from frametools.tracer.regions.loops import Forked
+from frametools.tracer.regions.scopes import adopt
+from frametools.tracer.state.budget import MOST_ATTEMPTS, STEPS_TO_START
+from frametools.tracer.state.frame import Frame, Outcome, State
+from frametools.tracer.state.sharing import HazardMet
 from frametools.trackers import Codegen, ObservedException
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import Unbuildable, unsupported

@@ -17,8 +17,9 @@ from frametools.errors import GraphBreak
 from frametools.graph import Graph, Node, ValueInfo
 from frametools.graph.enclosing import Modes
 from frametools.guards import Source
-from frametools.tracer.breaks import LongLoop, Restart, UnsafeWrite
-from frametools.tracer.budgets import (
+from frametools.tracer.planning.breaks import LongLoop, Restart, UnsafeWrite
+from frametools.tracer.planning.plans import LoopKey, Plan
+from frametools.tracer.state.budget import (
     DEEPEST_INLINING,
     MOST_NODES,
     MOST_PASSES,
@@ -27,10 +28,9 @@ from frametools.tracer.budgets import (
     MOST_UNROLLED_WORK,
     SHORT_LOOP,
 )
-from frametools.tracer.effect_nodes import EffectRecorder
-from frametools.tracer.frame import Frame, LoopVisit, Outcome
-from frametools.tracer.plans import LoopKey, Plan
-from frametools.tracer.sharing import Hazards
+from frametools.tracer.state.effect_nodes import EffectRecorder
+from frametools.tracer.state.frame import Frame, LoopVisit, Outcome
+from frametools.tracer.state.sharing import Hazards
 from frametools.trackers import (
     CellTracker,
     ExceptionTracker,

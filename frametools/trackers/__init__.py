@@ -4,8 +4,6 @@
 and the library, and `context.py` holds the state of one trace. docs/glossary.md explains the terms.
 """
 
-import sys
-
 from frametools.errors import GraphBreak
 from frametools.guards import (
     AttrSource,
@@ -21,7 +19,7 @@ from frametools.guards import (
     TypeSource,
 )
 from frametools.location import SourceLocation
-from frametools.trackers.calls import builtin_calls, construction, library, randomness, subclassing
+from frametools.trackers.calls import builtin_calls, construction, library, randomness, subclassing  # noqa: F401  (they add the models)
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.context import Context
 from frametools.trackers.core import operations
@@ -129,20 +127,11 @@ __all__ = [
     "VariableTracker",
     "VariableTrackerMeta",
     "ViewTracker",
-    "builtin_calls",
-    "construction",
     "is_side_effect_safe",
-    "library",
     "operations",
     "print_cpython_to_vt_mapping",
     "region_scope",
-    "randomness",
-    "subclassing",
     "tree_map",
     "tree_map_with_path",
     "typestr",
 ]
-
-# The modules in `__all__` can be imported from here too: `from frametools.trackers.operations import truth`.
-for _module in (builtin_calls, construction, library, operations, subclassing):
-    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module

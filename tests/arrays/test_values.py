@@ -377,7 +377,7 @@ def test_numpy_1_stays_opaque():
 
 def test_threads_may_activate_at_once():
     program = """if True:
-        import concurrent.futures, numpy as np, frametools.tracer.api
+        import concurrent.futures, numpy as np, frametools.dispatch.api
         def count(_):
             return len(frametools.trace(lambda a: np.sum(a), np.ones(2)).graph.nodes)
         print(set(concurrent.futures.ThreadPoolExecutor(8).map(count, range(8))))

@@ -49,7 +49,7 @@ def test_the_output_file_chooses_the_format(paced, tmp_path):
 
 
 def test_the_command_imports_only_what_it_needs(paced):
-    program = f"import sys, frametools.cli as c; c.main(['dump', '{paced.pid}']); print(*sys.modules)"
+    program = f"import sys, frametools.commands as c; c.main(['dump', '{paced.pid}']); print(*sys.modules)"
     loaded = set(output_of("-c", program).splitlines()[-1].split())
     assert not loaded & {
         "elftools",

@@ -11,7 +11,7 @@ import time
 import pytest
 
 import frametools
-from frametools.cli import main
+from frametools.commands import main
 from tests.processes import environment, python
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
@@ -278,7 +278,7 @@ def without_a_layout(*arguments, **options):
 import sys
 from frametools.native.layout import NAME
 sys.modules["frametools.native._layout_" + NAME.replace(".", "")] = None
-from frametools.cli import main
+from frametools.commands import main
 sys.exit(main())
 """
     return python("-c", program, *arguments, **options)

@@ -257,9 +257,8 @@ def test_a_function_without_source():
 
 
 def test_other_reports_do_not_load_the_tracer():
-    assert (
-        output_of("-c", "import sys, frametools.cli; print('frametools.tracer' in sys.modules)") == "False\n"
-    )
+    program = "import sys, frametools.commands; print('frametools.tracer' in sys.modules)"
+    assert output_of("-c", program) == "False\n"
 
 
 PROGRAM = """\

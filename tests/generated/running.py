@@ -11,9 +11,9 @@ from unittest import mock
 import numpy as np
 
 import frametools
-from frametools import backends
 from frametools.backends import threads
 from frametools.backends.fused import kernels, plans, repeats
+from frametools.dispatch.choosing import resolve
 from frametools.graph import Branch, Loop
 from tests.differential import Picture, observe
 
@@ -80,7 +80,7 @@ class _Watched:
     """A back end that notes which regions its graphs have, and what they raise."""
 
     def __init__(self, name, seen):
-        self.backend, self.seen, self.errors = backends.resolve(name), seen, []
+        self.backend, self.seen, self.errors = resolve(name), seen, []
 
     def __call__(self, graph, examples):
         self.seen.update(

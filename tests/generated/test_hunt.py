@@ -17,7 +17,7 @@ from tests.generated.programs import build, generate, is_modest
 from tests.generated.running import Difference, compare
 from tests.generated.shrinking import shrink
 from tests.processes import output_of
-from tests.tracer.test_sharing import an_idle_thread
+from tests.tracer.state.test_sharing import an_idle_thread
 
 
 def first_failure(check):

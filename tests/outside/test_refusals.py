@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import frametools
-from frametools.cli import main
+from frametools.commands import main
 from frametools.outside import symbols
 from frametools.outside.images import permission
 from frametools.outside.images.process import is_running
@@ -112,11 +112,11 @@ def test_no_permission():
         "import ctypes, time; ctypes.CDLL(None).prctl(4, 0); print('ready', flush=True); time.sleep(600)"
     )
     # Another refusal imports everything first, because only root may be able to read the standard library.
-    reader = "import contextlib, io, os, sys, frametools.cli\n"
-    reader += "with contextlib.redirect_stderr(io.StringIO()): frametools.cli.main(['dump', '4194304'])\n"
+    reader = "import contextlib, io, os, sys\nfrom frametools.commands import main\n"
+    reader += "with contextlib.redirect_stderr(io.StringIO()): main(['dump', '4194304'])\n"
     reader += "if not os.getuid(): os.setuid(65534)\n"
     with running(sys.executable, "-c", forbids) as process:
-        done = python("-c", reader + f"sys.exit(frametools.cli.main(['dump', '{process.pid}']))")
+        done = python("-c", reader + f"sys.exit(main(['dump', '{process.pid}']))")
     assert done.returncode == 1 and done.stderr.count("\n") == 1
     assert f"no permission to read process {process.pid}" in done.stderr and "sudo" in done.stderr
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.tracer import meters
+from frametools.dispatch import meters
 from tests.soak import size
 
 MILLION = size(5_000, 1_000_000)

@@ -49,7 +49,7 @@ def test_a_branch_on_a_dynamic_string_leaves_no_node():
         return x * 2 if mode == "train" else x
 
     graphs = []
-    backend = frametools.backends.resolve("eager")
+    backend = frametools.backends.eager
     calls = [lambda mode=mode: (ramp(), mode) for mode in ("a", "b", "c")]
     compare(
         double, *calls, graphs=2, backend=lambda graph, inputs: graphs.append(graph) or backend(graph, inputs)

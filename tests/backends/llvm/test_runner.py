@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.backends import payoff
 from frametools.backends.llvm.runner import Program
 from frametools.backends.llvm.runtime.frame import Frame
+from frametools.dispatch import auto
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
 
@@ -229,7 +229,7 @@ def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monk
         clock[0] += 0.001
         return clock[0]
 
-    monkeypatch.setattr(payoff, "time", types.SimpleNamespace(perf_counter=now))
+    monkeypatch.setattr(auto, "time", types.SimpleNamespace(perf_counter=now))
     monkeypatch.setattr(Program, "run", timed_run)
     compiled, x = frametools.compile(smooth), ordinary("d", 10)
     results = {compiled(x, 30).tobytes() for _ in range(190)}

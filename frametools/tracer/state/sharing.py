@@ -1,0 +1,139 @@
+"""Keeps compiled code right when other threads use the same Python objects.
+
+A segment reads all that it needs at its start, runs its graph, and writes at its end. With one thread nobody
+can tell. With more, a segment is still right if the program itself goes in that order, and if another thread
+could have run between its reads and its writes anyway. That leaves three *hazards*:
+
+1. An update. `jobs.popleft()` and `counts[key] += 1` read a place and then write it, with no point between
+   at which Python would switch threads. The instructions from the read to the write must run for real.
+2. A read that follows a write, as in `waiting[me] = True; if not waiting[other]: ...`. The segment would
+   swap the two, so it must end after the write.
+3. A break in the middle of an assignment, as in `totals[key] += Decimal(1)`. The whole assignment must run
+   for real, for the reason given under 1.
+
+A lock of our own would not do, because the other threads may be running plain Python. Nor would checking
+the guards again after the graph, because without the GIL a check and a write are two steps.
+
+So each segment is first traced as if there were one thread, and notes whether it met a hazard. If it did,
+it asks `other_threads_are_alive` on every call. If they are, it hands the call to a second cache, whose
+segments end at each hazard. Locks need nothing more: acquiring or releasing one is a break.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import NamedTuple
+
+from frametools.guards.values import MISSING, find_in_class
+from frametools.location import SourceLocation
+from frametools.tracer.planning.breaks import Restart
+from frametools.tracer.state.frame import Frame
+from frametools.trackers.core.effects import WHOLE
+from frametools.trackers.core.tracked import Tracked
+
+_STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
+_CALLS = frozenset({"call", "call_unpacked"})
+
+
+class Hazard(NamedTuple):
+    """Where a segment has to end while other threads are alive."""
+
+    step: int  # it ends before this step
+    real: frozenset[int] | None  # the offsets that then run for real; None if a segment follows at once
+    is_in_callee: bool
+    location: SourceLocation
+
+
+class HazardMet(Restart):
+    """Tracing starts again, to end the segment at the hazard."""
+
+
+class Hazards:
+    """Hears of each read and write of an existing object during one trace, and keeps the first hazard."""
+
+    def __init__(self, frames: list[Frame], ends_segment: bool) -> None:
+        self.first: Hazard | None = None
+        self._frames, self._ends_segment = frames, ends_segment
+        self._offsets: list[int] = []  # of the outermost frame's instruction at each step so far
+        # For each object and key, the step of its first read since threads could last have been switched.
+        self._reads: dict[Tracked, dict[object, int]] = {}
+        self._last_write: int | None = None
+
+    @property
+    def _step(self) -> int:
+        return max(len(self._offsets) - 1, 0)
+
+    def step_at(self, offset: int) -> None:
+        self._offsets.append(offset)
+
+    def read(self, owner: Tracked, key: object, found: Tracked | None) -> None:
+        if not self._frames or self.first is not None:
+            return
+        self._reads.setdefault(owner, {}).setdefault(key, self._step)
+        if self._last_write is not None and (key is WHOLE or (found is not None and _is_data(found.value))):
+            if self._last_write < self._step:
+                self._note(self._last_write + 1, None)
+            else:  # one instruction, such as a call, does both
+                self._note(self._step, frozenset())
+
+    def write(self, owner: Tracked, key: object) -> None:
+        if not self._frames:
+            return
+        self._last_write = self._step
+        reads = self._reads.get(owner, {})
+        steps = [*reads.values()] if key is WHOLE else [reads[each] for each in (key, WHOLE) if each in reads]
+        if steps:
+            # The update may be only a part of an assignment, as in `a[i], a[j] = a[j], a[i]`.
+            start = min(*steps, self._first_read_on_line(self._frames[0]))
+            self._note(start, frozenset([*self._offsets[start:], *_rest_of_assignment(self._frames[0])]))
+            self._end_segment()
+
+    def may_switch_threads(self) -> None:
+        """Python code is being called, or NumPy is working on an array and may let go of the GIL."""
+        self._reads.clear()
+        self._end_segment()
+
+    def finish(self, broken: Frame | None) -> None:
+        """The trace is over. `broken` is the outermost frame, if its next instruction is a break."""
+        if broken is not None and (rest := _rest_of_assignment(broken)):
+            start = self._first_read_on_line(broken)
+            if len(real := frozenset([*self._offsets[start:], *rest])) > 1:
+                self._note(start, real, broken)
+        self._end_segment()
+
+    def _first_read_on_line(self, frame: Frame) -> int:
+        """The step of the first read on the outermost frame's present line, or else the present step."""
+        instructions, line = frame.lowered.instructions, frame.instruction.position[0]
+        steps = [step for reads in self._reads.values() for step in reads.values()]
+        on_line = [step for step in steps if instructions[self._offsets[step]].position[0] == line]
+        return min(on_line, default=self._step)
+
+    def _note(self, step: int, real: frozenset[int] | None, frame: Frame | None = None) -> None:
+        if self.first is None or step < self.first.step:
+            is_in_callee = real is not None and step == self._step and len(self._frames) > 1
+            self.first = Hazard(step, real, is_in_callee, (frame or self._frames[-1]).location)
+
+    def _end_segment(self) -> None:
+        """A read after a write waits for this, since an update that began earlier may yet turn up."""
+        if self._ends_segment and self.first is not None:
+            raise HazardMet
+
+
+def _is_data(value: object) -> bool:
+    """Functions, classes, modules and descriptors are the program's code, which threads don't signal with."""
+    is_code = callable(value) or issubclass(type(value), types.ModuleType)
+    return not is_code and find_in_class(type(value), "__get__") is MISSING
+
+
+def _rest_of_assignment(frame: Frame) -> list[int]:
+    """The offsets from the frame's instruction to the last store on its line before any call or jump."""
+    instruction, offsets, length = frame.instruction, [], 0
+    while instruction.position[0] == frame.instruction.position[0]:
+        offsets.append(instruction.offset)
+        names = {op.name for op in instruction.ops}
+        if names & _STORES:
+            length = len(offsets)
+        if names & _CALLS or instruction.successors != [instruction.end]:
+            break
+        instruction = frame.lowered.instructions[instruction.end]
+    return offsets[:length]

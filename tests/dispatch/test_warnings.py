@@ -1,0 +1,108 @@
+"""A warning names the line that it names in plain Python, however the compiled function ends up running."""
+
+import functools
+import logging
+import os
+import pickle
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import frametools
+from frametools.tracer.state.budget import MOST_RETRACES
+from tests.differential import compare
+
+
+def places(function, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args)
+    return [(each.filename, each.lineno) for each in caught]
+
+
+def deprecated(items):
+    doubled = [item * 2 for item in items]
+    warnings.warn("old", DeprecationWarning, stacklevel=2)
+    return doubled
+
+
+def test_past_the_budget():
+    compiled = frametools.compile(deprecated)
+    for size in range(2 * MOST_RETRACES):
+        assert places(compiled, [np.ones(1)] * size) == places(deprecated, []) != []
+    assert compiled.cache_info().breaks == 2  # the warning, and the limit
+
+
+def in_a_handler():
+    try:
+        int("")
+    except ValueError:
+        warnings.warn("old", stacklevel=2)
+
+
+def far_up():
+    warnings.warn("old", stacklevel=4)
+
+
+def skipping():
+    warnings.warn("old", skip_file_prefixes=(os.path.dirname(np.__file__),))
+
+
+class Callable:
+    def __call__(self):
+        warnings.warn("old", stacklevel=2)
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (in_a_handler, ()),
+        (lambda: (lambda: far_up())(), ()),
+        (lambda: functools.partial(warnings.warn, "old", stacklevel=2)(), ()),
+        (np.log, (0.0,)),
+        (Callable(), ()),
+        pytest.param(
+            skipping, (), marks=pytest.mark.skipif(sys.version_info < (3, 12), reason="new in 3.12")
+        ),
+    ],
+)
+def test_the_callers_line(function, args):
+    compiled = frametools.compile(function)
+    assert places(compiled, *args) == places(compiled, *args) == places(function, *args) != []
+
+
+def test_a_function_of_numpys():
+    assert places(frametools.compile(np.tri), 2.5) == places(np.tri, 2.5)
+
+
+def test_a_warning_from_inside_a_graph():
+    def backend(graph, examples):
+        return lambda x: (warnings.warn("old", stacklevel=2) or x,)
+
+    compiled = frametools.compile(lambda x: +x, backend)
+    assert places(compiled, np.ones(1)) == places(deprecated, [])
+
+
+def test_logging_counts_frames_alike(caplog):
+    def f():
+        logging.getLogger("app").warning("old", stacklevel=2)
+
+    for version in (f, frametools.compile(f)):
+        version()
+    plain, ours = ((record.pathname, record.lineno) for record in caplog.records)
+    assert ours == plain
+
+
+@frametools.compile
+@functools.cache
+def cached(value):
+    return value
+
+
+def test_a_callable_that_simply_runs_still_binds_pickles_and_inlines():
+    holder = type("Holder", (), {"method": cached})()
+    assert holder.method() is holder and pickle.loads(pickle.dumps(cached)) is cached
+    sine = frametools.compile(np.sin)
+    compare(lambda x: sine(x) + 1, lambda: (np.ones(2),), graphs=1, fullgraph=True)
