@@ -38,7 +38,7 @@ from frametools.location import SourceLocation
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES
 from frametools.tracer.planning.plans import Lessons
-from frametools.tracer.state.budget import MOST_RETRACES
+from frametools.tracer.state.budget import MOST_RETRACES, MOST_STEPS_IN_ALL
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
@@ -219,7 +219,9 @@ class Entry:
         cache = self.program.cache
         try:
             reasons = self._learn_from_failures(state)
-            if len(self.segments) >= MOST_RETRACES or (self.program.lessons.is_spent and not cache.fullgraph):
+            if len(self.segments) >= MOST_RETRACES or (
+                self.program.lessons.steps > MOST_STEPS_IN_ALL and not cache.fullgraph
+            ):
                 return self._give_up(reasons)
             captured = capture(
                 self.start,

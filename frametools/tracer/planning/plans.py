@@ -9,7 +9,6 @@ from types import CodeType
 from frametools.errors import GraphBreak
 from frametools.guards import Source
 from frametools.tracer.planning.breaks import Restart
-from frametools.tracer.state.budget import MOST_STEPS_IN_ALL
 
 LoopKey = tuple[CodeType, int]  # the offset is that of its header
 
@@ -30,10 +29,6 @@ class Lessons:
     boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
     too_big: set[CodeType] = field(default_factory=set)  # functions that went over the budget when inlined
     steps: int = 0  # the work of all its traces so far
-
-    @property
-    def is_spent(self) -> bool:
-        return self.steps > MOST_STEPS_IN_ALL
 
 
 @dataclass
