@@ -12,6 +12,7 @@ import pytest
 
 import frametools
 from frametools import backends
+from frametools.explaining import model
 from tests.differential import compare
 
 # Words of the break, words of its hint, the function's body, and the edits that follow the hint.
@@ -162,7 +163,7 @@ def test_a_loop_whose_graphs_pay_for_its_breaks_stays_compiled():
 
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_it_says_why_there_is_no_machine_code(monkeypatch, is_installed):
-    monkeypatch.setattr(backends, "has_llvm", lambda: is_installed)
+    monkeypatch.setattr(model, "has_llvm", lambda: is_installed)
     found = notes(frametools.explain(lambda x: x + 1, np.ones(3)))
     assert ("too little work" if is_installed else "pip install") in found
 
