@@ -14,7 +14,7 @@ import numpy as np
 from timing import best_times, show
 
 import frametools
-from frametools.backends.threads import get_threads
+from frametools.machine.workers.threads import get_threads
 
 try:
     import numexpr

@@ -7,8 +7,6 @@ TYPE_CHECKING = False  # importing typing would slow the first read of a frame
 if TYPE_CHECKING:
     from frametools import report as report
     from frametools import trackers as trackers
-    from frametools.backends.threads import get_threads as get_threads
-    from frametools.backends.threads import set_threads as set_threads
     from frametools.dispatch.api import CacheInfo as CacheInfo
     from frametools.dispatch.api import Trace as Trace
     from frametools.dispatch.api import compile as compile
@@ -30,6 +28,8 @@ if TYPE_CHECKING:
     from frametools.graph import Graph as Graph
     from frametools.guards.values import MISSING as MISSING
     from frametools.location import SourceLocation as SourceLocation
+    from frametools.machine.workers.threads import get_threads as get_threads
+    from frametools.machine.workers.threads import set_threads as set_threads
     from frametools.native.pointer import PtrWrapper as PtrWrapper
     from frametools.report import describe as describe
     from frametools.report import dump as dump
@@ -55,7 +55,7 @@ _EXPORTS = {
     "guards.values": ("MISSING",),
     "graph": ("Graph",),
     "trackers": ("BreakKind", "ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
-    "backends.threads": ("get_threads", "set_threads"),
+    "machine.workers.threads": ("get_threads", "set_threads"),
     "dispatch.api": ("CacheInfo", "Trace", "compile", "trace"),
     "tracking": ("Change", "Tracked", "track"),
     "report": ("describe", "dump", "monitor"),

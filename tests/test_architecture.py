@@ -17,26 +17,36 @@ from tests.processes import ROOT, output_of
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
     "": """location errors native bytecode frames outside shadowing script report guards graph trackers arrays
-        backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
+        machine backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),
     "report": "model values findings writers triggers".split(),
     "trackers": "core values calls context".split(),
+    "machine": "workers ir llvm values runtime writer rules".split(),
+    "machine/rules": "numbers arrays".split(),
+    "machine/rules/arrays": "base loops elementwise indexing creating reducing".split(),
+    "backends/llvm": "grouping runtime lowering runner".split(),
 }
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    {"guards", "graph", "trackers", "arrays", "backends", "tracer", "dispatch", "tracking"},
+    {"guards", "graph", "trackers", "arrays", "machine", "backends", "tracer", "dispatch", "tracking"},
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}
 VERSION_NAMES = {"version_info", "hexversion", "python_version_tuple", "get_python_version", "cache_tag"}
 OPCODE_NAMES = {name for name in opcode.opmap if "_" in name}  # COPY or CALL may be anybody's word
+NUMPY_FOLDERS = {"arrays", "machine/rules/arrays", "backends"}
 IMPORTERS = {"__import__", "import_module"}
 
 
 def part_of(path):
     return path.split("/")[0].removesuffix(".py")
+
+
+def is_within(path, parts):
+    """Each part is a folder or a module, as a path without its suffix."""
+    return f"{path.removesuffix('.py')}/".startswith(tuple(f"{part}/" for part in parts))
 
 
 def imports(path, tree):
@@ -107,21 +117,28 @@ def circles(trees):
 
 def wall(modules, parts, words=frozenset()):
     def breaches(path, tree):
-        if part_of(path) not in parts:
+        if not is_within(path, parts):
             yield from ((line, name) for line, name in imports(path, tree) if name.split(".")[0] in modules)
             yield from ((node.lineno, word(node)) for node in ast.walk(tree) if word(node) in words)
 
     return breaches
 
 
+def machine_needs_a_graph(path, tree):
+    """A front end that has no graph and no NumPy can use all of `machine/` but the array rules."""
+    if part_of(path) == "machine" and not is_within(path, NUMPY_FOLDERS):
+        for line, package, _, imported in crossings(path, tree):
+            if not package and imported in ("graph", "trackers", "arrays"):
+                yield line, imported
+
+
 CHECKS = {
     "order": out_of_order,
     "native": wall(NATIVE_MODULES, {"native"}),
     "version": wall(OPCODE_MODULES, {"native", "bytecode"}, VERSION_NAMES | OPCODE_NAMES),
-    "numpy": wall({"numpy"}, {"arrays", "backends"}),
-    "llvmlite": lambda path, tree: wall({"llvmlite"}, {"backends"} if path.endswith("ir/jit.py") else set())(
-        path, tree
-    ),
+    "numpy": wall({"numpy"}, NUMPY_FOLDERS),
+    "llvmlite": wall({"llvmlite"}, {"machine/llvm/jit"}),
+    "machine": machine_needs_a_graph,
 }
 
 
@@ -185,6 +202,10 @@ def test_a_circle_through_a_typing_import_is_found():
         ("version", "import dis", "frames/a.py", "bytecode/a.py"),
         ("numpy", "def f():\n import numpy as np", "trackers/a.py", "arrays/a.py"),
         ("numpy", "if TYPE_CHECKING:\n from numpy.typing import NDArray", "tracer/a.py", "backends/a.py"),
+        ("numpy", "import numpy", "machine/rules/numbers/a.py", "machine/rules/arrays/a.py"),
+        ("llvmlite", "import llvmlite.binding", "machine/llvm/assembly.py", "machine/llvm/jit.py"),
+        ("machine", "from frametools.graph import Node", "machine/writer.py", "machine/rules/arrays/a.py"),
+        ("order", "from frametools.machine.writer import X", "machine/ir/a.py", "machine/rules/a.py"),
     ],
 )
 def test_each_check_can_fail(check, source, refused_in, allowed_in):
@@ -197,7 +218,7 @@ def test_numpy_is_loaded_only_by_the_users_program(first, expected):
     modules = [
         "frametools." + re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".")
         for path in sources()
-        if part_of(path) not in ("arrays", "backends", "pytest_plugin") and "/_layout_" not in path
+        if not is_within(path, {"arrays", "machine", "backends", "pytest_plugin"}) and "/_layout_" not in path
     ]
     program = f"{first}\nimport sys, {', '.join(modules)}\nprint('numpy' in sys.modules)"
     assert output_of("-c", program).strip() == expected

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from frametools.backends import Backend, eager, fused, llvm
-from frametools.backends.threads import get_threads
 from frametools.dispatch.auto import auto, has_llvm
+from frametools.machine.workers.threads import get_threads
 
 _BY_NAME: dict[str, Backend] = {"auto": auto, "eager": eager, "fused": fused, "llvm": llvm}
 

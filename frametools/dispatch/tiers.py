@@ -10,7 +10,6 @@ from collections.abc import Callable, Container
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from frametools.backends.threads import other_threads_are_alive
 from frametools.bytecode.control import intercepts, loop_bodies
 from frametools.bytecode.flow import Held, Shape
 from frametools.bytecode.lowering import lower
@@ -35,6 +34,7 @@ from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import GENUINE_BUILTINS, define
 from frametools.location import SourceLocation
+from frametools.machine.workers.threads import other_threads_are_alive
 from frametools.tracer.capture import Capture, Start, capture
 from frametools.tracer.interpreter import WRAPPER_CODES
 from frametools.tracer.planning.plans import Lessons

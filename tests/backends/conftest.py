@@ -1,20 +1,20 @@
 import pytest
 
-from frametools.backends import threads
-from frametools.backends.fused import kernels, plans, repeats
+from frametools.backends.fused import kernels, repeats, schedules
+from frametools.machine.workers import threads
 
 
 @pytest.fixture
 def blocked(monkeypatch):
-    """The plans that ran to their end, on two threads, so that falling back can't pass for fusion."""
+    """The schedules that ran to their end, on two threads, so that falling back can't pass for fusion."""
     finished = []
-    run = plans.Plan.run
+    run = schedules.Schedule.run
 
-    def spy(plan, *args):
-        run(plan, *args)
-        finished.append(plan)
+    def spy(schedule, *args):
+        run(schedule, *args)
+        finished.append(schedule)
 
-    monkeypatch.setattr(plans.Plan, "run", spy)
+    monkeypatch.setattr(schedules.Schedule, "run", spy)
     monkeypatch.setattr(threads, "_chosen", 2)
     return finished
 
@@ -25,5 +25,5 @@ def tiny(monkeypatch, blocked):
     monkeypatch.setattr(kernels, "SMALLEST", 64)
     monkeypatch.setattr(kernels, "LEAST_WORK", 1)
     monkeypatch.setattr(repeats, "SMALLEST", 8)
-    monkeypatch.setattr(plans, "BLOCK", 1600)
+    monkeypatch.setattr(schedules, "BLOCK", 1600)
     return blocked

@@ -11,10 +11,10 @@ from unittest import mock
 import numpy as np
 
 import frametools
-from frametools.backends import threads
-from frametools.backends.fused import kernels, plans, repeats
+from frametools.backends.fused import kernels, repeats, schedules
 from frametools.dispatch.choosing import resolve
 from frametools.graph import Branch, Loop
+from frametools.machine.workers import threads
 from tests.differential import Picture, observe
 
 EXACT_BACK_ENDS = ("eager", "fused")
@@ -60,17 +60,17 @@ def run_quietly(scope):
 
 @contextlib.contextmanager
 def fusing_small_arrays(seen):
-    run = plans.Plan.run
+    run = schedules.Schedule.run
 
-    def counted(plan, *args):
-        run(plan, *args)
+    def counted(schedule, *args):
+        run(schedule, *args)
         seen.add("fused")
 
     with (
         mock.patch.multiple(kernels, SMALLEST=16, LEAST_WORK=1),
         mock.patch.object(repeats, "SMALLEST", 8),
-        mock.patch.object(plans, "BLOCK", 256),
-        mock.patch.object(plans.Plan, "run", counted),
+        mock.patch.object(schedules, "BLOCK", 256),
+        mock.patch.object(schedules.Schedule, "run", counted),
         mock.patch.object(threads, "_chosen", 1),
     ):
         yield

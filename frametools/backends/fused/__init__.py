@@ -1,1 +1,1 @@
-"""The fused back end, which runs chains of elementwise operations a block at a time."""
+"""The `fused` back end: elementwise chains, a cache-sized block at a time. Start at `fusion.py`."""

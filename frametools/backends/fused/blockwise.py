@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frametools.backends.canonical import NOT_IN_PLACE, REDUCTIONS, UFUNCS, method_name
+from frametools.arrays.canonical import NOT_IN_PLACE, REDUCTIONS, UFUNCS, method_name
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import BINARY, COMPARISONS, INPLACE
 
@@ -21,7 +21,7 @@ SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHi
 _SAMPLE = 128  # elements of a mask
 
 
-class Kind(enum.Enum):
+class StepKind(enum.Enum):
     EXACT = enum.auto()  # every loop that NumPy may choose gives the same bits
     ROUNDED = enum.auto()  # the vector and scalar loops may differ, so it must see the strides it would have
     POWER = enum.auto()  # that too, and the loop takes short cuts if the exponent has no stride
@@ -29,11 +29,11 @@ class Kind(enum.Enum):
     ROWS = enum.auto()  # a reduction over the last axis
 
 
-class Operation(NamedTuple):
+class BlockOperation(NamedTuple):
     """`run(*args, out=...)` returns the result. It is in `out`, unless that is None or it `allocates`."""
 
     run: Callable[..., Any]
-    kind: Kind
+    kind: StepKind
     args: tuple[Any, ...]
     allocates: bool = False
     in_place: bool = False
@@ -58,9 +58,9 @@ _ROUNDED = _ufuncs(
     "arctan2 sinh cosh tanh arcsinh arccosh arctanh"
 )
 _KINDS = {
-    **dict.fromkeys(_SILENT + _ARITHMETIC + _EXACT, Kind.EXACT),
-    **dict.fromkeys(_ROUNDED, Kind.ROUNDED),
-    **dict.fromkeys((np.power, np.float_power), Kind.POWER),
+    **dict.fromkeys(_SILENT + _ARITHMETIC + _EXACT, StepKind.EXACT),
+    **dict.fromkeys(_ROUNDED, StepKind.ROUNDED),
+    **dict.fromkeys((np.power, np.float_power), StepKind.POWER),
 }
 _SLOWER = _ufuncs("divide floor_divide remainder fmod sqrt reciprocal")
 _SCALAR_FUNCTIONS = {*BINARY, *COMPARISONS, *INPLACE, *_KINDS, *SCALARS, operator.neg, abs, min, max}
@@ -130,12 +130,14 @@ def is_silent(run: Callable[..., Any], dtypes: list[Any]) -> bool:
     return run in _SILENT or run is _where or (run in _ARITHMETIC and all(d.kind != "f" for d in dtypes))
 
 
-def cost_of(operation: Operation) -> int:
+def cost_of(operation: BlockOperation) -> int:
     """Roughly, in additions."""
-    return 10 if operation.kind in (Kind.ROUNDED, Kind.POWER) else 2 if operation.run in _SLOWER else 1
+    return (
+        10 if operation.kind in (StepKind.ROUNDED, StepKind.POWER) else 2 if operation.run in _SLOWER else 1
+    )
 
 
-def operation_of(node: Node) -> Operation | None:
+def operation_of(node: Node) -> BlockOperation | None:
     if node.op not in ("call", "method") or not is_array(node) or not is_numeric(node):
         return None
     name = method_name(node)
@@ -146,40 +148,42 @@ def operation_of(node: Node) -> Operation | None:
     return _rows(node, name) if name in REDUCTIONS else None if node.kwargs else _method(node, name)
 
 
-def _function(node: Node) -> Operation | None:
+def _function(node: Node) -> BlockOperation | None:
     args, in_place = node.args, node.target in NOT_IN_PLACE and is_array(node.args[0])
     function = NOT_IN_PLACE.get(node.target, node.target)
     function = function if function is operator.pow else UFUNCS.get(function, function)
     if node.writes and not in_place:
         return None
     if function is np.where and len(args) == 3:
-        return Operation(_where, Kind.EXACT, args, allocates=True)
+        return BlockOperation(_where, StepKind.EXACT, args, allocates=True)
     if function in (operator.pow, np.power) and dtype_of(node).kind != "f" and not is_number(args[1]):
         return None  # it raises if it comes to a negative exponent
     if function is operator.pow:
         if dtype_of(args[0]) == np.dtype(bool):
             return None  # the dtype depends on the exponent's value
         if type(args[1]) is int and args[1] == 2:
-            return Operation(np.square, Kind.EXACT, args[:1], in_place=in_place)
-        return Operation(_power, Kind.POWER, args, allocates=True, in_place=in_place)
+            return BlockOperation(np.square, StepKind.EXACT, args[:1], in_place=in_place)
+        return BlockOperation(_power, StepKind.POWER, args, allocates=True, in_place=in_place)
     if isinstance(function, np.ufunc) and function in _KINDS and len(args) == function.nin:
-        return Operation(function, _KINDS[function], args, in_place=in_place)
+        return BlockOperation(function, _KINDS[function], args, in_place=in_place)
     return None
 
 
-def _method(node: Node, name: str) -> Operation | None:
+def _method(node: Node, name: str) -> BlockOperation | None:
     array, *rest = node.args
     if name == "clip" and len(rest) == 2 and all(bound is None or is_number(bound) for bound in rest):
-        return Operation(np.ndarray.clip, Kind.EXACT, node.args)  # array bounds treat -0.0 by their strides
+        return BlockOperation(
+            np.ndarray.clip, StepKind.EXACT, node.args
+        )  # array bounds treat -0.0 by their strides
     if name == "astype" and len(rest) == 1 and not isinstance(rest[0], Node):
         dtype = dtype_of(node)
         is_portable = dtype.kind in "fb" or (dtype.kind == "i" and dtype.itemsize >= 4)
         if dtype_of(array).kind != "f" or is_portable:  # out of range, the others depend on the loop
-            return Operation(_caster(dtype.char), Kind.CAST, (array,))
+            return BlockOperation(_caster(dtype.char), StepKind.CAST, (array,))
     return None
 
 
-def _rows(node: Node, name: str) -> Operation | None:
+def _rows(node: Node, name: str) -> BlockOperation | None:
     array, *rest = node.args
     options = dict(zip(("axis",), rest, strict=False)) | node.kwargs
     axis, keepdims, ndim = options.pop("axis", None), options.pop("keepdims", False), len(shape_of(array))
@@ -188,7 +192,7 @@ def _rows(node: Node, name: str) -> Operation | None:
     is_cast = dtype_of(node).kind == "f" and dtype_of(node) != dtype_of(array)  # so summed by the bufferful
     if axis not in (-1, ndim - 1) or is_cast:
         return None
-    return Operation(_reducer(name, keepdims), Kind.ROWS, (array,), allocates=True)
+    return BlockOperation(_reducer(name, keepdims), StepKind.ROWS, (array,), allocates=True)
 
 
 def _where(condition: Any, chosen: Any, other: Any, out: None) -> Any:

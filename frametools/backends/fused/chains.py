@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from frametools.backends.fused.blockwise import (
-    Kind,
-    Operation,
+    BlockOperation,
+    StepKind,
     dtype_of,
     is_array,
     is_basic_index,
@@ -30,7 +30,7 @@ class Chain:
     """
 
     nodes: list[Node] = field(default_factory=list)
-    steps: dict[Node, Operation] = field(default_factory=dict)
+    steps: dict[Node, BlockOperation] = field(default_factory=dict)
     store: Node | None = None
 
     @property
@@ -47,7 +47,7 @@ def find_chains(nodes: Sequence[Node]) -> Iterator[Chain]:
             start += 1
             continue
         chain = Chain([nodes[start]], {nodes[start]: operation})
-        shape = shape_of(operation.args[0] if operation.kind is Kind.ROWS else chain.first)
+        shape = shape_of(operation.args[0] if operation.kind is StepKind.ROWS else chain.first)
         for index in range(start + 1, len(nodes)):
             if chain.store is not None or not _extend(chain, nodes[index], shape):
                 break
@@ -67,7 +67,7 @@ def _extend(chain: Chain, node: Node, shape: tuple[int, ...]) -> bool:
             return False
     elif operation.in_place and node.args[0] not in chain.steps:
         return False
-    elif operation.kind is Kind.ROWS:
+    elif operation.kind is StepKind.ROWS:
         if not inner and shape_of(operation.args[0]) != shape:
             return False
         chain.steps[node] = operation
@@ -114,7 +114,7 @@ def largest_shapes(graph: Graph) -> dict[Node, tuple[int, ...]]:
         elif is_view(node):
             whole = known[node.args[0]]
             known[node] = whole[::-1] if node.op == "attribute" else _indexed(whole, node.args[1])
-        elif (operation := operation_of(node)) is not None and operation.kind is not Kind.ROWS:
+        elif (operation := operation_of(node)) is not None and operation.kind is not StepKind.ROWS:
             axes = itertools.zip_longest(*(reversed(known[array]) for array in arrays), fillvalue=1)
             known[node] = tuple(map(max, axes))[::-1]
     return known

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from frametools.arrays.error_state import call_with_errstate, errors_only_warn
-from frametools.backends.fused.blockwise import Kind, Operation, cost_of, dtype_of, is_array, is_view
+from frametools.backends.fused.blockwise import BlockOperation, StepKind, cost_of, dtype_of, is_array, is_view
 from frametools.backends.fused.chains import Chain
-from frametools.backends.fused.plans import Plan, Program, Unsuitable, is_row_major
-from frametools.backends.threads import get_threads
+from frametools.backends.fused.schedules import Schedule, StepList, Unsuitable, is_row_major
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
+from frametools.machine.workers.threads import get_threads
 
 # With less than this, NumPy's own temporaries stay in cache, and blocks don't repay the cost of starting.
 SMALLEST = 1 << 20  # bytes in the widest array
 LEAST_WORK = 30  # times the smallest, with each step counted by its cost
-_MOST_PLANS = 16
-_WORTH_A_PLAN = 4  # times the smallest, for a chain whose shapes keep changing
+_MOST_SCHEDULES = 16
+_WORTH_A_SCHEDULE = 4  # times the smallest, for a chain whose shapes keep changing
 _LONGEST_REST = 64
 
 # What an operation may raise. Anything else is a signal handler's, and not ours to swallow.
@@ -84,7 +84,7 @@ class Kernel:
             n for n, operand in enumerate(operands) if isinstance(operand, Node) and not is_array(operand)
         }
         required = {n for n, step in enumerate(steps, len(operands)) if varying.intersection(step.args)}
-        self._program = Program(steps, [value_of[array] for array in arrays], bool(destination), required)
+        self._step_list = StepList(steps, [value_of[array] for array in arrays], bool(destination), required)
         self._picks = [
             arrays.index(array_of[node]) if node in chain.steps else len(arrays) + passed.index(node)
             for node in outputs
@@ -93,7 +93,7 @@ class Kernel:
         self._prepare = to_function(Graph("prepare", chain.first.origin, inputs, whole, parts))
         self._is_single = len(chain.steps) == 1 and bool(outputs)
         self._smallest = smallest_size(chain)
-        self._plans: dict[object, Plan | None] = {}
+        self._schedules: dict[object, Schedule | None] = {}
         self._rest = self._next_rest = 0
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
@@ -116,27 +116,27 @@ class Kernel:
 
     def _run(self, inputs: tuple[Any, ...], threads: int, modes: Any) -> list[Any] | None:
         operands, passed, destinations, reads = self._prepare(*inputs)
-        plan = self._plan(operands, any(mode != "ignore" for mode in modes.values()))
-        if plan is None:
+        schedule = self._schedule(operands, any(mode != "ignore" for mode in modes.values()))
+        if schedule is None:
             return None
         is_direct = False
         for destination in destinations:
             if (
                 type(destination) is not np.ndarray
-                or (destination.shape, destination.dtype) != plan.results[-1]
+                or (destination.shape, destination.dtype) != schedule.results[-1]
             ):
                 return None
-            in_order = is_row_major(destination.T if plan.order == "F" else destination)
+            in_order = is_row_major(destination.T if schedule.order == "F" else destination)
             if not in_order or not destination.flags.writeable:
                 return None
             is_direct = self._can_store_directly(destination, reads, modes)
-        forms = plan.results[:-1] if is_direct else plan.results
-        results = [np.empty(shape, dtype, plan.order) for shape, dtype in forms]
+        types = schedule.results[:-1] if is_direct else schedule.results
+        results = [np.empty(shape, dtype, schedule.order) for shape, dtype in types]
         if is_direct:
             results += destinations
-        plan.run(operands, results, threads)
+        schedule.run(operands, results, threads)
         if destinations and not is_direct:
-            plan.copy(results[-1], destinations[0], threads)
+            schedule.copy(results[-1], destinations[0], threads)
         results += passed
         return [results[pick] for pick in self._picks] or [None]  # true, even if it only stores
 
@@ -145,29 +145,32 @@ class Kernel:
         sure to get as far as writing the whole destination."""
         return (
             self._may_store_directly
-            and (self._stored_kind is Kind.EXACT or destination.strides[-1] == destination.itemsize)
+            and (self._stored_kind is StepKind.EXACT or destination.strides[-1] == destination.itemsize)
             and not any(np.may_share_memory(destination, array) for array in reads)
             and errors_only_warn(modes)
         )
 
-    def _plan(self, operands: tuple[Any, ...], traps_errors: bool) -> Plan | None:
+    def _schedule(self, operands: tuple[Any, ...], traps_errors: bool) -> Schedule | None:
         key = traps_errors, *map(_signature, operands)
         try:
-            return self._plans[key]
+            return self._schedules[key]
         except KeyError:
             pass
-        is_full = len(self._plans) >= _MOST_PLANS
-        if is_full and max(getattr(each, "size", 1) for each in operands) < _WORTH_A_PLAN * self._smallest:
+        is_full = len(self._schedules) >= _MOST_SCHEDULES
+        if (
+            is_full
+            and max(getattr(each, "size", 1) for each in operands) < _WORTH_A_SCHEDULE * self._smallest
+        ):
             return None
         try:
-            plan = Plan(self._program, operands, traps_errors)
+            schedule = Schedule(self._step_list, operands, traps_errors)
         except Unsuitable:
-            plan = None
-        if plan is not None and plan.size < self._smallest:
-            plan = None
+            schedule = None
+        if schedule is not None and schedule.size < self._smallest:
+            schedule = None
         if not is_full:
-            self._plans[key] = plan
-        return plan
+            self._schedules[key] = schedule
+        return schedule
 
 
 def _signature(operand: Any) -> object:
@@ -178,7 +181,7 @@ def _signature(operand: Any) -> object:
 
 def _number(
     chain: Chain, whole: list[Node]
-) -> tuple[list[Any], list[Operation], dict[Node, Node], dict[Node, int]]:
+) -> tuple[list[Any], list[BlockOperation], dict[Node, Node], dict[Node, int]]:
     """Numbers the chain's values, so that work that it repeats is done once.
 
     Gives the operands, the steps, the node that made each step's array (another, if it worked in place), and
@@ -191,7 +194,7 @@ def _number(
             if not (isinstance(arg, Node) and arg in chain.steps):
                 operands.setdefault(fingerprint(arg, transparent), arg)
     numbers = {key: number for number, key in enumerate(operands)}
-    steps: dict[Operation, int] = {}
+    steps: dict[BlockOperation, int] = {}
     array_of: dict[Node, Node] = {}
     value_of: dict[Node, int] = {}
     for node, operation in chain.steps.items():

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from frametools.arrays.canonical import REDUCTIONS
 from frametools.arrays.error_state import call_with_errstate
-from frametools.backends.canonical import REDUCTIONS
 from frametools.backends.fused.blockwise import is_array, is_certain, is_numeric, shape_of
 from frametools.backends.fused.kernels import FAILURES, fingerprint, traps
 from frametools.graph import Graph, Node

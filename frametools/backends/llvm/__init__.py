@@ -1,1 +1,5 @@
-"""The `llvm` back end: machine code with NumPy's exact results. docs/machine-code.md explains it."""
+"""The `llvm` back end: a graph as machine code with NumPy's exact results. docs/machine-code.md explains it.
+
+`grouping.py` divides the nodes into statements, `lowering/` writes those in the loop IR, `runtime/` is what
+the code leaves to Python, and `runner.py` compiles and calls it.
+"""

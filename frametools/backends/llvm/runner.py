@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import time
 import weakref
@@ -13,82 +14,77 @@ import numpy as np
 
 from frametools.arrays.error_state import errors_only_warn
 from frametools.backends.coverage import Coverage
-from frametools.backends.llvm.ir.assembly import to_assembly
-from frametools.backends.llvm.ir.jit import MachineCode
-from frametools.backends.llvm.regions import Lowering
-from frametools.backends.llvm.runtime import frame as layout
-from frametools.backends.llvm.runtime.forms import BOXED, Form, expected_form, form_for, join
-from frametools.backends.llvm.runtime.frame import Frame
-from frametools.backends.llvm.runtime.helpers import IS_SUPPORTED, helper, note_address
-from frametools.backends.llvm.runtime.requests import SharedLoop, new_scratch
-from frametools.backends.llvm.values import Unsupported
+from frametools.backends.llvm.lowering.expectations import encoding_for, expected_encoding
+from frametools.backends.llvm.lowering.regions import Lowering
+from frametools.backends.llvm.runtime.resuming import ResumePoint
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
-from frametools.native.foreign import holding_gil, releasing_gil, settle_allocator
+from frametools.machine.rules.arrays.base.probes import BUFFER
+from frametools.machine.rules.arrays.base.requests import SharedLoop, new_scratch
+from frametools.machine.runtime import layout
+from frametools.machine.runtime.encodings import BOXED, Encoding
+from frametools.machine.runtime.executable import Executable
+from frametools.machine.runtime.helpers import IS_SUPPORTED
+from frametools.machine.runtime.memory import CallMemory
+from frametools.machine.values import Unsupported
+from frametools.native.foreign import releasing_gil, settle_allocator
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
-_USUAL_BUFFER = 8192  # elements. With another size, NumPy adds floats in another order.
 Outputs = tuple[Any, ...]
 
 
-class Program:
-    """The machine code for inputs of certain forms."""
+class Variant:
+    """The machine code for inputs of certain encodings."""
 
-    def __init__(self, lowering: Lowering, forms: Sequence[Form]) -> None:
-        self.graph, self.is_strict, self.module = lowering.graph, lowering.cx.is_strict, lowering.cx.module
-        self.functions, self._inputs, self._outputs = lowering.run(forms)
-        self._fits = [form.fits for form in forms]
+    def __init__(self, lowering: Lowering, encodings: Sequence[Encoding]) -> None:
+        self.functions, self._inputs, self._outputs = lowering.run(encodings)
+        # The writer refers to all the state of the lowering, so only what a call needs is kept.
+        w = lowering.w
+        self.graph, self.is_strict = lowering.graph, w.is_strict
+        self._words, self._scratch_bytes = w.words, w.scratch_bytes
+        self._effects, self._events = lowering.effects.pending, w.events
+        self._points = [ResumePoint(position, slots) for position, slots in w.exits]
+        self._fits = [encoding.fits for encoding in encodings]
         self.is_worthwhile = any(node not in lowering.reasons for node in self.graph.nodes)
         self.uses_scipy = any(
-            each.signature is None and getattr(np, each.__name__, None) is not each
-            for each in self.module.ufuncs
+            each.signature is None and getattr(np, each.__name__, None) is not each for each in w.ufuncs
         )
         if self.is_worthwhile:
-            names = [function.name for function in self.functions]
-            self._code = MachineCode(to_assembly(self.functions, note_address), names)
-            self._enter = holding_gil(helper("enter"), 3)
-            for request in self.module.requests:
-                if isinstance(request, SharedLoop) and request.name in names:
+            self._code = Executable(self.functions, w.requests)
+            for request in w.requests:
+                if isinstance(request, SharedLoop) and request.name in self._code.addresses:
                     request.function = releasing_gil(self._code.addresses[request.name], 4)
-                    request.scratch_bytes = self.module.scratch_bytes
+                    request.scratch_bytes = w.scratch_bytes
 
     def accepts(self, inputs: Sequence[Any], is_strict: bool) -> bool:
-        return is_strict == self.is_strict and all(
-            fits(value) for fits, value in zip(self._fits, inputs, strict=True)
-        )
-
-    def _serve(self, frame: Frame) -> None:
-        frame.words[layout.ANSWER] = self.module.requests[frame.words[layout.SITE]](frame)
+        return is_strict == self.is_strict and all(map(operator.call, self._fits, inputs))
 
     def run(self, inputs: tuple[Any, ...]) -> Outputs | Callable[[], Outputs]:
         """Returns the outputs, or else what to call for the rest of the graph."""
-        module = self.module
-        frame = Frame(module.words, inputs)
-        for place, (slot, value) in enumerate(zip(self._inputs, inputs, strict=True), layout.POOL_PLACES):
-            slot.write(frame, value, place)
-        handler = functools.partial(self._serve, frame)
-        frame.words[layout.HANDLER] = id(handler)
-        scratch = new_scratch(module.scratch_bytes) if module.scratch_bytes else (None, 0)
+        memory = CallMemory(self._words, inputs)
+        for index, (slot, value) in enumerate(zip(self._inputs, inputs, strict=True), layout.POOL_SIZE):
+            slot.write(memory, value, index)
+        _scratch, scratch_address = new_scratch(self._scratch_bytes) if self._scratch_bytes else (None, 0)
         try:
-            status = self._enter(frame.words.buffer_info()[0], scratch[1], self._code.addresses["graph"])
+            status = self._code.run(memory, scratch_address)
         finally:
-            module.effects(frame)
-            if frame.words[layout.HAS_WITNESS] and not self.is_strict:
-                for event in module.events:
-                    event.replay(frame.words)
+            self._effects(memory)
+            if memory.words[layout.HAS_WITNESS] and not self.is_strict:
+                for event in self._events:
+                    event.replay(memory.words)
         if status:
-            point, given = frame.leaving if status == layout.LEFT else (module.points[status - 1], {})
-            return point.resume(frame, given)
-        outputs = {node: slot.read(frame) for node, slot in self._outputs.items()}
+            point, given = memory.leaving if status == layout.LEFT else (self._points[status - 1], {})
+            return point.resume(memory, given)
+        outputs = {node: slot.read(memory) for node, slot in self._outputs.items()}
         return tuple(map_nodes(outputs.__getitem__, self.graph.outputs))
 
 
 class Runner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.programs: tuple[Program, ...] = ()
+        self.variants: tuple[Variant, ...] = ()
         self.coverage: Coverage | None = None  # for `explain`
-        self._learnt: dict[Node, Form] = {}
+        self._learnt: dict[Node, Encoding] = {}
         self._compilations = 0 if IS_SUPPORTED else _MOST_COMPILATIONS
 
     @functools.cached_property
@@ -97,42 +93,44 @@ class Runner:
 
     def __call__(self, *inputs: Any) -> Outputs:
         modes = np.geterr()
-        if modes["under"] != "ignore" or np.getbufsize() != _USUAL_BUFFER:
+        # With buffers of another size, NumPy adds floats in another order.
+        if modes["under"] != "ignore" or np.getbufsize() != BUFFER:
             return self._plain(*inputs)
         is_strict = not errors_only_warn(modes)
-        for program in self.programs:
-            if program.accepts(inputs, is_strict):
+        for variant in self.variants:
+            if variant.accepts(inputs, is_strict):
                 break
         else:
             if self._compilations >= _MOST_COMPILATIONS:
                 return self._plain(*inputs)
-            program = self._compile(inputs, is_strict)
-        if not program.is_worthwhile or (program.uses_scipy and _scipy_reports_errors()):
+            variant = self._compile(inputs, is_strict)
+        if not variant.is_worthwhile or (variant.uses_scipy and _scipy_reports_errors()):
             return self._plain(*inputs)
-        outcome = program.run(inputs)
+        outcome = variant.run(inputs)
         return outcome if isinstance(outcome, tuple) else outcome()
 
-    def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Program:
+    def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Variant:
         self._compilations += 1
         settle_allocator()
         started = time.perf_counter()
         lowering = Lowering(self.graph, is_strict, dict(self._learnt), _Learner(self))
-        program = Program(lowering, list(map(form_for, self.graph.inputs, inputs)))
-        # The newest comes last, as a boxed input fits anything and would hide better programs.
-        self.programs = (*self.programs, program)
+        variant = Variant(lowering, list(map(encoding_for, self.graph.inputs, inputs)))
+        # The newest comes last, as a boxed input fits anything and would hide better variants.
+        self.variants = (*self.variants, variant)
         seconds = time.perf_counter() - started + (self.coverage.seconds if self.coverage else 0)
         self.coverage = Coverage.of(self.graph, lowering.reasons, seconds, self._compilations)
-        return program
+        return variant
 
     def learn(self, node: Node, value: Any) -> None:
         """A call-out has given something unexpected. The next call compiles the graph to allow for it."""
         before = self._learnt.get(node)
+        expected = before or expected_encoding(node)
         try:
-            form = join(before or expected_form(node), form_for(node, value))
+            encoding = expected.join(encoding_for(node, value))
         except Unsupported:
-            form = BOXED if before else form_for(node, value)
-        if form != (before or expected_form(node)) and self._compilations < _MOST_COMPILATIONS // 2:
-            self._learnt[node], self.programs = form, ()
+            encoding = BOXED if before else encoding_for(node, value)
+        if encoding != expected and self._compilations < _MOST_COMPILATIONS // 2:
+            self._learnt[node], self.variants = encoding, ()
 
 
 class _Learner:

@@ -11,8 +11,8 @@ import numpy as np
 
 import frametools
 from frametools.backends.llvm.runner import Runner
-from frametools.backends.llvm.runtime.requests import CallOut
-from frametools.backends.llvm.runtime.resuming import Point
+from frametools.backends.llvm.runtime.call_outs import CallOut
+from frametools.backends.llvm.runtime.resuming import ResumePoint
 from tests import differential
 
 CODES = "?bBhHiIlLfdFD"
@@ -96,11 +96,11 @@ class Detours:
 
 @contextlib.contextmanager
 def detours():
-    seen, call_out, resume = Detours([]), CallOut.__call__, Point.resume
+    seen, call_out, resume = Detours([]), CallOut.__call__, ResumePoint.resume
 
-    def counted_call_out(request, frame):
+    def counted_call_out(request, memory):
         seen.call_outs.append(request.statement.root)
-        return call_out(request, frame)
+        return call_out(request, memory)
 
     def counted_resume(point, *args):
         seen.exits += 1
@@ -108,7 +108,7 @@ def detours():
 
     with (
         mock.patch.object(CallOut, "__call__", counted_call_out),
-        mock.patch.object(Point, "resume", counted_resume),
+        mock.patch.object(ResumePoint, "resume", counted_resume),
     ):
         yield seen
 

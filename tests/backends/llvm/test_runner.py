@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.backends.llvm.runner import Program
-from frametools.backends.llvm.runtime.frame import Frame
+from frametools.backends.llvm.runner import Variant
 from frametools.dispatch import auto
+from frametools.machine.runtime.memory import CallMemory
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
 
@@ -129,7 +129,7 @@ def test_one_compilation_serves_all_sizes():
 
 def test_cache_clear_frees_the_code():
     compiled = check(smooth, (ordinary("d", 30), 20))
-    code = weakref.ref(compiled.runners.pop().programs[0]._code._token)
+    code = weakref.ref(compiled.runners.pop().variants[0]._code._token)
     compiled.compiled.cache_clear()
     gc.collect()
     assert code() is None
@@ -165,7 +165,9 @@ for k in range(12):
 def test_a_loop_does_not_ask_python_for_memory_on_each_pass(lengths, result, exits):
     lines = "t = 0.0", "for n in lengths: w = a[:n] * 2.0; t += w[0] + w[-1]", f"return {result}"
     args = ordinary("d", 6000), np.random.default_rng(0).integers(*lengths, 3000)
-    with mock.patch.object(Frame, "add_buffer", autospec=True, side_effect=Frame.add_buffer) as requests:
+    with mock.patch.object(
+        CallMemory, "add_buffer", autospec=True, side_effect=CallMemory.add_buffer
+    ) as requests:
         assert Compiled(from_source("a, lengths", *lines)).agrees(copies(*args)).exits == exits
     assert 0 < requests.call_count < 500
 
@@ -218,7 +220,7 @@ def test_auto_compiles_long_work_at_once():
 @pytest.mark.parametrize("seconds", [0.0005, 0.002])
 def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monkeypatch, seconds):
     """By the clock here, a plain call takes a millisecond."""
-    clock, native_calls, run = [0], [], Program.run
+    clock, native_calls, run = [0], [], Variant.run
 
     def timed_run(program, inputs):
         clock[0] += seconds - 0.001
@@ -230,7 +232,7 @@ def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monk
         return clock[0]
 
     monkeypatch.setattr(auto, "time", types.SimpleNamespace(perf_counter=now))
-    monkeypatch.setattr(Program, "run", timed_run)
+    monkeypatch.setattr(Variant, "run", timed_run)
     compiled, x = frametools.compile(smooth), ordinary("d", 10)
     results = {compiled(x, 30).tobytes() for _ in range(190)}
     assert coverage_of(compiled) is None

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from frametools.backends.llvm.ir.model import walk
+from frametools.machine.ir.model import walk
 from tests.backends.llvm.harness import check, edges, fenced, from_source
 
 HUGE = np.array([1e308, -1e308, 1e308, 1.0, np.inf, -np.inf, np.nan] * 60)
@@ -23,7 +23,7 @@ def loop(start, line):
 
 
 def branches(compiled):
-    instructions = walk(compiled.runners[0].programs[0].functions[0].body)
+    instructions = walk(compiled.runners[0].variants[0].functions[0].body)
     return sum(each.name == "if" and not each.detail for each in instructions)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.backends.cores import cgroup_quota
-from frametools.backends.threads import get_threads, set_threads, share
+from frametools.machine.workers.cores import cgroup_quota
+from frametools.machine.workers.threads import get_threads, set_threads, share
 from tests.processes import output_of
 
 PRELUDE = """
 import os, signal, threading, time, warnings
 import numpy as np, frametools
-from frametools.backends.threads import set_threads
+from frametools.machine.workers.threads import set_threads
 set_threads(3)
 def plain(x, out):
     out[:] = np.sin(x) * np.exp(x) + 1
@@ -49,9 +49,9 @@ def test_the_setting_wins_over_the_environment(monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity here")
 def test_the_default_is_the_usable_cores(monkeypatch):
     cores = os.sched_getaffinity(0)
-    monkeypatch.setattr("frametools.backends.cores.cgroup_quota", lambda: 1)
+    monkeypatch.setattr("frametools.machine.workers.cores.cgroup_quota", lambda: 1)
     assert get_threads() == 1
-    monkeypatch.setattr("frametools.backends.cores.cgroup_quota", lambda: None)
+    monkeypatch.setattr("frametools.machine.workers.cores.cgroup_quota", lambda: None)
     assert get_threads() == len(cores)
     os.sched_setaffinity(0, {min(cores)})
     try:
@@ -155,7 +155,7 @@ print(os.waitpid(child, 0)[1], works())
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 def test_a_fork_right_after_a_call_does_not_warn():
     program = """
-from frametools.backends.threads import share
+from frametools.machine.workers.threads import share
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for _ in range(60):

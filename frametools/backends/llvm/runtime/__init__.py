@@ -1,1 +1,1 @@
-"""What compiled code and Python share while a graph runs."""
+"""The parts of a compiled graph that run in Python: call-outs, effects, and the rest after a failed check."""

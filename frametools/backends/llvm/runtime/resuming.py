@@ -14,28 +14,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from frametools.backends.copying import Copier
-from frametools.backends.llvm.runtime.forms import Form
-from frametools.backends.llvm.runtime.frame import Frame
-from frametools.backends.llvm.statements import Statement, free_nodes, may_exit
+from frametools.backends.llvm.grouping import Statement, free_nodes, may_exit
 from frametools.graph import Branch, Graph, Loop, Node
 from frametools.graph.to_function import to_function
-
-
-class Slot(NamedTuple):
-    """Where in the frame a value is kept."""
-
-    form: Form
-    at: int
-
-    def read(self, frame: Frame) -> Any:
-        return self.form.unpack(frame, self.form.layout.unpack_from(frame.words, 8 * self.at))
-
-    def write(self, frame: Frame, value: Any, place: int) -> None:
-        self.form.layout.pack_into(frame.words, 8 * self.at, *self.form.pack(frame, value, place))
+from frametools.machine.runtime.encodings import Slot
+from frametools.machine.runtime.memory import CallMemory
 
 
 class Position(NamedTuple):
-    """The place before a statement of a region, which lies in the statement at the `outer` position."""
+    """The point before a statement of a region, which lies in the statement at the `outer` position."""
 
     region: Graph
     statements: list[Statement]
@@ -48,14 +35,14 @@ class Position(NamedTuple):
 
 
 @dataclass(eq=False)
-class Point:
+class ResumePoint:
     position: Position
     slots: dict[Node, Slot]
 
-    def resume(self, frame: Frame, given: dict[Node, Any]) -> Callable[[], tuple[Any, ...]]:
+    def resume(self, memory: CallMemory, given: dict[Node, Any]) -> Callable[[], tuple[Any, ...]]:
         """What to call for the graph's outputs. `given` has the values that have no slot."""
         inputs, function = self._rest
-        values = [given[node] if node in given else self.slots[node].read(frame) for node in inputs]
+        values = [given[node] if node in given else self.slots[node].read(memory) for node in inputs]
         return functools.partial(function, *values)
 
     @functools.cached_property

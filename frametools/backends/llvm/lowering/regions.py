@@ -1,0 +1,239 @@
+"""Lowers a whole graph to one function of the loop IR: its loops, their exits, its branches and errstates."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from frametools.backends.llvm.grouping import is_pure
+from frametools.backends.llvm.lowering.statements import Results, StatementLowering, Tally, Variables
+from frametools.backends.llvm.runtime.resuming import Position
+from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nodes_in
+from frametools.machine.ir.builder import Builder
+from frametools.machine.ir.model import ONE, TRUE, ZERO, Block, IRFunction, Label, Value, constant, known
+from frametools.machine.ir.speculating import may_speculate, speculate
+from frametools.machine.ir.verifying import verify
+from frametools.machine.rules.arrays.base.values import Array
+from frametools.machine.rules.arrays.base.writer import ArrayWriter
+from frametools.machine.rules.numbers.conversions import as_index, truth_of
+from frametools.machine.runtime.encodings import Encoding, NumberEncoding, Slot
+from frametools.machine.values import Boxed, Held, Scalar, Unsupported, as_held
+from frametools.machine.writer import Checkpoint
+
+_WORK_A_NODE = 10
+_FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all before it starts.
+# Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
+_MARGIN = 1.5
+_USUAL_PASSES = 100
+_ENDLESS = constant(1 << 61)
+_INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
+
+
+@dataclasses.dataclass
+class _LoopInProgress:
+    end: Label
+    carried: list[Variables]
+    encodings: list[Encoding | None]  # what the carried values turn out to need
+
+
+class Lowering(StatementLowering):
+    def __init__(
+        self,
+        graph: Graph,
+        is_strict: bool,
+        learnt: dict[Node, Encoding],
+        on_surprise: Callable[[Node, Any], None],
+    ) -> None:
+        super().__init__(graph, is_strict, learnt, on_surprise)
+        self._carried: dict[Node, list[Encoding | None]] = {}
+        self._open: dict[Graph, _LoopInProgress] = {}  # by their bodies
+
+    def run(self, encodings: Sequence[Encoding]) -> tuple[list[IRFunction], list[Slot], dict[Node, Slot]]:
+        """Returns the functions, of which the first is the graph, and the slots of its inputs and outputs."""
+        w, graph = self.w, self.graph
+
+        for node, encoding in zip(graph.inputs, encodings, strict=True):
+            value = w.fetch(node, encoding)
+            if isinstance(value, Array | Boxed):
+                value = dataclasses.replace(value, bit=ZERO)
+            w.live[node] = (
+                dataclasses.replace(value, root=_INPUTS) if isinstance(value, Array) else value,
+                encoding,
+            )
+        is_whole = self.region(graph, None)
+        outputs = w.spill({node: w.live[node] for node in nodes_in(graph.outputs) if is_whole})
+        functions = [w.function("graph"), *w.outlined]
+        for function in functions:
+            verify(function)
+        return functions, list(map(w.slot, graph.inputs, encodings)), outputs
+
+    def lower_control(self, node: Node, position: Position) -> Results:
+        values: Results = getattr(self, f"_{node.op}")(node, position)
+        return values
+
+    def _held(self, arg: Any) -> Held | None:
+        if isinstance(arg, Node):
+            return self.w.live[arg][0] if arg in self.w.live else None
+        return None if arg is Ellipsis else as_held(arg)
+
+    def _raise(self, node: Node, position: Position) -> Results:
+        self.w.leave()
+        return []
+
+    def _errstate(self, node: Errstate, position: Position) -> Results:
+        w = self.w
+        if set(node.kwargs.values()) - {"ignore"}:
+            raise Unsupported("an errstate that warns or raises")
+        w.settle()
+        live, modes = w.live, w.modes
+        w.live, w.modes = dict(live), node.kwargs
+        self.region(node.body, position)
+        values = [self._held(output) for output in node.body.outputs]
+        w.live, w.modes = live, modes
+        return values
+
+    def _branch(self, branch: Branch, position: Position) -> Results:
+        w, b = self.w, self.b
+        condition = truth_of(w, self._held(branch.args[0]))
+        w.settle()
+        live, checkpoint, before = w.live, w.checkpoint, dataclasses.replace(self.tally)
+        blocks: tuple[Block, Block] = [], []
+        encodings: list[Encoding | None] = [None] * len(branch.results)
+        ends, costs = [], []
+        for arm, block in zip(branch.regions, blocks, strict=True):
+            w.live, w.checkpoint, self.tally.spent = dict(live), checkpoint, 0
+            with b.inside(block):
+                if arm.nodes and arm.nodes[-1].op == "raise":  # Its message is of no use before that.
+                    w.begin_statement()
+                    w.leave()
+                else:
+                    self.region(arm, position)
+                ends.append([self._held(output) for output in arm.outputs])
+                encodings = list(map(self.join, encodings, ends[-1]))
+            costs.append(self.tally.spent)
+        w.live, w.checkpoint = live, checkpoint
+        self.tally.saved, self.tally.spent = (before.saved + self.tally.saved) / 2, before.spent + min(costs)
+        results = [Variables(b, encoding) for encoding in encodings]
+        if self.before_loops and is_pure(branch) and all(may_speculate(b, block) for block in blocks):
+            speculate(b, condition, blocks[0])
+            speculate(b, b.not_(condition), blocks[1])
+            for variables, chosen, other in zip(results, *ends, strict=True):
+                variables.set(other)
+                variables.set(chosen, when=condition)
+        else:
+            for block, values in zip(blocks, ends, strict=True):
+                with b.inside(block):
+                    for variables, value in zip(results, values, strict=True):
+                        variables.set(value)
+            b.emit("if", condition, detail=False, blocks=blocks)
+        return [variables.get() for variables in results]
+
+    def _exit(self, node: Node, position: Position) -> Results:
+        self.w.settle()
+        while position.region not in self._open:
+            assert position.outer is not None
+            position = position.outer
+        loop = self._open[position.region]
+        self._carry(loop, [self._held(arg) for arg in node.args], clears=True)
+        self.b.break_if(TRUE, loop.end)
+        return []
+
+    def _carry(self, loop: _LoopInProgress, values: Results, clears: bool) -> None:
+        """A value that doesn't fit its variables is left out, as the loop will be lowered again."""
+        loop.encodings = list(map(self.join, loop.encodings, values))
+        for variables, encoding, value in zip(loop.carried, loop.encodings, values, strict=True):
+            if encoding == variables.encoding and (clears or value is not None):
+                variables.set(value)
+
+    def _loop(self, loop: Loop, position: Position) -> Results:
+        """Lowers the body again with more general encodings, until the carried values' stop changing."""
+        w, b = self.w, self.b
+        start, stop, step = (
+            _ENDLESS if bound is None else as_index(w, self._held(bound)) for bound in loop.args[:3]
+        )
+        passes = _count_passes(w, start, stop, step)
+        starts = [
+            None
+            if arg is None and result.info and result.info.certainty > Certainty.NOTHING
+            else self._held(arg)
+            for arg, result in zip(loop.args[3:], loop.results, strict=True)
+        ]
+        encodings = list(map(self.join, self._carried.get(loop, [None] * len(starts)), starts))
+        # What only starts the loop off can be freed during it.
+        kept = {*loop.body.uses(), *nodes_in(loop.args[1:3])}
+        spent = [node for node in position.statements[position.number].dying if node not in kept]
+        outer, before_loops = (
+            {node: held for node, held in w.live.items() if node not in spent},
+            self.before_loops,
+        )
+        w.spill(outer)
+        self.before_loops = before_loops or {loop, *outer}
+        work = _WORK_A_NODE * (1 + sum(1 for _ in loop.body.walk()))
+        is_prepaid = passes.bounds[1] <= _FEW_PASSES
+        if is_prepaid:
+            w.charge(b.mul(passes, work))
+        before, mark, functions = self.tally, b.mark(), len(w.outlined)
+        while True:
+            self.tally = Tally(instructions=before.instructions)
+            carried = [Variables(b, encoding) for encoding in encodings]
+            for variables, value in zip(carried, starts, strict=True):
+                variables.set(value)
+            with b.leavable() as end, b.count(start, stop) if step == ONE else b.count(0, passes) as number:
+                opened = self._open[loop.body] = _LoopInProgress(end, carried, encodings)
+                if not is_prepaid:
+                    w.charge(constant(work))
+                counter = Scalar(int, (number if step == ONE else _counter(b, number, start, stop, step),))
+                w.live = outer | {loop.body.inputs[0]: (counter, NumberEncoding((int,)))}
+                for node, variables in zip(loop.body.inputs[1:], carried, strict=True):
+                    self.bind(node, variables.get())
+                self._pass(loop, position, opened)
+            if opened.encodings == encodings:
+                break
+            encodings = self._carried[loop] = opened.encodings
+            b.cut(mark)
+            del w.outlined[functions:]
+        tally, w.live, self.before_loops = self.tally, outer, before_loops
+        if tally.saved < tally.spent * _MARGIN:
+            called_out = [node for node in loop.body.walk() if node in self.reasons]
+            called_out.sort(key=lambda node: isinstance(node, Loop))  # An inner loop's reason is like ours.
+            why = self.reasons[called_out[0]] if called_out else ""
+            raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
+        saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
+        self.tally = Tally(saved, before.spent, tally.instructions)
+        results = [variables.get() for variables in carried]
+        if not before_loops and any(node.is_effect for node in loop.body.walk()):
+            w.live = outer | {
+                node: (value, encoding)
+                for node, value, encoding in zip(loop.results, results, encodings, strict=True)
+                if value and encoding
+            }
+            # No guard uses this checkpoint, but the last one has registers that are gone.
+            w.checkpoint = Checkpoint(position, {})
+            self.effects.carry_out()
+            w.live = outer
+        return results
+
+    def _pass(self, loop: Loop, position: Position, opened: _LoopInProgress) -> None:
+        debts = self.w.debts
+        self.region(loop.body, position)
+        if self.w.debts > debts:
+            self.w.repay(int(self.tally.saved))
+        self._carry(opened, [self._held(output) for output in loop.body.outputs], clears=False)
+
+
+def _count_passes(w: ArrayWriter, start: Value, stop: Value, step: Value) -> Value:
+    b, limit = w.b, _ENDLESS.value
+    w.require(b.all([b.op("ne", step, 0), *(b.between(-limit, each, limit) for each in (start, stop, step))]))
+    is_rising = b.lt(0, step)
+    distance, stride = (
+        b.select(is_rising, b.sub(stop, start), b.sub(start, stop)),
+        b.select(is_rising, step, b.sub(0, step)),
+    )
+    return b.op("udiv", b.add(b.op("smax", distance, 0), b.sub(stride, 1)), b.assume(stride, 1, limit))
+
+
+def _counter(b: Builder, number: Value, start: Value, stop: Value, step: Value) -> Value:
+    low = start.bounds[0] if step.bounds[0] > 0 else min(start.bounds[0], stop.bounds[0] + 1)
+    high = start.bounds[1] if step.bounds[1] < 0 else max(start.bounds[1], stop.bounds[1] - 1)
+    return b.assume(b.add(start, b.mul(number, step)), low, high)

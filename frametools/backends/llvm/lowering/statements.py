@@ -1,0 +1,309 @@
+"""Lowers a graph's statements to the loop IR, or else calls them out. regions.py adds loops and branches."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from frametools.backends.llvm.grouping import Statement, may_exit, statements_of
+from frametools.backends.llvm.lowering.aliasing import escaping
+from frametools.backends.llvm.lowering.effects import EffectLowering
+from frametools.backends.llvm.lowering.expectations import expected_encoding
+from frametools.backends.llvm.lowering.nodes import (
+    lower_operation,
+    may_defer,
+    wakes_blas_threads,
+    works_on_arrays,
+)
+from frametools.backends.llvm.runtime.call_outs import CallOut
+from frametools.backends.llvm.runtime.resuming import Position, ResumePoint
+from frametools.graph import Certainty, Graph, Loop, Node, map_nodes, nodes_in
+from frametools.machine.ir.builder import Builder
+from frametools.machine.ir.model import TRUE, Value, walk
+from frametools.machine.rules.arrays.base.encodings import encoding_of
+from frametools.machine.rules.arrays.base.values import Array, Lazy
+from frametools.machine.rules.arrays.base.writer import ArrayWriter
+from frametools.machine.rules.arrays.loops.nests import materialised
+from frametools.machine.runtime.encodings import BOXED, Encoding, NumberEncoding
+from frametools.machine.values import Held, Scalar, Unsupported
+from frametools.machine.writer import Checkpoint, NeedsFallback
+
+_MOST_INSTRUCTIONS = 12_000  # Later statements are left to Python, so that compiling takes seconds at most.
+# Rough times in nanoseconds. They only decide whether a loop with call-outs is worth compiling.
+_SAVED_ON_A_NUMBER, _SAVED_ON_AN_ARRAY, _SAVED_ON_AN_ELEMENT = 40, 500, 0.2
+_COST_OF_A_CALL_OUT, _COST_OF_A_NUMBER, _COST_OF_AN_ARRAY = 1200, 500, 1500
+Results = Sequence[Held | None]  # None is a variable that the program hasn't assigned on this path.
+
+
+class Variables:
+    """Carries a value out of a block, or round a loop."""
+
+    def __init__(self, b: Builder, encoding: Encoding | None) -> None:
+        self.b, self.encoding = b, encoding
+        self._variables = [b.variable(kind) for kind in encoding.types] if encoding else []
+
+    def set(self, value: Held | None, when: Value = TRUE) -> None:
+        words: Sequence[Value | int | None] = [0] * len(self._variables)  # for one that hasn't been assigned
+        if self.encoding is not None and value is not None:
+            words = self.encoding.flatten(self.b, value)
+        for variable, word in zip(self._variables, words, strict=True):
+            if word is not None:
+                self.b.set(
+                    variable, word if when == TRUE else self.b.select(when, word, self.b.get(variable))
+                )
+
+    def get(self) -> Held | None:
+        return (
+            self.encoding.build(self.b, [self.b.get(each) for each in self._variables])
+            if self.encoding
+            else None
+        )
+
+
+@dataclasses.dataclass
+class Tally:
+    """What has been lowered so far. It is put back when an attempt is given up."""
+
+    saved: float = 0  # nanoseconds, compared with plain Python
+    spent: float = 0  # on the call-outs that are always made
+    instructions: int = 0
+
+
+class StatementLowering:
+    def __init__(
+        self,
+        graph: Graph,
+        is_strict: bool,
+        learnt: dict[Node, Encoding],
+        on_surprise: Callable[[Node, Any], None],
+    ) -> None:
+        self.graph, self._learnt, self._on_surprise = graph, learnt, on_surprise
+        self.w = ArrayWriter(is_strict, self._is_temporary, any(map(wakes_blas_threads, graph.walk())))
+        self.b = self.w.b
+        self.reasons: dict[Node, str] = {}  # why each node that is called out is
+        self.tally = Tally()
+        self._uses = collections.Counter(graph.uses())
+        self._only_returned = {
+            node
+            for node, count in collections.Counter(nodes_in(graph.outputs)).items()
+            if count == self._uses[node]
+        }
+        self._escaping = escaping(graph, self._is_temporary)
+        self.effects = EffectLowering(self.w, graph)
+        # In a loop, these are the nodes that were computed before the outermost one began.
+        self.before_loops: set[Node] = set()
+        self._statements: dict[Graph, list[Statement]] = {}
+
+    def lower_control(self, node: Node, position: Position) -> Results:
+        """For a node that has regions, or that ends one. Returns the values of all its results."""
+        raise NotImplementedError
+
+    def _is_temporary(self, node: Any) -> bool:
+        if not isinstance(node, Node) or node.info is None or not node.info.is_array:
+            return False
+        return self._uses[node] == 1 and node.op in ("call", "method") and not (node.name or node.aliases)
+
+    def bind(self, node: Node, value: Held | None) -> None:
+        if value is not None and self._uses[node]:
+            self.w.live[node] = value, encoding_of(self.b, value)
+
+    def join(self, encoding: Encoding | None, value: Held | None) -> Encoding | None:
+        if value is None:
+            return encoding
+        own = encoding_of(self.b, value)
+        return own if encoding is None else encoding.join(own)
+
+    def _mark_checkpoint(self, position: Position, is_needed: bool = False) -> None:
+        """`is_needed` says that something may have been written, which rules out the last checkpoint."""
+        if not is_needed:
+            self.w.settle()
+        self.b.inspect()
+        self.w.checkpoint = Checkpoint(position, dict(self.w.live))
+
+    def region(self, region: Graph, outer: Position | None) -> bool:
+        """Returns False if it leaves the last statements to Python."""
+        w = self.w
+        if region not in self._statements:
+            counter = [] if outer is None else region.inputs[:1]  # Going on in Python needs a loop's.
+            self._statements[region] = statements_of(region, may_defer, kept=counter)
+        position = Position(region, self._statements[region], 0, outer)
+        w.begin_statement()
+        if outer is None or region.inputs:
+            self._mark_checkpoint(position, is_needed=True)
+        for statement in position.statements:
+            w.begin_statement()
+            if self.tally.instructions > _MOST_INSTRUCTIONS:
+                if outer is not None:
+                    raise Unsupported("the graph is too long")
+                left = [node for each in position.statements[position.number :] for node in each.nodes]
+                self.reasons |= dict.fromkeys(left, "the graph is too long")
+                self._mark_checkpoint(position)
+                w.leave()
+                return False
+            # With an older checkpoint, dead arrays would have to be kept for it.
+            is_large = _size_of(statement) is not None or isinstance(statement.root, Loop)
+            if is_large:
+                self._mark_checkpoint(position)
+            before, start, functions = self.tally.instructions, len(self.b.block), len(w.outlined)
+            results = self._statement(statement, position)
+            written = [self.b.block[start:], *(each.body for each in w.outlined[functions:])]
+            self.tally.instructions = before + sum(1 for block in written for _ in walk(block))
+            for node in statement.dying:
+                w.live.pop(node, None)
+            for node, value in zip(statement.results, results, strict=True):
+                self.bind(node, value)
+            position = position.following
+            if is_large or not statement.is_pure or _has_large_work(statement.root):
+                self._mark_checkpoint(position, is_needed=True)
+        w.begin_statement()
+        w.settle()
+        return True
+
+    def _statement(self, statement: Statement, position: Position) -> Results:
+        w, b = self.w, self.b
+        mark, watched, functions = b.mark(), b.watched(), len(w.outlined)
+        live, checkpoint, modes = dict(w.live), w.checkpoint, w.modes
+        before_loops, tally = self.before_loops, dataclasses.replace(self.tally)
+        for lower in (self._lower, self._lower_with_fallback):
+            try:
+                return lower(statement, position)
+            except NeedsFallback:
+                reason = ""
+            except Unsupported as refusal:
+                # Python can't leave a compiled loop, so all of that is called out.
+                if may_exit(statement.root):
+                    raise
+                reason = str(refusal)
+            b.cut(mark)
+            b.restore_watched(watched)
+            w.live, w.checkpoint, w.modes = dict(live), checkpoint, modes
+            self.before_loops, self.tally = before_loops, dataclasses.replace(tally)
+            del w.outlined[functions:]
+            w.begin_statement()
+            if reason:
+                break
+        self.reasons |= dict.fromkeys(statement.nodes, reason)
+        encodings = [
+            BOXED if node in self._only_returned else self._learnt.get(node) or expected_encoding(node)
+            for node in statement.results
+        ]
+        self.tally.spent += self._cost_of(statement, encodings)
+        return [_rooted(value, statement) for value in self._call_out(statement, position, encodings)]
+
+    def _cost_of(self, statement: Statement, encodings: list[Encoding]) -> int:
+        crossing = [*encodings, *(self.w.live[node][1] for node in statement.reads if node in self.w.live)]
+        return _COST_OF_A_CALL_OUT + sum(
+            _COST_OF_A_NUMBER if isinstance(each, NumberEncoding) else _COST_OF_AN_ARRAY for each in crossing
+        )
+
+    def _lower(self, statement: Statement, position: Position) -> Results:
+        w, root = self.w, statement.root
+        for node in statement.nodes:
+            self.reasons.pop(node, None)
+        if root.regions or root.op in ("exit", "raise"):
+            w.node = root
+            values = self.lower_control(root, position)
+            return [
+                value
+                for node, value in zip(getattr(root, "results", ()), values, strict=True)
+                if node in statement.results
+            ]
+        if not all(node in w.live for node in statement.reads):
+            raise Unsupported("an operand may not have been assigned")
+        size = _size_of(statement)
+        # Without arrays, a call-out beside the statement would take longer to compile than it saves.
+        w.has_soft_checks = has_arrays = size is not None
+        w.expected_size, w.is_in_loop = size or 0, bool(self.before_loops)
+        w.is_escaping = root in self._escaping
+        if has_arrays and not w.is_strict:
+            spare = [w.live[node][0] for node in statement.dying if self._is_temporary(node)]
+            w.spare = [value for value in spare if isinstance(value, Array)]
+        lowered: dict[Node, Any] = {}
+        for node in statement.nodes:
+            w.node = node
+            args, kwargs = map_nodes(
+                lambda n: lowered[n] if n in lowered else w.live[n][0], (node.args, node.kwargs)
+            )
+            if node.is_effect:
+                self.effects.lower(node, args, self.before_loops)
+                lowered[node] = None
+            else:
+                lowered[node] = _checked(node, lower_operation(w, node, args, kwargs))
+            self.tally.saved += (
+                _SAVED_ON_A_NUMBER if size is None else _SAVED_ON_AN_ARRAY + _SAVED_ON_AN_ELEMENT * size
+            )
+        if isinstance(lowered[root], Lazy):  # Even if nothing uses it, it may warn.
+            lowered[root] = materialised(w, lowered[root], is_result=True)
+        if not all(isinstance(lowered[node], Held) for node in statement.results):
+            raise Unsupported("its result is no array and no number")
+        if has_arrays:
+            w.settle()
+        return [lowered[node] for node in statement.results]
+
+    def _lower_with_fallback(self, statement: Statement, position: Position) -> Results:
+        b = self.b
+        with b.leavable() as done:
+            with b.leavable() as fallback:
+                self.w.begin_statement(fallback)
+                values = self._lower(statement, position)
+                results = [Variables(b, self.join(None, value)) for value in values]
+                for variables, value in zip(results, values, strict=True):
+                    variables.set(value)
+                b.break_if(TRUE, done)
+            self.w.begin_statement()
+            encodings = [variables.encoding for variables in results if variables.encoding]
+            for variables, value in zip(results, self._call_out(statement, position, encodings), strict=True):
+                variables.set(value)
+        return [_rooted(variables.get(), statement) for variables in results]
+
+    def _call_out(self, statement: Statement, position: Position, encodings: list[Encoding]) -> list[Held]:
+        w, b = self.w, self.b
+        w.settle()
+        if position.outer is not None:
+            w.owe(self._cost_of(statement, encodings))
+        slots, point = list(map(w.slot, statement.results, encodings)), ResumePoint(position, w.spill(w.live))
+        answer = w.request(
+            CallOut(statement, self.graph, point, slots, self._on_surprise, w.modes, self.effects.pending)
+        )
+        b.return_if(b.op("ne", answer, 0), answer)
+        return list(map(w.fetch, statement.results, encodings))
+
+
+def _rooted(value: Held | None, statement: Statement) -> Held | None:
+    """An array that NumPy has made afresh shares no memory with any other."""
+    root = statement.root
+    is_new = not root.aliases and not root.regions and statement.results == [root]
+    return dataclasses.replace(value, root=object()) if is_new and isinstance(value, Array) else value
+
+
+def _has_large_work(node: Node) -> bool:
+    return any(
+        each.op == "loop" or works_on_arrays(each) for region in node.regions for each in region.walk()
+    )
+
+
+def _size_of(statement: Statement) -> int | None:
+    """The most elements that it worked on while it was traced, or None for numbers and views."""
+    nodes = [node for node in statement.nodes if works_on_arrays(node)]
+    infos = [each.info for node in nodes for each in (node, *node.operands) if each.info is not None]
+    return max(math.prod(info.shape) for info in infos) if infos else None
+
+
+def _checked(node: Node, value: Any) -> Any:
+    """Refuses a result whose type isn't the one that NumPy gave while the node was traced."""
+    info = node.info
+    if info is None or info.certainty is Certainty.NOTHING:
+        return value
+    if isinstance(value, Array | Lazy):
+        is_right = info.is_array and (value.dtype.char, len(value.shape)) == (
+            info.dtype.char,
+            len(info.shape),
+        )
+    else:
+        is_right = not isinstance(value, Scalar) or value.kind is info.type
+    if not is_right:
+        raise Unsupported(f"NumPy gives {info} for these operands")
+    return value

@@ -1,0 +1,364 @@
+"""Turns the loop IR into LLVM's assembly language.
+
+Loops are vectorised here and not by LLVM. It would take longer over it, and it gives up on any loop that has
+an early way out, as each one with a check has.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+
+from frametools.machine.ir import operations
+from frametools.machine.ir.model import (
+    BOOL,
+    F64,
+    I64,
+    Block,
+    Constant,
+    IRFunction,
+    IRInstruction,
+    Label,
+    Register,
+    Type,
+    Value,
+    Variable,
+    known,
+    walk,
+)
+
+NoteAddress = Callable[[Type, int], int]  # Gives the function that checks a note of that type and many lanes.
+
+_INTRINSICS = {
+    name: name
+    for name in ["smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil", "rint", "copysign", "fma"]
+}
+_INTRINSICS["ftrunc"] = "trunc"
+_ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
+_ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
+_RARE = '!prof !{!"branch_weights", i32 1, i32 100000}'
+_AS_WRITTEN = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.runtime.disable"}'
+
+
+def to_assembly(functions: Sequence[IRFunction], note_address: NoteAddress) -> str:
+    shared: dict[str, None] = {}  # The declarations and the metadata, each once.
+    definitions = [_AssemblyWriter(each, shared, note_address).definition() for each in functions]
+    return "\n".join([*definitions, *shared])
+
+
+def lanes_allowed(loop: IRInstruction) -> bool:
+    """Whether each instruction of a `for` has a vector form."""
+    varying = {loop.result}
+    for each in loop.blocks[0]:
+        if each.name in ("load", "store"):
+            base, index, scale = each.args[:3]
+            kind = (each.result or each.args[3]).type
+            is_adjacent = index is loop.result and known(scale) == kind.bits // 8
+            is_fixed = index not in varying and each.name == "load"
+            if base in varying or scale in varying or not (is_adjacent or is_fixed):
+                return False
+        elif each.name not in operations.PURE and each.name not in _ALSO_IN_VECTORS:
+            return False
+        if not varying.isdisjoint(each.args) and each.result is not None:
+            varying.add(each.result)
+    return True
+
+
+class _AssemblyWriter:
+    def __init__(self, function: IRFunction, shared: dict[str, None], note_address: NoteAddress) -> None:
+        self.function, self.shared, self.note_address = function, shared, note_address
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self.numbers = itertools.count()
+        self.names: dict[Register, str] = {each: f"%p{each.number}" for each in function.parameters}
+        self.ends: dict[Label, str] = {}
+        self.exits: dict[str, str] = {}  # The block that returns each constant.
+        self.lanes = 1
+        self.vectors: dict[Register, str] = {}  # The registers that differ between the lanes.
+
+    def definition(self) -> str:
+        function = self.function
+        variables = {each.detail: None for each in walk(function.body) if isinstance(each.detail, Variable)}
+        for variable in variables:
+            self.allocations.append(f"%{variable} = alloca {variable.type}")
+            self.lines += [f"store {variable.type} zeroinitializer, ptr %{variable}"]
+        self.block(function.body)
+        self.lines.append("ret i64 0")
+        self.lines += [f"{name}:\nret i64 {value}" for value, name in self.exits.items()]
+        parameters = ", ".join(f"i64 %p{each.number}" for each in function.parameters)
+        return "\n".join(
+            [
+                f"define i64 @{function.name}({parameters}) noinline nounwind {{",
+                *self.allocations,
+                *self.lines,
+                "}",
+            ]
+        )
+
+    def block(self, block: Block) -> None:
+        for each in block:
+            is_vector = self.lanes > 1 and any(arg in self.vectors for arg in each.args)
+            write = self.pure if each.name in operations.PURE else getattr(self, f"write_{each.name}")
+            name = write(each, self.lanes if is_vector else 1)
+            if name is not None and each.result is not None:
+                (self.vectors if is_vector else self.names)[each.result] = name
+
+    # Spelling
+
+    def fresh(self) -> str:
+        return f"b{next(self.numbers)}"
+
+    def assign(self, text: str) -> str:
+        name = f"%r{next(self.numbers)}"
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def start(self, block: str) -> None:
+        self.lines.append(f"{block}:")
+
+    def go_to(self, block: str, then_start: str) -> None:
+        self.lines.append(f"br label %{block}")
+        self.start(then_start)
+
+    def operand(self, value: Value, lanes: int = 1) -> str:
+        if isinstance(value, Constant):
+            text = value.text
+            if value.type.is_float:  # LLVM spells both sizes by the bits of a double.
+                text = f"0x{struct.pack('>d', value.value).hex().upper()}"
+            return text if lanes == 1 else f"splat ({value.type} {text})"
+        if lanes == 1:
+            return self.names[value]
+        return self.vectors.get(value) or self.spread(self.names[value], value.type, lanes)
+
+    def typed(self, value: Value, lanes: int = 1) -> str:
+        return f"{_type(value.type, lanes)} {self.operand(value, lanes)}"
+
+    def spread(self, name: str, kind: Type, lanes: int) -> str:
+        vector = _type(kind, lanes)
+        one = self.assign(f"insertelement {vector} poison, {kind} {name}, i32 0")
+        return self.assign(f"shufflevector {vector} {one}, {vector} poison, <{lanes} x i32> zeroinitializer")
+
+    def intrinsic(self, name: str, result: str, args: tuple[Value, ...], lanes: int) -> str:
+        kind = args[0].type
+        name += f".{_suffix(kind, lanes)}"
+        self.shared[f"declare {result} @llvm.{name}({', '.join([_type(kind, lanes)] * len(args))})"] = None
+        return self.assign(f"call {result} @llvm.{name}({', '.join(self.typed(arg, lanes) for arg in args)})")
+
+    def any_lane(self, condition: str, lanes: int) -> str:
+        if lanes == 1:
+            return condition
+        return self.assign(
+            f"icmp ne i{lanes} {self.assign(f'bitcast <{lanes} x i1> {condition} to i{lanes}')}, 0"
+        )
+
+    def pointer(self, base: Value, index: Value, scale: Value) -> str:
+        start = self.assign(f"inttoptr {self.typed(base)} to ptr")
+        if known(index) == 0:
+            return start
+        if (size := known(scale)) is not None and size > 0:
+            return self.assign(f"getelementptr [{size} x i8], ptr {start}, {self.typed(index)}")
+        offset = self.assign(f"mul {self.typed(index)}, {self.operand(scale)}")
+        return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
+
+    # Instructions
+
+    def pure(self, each: IRInstruction, lanes: int) -> str:
+        assert each.result is not None
+        name, args, result = each.name, each.args, _type(each.result.type, lanes)
+        if name in _INTRINSICS:
+            return self.intrinsic(_INTRINSICS[name], result, args, lanes)
+        if name in operations.OVERFLOWS:
+            pair = f"{{{_type(args[0].type, lanes)}, {result}}}"
+            return self.assign(
+                f"extractvalue {pair} {self.intrinsic(f'{name[:4]}.with.overflow', pair, args, lanes)}, 1"
+            )
+        if name in ("fptosi", "fptoui"):  # Out of range these give poison, which must not reach a branch.
+            return self.assign(
+                f"freeze {result} {self.assign(f'{name} {self.typed(args[0], lanes)} to {result}')}"
+            )
+        if name in operations.CONVERSIONS:
+            return self.assign(f"{name} {self.typed(args[0], lanes)} to {result}")
+        if name == "select":
+            return self.assign(f"select {', '.join(self.typed(arg, lanes) for arg in args)}")
+        if name in operations.TESTS:
+            name = f"{'fcmp' if args[0].type.is_float else 'icmp'} {name}"
+        elif name in ("add", "sub", "mul") and operations.cannot_wrap(name, args):
+            name += " nsw"
+        return self.assign(
+            f"{name} {_type(args[0].type, lanes)} {', '.join(self.operand(a, lanes) for a in args)}"
+        )
+
+    def write_load(self, each: IRInstruction, lanes: int) -> str:
+        assert each.result is not None
+        # LLVM is told that a note touches no memory that it knows of, though it writes to the call's.
+        load = "load volatile" if each.args[0] is self.function.parameters[0] else "load"
+        return self.assign(
+            f"{load} {_type(each.result.type, lanes)}, ptr {self.pointer(*each.args)}, align 1"
+        )
+
+    def write_store(self, each: IRInstruction, lanes: int) -> None:
+        value, pointer = self.typed(each.args[3], lanes), self.pointer(*each.args[:3])
+        if not each.args[4:]:
+            self.lines.append(f"store {value}, ptr {pointer}, align 1")
+        elif lanes > 1:
+            self.masked_store(each.args[3].type, value, pointer, self.operand(each.args[4], lanes))
+        else:
+            then, end = self.fresh(), self.fresh()
+            self.lines += [f"br {self.typed(each.args[4])}, label %{then}, label %{end}", f"{then}:"]
+            self.lines.append(f"store {value}, ptr {pointer}, align 1")
+            self.go_to(end, end)
+
+    def masked_store(self, kind: Type, value: str, pointer: str, mask: str) -> None:
+        name, bits = f"@llvm.masked.store.{_suffix(kind, self.lanes)}.p0", _type(BOOL, self.lanes)
+        self.shared[f"declare void {name}({_type(kind, self.lanes)}, ptr, i32, {bits})"] = None
+        then, end = self.fresh(), self.fresh()  # Some processors take long over it even if no lane is set.
+        self.lines += [f"br i1 {self.any_lane(mask, self.lanes)}, label %{then}, label %{end}", f"{then}:"]
+        self.lines.append(f"call void {name}({value}, ptr {pointer}, i32 1, {bits} {mask})")
+        self.go_to(end, end)
+
+    def write_scratch(self, each: IRInstruction, lanes: int) -> str:
+        return self.assign(f"add {self.typed(self.function.parameters[1])}, {each.detail}")
+
+    def write_get(self, each: IRInstruction, lanes: int) -> str:
+        return self.assign(f"load {each.detail.type}, ptr %{each.detail}")
+
+    def write_set(self, each: IRInstruction, lanes: int) -> None:
+        self.lines.append(f"store {self.typed(each.args[0])}, ptr %{each.detail}")
+
+    def write_accumulate(self, each: IRInstruction, lanes: int) -> None:
+        """A vector loop keeps a total for each lane, and `passes` adds those up after it."""
+        kind, place = _type(each.detail.type, self.lanes), f"%{each.detail}{'.lanes' * (self.lanes > 1)}"
+        total = self.assign(
+            f"add {kind} {self.assign(f'load {kind}, ptr {place}')}, {self.operand(each.args[0], self.lanes)}"
+        )
+        self.lines.append(f"store {kind} {total}, ptr {place}")
+
+    def write_call(self, each: IRInstruction, lanes: int) -> str | None:
+        address, *args = each.args
+        call = f"{self.assign(f'inttoptr {self.typed(address)} to ptr')}({', '.join(map(self.typed, args))})"
+        if each.result is not None:
+            return self.assign(f"call {each.result.type} {call}")
+        self.lines.append(f"call void {call}")
+        return None
+
+    def write_invoke(self, each: IRInstruction, lanes: int) -> str:
+        return self.assign(f"call i64 @{each.detail}({', '.join(map(self.typed, each.args))})")
+
+    def write_if(self, each: IRInstruction, lanes: int) -> None:
+        then, otherwise, end = self.fresh(), self.fresh(), self.fresh()
+        weights = f", {_RARE}" * each.detail
+        self.lines.append(f"br {self.typed(each.args[0])}, label %{then}, label %{otherwise}{weights}")
+        self.start(then)
+        self.block(each.blocks[0])
+        self.go_to(end, otherwise)
+        self.block(each.blocks[1])
+        self.go_to(end, end)
+
+    def write_block(self, each: IRInstruction, lanes: int) -> None:
+        first, end = self.fresh(), self.ends.setdefault(each.detail, self.fresh())
+        self.go_to(first, first)
+        self.block(each.blocks[0])
+        self.go_to(first if each.name == "loop" else end, end)
+
+    write_loop = write_block
+
+    def write_break_if(self, each: IRInstruction, lanes: int) -> None:
+        self.leave(each.args[0], lanes, self.ends[each.detail])
+
+    def write_return_if(self, each: IRInstruction, lanes: int) -> None:
+        condition, value = each.args
+        key = self.operand(value)
+        self.leave(condition, lanes, self.exits.get(key) or self.exits.setdefault(key, self.fresh()))
+
+    def leave(self, condition: Value, lanes: int, target: str) -> None:
+        test, rest = self.any_lane(self.operand(condition, lanes), lanes), self.fresh()
+        self.lines.append(f"br i1 {test}, label %{target}, label %{rest}, {_RARE}")
+        self.start(rest)
+
+    def write_inspect(self, each: IRInstruction, lanes: int) -> None:
+        suspects, notes = each.args[: each.detail], each.args[each.detail :]
+        failed = None
+        for kind in dict.fromkeys(suspect.type for suspect in suspects):
+            # A sum is finite only if all its terms are, and `x - x` is a number only if `x` is finite.
+            first, *others = (self.operand(suspect, lanes) for suspect in suspects if suspect.type is kind)
+            for other in others:
+                first = self.assign(f"fadd {_type(kind, lanes)} {first}, {other}")
+            zero = self.assign(f"fsub {_type(kind, lanes)} {first}, {first}")
+            test = self.assign(f"fcmp uno {_type(kind, lanes)} {zero}, {zero}")
+            failed = test if failed is None else self.assign(f"or {_type(BOOL, lanes)} {failed}, {test}")
+        assert failed is not None
+        rare, rest = self.fresh(), self.fresh()
+        self.lines.append(f"br i1 {self.any_lane(failed, lanes)}, label %{rare}, label %{rest}, {_RARE}")
+        self.start(rare)
+        for start in range(0, len(notes), 4):
+            place, *floats = notes[start : start + 4]
+            kind = F64 if any(value.type is F64 for value in floats) else floats[0].type
+            args = ", ".join(f"{_type(kind, lanes)} {self.widened(value, kind, lanes)}" for value in floats)
+            note = f"inttoptr (i64 {self.note_address(kind, lanes)} to ptr)"
+            memory = self.typed(self.function.parameters[0])
+            self.lines.append(f"call void {note}({memory}, {self.typed(place)}, {args}) {_ASIDE}")
+        self.go_to(rest, rest)
+
+    def widened(self, value: Value, kind: Type, lanes: int) -> str:
+        if value.type is kind:
+            return self.operand(value, lanes)
+        return self.assign(f"fpext {self.typed(value, lanes)} to {_type(kind, lanes)}")
+
+    def write_for(self, each: IRInstruction, lanes: int) -> None:
+        low, high = map(self.operand, each.args)
+        if each.detail > 1 and lanes_allowed(each):
+            low = self.passes(each, low, self.assign(f"sub i64 {high}, {each.detail - 1}"), each.detail)
+        self.passes(each, low, high, 1)
+
+    def passes(self, loop: IRInstruction, low: str, high: str, lanes: int) -> str:
+        """Writes one loop, and returns the counter's last value."""
+        assert loop.result is not None
+        before, test, body, step, end = (self.fresh() for _ in range(5))
+        totals = [each.detail for each in loop.blocks[0] if each.name == "accumulate" and lanes > 1]
+        for total in totals:
+            self.allocations.append(f"%{total}.lanes = alloca {_type(total.type, lanes)}")
+            self.lines.append(f"store {_type(total.type, lanes)} zeroinitializer, ptr %{total}.lanes")
+        self.go_to(before, before)
+        self.go_to(test, test)
+        counter = self.names[loop.result] = self.assign(
+            f"phi i64 [{low}, %{before}], [%{step}.next, %{step}]"
+        )
+        self.lines.append(
+            f"br i1 {self.assign(f'icmp slt i64 {counter}, {high}')}, label %{body}, label %{end}"
+        )
+        self.start(body)
+        if lanes > 1:
+            offsets = ", ".join(f"i64 {lane}" for lane in range(lanes))
+            spread = self.spread(counter, I64, lanes)
+            self.vectors[loop.result] = self.assign(f"add {_type(I64, lanes)} {spread}, <{offsets}>")
+        self.lanes = lanes
+        self.block(loop.blocks[0])
+        self.lanes, self.vectors = 1, {}
+        self.go_to(step, step)
+        self.lines.append(f"%{step}.next = add nsw i64 {counter}, {lanes}")
+        number = len(self.shared)
+        self.shared[f"!{number} = distinct !{{!{number}, {_AS_WRITTEN}}}"] = None
+        self.lines.append(f"br label %{test}, !llvm.loop !{number}")
+        self.start(end)
+        for total in totals:
+            kind, vector, name = (
+                total.type,
+                _type(total.type, lanes),
+                f"@llvm.vector.reduce.add.{_suffix(total.type, lanes)}",
+            )
+            self.shared[f"declare {kind} {name}({vector})"] = None
+            part = self.assign(
+                f"call {kind} {name}({vector} {self.assign(f'load {vector}, ptr %{total}.lanes')})"
+            )
+            whole = self.assign(f"add {kind} {self.assign(f'load {kind}, ptr %{total}')}, {part}")
+            self.lines.append(f"store {kind} {whole}, ptr %{total}")
+        return counter
+
+
+def _suffix(kind: Type, lanes: int) -> str:
+    return f"{f'v{lanes}' * (lanes > 1)}{'f' if kind.is_float else 'i'}{kind.bits}"
+
+
+def _type(kind: Type, lanes: int) -> str:
+    return kind if lanes == 1 else f"<{lanes} x {kind}>"

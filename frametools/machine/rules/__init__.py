@@ -1,0 +1,1 @@
+"""How each operation is written in the loop IR: `numbers/` for Python's own numbers, `arrays/` for NumPy."""

@@ -1,0 +1,1 @@
+"""New arrays, and NumPy's random numbers."""

@@ -1,0 +1,1 @@
+"""Parts of arrays: views, and reading or storing by a key."""

@@ -1,0 +1,1 @@
+"""Work that combines elements: reductions, scans, products and linear systems."""

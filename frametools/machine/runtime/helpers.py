@@ -1,0 +1,286 @@
+"""The functions that all compiled graphs call. They are written in the loop IR, and compiled once.
+
+A call starts with the GIL, so that a short one pays nothing for it. `poll` lets it go as soon as some work
+has been done, and a request takes it back.
+"""
+
+from __future__ import annotations
+
+import functools
+import platform
+import time
+from collections.abc import Callable
+
+from frametools.machine.ir.builder import Builder
+from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, IRFunction, Type, Value, constant
+from frametools.machine.ir.verifying import verify
+from frametools.machine.llvm.assembly import to_assembly
+from frametools.machine.llvm.jit import MachineCode
+from frametools.machine.runtime import layout
+from frametools.native.foreign import c_function
+
+_POLL_EVERY = 25_000_000  # nanoseconds
+# The bits of <fenv.h> for an invalid operation, a division by zero and an overflow.
+_FLAGS = {"x86_64": (1, 4, 8), "aarch64": (1, 2, 4), "arm64": (1, 2, 4)}.get(platform.machine(), ())
+IS_SUPPORTED = bool(_FLAGS) and hasattr(time, "CLOCK_MONOTONIC")
+TROUBLE = sum(_FLAGS)
+
+# A witness is a set of operands on which an operation warns. Each operation has room for one of each of the
+# three kinds: a word that says that it is filled, and two words for each operand.
+WITNESS_KINDS, MOST_OPERANDS = 3, 3
+WITNESS_WORDS = 1 + 2 * MOST_OPERANDS
+# `checked_call` is given the pointers and steps of a ufunc's loop, its items' sizes, and its length.
+POINTERS, STEPS, ITEM_SIZES, LENGTH, CALL_WORDS = 0, 4, 8, 12, 13
+
+_WRITERS: dict[str, Callable[..., None]] = {}
+
+
+def _helper(write: Callable[..., None]) -> Callable[..., None]:
+    _WRITERS[write.__name__.lstrip("_")] = write
+    return write
+
+
+def _take_gil(b: Builder) -> None:
+    thread = b.load(I64, b.memory, layout.THREAD)
+    with b.when(b.op("ne", thread, 0)):
+        b.perform(c_function("PyEval_RestoreThread"), thread)
+        b.store(0, b.memory, layout.THREAD)
+
+
+def _with_pinned(b: Builder, needed: Value) -> Value:
+    return b.op("or", needed, b.load(I64, b.memory, layout.PINNED))
+
+
+@_helper
+def _enter(b: Builder, scratch: Value, function: Value) -> None:
+    status = b.call(function, b.memory, scratch)
+    _take_gil(b)
+    b.return_if(TRUE, status)
+
+
+@_helper
+def _request(b: Builder, site: Value, needed: Value) -> None:
+    """Has Python serve a request, and returns its answer."""
+    _take_gil(b)
+    b.store(site, b.memory, layout.SITE)
+    b.store(_with_pinned(b, needed), b.memory, layout.NEEDED)
+    result = b.call(c_function("PyObject_CallNoArgs"), b.load(I64, b.memory, layout.HANDLER))
+    b.return_if(b.eq(result, 0), layout.RAISED)
+    b.perform(c_function("Py_DecRef"), result)
+    b.return_if(TRUE, b.load(I64, b.memory, layout.ANSWER))
+
+
+@_helper
+def _poll(b: Builder) -> None:
+    """Releases the GIL, and now and then runs the handlers of signals."""
+    b.perform(c_function("clock_gettime"), time.CLOCK_MONOTONIC, b.add(b.memory, 8 * layout.CLOCK))
+    seconds, nanoseconds = (b.load(I64, b.memory, layout.CLOCK + word) for word in (0, 1))
+    now = b.add(b.mul(seconds, 10**9), nanoseconds)
+    with b.when(b.lt(_POLL_EVERY, b.sub(now, b.load(I64, b.memory, layout.LAST_POLL)))):
+        b.store(now, b.memory, layout.LAST_POLL)
+        _take_gil(b)
+        b.return_if(b.op("ne", b.call(c_function("PyErr_CheckSignals"), gives=I32), 0), layout.RAISED)
+    with b.when(b.eq(b.load(I64, b.memory, layout.THREAD), 0)):
+        b.store(b.call(c_function("PyEval_SaveThread")), b.memory, layout.THREAD)
+
+
+@_helper
+def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
+    """Returns the place of a dead array that will do, or else -1."""
+    needed = _with_pinned(b, needed)
+    with b.count(0, b.load(I64, b.memory, layout.POOL_USED)) as place:
+        entry = b.add(b.memory, b.mul(b.add(b.mul(place, layout.POOL_WORDS), layout.POOL), 8))
+        is_dead = b.eq(b.op("and", b.op("lshr", needed, place), 1), 0)
+        b.return_if(
+            b.all([is_dead, b.le(size, b.load(I64, entry, 1)), b.eq(key, b.load(I64, entry, 2))]), place
+        )
+    b.return_if(TRUE, -1)
+
+
+@_helper
+def _record(b: Builder, at: Value, first: Value, second: Value) -> None:
+    """Keeps the bits of two operands as the witness at a word of the call's memory.
+
+    Zero means that none is wanted.
+    """
+    b.return_if(b.eq(at, 0), 0)
+    b.store(1, b.memory, layout.HAS_WITNESS)
+    for offset, value in (0, constant(1)), (1, first), (3, second):
+        b.store(value, b.memory, b.add(at, offset))
+
+
+@_helper
+def _note(b: Builder, at: Value, *bits: Value) -> None:
+    """Records the operands if the result is a NaN or an infinity that they didn't bring with them."""
+    result, *operands = (b.op("bitcast", each, to=F64) for each in bits)
+    is_invalid = b.op("and", b.is_nan(result), b.not_(b.op("uno", *operands)))
+    is_infinite = b.all([b.not_(b.is_finite(result)), *map(b.is_finite, operands)])
+    b.return_if(b.op("or", b.eq(at, 0), b.not_(b.op("or", is_invalid, is_infinite))), 0)
+    has_zero = b.any(b.op("oeq", operand, 0) for operand in operands)
+    kind = b.select(is_invalid, 0, b.select(has_zero, 1, 2))
+    b.produce("invoke", I64, b.memory, b.add(at, b.mul(kind, WITNESS_WORDS)), *bits[1:], detail="record")
+
+
+@_helper
+def _take_flags(b: Builder) -> None:
+    """Returns the processor's flags of floating-point errors, and clears them. Clearing is the slow part."""
+    flags = b.op("zext", b.call(c_function("fetestexcept"), TROUBLE, gives=I32), to=I64)
+    b.return_if(b.eq(flags, 0), 0)
+    b.perform(c_function("feclearexcept"), TROUBLE)
+    b.return_if(TRUE, flags)
+
+
+@_helper
+def _checked_call(b: Builder, at: Value, function: Value, data: Value, call: Value, inputs: Value) -> None:
+    """Runs a ufunc's loop.
+
+    If it raises a new flag, goes through it again one element at a time for a witness.
+    """
+
+    def run() -> Value:
+        b.perform(function, b.add(call, 8 * POINTERS), b.add(call, 8 * LENGTH), b.add(call, 8 * STEPS), data)
+        return b.produce("invoke", I64, b.memory, detail="take_flags")
+
+    def is_new(flags: Value, kind: int) -> Value:
+        is_empty = b.eq(b.load(I64, b.memory, b.add(at, kind * WITNESS_WORDS)), 0)
+        return b.op("and", b.op("ne", b.op("and", flags, _FLAGS[kind]), 0), is_empty)
+
+    length = b.load(I64, call, LENGTH)
+    # Inline code may have left a flag, and a search for its cause would be long.
+    with b.when(b.lt(1, length)):
+        b.produce("invoke", I64, b.memory, detail="take_flags")
+    flags = run()
+    b.return_if(b.op("or", b.eq(flags, 0), b.eq(at, 0)), 0)
+    b.return_if(b.not_(b.any(is_new(flags, kind) for kind in range(WITNESS_KINDS))), 0)
+    b.store(1, call, LENGTH)
+    with b.count(0, length):
+        flags = run()
+        for kind in range(WITNESS_KINDS):
+            with b.when(is_new(flags, kind)):
+                witness = b.add(b.memory, b.mul(b.add(at, kind * WITNESS_WORDS), 8))
+                b.store(1, witness)
+                b.store(1, b.memory, layout.HAS_WITNESS)
+                with b.count(0, inputs) as operand:
+                    source, target = b.load(I64, call, operand), b.add(witness, b.add(b.mul(operand, 16), 8))
+                    with b.count(0, b.load(I64, call, b.add(operand, ITEM_SIZES))) as byte:
+                        b.store(b.load(I8, source, byte, 1), target, byte, 1)
+        with b.count(0, b.add(inputs, 1)) as operand:
+            b.store(
+                b.add(b.load(I64, call, operand), b.load(I64, call, b.add(operand, STEPS))), call, operand
+            )
+
+
+@_helper
+def _next_word(b: Builder, generator: Value) -> None:
+    """The next 32 bits of Python's Mersenne Twister, MT19937, whose position is followed by its words."""
+    size, middle, state = 624, 397, b.add(generator, 4)
+
+    def word(index: Value, ahead: int = 0) -> Value:
+        return b.load(I32, b.add(state, 4 * ahead), index, 4)
+
+    def twist(low: int, high: int, following: int, distant: int) -> None:
+        """A pass reads no word that one of the last seven wrote, so eight can run at once."""
+        with b.count(low, high, lanes=8) as index:
+            upper, lower = (
+                b.op("and", word(index), 1 << 31),
+                b.op("and", word(index, following), (1 << 31) - 1),
+            )
+            mixed = b.op("or", upper, lower)
+            twisted = b.op("xor", b.op("lshr", mixed, 1), b.mul(b.op("and", mixed, 1), 0x9908B0DF))
+            b.store(b.op("xor", word(index, distant), twisted), state, index, 4)
+
+    stored = b.op("zext", b.load(I32, generator), to=I64)
+    with b.when(b.le(size, stored), is_rare=True):
+        twist(0, size - middle, 1, middle)
+        twist(size - middle, size - 1, 1, middle - size)
+        twist(size - 1, size, 1 - size, middle - size)
+    position = b.select(b.lt(stored, size), stored, 0)
+    b.store(b.op("trunc", b.add(position, 1), to=I32), generator)
+    bits = word(position)
+    for shift, by, mask in (
+        ("lshr", 11, -1),
+        ("shl", 7, 0x9D2C5680),
+        ("shl", 15, 0xEFC60000),
+        ("lshr", 18, -1),
+    ):
+        bits = b.op("xor", bits, b.op("and", b.op(shift, bits, by), mask))
+    b.return_if(TRUE, b.op("zext", bits, to=I64))
+
+
+@functools.cache
+def _compiled() -> MachineCode:
+    functions = []
+    for name, write in _WRITERS.items():
+        b = Builder()
+        count = 4 if name == "note" else write.__code__.co_argcount - 1
+        parameters = [b.register(I64) for _ in range(count)]
+        write(b, *parameters)
+        functions.append(IRFunction(name, [b.memory, *parameters], b.block))
+        verify(functions[-1])
+    return MachineCode(to_assembly(functions, note_address), list(_WRITERS))
+
+
+_kept: list[MachineCode] = []  # Two threads may each fill a cache, and then either one's code may be in use.
+
+
+@functools.cache
+def helper(name: str) -> int:
+    """Its address. Each takes the call's memory first."""
+    _kept.append(code := _compiled())
+    return code.addresses[name]
+
+
+# This is LLVM's own language, because the loop IR has no way to pass vectors.
+_NOTE_LANES = """
+define void @note(i64 %memory, i64 %at, {whole} %r, {whole} %a, {whole} %b) nounwind {{
+start:
+  %vr = bitcast {whole} %r to {vector}
+  %va = bitcast {whole} %a to {vector}
+  %vb = bitcast {whole} %b to {vector}
+  %zr = fsub {vector} %vr, %vr
+  %za = fsub {vector} %va, %va
+  %zb = fsub {vector} %vb, %vb
+  %is_nan = fcmp uno {vector} %vr, %vr
+  %had_no_nan = fcmp ord {vector} %va, %vb
+  %is_not_finite = fcmp uno {vector} %zr, %zr
+  %were_finite = fcmp ord {vector} %za, %zb
+  %is_invalid = and <{lanes} x i1> %is_nan, %had_no_nan
+  %is_infinite = and <{lanes} x i1> %is_not_finite, %were_finite
+  %is_new = or <{lanes} x i1> %is_invalid, %is_infinite
+  %mask = bitcast <{lanes} x i1> %is_new to i{lanes}
+  %is_quiet = icmp eq i{lanes} %mask, 0
+  br i1 %is_quiet, label %end, label %each
+each:
+  %lane = phi i32 [0, %start], [%next, %each]
+  {extractions}
+  call i64 inttoptr (i64 {note} to ptr)(i64 %memory, i64 %at, i64 %ir, i64 %ia, i64 %ib)
+  %next = add i32 %lane, 1
+  %is_last = icmp eq i32 %next, {lanes}
+  br i1 %is_last, label %end, label %each
+end:
+  ret void
+}}
+"""
+_EXTRACTION = """
+  %e{name} = extractelement {vector} %v{name}, i32 %lane
+  %d{name} = {widen} {kind} %e{name} to double
+  %i{name} = bitcast double %d{name} to i64
+"""
+
+
+@functools.cache
+def note_address(kind: Type, lanes: int) -> int:
+    """A function that calls `note` for each lane, if any of them holds a new NaN or infinity."""
+    vector, widen = f"<{lanes} x {kind}>", "bitcast" if kind is F64 else "fpext"
+    extractions = "".join(
+        _EXTRACTION.format(name=name, vector=vector, widen=widen, kind=kind) for name in "rab"
+    )
+    text = _NOTE_LANES.format(
+        whole=vector if lanes > 1 else kind,
+        vector=vector,
+        lanes=lanes,
+        extractions=extractions,
+        note=helper("note"),
+    )
+    _kept.append(code := MachineCode(text, ["note"]))
+    return code.addresses["note"]

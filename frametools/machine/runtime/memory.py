@@ -1,0 +1,92 @@
+"""The memory of one call: words that machine code and Python both read, and the objects that they refer to.
+
+Machine code never touches a reference count. It names an object by its index in a list, and says which ones
+it still needs whenever it asks Python for something. The list starts with the pool: buffers and objects made
+during the call. A dead buffer is handed out again without asking Python. The inputs come after the pool.
+"""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable
+from typing import Any
+
+from frametools.machine.runtime.layout import (
+    INDEX_BITS,
+    LARGEST_KEPT,
+    NEEDED,
+    POOL,
+    POOL_SIZE,
+    POOL_USED,
+    POOL_WORDS,
+)
+
+
+class PoolIsFull(Exception):
+    pass
+
+
+class CallMemory:
+    __slots__ = ("_loose", "_occupied", "_sites", "copies", "leaving", "objects", "spans", "views", "words")
+
+    def __init__(self, size: int, inputs: tuple[Any, ...]) -> None:
+        self.words = array.array("q", bytes(8 * size))
+        self.objects: list[Any] = [None] * POOL_SIZE + list(inputs)
+        self.views: dict[int, tuple[object, Any]] = {}  # by owner word: how the last was made, and itself
+        self.leaving: Any = None
+        self.copies: list[array.array[Any]] = []  # of lists of numbers, for machine code to read
+        self._occupied = 0
+        self._loose = 0  # the entries whose buffers are worth keeping when they are dead
+        self._sites: dict[object, tuple[int, int]] = {}  # the entries and the bytes that each has asked for
+        self.spans: dict[int, tuple[Any, int]] = {}  # by index: what views are made of, and its address
+
+    def release(self) -> None:
+        """Frees what machine code no longer needs."""
+        dead = self._occupied & ~self.words[NEEDED] & ~self._loose
+        while dead:
+            index = dead.bit_length() - 1
+            self._drop(index)
+            dead ^= 1 << index
+
+    def _drop(self, index: int) -> None:
+        self.objects[index] = None
+        if self.spans.pop(index, None):
+            self.views = {owner: view for owner, view in self.views.items() if owner & INDEX_BITS != index}
+        self._occupied &= ~(1 << index)
+        self.withhold(index)
+
+    def withhold(self, owner: int) -> None:
+        """Keeps a buffer from being used again, because Python may hold on to it."""
+        if (index := owner & INDEX_BITS) < POOL_SIZE:
+            self._loose &= ~(1 << index)
+            self.words[POOL + POOL_WORDS * index + 1] = -1  # a capacity that no request fits
+
+    def hold(self, value: object) -> int:
+        """Returns the index that it is kept at."""
+        # A dead buffer may be of use again, so its entry is taken only once the pool is half full.
+        taken = self._occupied if self._occupied.bit_count() < POOL_SIZE // 2 else self.words[NEEDED]
+        index = (~taken & (taken + 1)).bit_length() - 1  # of the lowest bit that is clear
+        if index >= POOL_SIZE:
+            raise PoolIsFull
+        self._drop(index)
+        self.objects[index] = value
+        self._occupied |= 1 << index
+        self.words[NEEDED] |= 1 << index
+        return index
+
+    def add_buffer(self, site: object, key: int, allocate: Callable[[], tuple[object, int, int]]) -> int:
+        """Returns its index. `allocate` gives the object that owns the buffer, its address and its size."""
+        # If the sizes change from pass to pass, most of one site's buffers will never fit again.
+        entries, total = self._sites.get(site, (0, 0))
+        if total > LARGEST_KEPT:
+            self._loose, entries, total = self._loose & ~entries, 0, 0
+        self.release()
+        owner, address, size = allocate()
+        index, words = self.hold(owner), self.words
+        self._sites[site] = entries | 1 << index, total + size
+        at = POOL + POOL_WORDS * index
+        words[at], words[at + 1], words[at + 2] = address, size, key
+        words[POOL_USED] = max(words[POOL_USED], index + 1)
+        if size <= LARGEST_KEPT:
+            self._loose |= 1 << index
+        return index

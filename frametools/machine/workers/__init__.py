@@ -1,0 +1,1 @@
+"""The threads that share out large work, and how many of them there should be."""

@@ -1,0 +1,156 @@
+"""The threads that share out the work on a large array.
+
+They are started for one call and have ended when it returns. A pool would save some tens of microseconds on
+work that takes milliseconds, but the program would meet its threads everywhere: in `threading.enumerate()`,
+at a fork, and in their stale copy of the rounding mode.
+"""
+
+from __future__ import annotations
+
+import _thread
+import collections
+import contextvars
+import functools
+import operator
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from frametools.guards.interrupts import reraise_interrupt
+from frametools.machine.workers.cores import usable_cores
+
+_VARIABLE = "FRAMETOOLS_THREADS"
+_LONGEST_EXIT = 1.0  # seconds that a fork waits for the system to be rid of a thread that has ended
+_chosen: int | None = None
+_ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
+_MAIN_THREAD = threading.main_thread().ident
+
+
+def other_threads_are_alive() -> bool:
+    """The count leaves out the main thread, and threads that C code started. A caller of that kind is
+    recognised by not being the main thread."""
+    return _thread._count() > 0 or _thread.get_ident() != _MAIN_THREAD
+
+
+def set_threads(count: int | None) -> int | None:
+    """Sets how many threads a back end uses, the caller's included, and returns the last setting.
+
+    `None` is the default: `FRAMETOOLS_THREADS`, or else the cores that the process may use.
+    """
+    global _chosen
+    if count is not None:
+        if isinstance(count, bool) or not hasattr(count, "__index__"):
+            raise TypeError(f"the thread count must be an integer or None, not {type(count).__name__}")
+        if (count := operator.index(count)) < 1:
+            raise ValueError(f"the thread count must be at least 1, not {count}")
+    previous, _chosen = _chosen, count
+    return previous
+
+
+def get_threads() -> int:
+    """How many threads a back end uses, the caller's included."""
+    if _chosen is not None:
+        return _chosen
+    if text := os.environ.get(_VARIABLE, "").strip():
+        if not text.isdecimal() or int(text) < 1:
+            raise ValueError(f"{_VARIABLE} must be a whole number of at least 1, not {text!r}")
+        return int(text)
+    return usable_cores()
+
+
+def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: int) -> None:
+    """Calls `work` on each thread, in the caller's context, with the items that fall to that thread.
+
+    Raises what a call raised. However it ends, Ctrl-C included, no thread is still at work.
+    """
+    job = _Job(work, items)
+    try:
+        joins = []
+        for _ in range(threads - 1):
+            try:
+                joins.append(_start(functools.partial(contextvars.copy_context().run, job.help)))
+            except RuntimeError:  # the system has no more threads, or the interpreter is shutting down
+                reraise_interrupt()
+                break
+        work(job.take())
+        for join in joins:
+            join()
+    except BaseException:
+        # An interrupt may have come before a new thread's `join` was kept, so this waits on their locks.
+        job.items.clear()
+        for busy in job.busy:
+            with busy:
+                pass
+        raise
+    if job.error is not None:
+        try:
+            raise job.error
+        finally:
+            job.error = None  # or it would be a cycle through the traceback
+
+
+class _Job:
+    """Items that any thread may take."""
+
+    def __init__(self, work: Callable[[Iterator[Any]], None], items: Iterable[Any]) -> None:
+        self.items = collections.deque(items)
+        self.error: Exception | None = None
+        self.busy: list[threading.Lock] = []  # each helper holds one while it works
+        self._work = work
+        self._arithmetic = _sample_arithmetic()
+
+    def take(self) -> Iterator[Any]:
+        try:
+            while True:
+                yield self.items.popleft()
+        except IndexError:
+            return
+
+    def help(self) -> None:
+        self.busy.append(busy := threading.Lock())
+        with busy:
+            try:
+                if self.items and _sample_arithmetic() == self._arithmetic:
+                    self._work(self.take())
+            except Exception as error:
+                self.error = error.with_traceback(None)
+                self.items.clear()
+        _ended.append((threading.get_native_id(), time.monotonic()))
+
+
+def _start(function: Callable[[], None]) -> Callable[[], object]:
+    """Runs `function` on a new thread, and returns what to call to wait for that thread's end.
+
+    `threading.Thread.start` won't do. Ctrl-C inside it can be turned into a RuntimeError, or leave a thread
+    in `threading.enumerate()` for good.
+    """
+    if start_joinable := getattr(_thread, "start_joinable_thread", None):  # new in 3.13
+        join: Callable[[], object] = start_joinable(function).join
+        return join
+    done = threading.Lock()
+    done.acquire()
+    # C code makes both calls, so the thread keeps the GIL from the release until Python no longer counts it.
+    _thread.start_new_thread(list, (map(operator.call, (function, done.release)),))
+    return done.acquire
+
+
+def _sample_arithmetic(tiny: float = sys.float_info.min) -> tuple[float, ...]:
+    """Results that show this thread's rounding mode, and whether it flushes subnormal numbers to zero.
+
+    On Linux a new thread inherits both. Where it doesn't, it would compute other bits, so it must not help.
+    """
+    return 1.0 + tiny, 1.0 - tiny, -1.0 + tiny, tiny / 2 * 4
+
+
+def _wait_until_gone() -> None:
+    """A join returns a moment before the system removes a thread, and `fork` would warn if it counted one."""
+    for native_id, ended_at in _ended.copy():
+        while time.monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"/proc/self/task/{native_id}"):
+            time.sleep(1e-5)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_until_gone)
