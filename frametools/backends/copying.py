@@ -32,8 +32,8 @@ class Copier:
         if isinstance(copy, Branch):
             copy.then, copy.otherwise = self.graph(copy.then), self.graph(copy.otherwise)
         if isinstance(copy, Loop | Branch | Errstate):
-            copy.results = [dataclasses.replace(result) for result in copy.results]
-            self.copies.update(zip(vars(node)["results"], copy.results, strict=True))
+            self.copies.update({result: dataclasses.replace(result) for result in copy.results})
+            copy.results = self.value(copy.results)
         self.copies[node] = copy
         return copy
 

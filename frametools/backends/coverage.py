@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from frametools.graph import Graph, Node
+from frametools.graph.nodes import Region
 
 
 class CalledOut(NamedTuple):
@@ -28,9 +29,10 @@ class Coverage:
         return cls(len(nodes) - len(called_out), called_out, seconds, compilations)
 
 
-def _reached(graph: Graph, reasons: dict[Node, str]) -> Iterator[Node]:
+def _reached(graph: Region, reasons: dict[Node, str]) -> Iterator[Node]:
     """A region that is called out counts as one operation."""
     for node in graph.nodes:
         yield node
-        for region in () if node in reasons else node.regions:
-            yield from _reached(region, reasons)  # type: ignore[arg-type]
+        if node not in reasons:
+            for region in node.regions:
+                yield from _reached(region, reasons)

@@ -172,8 +172,8 @@ class Emitter:
         if has_syntax and node.target is operator.setitem:
             container, index, value = node.args
             reads, _ = self._take(nodes_in((value, container, index)), node)
-            place = ast.Subscript(self._value(container), self._index(index), ast.Store())
-            self._add([ast.Assign([place], self._value(value))], reads, node)
+            item = ast.Subscript(self._value(container), self._index(index), ast.Store())
+            self._add([ast.Assign([item], self._value(value))], reads, node)
             return
         reads, depth = self._take(node.operands, node)
         if has_syntax and node.target in INPLACE:
@@ -205,16 +205,17 @@ class Emitter:
     def _emit_update(self, node: Node) -> bool:
         """False if the item has had to go into a variable."""
         item, value = node.args
+        # The item must be the last expression that waits, or the last before the value.
         tail = [nested.node for nested in self._block.waiting[-len(node.operands) :]]
         tail = tail[tail.index(item) :] if item in tail else []
         if tail not in ([item], node.operands) or any(map(self.is_foreign, tail)):
             self._flush()
             return False
         reads, _ = self._take(node.operands, node)
-        place = self._taken[item]
-        assert isinstance(place, ast.Subscript)
-        place.ctx = ast.Store()
-        self._add([ast.AugAssign(place, _UPDATES[node.target](), self._value(value))], reads, node)
+        subscript = self._taken[item]
+        assert isinstance(subscript, ast.Subscript)
+        subscript.ctx = ast.Store()
+        self._add([ast.AugAssign(subscript, _UPDATES[node.target](), self._value(value))], reads, node)
         return True
 
     def _emit_inplace(self, node: Node, reads: list[Node]) -> None:
@@ -245,8 +246,8 @@ class Emitter:
         if len(pairs) == 1:
             self._add([ast.Assign([_store(pairs[0][0])], self._value(pairs[0][1]))], reads)
         elif pairs:
-            place = ast.Tuple([_store(target) for target, _ in pairs], ast.Store())
-            self._add([ast.Assign([place], self._value(tuple(value for _, value in pairs)))], reads)
+            names = ast.Tuple([_store(target) for target, _ in pairs], ast.Store())
+            self._add([ast.Assign([names], self._value(tuple(value for _, value in pairs)))], reads)
 
     def _emit_loop(self, loop: Compound) -> None:
         (body,) = loop.regions
@@ -259,8 +260,9 @@ class Emitter:
         statements = self._emit_block(body, carried)
         self._loops.pop()
         statement: ast.stmt = ast.While(ast.Constant(True), statements, [])
-        if bounds[1] is not None or self._uses[body.inputs[0]]:
-            counts, given = (itertools.count, bounds[:1]) if bounds[1] is None else (range, bounds)
+        is_while = bounds[1] is None
+        if not is_while or self._uses[body.inputs[0]]:
+            counts, given = (itertools.count, bounds[:1]) if is_while else (range, bounds)
             passes = ast.Call(self.constant(counts), [self._value(bound) for bound in given], [])
             statement = ast.For(_store(counter), passes, statements, [])
         self._add([statement], nodes_in(bounds) + body.uses(), loop)
@@ -289,9 +291,7 @@ class Emitter:
         test = self._value(branch.args[0])
         if isinstance(test, ast.Call) and branch.args[0].target is bool:  # An `if` does that, and faster.
             test = test.args[0]
-        statement = ast.If(test, then, otherwise)
-        if isinstance(otherwise[0], ast.Pass):
-            statement.orelse = []
+        statement = ast.If(test, then, [] if isinstance(otherwise[0], ast.Pass) else otherwise)
         self._add([statement], reads + [used for arm in branch.regions for used in arm.uses()], branch)
 
     def _expression(self, node: Node) -> ast.expr:
@@ -302,11 +302,9 @@ class Emitter:
         keywords = [ast.keyword(key, self._value(value)) for key, value in node.kwargs.items()]
         if node.op in ("method", "attribute"):
             attribute = _locate(node, ast.Attribute(args[0], target, ast.Load()))
-            return (
-                ast.Call(self.method(node, attribute), args[1:], keywords)
-                if node.op == "method"
-                else attribute
-            )
+            if node.op == "attribute":
+                return attribute
+            return ast.Call(self.method(node, attribute), args[1:], keywords)
         if target in BINARY:
             return ast.BinOp(args[0], BINARY[target](), args[1])
         if target in UNARY:
@@ -320,8 +318,8 @@ class Emitter:
             parts = (index.start, index.stop, index.step)
             return ast.Slice(*(None if part is None else self._value(part) for part in parts))
         if type(index) is tuple and any(type(part) is slice for part in index):
-            each = (self._index if type(part) is slice else self._value for part in index)
-            return ast.Tuple([write(part) for write, part in zip(each, index, strict=True)], ast.Load())
+            items = [self._index(part) if type(part) is slice else self._value(part) for part in index]
+            return ast.Tuple(items, ast.Load())
         return self._value(index)
 
     def _value(self, value: Any) -> ast.expr:
@@ -361,11 +359,11 @@ def _store(name: str) -> ast.Name:
 
 
 def _locate(node: Node, tree: Tree) -> Tree:
-    if (place := node.location) is not None:
-        tree.lineno = tree.end_lineno = place.lineno
-        spans_one_line = place.end_lineno == place.lineno and place.end_col_offset is not None
-        tree.col_offset = (place.col_offset or 0) if spans_one_line else -1
-        tree.end_col_offset = place.end_col_offset if spans_one_line else -1
+    if (location := node.location) is not None:
+        tree.lineno = tree.end_lineno = location.lineno
+        spans_one_line = location.end_lineno == location.lineno and location.end_col_offset is not None
+        tree.col_offset = (location.col_offset or 0) if spans_one_line else -1
+        tree.end_col_offset = location.end_col_offset if spans_one_line else -1
     return tree
 
 

@@ -20,10 +20,7 @@ class Modes(NamedTuple):
 
 
 def enclose(graph: Region, modes: dict[Node, Modes]) -> None:
-    """`modes` has the nodes that may warn.
-
-    A region that holds some is left outside, and gets regions inside.
-    """
+    """`modes` has the nodes that may warn. A loop or branch isn't enclosed itself, but its nodes are."""
     uses = collections.Counter(graph.uses())
     renamed: dict[Node, Node] = {}
 

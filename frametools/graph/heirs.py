@@ -5,7 +5,7 @@ Without this, `total += x` in a branch would be copied three times on its way to
 
 from __future__ import annotations
 
-from frametools.graph.nodes import Compound, Node, Region, nodes_in
+from frametools.graph.nodes import Compound, Node, Region, nodes_in, outside_loops, uses_of
 from frametools.graph.operators import INPLACE
 
 
@@ -14,17 +14,11 @@ def variable_heirs(graph: Region) -> dict[Node, Node]:
     heirs: dict[Node, Node] = {}
     for loop in (node for node in graph.walk() if node.op == "loop"):
         (body,) = loop.regions
-        for place, (parameter, output) in enumerate(zip(body.inputs[1:], body.outputs, strict=True)):
+        for index, (parameter, output) in enumerate(zip(body.inputs[1:], body.outputs, strict=True)):
             # An exit that gives no value keeps what the variable held when the pass began.
-            if not any(node.op == "exit" and node.args[place] is ... for node in _own_nodes(body)):
+            if not any(node.op == "exit" and node.args[index] is ... for node in outside_loops(body.nodes)):
                 _pass_on(body, output, parameter, heirs)
     return heirs
-
-
-def _own_nodes(region: Region) -> list[Node]:
-    """Those of inner loops are left out."""
-    inner = [each for node in region.nodes if node.op != "loop" for each in node.regions]
-    return [*region.nodes, *(node for each in inner for node in _own_nodes(each))]
 
 
 def _pass_on(region: Region, value: object, parameter: Node, heirs: dict[Node, Node]) -> None:
@@ -39,9 +33,9 @@ def _pass_on(region: Region, value: object, parameter: Node, heirs: dict[Node, N
                 heirs[value] = parameter
             return
         if isinstance(node, Compound) and node.op == "branch" and value in node.results:
-            heirs[value], place = parameter, node.results.index(value)
+            heirs[value], index = parameter, node.results.index(value)
             for arm in (arm for arm in node.regions if not arm.is_cut_short):
-                _pass_on(arm, arm.outputs[place], parameter, heirs)
+                _pass_on(arm, arm.outputs[index], parameter, heirs)
             return
-        if parameter in node.operands or any(parameter in each.uses() for each in node.regions):
+        if parameter in uses_of(node):
             return

@@ -59,8 +59,7 @@ class Node:
     and constants, alone or nested in tuples, lists and slices. A "result" is one value of a region.
 
     Two nodes end their region. An "exit" leaves the innermost loop, and its arguments are that loop's
-    results. A "raise" is `raise target(*args)`. Where a region has no use for a value, it gives `...` in its
-    place.
+    results. A "raise" is `raise target(*args)`. Where a region has no use for a value, it gives `...`.
     """
 
     op: Literal[
@@ -123,12 +122,7 @@ class Region:
 
     def uses(self) -> list[Node]:
         """Each use of a node here, those inside regions included."""
-        used = nodes_in(self.outputs)
-        for node in self.nodes:
-            used += node.operands
-            for region in node.regions:
-                used += region.uses()
-        return used
+        return nodes_in(self.outputs) + [used for node in self.nodes for used in uses_of(node)]
 
     def prune(self) -> None:
         """Drops the quiet nodes and the inputs that nothing uses."""
@@ -175,3 +169,17 @@ def nodes_in(value: Any) -> list[Node]:
     found: list[Node] = []
     map_nodes(found.append, value)
     return found
+
+
+def uses_of(node: Node) -> list[Node]:
+    """Its operands, and each use of a node inside its regions."""
+    return node.operands + [used for region in node.regions for used in region.uses()]
+
+
+def outside_loops(nodes: list[Node]) -> Iterator[Node]:
+    """The nodes and those in their regions, but not those in a loop's body."""
+    for node in nodes:
+        yield node
+        if node.op != "loop":
+            for region in node.regions:
+                yield from outside_loops(region.nodes)

@@ -14,6 +14,7 @@ from frametools.guards.values import brief, is_atom
 from frametools.guards.writer import Names, is_spelled_exactly
 
 _SHORT_NAMES = {"numpy": "np"}
+_WIDEST_CODE = 60  # columns of a listing, before its remarks
 
 
 class Speller:
@@ -69,8 +70,10 @@ class Speller:
     def _importable(self, value: Any) -> str | None:
         if type(value) is type(sys):
             return self._module(value.__name__) if sys.modules.get(value.__name__) is value else None
-        if type(value) is dict and vars(sys.modules.get(value.get("__name__", ""), sys)) is value:
-            return f"vars({self._module(value['__name__'])})"
+        if type(value) is dict:
+            owner = sys.modules.get(value.get("__name__", ""))
+            if owner is not None and vars(owner) is value:
+                return f"vars({self._module(value['__name__'])})"
         for grid in ("mgrid", "ogrid", "r_", "c_"):
             if getattr(sys.modules.get("numpy"), grid, None) is value:
                 return f"{self._module('numpy')}.{grid}"
@@ -148,16 +151,18 @@ class _ListingEmitter(SourceEmitter):
         node = self.nodes.get(statement)
         if node is None:
             return ""
-        place = node.location and f"{os.path.basename(node.location.filename)}:{node.location.lineno}"
-        parts = (node.info if not node.writes else None, place and ascii(place)[1:-1])
-        return "  ".join(str(part) for part in parts if part)
+        parts = [str(node.info)] if node.info and not node.writes else []
+        if node.location:
+            location = f"{os.path.basename(node.location.filename)}:{node.location.lineno}"
+            parts.append(ascii(location)[1:-1])  # escaped, without the quotes
+        return "  ".join(parts)
 
 
 def to_listing(graph: Region) -> str:
     emitter = _ListingEmitter(graph)
     name = Names().fresh(graph.name)
     rows = emitter.rows(ast.fix_missing_locations(emitter.function(name)).body, "    ")
-    width = min(max(len(code) for code, _ in rows), 60)
+    width = min(max(len(code) for code, _ in rows), _WIDEST_CODE)
     inputs = ", ".join(f"{emitter.variables[node]}: {node.info}" for node in graph.inputs)
     lines = [f"{code:{width}}  # {remark}" if remark else code for code, remark in rows]
     return "\n".join([f"graph {name}({inputs}):", *lines])

@@ -16,9 +16,11 @@ from frametools.graph import Certainty, Node
 from frametools.graph.operators import BINARY, COMPARISONS, INPLACE
 
 # Complex and half-precision loops round differently by stride, and long doubles have padding.
-DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
-SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQfd")})
+_CODES = "?bBhHiIlLqQfd"
+DTYPES = frozenset(map(np.dtype, _CODES))
+SCALARS = frozenset({bool, int, float, *(np.dtype(code).type for code in _CODES)})
 _SAMPLE = 128  # elements of a mask
+_FEW_CHANGES = _SAMPLE // 6  # in that sample. With no more, the processor predicts the branches.
 
 
 class StepKind(enum.Enum):
@@ -49,9 +51,9 @@ _SILENT = _ufuncs(
     "isnan isinf isfinite signbit"
 )
 _ARITHMETIC = _ufuncs("add subtract multiply square")
-_EXACT = _ufuncs(
-    "divide floor_divide remainder fmod sqrt reciprocal maximum minimum fabs sign copysign "
-    "floor ceil trunc rint deg2rad rad2deg radians degrees heaviside"
+_SLOWER = _ufuncs("divide floor_divide remainder fmod sqrt reciprocal")
+_EXACT = _SLOWER + _ufuncs(
+    "maximum minimum fabs sign copysign floor ceil trunc rint deg2rad rad2deg radians degrees heaviside"
 )
 _ROUNDED = _ufuncs(
     "exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 cbrt hypot sin cos tan arcsin arccos arctan "
@@ -62,7 +64,6 @@ _KINDS = {
     **dict.fromkeys(_ROUNDED, StepKind.ROUNDED),
     **dict.fromkeys((np.power, np.float_power), StepKind.POWER),
 }
-_SLOWER = _ufuncs("divide floor_divide remainder fmod sqrt reciprocal")
 _SCALAR_FUNCTIONS = {*BINARY, *COMPARISONS, *INPLACE, *_KINDS, *SCALARS, operator.neg, abs, min, max}
 _SCALAR_FUNCTIONS |= {math.sqrt, math.exp, math.log, math.sin, math.cos}
 
@@ -132,9 +133,9 @@ def is_silent(run: Callable[..., Any], dtypes: list[Any]) -> bool:
 
 def cost_of(operation: BlockOperation) -> int:
     """Roughly, in additions."""
-    return (
-        10 if operation.kind in (StepKind.ROUNDED, StepKind.POWER) else 2 if operation.run in _SLOWER else 1
-    )
+    if operation.kind in (StepKind.ROUNDED, StepKind.POWER):
+        return 10
+    return 2 if operation.run in _SLOWER else 1
 
 
 def operation_of(node: Node) -> BlockOperation | None:
@@ -145,7 +146,9 @@ def operation_of(node: Node) -> BlockOperation | None:
         return _function(node) if not node.kwargs and all(map(is_numeric, node.args)) else None
     if node.writes or not node.args or not is_array(node.args[0]) or not is_numeric(node.args[0]):
         return None
-    return _rows(node, name) if name in REDUCTIONS else None if node.kwargs else _method(node, name)
+    if name in REDUCTIONS:
+        return _rows(node, name)
+    return None if node.kwargs else _method(node, name)
 
 
 def _function(node: Node) -> BlockOperation | None:
@@ -187,7 +190,7 @@ def _rows(node: Node, name: str) -> BlockOperation | None:
     array, *rest = node.args
     options = dict(zip(("axis",), rest, strict=False)) | node.kwargs
     axis, keepdims, ndim = options.pop("axis", None), options.pop("keepdims", False), len(shape_of(array))
-    if rest[1:] or options or ndim < 2 or type(axis) is not int or type(keepdims) is not bool:
+    if len(rest) > 1 or options or ndim < 2 or type(axis) is not int or type(keepdims) is not bool:
         return None
     is_cast = dtype_of(node).kind == "f" and dtype_of(node) != dtype_of(array)  # so summed by the bufferful
     if axis not in (-1, ndim - 1) or is_cast:
@@ -201,7 +204,7 @@ def _where(condition: Any, chosen: Any, other: Any, out: None) -> Any:
     if not shape or condition.dtype.kind != "b" or condition.size < _SAMPLE:
         return np.where(condition, chosen, other)
     sample, choices = condition.flat[:_SAMPLE], (chosen, other)
-    if np.count_nonzero(sample[1:] != sample[:-1]) <= _SAMPLE // 6:
+    if np.count_nonzero(sample[1:] != sample[:-1]) <= _FEW_CHANGES:
         return np.where(condition, chosen, other)
     # `np.where` converts the scalars, as its way of rounding or wrapping them varies with NumPy's version.
     pair = np.where([True, False], *(each.flat[:1] if type(each) is np.ndarray else each for each in choices))
@@ -212,6 +215,7 @@ def _where(condition: Any, chosen: Any, other: Any, out: None) -> Any:
         (each if type(each) is np.ndarray else converted).view(f"i{dtype.itemsize}")
         for each, converted in zip(choices, pair, strict=True)
     )
+    # This is `other ^ (chosen ^ other) * condition`, in one array.
     bits = np.bitwise_xor(chosen, other, out=np.empty(shape, other.dtype))
     bits *= condition
     bits ^= other

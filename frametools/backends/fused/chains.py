@@ -129,6 +129,8 @@ def _indexed(shape: tuple[int, ...], index: object) -> tuple[int, ...]:
             result.append(1)
         elif part is Ellipsis:
             result += itertools.islice(sizes, skipped)
-        elif (size := next(sizes)) is not None and type(part) is slice:
-            result.append(size)
+        elif type(part) is slice:
+            result.append(next(sizes))
+        else:
+            next(sizes)  # An integer drops its axis.
     return (*result, *sizes)

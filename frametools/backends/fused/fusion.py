@@ -13,7 +13,7 @@ from __future__ import annotations
 import collections
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from frametools.backends.copying import Copier
@@ -22,6 +22,7 @@ from frametools.backends.fused.chains import Chain, find_chains, largest_shapes
 from frametools.backends.fused.kernels import Kernel, smallest_size
 from frametools.backends.fused.repeats import Repeated, find_repeats, take
 from frametools.graph import Branch, Graph, Node
+from frametools.graph.nodes import uses_of
 from frametools.graph.operators import BINARY, UNARY
 
 _REUSING = {*BINARY, *UNARY, abs, operator.abs}
@@ -39,14 +40,11 @@ class _Fuser(Copier):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self._uses = collections.Counter(graph.uses())
-        self._operands = {operand for node in graph.walk() for operand in node.operands}
+        self._operands = _operands_of(graph.walk())
         self._largest = largest_shapes(graph)
-        self._operated_on = {
-            operand
-            for node in graph.walk()
-            if node.op == "call" and node.target in _REUSING
-            for operand in node.operands
-        }
+        self._operated_on = _operands_of(
+            node for node in graph.walk() if node.op == "call" and node.target in _REUSING
+        )
 
     def nodes(self, nodes: Sequence[Node]) -> list[Node]:
         chains = {chain.first: chain for chain in find_chains(nodes) if self._may_gain(chain)}
@@ -66,7 +64,7 @@ class _Fuser(Copier):
                 self._splice([node], _call(block, take, computed[first]), boxes)
             elif node not in chained:
                 block.append(self.node(node))
-            for used in node.operands + [inner for region in node.regions for inner in region.uses()]:
+            for used in uses_of(node):
                 temporaries.pop(used, None)
             if self._is_temporary(node):
                 temporaries[node] = None
@@ -87,14 +85,12 @@ class _Fuser(Copier):
         return any(shape is None or math.prod(shape) >= smallest_size(chain) for shape in bounds)
 
     def _outputs(self, nodes: list[Node]) -> list[Node]:
-        uses = collections.Counter(operand for node in nodes for operand in node.operands)
+        uses = _operands_of(nodes)
         return [node for node in nodes if self._uses[node] > uses[node]]
 
     def _splice_chain(self, chain: Chain, boxes: _Boxes) -> None:
         block, members = boxes.block, set(chain.nodes)
-        inputs = list(
-            {operand: None for node in chain.nodes for operand in node.operands if operand not in members}
-        )
+        inputs = [each for each in _operands_of(chain.nodes) if each not in members]
         kernel = Kernel(chain, inputs, self._outputs(chain.nodes))
         attempt = block if is_certain(chain.first) else []
         tried = _call(attempt, kernel, *boxes.peek(attempt, inputs))
@@ -113,7 +109,7 @@ class _Fuser(Copier):
     def _splice(self, nodes: list[Node], tried: Node, boxes: _Boxes) -> None:
         """Runs the nodes unless `tried` is a list of their outputs."""
         block, outputs = boxes.block, self._outputs(nodes)
-        operands = {operand for node in nodes for operand in node.operands}
+        operands = _operands_of(nodes)
         fallback = [self._unbox(node, box) for node, box in boxes.of.items() if node in operands]
         fallback += [self.node(node) for node in nodes]
         success: list[Node] = []
@@ -150,6 +146,11 @@ class _Boxes:
             _call(block, operator.getitem, self.of[node], 0) if node in self.of else self._copier.value(node)
             for node in nodes
         ]
+
+
+def _operands_of(nodes: Iterable[Node]) -> collections.Counter[Node]:
+    """In order, with how often each is used."""
+    return collections.Counter(operand for node in nodes for operand in node.operands)
 
 
 def _call(block: list[Node], target: Any, *args: Any, op: Any = "call") -> Node:

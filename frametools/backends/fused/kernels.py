@@ -34,7 +34,9 @@ FAILURES = (ArithmeticError, ValueError, TypeError, IndexError, MemoryError)
 
 def smallest_size(chain: Chain) -> int:
     """The fewest elements for which a kernel beats the chain's own nodes."""
-    cost = sum(map(cost_of, chain.steps.values())) + (chain.store is not None)
+    cost = sum(map(cost_of, chain.steps.values()))
+    if chain.store is not None:
+        cost += 1
     arrays = [array for node in chain.steps for array in (node, *node.operands) if is_array(array)]
     itemsize: int = max(dtype_of(array).itemsize for array in arrays)
     return max(SMALLEST, SMALLEST * LEAST_WORK // cost) // itemsize
@@ -94,7 +96,7 @@ class Kernel:
         self._is_single = len(chain.steps) == 1 and bool(outputs)
         self._smallest = smallest_size(chain)
         self._schedules: dict[object, Schedule | None] = {}
-        self._rest = self._next_rest = 0
+        self._rest = self._next_rest = 0  # calls to sit out: now, and after the next failure
 
     def __call__(self, *inputs: Any) -> list[Any] | None:
         threads = get_threads()
@@ -130,15 +132,15 @@ class Kernel:
             if not in_order or not destination.flags.writeable:
                 return None
             is_direct = self._can_store_directly(destination, reads, modes)
-        types = schedule.results[:-1] if is_direct else schedule.results
-        results = [np.empty(shape, dtype, schedule.order) for shape, dtype in types]
+        result_types = schedule.results[:-1] if is_direct else schedule.results
+        results = [np.empty(shape, dtype, schedule.order) for shape, dtype in result_types]
         if is_direct:
             results += destinations
         schedule.run(operands, results, threads)
         if destinations and not is_direct:
             schedule.copy(results[-1], destinations[0], threads)
         results += passed
-        return [results[pick] for pick in self._picks] or [None]  # true, even if it only stores
+        return [results[pick] for pick in self._picks] or [None]  # An empty list would mean failure.
 
     def _can_store_directly(self, destination: Any, reads: tuple[Any, ...], modes: Any) -> bool:
         """Giving up half way must do no harm: the nodes must then find their operands as they were, and be

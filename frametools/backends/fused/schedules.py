@@ -19,6 +19,7 @@ from frametools.machine.workers.threads import share
 
 BLOCK = 1 << 19  # bytes: few enough to stay in cache, and enough that threads rarely meet at the GIL
 _PLENTY = 32  # blocks: with so many to share out, larger ones are faster
+_FEWEST_BLOCKS = 4  # for each thread after the second
 _CACHE_LINE = 64
 
 
@@ -157,7 +158,7 @@ class Schedule:
                     registers[register] = None
 
         # Each thread has buffers of its own, so with few blocks each they would save no memory.
-        share(work, self.blocks, min(threads, max(2, len(self.blocks) // 4)))
+        share(work, self.blocks, min(threads, max(2, len(self.blocks) // _FEWEST_BLOCKS)))
 
     def copy(self, result: Any, destination: Any, threads: int) -> None:
         if self.order == "F":
@@ -190,6 +191,7 @@ class Schedule:
 
 
 def _fetcher(registers: list[int]) -> Callable[[list[Any]], Any]:
+    """Gives a sequence, as `itemgetter` does not for one index."""
     if len(registers) == 1:
         return operator.itemgetter(slice(registers[0], registers[0] + 1))
     return operator.itemgetter(*registers)
@@ -206,13 +208,14 @@ def _infer(steps: dict[int, BlockOperation], operands: Sequence[Any]) -> list[Va
         types.append(ValueType(getattr(operand, "shape", ()), getattr(operand, "dtype", None)))
     for step in steps.values():
         run = functools.partial(step.run, *(samples[arg] for arg in step.args), out=None)
-        samples.append(sample := call_with_errstate({"all": "ignore"}, run))
+        sample = call_with_errstate({"all": "ignore"}, run)
+        samples.append(sample)
         shapes = [types[arg].shape for arg in step.args]
         shape = np.broadcast_shapes(*shapes)
         if step.kind is StepKind.ROWS:
             if shape[-1] < 2:
                 raise Unsuitable
-            shape = (*shape[:-1], 1)[: sample.ndim]
+            shape = (*shape[:-1], 1) if sample.ndim == len(shape) else shape[:-1]
         types.append(ValueType(shape, sample.dtype))
         if step.in_place and types[-1] != types[step.args[0]]:
             raise Unsuitable
@@ -240,7 +243,8 @@ def _order(
         return "C"
     inherit_layout = all(
         step.kind is not StepKind.ROWS
-        and types[value].shape == shape in [types[arg].shape for arg in step.args]
+        and types[value].shape == shape
+        and any(types[arg].shape == shape for arg in step.args)
         for value, step in steps.items()
     )
     if inherit_layout and 1 not in shape and all(is_row_major(array.T) for array in arrays.values()):

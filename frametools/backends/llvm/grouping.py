@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from frametools.graph import Graph, Node, nodes_in
-from frametools.graph.nodes import Compound
+from frametools.graph.nodes import Compound, outside_loops, uses_of
 
 _MOST_NODES = 120  # in one statement, so that no loop's body is long enough to make LLVM slow
 MayDefer = Callable[[Node, Node], bool]  # Is given a node and one of its users.
@@ -38,12 +38,7 @@ def is_pure(node: Node) -> bool:
 
 def may_exit(node: Node) -> bool:
     """Whether it may leave a loop that it is in."""
-    inner = (each for region in node.regions for each in region.nodes)
-    return node.op == "exit" or (node.op != "loop" and any(map(may_exit, inner)))
-
-
-def uses_of(node: Node) -> list[Node]:
-    return node.operands + [used for region in node.regions for used in region.uses()]
+    return any(each.op == "exit" for each in outside_loops([node]))
 
 
 def results_of(node: Node) -> list[Node]:
@@ -88,8 +83,10 @@ def statements_of(region: Graph, may_defer: MayDefer, kept: list[Node]) -> list[
                 for user in users[node]
             )
         ):
-            statements.append(statement := Statement(node, []))
-            open_ = {statement} if node.regions or not is_pure(node) else open_
+            statement = Statement(node, [])
+            statements.append(statement)
+            if node.regions or not is_pure(node):
+                open_.clear()
             open_.add(statement)
         statement.nodes.append(node)
         home[node] = statement

@@ -14,6 +14,7 @@ from frametools.machine.ir.model import (
     BOOL,
     FALSE,
     I64,
+    NOTE_LENGTH,
     ONE,
     TRUE,
     ZERO,
@@ -52,9 +53,6 @@ class Builder:
     def register(self, kind: Type, bounds: tuple[int, int] | None = None) -> Register:
         return Register(kind, next(self._numbers), bounds or kind.limits)
 
-    def label(self) -> Label:
-        return Label(next(self._numbers))
-
     def emit(self, name: str, *args: Value, detail: Any = None, blocks: tuple[Block, ...] = ()) -> None:
         self.block.append(IRInstruction(name, None, args, detail, blocks))
 
@@ -68,7 +66,8 @@ class Builder:
     # Pure operations
 
     def op(self, name: str, *operands: Operand, to: Type | None = None) -> Value:
-        shared = next((each.type for each in operands[name == "select" :] if isinstance(each, Value)), I64)
+        alike = operands[1:] if name == "select" else operands  # A condition has a type of its own.
+        shared = next((each.type for each in alike if isinstance(each, Value)), I64)
         args = operations.in_standard_order(name, tuple(_value(each, shared) for each in operands))
         kind = to or (BOOL if name in operations.TESTS else shared)
         if (simple := operations.simplified(name, args, kind)) is not None:
@@ -76,10 +75,7 @@ class Builder:
         low, high = operations.bounds_of(name, args, kind)
         if low == high:
             return constant(low, kind)
-        key = name, args, kind
-        if key not in self._remembered:
-            self._remembered[key] = self.produce(name, kind, *args, bounds=(low, high))
-        return self._remembered[key]
+        return self.once((name, args, kind), lambda: self.produce(name, kind, *args, bounds=(low, high)))
 
     def add(self, left: Operand, right: Operand) -> Value:
         return self.op("add", left, right)
@@ -125,18 +121,14 @@ class Builder:
 
     def assume(self, value: Value, low: int, high: int) -> Value:
         """The same number, for use where the caller knows that it lies between the two."""
-        low, high = max(low, value.bounds[0]), min(high, value.bounds[1])
-        if isinstance(value, Constant) or (low, high) == value.bounds or low > high:
+        bounds = max(low, value.bounds[0]), min(high, value.bounds[1])
+        if isinstance(value, Constant) or bounds == value.bounds or bounds[0] > bounds[1]:
             return value
-        key = "assume", value, low, high
-        if key not in self._remembered:
-            self._remembered[key] = self.produce(
-                "add", value.type, value, constant(0, value.type), bounds=(low, high)
-            )
-        return self._remembered[key]
+        zero = constant(0, value.type)  # Adding it gives a new register, which can have other bounds.
+        return self.once((value, bounds), lambda: self.produce("add", value.type, value, zero, bounds=bounds))
 
     def is_new(self, fact: object) -> bool:
-        """False if `fact` has been given before, at a place that every path to this one passes."""
+        """False if `fact` has been given before, at a point that every path to this one passes."""
         is_new = ("fact", fact) not in self._remembered
         self._remembered["fact", fact] = TRUE
         return is_new
@@ -150,7 +142,10 @@ class Builder:
         self, value: Operand, base: Value, index: Operand = 0, scale: Operand = 8, when: Value = TRUE
     ) -> None:
         args = base, _value(index, I64), _value(scale, I64), _value(value, I64)
-        self.emit("store", *args, *[when] * (when != TRUE))
+        if when == TRUE:
+            self.emit("store", *args)
+        else:
+            self.emit("store", *args, when)
 
     def variable(self, kind: Type, start: Operand | None = None) -> Variable:
         variable = Variable(kind, next(self._numbers))
@@ -165,17 +160,14 @@ class Builder:
         self.emit("set", _value(value, variable.type), detail=variable)
 
     def accumulate(self, variable: Variable, value: Value) -> None:
-        """Adds an integer to a variable.
-
-        Unlike a `get` and a `set`, this doesn't keep a loop from being vectorised.
-        """
+        """Adds an integer to a variable. Unlike a `get` and a `set`, this lets a loop be vectorised."""
         self.emit("accumulate", value, detail=variable)
 
     def call(self, address: int | Value, *args: Operand, gives: Type = I64) -> Register:
         return self.produce("call", gives, *(_value(each, I64) for each in (address, *args)))
 
     def once(self, key: object, compute: Callable[[], Value]) -> Value:
-        """Computes something that has no effect, unless every path to this place has done so."""
+        """Computes something that has no effect, unless every path to this point has done so."""
         if key not in self._remembered:
             self._remembered[key] = compute()
         return self._remembered[key]
@@ -186,19 +178,19 @@ class Builder:
 
     # Floating-point events
 
-    def watch(self, place: Value, result: Value, operands: list[Value], passes_on: int) -> None:
-        """Has the operands recorded at `place` if they give a new NaN or infinity.
+    def watch(self, witness: Value, result: Value, operands: list[Value], passes_on: int) -> None:
+        """Has the operands recorded at `witness` if they give a new NaN or infinity.
 
         That is rare, so only one test is made for several operations. If one of the first `passes_on`
         operands isn't finite then neither is the result, and so testing the result is enough.
         """
-        if known(place) == 0:
+        if known(witness) == 0:
             return
         for operand in operands[:passes_on]:
             self._suspects.pop(operand, None)
         self._suspects[result] = None
-        self._notes += [place, result, operands[0], operands[-1]]
-        if len(self._notes) >= 4 * _MOST_WATCHED:
+        self._notes += [witness, result, operands[0], operands[-1]]
+        if len(self._notes) >= NOTE_LENGTH * _MOST_WATCHED:
             self.inspect()
 
     def inspect(self) -> None:
@@ -211,13 +203,11 @@ class Builder:
     def mark(self) -> Bookmark:
         return Bookmark(len(self.block), len(self._remembered))
 
-    def cut(self, mark: Bookmark) -> Block:
+    def cut(self, mark: Bookmark) -> None:
         """Takes back what has been written since the mark."""
-        cut = self.block[mark.instructions :]
         del self.block[mark.instructions :]
         while len(self._remembered) > mark.remembered:
             self._remembered.popitem()
-        return cut
 
     def watched(self) -> tuple[list[Value], dict[Value, None]]:
         return list(self._notes), dict(self._suspects)
@@ -269,20 +259,13 @@ class Builder:
             yield self.add(low, done), self.assume(self.op("smin", self.sub(length, done), size), 1, size)
 
     @contextlib.contextmanager
-    def repeat(self) -> Iterator[Label]:
-        label = self.label()
+    def leavable(self, repeats: bool = False) -> Iterator[Label]:
+        """A block that `break_if` can leave. If it `repeats`, there is no other way past it."""
+        label = Label(next(self._numbers))
         block: Block = []
         with self.inside(block):
             yield label
-        self.emit("loop", detail=label, blocks=(block,))
-
-    @contextlib.contextmanager
-    def leavable(self) -> Iterator[Label]:
-        label = self.label()
-        block: Block = []
-        with self.inside(block):
-            yield label
-        self.emit("block", detail=label, blocks=(block,))
+        self.emit("loop" if repeats else "block", detail=label, blocks=(block,))
 
     def break_if(self, condition: Value, label: Label, is_rare: bool = False) -> None:
         if not is_rare:

@@ -40,6 +40,7 @@ class Type(enum.StrEnum):
 BOOL, I8, I16, I32, I64, F32, F64 = Type
 _BITS = dict(zip(Type, (1, 8, 16, 32, 64, 32, 64), strict=True))
 _LIMITS = {kind: (-(1 << bits - 1), (1 << bits - 1) - 1) for kind, bits in _BITS.items()} | {BOOL: (0, 1)}
+NOTE_LENGTH = 4  # A note is the word of a witness, a result, and its first and last operands.
 INTEGERS = {1: I8, 2: I16, 4: I32, 8: I64}  # by their size in bytes
 
 
@@ -123,7 +124,7 @@ class IRInstruction:
     block <label>, loop <label>       runs its block once, or again and again
     break_if condition <label>        goes on after that block or loop
     return_if condition, value        ends the function
-    inspect suspects <count>, notes   if one of `count` floats isn't finite, checks each group of four notes
+    inspect suspects <count>, notes   if one of `count` floats isn't finite, checks each note
     """
 
     name: str

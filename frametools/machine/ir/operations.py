@@ -13,27 +13,8 @@ from frametools.machine.ir.model import BOOL, FALSE, TRUE, Constant, Type, Value
 
 Bounds = tuple[int, int]
 
-INTEGER = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "sdiv",
-        "udiv",
-        "srem",
-        "urem",
-        "and",
-        "or",
-        "xor",
-        "shl",
-        "lshr",
-        "ashr",
-        "smin",
-        "smax",
-        "umin",
-        "umax",
-    ]
-)
+INTEGER = frozenset(["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "smin", "smax", "umin", "umax"])
+INTEGER |= {"and", "or", "xor", "shl", "lshr", "ashr"}
 FLOAT = dict.fromkeys(["fadd", "fsub", "fmul", "fdiv", "copysign"], 2) | {"fma": 3}  # and how many operands
 FLOAT |= dict.fromkeys(["fneg", "fabs", "sqrt", "floor", "ceil", "ftrunc", "rint"], 1)
 INTEGER_TESTS = frozenset(["eq", "ne", "slt", "sle", "ult", "ule"])
@@ -45,14 +26,10 @@ CONVERSIONS = frozenset(
 TESTS = INTEGER_TESTS | FLOAT_TESTS | OVERFLOWS
 PURE = INTEGER | FLOAT.keys() | TESTS | CONVERSIONS | {"select"}
 
-_ON_CONSTANTS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-}
+_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_ON_CONSTANTS = _ARITHMETIC | {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+# Their results are least and greatest where their operands are.
+_MONOTONIC: dict[str, Callable[[Any, Any], int]] = {**_ARITHMETIC, "smin": min, "smax": max}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "or": 0, "xor": 0, "sdiv": 1, "udiv": 1, "shl": 0, "ashr": 0}
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "xor", "eq", "ne", "smin", "smax"])
 
@@ -66,7 +43,9 @@ def simplified(name: str, args: tuple[Value, ...], kind: Type) -> Value | None:
     """A value at hand that equals the operation's result, if there is one."""
     first, last = args[0], args[-1]
     if name == "select":
-        return args[1] if first == TRUE or args[1] == last else last if first == FALSE else None
+        if first == TRUE or args[1] == last:
+            return args[1]
+        return last if first == FALSE else None
     if isinstance(first, Constant) and name in ("zext", "sext", "trunc"):
         return constant(first.value % (1 << first.type.bits) if name == "zext" else first.value, kind)
     if name in INTEGER_TESTS or name in OVERFLOWS:
@@ -76,7 +55,7 @@ def simplified(name: str, args: tuple[Value, ...], kind: Type) -> Value | None:
         return None
     if isinstance(first, Constant) and isinstance(last, Constant) and name in _ON_CONSTANTS:
         return constant(_ON_CONSTANTS[name](first.value, last.value), kind)
-    if known(last) == _NEUTRAL.get(name, ()) or (name == "and" and last == TRUE):
+    if (name in _NEUTRAL and known(last) == _NEUTRAL[name]) or (name == "and" and last == TRUE):
         return first
     if (name in ("mul", "and") and known(last) == 0) or (name == "or" and last == TRUE):
         return last
@@ -122,19 +101,12 @@ def _exact_bounds(name: str, args: tuple[Value, ...]) -> Bounds | None:
     return None
 
 
-_MONOTONIC: dict[str, Callable[[Any, Any], int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "smin": min,
-    "smax": max,
-}
-
-
 def _truth(name: str, left: Value, right: Value) -> bool | None:
+    """The outcome of a test, if the bounds decide it."""
     (a, b), (c, d) = left.bounds, right.bounds
     if name in OVERFLOWS:
-        exact, (least, greatest) = _exact_bounds(name[1:4], (left, right)), left.type.limits
+        plain_name = name[1:].removesuffix("_overflows")
+        exact, (least, greatest) = _exact_bounds(plain_name, (left, right)), left.type.limits
         if name[0] == "u":
             least = 0
         is_safe = exact is not None and least <= min(exact[0], a, c) and exact[1] <= greatest
@@ -145,6 +117,5 @@ def _truth(name: str, left: Value, right: Value) -> bool | None:
         return name == "ne" if b < c or d < a else None
     if left.type is BOOL or (name[0] == "u" and min(a, c) < 0):
         return None
-    if name.endswith("lt"):
-        return True if b < c else False if a >= d else None
-    return True if b <= c else False if a > d else None
+    always, never = (b < c, a >= d) if name.endswith("lt") else (b <= c, a > d)
+    return always if always or never else None

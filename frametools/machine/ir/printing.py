@@ -16,7 +16,7 @@ def _lines(block: Block, margin: str) -> Iterator[str]:
     for instruction in block:
         yield margin + _line(instruction)
         for number, inner in enumerate(instruction.blocks):
-            if number and inner:
+            if number > 0 and inner:
                 yield f"{margin}else"
             yield from _lines(inner, margin + "  ")
 

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.machine.ir import operations
-from frametools.machine.ir.model import BOOL, I64, Block, IRFunction, IRInstruction, Label, Register, Type
+from frametools.machine.ir.model import (
+    BOOL,
+    I64,
+    NOTE_LENGTH,
+    Block,
+    IRFunction,
+    IRInstruction,
+    Label,
+    Register,
+    Type,
+)
 
 
 class InvalidIR(Exception):
@@ -34,7 +44,7 @@ _RULES: dict[str, Callable[[Types, Type | None, IRInstruction], bool]] = {
     "loop": lambda args, result, each: not args and len(each.blocks) == 1,
     "break_if": lambda args, result, _: args == [BOOL],
     "return_if": lambda args, result, _: args == [BOOL, I64],
-    "inspect": lambda args, result, each: (len(args) - each.detail) % 4 == 0 and args[0].is_float,
+    "inspect": lambda args, result, each: (len(args) - each.detail) % NOTE_LENGTH == 0 and args[0].is_float,
 }
 
 
@@ -47,7 +57,7 @@ def _verify_block(block: Block, visible: set[Register | Label]) -> None:
     defined: list[Register | Label] = []
     for instruction in block:
         name, result = instruction.name, instruction.result
-        used = [instruction.detail] * (name == "break_if") + list(instruction.args)
+        used = [instruction.detail, *instruction.args] if name == "break_if" else instruction.args
         for each in used:
             if isinstance(each, Register | Label) and each not in visible:
                 raise InvalidIR(f"{name} uses {each}, which is not defined there")
@@ -57,9 +67,9 @@ def _verify_block(block: Block, visible: set[Register | Label]) -> None:
             raise InvalidIR(f"{name} can't take ({', '.join(types)}) and give {given}")
         if result in visible:
             raise InvalidIR(f"{result} is assigned twice")
-        inside: set[Any] = (
-            {result if name == "for" else instruction.detail} if name in ("for", "block", "loop") else set()
-        )
+        inside: set[Any] = set()  # what only its own blocks can use
+        if name in ("for", "block", "loop"):
+            inside.add(result if name == "for" else instruction.detail)
         visible |= inside
         for inner in instruction.blocks:
             _verify_block(inner, visible)

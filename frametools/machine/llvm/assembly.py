@@ -6,15 +6,17 @@ an early way out, as each one with a check has.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from frametools.machine.ir import operations
 from frametools.machine.ir.model import (
     BOOL,
     F64,
     I64,
+    NOTE_LENGTH,
     Block,
     Constant,
     IRFunction,
@@ -30,11 +32,10 @@ from frametools.machine.ir.model import (
 
 NoteAddress = Callable[[Type, int], int]  # Gives the function that checks a note of that type and many lanes.
 
-_INTRINSICS = {
-    name: name
-    for name in ["smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil", "rint", "copysign", "fma"]
-}
-_INTRINSICS["ftrunc"] = "trunc"
+# The operations that LLVM has as functions. Its name for "ftrunc" is "trunc".
+_INTRINSICS = {"smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil"}
+_INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
+
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _RARE = '!prof !{!"branch_weights", i32 1, i32 100000}'
@@ -87,14 +88,8 @@ class _AssemblyWriter:
         self.lines.append("ret i64 0")
         self.lines += [f"{name}:\nret i64 {value}" for value, name in self.exits.items()]
         parameters = ", ".join(f"i64 %p{each.number}" for each in function.parameters)
-        return "\n".join(
-            [
-                f"define i64 @{function.name}({parameters}) noinline nounwind {{",
-                *self.allocations,
-                *self.lines,
-                "}",
-            ]
-        )
+        header = f"define i64 @{function.name}({parameters}) noinline nounwind {{"
+        return "\n".join([header, *self.allocations, *self.lines, "}"])
 
     def block(self, block: Block) -> None:
         for each in block:
@@ -102,7 +97,8 @@ class _AssemblyWriter:
             write = self.pure if each.name in operations.PURE else getattr(self, f"write_{each.name}")
             name = write(each, self.lanes if is_vector else 1)
             if name is not None and each.result is not None:
-                (self.vectors if is_vector else self.names)[each.result] = name
+                names = self.vectors if is_vector else self.names
+                names[each.result] = name
 
     # Spelling
 
@@ -148,9 +144,20 @@ class _AssemblyWriter:
     def any_lane(self, condition: str, lanes: int) -> str:
         if lanes == 1:
             return condition
-        return self.assign(
-            f"icmp ne i{lanes} {self.assign(f'bitcast <{lanes} x i1> {condition} to i{lanes}')}, 0"
-        )
+        bits = self.assign(f"bitcast <{lanes} x i1> {condition} to i{lanes}")
+        return self.assign(f"icmp ne i{lanes} {bits}, 0")
+
+    def branch(self, condition: str, then: str, otherwise: str, is_rare: bool = False) -> None:
+        line = f"br i1 {condition}, label %{then}, label %{otherwise}"
+        self.lines.append(f"{line}, {_RARE}" if is_rare else line)
+
+    @contextlib.contextmanager
+    def if_any_lane(self, condition: str, lanes: int, is_rare: bool = False) -> Iterator[None]:
+        then, end = self.fresh(), self.fresh()
+        self.branch(self.any_lane(condition, lanes), then, end, is_rare)
+        self.start(then)
+        yield
+        self.go_to(end, end)
 
     def pointer(self, base: Value, index: Value, scale: Value) -> str:
         start = self.assign(f"inttoptr {self.typed(base)} to ptr")
@@ -167,55 +174,45 @@ class _AssemblyWriter:
         assert each.result is not None
         name, args, result = each.name, each.args, _type(each.result.type, lanes)
         if name in _INTRINSICS:
-            return self.intrinsic(_INTRINSICS[name], result, args, lanes)
+            return self.intrinsic("trunc" if name == "ftrunc" else name, result, args, lanes)
         if name in operations.OVERFLOWS:
             pair = f"{{{_type(args[0].type, lanes)}, {result}}}"
-            return self.assign(
-                f"extractvalue {pair} {self.intrinsic(f'{name[:4]}.with.overflow', pair, args, lanes)}, 1"
-            )
-        if name in ("fptosi", "fptoui"):  # Out of range these give poison, which must not reach a branch.
-            return self.assign(
-                f"freeze {result} {self.assign(f'{name} {self.typed(args[0], lanes)} to {result}')}"
-            )
+            both = self.intrinsic(name.replace("_overflows", ".with.overflow"), pair, args, lanes)
+            return self.assign(f"extractvalue {pair} {both}, 1")
         if name in operations.CONVERSIONS:
-            return self.assign(f"{name} {self.typed(args[0], lanes)} to {result}")
+            converted = self.assign(f"{name} {self.typed(args[0], lanes)} to {result}")
+            # Out of range these two give poison, which must not reach a branch.
+            return self.assign(f"freeze {result} {converted}") if name in ("fptosi", "fptoui") else converted
         if name == "select":
             return self.assign(f"select {', '.join(self.typed(arg, lanes) for arg in args)}")
         if name in operations.TESTS:
             name = f"{'fcmp' if args[0].type.is_float else 'icmp'} {name}"
         elif name in ("add", "sub", "mul") and operations.cannot_wrap(name, args):
             name += " nsw"
-        return self.assign(
-            f"{name} {_type(args[0].type, lanes)} {', '.join(self.operand(a, lanes) for a in args)}"
-        )
+        operands = ", ".join(self.operand(arg, lanes) for arg in args)
+        return self.assign(f"{name} {_type(args[0].type, lanes)} {operands}")
 
     def write_load(self, each: IRInstruction, lanes: int) -> str:
         assert each.result is not None
         # LLVM is told that a note touches no memory that it knows of, though it writes to the call's.
         load = "load volatile" if each.args[0] is self.function.parameters[0] else "load"
-        return self.assign(
-            f"{load} {_type(each.result.type, lanes)}, ptr {self.pointer(*each.args)}, align 1"
-        )
+        pointer = self.pointer(*each.args)
+        return self.assign(f"{load} {_type(each.result.type, lanes)}, ptr {pointer}, align 1")
 
     def write_store(self, each: IRInstruction, lanes: int) -> None:
-        value, pointer = self.typed(each.args[3], lanes), self.pointer(*each.args[:3])
-        if not each.args[4:]:
-            self.lines.append(f"store {value}, ptr {pointer}, align 1")
-        elif lanes > 1:
-            self.masked_store(each.args[3].type, value, pointer, self.operand(each.args[4], lanes))
-        else:
-            then, end = self.fresh(), self.fresh()
-            self.lines += [f"br {self.typed(each.args[4])}, label %{then}, label %{end}", f"{then}:"]
-            self.lines.append(f"store {value}, ptr {pointer}, align 1")
-            self.go_to(end, end)
-
-    def masked_store(self, kind: Type, value: str, pointer: str, mask: str) -> None:
-        name, bits = f"@llvm.masked.store.{_suffix(kind, self.lanes)}.p0", _type(BOOL, self.lanes)
-        self.shared[f"declare void {name}({_type(kind, self.lanes)}, ptr, i32, {bits})"] = None
-        then, end = self.fresh(), self.fresh()  # Some processors take long over it even if no lane is set.
-        self.lines += [f"br i1 {self.any_lane(mask, self.lanes)}, label %{then}, label %{end}", f"{then}:"]
-        self.lines.append(f"call void {name}({value}, ptr {pointer}, i32 1, {bits} {mask})")
-        self.go_to(end, end)
+        base, index, scale, stored, *conditions = each.args
+        value, pointer = self.typed(stored, lanes), self.pointer(base, index, scale)
+        line = f"store {value}, ptr {pointer}, align 1"
+        if not conditions:
+            self.lines.append(line)
+            return
+        mask = self.operand(conditions[0], lanes)
+        if lanes > 1:
+            name, bits = f"@llvm.masked.store.{_suffix(stored.type, lanes)}.p0", _type(BOOL, lanes)
+            self.shared[f"declare void {name}({_type(stored.type, lanes)}, ptr, i32, {bits})"] = None
+            line = f"call void {name}({value}, ptr {pointer}, i32 1, {bits} {mask})"
+        with self.if_any_lane(mask, lanes):  # Some processors take long over a masked store of no lanes.
+            self.lines.append(line)
 
     def write_scratch(self, each: IRInstruction, lanes: int) -> str:
         return self.assign(f"add {self.typed(self.function.parameters[1])}, {each.detail}")
@@ -228,15 +225,16 @@ class _AssemblyWriter:
 
     def write_accumulate(self, each: IRInstruction, lanes: int) -> None:
         """A vector loop keeps a total for each lane, and `passes` adds those up after it."""
-        kind, place = _type(each.detail.type, self.lanes), f"%{each.detail}{'.lanes' * (self.lanes > 1)}"
-        total = self.assign(
-            f"add {kind} {self.assign(f'load {kind}, ptr {place}')}, {self.operand(each.args[0], self.lanes)}"
-        )
-        self.lines.append(f"store {kind} {total}, ptr {place}")
+        kind = _type(each.detail.type, self.lanes)
+        pointer = f"%{each.detail}.lanes" if self.lanes > 1 else f"%{each.detail}"
+        before = self.assign(f"load {kind}, ptr {pointer}")
+        total = self.assign(f"add {kind} {before}, {self.operand(each.args[0], self.lanes)}")
+        self.lines.append(f"store {kind} {total}, ptr {pointer}")
 
     def write_call(self, each: IRInstruction, lanes: int) -> str | None:
         address, *args = each.args
-        call = f"{self.assign(f'inttoptr {self.typed(address)} to ptr')}({', '.join(map(self.typed, args))})"
+        function = self.assign(f"inttoptr {self.typed(address)} to ptr")
+        call = f"{function}({', '.join(map(self.typed, args))})"
         if each.result is not None:
             return self.assign(f"call {each.result.type} {call}")
         self.lines.append(f"call void {call}")
@@ -247,8 +245,7 @@ class _AssemblyWriter:
 
     def write_if(self, each: IRInstruction, lanes: int) -> None:
         then, otherwise, end = self.fresh(), self.fresh(), self.fresh()
-        weights = f", {_RARE}" * each.detail
-        self.lines.append(f"br {self.typed(each.args[0])}, label %{then}, label %{otherwise}{weights}")
+        self.branch(self.operand(each.args[0]), then, otherwise, is_rare=each.detail)
         self.start(then)
         self.block(each.blocks[0])
         self.go_to(end, otherwise)
@@ -269,11 +266,13 @@ class _AssemblyWriter:
     def write_return_if(self, each: IRInstruction, lanes: int) -> None:
         condition, value = each.args
         key = self.operand(value)
-        self.leave(condition, lanes, self.exits.get(key) or self.exits.setdefault(key, self.fresh()))
+        if key not in self.exits:
+            self.exits[key] = self.fresh()
+        self.leave(condition, lanes, self.exits[key])
 
     def leave(self, condition: Value, lanes: int, target: str) -> None:
         test, rest = self.any_lane(self.operand(condition, lanes), lanes), self.fresh()
-        self.lines.append(f"br i1 {test}, label %{target}, label %{rest}, {_RARE}")
+        self.branch(test, target, rest, is_rare=True)
         self.start(rest)
 
     def write_inspect(self, each: IRInstruction, lanes: int) -> None:
@@ -288,17 +287,16 @@ class _AssemblyWriter:
             test = self.assign(f"fcmp uno {_type(kind, lanes)} {zero}, {zero}")
             failed = test if failed is None else self.assign(f"or {_type(BOOL, lanes)} {failed}, {test}")
         assert failed is not None
-        rare, rest = self.fresh(), self.fresh()
-        self.lines.append(f"br i1 {self.any_lane(failed, lanes)}, label %{rare}, label %{rest}, {_RARE}")
-        self.start(rare)
-        for start in range(0, len(notes), 4):
-            place, *floats = notes[start : start + 4]
-            kind = F64 if any(value.type is F64 for value in floats) else floats[0].type
-            args = ", ".join(f"{_type(kind, lanes)} {self.widened(value, kind, lanes)}" for value in floats)
-            note = f"inttoptr (i64 {self.note_address(kind, lanes)} to ptr)"
-            memory = self.typed(self.function.parameters[0])
-            self.lines.append(f"call void {note}({memory}, {self.typed(place)}, {args}) {_ASIDE}")
-        self.go_to(rest, rest)
+        with self.if_any_lane(failed, lanes, is_rare=True):
+            for start in range(0, len(notes), NOTE_LENGTH):
+                self.note(*notes[start : start + NOTE_LENGTH], lanes=lanes)
+
+    def note(self, witness: Value, *floats: Value, lanes: int) -> None:
+        kind = F64 if any(value.type is F64 for value in floats) else floats[0].type
+        args = ", ".join(f"{_type(kind, lanes)} {self.widened(value, kind, lanes)}" for value in floats)
+        function = f"inttoptr (i64 {self.note_address(kind, lanes)} to ptr)"
+        memory = self.typed(self.function.parameters[0])
+        self.lines.append(f"call void {function}({memory}, {self.typed(witness)}, {args}) {_ASIDE}")
 
     def widened(self, value: Value, kind: Type, lanes: int) -> str:
         if value.type is kind:
@@ -324,9 +322,7 @@ class _AssemblyWriter:
         counter = self.names[loop.result] = self.assign(
             f"phi i64 [{low}, %{before}], [%{step}.next, %{step}]"
         )
-        self.lines.append(
-            f"br i1 {self.assign(f'icmp slt i64 {counter}, {high}')}, label %{body}, label %{end}"
-        )
+        self.branch(self.assign(f"icmp slt i64 {counter}, {high}"), body, end)
         self.start(body)
         if lanes > 1:
             offsets = ", ".join(f"i64 {lane}" for lane in range(lanes))
@@ -342,22 +338,20 @@ class _AssemblyWriter:
         self.lines.append(f"br label %{test}, !llvm.loop !{number}")
         self.start(end)
         for total in totals:
-            kind, vector, name = (
-                total.type,
-                _type(total.type, lanes),
-                f"@llvm.vector.reduce.add.{_suffix(total.type, lanes)}",
-            )
+            kind, vector = total.type, _type(total.type, lanes)
+            name = f"@llvm.vector.reduce.add.{_suffix(kind, lanes)}"
             self.shared[f"declare {kind} {name}({vector})"] = None
-            part = self.assign(
-                f"call {kind} {name}({vector} {self.assign(f'load {vector}, ptr %{total}.lanes')})"
-            )
-            whole = self.assign(f"add {kind} {self.assign(f'load {kind}, ptr %{total}')}, {part}")
+            by_lane = self.assign(f"load {vector}, ptr %{total}.lanes")
+            part = self.assign(f"call {kind} {name}({vector} {by_lane})")
+            earlier = self.assign(f"load {kind}, ptr %{total}")
+            whole = self.assign(f"add {kind} {earlier}, {part}")
             self.lines.append(f"store {kind} {whole}, ptr %{total}")
         return counter
 
 
 def _suffix(kind: Type, lanes: int) -> str:
-    return f"{f'v{lanes}' * (lanes > 1)}{'f' if kind.is_float else 'i'}{kind.bits}"
+    element = f"f{kind.bits}" if kind.is_float else f"i{kind.bits}"
+    return element if lanes == 1 else f"v{lanes}{element}"
 
 
 def _type(kind: Type, lanes: int) -> str:

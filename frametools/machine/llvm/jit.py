@@ -33,6 +33,7 @@ class MachineCode:
         with _lock:
             is_long = assembly.count("\n") > _LONGEST_OPTIMISED
             machine = _target_machine(1 if is_long else 2)
+            # Each is listed as soon as it exists, so that it is closed even if the next step fails.
             owned.append(context := llvm.create_context())
             owned.append(module := llvm.parse_assembly(assembly, context))
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -58,7 +59,9 @@ def _features() -> Any:
 
 def vector_bytes() -> int:
     features = _features()
-    return 64 if features.get("avx512bw") else 32 if features.get("avx") else 16
+    if features.get("avx512bw"):
+        return 64
+    return 32 if features.get("avx") else 16
 
 
 def has_fused_multiply_add() -> bool:

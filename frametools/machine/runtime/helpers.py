@@ -86,23 +86,20 @@ def _poll(b: Builder) -> None:
 
 @_helper
 def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
-    """Returns the place of a dead array that will do, or else -1."""
+    """Returns the index of a dead buffer that will do, or else -1."""
     needed = _with_pinned(b, needed)
-    with b.count(0, b.load(I64, b.memory, layout.POOL_USED)) as place:
-        entry = b.add(b.memory, b.mul(b.add(b.mul(place, layout.POOL_WORDS), layout.POOL), 8))
-        is_dead = b.eq(b.op("and", b.op("lshr", needed, place), 1), 0)
+    with b.count(0, b.load(I64, b.memory, layout.POOL_USED)) as index:
+        entry = b.add(b.memory, b.mul(b.add(b.mul(index, layout.POOL_WORDS), layout.POOL), 8))
+        is_dead = b.eq(b.op("and", b.op("lshr", needed, index), 1), 0)
         b.return_if(
-            b.all([is_dead, b.le(size, b.load(I64, entry, 1)), b.eq(key, b.load(I64, entry, 2))]), place
+            b.all([is_dead, b.le(size, b.load(I64, entry, 1)), b.eq(key, b.load(I64, entry, 2))]), index
         )
     b.return_if(TRUE, -1)
 
 
 @_helper
 def _record(b: Builder, at: Value, first: Value, second: Value) -> None:
-    """Keeps the bits of two operands as the witness at a word of the call's memory.
-
-    Zero means that none is wanted.
-    """
+    """Keeps the bits of two operands as the witness at that word. Zero means that none is wanted."""
     b.return_if(b.eq(at, 0), 0)
     b.store(1, b.memory, layout.HAS_WITNESS)
     for offset, value in (0, constant(1)), (1, first), (3, second):
@@ -110,15 +107,15 @@ def _record(b: Builder, at: Value, first: Value, second: Value) -> None:
 
 
 @_helper
-def _note(b: Builder, at: Value, *bits: Value) -> None:
+def _note(b: Builder, at: Value, result_bits: Value, first: Value, second: Value) -> None:
     """Records the operands if the result is a NaN or an infinity that they didn't bring with them."""
-    result, *operands = (b.op("bitcast", each, to=F64) for each in bits)
+    result, *operands = (b.op("bitcast", each, to=F64) for each in (result_bits, first, second))
     is_invalid = b.op("and", b.is_nan(result), b.not_(b.op("uno", *operands)))
     is_infinite = b.all([b.not_(b.is_finite(result)), *map(b.is_finite, operands)])
     b.return_if(b.op("or", b.eq(at, 0), b.not_(b.op("or", is_invalid, is_infinite))), 0)
     has_zero = b.any(b.op("oeq", operand, 0) for operand in operands)
-    kind = b.select(is_invalid, 0, b.select(has_zero, 1, 2))
-    b.produce("invoke", I64, b.memory, b.add(at, b.mul(kind, WITNESS_WORDS)), *bits[1:], detail="record")
+    kind = b.select(is_invalid, 0, b.select(has_zero, 1, 2))  # as in _FLAGS
+    b.produce("invoke", I64, b.memory, b.add(at, b.mul(kind, WITNESS_WORDS)), first, second, detail="record")
 
 
 @_helper
@@ -132,10 +129,7 @@ def _take_flags(b: Builder) -> None:
 
 @_helper
 def _checked_call(b: Builder, at: Value, function: Value, data: Value, call: Value, inputs: Value) -> None:
-    """Runs a ufunc's loop.
-
-    If it raises a new flag, goes through it again one element at a time for a witness.
-    """
+    """Runs a ufunc's loop. If that raises a new flag, runs it again by single elements, for a witness."""
 
     def run() -> Value:
         b.perform(function, b.add(call, 8 * POINTERS), b.add(call, 8 * LENGTH), b.add(call, 8 * STEPS), data)
@@ -181,10 +175,8 @@ def _next_word(b: Builder, generator: Value) -> None:
     def twist(low: int, high: int, following: int, distant: int) -> None:
         """A pass reads no word that one of the last seven wrote, so eight can run at once."""
         with b.count(low, high, lanes=8) as index:
-            upper, lower = (
-                b.op("and", word(index), 1 << 31),
-                b.op("and", word(index, following), (1 << 31) - 1),
-            )
+            upper = b.op("and", word(index), 1 << 31)
+            lower = b.op("and", word(index, following), (1 << 31) - 1)
             mixed = b.op("or", upper, lower)
             twisted = b.op("xor", b.op("lshr", mixed, 1), b.mul(b.op("and", mixed, 1), 0x9908B0DF))
             b.store(b.op("xor", word(index, distant), twisted), state, index, 4)
@@ -197,12 +189,8 @@ def _next_word(b: Builder, generator: Value) -> None:
     position = b.select(b.lt(stored, size), stored, 0)
     b.store(b.op("trunc", b.add(position, 1), to=I32), generator)
     bits = word(position)
-    for shift, by, mask in (
-        ("lshr", 11, -1),
-        ("shl", 7, 0x9D2C5680),
-        ("shl", 15, 0xEFC60000),
-        ("lshr", 18, -1),
-    ):
+    tempering = ("lshr", 11, -1), ("shl", 7, 0x9D2C5680), ("shl", 15, 0xEFC60000), ("lshr", 18, -1)
+    for shift, by, mask in tempering:
         bits = b.op("xor", bits, b.op("and", b.op(shift, bits, by), mask))
     b.return_if(TRUE, b.op("zext", bits, to=I64))
 
@@ -212,7 +200,7 @@ def _compiled() -> MachineCode:
     functions = []
     for name, write in _WRITERS.items():
         b = Builder()
-        count = 4 if name == "note" else write.__code__.co_argcount - 1
+        count = write.__code__.co_argcount - 1  # after the builder
         parameters = [b.register(I64) for _ in range(count)]
         write(b, *parameters)
         functions.append(IRFunction(name, [b.memory, *parameters], b.block))
@@ -226,7 +214,8 @@ _kept: list[MachineCode] = []  # Two threads may each fill a cache, and then eit
 @functools.cache
 def helper(name: str) -> int:
     """Its address. Each takes the call's memory first."""
-    _kept.append(code := _compiled())
+    code = _compiled()
+    _kept.append(code)
     return code.addresses[name]
 
 
@@ -282,5 +271,6 @@ def note_address(kind: Type, lanes: int) -> int:
         extractions=extractions,
         note=helper("note"),
     )
-    _kept.append(code := MachineCode(text, ["note"]))
+    code = MachineCode(text, ["note"])
+    _kept.append(code)
     return code.addresses["note"]

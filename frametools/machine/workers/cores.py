@@ -37,8 +37,8 @@ def cgroup_quota(root: str = "/") -> int | None:
             continue
         # A parent's quota binds too. In a container, the process's own group may be mounted as the root.
         for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
-            place = Path(root, "sys/fs/cgroup", mount, *folder.parts[1:])
-            words = " ".join(_read(place / name) for name in files).split()
+            directory = Path(root, "sys/fs/cgroup", mount, *folder.parts[1:])
+            words = " ".join(_read(directory / name) for name in files).split()
             if len(words) == 2 and words[0].isdecimal():  # no quota is "max" or "-1"
                 quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)

@@ -110,7 +110,8 @@ class _Job:
             return
 
     def help(self) -> None:
-        self.busy.append(busy := threading.Lock())
+        busy = threading.Lock()
+        self.busy.append(busy)
         with busy:
             try:
                 if self.items and _sample_arithmetic() == self._arithmetic:

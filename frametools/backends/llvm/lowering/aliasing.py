@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from frametools.backends.llvm.grouping import results_of
 from frametools.graph import Graph, Loop, Node, nodes_in
+from frametools.graph.nodes import outside_loops
 
 IsTemporary = Callable[[Node], bool]  # Such an operand's memory may be taken over by its user's result.
 
@@ -23,27 +24,16 @@ def unshared_items(graph: Graph, is_temporary: IsTemporary) -> set[Node]:
     written = _sharing_memory(feeds, [node.writes for node in graph.walk() if not node.is_effect])
     exits, found = [node.args for node in graph.walk() if node.op == "exit"], set()
     for body in (node.body for node in graph.walk() if isinstance(node, Loop)):
-        once = list(_once_a_pass(body))
+        once = list(outside_loops(body.nodes))
         for append in (node for node in once if node.is_effect and node.op == "method"):
             item = append.args[1]
-            if (
-                not isinstance(item, Node)
-                or item not in once
-                or item.aliases
-                or not written.isdisjoint(append.args)
-            ):
+            is_new = isinstance(item, Node) and item in once and not item.aliases
+            if not is_new or not written.isdisjoint(append.args):
                 continue
             others = [node.args for node in effects if node is not append]
             if item not in _sharing_memory(feeds, [graph.outputs, exits, others]):
                 found.add(append)
     return found
-
-
-def _once_a_pass(region: Graph) -> Iterator[Node]:
-    for node in region.nodes:
-        yield node
-        for inner in () if isinstance(node, Loop) else node.regions:
-            yield from _once_a_pass(inner)  # type: ignore[arg-type]
 
 
 def _feeds(graph: Graph, is_temporary: IsTemporary) -> dict[Node, list[Node]]:

@@ -81,13 +81,9 @@ def _laziness_of(node: Node) -> Laziness:
 
 def works_on_arrays(node: Node) -> bool:
     """Whether its work may grow with the size of an array."""
-    if (
-        node.regions
-        or node.is_effect
-        or node.op in ("exit", "raise")
-        or _laziness_of(node) is Laziness.VIEW
-        or not any(map(_is_array, (node, *node.operands)))
-    ):
+    if node.regions or node.is_effect or node.op in ("exit", "raise"):
+        return False
+    if _laziness_of(node) is Laziness.VIEW or not any(map(_is_array, (node, *node.operands))):
         return False
     if node.target is operator.setitem and not any(map(_is_array, node.operands[1:])):
         array, key = node.args[:2]
@@ -100,21 +96,16 @@ def wakes_blas_threads(node: Node) -> bool:
     is_product = node.target in (operator.matmul, np.matmul) or method_name(node) == "dot"
     shapes = [each.info.shape for each in node.operands if each.info and each.info.dtype is not None]
     is_inexact = node.info is not None and getattr(node.info.dtype, "kind", "") in ("f", "c")
-    return (
-        is_product and is_inexact and any(shape[1:] and math.prod(shape) >= _LARGE_MATRIX for shape in shapes)
-    )
+    has_large_matrix = any(len(shape) > 1 and math.prod(shape) >= _LARGE_MATRIX for shape in shapes)
+    return is_product and is_inexact and has_large_matrix
 
 
 def may_defer(node: Node, user: Node) -> bool:
     if not _is_array(node):
         return False
     laziness, of_user = _laziness_of(node), _laziness_of(user)
-    if (
-        user.target is operator.mul
-        and node.info is not None
-        and node.info.dtype.kind == "c"
-        and not node.name
-    ):
+    is_complex = node.info is not None and node.info.dtype.kind == "c"
+    if user.target is operator.mul and is_complex and not node.name:
         return True  # NumPy must find it a temporary. See `ufuncs.check_elision`.
     if laziness is Laziness.VIEW:
         return True

@@ -26,7 +26,7 @@ _FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all befo
 # Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
 _MARGIN = 1.5
 _USUAL_PASSES = 100
-_ENDLESS = constant(1 << 61)
+_ENDLESS = constant(1 << 61)  # The bound of a `while`, and the largest of any loop: a difference of two fits.
 _INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
 
 
@@ -55,12 +55,11 @@ class Lowering(StatementLowering):
 
         for node, encoding in zip(graph.inputs, encodings, strict=True):
             value = w.fetch(node, encoding)
-            if isinstance(value, Array | Boxed):
+            if isinstance(value, Array):
+                value = dataclasses.replace(value, bit=ZERO, root=_INPUTS)
+            elif isinstance(value, Boxed):
                 value = dataclasses.replace(value, bit=ZERO)
-            w.live[node] = (
-                dataclasses.replace(value, root=_INPUTS) if isinstance(value, Array) else value,
-                encoding,
-            )
+            w.live[node] = value, encoding
         is_whole = self.region(graph, None)
         outputs = w.spill({node: w.live[node] for node in nodes_in(graph.outputs) if is_whole})
         functions = [w.function("graph"), *w.outlined]
@@ -153,20 +152,13 @@ class Lowering(StatementLowering):
             _ENDLESS if bound is None else as_index(w, self._held(bound)) for bound in loop.args[:3]
         )
         passes = _count_passes(w, start, stop, step)
-        starts = [
-            None
-            if arg is None and result.info and result.info.certainty > Certainty.NOTHING
-            else self._held(arg)
-            for arg, result in zip(loop.args[3:], loop.results, strict=True)
-        ]
+        starts = list(map(self._start, loop.args[3:], loop.results))
         encodings = list(map(self.join, self._carried.get(loop, [None] * len(starts)), starts))
         # What only starts the loop off can be freed during it.
         kept = {*loop.body.uses(), *nodes_in(loop.args[1:3])}
         spent = [node for node in position.statements[position.number].dying if node not in kept]
-        outer, before_loops = (
-            {node: held for node, held in w.live.items() if node not in spent},
-            self.before_loops,
-        )
+        outer = {node: held for node, held in w.live.items() if node not in spent}
+        before_loops = self.before_loops
         w.spill(outer)
         self.before_loops = before_loops or {loop, *outer}
         work = _WORK_A_NODE * (1 + sum(1 for _ in loop.body.walk()))
@@ -196,7 +188,8 @@ class Lowering(StatementLowering):
         tally, w.live, self.before_loops = self.tally, outer, before_loops
         if tally.saved < tally.spent * _MARGIN:
             called_out = [node for node in loop.body.walk() if node in self.reasons]
-            called_out.sort(key=lambda node: isinstance(node, Loop))  # An inner loop's reason is like ours.
+            # An inner loop's reason is like ours, so any other comes first.
+            called_out.sort(key=lambda node: isinstance(node, Loop))
             why = self.reasons[called_out[0]] if called_out else ""
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
         saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
@@ -208,11 +201,16 @@ class Lowering(StatementLowering):
                 for node, value, encoding in zip(loop.results, results, encodings, strict=True)
                 if value and encoding
             }
-            # No guard uses this checkpoint, but the last one has registers that are gone.
+            # No check uses this checkpoint, but the last one has registers that are gone.
             w.checkpoint = Checkpoint(position, {})
             self.effects.carry_out()
             w.live = outer
         return results
+
+    def _start(self, arg: Any, result: Node) -> Held | None:
+        """If the carried value's type is certain, None says that it hasn't been assigned yet."""
+        is_certain = result.info is not None and result.info.certainty > Certainty.NOTHING
+        return None if arg is None and is_certain else self._held(arg)
 
     def _pass(self, loop: Loop, position: Position, opened: _LoopInProgress) -> None:
         debts = self.w.debts
@@ -226,10 +224,8 @@ def _count_passes(w: ArrayWriter, start: Value, stop: Value, step: Value) -> Val
     b, limit = w.b, _ENDLESS.value
     w.require(b.all([b.op("ne", step, 0), *(b.between(-limit, each, limit) for each in (start, stop, step))]))
     is_rising = b.lt(0, step)
-    distance, stride = (
-        b.select(is_rising, b.sub(stop, start), b.sub(start, stop)),
-        b.select(is_rising, step, b.sub(0, step)),
-    )
+    distance = b.select(is_rising, b.sub(stop, start), b.sub(start, stop))
+    stride = b.select(is_rising, step, b.sub(0, step))
     return b.op("udiv", b.add(b.op("smax", distance, 0), b.sub(stride, 1)), b.assume(stride, 1, limit))
 
 

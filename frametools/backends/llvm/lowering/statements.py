@@ -83,14 +83,11 @@ class StatementLowering:
         self.graph, self._learnt, self._on_surprise = graph, learnt, on_surprise
         self.w = ArrayWriter(is_strict, self._is_temporary, any(map(wakes_blas_threads, graph.walk())))
         self.b = self.w.b
-        self.reasons: dict[Node, str] = {}  # why each node that is called out is
+        self.reasons: dict[Node, str] = {}  # for each node that is called out, why
         self.tally = Tally()
         self._uses = collections.Counter(graph.uses())
-        self._only_returned = {
-            node
-            for node, count in collections.Counter(nodes_in(graph.outputs)).items()
-            if count == self._uses[node]
-        }
+        returned = collections.Counter(nodes_in(graph.outputs))
+        self._only_returned = {node for node, count in returned.items() if count == self._uses[node]}
         self._escaping = escaping(graph, self._is_temporary)
         self.effects = EffectLowering(self.w, graph)
         # In a loop, these are the nodes that were computed before the outermost one began.
@@ -206,11 +203,8 @@ class StatementLowering:
         if root.regions or root.op in ("exit", "raise"):
             w.node = root
             values = self.lower_control(root, position)
-            return [
-                value
-                for node, value in zip(getattr(root, "results", ()), values, strict=True)
-                if node in statement.results
-            ]
+            by_result = dict(zip(getattr(root, "results", ()), values, strict=True))
+            return [by_result[node] for node in statement.results]
         if not all(node in w.live for node in statement.reads):
             raise Unsupported("an operand may not have been assigned")
         size = _size_of(statement)
@@ -298,10 +292,8 @@ def _checked(node: Node, value: Any) -> Any:
     if info is None or info.certainty is Certainty.NOTHING:
         return value
     if isinstance(value, Array | Lazy):
-        is_right = info.is_array and (value.dtype.char, len(value.shape)) == (
-            info.dtype.char,
-            len(info.shape),
-        )
+        is_right = info.is_array and value.dtype.char == info.dtype.char
+        is_right = is_right and len(value.shape) == len(info.shape)
     else:
         is_right = not isinstance(value, Scalar) or value.kind is info.type
     if not is_right:

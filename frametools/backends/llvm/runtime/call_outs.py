@@ -40,11 +40,9 @@ class CallOut:
         may_keep = statement.root.aliases or statement.root.regions or statement.root.is_effect
         owners = [slot.at for slot in slots if may_keep and not isinstance(slot.encoding, NumberEncoding)]
         function = to_function(part)
-        return (
-            functools.partial(call_with_errstate, self.modes, function) if self.modes else function,
-            slots,
-            owners,
-        )
+        if self.modes:
+            function = functools.partial(call_with_errstate, self.modes, function)
+        return function, slots, owners
 
     @functools.cached_property
     def _after(self) -> ResumePoint:

@@ -1,6 +1,6 @@
 """Goes on in Python from a point at which machine code has left.
 
-That is how errors are raised: NumPy runs the statement whose guard failed, and raises in its own words. If it
+That is how errors are raised: NumPy runs the statement whose check failed, and raises in its own words. If it
 doesn't, as when an integer outgrows 64 bits, then the rest of the graph runs in Python too.
 """
 
@@ -74,19 +74,15 @@ def _reenter_loop(loop: Loop, rest: Graph) -> list[Node]:
     whole, present = Copier().graph(loop.body), loop.body.inputs[0]
     if not any(map(may_exit, loop.body.nodes)):  # Then the rest can stand before the loop, which is faster.
         following = Node("call", operator.add, (present, loop.args[2]))
-        return [
-            *rest.nodes,
-            following,
-            dataclasses.replace(loop, args=(following, *loop.args[1:3], *rest.outputs), body=whole),
-        ]
+        later_passes = dataclasses.replace(loop, args=(following, *loop.args[1:3], *rest.outputs), body=whole)
+        return [*rest.nodes, following, later_passes]
     is_first = Node("call", operator.eq, (whole.inputs[0], present))
     results = [Node("result") for _ in whole.outputs]
     later = Graph(nodes=whole.nodes, outputs=whole.outputs)
     choice = Branch("branch", args=(is_first,), then=rest, otherwise=later, results=results)
     body = Graph(inputs=whole.inputs, nodes=[is_first, choice], outputs=list(results))
-    return [
-        dataclasses.replace(loop, args=(present, *loop.args[1:3], *[None] * len(loop.args[3:])), body=body)
-    ]
+    starts = [None] * len(loop.results)  # The first pass reads none of them.
+    return [dataclasses.replace(loop, args=(present, *loop.args[1:3], *starts), body=body)]
 
 
 _REENTRIES: dict[str, Callable[[Any, Graph], list[Node]]] = {

@@ -1,4 +1,4 @@
-"""Python's own arithmetic. Where it would raise, or need more than 64 bits, a guard hands over to Python."""
+"""Python's own arithmetic. Where it would raise, or need more than 64 bits, a check hands over to Python."""
 
 from __future__ import annotations
 
@@ -18,9 +18,12 @@ from frametools.native.foreign import c_function
 
 _LARGEST_INLINE_EXPONENT = 16
 _MODERATE = 1e40
-# An error that still rounds away when it is this much larger is below 0.471 of the last place.
+# An error that still rounds away when it is this much larger is below 0.471 ulp.
 _MARGIN = 1.0625
-_TESTS = {operator.lt: "lt", operator.le: "le", operator.gt: "lt", operator.ge: "le"}
+# The instruction for integers and that for floats. For `>` and `>=`, the operands are swapped.
+_TESTS: dict[Any, tuple[str, str]] = {operator.eq: ("eq", "oeq"), operator.ne: ("ne", "une")}
+_TESTS |= dict.fromkeys([operator.lt, operator.gt], ("slt", "olt"))
+_TESTS |= dict.fromkeys([operator.le, operator.ge], ("sle", "ole"))
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 
 
@@ -54,7 +57,8 @@ def _whole_power(b: Builder, base: Value, count: int) -> Value:
         product = b.op("fmul", x, y)
         error = b.op("fma", x, y, b.op("fneg", product))
         for mine, other in (x, y), (y, x):
-            error = b.op("fma", errors[mine], other, error) if mine in errors else error
+            if mine in errors:
+                error = b.op("fma", errors[mine], other, error)
         errors[product] = error
         return product
 
@@ -65,9 +69,8 @@ def _whole_power(b: Builder, base: Value, count: int) -> Value:
         error = b.op("fsub", error, b.op("fsub", nearest, rough))
     size, is_settled = b.op("fabs", nearest), b.op("oeq", b.op("fma", error, _MARGIN, nearest), nearest)
     result = b.variable(F64, nearest)
-    with b.when(
-        b.not_(b.all([is_settled, b.op("olt", 1 / _MODERATE, size), b.op("olt", size, _MODERATE)])), True
-    ):
+    is_sure = b.all([is_settled, b.op("olt", 1 / _MODERATE, size), b.op("olt", size, _MODERATE)])
+    with b.when(b.not_(is_sure), is_rare=True):
         b.set(result, libm(b, "pow", base, constant(count, F64)))
     return b.get(result)
 
@@ -185,25 +188,26 @@ def complex_product(b: Builder, x: Parts, y: Parts) -> Parts:
 def _complex_sum(b: Builder, name: str, x: Parts, y: Parts) -> Parts:
     if len(x) == len(y):
         return tuple(b.op(name, *pair) for pair in zip(x, y, strict=True))
-    return b.op(name, x[0], y[0]), x[1] if x[1:] else y[1] if name == "fadd" else b.op("fneg", y[1])
+    real_part = b.op(name, x[0], y[0])
+    if len(x) == 2:
+        return real_part, x[1]
+    return real_part, y[1] if name == "fadd" else b.op("fneg", y[1])
 
 
 def _on_complex(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...]) -> Scalar:
     b = w.b
     is_test = function in (operator.eq, operator.ne)
-    padding = (constant(0, F64),) * (is_test or probes.promotes_reals_to_complex())
+    padding = [constant(0, F64)] if is_test or probes.promotes_reals_to_complex() else []
     x, *others = (
-        each.parts if each.kind is complex else (as_double(w, each, True), *padding) for each in scalars
+        each.parts if each.kind is complex else (as_double(w, each, is_exact=True), *padding)
+        for each in scalars
     )
     if is_test:
         is_equal = b.all(b.op("oeq", *pair) for pair in zip(x, *others, strict=True))
         return Scalar(bool, (is_equal if function is operator.eq else b.not_(is_equal),))
     if function is operator.pow and scalars[1].kind is int and known(scalars[1].value) == 2:
         # Python multiplies the square by one, which may change the sign of a zero.
-        one = (
-            constant(1, F64),
-            constant(0, F64),
-        )
+        one = constant(1, F64), constant(0, F64)
         parts = complex_product(b, one, complex_product(b, x, x))
     elif function is operator.mul:
         parts = complex_product(b, x, *others)
@@ -218,22 +222,22 @@ def _on_complex(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...]) -> Sc
     if not probes.multiplies_plainly(complex):
         raise Unsupported("this build of Python fuses the products of complex numbers")
     w.require(b.all(map(b.is_finite, parts)))
-    return Scalar(complex if parts[1:] else float, parts)
+    return Scalar(float if function is abs else complex, parts)
 
 
 def _compare(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...], is_float: bool) -> Value:
     x, y = (as_double(w, each, is_exact=True) if is_float else widened(w, each) for each in scalars)
-    if function in _TESTS:
-        x, y = (y, x) if function in (operator.gt, operator.ge) else (x, y)
-        return w.b.op(f"{'o' if is_float else 's'}{_TESTS[function]}", x, y)
-    return w.b.op({"eq": "oeq", "ne": "une"}[function.__name__] if is_float else function.__name__, x, y)
+    if function in (operator.gt, operator.ge):
+        x, y = y, x
+    on_integers, on_floats = _TESTS[function]
+    return w.b.op(on_floats if is_float else on_integers, x, y)
 
 
 def operate(w: CodeWriter, function: Any, *scalars: Scalar) -> Scalar:
     kinds = {each.kind for each in scalars}
     if complex in kinds:
         return _on_complex(w, function, scalars)
-    if function in _TESTS or function in (operator.eq, operator.ne):
+    if function in _TESTS:
         return Scalar(bool, (_compare(w, function, scalars, float in kinds),))
     has_negative_exponent = (
         function is operator.pow and scalars[1].kind is int and scalars[1].value.bounds[1] < 0
@@ -241,9 +245,8 @@ def operate(w: CodeWriter, function: Any, *scalars: Scalar) -> Scalar:
     if float in kinds or function is operator.truediv or has_negative_exponent:
         if function not in _FLOAT:
             raise Unsupported(f"{function.__name__} of a float")
-        return Scalar(
-            float, (_FLOAT[function](w, *(as_double(w, each, float not in kinds) for each in scalars)),)
-        )
+        doubles = [as_double(w, each, is_exact=float not in kinds) for each in scalars]
+        return Scalar(float, (_FLOAT[function](w, *doubles),))
     if function in _BITWISE:
         operands = [each.value if kinds == {bool} else widened(w, each) for each in scalars]
         return Scalar(bool if kinds == {bool} else int, (w.b.op(_BITWISE[function], *operands),))

@@ -15,9 +15,8 @@ _EXACT_IN_SINGLE = 1 << 24  # So does a 32-bit float up to this.
 
 
 def is_nonzero(b: Builder, parts: Parts) -> Value:
-    return b.any(
-        part if part.type is BOOL else b.op("une" if part.type.is_float else "ne", part, 0) for part in parts
-    )
+    test = "une" if parts and parts[0].type.is_float else "ne"
+    return b.any(part if part.type is BOOL else b.op(test, part, 0) for part in parts)
 
 
 def truth_of(w: CodeWriter, operand: Any) -> Value:

@@ -18,7 +18,7 @@ Draw = Callable[..., Scalar]
 
 
 def double_of(w: CodeWriter, operand: Any) -> Value:
-    return to_scalar(w, lambda scalar: Scalar(float, (as_double(w, scalar, is_exact=True),)), operand).value
+    return to_scalar(w, lambda scalar: python_float(as_double(w, scalar, is_exact=True)), operand).value
 
 
 def positive_double(w: CodeWriter, operand: Any) -> Value:
@@ -40,7 +40,8 @@ def integer_range(w: CodeWriter, low: Any, high: Any) -> tuple[Value, Value]:
     return start, b.sub(stop, start)
 
 
-def _python_unit(w: CodeWriter, state: Value) -> Scalar:
+def _unit(w: CodeWriter, state: Value) -> Scalar:
+    """The 53 bits of a float are the top 27 of one word and the top 26 of the next."""
     b = w.b
     w.begin_writing()
     high, low = (b.op("lshr", b.call(helper("next_word"), b.memory, state), shift) for shift in (5, 6))
@@ -55,45 +56,43 @@ def _plain(w: CodeWriter, *operands: Any) -> list[Value]:
     return values
 
 
-def _python_uniform(w: CodeWriter, state: Value, a: Any, b: Any) -> Scalar:
+def _uniform(w: CodeWriter, state: Value, a: Any, b: Any) -> Scalar:
     low, high = _plain(w, a, b)
-    return python_float(
-        w.b.op("fadd", low, w.b.op("fmul", w.b.op("fsub", high, low), _python_unit(w, state).value))
-    )
+    return python_float(w.b.op("fadd", low, w.b.op("fmul", w.b.op("fsub", high, low), _unit(w, state).value)))
 
 
-def _python_exponential(w: CodeWriter, state: Value, lambd: Any) -> Scalar:
+def _exponential(w: CodeWriter, state: Value, lambd: Any) -> Scalar:
     b, rate = w.b, positive_double(w, python_float(_plain(w, lambd)[0]))
     return python_float(
-        b.op("fdiv", b.op("fneg", libm(b, "log", b.op("fsub", 1, _python_unit(w, state).value))), rate)
+        b.op("fdiv", b.op("fneg", libm(b, "log", b.op("fsub", 1, _unit(w, state).value))), rate)
     )
 
 
-def _python_range(
+def _in_range(
     w: CodeWriter, state: Value, start: Any, stop: Any = None, /, is_inclusive: bool = False
 ) -> Scalar:
     """It takes as many bits as the count has, until they make a smaller number."""
     b = w.b
     low, count = integer_range(w, start, stop)
-    count = b.add(count, int(is_inclusive))
+    if is_inclusive:
+        count = b.add(count, 1)
     w.require(b.lt(count, 1 << 32))
     w.begin_writing()
+    # As a double, the count has an exponent field of 1022 plus its length in bits.
     exponent = b.op("lshr", b.op("bitcast", b.op("sitofp", count, to=F64), to=I64), 52)
     result = b.variable(I64)
-    with b.repeat() as search:
-        b.set(
-            result,
-            bits := b.op("lshr", b.call(helper("next_word"), b.memory, state), b.sub(32 + 1022, exponent)),
-        )
+    with b.leavable(repeats=True) as search:
+        bits = b.op("lshr", b.call(helper("next_word"), b.memory, state), b.sub(32 + 1022, exponent))
+        b.set(result, bits)
         b.break_if(b.lt(bits, count), search)
     return Scalar(int, (b.add(low, b.get(result)),))
 
 
 # By the method of `random.Random`. Each takes the writer, the address of the state, and the arguments.
 PYTHON_DRAWS: dict[str, Draw] = {
-    "random": _python_unit,
-    "uniform": _python_uniform,
-    "expovariate": _python_exponential,
-    "randrange": lambda w, state, start, stop=None, /: _python_range(w, state, start, stop),
-    "randint": lambda w, state, a, b: _python_range(w, state, a, b, is_inclusive=True),
+    "random": _unit,
+    "uniform": _uniform,
+    "expovariate": _exponential,
+    "randrange": lambda w, state, start, stop=None, /: _in_range(w, state, start, stop),
+    "randint": lambda w, state, a, b: _in_range(w, state, a, b, is_inclusive=True),
 }

@@ -10,7 +10,8 @@ from frametools.machine.ir.model import Value, constant, known
 
 def floor_divmod(b: Builder, dividend: Value, divisor: Value) -> tuple[Value, Value]:
     """Of signed integers, rounding down as Python does. The processor must be able to divide them."""
-    if (number := known(divisor) or 0) > 0 and number.bit_count() == 1:
+    number = known(divisor)
+    if number is not None and number > 0 and number.bit_count() == 1:
         return b.op("ashr", dividend, number.bit_length() - 1), b.op("and", dividend, number - 1)
     quotient, remainder = b.op("sdiv", dividend, divisor), b.op("srem", dividend, divisor)
     if dividend.bounds[0] >= 0 and divisor.bounds[0] >= 0:
@@ -33,7 +34,8 @@ def safe_divisor(b: Builder, dividend: Value, divisor: Value, is_signed: bool) -
 
 def integer_power(base: Value, exponent: int, multiply: Callable[[Value, Value], Value]) -> Value:
     result = base if exponent else constant(1, base.type)
-    for digit in bin(exponent)[3:]:
+    for digit in f"{exponent:b}"[1:]:  # The base stands for the first binary digit.
         result = multiply(result, result)
-        result = multiply(result, base) if digit == "1" else result
+        if digit == "1":
+            result = multiply(result, base)
     return result

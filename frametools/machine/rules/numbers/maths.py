@@ -24,8 +24,8 @@ _IN_THE_LIBRARY = (
 _TOTAL: dict[Any, Callable[..., Value]] = {
     math.fabs: lambda b, x: b.op("fabs", x),
     math.copysign: lambda b, x, y: b.op("copysign", x, y),
-    math.isnan: lambda b, x: b.is_nan(x),
-    math.isfinite: lambda b, x: b.is_finite(x),
+    math.isnan: Builder.is_nan,
+    math.isfinite: Builder.is_finite,
     math.isinf: lambda b, x: b.op("oeq", b.op("fabs", x), math.inf),
     math.radians: lambda b, x: b.op("fmul", x, math.pi / 180),
     math.degrees: lambda b, x: b.op("fmul", x, 180 / math.pi),
@@ -33,7 +33,7 @@ _TOTAL: dict[Any, Callable[..., Value]] = {
 # These raise where C gives a NaN or an infinity, or in some of those cases.
 _PARTIAL: dict[Any, Callable[..., Value]] = {
     math.sqrt: lambda b, x: b.op("sqrt", x),
-    math.pow: lambda b, x, y: power(b, x, y),
+    math.pow: power,
     math.atan2: lambda b, x, y: libm(b, "atan2", x, y),
     math.fmod: lambda b, x, y: libm(b, "fmod", x, y),
 }

@@ -30,7 +30,7 @@ def choose(b: Builder, condition: Value, chosen: Number, other: Number) -> Numbe
 def by_cases(w: CodeWriter, lower: Callable[..., Number], operands: Sequence[Any]) -> Number:
     """Lowers an operation on scalars once for each combination of types that the operands may have.
 
-    There is no branch. Every case is computed, guards and warnings count only in the real one, and the
+    There is no branch. Every case is computed, checks and warnings count only in the real one, and the
     builder merges what they share. So a `float` that may be an `np.float64` costs next to nothing.
     """
     b, outer = w.b, w.active

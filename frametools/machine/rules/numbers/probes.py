@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import platform
 
@@ -16,20 +17,17 @@ def promotes_reals_to_complex() -> bool:
 
 @functools.cache
 def multiplies_plainly(kind: type) -> bool:
-    """Whether a product of complex scalars rounds each of its four products.
-
-    A C compiler may have fused some.
-    """
+    """Whether a complex product rounds each of its four real ones. A C compiler may have fused some."""
     numbers = [kind(complex(math.sin(n), math.cos(3 * n))) for n in range(40)]
     return all(
         (a * b).real == a.real * b.real - a.imag * b.imag
         and (a * b).imag == a.real * b.imag + a.imag * b.real
-        for a, b in zip(numbers, numbers[1:], strict=False)
+        for a, b in itertools.pairwise(numbers)
     )
 
 
 @functools.cache
 def has_nearly_exact_pow() -> bool:
-    """Since 2.28, glibc's `pow` is within 0.52 units in the last place for results of moderate size."""
+    """Since 2.28, glibc's `pow` is within 0.52 ulp for results of moderate size."""
     name, version = platform.libc_ver()
     return name == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 28) and has_fused_multiply_add()

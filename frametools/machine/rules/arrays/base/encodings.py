@@ -13,7 +13,7 @@ import numpy as np
 
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I64, Type, Value, constant, known
-from frametools.machine.rules.arrays.base.values import CODES, Array, Dtype, Order, dense_strides
+from frametools.machine.rules.arrays.base.values import CODES, Array, Dtype, Order, c_order, dense_strides
 from frametools.machine.runtime.encodings import BOXED, Encoding, HandleEncoding, NumberEncoding, Words
 from frametools.machine.runtime.layout import INDEX_BITS, POOL_SIZE
 from frametools.machine.runtime.memory import CallMemory
@@ -58,13 +58,8 @@ class ArrayEncoding(Encoding):
 
     def flatten(self, b: Builder, array: Array) -> list[Value | None]:
         sizes = [array.shape[axis] for axis in self._free_sizes]
-        return [
-            array.owner,
-            array.bit,
-            array.data,
-            *sizes,
-            *(array.strides[axis] for axis in self._free_strides),
-        ]
+        strides = [array.strides[axis] for axis in self._free_strides]
+        return [array.owner, array.bit, array.data, *sizes, *strides]
 
     def build(self, b: Builder, words: Sequence[Value]) -> Array:
         rest = iter(words[3:])
@@ -210,11 +205,8 @@ def encoding_of(b: Builder, value: Held) -> Encoding:
 def array_encoding(
     code: str, sizes: tuple[int | None, ...], shape: Sequence[int], strides: Sequence[int]
 ) -> ArrayEncoding:
-    """The encoding that the strides suggest.
-
-    An axis of one element goes where a dense array has it.
-    """
-    order = tuple(range(len(shape)))
+    """The encoding that the strides suggest. An axis of one element goes where a dense array has it."""
+    order = c_order(shape)
     backwards = frozenset(axis for axis, stride in enumerate(strides) if stride < 0)
     encoding = ArrayEncoding(code, sizes, order, Packing.DENSE, frozenset(), True)
     if 0 in shape or list(strides) == encoding._dense(shape):

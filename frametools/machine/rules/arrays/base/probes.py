@@ -28,10 +28,7 @@ def _zeros(dtype: Dtype, zero: float) -> list[Any]:
 
 @functools.cache
 def second_wins_a_tie(ufunc: Any, dtype: Dtype) -> bool | None:
-    """Which of 0.0 and -0.0 `maximum` or `minimum` gives.
-
-    None if that depends on anything but their order.
-    """
+    """Which of 0.0 and -0.0 `maximum` or `minimum` gives. None if more than their order decides it."""
     answers = []
     for sign in 1, -1:
         pairs = list(zip(_zeros(dtype, sign * 0.0), _zeros(dtype, sign * -0.0), strict=True))

@@ -64,7 +64,7 @@ class Allocation:
 
 @dataclass(eq=False)
 class SharedLoop:
-    """Runs a loop on several threads. Answers 1 if a guard failed on any of them."""
+    """Runs a loop on several threads. Answers 1 if a check failed on any of them."""
 
     name: str  # of the function that runs a part of the loop
     at: int  # The call's memory has the number of passes there, and then the amount of work.

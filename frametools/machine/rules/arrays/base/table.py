@@ -73,3 +73,10 @@ def array_of(operand: Operand | Any) -> Array | Lazy:
     if not isinstance(operand, Array | Lazy):
         raise Unsupported("an operand that is no array")
     return operand
+
+
+def one_axis(option: Any, ndim: int, reason: str) -> int:
+    """`reason` says why several are refused."""
+    if type(fixed(option)) is not int:
+        raise Unsupported(reason)
+    return axes_of(option, ndim)[0]

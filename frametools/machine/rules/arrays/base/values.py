@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -82,7 +83,7 @@ class Lazy:
     operands: tuple[Operand, ...]
     compute: Callable[..., Parts] | None  # From one element of each operand. None if `loop` does the work.
     loop: Any = None  # An InnerLoop.
-    may_leave: bool = False  # Computing an element may fail a guard.
+    may_leave: bool = False  # Computing an element may fail a check.
     also_reads: tuple[Array, ...] = ()
     stands_for: ClassVar[type] = np.ndarray
 
@@ -138,7 +139,8 @@ def dense_strides(b: Builder, dtype: Dtype, shape: Shape, order: Order) -> Shape
     stride: Value = constant(dtype.itemsize)
     for axis in reversed(order):
         strides[axis] = stride
-        stride = b.mul(stride, shape[axis]) if axis != order[0] else stride
+        if axis != order[0]:
+            stride = b.mul(stride, shape[axis])
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
@@ -146,7 +148,7 @@ def are_joined(b: Builder, array: Array, axes: Sequence[int]) -> bool:
     """Whether the axes, outermost first, are known to step through memory as one axis would."""
     return all(
         array.strides[outer] == b.mul(array.strides[inner], array.shape[inner])
-        for outer, inner in zip(axes, axes[1:], strict=False)
+        for outer, inner in itertools.pairwise(axes)
     )
 
 
@@ -162,8 +164,9 @@ def walk(*operands: Operand) -> Iterator[Operand]:
     def visit(operand: Operand) -> Iterator[Operand]:
         if operand not in seen:
             seen.add(operand)
-            for inner in operand.operands if isinstance(operand, Lazy) else ():
-                yield from visit(inner)
+            if isinstance(operand, Lazy):
+                for inner in operand.operands:
+                    yield from visit(inner)
             yield operand
 
     for operand in operands:
@@ -172,6 +175,11 @@ def walk(*operands: Operand) -> Iterator[Operand]:
 
 def leaves(*operands: Operand) -> list[Array]:
     return [each for each in walk(*operands) if isinstance(each, Array)]
+
+
+def gathered(*operands: Operand) -> list[Array]:
+    """The arrays that they read by way of indices."""
+    return [array for each in walk(*operands) if isinstance(each, Lazy) for array in each.also_reads]
 
 
 def with_leaves(source: Operand, change: Callable[[Array], Array], shape: Shape, order: Order) -> Operand:

@@ -1,7 +1,7 @@
 """Floating-point warnings.
 
 Machine code doesn't warn. It keeps the operands on which an operation made a NaN or an infinity, and
-afterwards NumPy does that one operation on them, from the user's line. So the words, the place and the
+afterwards NumPy does that one operation on them, from the user's line. So the words, the line and the
 filters are NumPy's.
 """
 
@@ -32,7 +32,7 @@ class Event:
     arguments: Callable[..., Sequence[Any]]  # for the function, from an array of one element for each operand
     stored: tuple[Dtype, ...]  # how a witness holds the operands
     is_wanted: bool
-    modes: dict[str, str]  # those that the graph itself has set at that place
+    modes: dict[str, str]  # those that the graph itself has set there
     at: int = 0  # its first word in the call's memory
 
     def _witnesses(self, words: array.array[int]) -> Iterator[int]:

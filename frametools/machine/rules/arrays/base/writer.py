@@ -22,7 +22,7 @@ from frametools.machine.ir.model import (
     walk,
 )
 from frametools.machine.rules.arrays.base.requests import ALIGNMENT, Allocation, SharedLoop, aligned
-from frametools.machine.rules.arrays.base.values import Array, Dtype, Order, Shape, dense_strides
+from frametools.machine.rules.arrays.base.values import Array, Dtype, Order, Shape, c_order, dense_strides
 from frametools.machine.rules.arrays.base.witnesses import EVENT_WORDS, Event
 from frametools.machine.runtime import layout
 from frametools.machine.runtime.helpers import helper
@@ -82,7 +82,7 @@ class ArrayWriter(CodeWriter):
 
     @contextlib.contextmanager
     def silence(self) -> Iterator[None]:
-        """For operations that keep no witness, as a guard on their result leaves warnings to NumPy."""
+        """For operations that keep no witness, as a check on their result leaves warnings to NumPy."""
         self._is_silent = True
         try:
             yield
@@ -99,16 +99,19 @@ class ArrayWriter(CodeWriter):
     # Memory
 
     def allocate(
-        self, dtype: Dtype, shape: Shape, order: Order, is_result: bool = False, is_last: bool = False
+        self, dtype: Dtype, shape: Shape, order: Order = (), *, is_result: bool = False, is_last: bool = False
     ) -> Array:
-        """Only allocations and call-outs free memory, so a statement's last array is in no mask."""
-        b = self.b
+        """In C order, unless another is given.
+
+        Only allocations and call-outs free memory, so a statement's last array is in no mask.
+        """
+        b, order = self.b, order or c_order(shape)
         size: Value = constant(dtype.itemsize)
         key: Value = constant(hash((dtype.num, order)))
         for length in shape:
             self.require(b.not_(b.op("smul_overflows", size, length)))
             size, key = b.mul(size, length), b.add(b.mul(key, _KEY_FACTOR), length)
-        key = b.op("or", b.add(key, key), layout.EXACT)
+        key = b.op("or", b.add(key, key), layout.EXACT)  # the hash, with that as its lowest bit
         if not (is_result and self.is_escaping):
             if self.is_in_loop and known(size) is None:
                 key = b.select(b.lt(size, layout.LARGEST_KEPT), layout.MEDIUM, key)
@@ -138,10 +141,7 @@ class ArrayWriter(CodeWriter):
         return next(self._views) * (layout.INDEX_BITS + 1)
 
     def scratch(self, size: int) -> Value:
-        """Memory for this statement.
-
-        There is a gap after it, as NumPy takes arrays that touch for overlapping.
-        """
+        """Memory for this statement. It ends in a gap, as NumPy takes arrays that touch to overlap."""
         offset = self._scratch_used
         self._scratch_used += aligned(size + ALIGNMENT)
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
@@ -180,10 +180,7 @@ class ArrayWriter(CodeWriter):
             self.prefer(b.eq(b.get(status), 0))
 
     def _captures(self, body: Block, parameters: list[Register]) -> Block:
-        """Passes the registers that a loop uses to its own function.
-
-        Returns the instructions that receive them.
-        """
+        """Passes the registers that a loop uses to its own function. Returns the code that receives them."""
         prologue: Block = []
         for register in free_registers(body, parameters):
             at = self.reserve(1)

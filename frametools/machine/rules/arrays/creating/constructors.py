@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from frametools.machine.ir.model import ONE, ZERO, Value, constant
-from frametools.machine.rules.arrays.base.table import Laziness, array_of, as_dtype, axes_of, fixed, rule
+from frametools.machine.rules.arrays.base.table import (
+    Laziness,
+    array_of,
+    as_dtype,
+    one_axis,
+    rule,
+)
 from frametools.machine.rules.arrays.base.values import (
     INDEX,
     Addresses,
@@ -19,6 +25,7 @@ from frametools.machine.rules.arrays.base.values import (
     Operand,
     Order,
     Shape,
+    c_order,
     dtype_of,
     is_row_major,
 )
@@ -32,6 +39,8 @@ from frametools.machine.values import LARGEST_SIZE, Scalar, Unsupported, as_numb
 
 _LARGEST_ZEROED = 1 << 20  # bytes. For more, NumPy gets pages of zeros from the system without touching them.
 _MOST_ITEMS = 64
+_MOST_JOINED = 8  # arrays
+_LARGEST_ITEM = 16  # bytes
 
 
 def shape_of(w: ArrayWriter, shape: Any) -> Shape:
@@ -40,15 +49,15 @@ def shape_of(w: ArrayWriter, shape: Any) -> Shape:
         raise Unsupported("an array with no axes")
     w.prefer(w.b.all(w.b.between(0, size, LARGEST_SIZE) for size in sizes))
     result = tuple(w.b.assume(size, 0, LARGEST_SIZE) for size in sizes)
-    total: Value = constant(16)
+    total: Value = constant(_LARGEST_ITEM)
     for size in result:  # Nothing may be allocated for a lazy array, and yet NumPy would refuse such a shape.
         w.prefer(w.b.not_(w.b.op("smul_overflows", total, size)))
         total = w.b.mul(total, w.b.op("smax", size, 1))
     return result
 
 
-def _filled(w: ArrayWriter, shape: Shape, order: Order | None, dtype: Dtype, value: Any) -> Array | Lazy:
-    order = order or tuple(range(len(shape)))
+def _filled(w: ArrayWriter, shape: Shape, dtype: Dtype, value: Any, order: Order = ()) -> Array | Lazy:
+    order = order or c_order(shape)
     if value is None:
         return w.allocate(dtype, shape, order, is_result=True)
     return Lazy(dtype, shape, order, (assigned(w, as_number(value), dtype),), lambda parts: parts)
@@ -56,7 +65,7 @@ def _filled(w: ArrayWriter, shape: Shape, order: Order | None, dtype: Dtype, val
 
 @rule(Laziness.OTHER, np.empty, np.ndarray)
 def _empty(w: ArrayWriter, shape: Any, dtype: Any = None) -> Array | Lazy:
-    return _filled(w, shape_of(w, shape), None, as_dtype(dtype), None)
+    return _filled(w, shape_of(w, shape), as_dtype(dtype), None)
 
 
 @rule(Laziness.OTHER, np.zeros)
@@ -64,25 +73,25 @@ def _zeros(w: ArrayWriter, shape: Any, dtype: Any = None) -> Array | Lazy:
     sizes, dtype = shape_of(w, shape), as_dtype(dtype)
     is_small = w.b.le(w.b.product(sizes), _LARGEST_ZEROED // dtype.itemsize)
     w.prefer(is_small, "NumPy gets this many zeros without writing them")
-    return _filled(w, sizes, None, dtype, 0)
+    return _filled(w, sizes, dtype, 0)
 
 
 @rule(Laziness.LAZY, np.ones)
 def _ones(w: ArrayWriter, shape: Any, dtype: Any = None) -> Array | Lazy:
-    return _filled(w, shape_of(w, shape), None, as_dtype(dtype), 1)
+    return _filled(w, shape_of(w, shape), as_dtype(dtype), 1)
 
 
 @rule(Laziness.OTHER, np.full)
 def _full(w: ArrayWriter, shape: Any, fill_value: Any, dtype: Any = None) -> Array | Lazy:
     number = as_number(fill_value)
     dtype = agreed(lambda kind: [np.dtype(kind)], [number])[0] if dtype is None else as_dtype(dtype)
-    return _filled(w, shape_of(w, shape), None, dtype, number)
+    return _filled(w, shape_of(w, shape), dtype, number)
 
 
 def _like(value: Any) -> Callable[..., Array | Lazy]:
     def lower(w: ArrayWriter, a: Any, /, dtype: Any = None) -> Array | Lazy:
         model = array_of(a)
-        return _filled(w, model.shape, model.order, model.dtype if dtype is None else as_dtype(dtype), value)
+        return _filled(w, model.shape, model.dtype if dtype is None else as_dtype(dtype), value, model.order)
 
     return lower
 
@@ -98,7 +107,7 @@ def _full_like(w: ArrayWriter, a: Any, fill_value: Any, dtype: Any = None) -> Ar
 
 def _positions(shape: Shape, start: Value, steps: Shape) -> Lazy:
     """The integers `start + index @ steps`. They are the addresses of an array that doesn't exist."""
-    return copied(Addresses(INDEX, start, shape, steps, tuple(range(len(shape))), ZERO, ZERO, root=object()))
+    return copied(Addresses(INDEX, start, shape, steps, c_order(shape), ZERO, ZERO, root=object()))
 
 
 @rule(Laziness.LAZY, np.arange)
@@ -143,7 +152,7 @@ def _array(w: ArrayWriter, source: Any, /, dtype: Any = None) -> Array | Lazy:
             raise Unsupported("its dtype is known only at run time")
     dtype = as_dtype(dtype)
     scalars = [assigned(w, item, dtype) for item in items]
-    result = w.allocate(dtype, tuple(map(constant, shape)), tuple(range(len(shape))), is_result=True)
+    result = w.allocate(dtype, tuple(map(constant, shape)), is_result=True)
     for index, scalar in enumerate(scalars):
         assert isinstance(scalar, Scalar)
         store(w.b, scalar.parts, result.data, constant(index), constant(dtype.itemsize))
@@ -165,37 +174,29 @@ def _section(w: ArrayWriter, array: Array, axis: int, start: Value, size: Value)
 @rule(Laziness.CONSUMER, np.roll)
 def _roll(w: ArrayWriter, a: Any, shift: Any, axis: Any = None) -> Array:
     b, source = w.b, materialised(w, array_of(a))
-    if (axis is None and source.shape[1:]) or type(fixed(axis or 0)) is not int:
+    if axis is None and len(source.shape) > 1:
         raise Unsupported("a roll along several axes")
-    (along,) = axes_of(axis or 0, len(source.shape))
+    along = one_axis(axis or 0, len(source.shape), "a roll along several axes")
     size, offset = source.shape[along], as_index(w, shift)
     moved = b.op("srem", offset, b.op("smax", size, 1))
     moved = b.assume(b.select(b.lt(moved, 0), b.add(moved, size), moved), 0, LARGEST_SIZE)
     rest, result = b.sub(size, moved), w.allocate(source.dtype, source.shape, source.order, is_result=True)
     for target_start, source_start, length in (moved, ZERO, rest), (ZERO, rest, moved):
-        fill(
-            w,
-            _section(w, result, along, target_start, length),
-            _section(w, source, along, source_start, length),
-        )
+        target = _section(w, result, along, target_start, length)
+        fill(w, target, _section(w, source, along, source_start, length))
     return result
 
 
 @rule(Laziness.CONSUMER, np.concatenate)
 def _concatenate(w: ArrayWriter, arrays: Any, /, axis: Any = 0) -> Array:
-    if (
-        type(arrays) not in (tuple, list)
-        or not 0 < len(arrays) <= _MOST_ITEMS // 8
-        or type(fixed(axis)) is not int
-    ):
-        raise Unsupported("such a concatenation has no lowering")
+    reason = "such a concatenation has no lowering"
+    if type(arrays) not in (tuple, list) or not 0 < len(arrays) <= _MOST_JOINED:
+        raise Unsupported(reason)
     b, parts = w.b, list(map(array_of, arrays))
     if not all(is_row_major(part) and len(part.shape) == len(parts[0].shape) for part in parts):
         raise Unsupported("arrays that aren't in C order")
-    (along,), (dtype,) = (
-        axes_of(axis, len(parts[0].shape)),
-        agreed(lambda *each: [np.result_type(*each)], parts),
-    )
+    along = one_axis(axis, len(parts[0].shape), reason)
+    (dtype,) = agreed(lambda *each: [np.result_type(*each)], parts)
     shape, starts = list(parts[0].shape), [ZERO]
     for part in parts:
         w.prefer(
@@ -203,7 +204,7 @@ def _concatenate(w: ArrayWriter, arrays: Any, /, axis: Any = 0) -> Array:
         )
         starts.append(b.add(starts[-1], part.shape[along]))
     shape[along] = starts[-1]
-    result = w.allocate(dtype, tuple(shape), tuple(range(len(shape))), is_result=True)
+    result = w.allocate(dtype, tuple(shape), is_result=True)
     for part, start in zip(parts, starts, strict=False):
         fill(w, _section(w, result, along, start, part.shape[along]), converted(w, part, dtype))
     return result
@@ -211,5 +212,5 @@ def _concatenate(w: ArrayWriter, arrays: Any, /, axis: Any = 0) -> Array:
 
 @rule(Laziness.CONSUMER, np.hstack)
 def _side_by_side(w: ArrayWriter, tup: Any) -> Array:
-    is_flat = type(tup) in (tuple, list) and tup and not array_of(tup[0]).shape[1:]
+    is_flat = type(tup) in (tuple, list) and len(tup) > 0 and len(array_of(tup[0]).shape) <= 1
     return _concatenate(w, tup, 0 if is_flat else 1)

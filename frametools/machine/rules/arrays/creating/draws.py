@@ -30,7 +30,9 @@ from frametools.machine.values import Handle, Scalar, Unsupported
 from frametools.native.foreign import exported_function
 
 _NEXT_DOUBLE = 3  # the word of NumPy's `bitgen_t` that has that function. The first has its argument.
+_HAS_SPARE, _SPARE = 6, 7  # the words just after it in a `RandomState`, for a normal number that is left over
 _MOST_DRAWS = 4096
+_LARGEST_MEAN = 1e18  # NumPy refuses a Poisson distribution whose results might not fit 64 bits.
 
 
 def _distribution(w: ArrayWriter, name: str, *args: Any, gives: Any = F64) -> Value:
@@ -65,7 +67,7 @@ def _integers(kind: type, is_masked: bool) -> Draw:
 
 def _poisson(w: ArrayWriter, state: Value, lam: Any = 1.0) -> Scalar:
     mean = positive_double(w, lam)
-    w.require(w.b.op("olt", mean, 1e18))
+    w.require(w.b.op("olt", mean, _LARGEST_MEAN))
     return Scalar(int, (_distribution(w, "poisson", state, mean, gives=I64),))
 
 
@@ -81,21 +83,18 @@ def _legacy_normal(w: ArrayWriter, state: Value, loc: Any = 0.0, scale: Any = 1.
 
 
 def _legacy_gauss(w: ArrayWriter, state: Value) -> Scalar:
-    """Marsaglia's polar method.
-
-    It gives two numbers, and `RandomState` keeps one just after its `bitgen_t`.
-    """
-    b, has_spare, spare = w.b, 6, 7
+    """Marsaglia's polar method. It gives two numbers, and `RandomState` keeps one for the next call."""
+    b = w.b
     w.begin_writing()
-    result, flag = b.variable(F64, b.load(F64, state, spare)), b.load(I32, state, has_spare)
-    b.store(constant(0, F64), state, spare)
-    b.store(b.op("zext", b.eq(flag, 0), to=I32), state, has_spare)
-    with b.when(b.eq(flag, 0)), b.repeat() as search:
+    result, flag = b.variable(F64, b.load(F64, state, _SPARE)), b.load(I32, state, _HAS_SPARE)
+    b.store(constant(0, F64), state, _SPARE)
+    b.store(b.op("zext", b.eq(flag, 0), to=I32), state, _HAS_SPARE)
+    with b.when(b.eq(flag, 0)), b.leavable(repeats=True) as search:
         x, y = (b.op("fsub", b.op("fmul", _unit(w, state).value, 2), 1) for _ in range(2))
         square = b.op("fadd", b.op("fmul", x, x), b.op("fmul", y, y))
         with b.when(b.op("and", b.op("olt", square, 1), b.op("une", square, 0))):
             factor = b.op("sqrt", b.op("fdiv", b.op("fmul", libm(b, "log", square), -2), square))
-            b.store(b.op("fmul", factor, x), state, spare)
+            b.store(b.op("fmul", factor, x), state, _SPARE)
             b.set(result, b.op("fmul", factor, y))
             b.break_if(TRUE, search)
     return python_float(b.get(result))
@@ -144,17 +143,17 @@ def lower_draw(
     if method in ("rand", "randn"):
         args, size = [], tuple(args) or None
     elif handle.kind != "Random" and len(args) == len(signature.parameters) - 1:
-        size = args.pop()
+        size = args.pop()  # one more than the draw takes, after the writer and the state
     check_arguments(draw, method, w, handle, *args, **kwargs)
     if size is None:
         return draw(w, handle.address, *args, **kwargs)
     if method in ("integers", "randint", "poisson"):
         raise Unsupported("NumPy draws arrays of integers in another way")
-    # The draw's guards give the same answer on each pass, so they fail before anything has been drawn.
+    # The draw's checks give the same answer on each pass, so they fail before anything has been drawn.
     shape = shape_of(w, size)
     count = w.b.product(shape)
     w.prefer(w.b.between(1, count, _MOST_DRAWS), "NumPy draws this many as fast")
-    result = w.allocate(np.dtype(float), shape, tuple(range(len(shape))), is_result=True)
+    result = w.allocate(np.dtype(float), shape, is_result=True)
     with w.b.count(0, count) as index:
         store(w.b, draw(w, handle.address, *args, **kwargs).parts, result.data, index, constant(8))
     return result

@@ -1,7 +1,4 @@
-"""Conversions between dtypes.
-
-Where C leaves the result open, as for a float out of range, NumPy is called.
-"""
+"""Conversions between dtypes. Where C leaves the result open, as for a float out of range, NumPy does it."""
 
 from __future__ import annotations
 
@@ -32,7 +29,7 @@ class Cast(NamedTuple):
 
 
 def caster(w: ArrayWriter, source: Dtype, target: Dtype, warns: bool = True) -> Cast:
-    """Without `warns`, an overflow fails a guard, as NumPy would name another operation than the cast."""
+    """Without `warns`, an overflow fails a check, as NumPy would name another operation than the cast."""
     b, kind = w.b, machine_types(target)[0]
     if target.kind == "b":
         return Cast(lambda parts: (is_nonzero(b, parts),), False)
@@ -54,13 +51,14 @@ def caster(w: ArrayWriter, source: Dtype, target: Dtype, warns: bool = True) -> 
             return b.op("fpext", value, to=F64)
         result = b.op("fptrunc", value, to=F32)
         if warns:
-            b.watch(w.witness_of(event), result, [value], 1)
+            b.watch(w.witness_of(event), result, [value], passes_on=1)
         else:
             w.prefer(b.op("or", b.is_finite(result), b.not_(b.is_finite(value))))
         return result
 
     def convert(parts: Parts) -> Parts:
-        return (*map(convert_part, parts), constant(0, kind))[: len(machine_types(target))]
+        converted = tuple(map(convert_part, parts))
+        return (*converted, constant(0, kind)) if target.kind == "c" and source.kind != "c" else converted
 
     is_narrowed = machine_types(source)[0] is F64 and kind is F32
     return Cast(convert, (source.kind == "f" and not kind.is_float) or (is_narrowed and not warns))

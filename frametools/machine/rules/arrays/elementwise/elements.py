@@ -39,9 +39,6 @@ class Element:
         self.b.watch(self.w.witness_of(self.event), result, list(operands), 1 if name == "fdiv" else 2)
         return result
 
-    def by_sign(self, name: str) -> str:
-        return f"{'s' if self.dtype.kind == 'i' else 'u'}{name}"
-
 
 def float_event(
     w: ArrayWriter, function: Callable[..., Any], dtype: Dtype, arrange: Callable[..., Any]
@@ -63,8 +60,9 @@ def _power(e: Element, base: Value, exponent: Value) -> Value:
     if known(exponent) is not None:
         return integer_power(base, known(exponent) % (1 << exponent.type.bits), b.mul)
     result, factor, rest = (b.variable(base.type, start) for start in (1, base, exponent))
-    with b.repeat() as loop:
-        b.break_if(b.eq(digits := b.get(rest), 0), loop)
+    with b.leavable(repeats=True) as loop:
+        digits = b.get(rest)
+        b.break_if(b.eq(digits, 0), loop)
         square, product = b.get(factor), b.get(result)
         b.set(result, b.select(b.eq(b.op("and", digits, 1), 0), product, b.mul(product, square)))
         b.set(factor, b.mul(square, square))
@@ -185,7 +183,7 @@ _COMPLEX: dict[str, Callable[..., Parts]] = {
     "equal": lambda e, x, y: (e.b.all(e.b.op("oeq", *pair) for pair in zip(x, y, strict=True)),),
     "not_equal": lambda e, x, y: (e.b.any(e.b.op("une", *pair) for pair in zip(x, y, strict=True)),),
 }
-GUARDED = frozenset({np.floor_divide, np.remainder, np.power})
+HAS_CHECKS = frozenset({np.floor_divide, np.remainder, np.power})
 
 
 def inline(e: Element, ufunc: Any, dtypes: tuple[Dtype, ...]) -> Callable[..., Parts] | None:
@@ -195,11 +193,8 @@ def inline(e: Element, ufunc: Any, dtypes: tuple[Dtype, ...]) -> Callable[..., P
         return None
     if kind == "c":
         return (lambda *operands: _COMPLEX[name](e, *operands)) if name in _COMPLEX else None
-    if (
-        kind == "f"
-        and ufunc in (np.maximum, np.minimum)
-        and probes.second_wins_a_tie(ufunc, dtypes[0]) is None
-    ):
+    may_tie = kind == "f" and ufunc in (np.maximum, np.minimum)
+    if may_tie and probes.second_wins_a_tie(ufunc, dtypes[0]) is None:
         return None
     for kinds, compute in _REAL.get(name, {}).items():
         if kind in kinds:

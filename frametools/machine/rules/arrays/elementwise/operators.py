@@ -114,7 +114,7 @@ def _fold(
 ) -> Scalar:
     """Python's builtins take an array's elements one by one, as NumPy's scalars."""
     b, kind = w.b, array.dtype.type
-    if array.shape[1:]:
+    if len(array.shape) > 1:
         raise Unsupported("a builtin that goes over rows")
     w.prefer(b.lt(0, array.shape[0]), "the array is empty")
     w.charge(b.mul(array.shape[0], _WORK_AN_ITEM))

@@ -1,7 +1,4 @@
-"""Operators on NumPy's scalars.
-
-They mostly equal the ufuncs, but they warn of overflow and have their own `**`.
-"""
+"""Operators on NumPy's scalars. They are like ufuncs, but warn of overflow and have their own `**`."""
 
 from __future__ import annotations
 
@@ -21,18 +18,15 @@ from frametools.machine.rules.numbers import arithmetic, probes
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import PYTHON_NUMBERS, Scalar, Unsupported
 
-_MAY_OVERFLOW = {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.neg: "sub",
-    abs: "sub",
-}
+_MAY_OVERFLOW: dict[Any, str] = {operator.add: "add", operator.mul: "mul"}
+_MAY_OVERFLOW |= dict.fromkeys([operator.sub, operator.neg, abs], "sub")  # The last two subtract from zero.
+_COMPLEX_AS_UFUNCS = {operator.add, operator.sub, operator.neg, operator.pos, operator.truediv}
 
 
 def operate(w: ArrayWriter, function: Any, *scalars: Scalar) -> Scalar:
     """Which of Python and NumPy does the work is tried out on ones of the same types."""
     try:
+        # Negating any unsigned integer but zero would warn.
         kind = type(function(*(each.kind(0 if function is operator.neg else 1) for each in scalars)))
     except TypeError:
         raise Unsupported("NumPy has no loop for these dtypes") from None
@@ -42,7 +36,7 @@ def operate(w: ArrayWriter, function: Any, *scalars: Scalar) -> Scalar:
     ufunc, kinds = UFUNCS[function], [each.kind for each in scalars]
     if function is abs and scalars[0].family == "c":
         return _finite(w, kind, arithmetic.libm(w.b, "hypot", *scalars[0].parts))
-    if ufunc in COMPARISONS - {np.equal, np.not_equal} and any(each.parts[1:] for each in scalars):
+    if ufunc in COMPARISONS - {np.equal, np.not_equal} and any(each.family == "c" for each in scalars):
         raise Unsupported("complex scalars have an order of their own")
     if kind is np.bool_:
         return on_scalars(w, ufunc, scalars, function)
@@ -59,18 +53,12 @@ def operate(w: ArrayWriter, function: Any, *scalars: Scalar) -> Scalar:
         x, y = (convert(w, convert(w, each, dtype), DOUBLE).value for each in scalars)
         return Scalar(kind, (Element(w, DOUBLE, event).rounded("fdiv", x, y),))
     operands = [convert(w, each, dtype) for each in scalars]
-    if dtype.kind == "c" and function not in (
-        operator.add,
-        operator.sub,
-        operator.neg,
-        operator.pos,
-        operator.truediv,
-    ):
+    if dtype.kind == "c" and function not in _COMPLEX_AS_UFUNCS:
         return _complex(w, function, operands)
     if dtype.kind == "f" and function is operator.pow:
         result = arithmetic.power(w.b, *(each.value for each in operands))
         event = float_event(w, function, dtype, lambda x, y: (x[0], y[0]))
-        w.b.watch(w.witness_of(event), result, [each.value for each in operands], 0)
+        w.b.watch(w.witness_of(event), result, [each.value for each in operands], passes_on=0)
         return Scalar(kind, (result,))
     if dtype.kind in "iu" and function in _MAY_OVERFLOW and not (function is abs and dtype.kind == "u"):
         _note_overflow(w, function, dtype, [each.value for each in operands])
@@ -93,7 +81,8 @@ def _complex(w: ArrayWriter, function: Any, operands: list[Scalar]) -> Scalar:
 def _note_overflow(w: ArrayWriter, function: Any, dtype: Dtype, values: list[Value]) -> None:
     b = w.b
     sign = "s" if dtype.kind == "i" else "u"
-    overflows = b.op(f"{sign}{_MAY_OVERFLOW[function]}_overflows", *[0, *values][-2:])
+    left = values[0] if len(values) == 2 else 0
+    overflows = b.op(f"{sign}{_MAY_OVERFLOW[function]}_overflows", left, values[-1])
     event = w.event(function, lambda *arrays: [each[0] for each in arrays], [dtype] * len(values))
     with b.when(overflows, is_rare=True):
         bits = [

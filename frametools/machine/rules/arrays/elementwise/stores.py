@@ -19,9 +19,9 @@ from frametools.machine.rules.arrays.base.values import (
     Shape,
     dense_strides,
     dtype_of,
+    gathered,
     leaves,
     padded,
-    walk,
 )
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.elementwise.casts import cast, convert, in_range
@@ -39,10 +39,7 @@ def writeable(target: Any) -> Array:
 
 
 def assigned(w: ArrayWriter, value: Any, dtype: Dtype) -> Operand:
-    """Converts as an assignment does.
-
-    Whether NumPy wraps or refuses a number that doesn't fit depends on much.
-    """
+    """Converts as an assignment does. A number that doesn't fit is left to NumPy, to wrap or to refuse."""
 
     def lower(scalar: Scalar) -> Scalar:
         if dtype.kind in "iu" and scalar.family in "iu" and not np.can_cast(dtype_of(scalar), dtype):
@@ -87,12 +84,12 @@ def _is_same(b: Builder, target: Array, array: Array) -> Value:
 
 def conflicts(b: Builder, target: Array, sources: Sequence[Operand], is_in_step: bool = True) -> Value:
     """Whether writing the target might change an element of a source before it is read."""
-    gathered = [array for each in walk(*sources) if isinstance(each, Lazy) for array in each.also_reads]
+    indirect = gathered(*sources)
     result: Value = FALSE
-    for array in [each for each in leaves(*sources) if not isinstance(each, Addresses)] + gathered:
+    for array in [each for each in leaves(*sources) if not isinstance(each, Addresses)] + indirect:
         if None not in (array.root, target.root) and array.root != target.root:
             continue
-        is_same = _is_same(b, target, array) if is_in_step and array not in gathered else FALSE
+        is_same = _is_same(b, target, array) if is_in_step and array not in indirect else FALSE
         if is_same != TRUE:
             (low, high), (other_low, other_high) = _extent(b, target), _extent(b, array)
             result = b.op(
@@ -157,8 +154,10 @@ def write_result(w: ArrayWriter, out: Any, result: Any) -> Array:
 
 
 def call_ufunc(w: ArrayWriter, ufunc: Any, *operands: Any, out: Any = None) -> Any:
-    outputs = [*operands[ufunc.nin :], *(out if type(out) is tuple else [] if out is None else [out])]
-    if outputs[1:]:
+    outputs = list(operands[ufunc.nin :])
+    if out is not None:
+        outputs += out if type(out) is tuple else [out]
+    if len(outputs) > 1:
         raise Unsupported(f"{ufunc.__name__} has no lowering")
     result = apply(w, ufunc, operands[: ufunc.nin])
     return write_result(w, outputs[0], result) if outputs else result

@@ -1,7 +1,4 @@
-"""Ufuncs, `where`, `clip` and `astype`.
-
-On arrays they give lazy results, and on scalars they give scalars.
-"""
+"""Ufuncs, `where`, `clip` and `astype`. On arrays they give lazy results, and on scalars scalars."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from frametools.arrays.canonical import is_weak, loop_dtypes
-from frametools.machine.ir.model import ONE, Value, known
+from frametools.machine.ir.model import ONE, known
 from frametools.machine.rules.arrays.base import probes
 from frametools.machine.rules.arrays.base.table import Laziness, array_of, as_dtype, rule
 from frametools.machine.rules.arrays.base.values import (
@@ -24,20 +21,21 @@ from frametools.machine.rules.arrays.base.values import (
     Operand,
     Order,
     Shape,
+    c_order,
     dtype_of,
     long_axes,
     machine_types,
 )
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.elementwise.casts import cast, convert
-from frametools.machine.rules.arrays.elementwise.elements import GUARDED, Element, float_event, inline
+from frametools.machine.rules.arrays.elementwise.elements import HAS_CHECKS, Element, float_event, inline
 from frametools.machine.rules.arrays.loops.inner_loops import inner_loop
 from frametools.machine.rules.arrays.loops.nests import call_on_scalars, materialised
 from frametools.machine.rules.numbers.mixed import by_cases, to_scalar
 from frametools.machine.values import Number, Parts, Scalar, Unsupported, as_number, members_of
 
 BOOLEAN = np.dtype(bool)
-_MANY = 256
+_MANY = 256  # elements
 # From this many bytes, NumPy's operators put their result in a temporary operand.
 _SMALLEST_ELIDED = 256 * 1024
 COMPARISONS = frozenset({np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal})
@@ -60,10 +58,7 @@ def _kinds(operand: Given) -> list[Any]:
 
 
 def agreed(resolve: Callable[..., Sequence[Dtype]], operands: Sequence[Given]) -> tuple[Dtype, ...]:
-    """The dtypes that `resolve` gives for the operands' kinds.
-
-    Mixed numbers must make no difference to them.
-    """
+    """The dtypes that `resolve` gives for the operands' kinds. Mixed numbers must make no difference."""
     try:
         answers = [tuple(resolve(*kinds)) for kinds in itertools.product(*map(_kinds, operands))]
     except (TypeError, ValueError):
@@ -103,15 +98,16 @@ def _layout(w: ArrayWriter, arrays: Sequence[Array | Lazy], shape: Shape) -> Ord
     orders = [_axes_in(array, len(shape)) for array in arrays]
     inner_first: list[int] = []
     for axis in reversed(range(len(shape))):
-        place = len(inner_first)
+        position = len(inner_first)
         for index, other in reversed(list(enumerate(inner_first))):
             votes = [
                 order.index(axis) > order.index(other) for order in orders if axis in order and other in order
             ]
             if votes and not all(votes):
                 break
-            place = index if votes else place
-        inner_first.insert(place, axis)
+            if votes:
+                position = index
+        inner_first.insert(position, axis)
     # An axis of one element has no vote.
     if len(shape) > 2 and any(order != sorted(order) for order in orders):
         w.prefer(w.b.all(w.b.op("ne", size, 1) for size in shape if size != ONE))
@@ -119,7 +115,7 @@ def _layout(w: ArrayWriter, arrays: Sequence[Array | Lazy], shape: Shape) -> Ord
 
 
 def is_stretched(operand: Array | Lazy, shape: Shape) -> bool:
-    return len(long_axes(operand)) < sum(size != ONE for size in shape)
+    return len(long_axes(operand)) < len(shape) - shape.count(ONE)
 
 
 def stretched(w: ArrayWriter, operand: Operand, shape: Shape) -> Operand:
@@ -161,7 +157,7 @@ def check_elision(w: ArrayWriter, result: Lazy, operands: Sequence[Any], ufunc: 
 def ufunc_dtypes(ufunc: Any, *kinds: Any) -> tuple[Dtype, ...]:
     # NumPy compares integers by their values.
     if ufunc in COMPARISONS and any(kind is int for kind in kinds):
-        other = np.dtype(INDEX if kinds[0] is kinds[1] else kinds[kinds[0] is int])
+        other = np.dtype(next((kind for kind in kinds if kind is not int), INDEX))
         if other.kind in "iu":
             return other, other, BOOLEAN
     return loop_dtypes(ufunc, list(kinds))
@@ -179,16 +175,12 @@ def apply(w: ArrayWriter, ufunc: Any, operands: Sequence[Any], function: Any = N
     event = float_event(w, function or ufunc, dtypes[0], lambda *pair: pair[-ufunc.nin :])
     is_backwards = any(isinstance(each, Array) and each.backwards for each in values)
     # Our own loops take complex numbers one at a time, and NumPy's take several.
-    suits_numpy = (
-        dtypes[0].kind == "c"
-        and ufunc in (np.add, np.subtract)
-        and w.expected_size >= _MANY
-        and not is_backwards
-    )
+    is_complex_sum = dtypes[0].kind == "c" and ufunc in (np.add, np.subtract)
+    suits_numpy = is_complex_sum and w.expected_size >= _MANY and not is_backwards
     if not suits_numpy and (compute := inline(Element(w, dtypes[0], event), ufunc, dtypes)):
         second = result.operands[-1]
         is_safe = isinstance(second, Scalar) and (known(second.value) or 0) > 0
-        return replace(result, compute=compute, may_leave=ufunc in GUARDED and not is_safe)
+        return replace(result, compute=compute, may_leave=ufunc in HAS_CHECKS and not is_safe)
     if is_backwards:
         raise Unsupported("NumPy rounds differently where a stride is negative")
     exponent = values[-1]
@@ -294,7 +286,7 @@ def _astype(w: ArrayWriter, x: Any, dtype: Any) -> Lazy:
 
 @rule(Laziness.LAZY, "copy")
 def _copy(w: ArrayWriter, a: Any, /) -> Lazy:
-    return copied(a, tuple(range(len(array_of(a).shape))))
+    return copied(a, c_order(array_of(a).shape))
 
 
 @rule(Laziness.LAZY, np.copy)
@@ -304,14 +296,7 @@ def _copy_in_any_order(w: ArrayWriter, a: Any) -> Lazy:
 
 @rule(Laziness.LAZY, "conj", "conjugate")
 def _conjugate(w: ArrayWriter, a: Any, /) -> Lazy | Number:
-    if (
-        not isinstance(a, Array | Lazy | Scalar)
-        or dtype_of(a).kind != "c"
-        or (isinstance(a, Scalar) and is_weak(a.kind))
-    ):
+    is_numpys = isinstance(a, Array | Lazy) or (isinstance(a, Scalar) and not is_weak(a.kind))
+    if not is_numpys or dtype_of(a).kind != "c":
         raise Unsupported("the conjugate of a real number")
     return apply(w, np.conjugate, [a])
-
-
-def sizes_of(values: Sequence[Value]) -> tuple[Scalar, ...]:
-    return tuple(Scalar(int, (value,)) for value in values)

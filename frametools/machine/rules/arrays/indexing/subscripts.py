@@ -11,7 +11,15 @@ import numpy as np
 from frametools.machine.ir.model import I64, ONE, Value, constant
 from frametools.machine.llvm.jit import vector_bytes
 from frametools.machine.rules.arrays.base.table import Laziness, rule
-from frametools.machine.rules.arrays.base.values import INDEX, Addresses, Array, Lazy, Operand, is_row_major
+from frametools.machine.rules.arrays.base.values import (
+    INDEX,
+    Addresses,
+    Array,
+    Lazy,
+    Operand,
+    c_order,
+    is_row_major,
+)
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.elementwise.casts import cast
 from frametools.machine.rules.arrays.elementwise.stores import (
@@ -84,13 +92,9 @@ def _get(w: ArrayWriter, container: Any, key: Any) -> Any:
     if _is_mask(parts):
         return _compress(w, container, parts[0])
     if any(map(_is_array, parts)):
-        places = _places(w, container, parts)
-        return replace(
-            copied(places),
-            dtype=container.dtype,
-            compute=lambda at: load(w.b, container.dtype, at[0]),
-            also_reads=(container,),
-        )
+        dtype, addresses = container.dtype, copied(_addresses(w, container, parts))
+        loaded = replace(addresses, dtype=dtype, compute=lambda at: load(w.b, dtype, at[0]))
+        return replace(loaded, also_reads=(container,))
     if _is_element(container, parts):
         return Scalar(container.dtype.type, load(w.b, container.dtype, *_element(w, container, parts)))
     return _basic(w, container, parts)
@@ -106,9 +110,9 @@ def _set(w: ArrayWriter, container: Any, key: Any, value: Any) -> None:
     elif not _is_element(target, parts):
         assign_value(w, _basic(w, target, parts), value)
     elif isinstance(item := assigned(w, value, target.dtype), Scalar):
-        place = _element(w, target, parts)
+        element = _element(w, target, parts)
         w.begin_writing()
-        store(w.b, item.parts, *place)
+        store(w.b, item.parts, *element)
     else:
         raise Unsupported("an array given as one element")
 
@@ -123,8 +127,8 @@ def _fill(w: ArrayWriter, a: Any, /, value: Any) -> None:
 def _pick(w: ArrayWriter, items: list[Any], key: Number) -> Number:
     position = checked_index(w, as_index(w, key), constant(len(items)))
     picked: Number = items[0]
-    for place, item in enumerate(items[1:], 1):
-        picked = choose(w.b, w.b.eq(position, place), item, picked)
+    for index, item in enumerate(items[1:], 1):
+        picked = choose(w.b, w.b.eq(position, index), item, picked)
     return picked
 
 
@@ -137,10 +141,10 @@ def list_item(w: ArrayWriter, items: Handle, index: Any) -> Scalar:
 # Arrays of indices
 
 
-def _places(w: ArrayWriter, array: Array, parts: list[Any]) -> Lazy:
+def _addresses(w: ArrayWriter, array: Array, parts: list[Any]) -> Lazy:
     """The address of each element that the key picks. Its arrays must come first, and hold integers."""
     b = w.b
-    count = max(place for place, part in enumerate(parts) if _is_array(part)) + 1
+    count = max(index for index, part in enumerate(parts) if _is_array(part)) + 1
     if any(type(part) is slice or part is None or part is Ellipsis for part in parts[:count]):
         raise Unsupported("an array of indices after a slice")
     if any(type(part) is not slice and part is not Ellipsis for part in parts[count + 1 :]):
@@ -152,19 +156,19 @@ def _places(w: ArrayWriter, array: Array, parts: list[Any]) -> Lazy:
     rest = view.select_axes(range(len(picked), len(view.shape)))
     front = broadcast_shape(w, [each.shape for each in picked])
     shape = front + rest.shape
-    if rest.shape or picked[1:]:  # NumPy checks the indices even if it then picks nothing.
+    if rest.shape or len(picked) > 1:  # NumPy checks the indices even if it then picks nothing.
         w.prefer(b.op("ne", b.product(shape), 0))
         picked = [materialised(w, each) for each in picked]
         picked = [each.select_axes([*range(len(each.shape)), *[None] * len(rest.shape)]) for each in picked]
 
-    def address(start: Parts, *indices: Parts) -> Parts:
-        place = start[0]
+    def locate(start: Parts, *indices: Parts) -> Parts:
+        address = start[0]
         for (index,), size, stride in zip(indices, view.shape, view.strides, strict=False):
-            place = b.add(place, b.mul(checked_index(w, index, size, is_soft=True), stride))
-        return (place,)
+            address = b.add(address, b.mul(checked_index(w, index, size, is_soft=True), stride))
+        return (address,)
 
     operands = Addresses.of(rest), *(cast(w, each, INDEX) for each in picked)
-    return Lazy(INDEX, shape, tuple(range(len(shape))), operands, address, may_leave=True)
+    return Lazy(INDEX, shape, c_order(shape), operands, locate, may_leave=True)
 
 
 def _prepared(w: ArrayWriter, target: Array, source: Operand, is_in_step: bool = False) -> Operand:
@@ -182,14 +186,14 @@ def _scatter(w: ArrayWriter, target: Array, parts: list[Any], source: Operand) -
     ):
         raise Unsupported("which of two equal indices wins depends on the strides")
     # The checked addresses are kept, or another thread could change an index between check and use.
-    places = materialised(w, _places(w, target, parts))
-    source = _prepared(w, target, fitted(w, source, places.shape))
+    addresses = materialised(w, _addresses(w, target, parts))
+    source = _prepared(w, target, fitted(w, source, addresses.shape))
     w.begin_writing()
 
     def visit(at: Cursor) -> None:
-        store(w.b, at.get(source), at.get(places)[0])
+        store(w.b, at.get(source), at.get(addresses)[0])
 
-    for_each(w, places.shape, places.order, [places, source], visit, is_independent=False)
+    for_each(w, addresses.shape, addresses.order, [addresses, source], visit, is_independent=False)
 
 
 # Masks
@@ -224,29 +228,30 @@ def _walk_picked(w: ArrayWriter, array: Array, mask: Array, picked: Array, is_re
     that changes the mask meanwhile can bring about.
     """
     b, size = w.b, array.dtype.itemsize
-    places, spare = Addresses.of(array), w.scratch(size)
+    addresses, spare = Addresses.of(array), w.scratch(size)
     position, end = b.variable(I64, picked.data), b.add(picked.data, b.mul(b.product(picked.shape), size))
 
     def visit(at: Cursor) -> None:
         here, is_picked = b.get(position), at.get(mask)[0]
         packed = b.select(b.op("ult", here, end), here, spare)
         if is_reading:
-            store(b, load(b, array.dtype, at.get(places)[0]), packed)
+            store(b, load(b, array.dtype, at.get(addresses)[0]), packed)
         else:
-            store(b, load(b, array.dtype, packed), b.select(is_picked, at.get(places)[0], spare))
+            store(b, load(b, array.dtype, packed), b.select(is_picked, at.get(addresses)[0], spare))
         b.set(position, b.add(here, b.mul(b.op("zext", is_picked, to=I64), size)))
 
     def visit_each(row: NestRow, low: Value, high: Value) -> None:
         with b.count(low, high) as index:
             visit(Cursor(b, row, index))
 
-    order = tuple(range(len(array.shape)))
-    with rows(w, array.shape, order, [places, mask], constant(_WORK_TO_PICK), is_independent=False) as row:
-        (flags, flag_step), (base, step) = row.places[mask], row.places[places]
+    order = c_order(array.shape)
+    with rows(w, array.shape, order, [addresses, mask], constant(_WORK_TO_PICK), is_independent=False) as row:
+        (flags, flag_step), (base, step) = row.addressing[mask], row.addressing[addresses]
         if flag_step != ONE or step != constant(size):
             return visit_each(row, row.low, row.high)
         # Most masks have long runs, so a block that is picked whole or not at all takes a short cut.
-        with b.count(0, blocks := b.op("udiv", row.high, _RUN)) as block:
+        blocks = b.op("udiv", row.high, _RUN)
+        with b.count(0, blocks) as block:
             low = b.mul(block, _RUN)
             words = [b.load(I64, b.add(flags, low), constant(n), constant(8)) for n in range(_RUN // 8)]
             here, there = b.get(position), b.add(base, b.mul(low, size))
@@ -268,7 +273,7 @@ def _compress(w: ArrayWriter, array: Array, given: Array | Lazy) -> Array:
     counted = materialised(w, given)
     mask = materialised(w, _whole_mask(w, array, counted))
     shape = _count(w, counted), *array.shape[len(given.shape) :]
-    picked = w.allocate(array.dtype, shape, tuple(range(len(shape))), is_result=True)
+    picked = w.allocate(array.dtype, shape, is_result=True)
     _walk_picked(w, array, mask, picked, is_reading=True)
     return picked
 
@@ -277,13 +282,11 @@ def _expand(w: ArrayWriter, target: Array, given: Array | Lazy, source: Operand)
     if isinstance(source, Scalar):
         mask = _prepared(w, target, _whole_mask(w, target, given), is_in_step=True)
         w.begin_writing()
-        for_each(
-            w,
-            target.shape,
-            target.order,
-            [target, mask],
-            lambda at: at.put(target, source.parts, at.get(mask)[0]),
-        )
+
+        def visit(at: Cursor) -> None:
+            at.put(target, source.parts, when=at.get(mask)[0])
+
+        for_each(w, target.shape, target.order, [target, mask], visit)
         return
     counted = materialised(w, given)
     whole = materialised(w, _whole_mask(w, target, counted))
@@ -294,6 +297,6 @@ def _expand(w: ArrayWriter, target: Array, given: Array | Lazy, source: Operand)
     w.prefer(w.b.all(w.b.eq(*pair) for pair in zip(source.shape, shape, strict=True)), "the shapes differ")
     if isinstance(source, Array):  # NumPy doesn't copy a source that overlaps the target.
         _prepared(w, target, source)
-    picked = materialised(w, copied(source, tuple(range(len(shape)))))
+    picked = materialised(w, copied(source, c_order(shape)))
     w.begin_writing()
     _walk_picked(w, target, whole, picked, is_reading=False)

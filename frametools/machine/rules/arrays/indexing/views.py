@@ -10,18 +10,19 @@ import numpy as np
 
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import ONE, ZERO, Value, constant, known
-from frametools.machine.rules.arrays.base.table import Laziness, array_of, axes_of, fixed, rule
+from frametools.machine.rules.arrays.base.table import Laziness, array_of, axes_of, one_axis, rule
 from frametools.machine.rules.arrays.base.values import (
     Array,
     Lazy,
     are_joined,
+    c_order,
     dense_strides,
     is_dense,
     is_row_major,
     long_axes,
 )
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
-from frametools.machine.rules.arrays.elementwise.ufuncs import copied, sizes_of
+from frametools.machine.rules.arrays.elementwise.ufuncs import copied
 from frametools.machine.rules.numbers.conversions import as_index
 from frametools.machine.rules.numbers.mixed import by_cases
 from frametools.machine.runtime.layout import INDEX_BITS
@@ -74,9 +75,9 @@ def _sliced(w: ArrayWriter, part: slice, size: Value) -> tuple[Value, Value, Val
 
 def indexed(w: ArrayWriter, array: Array, parts: Sequence[Any]) -> Array:
     """Basic indexing. With an integer for each axis, it gives an array with no axes."""
-    b, missing = w.b, len(array.shape) - sum(part is not None and part is not Ellipsis for part in parts)
-    dots = [place for place, part in enumerate(parts) if part is Ellipsis]
-    if missing < 0 or dots[1:]:
+    b, missing = w.b, len(array.shape) - sum(1 for part in parts if part is not None and part is not ...)
+    dots = [index for index, part in enumerate(parts) if part is Ellipsis]
+    if missing < 0 or len(dots) > 1:
         raise Unsupported("too many indices")
     at = dots[0] if dots else len(parts)
     data, shape, strides, backwards = array.data, list(array.shape), list(array.strides), set(array.backwards)
@@ -90,7 +91,8 @@ def indexed(w: ArrayWriter, array: Array, parts: Sequence[Any]) -> Array:
         if type(part) is slice:
             start, shape[axis], step = _sliced(w, part, shape[axis])
             kept.append(axis)
-            backwards ^= {axis} if step.bounds[1] < 0 else set()
+            if step.bounds[1] < 0:
+                backwards ^= {axis}
         else:
             start, step = checked_index(w, as_index(w, part), shape[axis]), ONE
         data = b.add(data, b.mul(start, strides[axis]))
@@ -103,7 +105,7 @@ def indexed(w: ArrayWriter, array: Array, parts: Sequence[Any]) -> Array:
 
 @rule(Laziness.VIEW, ".shape", np.shape)
 def _shape(w: ArrayWriter, a: Any) -> tuple[Scalar, ...]:
-    return sizes_of(array_of(a).shape)
+    return tuple(Scalar(int, (size,)) for size in array_of(a).shape)
 
 
 @rule(Laziness.VIEW, ".size", np.size)
@@ -127,7 +129,7 @@ def _transpose(w: ArrayWriter, a: Any, axes: Any = None) -> Array:
 
 @rule(Laziness.VIEW, "transpose")
 def _transpose_method(w: ArrayWriter, a: Any, /, *axes: Any) -> Array:
-    return _transpose(w, a, axes[0] if len(axes) == 1 else axes or None)
+    return _transpose(w, a, axes) if len(axes) > 1 else _transpose(w, a, *axes)
 
 
 @rule(Laziness.VIEW, "swapaxes", np.swapaxes)
@@ -170,7 +172,7 @@ def _reshape(w: ArrayWriter, a: Any, /, shape: Any) -> Array:
         w.require(b.lt(0, rest))
         sizes[axis] = b.op("udiv", total, rest)
     w.require(b.eq(b.product(sizes), total))
-    new, order = tuple(b.assume(size, 0, LARGEST_SIZE) for size in sizes), tuple(range(len(sizes)))
+    new, order = tuple(b.assume(size, 0, LARGEST_SIZE) for size in sizes), c_order(sizes)
     strides = dense_strides(b, view.dtype, new, order)
     return replace(view, shape=new, strides=strides, order=order, backwards=frozenset())
 
@@ -198,9 +200,8 @@ def _part(w: ArrayWriter, value: Any, number: int) -> Array | Number:
     def of_scalar(scalar: Scalar) -> Scalar:
         if scalar.family not in "fc":
             raise Unsupported("a part of an integer")
-        return Scalar(
-            type(scalar.kind(1).real), (*scalar.parts, constant(0, scalar.value.type))[number : number + 1]
-        )
+        parts = *scalar.parts, constant(0, scalar.value.type)  # A real number's imaginary part is zero.
+        return Scalar(type(scalar.kind(1).real), (parts[number],))
 
     if not isinstance(value, Array):
         return by_cases(w, of_scalar, [value])
@@ -223,8 +224,6 @@ def _imaginary(w: ArrayWriter, val: Any) -> Array | Number:
 @rule(Laziness.VIEW, np.expand_dims)
 def _expand_dims(w: ArrayWriter, a: Any, axis: Any) -> Array:
     view = view_of(w, a)
-    if type(fixed(axis)) is not int:
-        raise Unsupported("several new axes")
     axes: list[int | None] = list(range(len(view.shape)))
-    axes.insert(axes_of(axis, len(axes) + 1)[0], None)
+    axes.insert(one_axis(axis, len(axes) + 1, "several new axes"), None)
     return view.select_axes(axes)

@@ -1,7 +1,4 @@
-"""NumPy's own inner loops, called by their pointers.
-
-That is how `exp` gets NumPy's bits and NumPy's speed.
-"""
+"""NumPy's own inner loops, called by their addresses. That is how `exp` gets NumPy's bits and speed."""
 
 from __future__ import annotations
 
@@ -82,8 +79,12 @@ def _agrees(ufunc: Any, codes: str, function: int, data: int) -> bool:
     inputs = []
     for number, code in enumerate(codes[:-1], 1):
         waves = np.arange(1, 2 * _SAMPLES + 1) * (0.37 * number)
-        values = 1.6 + 1.5 * np.sin(waves) + (1j * np.cos(waves) if code in "FD" else 0)
-        inputs.append((values + (code not in "fdFD")).astype(code)[::2])
+        values = 1.6 + 1.5 * np.sin(waves)
+        if code in "FD":
+            values = values + 1j * np.cos(waves)
+        elif code not in "fd":
+            values += 1  # so that no integer is zero
+        inputs.append(values.astype(code)[::2])
     dense = [np.concatenate([each, each])[:_SAMPLES] for each in inputs]
     expected = ufunc(*dense)
     if expected.dtype.char != codes[-1] or ufunc(*inputs).tobytes() != expected.tobytes():

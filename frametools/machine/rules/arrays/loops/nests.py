@@ -19,6 +19,7 @@ from frametools.machine.rules.arrays.base.values import (
     Shape,
     are_joined,
     dtype_of,
+    gathered,
     is_dense,
     leaves,
     long_axes,
@@ -30,6 +31,7 @@ from frametools.machine.rules.arrays.base.writer import WORK_FOR_THREADS, ArrayW
 from frametools.machine.rules.arrays.loops.inner_loops import InnerLoop
 from frametools.machine.values import Parts, Scalar
 
+_MAY_GROW_LARGE = WORK_FOR_THREADS // 100  # elements, when it was traced
 _BLOCK = 512  # elements that NumPy's loops are given at a time, few enough to stay in the nearest cache
 _WORK_OF_A_LOOP = 15  # for each element, where an inline operation counts as one and an array as two
 
@@ -55,16 +57,20 @@ def store(
 class NestRow:
     """The innermost loop of a nest: where each operand's elements start, and how far apart they are."""
 
-    places: dict[Operand, tuple[Value, Value]]
+    addressing: dict[Operand, tuple[Value, Value]]
     low: Value
     high: Value
+
+    def addressing_from(self, b: Builder, index: Value) -> dict[Operand, tuple[Value, Value]]:
+        items = self.addressing.items()
+        return {each: (b.add(base, b.mul(index, step)), step) for each, (base, step) in items}
 
 
 class Cursor:
     """One pass of the innermost loop."""
 
     def __init__(self, b: Builder, row: NestRow, index: Value) -> None:
-        self._b, self._places, self.index = b, row.places, index
+        self._b, self._addressing, self.index = b, row.addressing, index
         self._computed: dict[Operand, Parts] = {}
 
     def get(self, operand: Operand) -> Parts:
@@ -76,8 +82,8 @@ class Cursor:
         b = self._b
         if isinstance(operand, Scalar):
             return operand.parts
-        if operand in self._places:
-            base, step = self._places[operand]
+        if operand in self._addressing:
+            base, step = self._addressing[operand]
             if isinstance(operand, Addresses):
                 return (b.add(base, b.mul(self.index, step)),)
             return load(b, operand.dtype, base, ZERO if step == ZERO else self.index, step)
@@ -85,7 +91,7 @@ class Cursor:
         return operand.compute(*map(self.get, operand.operands))
 
     def put(self, array: Operand, parts: Parts, when: Value = TRUE) -> None:
-        base, step = self._places[array]
+        base, step = self._addressing[array]
         store(self._b, parts, base, self.index, step, when)
 
 
@@ -127,7 +133,8 @@ def rows(
     bounds = [(ZERO, size) for size in sizes]
     with contextlib.ExitStack() as nest:
         if work is not None:
-            w.charge(total := b.mul(b.product(sizes), work))
+            total = b.mul(b.product(sizes), work)
+            w.charge(total)
             if is_independent and _may_be_large(w, total):
                 bounds[0] = nest.enter_context(w.shared(sizes[0], total))
         bases = [view.data for view in views]
@@ -147,13 +154,10 @@ def _stretched(array: Array, shape: Shape) -> Array:
 
 
 def _may_be_large(w: ArrayWriter, work: Value) -> bool:
-    """Threads need the loop in a function of its own, which costs a call.
-
-    A short loop in another would feel it.
-    """
+    """Threads need the loop in a function of its own. A short loop in another would feel that call."""
     if work.bounds[1] < WORK_FOR_THREADS or not w.has_soft_checks or w.follows_blas:
         return False
-    return known(work) is not None or not w.is_in_loop or w.expected_size * 100 > WORK_FOR_THREADS
+    return known(work) is not None or not w.is_in_loop or w.expected_size > _MAY_GROW_LARGE
 
 
 def for_each(
@@ -177,7 +181,8 @@ def for_each(
     """
     parts = list(walk(*operands))
     widest = max((each.dtype.itemsize for each in parts if not isinstance(each, Scalar)), default=8)
-    lanes = vector_bytes() // widest if is_independent else 1
+    most_lanes = vector_bytes() // widest
+    lanes = most_lanes if is_independent else 1
     staged = [each for each in parts if isinstance(each, Lazy) and each.loop is not None]
     work = None if is_inner else constant(work_of(*operands))
     with rows(w, shape, order, leaves(*operands), work, is_independent and is_shareable) as whole:
@@ -185,23 +190,13 @@ def for_each(
             _run(w.b, whole, lanes, visit)
             return
         with w.b.in_blocks(whole.low, whole.high, _BLOCK) as (start, length):
-            places = whole.places.items()
-            row = NestRow(
-                {each: (w.b.add(base, w.b.mul(start, step)), step) for each, (base, step) in places},
-                ZERO,
-                length,
-            )
-            is_direct = (
-                fresh and staged[-1] is operands[-1] and known(row.places[fresh][1]) == fresh.dtype.itemsize
-            )
-            for lazy in staged:
-                _stage(
-                    w,
-                    lazy,
-                    row,
-                    vector_bytes() // widest,
-                    fresh if is_direct and lazy is staged[-1] else None,
-                )
+            row = NestRow(whole.addressing_from(w.b, start), ZERO, length)
+            *earlier, last = staged
+            is_adjacent = fresh is not None and known(row.addressing[fresh][1]) == fresh.dtype.itemsize
+            is_direct = is_adjacent and last is operands[-1]
+            for lazy in earlier:
+                _stage(w, lazy, row, most_lanes, None)
+            _stage(w, last, row, most_lanes, fresh if is_direct else None)
             if not is_direct:
                 _run(w.b, row, lanes, visit)
 
@@ -213,25 +208,25 @@ def _run(b: Builder, row: NestRow, lanes: int, visit: Callable[[Cursor], None]) 
 
 def _stage(w: ArrayWriter, lazy: Lazy, row: NestRow, lanes: int, target: Array | None) -> None:
     """Has NumPy's loop compute a block of the lazy array, into the target or else into scratch memory."""
-    b, places = w.b, []
+    b, arguments = w.b, []
     for operand in lazy.operands:
         itemsize = dtype_of(operand).itemsize
         step = constant(itemsize)
         if isinstance(operand, Scalar):
             cell = w.scratch(itemsize)
             store(b, operand.parts, cell)
-            places.append((cell, ZERO))
-        elif operand in row.places and row.places[operand][1] == step:
-            places.append(row.places[operand])
+            arguments.append((cell, ZERO))
+        elif operand in row.addressing and row.addressing[operand][1] == step:
+            arguments.append(row.addressing[operand])
         else:
             buffer = w.scratch(_BLOCK * itemsize)
             _run(b, row, lanes, lambda at: store(b, at.get(operand), buffer, at.index, step))  # noqa: B023
-            places.append((buffer, step))
-            row.places[operand] = places[-1]
+            arguments.append((buffer, step))
+            row.addressing[operand] = arguments[-1]
     size = lazy.dtype.itemsize
-    places.append(row.places[target] if target else (w.scratch(_BLOCK * size), constant(size)))
-    lazy.loop.call_checked(w, [base for base, _ in places], row.high, [step for _, step in places])
-    row.places[lazy] = places[-1]
+    arguments.append(row.addressing[target] if target else (w.scratch(_BLOCK * size), constant(size)))
+    lazy.loop.call_checked(w, [base for base, _ in arguments], row.high, [step for _, step in arguments])
+    row.addressing[lazy] = arguments[-1]
 
 
 def call_on_scalars(w: ArrayWriter, loop: InnerLoop, operands: Sequence[Parts]) -> Parts:
@@ -267,34 +262,26 @@ def fill(
         at.put(target, at.get(source))
 
     if type(source) is Array and (source.shape, source.order) == (target.shape, target.order):
-        parts = target.as_reals(w.b), source.as_reals(w.b)
-        target, source = (parts[0], parts[1]) if parts[0] and parts[1] else (target, source)
-    for_each(
-        w,
-        target.shape,
-        target.order,
-        [target, source],
-        visit,
-        is_inner=is_inner,
-        fresh=target if is_fresh else None,
-    )
+        target_reals, source_reals = target.as_reals(w.b), source.as_reals(w.b)
+        if target_reals and source_reals:
+            target, source = target_reals, source_reals
+    fresh = target if is_fresh else None
+    for_each(w, target.shape, target.order, [target, source], visit, is_inner=is_inner, fresh=fresh)
 
 
 def materialised(w: ArrayWriter, source: Array | Lazy, is_result: bool = False) -> Array:
     if isinstance(source, Array):
         return source
-    spare = _spare_for(w, source) if is_result else None
-    target = spare or w.allocate(source.dtype, source.shape, source.order, is_result)
+    spare = _spare_for(w, source) if is_result and not may_leave(source) else None
+    target = spare or w.allocate(source.dtype, source.shape, source.order, is_result=is_result)
     fill(w, target, source, is_fresh=spare is None)
     return target
 
 
 def _spare_for(w: ArrayWriter, source: Lazy) -> Array | None:
     """A temporary that the result can overwrite, as it would in NumPy."""
-    read = leaves(source) + [
-        array for each in walk(source) if isinstance(each, Lazy) for array in each.also_reads
-    ]
-    for array in () if may_leave(source) else w.spare:
+    read = leaves(source) + gathered(source)
+    for array in w.spare:
         is_alike = (array.dtype.char, array.shape) == (source.dtype.char, source.shape) and array.is_writeable
         is_unshared = [each for each in read if each.root in (array.root, None)] == [array]
         is_own = is_unshared and not isinstance(array, Addresses) and array.root is not None

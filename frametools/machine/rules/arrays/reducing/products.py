@@ -1,7 +1,4 @@
-"""Products of vectors and matrices.
-
-`matmul`'s own loop is called, so BLAS is given what NumPy would give it.
-"""
+"""Products of vectors and matrices. They call `matmul`'s loop, so BLAS gets what NumPy would give it."""
 
 from __future__ import annotations
 
@@ -21,6 +18,10 @@ from frametools.machine.rules.arrays.loops.nests import Cursor, for_each, load, 
 from frametools.machine.values import Number, Scalar, Unsupported
 
 
+def _is_matrix(array: Array) -> bool:
+    return len(array.shape) > 1
+
+
 def matrices(w: ArrayWriter, *operands: Any) -> list[Array]:
     arrays = list(map(array_of, operands))
     if any(len(array.shape) > 2 or array.dtype.char != arrays[0].dtype.char for array in arrays):
@@ -34,20 +35,13 @@ def _matmul(w: ArrayWriter, x1: Any, x2: Any, /) -> Array | Scalar:
     dtype, shape = first.dtype, first.shape[:-1] + second.shape[1:]
     w.prefer(b.eq(first.shape[-1], second.shape[0]), "the shapes differ")
     # NumPy chooses between BLAS and its own loop by the strides, and an axis of one element may have any.
-    w.prefer(
-        b.all(
-            b.op("ne", size, 1)
-            for each in (first, second)
-            if each.shape[1:]
-            for size in each.shape
-            if size != ONE
-        )
-    )
-    left = first if first.shape[1:] else first.select_axes([None, 0])
-    right = second if second.shape[1:] else second.select_axes([0, None])
-    result = w.allocate(dtype, shape, tuple(range(len(shape))), is_result=True) if shape else None
+    matrix_sizes = [size for each in (first, second) if _is_matrix(each) for size in each.shape]
+    w.prefer(b.all(b.op("ne", size, 1) for size in matrix_sizes if size != ONE))
+    left = first if _is_matrix(first) else first.select_axes([None, 0])
+    right = second if _is_matrix(second) else second.select_axes([0, None])
+    result = w.allocate(dtype, shape, is_result=True) if shape else None
     strides = iter(result.strides if result else ())
-    result_strides = [next(strides) if each.shape[1:] else ZERO for each in (first, second)]
+    result_strides = [next(strides) if _is_matrix(each) else ZERO for each in (first, second)]
     data, sizes = result.data if result else w.scratch(dtype.itemsize), [*left.shape, right.shape[1]]
     w.charge(b.product(sizes))
     steps = [0, 0, 0, *left.strides, *right.strides, *result_strides]
@@ -81,7 +75,7 @@ def _dot(w: ArrayWriter, a: Any, b: Any) -> Array | Scalar:
     arrays = matrices(w, a, b)
     if arrays[0].dtype.kind not in "fc":
         return _matmul(w, *arrays)
-    if any(each.shape[1:] and (ONE in each.shape or not is_dense(w.b, each)) for each in arrays):
+    if any(_is_matrix(each) and (ONE in each.shape or not is_dense(w.b, each)) for each in arrays):
         raise Unsupported("NumPy copies such a matrix, or takes it for a vector")
     arrays = [materialised(w, copied(each)) if each.backwards else each for each in arrays]
     w.prefer(w.b.op("ne", arrays[1].shape[0], 1), "a product of single elements")
@@ -103,18 +97,18 @@ def _norm(w: ArrayWriter, x: Any) -> Lazy | Number:
 def _cross(w: ArrayWriter, a: Any, b: Any) -> Array:
     builder, vectors = w.b, matrices(w, a, b)
     dtype = vectors[0].dtype
-    if dtype.kind != "f" or any(each.shape[1:] for each in vectors):
+    if dtype.kind != "f" or any(_is_matrix(each) for each in vectors):
         raise Unsupported("only the cross product of two real vectors has a lowering")
     w.prefer(builder.all(builder.eq(each.shape[0], 3) for each in vectors), "the vectors aren't of three")
     x, y = (
         [load(builder, dtype, each.data, constant(n), each.strides[0])[0] for n in range(3)]
         for each in vectors
     )
-    result = w.allocate(dtype, (constant(3),), (0,), is_result=True)
-    for place, (i, j) in enumerate([(1, 2), (2, 0), (0, 1)]):
+    result = w.allocate(dtype, (constant(3),), is_result=True)
+    for index, (i, j) in enumerate([(1, 2), (2, 0), (0, 1)]):
         part = builder.op("fsub", builder.op("fmul", x[i], y[j]), builder.op("fmul", x[j], y[i]))
         w.prefer(builder.is_finite(part))  # Otherwise NumPy may have something to warn of.
-        store(builder, (part,), result.data, constant(place), constant(dtype.itemsize))
+        store(builder, (part,), result.data, constant(index), constant(dtype.itemsize))
     return result
 
 
@@ -129,6 +123,6 @@ def _outer(w: ArrayWriter, a: Any, b: Any) -> Lazy | Number:
 @rule(Laziness.LAZY, "outer")
 def _outer_by(w: ArrayWriter, ufunc: Any, a: Any, b: Any, /) -> Lazy | Number:
     first, second = (materialised(w, array_of(each)) for each in (a, b))
-    if first.shape[1:] or second.shape[1:]:
+    if _is_matrix(first) or _is_matrix(second):
         raise Unsupported("an outer product of matrices")
     return apply(w, ufunc, [first.select_axes([0, None]), second])

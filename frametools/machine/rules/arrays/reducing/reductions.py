@@ -7,15 +7,15 @@ to the result, one after another. Otherwise its loop reduces each row, and for f
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from frametools.machine.ir.model import I64, ONE, ZERO, Value, constant, known
+from frametools.machine.ir.model import FALSE, I64, ONE, TRUE, ZERO, Value, known
 from frametools.machine.rules.arrays.base import probes
-from frametools.machine.rules.arrays.base.table import Laziness, array_of, axes_of, fixed, rule
+from frametools.machine.rules.arrays.base.table import Laziness, array_of, axes_of, fixed, one_axis, rule
 from frametools.machine.rules.arrays.base.values import (
     INDEX,
     Array,
@@ -23,6 +23,7 @@ from frametools.machine.rules.arrays.base.values import (
     Lazy,
     Operand,
     are_joined,
+    c_order,
     dense_strides,
     leaves,
     long_axes,
@@ -52,6 +53,8 @@ from frametools.machine.values import Parts, Scalar, Unsupported, as_number
 PAIRWISE = 8  # NumPy adds fewer floats than this one by one. A complex number counts as two.
 _LARGEST_ROW = 1 << 15  # bytes, for a row to be computed in a thread's scratch memory
 _LONGEST_SEARCH = 48  # In longer rows, NumPy's vectorised `argmax` is faster than a plain loop.
+_WORK_A_ROW, _WORK_TO_COMPARE = 50, 10
+_WHOLE = 1 << 62  # a length of block that no row reaches
 _UFUNCS = {
     "sum": np.add,
     "prod": np.multiply,
@@ -60,6 +63,41 @@ _UFUNCS = {
     "any": np.logical_or,
     "all": np.logical_and,
 }
+
+
+def _spread(result: Array, axes: Sequence[int | None], ndim: int) -> Array:
+    """The result with all the source's axes, of which it has these. Each of the others has one element."""
+    return result.select_axes([axes.index(axis) if axis in axes else None for axis in range(ndim)])
+
+
+def _row_of(
+    source: Array | Lazy, axes: list[int], starts: dict[Operand, Value] | None = None
+) -> Array | Lazy:
+    """Only those axes. `starts` has the address in each array, if the row isn't the first."""
+
+    def change(leaf: Array) -> Array:
+        moved = replace(leaf, data=starts[leaf]) if starts else leaf
+        return padded(moved, len(source.shape)).select_axes(axes)
+
+    return array_of(with_leaves(source, change, tuple(source.shape[axis] for axis in axes), c_order(axes)))
+
+
+def _reduce_rows(
+    w: ArrayWriter,
+    source: Array | Lazy,
+    axes: list[int],
+    spread: Array,
+    reduce_row: Callable[[Array | Lazy], Parts],
+    work: Value,
+    is_independent: bool,
+) -> None:
+    """Stores what each row along the axes gives. `work` is that for one row."""
+    with (
+        rows(w, spread.shape, source.order, [spread, *leaves(source)], work, is_independent) as outer,
+        w.b.count(outer.low, outer.high) as index,
+    ):
+        starts = {each: start for each, (start, _) in outer.addressing_from(w.b, index).items()}
+        store(w.b, reduce_row(_row_of(source, axes, starts)), starts[spread])
 
 
 class _Reduction:
@@ -78,11 +116,16 @@ class _Reduction:
         if combine is None or not self.axes:
             raise Unsupported(f"this reduction of {self.dtype} has no lowering")
         self.combine = combine
-        self.start = None
+        self.start: Scalar | None = None
         if ufunc.identity is None:
             w.prefer(self.b.op("ne", self.count, 0), "there is nothing to reduce")
         else:
-            self.start = as_number(self.dtype.type(ufunc.identity))
+            self.start = self._scalar(ufunc.identity)
+
+    def _scalar(self, number: Any) -> Scalar:
+        scalar = as_number(self.dtype.type(number))
+        assert isinstance(scalar, Scalar)
+        return scalar
 
     def run(self, keepdims: Any) -> Operand:
         if type(fixed(keepdims)) is not bool:
@@ -97,13 +140,8 @@ class _Reduction:
         if len(self.axes) == 1 and 0 < (known(self.count) or 0) * len(machine_types(self.dtype)) < PAIRWISE:
             return self._unrolled()
         if self.kept and self.dtype.kind in "fc":  # NumPy would pass over an axis of one element.
-            self.w.prefer(
-                self.b.all(
-                    self.b.op("ne", self.shape[axis], 1)
-                    for axis in long[-1:]
-                    if len(long) > 2 or axis in self.kept
-                )
-            )
+            innermost = [axis for axis in long[-1:] if len(long) > 2 or axis in self.kept]
+            self.w.prefer(self.b.all(self.b.op("ne", self.shape[axis], 1) for axis in innermost))
         if not long or long[-1] in self.kept:
             return self._by_whole_rows()
         inner = [axis for axis in long if axis in self.axes]
@@ -126,29 +164,24 @@ class _Reduction:
     def _unrolled(self) -> Operand:
         terms: list[Any] = [] if self.start is None else [self.start]
         terms += map(self._slice, range(known(self.count)))
-        total = Lazy(
-            self.dtype,
-            self.result_shape,
-            self.result_order,
-            tuple(terms),
-            lambda *parts: functools.reduce(self.combine, parts),
-        )
+
+        def compute(*parts: Parts) -> Parts:
+            return functools.reduce(self.combine, parts)
+
+        total = Lazy(self.dtype, self.result_shape, self.result_order, tuple(terms), compute)
         return total if self.result_shape else only_element(self.w, total)
 
     def _allocate(self) -> tuple[Array, Array]:
         """The result, and a view of it that has the source's axes."""
         result = self.w.allocate(self.dtype, self.result_shape, self.result_order, is_result=True)
-        places = [
-            self.result_axes.index(axis) if axis in self.kept else None for axis in range(len(self.shape))
-        ]
-        return result, result.select_axes(places)
+        return result, _spread(result, self.result_axes, len(self.shape))
 
     def _by_whole_rows(self) -> Operand:
         w, source = self.w, self.source
         if not self.result_shape:
             raise Unsupported("an array of one element")
         result, spread = self._allocate()
-        fill(w, result, self.start or self._slice(0))  # type: ignore[arg-type]
+        fill(w, result, self.start or self._slice(0))
 
         def visit(at: Cursor) -> None:
             at.put(spread, self.combine(at.get(spread), at.get(source)))
@@ -158,8 +191,8 @@ class _Reduction:
         return result
 
     def _each_row(self, inner: list[int]) -> Operand:
-        w, b, source, ndim = self.w, self.b, self.source, len(self.shape)
-        row_shape, row_order = tuple(self.shape[axis] for axis in inner), tuple(range(len(inner)))
+        w, b, source = self.w, self.b, self.source
+        row_shape, row_order = tuple(self.shape[axis] for axis in inner), c_order(inner)
         is_direct = isinstance(source, Array) and are_joined(b, source, inner)
         is_buffered = source is not self.given or (isinstance(source, Array) and not is_direct)  # by NumPy
         is_exact = self.dtype.kind in "biu"
@@ -179,25 +212,14 @@ class _Reduction:
         if not is_direct and not is_inline and not fits_scratch:
             buffer = w.allocate(self.dtype, row_shape, row_order)
 
-        def reduce_row(rebase: Callable[[Array], Array], is_inner: bool) -> Parts:
-            row = array_of(
-                with_leaves(
-                    source, lambda leaf: padded(rebase(leaf), ndim).select_axes(inner), row_shape, row_order
-                )
-            )
+        def reduce_row(row: Array | Lazy, is_inner: bool = True) -> Parts:
             if is_inline:
                 return self._accumulate(row, is_inner)
             if not is_direct:
-                strides = dense_strides(b, self.dtype, row_shape, row_order)
-                dense = buffer or Array(
-                    self.dtype,
-                    w.scratch(self.count.bounds[1] * self.dtype.itemsize),
-                    row_shape,
-                    strides,
-                    row_order,
-                    ZERO,
-                    ZERO,
-                )
+                strides, dense = dense_strides(b, self.dtype, row_shape, row_order), buffer
+                if dense is None:
+                    data = w.scratch(self.count.bounds[1] * self.dtype.itemsize)
+                    dense = Array(self.dtype, data, row_shape, strides, row_order, ZERO, ZERO)
                 fill(w, dense, row, is_inner)
                 row = dense
             assert isinstance(row, Array)
@@ -205,32 +227,20 @@ class _Reduction:
 
         if not self.result_shape:
             w.charge(self.count)
-            return Scalar(self.dtype.type, reduce_row(lambda leaf: leaf, is_inner=False))
+            return Scalar(self.dtype.type, reduce_row(_row_of(source, inner), is_inner=False))
         result, spread = self._allocate()
-        outer = tuple(ONE if axis in self.axes else size for axis, size in enumerate(self.shape))
-        work = b.add(b.mul(self.count, work_of(source) + 1), 50)
-        with (
-            rows(w, outer, self.given.order, [spread, *leaves(source)], work, buffer is None) as row,
-            b.count(row.low, row.high) as index,
-        ):
-            starts = {each: b.add(base, b.mul(index, step)) for each, (base, step) in row.places.items()}
-            store(
-                b,
-                reduce_row(lambda leaf: replace(leaf, data=starts[leaf]), is_inner=True),
-                starts[spread],
-            )
+        work = b.add(b.mul(self.count, work_of(source) + 1), _WORK_A_ROW)
+        _reduce_rows(w, source, inner, spread, reduce_row, work, is_independent=buffer is None)
         return result
 
     def _accumulate(self, row: Array | Lazy, is_inner: bool) -> Parts:
         """For integers, whose order makes no difference."""
-        b = self.b
-        if self.start is None:
-            limits = np.iinfo(self.dtype) if self.dtype.kind != "b" else None
-            ends = (limits.min, limits.max) if limits else (False, True)
-            start = as_number(self.dtype.type(ends[self.ufunc is np.minimum]))
-        else:
-            start = self.start
-        assert isinstance(start, Scalar)
+        w, b = self.w, self.b
+        start = self.start
+        if start is None:
+            is_bool = self.dtype.kind == "b"
+            least, greatest = (0, 1) if is_bool else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+            start = self._scalar(greatest if self.ufunc is np.minimum else least)
         total = b.variable(start.value.type, start.value)
         is_sum = self.ufunc is np.add and self.dtype.kind != "b"
 
@@ -241,7 +251,7 @@ class _Reduction:
                 b.set(total, self.combine((b.get(total),), at.get(row))[0])
 
         for_each(
-            self.w,
+            w,
             row.shape,
             row.order,
             [row],
@@ -264,20 +274,15 @@ class _Reduction:
         is_sum = self.ufunc is np.add and dtype.kind in "fc"
         if is_sum and probes.sums_by_the_bufferful() is None:
             raise Unsupported("this NumPy sums in an order of its own")
-        piece = probes.BUFFER if is_sum and probes.sums_by_the_bufferful() else 1 << 62
+        piece = probes.BUFFER if is_sum and probes.sums_by_the_bufferful() else _WHOLE
         with b.when(b.lt(0, count)), b.in_blocks(ZERO, count, piece) as (first, length):
             loop.call(w, [total, b.add(data, b.mul(first, step)), total], [length], [0, step, 0])
         parts = load(b, dtype, total)
         if dtype.kind in "fc" and self.start is not None:  # Otherwise NumPy may have something to warn of.
             w.prefer(b.all(map(b.is_finite, parts)))
         elif dtype.kind == "f":  # Which zero wins depends on where NumPy's buffers begin and end.
-            w.prefer(
-                b.op(
-                    "or",
-                    b.op("une", parts[0], 0),
-                    b.op("and", self._is_one_call(), b.lt(count, probes.BUFFER)),
-                )
-            )
+            is_nonzero = b.op("une", parts[0], 0)
+            w.prefer(b.op("or", is_nonzero, b.op("and", self._is_one_call(), b.lt(count, probes.BUFFER))))
         return parts
 
     def _is_one_call(self) -> Value:
@@ -285,7 +290,7 @@ class _Reduction:
         is_whole = isinstance(self.given, Lazy) or (
             are_joined(self.b, self.given, inner) and not self.given.backwards
         )
-        return self.b.eq(constant(is_whole), 1)
+        return TRUE if is_whole else FALSE
 
 
 def _by_ufunc(ufunc: Any) -> Callable[..., Operand]:
@@ -365,24 +370,15 @@ def _search(ufunc: Any) -> Callable[..., Operand]:
         ndim = len(source.shape)
         if source.dtype.kind == "c" or (axis is None and ndim > 1):
             raise Unsupported("this search has no lowering")
-        (along,) = axes_of(axis or 0, ndim) if type(fixed(axis or 0)) is int else axes_of("", ndim)
+        along = one_axis(axis or 0, ndim, "such an axis")
         w.prefer(b.between(1, source.shape[along], _LONGEST_SEARCH), "NumPy searches a long row faster")
         kept = [each for each in range(ndim) if each != along]
         beats = inline(Element(w, source.dtype, None), ufunc, (source.dtype,) * 2 + (BOOLEAN,))
         assert beats is not None
 
-        def search(rebase: Callable[[Array], Array]) -> Value:
-            row = with_leaves(
-                source,
-                lambda leaf: padded(rebase(leaf), ndim).select_axes([along]),
-                source.shape[along : along + 1],
-                (0,),
-            )
-            best, place, position = (
-                b.variable(machine_types(source.dtype)[0]),
-                b.variable(I64),
-                b.variable(I64, 0),
-            )
+        def search(row: Array | Lazy) -> Parts:
+            best = b.variable(machine_types(source.dtype)[0])
+            best_index, position = b.variable(I64), b.variable(I64, 0)
 
             def visit(at: Cursor) -> None:
                 (value,), so_far, here = at.get(row), b.get(best), b.get(position)
@@ -391,25 +387,17 @@ def _search(ufunc: Any) -> Callable[..., Operand]:
                     is_better = b.op("or", is_better, b.op("and", b.is_nan(value), b.not_(b.is_nan(so_far))))
                 is_better = b.op("or", is_better, b.eq(here, 0))
                 b.set(best, b.select(is_better, value, so_far))
-                b.set(place, b.select(is_better, here, b.get(place)))
+                b.set(best_index, b.select(is_better, here, b.get(best_index)))
                 b.set(position, b.add(here, 1))
 
-            for_each(
-                w, source.shape[along : along + 1], (0,), [row], visit, is_independent=False, is_inner=True
-            )
-            return b.get(place)
+            for_each(w, row.shape, (0,), [row], visit, is_independent=False, is_inner=True)
+            return (b.get(best_index),)
 
         if not kept:
-            return Scalar(INDEX.type, (search(lambda leaf: leaf),))
-        result = w.allocate(INDEX, tuple(source.shape[each] for each in kept), tuple(range(len(kept))), True)
-        spread = result.select_axes([kept.index(each) if each in kept else None for each in range(ndim)])
-        work = b.mul(source.shape[along], work_of(source) + 10)
-        with (
-            rows(w, spread.shape, source.order, [spread, *leaves(source)], work, True) as outer,
-            b.count(outer.low, outer.high) as index,
-        ):
-            starts = {each: b.add(base, b.mul(index, step)) for each, (base, step) in outer.places.items()}
-            b.store(search(lambda leaf: replace(leaf, data=starts[leaf])), starts[spread])
+            return Scalar(INDEX.type, search(_row_of(source, [along])))
+        result = w.allocate(INDEX, tuple(source.shape[each] for each in kept), is_result=True)
+        work = b.mul(source.shape[along], work_of(source) + _WORK_TO_COMPARE)
+        _reduce_rows(w, source, [along], _spread(result, kept, ndim), search, work, is_independent=True)
         return result
 
     return lower

@@ -23,7 +23,7 @@ _LONGEST_SEARCH = 512
 
 def _real_vector(operand: Any) -> Array | Lazy:
     vector = array_of(operand)
-    if vector.shape[1:] or vector.dtype.kind == "c":
+    if len(vector.shape) > 1 or vector.dtype.kind == "c":
         raise Unsupported("only a real vector has a lowering here")
     return vector
 
@@ -32,11 +32,12 @@ def _real_vector(operand: Any) -> Array | Lazy:
 def _running_sum(w: ArrayWriter, a: Any) -> Array:
     b, dtype = w.b, np.ones(1, _real_vector(a).dtype).cumsum().dtype
     source, (kind,) = cast(w, a, dtype), machine_types(dtype)
-    result = w.allocate(dtype, a.shape, (0,), is_result=True)
+    result = w.allocate(dtype, a.shape, is_result=True)
     total = b.variable(kind, constant(-0.0, kind))  # Adding any float to -0.0 gives that float.
 
     def visit(at: Cursor) -> None:
-        b.set(total, so_far := b.op("fadd" if kind.is_float else "add", b.get(total), at.get(source)[0]))
+        so_far = b.op("fadd" if kind.is_float else "add", b.get(total), at.get(source)[0])
+        b.set(total, so_far)
         at.put(result, (so_far,))
 
     for_each(w, a.shape, (0,), [result, source], visit, is_independent=False)
@@ -60,17 +61,15 @@ def _differences(w: ArrayWriter, a: Any, *, axis: Any = -1) -> Array:
 
 
 @rule(Laziness.CONSUMER, "searchsorted")
-def _place_in_order(w: ArrayWriter, a: Any, v: Any, side: Any = "left") -> Scalar:
+def _search_sorted(w: ArrayWriter, a: Any, v: Any, side: Any = "left") -> Scalar:
     b, array, number = w.b, materialised(w, _real_vector(a)), as_number(v)
     (dtype,) = agreed(lambda *kinds: [np.result_type(*map(np.dtype, kinds))], [array, number])
     if side not in ("left", "right") or dtype.kind not in "iuf":
         raise Unsupported("such a search has no lowering")
-    key, is_less = (
-        converted(w, number, dtype),
-        inline(Element(w, dtype, None), np.less, (dtype, dtype, BOOLEAN)),
-    )
+    key = converted(w, number, dtype)
+    is_less = inline(Element(w, dtype, None), np.less, (dtype, dtype, BOOLEAN))
     assert isinstance(key, Scalar) and is_less is not None
-    # NumPy's releases bisect at different places, and agree only on a sorted array. Counting shows that.
+    # NumPy's releases bisect at different indices, and agree only on a sorted array. Counting shows that.
     w.prefer(b.le(array.shape[0], _LONGEST_SEARCH), "NumPy searches a long array faster")
     count, source = b.variable(I64, 0), cast(w, array, dtype)
     is_past = b.variable(BOOL, FALSE)

@@ -26,7 +26,7 @@ def _invert(w: ArrayWriter, a: Any) -> Array:
 @rule(Laziness.CONSUMER, np.linalg.solve)
 def _solve(w: ArrayWriter, a: Any, b: Any) -> Array:
     operands = matrices(w, a, b)
-    return _run(w, _umath_linalg.solve if operands[1].shape[1:] else _umath_linalg.solve1, operands)
+    return _run(w, _umath_linalg.solve if len(operands[1].shape) > 1 else _umath_linalg.solve1, operands)
 
 
 def _run(w: ArrayWriter, ufunc: Any, operands: list[Array]) -> Array:
@@ -38,9 +38,9 @@ def _run(w: ArrayWriter, ufunc: Any, operands: list[Array]) -> Array:
         raise Unsupported("a large system is all LAPACK's work")
     w.prefer(b.all(b.eq(size, last.shape[0]) for size in square.shape), "the shapes differ")
     w.prefer(b.all(b.between(1, size, _LARGEST) for size in last.shape), "an empty or a large system")
-    result = w.allocate(last.dtype, last.shape, tuple(range(len(last.shape))), is_result=True)
+    result = w.allocate(last.dtype, last.shape, is_result=True)
     arrays = [*operands, result]
-    sizes = [1, *(last.shape if operands[1:] else last.shape[:1])]
+    sizes = [1, *(last.shape if len(operands) > 1 else last.shape[:1])]
     steps = [*[0] * len(arrays), *(stride for each in arrays for stride in each.strides)]
     w.charge(b.add(b.mul(b.product(square.shape), _LARGEST), _WORK))
     inner_loop(w, ufunc, (last.dtype,) * len(arrays)).call(w, [each.data for each in arrays], sizes, steps)
