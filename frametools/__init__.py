@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from frametools import report as report
     from frametools import trackers as trackers
     from frametools.dispatch.api import CacheInfo as CacheInfo
-    from frametools.dispatch.api import Trace as Trace
     from frametools.dispatch.api import compile as compile
-    from frametools.dispatch.api import trace as trace
+    from frametools.dispatch.tracing import Trace as Trace
+    from frametools.dispatch.tracing import trace as trace
     from frametools.errors import FrameBusyError as FrameBusyError
     from frametools.errors import GraphBreak as GraphBreak
     from frametools.errors import UnreadableProcessError as UnreadableProcessError
@@ -56,7 +56,8 @@ _EXPORTS = {
     "graph": ("Graph",),
     "trackers": ("BreakKind", "ObservedException", "VariableTracker", "tree_map", "tree_map_with_path"),
     "machine.workers.threads": ("get_threads", "set_threads"),
-    "dispatch.api": ("CacheInfo", "Trace", "compile", "trace"),
+    "dispatch.api": ("CacheInfo", "compile"),
+    "dispatch.tracing": ("Trace", "trace"),
     "tracking": ("Change", "Tracked", "track"),
     "report": ("describe", "dump", "monitor"),
     "explaining": ("Explanation", "explain"),

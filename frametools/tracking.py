@@ -158,7 +158,7 @@ class _Walk:
             seen = self.seen[tracker] = _Seen(source, value)
             if is_atom(value):
                 seen.state = value
-            elif tracker.is_proxy():
+            elif tracker.is_proxy() and hasattr(value, "dtype"):  # A random generator is no array.
                 self._copy_array(seen)
             elif _has_parts(tracker):
                 self._queue.append((tracker, level))

@@ -110,7 +110,8 @@ class FlatTracker(VariableTracker):
             return None
         array = self.array
         info = ValueInfo(np.flatiter, array.example.dtype, (array.example.size,), array.certainty)
-        tx.record(node := Node("attribute", "flat", (array.node,), info=info, aliases=True, quiet=True))
+        node = Node("attribute", "flat", (array.node,), info=info, aliases=True, quiet=True)
+        tx.graph.record(node)
         flat = GraphValueTracker(
             tx, node, array.example.flat, shape_basis=array.shape_basis, is_external=array.is_external
         )

@@ -67,7 +67,7 @@ class FrozenTracker(VariableTracker):
         value = getattr(self.value, name, MISSING) if name[:1] != "_" or name == "__name__" else MISSING
         if type(value) in SCALAR_TYPES:  # such as `eps`
             node = Node("call", type(value), (value.item(),), quiet=True)
-            tx.record(node)
+            tx.graph.record(node)
             return graph_value(tx, node, value, Certainty.SHAPE, basis={})
         if isinstance(value, np.dtype):
             return tx.wrap(value)

@@ -51,7 +51,10 @@ class ErrstateTracker(VariableTracker):
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if not self.method:
             self.python_type()
-        tx.enter_errstate(np.errstate, None if self.leaves_errstate else self.settings)
+        if self.leaves_errstate:
+            tx.graph.leave_errstate()
+        else:
+            tx.graph.enter_errstate(np.errstate, self.settings)
         return tx.constant(None)
 
     @override
@@ -61,7 +64,7 @@ class ErrstateTracker(VariableTracker):
 
 def make_errstate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     is_plain = all(name in _ERRORS and value.is_constant_match(*_MODES) for name, value in kwargs.items())
-    if args or not is_plain or not tx.has_full_graphs:
+    if args or not is_plain:
         raise unsupported(BreakKind.NUMPY_SETTINGS, "errstate()")
     settings = {name: value.as_python_constant() for name, value in kwargs.items()}
     return ErrstateTracker(settings, mutation_type=ValueMutationNew())
@@ -71,7 +74,7 @@ def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Variab
     first = args[0].realize() if len(args) == 1 else None
     sizes = first.contents() if isinstance(first, TupleTracker) else list(args)
     apply, zero = functools.partial(operations.binary_op, tx), tx.constant(0)
-    if kwargs or not sizes or not tx.has_full_graphs or any(size.python_type() is not int for size in sizes):
+    if kwargs or not sizes or any(size.python_type() is not int for size in sizes):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "ndindex() with these arguments")
     if not all(
         getattr(size.realize(), "is_size", False) or operations.is_true(tx, apply(">=", size, zero))

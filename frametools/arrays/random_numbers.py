@@ -14,7 +14,6 @@ from typing_extensions import override
 
 from frametools.arrays.accessors import BoundMethodTracker
 from frametools.arrays.recording import record
-from frametools.arrays.refusals import RefusedTracker
 from frametools.arrays.rules import Rule, Trait
 from frametools.graph import Certainty, Node, ValueInfo
 from frametools.guards import Source
@@ -58,21 +57,19 @@ _RULES = {
 }
 
 
-class RefusedGeneratorTracker(RefusedTracker):
-    refusal_kind = BreakKind.RANDOM_NUMBERS
-
-
-class GeneratorTracker(GraphValueTracker):
+class RandomGeneratorTracker(GraphValueTracker):
     _cpython_type = (np.random.Generator, np.random.RandomState)
 
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
-        if not tx.has_full_graphs:
-            return RefusedGeneratorTracker.from_value(tx, value, source)
         example = np.random.default_rng(0) if type(value) is np.random.Generator else np.random.RandomState(0)
         tracker = cls(
-            tx, tx.add_input(source, value, ValueInfo(type(value))), example, is_external=True, source=source
+            tx,
+            tx.graph.add_input(source, value, ValueInfo(type(value))),
+            example,
+            is_external=True,
+            source=source,
         )
         tracker.value = value
         return tracker
@@ -95,7 +92,7 @@ class GeneratorTracker(GraphValueTracker):
         if (
             name not in _RULES
             or picks_from_a_list
-            or any(isinstance(each, GeneratorTracker) for each in given.values.values())
+            or any(isinstance(each, RandomGeneratorTracker) for each in given.values.values())
         ):
             raise self._refuse(f"{name}()")
         return record(tx, "method", name, _RULES[name], [self, *args], kwargs)
@@ -105,21 +102,14 @@ def _default_rng(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrack
     seeds = [*args, *kwargs.values()]
     is_number = all(issubclass(each.python_type(), int | np.integer | types.NoneType) for each in seeds)
     given = Arguments(tx, args, kwargs)
-    if (
-        not tx.has_full_graphs
-        or seeds[1:]
-        or set(kwargs) - {"seed"}
-        or not is_number
-        or not given.is_complete
-    ):
+    if len(seeds) > 1 or set(kwargs) - {"seed"} or not is_number or not given.is_complete:
         raise unsupported(BreakKind.RANDOM_NUMBERS, f"{real.__name__}() with this seed")
-    tx.record(node := Node("call", real, given.args, given.kwargs))
+    node = Node("call", real, given.args, given.kwargs)
+    tx.graph.record(node)
     return graph_value(tx, node, real(0), Certainty.SHAPE)
 
 
 def _draw_from_the_global(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
-    if not tx.has_full_graphs:
-        raise unsupported(BreakKind.RANDOM_NUMBERS, f"{real.__name__}()")
     return tx.constant(np.random.mtrand._rand).call_method(tx, real.__name__, args, kwargs)
 
 

@@ -57,7 +57,7 @@ class Operation:
             values[written].is_external and hasattr(values[written].example, "dtype")
             for written in node.writes
         ):
-            tx.owns_inputs(demand=True)
+            tx.graph.require_copies()
         warned = tx.bridge.warnings.count
         result = self._try_out()
         if tx.bridge.warnings.count != warned:  # as for a deprecated argument: each run has to make the call
@@ -71,7 +71,7 @@ class Operation:
             result[...] = 0  # so that the trace is the same each time
         node.aliases = self._may_alias(parts, known)
         node.quiet = self._is_quiet(known)
-        tx.record(node, external=is_external)
+        tx.graph.record(node, external=is_external)
         return self._track(node, result, known)
 
     def _check_arguments(self) -> None:
@@ -127,7 +127,7 @@ class Operation:
         """For an operation on scalars of mixed types, and for `min` and `max`, which make such scalars."""
         target, values = self.node.target, self.given.values.values()
         is_choice = target in (min, max) and not any(value.is_array() for value in values)
-        if not self.tx.has_full_graphs or self.node.writes or isinstance(result, tuple | list):
+        if self.node.writes or isinstance(result, tuple | list):
             return None
         if not (is_choice or any(value.kinds for value in values)) or joint_basis(values) is not None:
             return None
@@ -230,7 +230,7 @@ class Operation:
             items = []
             for index, item in enumerate(result):
                 part = Node("call", operator.getitem, (node, index), aliases=True, quiet=True)
-                tx.record(part)
+                tx.graph.record(part)
                 items.append(self._track(part, item, known))
             return tx.wrap(items) if type(result) is list else TupleTracker.new(tx, type(result), items)
         is_array = type(result) is np.ndarray

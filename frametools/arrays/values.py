@@ -105,7 +105,7 @@ class NumpyTracker(GraphValueTracker):
         return self._measure(tx, Node("call", len, (self.node,), quiet=True), len(self.example), formula)
 
     def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> VariableTracker:
-        tx.record(node)
+        tx.graph.record(node)
         measure = graph_value(tx, node, size, Certainty.SHAPE, basis=self.shape_basis, formula=formula)
         measure.is_size = True
         return measure
@@ -152,7 +152,7 @@ class NumpyTracker(GraphValueTracker):
         source = self.source and AttrSource(self.source, name)
         if type(answer) is int:
             return self._measure(tx, node, answer, source)
-        tx.record(node)
+        tx.graph.record(node)
         sizes = (
             self._measure(
                 tx, Node("call", operator.getitem, (node, i), quiet=True), n, source and source.item(i)
@@ -226,15 +226,15 @@ class ArrayTracker(NumpyTracker):
         if not examples.is_supported(value.dtype):
             return ObjectArrayTracker.from_value(tx, value, source)
         shape, strides = AttrSource(source, "shape"), AttrSource(source, "strides")
-        certainty = Certainty.TYPE if value.ndim and tx.is_dynamic(shape) else Certainty.SHAPE
+        certainty = Certainty.TYPE if value.ndim and tx.graph.is_dynamic(shape) else Certainty.SHAPE
         if certainty is Certainty.TYPE:
             tx.guard(AttrSource(source, "ndim"), GuardKind.VALUE, value.ndim)
         else:
             tx.guard(shape, GuardKind.METADATA, value.shape)
-            if not tx.is_dynamic(strides):
+            if not tx.graph.is_dynamic(strides):
                 tx.guard(strides, GuardKind.METADATA, value.strides)
-        example = examples.private_copy(value) if tx.owns_inputs() else examples.read_only_view(value)
-        node = tx.add_input(source, value, describe_example(value, certainty))
+        example = examples.private_copy(value) if tx.graph.copies_inputs else examples.read_only_view(value)
+        node = tx.graph.add_input(source, value, describe_example(value, certainty))
         tracker = cls(tx, node, example, shape_basis={shape: value.shape}, is_external=True, source=source)
         tracker.value = value
         return tracker
@@ -272,9 +272,9 @@ class NumpyScalarTracker(NumpyTracker):
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         """An input of the graph. If Python needs its value it is guarded, until that keeps changing."""
         number = DerivedSource("{}.item()", _item, (source,))
-        can_guard = is_atom(value.item()) and not tx.is_dynamic(number)
+        can_guard = is_atom(value.item()) and not tx.graph.is_dynamic(number)
         basis: dict[Source, Any] | None = {number: value.item()} if can_guard else None
-        node = tx.add_input(source, value, describe_example(value, Certainty.SHAPE))
+        node = tx.graph.add_input(source, value, describe_example(value, Certainty.SHAPE))
         tracker = cls(tx, node, value, basis={} if isinstance(source, PinnedSource) else basis, source=source)
         tracker.value = value
         return tracker

@@ -34,8 +34,12 @@ class Segment:
     ends_with: GraphBreak | None
     retraced_because: list[str]
     is_whole: bool
-    hazard: SourceLocation | None  # where it is split while other threads are alive; see sharing.py
+    hazard: SourceLocation | None  # where it is split while other threads are alive
     runner: object = None  # what the back end made of the graph
+
+    @property
+    def counts_as_graph(self) -> bool:
+        return bool(self.graph.nodes) or self.is_whole
 
     @property
     def coverage(self) -> Coverage | None:
@@ -53,7 +57,7 @@ class Cache:
         self._threaded: Cache | None = None
         self._lock = threading.RLock()
         _caches.add(self)
-        self.programs: dict[tuple[int, int], Any] = {}  # by the ids of code and globals
+        self.codes: dict[tuple[int, int], Any] = {}  # each `CompiledCode`, by the ids of code and globals
         self.has_warned = False
         # Counting with `next` is atomic, and with `+=` it is not.
         self.hit_counter, self.miss_counter = itertools.count(), itertools.count()
@@ -101,8 +105,8 @@ class Cache:
     def _forget(self) -> None:
         self._hits_cleared, self._misses_cleared = _value_of(self.hit_counter), _value_of(self.miss_counter)
         self.segments, self.breaks, self._loops_around = [], {}, {}
-        for program in list(self.programs.values()):
-            program.clear()
+        for each in list(self.codes.values()):
+            each.clear()
         if self._threaded is not None:
             self._threaded.clear()
 

@@ -1,14 +1,21 @@
-"""Which functions are better left as plain Python than compiled."""
+"""Which functions are better left as plain Python than compiled, and how those are called."""
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 from types import CodeType, FunctionType
+from typing import Any
 
 from frametools.bytecode.lowering import lower
+from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import is_resumable
+from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _WALKS_THE_STACK = frozenset(
@@ -31,10 +38,37 @@ def suits_compiling(function: FunctionType) -> bool:
     )
 
 
+def is_compiled(function: Any) -> bool:
+    return type(function) is FunctionType and function.__code__ in WRAPPER_CODES
+
+
+def as_plain_python(function: FunctionType, code: CodeType) -> FunctionType:
+    """The function itself, or a copy that is spared the way through its compiled form when it recurses."""
+    name, cells = code.co_name, function.__closure__ or ()
+    try:
+        is_free = name in code.co_freevars
+        named = (
+            cells[code.co_freevars.index(name)].cell_contents if is_free else function.__globals__.get(name)
+        )
+    except ValueError:  # the cell is empty
+        return function
+    if not is_compiled(named) or vars(named).get("__wrapped__") is not function or not calling_itself(code):
+        return function
+    return copy_calling_itself(function, code)
+
+
+def is_traceable(fn: Any) -> bool:
+    if type(fn) is not FunctionType or type(fn.__globals__) is not dict:
+        return False
+    return bool(fn.__code__.co_flags & inspect.CO_OPTIMIZED) and not is_resumable(fn.__code__)
+
+
 def looks_at_its_caller(code: CodeType) -> bool:
     """Whether it uses `f_back`, or `_getframe` with a depth, and so would find a frame of ours."""
-    if "f_back" in code.co_names or "_getframe" not in code.co_names:
-        return "f_back" in code.co_names
+    if "f_back" in code.co_names:
+        return True
+    if "_getframe" not in code.co_names:
+        return False
     ops = [
         op for each in lower(code).instructions.values() for op in each.ops if op.name not in ("null", "swap")
     ]

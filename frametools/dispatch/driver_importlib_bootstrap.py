@@ -14,6 +14,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from frametools.bytecode.reentry import Transfer, argument_count, binder
+from frametools.dispatch.callees import as_plain_python
+from frametools.dispatch.entries import Entry, Segments, State
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
@@ -21,26 +23,25 @@ from frametools.tracer.interpreter import WRAPPER_CODES
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
-State = tuple[Any, ...]
-
 MISS = Transfer()  # what a segment returns when a guard fails
 _FOREVER = itertools.repeat(None)
 _UNCOUNTED = itertools.count()
 
 
-def make_caller(function: FunctionType, program: Any, counts: bool = True) -> Callable[..., Any]:
-    """The compiled function. `program` is its `runtime.Program`; `counts` says whether calls are counted."""
-    code, entry, cache, cells = program.code, program.first, program.cache, function.__closure__
+def make_caller(function: FunctionType, owner: Any, counts: bool = True) -> Callable[..., Any]:
+    """The compiled function. `owner` is its `CompiledCode`; `counts` says whether calls are counted."""
+    code, entry, cache, cells = owner.code, owner.first, owner.cache, function.__closure__
+    # A call with this many arguments, all by position, needs no binding. -1 means that every call does.
     arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
-    counter = cache.hit_counter if counts else _UNCOUNTED
+    hits, misses = (cache.hit_counter, cache.miss_counter) if counts else (_UNCOUNTED, _UNCOUNTED)
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if function.__code__ is not code:  # as after a reloader has given it new code
-            return program.caller_for_new_code(function, counts)(*args, **kwargs)
+            return owner.caller_for_new_code(function, counts)(*args, **kwargs)
         tried = entry.segments
         if not tried and entry.is_closed:
-            next(cache.miss_counter if counts else counter)
-            return program.plain(function)(*args, **kwargs)
+            next(misses)
+            return as_plain_python(function, code)(*args, **kwargs)
         if kwargs or len(args) != arity:
             args = bind_arguments(function, args, kwargs)
         if cells:
@@ -48,14 +49,13 @@ def make_caller(function: FunctionType, program: Any, counts: bool = True) -> Ca
         for segment in tried:
             result = segment(*args)
             if type(result) is not Transfer:
-                next(counter)
+                next(hits)
                 return result
             if result is not MISS:
-                next(counter)
+                next(hits)
                 break
         else:
-            if counts:
-                next(cache.miss_counter)
+            next(misses)
             result = miss(entry, args, tried)
         del args, kwargs
         return drive(result)
@@ -74,13 +74,13 @@ def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) 
     return state
 
 
-def miss(entry: Any, state: State, tried: tuple[Callable[..., Any], ...]) -> Any:
+def miss(entry: Entry, state: State, tried: Segments) -> Any:
     """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
     while True:
         try:
             segments = entry.segments_after(tried, state)
         except RecursionError:  # there is no room to trace here, but there may be enough for the real code
-            if entry.program.cache.fullgraph:
+            if entry.fullgraph:
                 raise
             segments = None
         if segments is None:
@@ -94,7 +94,7 @@ def miss(entry: Any, state: State, tried: tuple[Callable[..., Any], ...]) -> Any
 def drive(transfer: Any) -> Any:
     """Runs the rest of a call. No variable here holds a state while real code runs, so objects die on time.
 
-    A transfer leads to a `runtime.Entry`, to a `runtime.Excerpt`, or to a numbered exit of the last excerpt.
+    A transfer leads to an `Entry`, to an `Excerpt`, or to a numbered exit of the last excerpt.
     """
     excerpt: Any = None
     try:
@@ -106,6 +106,8 @@ def drive(transfer: Any) -> Any:
                 where = excerpt.entry_after(transfer)
             elif where.is_excerpt:
                 excerpt = where
+                # `-transfer` takes the state out of it. After a call of `pop`, a signal handler could run and
+                # raise while neither the transfer nor the excerpt had the state.
                 transfer = (where.function or where.prepare(transfer[1]))(-transfer)
                 continue
             tried = where.segments
@@ -121,6 +123,7 @@ def drive(transfer: Any) -> Any:
         if type(transfer) is not Transfer or len(transfer) < 2 or not is_interrupt(error):
             raise
         where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
-        if (transfer := (where if where.is_excerpt else where.rest).throwing(transfer[1], error)) is None:
+        real = where if where.is_excerpt else where.rest
+        if (transfer := real.throwing(transfer[1], error)) is None:
             raise
     return drive(transfer)

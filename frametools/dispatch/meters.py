@@ -8,8 +8,12 @@ Python.
 
 from __future__ import annotations
 
-COST_OF_A_CROSSING = 3e-5  # seconds of work that make up for one. It is ten times what one takes.
-_PATIENCE = 200 * COST_OF_A_CROSSING
+from types import CodeType
+
+from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.lowering import lower
+from frametools.dispatch import payoff
+from frametools.location import SourceLocation
 
 
 class Meter:
@@ -22,5 +26,26 @@ class Meter:
         self._debt = debt = self._debt + seconds
         if debt < 0:
             self._debt = 0.0
-        self.is_spent = self.is_spent or debt > _PATIENCE
+        self.is_spent = self.is_spent or debt > payoff.MOST_DEBT
         return self.is_spent
+
+
+class Meters:
+    """Those of one code object."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.of_function = Meter()
+        self._code = code
+        self._of_loops: dict[int, Meter] = {}  # by the offset of the header
+
+    def around(self, offset: int) -> list[tuple[Meter, frozenset[int]]]:
+        """The meter and the body of each loop that holds this offset, from the innermost."""
+        loops = [(header, body) for header, body in loop_bodies(self._code).items() if offset in body]
+        loops.sort(key=lambda loop: len(loop[1]))
+        return [(self._of_loops.setdefault(header, Meter()), body) for header, body in loops]
+
+    def spent_loops(self) -> list[SourceLocation]:
+        """The loops whose breaks have cost more than their graphs gained."""
+        lowered = lower(self._code)
+        spent = [header for header, meter in self._of_loops.copy().items() if meter.is_spent]
+        return [lowered.location(lowered.instructions[header]) for header in spent]

@@ -9,6 +9,21 @@ import math
 import operator
 
 from frametools.graph import Graph, Loop, Node
+from frametools.tracer.planning.plans import Thresholds
+
+# How loops and lists are traced. `Thresholds` says what each figure is.
+TRACING = Thresholds(
+    short_loop=8, most_unrolled_work=100, most_passes=256, long_list=32, longest_table=64, items_a_read=20
+)
+
+# When tracing stops, so that what is new runs as plain Python.
+MOST_RETRACES = 8  # segments that start at one entry
+MOST_STEPS_IN_ALL = 100_000  # over all of a function's traces
+MOST_CALLEES = 64  # that are compiled on their own, for one function
+
+# When code with breaks goes back to plain Python.
+COST_OF_A_CROSSING = 3e-5  # The work that makes up for one. It is ten times what one takes.
+MOST_DEBT = 200 * COST_OF_A_CROSSING
 
 # Whether a graph is compiled to machine code, under `auto`.
 ENTERING_MACHINE_CODE = 3e-5  # A graph that is quicker than this in Python can't gain.

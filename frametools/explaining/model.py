@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from frametools.dispatch.auto import auto, has_llvm
 from frametools.dispatch.cache import Cache, Segment
-from frametools.dispatch.tiers import Program
+from frametools.dispatch.tiers import CompiledCode
 from frametools.errors import GraphBreak
 from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
@@ -43,22 +43,22 @@ class Function:
 
     @classmethod
     def of(cls, cache: Cache) -> Function:
-        programs = list(cache.programs.values())
+        codes = list(cache.codes.values())
         return cls(
             name=cache.name,
-            location=_extent(programs[0].code) if programs else None,
+            location=_extent(codes[0].code) if codes else None,
             backend=getattr(cache.backend, "__name__", type(cache.backend).__name__),
             hits=cache.hits,
             misses=cache.misses,
             segments=list(cache.segments),
             breaks=cache.costliest_breaks,
-            notes=[*_plain_parts(programs), *_uncompiled(cache)],
+            notes=[*_plain_parts(codes), *_uncompiled(cache)],
         )
 
     @property
     def with_graphs(self) -> list[Segment]:
         """The segments that `cache_info` counts as graphs."""
-        return [segment for segment in self.segments if segment.graph.nodes or segment.is_whole]
+        return [segment for segment in self.segments if segment.counts_as_graph]
 
     @property
     def retraces(self) -> list[Retrace]:
@@ -100,10 +100,11 @@ class Function:
         return ", ".join(filter(None, [end, split]))
 
 
-def _plain_parts(programs: list[Program]) -> Iterator[str]:
-    for program in programs:
-        for loop in program.given_up():
-            part = f"The loop on line {loop.lineno}" if loop else program.code.co_qualname
+def _plain_parts(codes: list[CompiledCode]) -> Iterator[str]:
+    for each in codes:
+        parts = [each.code.co_qualname] if each.meters.of_function.is_spent else []
+        parts += [f"The loop on line {loop.lineno}" for loop in each.meters.spent_loops()]
+        for part in parts:
             yield f"{part} now runs as plain Python, as its breaks cost more than its graphs gained."
 
 

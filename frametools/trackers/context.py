@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.frames.classes import is_fixed_type
-from frametools.graph import Node, ValueInfo
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_atom
 from frametools.trackers.core.base import (
@@ -20,10 +19,12 @@ from frametools.trackers.core.base import (
     tracker_class_for,
 )
 from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.effects import Place, SideEffects
+from frametools.trackers.core.effects import SideEffects
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.lazy import LazyTracker
 from frametools.trackers.core.models import model_of
+from frametools.trackers.core.no_graph import NoBudget, NoGraph
+from frametools.trackers.core.protocol import BudgetOf, GraphOf, PlacesOf, SequencesOf
 from frametools.trackers.core.shadows import Bridge
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.containers import ContainerTracker
@@ -37,9 +38,12 @@ _AMBIENT = DerivedSource("sys.exception()", sys.exception, ())
 
 
 class Context:
-    """Implements `Tx`, whose docstrings say what each method is for."""
+    """Gives each value its one tracker. It implements `Tx`, whose docstrings say what each member is for."""
 
-    has_full_graphs = False
+    budget: BudgetOf = NoBudget()
+    graph: GraphOf[VariableTracker] = NoGraph()
+    places: PlacesOf[VariableTracker] = NoGraph()
+    sequences: SequencesOf[VariableTracker] = NoGraph()
 
     def __init__(self, strict: bool = False) -> None:
         self.guards = GuardSet()
@@ -72,7 +76,7 @@ class Context:
     def realize(self, value: object, source: Source) -> VariableTracker:
         kind = type(value)
         if is_atom(value):
-            if kind in (int, float, str) and self.is_dynamic(source):
+            if kind in (int, float, str) and self.graph.is_dynamic(source):
                 self.guard(source, GuardKind.TYPE, Pin(kind))
                 return DynamicScalarTracker.from_value(self, value, source)
             return (RangeTracker if kind is range else ConstantTracker).from_value(self, value, source)
@@ -138,7 +142,7 @@ class Context:
             kind is GuardKind.IDENTITY or (kind is GuardKind.TYPE and is_fixed_type(expected.get()))
         )
         if source is not None and not cannot_fail and self.guards.add(Guard(source, kind, expected, via)):
-            self.spend()
+            self.budget.spend()
 
     def error(self, cls: type[BaseException], *args: object) -> ObservedException:
         return ObservedException(self.wrap(cls(*args)))
@@ -169,44 +173,7 @@ class Context:
         vars(self.bridge).clear()
         vars(self).clear()
 
-    # What a tracer adds
-
-    def spend(self, steps: int = 1) -> None:
-        """Without an interpreter there is no budget."""
-
-    def store_in_graph(self, place: Place, value: VariableTracker) -> bool:
-        return False
-
-    def append_in_graph(self, items: VariableTracker, item: VariableTracker) -> bool:
-        return False
-
-    def pick_in_graph(self, items: VariableTracker, index: VariableTracker) -> VariableTracker | None:
-        return None
-
-    def list_in_graph(self, items: VariableTracker) -> VariableTracker | None:
-        return None
-
-    def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
-        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "np.errstate()")
-
-    def input_for(self, owner: VariableTracker) -> Node:
-        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "a change that a graph makes")
-
     def inline(
         self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
     ) -> VariableTracker:
         raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, f"{function.code(self).co_qualname}()")
-
-    def is_dynamic(self, source: Source) -> bool:
-        return False
-
-    def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
-        return Node("input", name=str(source), info=info)
-
-    def record(self, node: Node, external: bool = False) -> None:
-        raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "an operation on an array")
-
-    def owns_inputs(self, demand: bool = False) -> bool:
-        if demand:
-            raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, "a write to an array")
-        return False

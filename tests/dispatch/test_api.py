@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import frametools
+from frametools.dispatch.payoff import MOST_RETRACES
 from frametools.tracer import interpreter
-from frametools.tracer.state.budget import MOST_RETRACES
 from tests.differential import compare
 
 

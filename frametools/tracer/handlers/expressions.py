@@ -12,7 +12,7 @@ from frametools.bytecode.operations import CallShape
 from frametools.tracer.handlers.variables import cell_at
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.regions.scopes import raise_in_graph
-from frametools.tracer.state.frame import Frame, Outcome
+from frametools.tracer.state.frame import Outcome, TracedFrame
 from frametools.trackers import (
     ClassTracker,
     DictTracker,
@@ -35,19 +35,19 @@ handles("return")(lambda tx, frame, _: Outcome(frame.pop()))
 
 
 @handles("store_item")
-def _store_item(tx: Tracer, frame: Frame, _: None) -> None:
+def _store_item(tx: Tracer, frame: TracedFrame, _: None) -> None:
     value, container, key = frame.pop_many(3)
     operations.set_item(tx, container, key, value)
 
 
 @handles("delete_item")
-def _delete_item(tx: Tracer, frame: Frame, _: None) -> None:
+def _delete_item(tx: Tracer, frame: TracedFrame, _: None) -> None:
     container, key = frame.pop_many(2)
     operations.set_item(tx, container, key, None)
 
 
 @handles("convert")
-def _convert(tx: Tracer, frame: Frame, builtin: Any) -> None:
+def _convert(tx: Tracer, frame: TracedFrame, builtin: Any) -> None:
     value = frame.pop()
     frame.push(
         operations.truth(tx, value)
@@ -57,12 +57,12 @@ def _convert(tx: Tracer, frame: Frame, builtin: Any) -> None:
 
 
 @handles("format")
-def _format(tx: Tracer, frame: Frame, has_spec: bool) -> None:
-    frame.push(operations.apply(tx, format, *frame.pop_many(1 + has_spec)))
+def _format(tx: Tracer, frame: TracedFrame, has_spec: bool) -> None:
+    frame.push(operations.apply(tx, format, *frame.pop_many(2 if has_spec else 1)))
 
 
 @handles("other")
-def _other(tx: Tracer, frame: Frame, details: tuple[str, int, int]) -> None:
+def _other(tx: Tracer, frame: TracedFrame, details: tuple[str, int, int]) -> None:
     raise unsupported(
         BreakKind.UNSUPPORTED_SYNTAX, details[0].removeprefix("INTRINSIC_").replace("_", " ").lower()
     )
@@ -94,7 +94,7 @@ def _build_string(tx: Tracer, parts: list[VariableTracker]) -> VariableTracker:
 _BUILDERS: dict[type, Callable[[Tracer, list[VariableTracker]], VariableTracker]] = {
     tuple: lambda tx, items: tx.wrap(tuple(items)),
     list: lambda tx, items: tx.wrap(items),
-    slice: lambda tx, items: SliceTracker([*items, tx.constant(None)][:3]),
+    slice: lambda tx, items: SliceTracker(items if len(items) == 3 else [*items, tx.constant(None)]),
     dict: _build_dict,
     set: _build_set,
     str: _build_string,
@@ -103,13 +103,13 @@ handles("build")(lambda tx, frame, arg: frame.push(_BUILDERS[arg[0]](tx, frame.p
 
 
 @handles("build_keyed_dict")
-def _build_keyed_dict(tx: Tracer, frame: Frame, count: int) -> None:
+def _build_keyed_dict(tx: Tracer, frame: TracedFrame, count: int) -> None:
     pairs = zip(frame.pop().unpack_var_sequence(tx), frame.pop_many(count), strict=True)
     frame.push(_build_dict(tx, list(itertools.chain(*pairs))))
 
 
 @handles("extend")
-def _extend(tx: Tracer, frame: Frame, arg: tuple[str, int]) -> None:
+def _extend(tx: Tracer, frame: TracedFrame, arg: tuple[str, int]) -> None:
     method, depth = arg
     values = frame.pop_many(2 if method == "__setitem__" else 1)
     if method == "extend" and not operations.is_iterable(tx, values[0]):
@@ -125,30 +125,29 @@ def _mapping_items(tx: Tracer, mapping: VariableTracker) -> Any:
         keys = list(operations.iterate(tx, operations.call_method(tx, mapping, "keys")))
         return [(key, operations.get_item(tx, mapping, key)) for key in keys]
     except ObservedException:
-        raise unsupported(
-            BreakKind.UNSUPPORTED_SYNTAX, "** that fails"
-        ) from None  # CPython rewords some errors
+        # CPython rewords some of these errors.
+        raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "** that fails") from None
 
 
 @handles("merge_dict", "merge_keywords")
-def _merge(tx: Tracer, frame: Frame, depth: int) -> None:
+def _merge(tx: Tracer, frame: TracedFrame, depth: int) -> None:
     items, target = _mapping_items(tx, frame.pop()), frame.peek(depth)
+    are_keywords = frame.instruction.ops[0].name == "merge_keywords"
     for key, value in items:
-        if frame.instruction.ops[0].name == "merge_keywords" and operations.is_true(
-            tx, target.sq_contains(tx, key)
-        ):
+        if are_keywords and operations.is_true(tx, target.sq_contains(tx, key)):
             raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "a keyword argument that is given twice")
         target.mp_ass_subscript_impl(tx, key, value)
 
 
 @handles("unpack")
-def _unpack(tx: Tracer, frame: Frame, counts: tuple[int, int | None]) -> None:
+def _unpack(tx: Tracer, frame: TracedFrame, counts: tuple[int, int | None]) -> None:
     before, after = counts
     value = frame.pop()
     if not value.is_proxy() and not operations.is_iterable(tx, value):
         tx.native(_unpacker(before, after), [value])  # raises CPython's own error
     items = list(itertools.islice(operations.iterate(tx, value), before + 1 if after is None else None))
-    if len(items) != before if after is None else len(items) < before + after:
+    fits = len(items) == before if after is None else len(items) >= before + after
+    if not fits:
         # Some versions say how many items a list, tuple or dict had.
         is_sized = any(value.python_type() is kind for kind in (list, tuple, dict))
         size = operations.unary_op(tx, "len", value).shadow(tx) if is_sized else len(items)
@@ -171,14 +170,14 @@ def _unpacker(before: int, after: int | None) -> Callable[[Any], None]:
 
 
 @handles("make_function")
-def _make_function(tx: Tracer, frame: Frame, _: None) -> None:
+def _make_function(tx: Tracer, frame: TracedFrame, _: None) -> None:
     module = frame.globals.get(tx, "__name__") or tx.constant(None)
     scopes = {"__globals__": frame.global_scope, "__builtins__": frame.builtin_scope}
     frame.push(FunctionTracker.new(__code__=frame.pop(), __module__=module, **scopes))
 
 
 @handles("set_function_attribute")
-def _set_function_attribute(tx: Tracer, frame: Frame, name: str) -> None:
+def _set_function_attribute(tx: Tracer, frame: TracedFrame, name: str) -> None:
     value, function = frame.pop_many(2)
     assert isinstance(function, FunctionTracker)
     function.assign(
@@ -188,17 +187,18 @@ def _set_function_attribute(tx: Tracer, frame: Frame, name: str) -> None:
 
 
 @handles("call")
-def _call(tx: Tracer, frame: Frame, shape: CallShape) -> None:
+def _call(tx: Tracer, frame: TracedFrame, shape: CallShape) -> None:
     names = frame.pop().as_python_constant() if shape.names is None else shape.names
     callee, *args = frame.pop_many(2 + shape.argc)
     split = len(args) - len(names)
-    if not names and ("raise", 1) in frame.lowered.instructions[frame.offset].ops[:1]:
+    following = frame.lowered.instructions[frame.offset].ops
+    if not names and following and following[0] == ("raise", 1):
         raise_in_graph(tx, callee, args)
     frame.push(_invoke(tx, frame, callee, args[:split], dict(zip(names, args[split:], strict=True))))
 
 
 @handles("call_unpacked")
-def _call_unpacked(tx: Tracer, frame: Frame, entries: int) -> None:
+def _call_unpacked(tx: Tracer, frame: TracedFrame, entries: int) -> None:
     callee, positional, *keywords = frame.pop_many(entries)
     pairs = _mapping_items(tx, keywords[0]) if keywords else []
     if not operations.is_iterable(tx, positional) or any(key.python_type() is not str for key, _ in pairs):
@@ -209,14 +209,16 @@ def _call_unpacked(tx: Tracer, frame: Frame, entries: int) -> None:
     frame.push(_invoke(tx, frame, callee, args, {key.shadow(tx): value for key, value in pairs}))
 
 
-def _invoke(tx: Tracer, frame: Frame, callee: VariableTracker, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _invoke(
+    tx: Tracer, frame: TracedFrame, callee: VariableTracker, args: Args, kwargs: Kwargs
+) -> VariableTracker:
     callee = callee.realize()
     if isinstance(callee, ClassTracker) and callee.real is super and not args and not kwargs:
         args = _implicit_super_arguments(tx, frame)
     return callee.call_function(tx, args, kwargs)
 
 
-def _implicit_super_arguments(tx: Tracer, frame: Frame) -> list[VariableTracker]:
+def _implicit_super_arguments(tx: Tracer, frame: TracedFrame) -> list[VariableTracker]:
     code, names = frame.code, frame.lowered.slot_names
     if not code.co_argcount or not code.co_flags & inspect.CO_OPTIMIZED:
         raise tx.error(RuntimeError, "super(): no arguments")
@@ -234,7 +236,7 @@ def _implicit_super_arguments(tx: Tracer, frame: Frame) -> list[VariableTracker]
 
 
 @handles("load_super_attr")
-def _load_super_attr(tx: Tracer, frame: Frame, arg: tuple[str, bool]) -> None:
+def _load_super_attr(tx: Tracer, frame: TracedFrame, arg: tuple[str, bool]) -> None:
     name, is_explicit = arg
     callee, *args = frame.pop_many(3)
     frame.push(_invoke(tx, frame, callee, args if is_explicit else [], {}).var_getattr(tx, name))

@@ -14,10 +14,10 @@ from frametools.frames.classes import is_fixed_type
 from frametools.guards import Source
 from frametools.tracer.handlers.statements import as_exception, reraised
 from frametools.tracer.interpreter import Tracer, handles
-from frametools.tracer.planning.breaks import Restart
 from frametools.tracer.planning.plans import Fold
+from frametools.tracer.planning.reasons import Abandon, NeedsFold
 from frametools.tracer.regions.folds import fold
-from frametools.tracer.state.frame import Frame, Outcome
+from frametools.tracer.state.frame import Outcome, TracedFrame
 from frametools.trackers import (
     ClassTracker,
     ExceptionTracker,
@@ -38,14 +38,14 @@ class GeneratorTracker(ObjectTracker):
     _cpython_type = types.GeneratorType
     _nonvar_fields = ObjectTracker._nonvar_fields | {"frame"}
 
-    def __init__(self, tx: Tracer, frame: Frame) -> None:
+    def __init__(self, tx: Tracer, frame: TracedFrame) -> None:
         super().__init__(types.GeneratorType, mutation_type=ValueMutationNew())
         self.frame = frame
         self.is_started = self.is_running = self.is_finished = False
         self._is_searched = False  # `any` or `all` has read it, and only the graph knows how far
         self.handling: VariableTracker | None = None
         self._tx = tx
-        tx.generators.append(self)
+        tx.calls.generators.append(self)
 
     @classmethod
     @override
@@ -88,7 +88,7 @@ class GeneratorTracker(ObjectTracker):
         self.frame.push(sent)
         self.frame.is_delegating = False
         self.is_started = self.is_running = self.is_finished = True
-        tx.handled.append(self.handling)
+        tx.calls.handled.append(self.handling)
         try:
             if error is not None:
                 tx.chain(error, self.handling)
@@ -99,15 +99,14 @@ class GeneratorTracker(ObjectTracker):
             raise reraised(_wrapped_stop(tx, raised.tracker)) from None
         finally:
             self.is_running = False
-            self.handling = tx.handled.pop()
+            self.handling = tx.calls.handled.pop()
         assert outcome is not None
         self.is_finished = not outcome.is_suspended
         return outcome
 
     def _check_known(self) -> None:
         if self._is_searched:
-            self._tx.plan.folds[self.frame.code] = Fold.UNROLLED
-            raise Restart
+            raise Abandon(NeedsFold(self.frame.code, Fold.UNROLLED))
 
     def _check_idle(self) -> None:
         self._check_known()
@@ -172,7 +171,7 @@ class GeneratorTracker(ObjectTracker):
             or args[0].unwrap() is not self
         ):
             return None
-        if len(args) > 1 + (function is sum):
+        if len(args) > (2 if function is sum else 1):  # `sum` may be given a start.
             return None
         result = fold(self._tx, self.frame, lambda: self.resume(tx.constant(None)), function, args[1:])
         self._is_searched = result is not None and function in (any, all)
@@ -204,7 +203,9 @@ class GeneratorTracker(ObjectTracker):
                 return super().call_builtin_method(tx, owner, name, args, kwargs)
         if outcome.is_suspended:
             return outcome.value
-        raise tx.error(StopIteration, *[] if outcome.value.is_constant_none() else [outcome.value.shadow(tx)])
+        if outcome.value.is_constant_none():
+            raise tx.error(StopIteration)
+        raise tx.error(StopIteration, outcome.value.shadow(tx))
 
     def _is_exc_info(self, cls: VariableTracker, error: VariableTracker, traceback: VariableTracker) -> bool:
         """Whether it is `throw(*sys.exc_info())`, which `contextlib` uses until 3.12 deprecates it."""
@@ -219,7 +220,7 @@ class GeneratorTracker(ObjectTracker):
     def _thrown(self, error: VariableTracker) -> VariableTracker:
         if isinstance(error, ClassTracker):
             is_exception = error.is_subclass(self._tx, self._tx.class_of(BaseException))
-            if not is_exception or not error.is_fixed and self._delegate() is not None:
+            if not is_exception or (not error.is_fixed and self._delegate() is not None):
                 raise self.no_model("throw() of this class")
             if self._delegate() is not None and not isinstance(self._delegate(), GeneratorTracker):
                 raise self.no_model("throw() of a class, to another iterator")
@@ -250,7 +251,7 @@ handles("get_delegate")(lambda tx, frame, _: frame.push(operations.get_iter(tx, 
 
 
 @handles("yield")
-def _yield(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
+def _yield(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
     item = frame.pop()
     if frame.on_yield is None:
         return Outcome(item, is_suspended=True)
@@ -259,13 +260,13 @@ def _yield(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
 
 
 @handles("wrap_stop_iteration")
-def _wrap_stop_iteration(tx: Tracer, frame: Frame, _: None) -> None:
+def _wrap_stop_iteration(tx: Tracer, frame: TracedFrame, _: None) -> None:
     if issubclass(frame.peek().python_type(), StopIteration):
         frame.push(_wrapped_stop(tx, frame.pop()))
 
 
 @handles("send")
-def _send(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> None:
+def _send(tx: Tracer, frame: TracedFrame, arg: tuple[int, int]) -> None:
     sent, receiver = frame.pop(), frame.peek(arg[0]).realize()
     if isinstance(receiver, GeneratorTracker):
         outcome = receiver.resume(sent)
@@ -286,13 +287,13 @@ def _send(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> None:
     frame.push(outcome.value)
 
 
-def _finish_send(frame: Frame, arg: tuple[int, int]) -> None:
+def _finish_send(frame: TracedFrame, arg: tuple[int, int]) -> None:
     frame.pop_many(-arg[1])
     frame.jump()
 
 
 @handles("cleanup_throw")
-def _cleanup_throw(tx: Tracer, frame: Frame, _: None) -> None:
+def _cleanup_throw(tx: Tracer, frame: TracedFrame, _: None) -> None:
     error = frame.pop_many(2)[1]
     if not issubclass(error.python_type(), StopIteration):
         raise reraised(error)

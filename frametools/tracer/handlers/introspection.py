@@ -12,7 +12,7 @@ from frametools.bytecode.dialect import LOCALS_IS_ONE_DICT
 from frametools.tracer.handlers.variables import cell_at
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import NeedsFrame
-from frametools.tracer.state.frame import Frame
+from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import DictTracker, VariableTracker, operations
 from frametools.trackers.core.base import Args, Kwargs
 from frametools.trackers.core.break_kinds import BreakKind
@@ -22,12 +22,12 @@ from frametools.trackers.core.models import add_model, models
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 
 
-def _frame_of(tx: Any, what: str) -> Frame:
+def _frame_of(tx: Any, what: str) -> TracedFrame:
     if not isinstance(tx, Tracer):
         raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, what)
-    if not tx.frames:
+    if not tx.calls.frames:
         raise NeedsFrame(what)
-    return tx.frames[-1]
+    return tx.calls.frames[-1]
 
 
 models(globals)(lambda tx: _frame_of(tx, "globals()").globals)
@@ -41,7 +41,7 @@ def _locals(tx: Tracer) -> VariableTracker:
         return frame.namespace
     # After a break the function goes on in a real frame, which wouldn't know this dict. And where a
     # comprehension is inlined, a slot may hold either its variable or the function's.
-    may_break = frame is tx.frames[0] and not tx.plan.whole
+    may_break = frame is tx.calls.frames[0] and not tx.request.whole
     is_comprehending = any(
         each.ops and each.ops[0].name == "save_fast" for each in frame.lowered.instructions.values()
     )
@@ -61,9 +61,9 @@ def _locals(tx: Tracer) -> VariableTracker:
     return variables
 
 
-def _compile(tx: Tracer, frame: Frame, source: Any, filename: str, mode: str) -> CodeType:
+def _compile(tx: Tracer, frame: TracedFrame, source: Any, filename: str, mode: str) -> CodeType:
     flags = frame.code.co_flags & _FUTURE_FLAGS
-    tx.spend(len(source) // 16)
+    tx.budget.spend(len(source) // 16)
     code: CodeType = tx.bridge.run(compile, source, filename, mode, flags, dont_inherit=True)
     return code
 
@@ -79,9 +79,8 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
     frame = _frame_of(tx, what)
     if kwargs or not 1 <= len(args) <= 3:
         raise NeedsFrame(what)
-    source, global_scope, local_scope = (
-        None if arg is None or arg.is_constant_none() else arg.realize() for arg in (*args, None, None)[:3]
-    )
+    given = [None if arg.is_constant_none() else arg.realize() for arg in args]
+    source, global_scope, local_scope = given + [None] * (3 - len(given))
     if global_scope is None:
         global_scope, local_scope = frame.globals, local_scope or _locals(tx)
     local_scope = local_scope or global_scope
@@ -90,7 +89,8 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{what} with these arguments")
     assert isinstance(global_scope, DictTracker)
     if (builtin_scope := global_scope.get(tx, "__builtins__")) is None:
-        global_scope.put(tx, "__builtins__", builtin_scope := frame.builtin_scope)
+        builtin_scope = frame.builtin_scope
+        global_scope.put(tx, "__builtins__", builtin_scope)
     if builtin_scope.python_type() is type(sys):
         builtin_scope = builtin_scope.var_getattr(tx, "__dict__")
     code = source.value
@@ -104,7 +104,7 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
         raise unsupported(
             BreakKind.UNSUPPORTED_CALL, f"{what} of anything but constant text or a module's code"
         )
-    inner = Frame(code, [], global_scope, builtin_scope, local_scope)
+    inner = TracedFrame(code, [], global_scope, builtin_scope, local_scope)
     inner.slots = [None] * len(inner.lowered.slot_names)
     outcome = tx.run(inner)
     assert outcome is not None

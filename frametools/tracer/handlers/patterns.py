@@ -7,7 +7,7 @@ from typing import Any
 from frametools.frames.classes import type_flags
 from frametools.guards import DerivedSource, GuardKind
 from frametools.tracer.interpreter import Tracer, handles
-from frametools.tracer.state.frame import Frame
+from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import ClassTracker, VariableTracker, operations
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
@@ -17,7 +17,7 @@ _MATCHES_SELF = 1 << 22
 
 
 @handles("match_kind")
-def _match_kind(tx: Tracer, frame: Frame, kind: str) -> None:
+def _match_kind(tx: Tracer, frame: TracedFrame, kind: str) -> None:
     cls = tx.class_of(frame.peek().python_type())
     flags = 0
     # A new class matches as a sequence or a mapping if the nearest base that is either one does.
@@ -41,7 +41,7 @@ def _pattern_flags(cls: type) -> int:
 
 
 @handles("match_keys")
-def _match_keys(tx: Tracer, frame: Frame, _: None) -> None:
+def _match_keys(tx: Tracer, frame: TracedFrame, _: None) -> None:
     keys, subject = frame.peek().unpack_var_sequence(tx), frame.peek(2)
     absent, seen, values = tx.class_of(object).call_function(tx, [], {}), tx.wrap(set()), []
     for key in keys:
@@ -57,9 +57,10 @@ def _match_keys(tx: Tracer, frame: Frame, _: None) -> None:
 
 
 @handles("match_class")
-def _match_class(tx: Tracer, frame: Frame, positional: int) -> None:
+def _match_class(tx: Tracer, frame: TracedFrame, positional: int) -> None:
     subject, cls, keywords = frame.pop_many(3)
-    if not isinstance(cls := cls.realize(), ClassTracker):
+    cls = cls.realize()
+    if not isinstance(cls, ClassTracker):
         raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, "a class pattern with something that isn't a class")
     if not operations.is_true(tx, tx.constant(isinstance).call_function(tx, [subject, cls], {})):
         return frame.push(tx.constant(None))
@@ -69,8 +70,9 @@ def _match_class(tx: Tracer, frame: Frame, positional: int) -> None:
         raise tx.error(TypeError, complaint)
     matches_self = bool(positional and declared is None and type_flags(cls.real) & _MATCHES_SELF)
     names = declared.unpack_var_sequence(tx) if declared else []
-    if (allowed := len(names) + matches_self) < positional:
-        patterns = f"{allowed} positional sub-pattern{'s' * (allowed != 1)}"
+    allowed = 1 if matches_self else len(names)
+    if allowed < positional:
+        patterns = "1 positional sub-pattern" if allowed == 1 else f"{allowed} positional sub-patterns"
         raise tx.error(TypeError, f"{cls.name(tx)}() accepts {patterns} ({positional} given)")
     values: dict[Any, VariableTracker] = {None: subject} if matches_self else {}
     for name in [*names[:positional], *keywords.unpack_var_sequence(tx)]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.regions import branches, loops, scopes
-from frametools.tracer.state.frame import Frame, Outcome, after_loop
+from frametools.tracer.state.counting import deferred_table
+from frametools.tracer.state.frame import Outcome, TracedFrame, after_loop
 from frametools.trackers import (
     ClassTracker,
     ExceptionTracker,
@@ -21,7 +22,7 @@ from frametools.trackers import (
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.models import models
-from frametools.trackers.values.counted import DeferredIterator, deferred, deferred_table
+from frametools.trackers.values.counted import DeferredIterator
 from frametools.trackers.values.iterators import RangeIteratorTracker
 from frametools.trackers.values.objects import bind
 
@@ -29,27 +30,28 @@ handles("jump")(lambda tx, frame, _: frame.jump())
 
 
 @handles("get_iter")
-def _get_iter(tx: Tracer, frame: Frame, _: None) -> None:
+def _get_iter(tx: Tracer, frame: TracedFrame, _: None) -> None:
     iterable = frame.pop()
     if isinstance(iterable, DeferredIterator) and not iterable.is_realized():
         return frame.push(iterable)
     if (frame.code, frame.offset) in tx.plan.forced and (table := deferred_table(tx, iterable)) is not None:
         return frame.push(table)
     is_list = type(iterable.value) is list or (iterable.is_realized() and isinstance(iterable, ListTracker))
-    later = (
-        deferred(tx, iter, [iterable], {}, lambda *_: operations.get_iter(tx, iterable)) if is_list else None
-    )
+    later = None
+    if is_list:
+        later = tx.sequences.defer(iter, [iterable], {}, lambda *_: operations.get_iter(tx, iterable))
     frame.push(later or operations.get_iter(tx, iterable))
 
 
 @handles("jump_if", "jump_or_pop")
-def _conditional_jump(tx: Tracer, frame: Frame, jumps_when: bool) -> Outcome | None:
+def _conditional_jump(tx: Tracer, frame: TracedFrame, jumps_when: bool) -> Outcome | None:
     instruction = frame.instruction
     value, keeps_value = frame.pop(), instruction.ops[-1].name == "jump_or_pop"
 
     def go(truth: bool) -> None:
         if truth is jumps_when:
-            frame.push(*[value] * keeps_value)
+            if keeps_value:
+                frame.push(value)
             frame.jump()
 
     loops.check_exit_test(frame, value)
@@ -57,15 +59,12 @@ def _conditional_jump(tx: Tracer, frame: Frame, jumps_when: bool) -> Outcome | N
 
 
 @handles("for_iter")
-def _for_iter(tx: Tracer, frame: Frame, arg: tuple[int, int]) -> Outcome | None:
+def _for_iter(tx: Tracer, frame: TracedFrame, arg: tuple[int, int]) -> Outcome | None:
     instruction, iterator = frame.instruction, frame.peek(arg[0])
     if (traced := loops.for_region(tx, frame, iterator)) is not None:
         assert instruction.target is not None
-        # From here it is only popped.
-        states, spent = (
-            traced[1],
-            RangeIteratorTracker(RangeTracker(range(0))),
-        )
+        states = traced.states
+        spent = RangeIteratorTracker(RangeTracker(range(0)))  # From here the iterator is only popped.
         for number, state in enumerate(states):
             states[number] = state._replace(
                 stack=[spent if each is iterator else each for each in state.stack]
@@ -111,9 +110,9 @@ def reraised(error: VariableTracker) -> ObservedException:
 
 
 @handles("raise")
-def _raise(tx: Tracer, frame: Frame, count: int) -> None:
+def _raise(tx: Tracer, frame: TracedFrame, count: int) -> None:
     if count == 0:
-        if (error := tx.handled_exception()) is not None:
+        if (error := tx.calls.handled_exception()) is not None:
             raise reraised(error)
         tx.ambient_exception()
         raise tx.error(RuntimeError, "No active exception to reraise")
@@ -130,26 +129,26 @@ def _raise(tx: Tracer, frame: Frame, count: int) -> None:
 
 
 @handles("reraise")
-def _reraise(tx: Tracer, frame: Frame, _: None) -> None:
+def _reraise(tx: Tracer, frame: TracedFrame, _: None) -> None:
     # `except*` leaves its handler before it raises what is left, so this may be a real exception.
     raise reraised(as_exception(tx, frame.pop(), ""))
 
 
 @handles("enter_handler")
-def _enter_handler(tx: Tracer, frame: Frame, _: None) -> None:
+def _enter_handler(tx: Tracer, frame: TracedFrame, _: None) -> None:
     error = frame.pop()
-    frame.push(tx.handled[-1] or tx.constant(None), error)
-    tx.handled[-1] = error
+    frame.push(tx.calls.handled[-1] or tx.constant(None), error)
+    tx.calls.handled[-1] = error
 
 
 @handles("leave_handler")
-def _leave_handler(tx: Tracer, frame: Frame, _: None) -> None:
+def _leave_handler(tx: Tracer, frame: TracedFrame, _: None) -> None:
     previous = frame.pop()
-    tx.handled[-1] = None if previous.is_constant_none() else previous
+    tx.calls.handled[-1] = None if previous.is_constant_none() else previous
 
 
 @handles("match_exception")
-def _match_exception(tx: Tracer, frame: Frame, _: None) -> None:
+def _match_exception(tx: Tracer, frame: TracedFrame, _: None) -> None:
     wanted = frame.pop().realize()
     classes = [
         each.realize() for each in (wanted.contents() if isinstance(wanted, TupleTracker) else [wanted])
@@ -167,7 +166,7 @@ def _exception_triple(tx: Any, error: VariableTracker | None) -> list[VariableTr
 
 
 def _current(tx: Any) -> list[VariableTracker]:
-    return _exception_triple(tx, tx.handled_exception() if isinstance(tx, Tracer) else None)
+    return _exception_triple(tx, tx.calls.handled_exception() if isinstance(tx, Tracer) else None)
 
 
 models(sys.exc_info)(lambda tx: tx.wrap(tuple(_current(tx))))
@@ -183,7 +182,7 @@ def _enter(manager: Any) -> None:
 
 
 @handles("load_special")
-def _load_special(tx: Tracer, frame: Frame, name: str) -> None:
+def _load_special(tx: Tracer, frame: TracedFrame, name: str) -> None:
     manager = frame.pop()
     if manager.is_realized() and hasattr(manager, "special_method"):
         return frame.push(manager.special_method(name))
@@ -196,7 +195,7 @@ def _load_special(tx: Tracer, frame: Frame, name: str) -> None:
 
 
 @handles("enter_with")
-def _enter_with(tx: Tracer, frame: Frame, _: bool) -> None:
+def _enter_with(tx: Tracer, frame: TracedFrame, _: bool) -> None:
     manager = frame.peek()
     _load_special(tx, frame, "__enter__")
     enter = frame.pop()
@@ -206,6 +205,6 @@ def _enter_with(tx: Tracer, frame: Frame, _: bool) -> None:
 
 
 @handles("exit_with")
-def _exit_with(tx: Tracer, frame: Frame, width: int) -> None:
+def _exit_with(tx: Tracer, frame: TracedFrame, width: int) -> None:
     """The stack is: the exit method, the offset, the previous exception, the exception."""
     frame.push(frame.peek(3 + width).call_function(tx, _exception_triple(tx, frame.peek()), {}))

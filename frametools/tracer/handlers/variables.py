@@ -11,13 +11,14 @@ from typing import Any
 
 from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.interpreter import Tracer, handles
-from frametools.tracer.state.frame import Frame
+from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.sequences import SequenceTracker
 
+_MOST_PARTS = 100  # of a container that is dropped, to look at for finalizers
 _IMPORT = builtins.__import__
 _LONG_LIVED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.CodeType)
 
@@ -28,22 +29,22 @@ handles("pop")(lambda tx, frame, _: _release(tx, frame, frame.stack.pop()))
 
 
 @handles("swap")
-def _swap(tx: Tracer, frame: Frame, depth: int) -> None:
+def _swap(tx: Tracer, frame: TracedFrame, depth: int) -> None:
     frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
 
 
-def _release(tx: Tracer, frame: Frame, dropped: VariableTracker | None) -> None:
+def _release(tx: Tracer, frame: TracedFrame, dropped: VariableTracker | None) -> None:
     """If the program may notice this object's death, the segment ends, so that it dies on time."""
-    if dropped is None or tx.plan.whole or frame is not tx.frames[0]:
+    if dropped is None or tx.request.whole or frame is not tx.calls.frames[0]:
         return
     is_new_sequence = (
         dropped.source is None and isinstance(dropped, SequenceTracker) and dropped.data is not None
     )
-    parts = dropped.contents()[:100] if is_new_sequence else [dropped]  # type: ignore[attr-defined]
+    parts = dropped.contents()[:_MOST_PARTS] if is_new_sequence else [dropped]  # type: ignore[attr-defined]
     for part in parts:
         if part.source is not None and _death_is_seen(part.value, depth=2):
             held = [each for each in (*frame.slots, *frame.stack) if each]
-            tx.ends_soon |= not any(each is dropped or each.value is part.value for each in held)
+            tx.cuts.ends_at_next |= not any(each is dropped or each.value is part.value for each in held)
 
 
 def _death_is_seen(value: Any, depth: int) -> bool:
@@ -52,13 +53,13 @@ def _death_is_seen(value: Any, depth: int) -> bool:
         return False
     if find_in_class(type(value), "__del__") is not MISSING or weakref.getweakrefcount(value):
         return True
-    is_big = is_one_of(type(value), list, tuple, dict, set) and len(value) > 100
+    is_big = is_one_of(type(value), list, tuple, dict, set) and len(value) > _MOST_PARTS
     return (
         depth > 0 and not is_big and any(_death_is_seen(part, depth - 1) for part in gc.get_referents(value))
     )
 
 
-def _unbound(tx: Tracer, frame: Frame, slot: int) -> Exception:
+def _unbound(tx: Tracer, frame: TracedFrame, slot: int) -> Exception:
     name = frame.lowered.slot_names[slot]
     if now.scope != TOP_SCOPE:  # a later pass may find it bound
         return unsupported(BreakKind.DATA_DEPENDENT, f"whether {name} is bound")
@@ -74,22 +75,23 @@ def _name_error(tx: Tracer, name: str, text: str = "") -> ObservedException:
 
 
 @handles("load_fast")
-def _load_fast(tx: Tracer, frame: Frame, slot: int) -> None:
+def _load_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     if frame.slots[slot] is None:
         raise _unbound(tx, frame, slot)
     frame.push(frame.slots[slot])
 
 
 @handles("store_fast")
-def _store_fast(tx: Tracer, frame: Frame, slot: int) -> None:
-    old, frame.slots[slot] = frame.slots[slot], (value := frame.stack.pop())
+def _store_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
+    value = frame.stack.pop()
+    old, frame.slots[slot] = frame.slots[slot], value
     if value is not None:
         value.set_name_hint(frame.lowered.slot_names[slot])
     _release(tx, frame, old)
 
 
 @handles("delete_fast")
-def _delete_fast(tx: Tracer, frame: Frame, slot: int) -> None:
+def _delete_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     old, frame.slots[slot] = frame.slots[slot], None
     if old is None:
         raise _unbound(tx, frame, slot)
@@ -97,38 +99,38 @@ def _delete_fast(tx: Tracer, frame: Frame, slot: int) -> None:
 
 
 @handles("save_fast")
-def _save_fast(tx: Tracer, frame: Frame, slot: int) -> None:
+def _save_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     frame.push(frame.slots[slot])
     frame.slots[slot] = None
 
 
 @handles("make_cell")
-def _make_cell(tx: Tracer, frame: Frame, slot: int) -> None:
+def _make_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     frame.slots[slot] = CellTracker.new(frame.slots[slot])
 
 
-def cell_at(frame: Frame, slot: int) -> CellTracker:
+def cell_at(frame: TracedFrame, slot: int) -> CellTracker:
     held = frame.slots[slot]
-    cell = held and held.realize()
+    cell = None if held is None else held.realize()
     assert isinstance(cell, CellTracker)
     return cell
 
 
 @handles("load_cell")
-def _load_cell(tx: Tracer, frame: Frame, slot: int) -> None:
+def _load_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     if (value := cell_at(frame, slot).get(tx)) is None:
         raise _unbound(tx, frame, slot)
     frame.push(value)
 
 
 @handles("store_cell")
-def _store_cell(tx: Tracer, frame: Frame, slot: int) -> None:
+def _store_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     frame.peek().set_name_hint(frame.lowered.slot_names[slot])
     cell_at(frame, slot).set(tx, frame.pop())
 
 
 @handles("delete_cell")
-def _delete_cell(tx: Tracer, frame: Frame, slot: int) -> None:
+def _delete_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     if (old := cell_at(frame, slot).get(tx)) is None:
         raise _unbound(tx, frame, slot)
     cell_at(frame, slot).set(tx, None)
@@ -136,14 +138,14 @@ def _delete_cell(tx: Tracer, frame: Frame, slot: int) -> None:
 
 
 @handles("load_global")
-def _load_global(tx: Tracer, frame: Frame, name: str) -> None:
+def _load_global(tx: Tracer, frame: TracedFrame, name: str) -> None:
     if (value := frame.globals.get(tx, name)) is None:
         return _load_builtin(tx, frame, name)
     frame.push(value)
 
 
 @handles("load_builtin")
-def _load_builtin(tx: Tracer, frame: Frame, name: str) -> None:
+def _load_builtin(tx: Tracer, frame: TracedFrame, name: str) -> None:
     if (value := frame.builtins.get(tx, name)) is None:
         raise _name_error(tx, name)
     frame.push(value)
@@ -153,7 +155,7 @@ handles("store_global")(lambda tx, frame, name: frame.globals.put(tx, name, fram
 
 
 @handles("delete_global")
-def _delete_global(tx: Tracer, frame: Frame, name: str) -> None:
+def _delete_global(tx: Tracer, frame: TracedFrame, name: str) -> None:
     if frame.globals.get(tx, name) is None:
         raise _name_error(tx, name)
     frame.globals.put(tx, name, None)
@@ -162,7 +164,7 @@ def _delete_global(tx: Tracer, frame: Frame, name: str) -> None:
 # A class body's namespace, which may be any mapping.
 
 
-def _namespace(frame: Frame) -> VariableTracker:
+def _namespace(frame: TracedFrame) -> VariableTracker:
     assert frame.namespace is not None
     return frame.namespace
 
@@ -183,27 +185,27 @@ handles("store_name")(
 
 
 @handles("load_name")
-def _load_name(tx: Tracer, frame: Frame, name: str) -> None:
+def _load_name(tx: Tracer, frame: TracedFrame, name: str) -> None:
     frame.push(_namespace(frame))
     _load_namespace_or_global(tx, frame, name)
 
 
 @handles("load_namespace_or_global")
-def _load_namespace_or_global(tx: Tracer, frame: Frame, name: str) -> None:
+def _load_namespace_or_global(tx: Tracer, frame: TracedFrame, name: str) -> None:
     if (value := _look_in(tx, frame.pop(), name)) is None:
         return _load_global(tx, frame, name)
     frame.push(value)
 
 
 @handles("load_namespace_or_cell")
-def _load_namespace_or_cell(tx: Tracer, frame: Frame, slot: int) -> None:
+def _load_namespace_or_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
     if (value := _look_in(tx, frame.pop(), frame.lowered.slot_names[slot])) is None:
         return _load_cell(tx, frame, slot)
     frame.push(value)
 
 
 @handles("delete_name")
-def _delete_name(tx: Tracer, frame: Frame, name: str) -> None:
+def _delete_name(tx: Tracer, frame: TracedFrame, name: str) -> None:
     try:
         return operations.set_item(tx, _namespace(frame), tx.constant(name), None)
     except ObservedException:
@@ -212,7 +214,7 @@ def _delete_name(tx: Tracer, frame: Frame, name: str) -> None:
 
 
 @handles("setup_annotations")
-def _setup_annotations(tx: Tracer, frame: Frame, _: None) -> None:
+def _setup_annotations(tx: Tracer, frame: TracedFrame, _: None) -> None:
     if _look_in(tx, _namespace(frame), "__annotations__") is None:
         operations.set_item(tx, _namespace(frame), tx.constant("__annotations__"), tx.wrap({}))
 
@@ -224,14 +226,14 @@ def _loaded(tx: Tracer, name: str) -> VariableTracker:
     module = _look_in(tx, tx.constant(sys).var_getattr(tx, "modules"), name)
     if module is not None and module.python_type() is types.ModuleType:
         spec = operations.optional_attribute(tx, module, "__spec__")
-        is_loading = spec and operations.optional_attribute(tx, spec, "_initializing")
+        is_loading = None if spec is None else operations.optional_attribute(tx, spec, "_initializing")
         if is_loading is None or not operations.is_true(tx, is_loading):
             return module
     raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing {name}, which isn't loaded yet")
 
 
 @handles("import_name")
-def _import_name(tx: Tracer, frame: Frame, name: str) -> None:
+def _import_name(tx: Tracer, frame: TracedFrame, name: str) -> None:
     level, wanted = (value.as_python_constant() for value in frame.pop_many(2))
     importer = frame.builtins.get(tx, "__import__")
     if importer is None or not operations.is_identical(tx, importer, tx.constant(_IMPORT)):
@@ -249,7 +251,7 @@ def _import_name(tx: Tracer, frame: Frame, name: str) -> None:
 
 
 @handles("import_from")
-def _import_from(tx: Tracer, frame: Frame, name: str) -> None:
+def _import_from(tx: Tracer, frame: TracedFrame, name: str) -> None:
     if (value := operations.optional_attribute(tx, frame.peek(), name)) is None:
         raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing {name}")
     frame.push(value)

@@ -17,10 +17,6 @@ _LEADS = {
 }
 
 
-class Restart(BaseException):
-    """The plan has changed, so tracing starts again."""
-
-
 def detached(failure: GraphBreak) -> GraphBreak:
     """A copy that can be kept, as it has no traceback to lead to frames and trackers."""
     return GraphBreak(failure.kind, failure.context, failure.explanation, failure.hints, failure.location)
@@ -38,9 +34,9 @@ class _Caused(AdvisedBreak):
 
     def __init__(self, kind: BreakKind, context: str, why: GraphBreak | None) -> None:
         if why is not None:
-            place = f" (line {why.location.lineno})" if why.location else ""
+            line = f" (line {why.location.lineno})" if why.location else ""
             lead = _LEADS.get(BreakKind(why.kind), "it has ")
-            context = f"{context}, and can't be captured: {lead}{why.context}{place}"
+            context = f"{context}, and can't be captured: {lead}{why.context}{line}"
         super().__init__(kind, context)
         if why is not None:
             self.explanation, self.hints = why.explanation, why.hints
@@ -52,10 +48,10 @@ class UncapturedBranch(_Caused):
 
 
 class LongLoop(_Caused):
-    def __init__(self, header: int, step: int | None, has_array_work: bool, why: GraphBreak | None) -> None:
+    def __init__(self, header: int, cut: int | None, has_array_work: bool, why: GraphBreak | None) -> None:
         super().__init__(BreakKind.LONG_LOOP, "this loop is too long to unroll", why)
         self.header = header
-        self.step = step  # the step at which the loop began, or None if no segment can end there
+        self.cut = cut  # the cut at which the loop began, or None if no segment can end there
         self.has_array_work = has_array_work
 
 

@@ -1,64 +1,99 @@
-"""What earlier traces, and earlier attempts at one trace, have shown."""
+"""What an attempt at a segment is given: what is asked for, and what earlier attempts have shown."""
 
 from __future__ import annotations
 
 import enum
+import sys
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import NamedTuple
 
 from frametools.errors import GraphBreak
-from frametools.guards import Source
-from frametools.tracer.planning.breaks import Restart
+from frametools.guards import Guard, Source
 
 LoopKey = tuple[CodeType, int]  # the offset is that of its header
+NOWHERE: frozenset[int] = frozenset()
+EVERYWHERE = range(sys.maxsize)
+
+
+class Thresholds(NamedTuple):
+    """Where one way of tracing starts to pay more than another. The caller decides that."""
+
+    short_loop: int  # passes that are unrolled without trying a region
+    most_unrolled_work: int  # array operations in a short loop, after which it is tried as a region too
+    most_passes: int  # passes that are unrolled when a region is impossible
+    long_list: int  # A list of more numbers is one value of the graph, and not a value for each item.
+    longest_table: int  # items of a list or tuple, for data to pick one of them
+    items_a_read: int  # A longer list is copied on each call, which takes a read for so many items to repay.
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a capture. It is the same for each attempt."""
+
+    thresholds: Thresholds
+    whole: bool  # A break is an error, as with `fullgraph`.
+    is_threaded: bool = False  # Other threads are alive, so the segment ends at a hazard.
+    level: int = 2  # of the nodes that the back end takes
+
+
+@dataclass
+class Lessons:
+    """What earlier traces of one function have shown. Each capture starts from these, and adds to them."""
+
+    dynamic: frozenset[Source] = frozenset()  # scalars and shapes that keep changing
+    boundaries: frozenset[int] = frozenset()  # loop headers at which segments end
+    too_big: set[CodeType] = field(default_factory=set)  # functions that went over the budget when inlined
+    steps: int = 0  # the work of all its traces so far
 
 
 class Fold(enum.IntEnum):
-    """The ways to trace `sum` or the like of a generator expression, from the best. See folds.py."""
+    """The ways to trace `sum` or the like of a generator expression, from the best."""
 
     RUNNING = 0
     COLLECTED = 1
     UNROLLED = 2
 
 
-@dataclass
-class Lessons:
-    """What earlier traces of one function have shown."""
+class Writes(enum.IntEnum):
+    """What becomes of a write to an existing object outside any region, in the order of trying."""
 
-    dynamic: set[Source] = field(default_factory=set)  # scalars and shapes that keep changing
-    boundaries: set[int] = field(default_factory=set)  # loop headers at which segments end
-    too_big: set[CodeType] = field(default_factory=set)  # functions that went over the budget when inlined
-    steps: int = 0  # the work of all its traces so far
+    PUT_OFF = 0  # until the graph has run
+    AS_NODES = 1
+    PUT_OFF_FOR_GOOD = 2
 
 
-@dataclass
+@dataclass(frozen=True)
+class Ending:
+    """Why a segment ends before the function does, and what happens there."""
+
+    cause: GraphBreak | None = None  # None if the segment ends without a break
+    # The next instruction runs as real bytecode, and so do those at these offsets. None means that nothing
+    # does, and that the next segment follows at once.
+    real: Container[int] | None = NOWHERE
+    is_in_callee: bool = False  # The cause lies in what the next instruction calls, which is compiled alone.
+    raises: str = ""  # the exception that the function is known to end with
+    guards: tuple[Guard, ...] = ()  # the guards under which it raises that
+
+
+NO_BREAK = Ending(real=None)
+
+
+@dataclass(frozen=True)
 class Plan:
-    """How to make one attempt at a segment. Tracing is repeatable, so going back means starting again."""
+    """How to make one attempt. Only `next_plan` makes another from it."""
 
-    lessons: Lessons
-    whole: bool  # a break is an error, as with `fullgraph`
-    is_threaded: bool = False  # other threads are alive, so the segment ends at a hazard; see sharing.py
-    has_full_graphs: bool = False  # the back end takes the nodes of level 2
-    stop: int | None = None  # the step before which the segment ends
-    copies_inputs: bool = False  # the trace writes to an input array, so it works on copies
+    dynamic: frozenset[Source] = frozenset()
+    boundaries: frozenset[int] = frozenset()
+    stop: int | None = None  # the cut at which the segment ends
+    ending: Ending = NO_BREAK  # what happens there
+    copies_inputs: bool = False  # The trace writes to an input array, so it works on copies.
     uses_regions: bool = True
-    compiles_callee: bool = False  # the break at `stop` lies inside an inlined call
-    has_effect_nodes: bool = False  # writes to objects go into the graph outside regions too
-    forced: set[LoopKey] = field(default_factory=set)  # loops that can't be unrolled
+    writes: Writes = Writes.PUT_OFF
+    follows_lists: bool = False  # Loops carry the length and the last item of each list that they append to.
+    forced: frozenset[LoopKey] = frozenset()  # loops that can't be unrolled
     # Each loop that is unrolled comes with the reason, unless that is by choice.
-    unrolled: dict[LoopKey, GraphBreak | None] = field(default_factory=dict)
-    forks: set[LoopKey] = field(default_factory=set)  # loops after which the segment ends, in several ways
-    folds: dict[CodeType, Fold] = field(default_factory=dict)  # generator expressions that need a region
-    follows_lists: bool = False  # loops carry the length and the last item of each list that they append to
-
-    def insist_on_region(self, key: LoopKey) -> None:
-        """Starts again to make a region of a loop that is being unrolled, unless that has been tried."""
-        if (
-            self.has_full_graphs
-            and self.uses_regions
-            and key not in self.forced
-            and not self.unrolled.get(key)
-        ):
-            self.forced.add(key)
-            self.unrolled.pop(key, None)
-            raise Restart
+    unrolled: Mapping[LoopKey, GraphBreak | None] = field(default_factory=dict)
+    forks: frozenset[LoopKey] = frozenset()  # loops after which the segment ends, in several ways
+    folds: Mapping[CodeType, Fold] = field(default_factory=dict)  # generator expressions that need a region

@@ -11,9 +11,9 @@ from frametools.errors import GraphBreak
 from frametools.graph import Branch, Node
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import UncapturedBranch, detached
-from frametools.tracer.regions.scopes import CutShort, End, adopt, live_at, refuse, region, run_to_end
+from frametools.tracer.regions.scopes import CutShort, End, adopt, is_live, refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
-from frametools.tracer.state.frame import Frame, Outcome, State
+from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
 from frametools.trackers import VariableTracker
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.containers import is_same
@@ -23,17 +23,23 @@ Way = Callable[[], Outcome | None]  # Sets the frame off along one arm.
 
 
 def branch_on(
-    tx: Tracer, frame: Frame, condition: VariableTracker, go: Callable[[bool], None], starts: Sequence[int]
+    tx: Tracer,
+    frame: TracedFrame,
+    condition: VariableTracker,
+    go: Callable[[bool], None],
+    starts: Sequence[int],
 ) -> Outcome | None:
     """Calls `go` with the condition's truth, or traces both ways if only the graph will know that."""
-    is_allowed = now.scope != TOP_SCOPE or (tx.has_full_graphs and tx.plan.uses_regions)
+    is_allowed = now.scope != TOP_SCOPE or tx.plan.uses_regions
     is_open = is_allowed and isinstance(condition, GraphValueTracker) and condition.basis is None
     headers = {header for header, body in frame.loop_bodies.items() if frame.instruction.offset in body}
-    for header in sorted(headers, reverse=True) if condition.is_proxy() else ():
-        body = frame.loop_bodies[header]
-        is_unrolled = frame.open_loop is None or body < frame.open_loop.body
-        if is_unrolled and not body.issuperset(starts) and (is_open or frame.is_while(header)):
-            tx.plan.insist_on_region((frame.code, header))
+    if condition.is_proxy():
+        for header in sorted(headers, reverse=True):
+            body = frame.loop_bodies[header]
+            is_unrolled = frame.open_loop is None or body < frame.open_loop.body
+            may_leave = not body.issuperset(starts)
+            if is_unrolled and may_leave and (is_open or frame.is_while(header)):
+                tx.unrolling.insist_on_region((frame.code, header))
     if not is_open:
         go(bool(condition.shadow(tx)))
         return None
@@ -49,7 +55,7 @@ def branch_on(
         raise UncapturedBranch(refuse("both of its arms raise")) from None
 
 
-def _refusal_of_a_loop(frame: Frame, headers: set[int]) -> GraphBreak | None:
+def _refusal_of_a_loop(frame: TracedFrame, headers: set[int]) -> GraphBreak | None:
     """A branch in a loop that is being unrolled often fails only because that loop is no region."""
     visits = [frame.loops.get(header) for header in sorted(headers, reverse=True)]
     if refusal := next((visit.refusal for visit in visits if visit and visit.refusal), None):
@@ -61,7 +67,7 @@ def _refusal_of_a_loop(frame: Frame, headers: set[int]) -> GraphBreak | None:
 
 def trace_branch(
     tx: Tracer,
-    frame: Frame,
+    frame: TracedFrame,
     condition: VariableTracker,
     ways: tuple[Way, Way],
     starts: Sequence[int],
@@ -71,7 +77,7 @@ def trace_branch(
 
     `starts` are the offsets at which the arms begin.
     """
-    within, outer = frame.open_loop and frame.open_loop.body, frame.stop
+    within, outer = None if frame.open_loop is None else frame.open_loop.body, frame.stop
     join = join_after(frame.lowered, frame.instruction.offset, starts, within)
 
     def stop(offset: int) -> bool:
@@ -84,21 +90,21 @@ def trace_branch(
         with region(tx, frame, arm, stop):
             ends.append(run_to_end(tx, frame, way))
         counts.append(len(exits))
-    tx.has_regions = True
+    tx.graph.has_regions = True
     first, second = ends
     if first is not None and second is not None:
         return _join(tx, frame, branch, first, second)
-    tx.block.nodes.append(branch)
+    tx.graph.add(branch)
     if first is None and second is None:
         raise CutShort
     # Only one arm goes on. It is traced again after the branch, so that its values need not be passed out.
-    going_on = int(first is None)
+    going_on = 1 if first is None else 0
     branch.regions[going_on].nodes.clear()
     del exits[counts[going_on] : counts[going_on + 1]]
     return ways[going_on]()
 
 
-def _join(tx: Tracer, frame: Frame, branch: Branch, first: End, second: End) -> Outcome | None:
+def _join(tx: Tracer, frame: TracedFrame, branch: Branch, first: End, second: End) -> Outcome | None:
     mine, theirs = first.state, second.state
     merge = functools.partial(_merge, tx, branch)
     places = {
@@ -109,25 +115,22 @@ def _join(tx: Tracer, frame: Frame, branch: Branch, first: End, second: End) -> 
     }
     if first.returned is not None and second.returned is not None:
         returned = merge(first.returned, second.returned, "the result")
-        tx.block.nodes.append(branch)
+        tx.graph.add(branch)
         for place, value in places.items():
-            tx.set_place(place, value)
+            tx.places.set(place, value)
         return Outcome(returned)
-    if (
-        first.returned
-        or second.returned
-        or (mine.offset, mine.errstates) != (theirs.offset, theirs.errstates)
-    ):
+    do_meet = mine.offset == theirs.offset and mine.errstates == theirs.errstates
+    if first.returned or second.returned or not do_meet:
         raise refuse("its arms end in different places")
-    live, names = live_at(frame, mine.offset), frame.lowered.slot_names
+    names = frame.lowered.slot_names
     slots = [
-        merge(a, b, names[slot]) if live >> slot & 1 or a is b else None
+        merge(a, b, names[slot]) if a is b or is_live(frame, mine.offset, slot) else None
         for slot, (a, b) in enumerate(zip(mine.slots, theirs.slots, strict=True))
     ]
     stack = [merge(a, b, "an expression") for a, b in zip(mine.stack, theirs.stack, strict=True)]
-    tx.block.nodes.append(branch)
-    adopt(tx, frame, State(mine.offset, slots, stack, places, mine.errstates))
-    tx.errstates[:] = mine.errstates
+    tx.graph.add(branch)
+    adopt(tx, frame, TracedState(mine.offset, slots, stack, places, mine.errstates))
+    tx.graph.errstates[:] = mine.errstates
     return None
 
 
@@ -138,7 +141,7 @@ def _merge(tx: Tracer, branch: Branch, first: Any, second: Any, name: str) -> An
     items, others = items_of(first), items_of(second)
     if items is not None and others is not None and len(items) == len(others):
         return tx.wrap(tuple(_merge(tx, branch, a, b, name) for a, b in zip(items, others, strict=True)))
-    form, other = Form.of(tx, first), Form.of(tx, second)
+    form, other = Form.of(first), Form.of(second)
     if first is None or second is None:
         raise refuse(f"{name} is set in only one arm of a branch", f"Give {name} a value before the `if`.")
     if form is None or other is None:

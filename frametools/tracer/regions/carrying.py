@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from frametools.bytecode.control import stored_slots
 from frametools.graph import Certainty, Loop, Node
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.regions.scopes import live_at, refuse, region, run_to_end
+from frametools.tracer.regions.scopes import is_live, refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
-from frametools.tracer.state.frame import Frame, OpenLoop, Outcome, State
+from frametools.tracer.state.frame import OpenLoop, Outcome, TracedFrame, TracedState
 from frametools.trackers import VariableTracker, operations
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.mutation import now
@@ -26,6 +26,13 @@ from frametools.trackers.values.iterators import IteratorTracker, RangeIteratorT
 Key = int | Place  # a slot or a place
 Path = tuple[Any, ...]  # a key, and then the positions in nested tuples
 Values = dict[Key, VariableTracker | None]
+
+
+class TracedLoop(NamedTuple):
+    loop: Loop
+    # Those that it may end in. If it has a last pass, the one after that comes first, at the header's offset.
+    states: list[TracedState]
+    way_out: VariableTracker | None  # the number of the state that it does end in, if there are several
 
 
 class Unroll(Exception):
@@ -44,40 +51,28 @@ class LoopTracer:
     def __init__(
         self,
         tx: Tracer,
-        frame: Frame,
+        frame: TracedFrame,
         bounds: list[VariableTracker] | None,
         begin: Callable[[VariableTracker], Outcome | None],
         known: range | None = None,
         may_peel: bool = False,
     ) -> None:
-        self.tx, self.frame, self.bounds, self.begin, self.known, self.may_peel = (
-            tx,
-            frame,
-            bounds,
-            begin,
-            known,
-            may_peel,
-        )
+        self.tx, self.frame, self.bounds, self.begin = tx, frame, bounds, begin
+        self.known, self.may_peel = known, may_peel
         self.header = frame.instruction.offset
         self.body = frame.loop_bodies[self.header]
-        self.stored, live = stored_slots(frame.lowered, self.body), live_at(frame, self.header)
-        self.carried: list[Key] = [slot for slot in self.stored if live >> slot & 1]
+        self.stored = stored_slots(frame.lowered, self.body)
+        self.carried: list[Key] = [slot for slot in self.stored if is_live(frame, self.header, slot)]
         self.forms: dict[Path, Form] = {}
         self.lacks_a_pass = False  # It has failed because a variable is unbound until a pass has run.
 
-    def trace(self, example: int, passes: int) -> tuple[Loop, list[State], VariableTracker | None]:
-        """Returns the loop, the states that it may end in, and the number of the one that it does end in.
-
-        The first state is the one after the last pass, if the loop has a last pass. Its offset is the
-        header's.
-        """
+    def trace(self, example: int, passes: int) -> TracedLoop:
+        """`example` is the counter of the pass to try out, and `passes` is how many there would be."""
         while not self._attempt(example, passes):
             pass
-        code = None
-        if len(self.exits) + (self.bounds is not None) > 1:
-            code = self._add_result("exit", 0, None, Form(0, Certainty.SHAPE, False, frozenset(), False))
-        states = self._connect_exits(code)
-        return self.loop, states, code
+        ways_out = len(self.exits) if self.bounds is None else len(self.exits) + 1
+        way_out = self._add_way_out() if ways_out > 1 else None
+        return TracedLoop(self.loop, self._connect_exits(way_out), way_out)
 
     def _held(self, key: Key) -> VariableTracker | None:
         return self.frame.slots[key] if isinstance(key, int) else key.peek()
@@ -95,32 +90,31 @@ class LoopTracer:
         self.parameters: dict[Path, VariableTracker] = {}
         self.inputs: dict[Path, Node] = {}
         self.results: dict[Path, tuple[Node, Form]] = {}
-        places, lists_changed = [key for key in self.carried if isinstance(key, Place)], len(tx.lists_changed)
+        self.exits: list[tuple[Node, TracedState]] = []
+        places, lists_changed = (
+            [key for key in self.carried if isinstance(key, Place)],
+            len(tx.sequences.changed_scopes),
+        )
         with region(
             tx, frame, loop.body, lambda offset: offset == self.header or offset not in body
         ) as opened:
             opened.passes = passes
-            frame.open_loop = OpenLoop(body, places, []) if tx.has_full_graphs else None
+            frame.open_loop = OpenLoop(body, places, self.exits)
             loop.body.inputs.append(Node("input"))
             self.counter = graph_value(tx, loop.body.inputs[0], example, Certainty.SHAPE)
-            self.counter.is_size = (
-                tx.has_full_graphs
-                and self.known is not None
-                and min(self.known[:1] or [0]) >= 0
-                and self.known.step > 0
-            )
+            self.counter.is_size = self.known is not None and self.known.start >= 0 and self.known.step > 0
             for slot in self.stored:
                 frame.slots[slot] = None
             for key, start in self.starts.items():
-                entered = start and self._enter((key,), start)
+                entered = None if start is None else self._enter((key,), start)
                 if isinstance(key, int):
                     frame.slots[key] = entered
                 elif entered is not None:
-                    tx.set_place(key, entered)
+                    tx.places.set(key, entered)
             end = run_to_end(tx, frame, lambda: self.begin(self.counter))
-            self.exits = frame.open_loop.exits if frame.open_loop else []
-        is_stale = any(scope < opened.scope for scope in tx.lists_changed[lists_changed:])
-        self.carried += (found := [place for place in opened.changed if place not in places])
+        is_stale = any(scope < opened.scope for scope in tx.sequences.changed_scopes[lists_changed:])
+        found = [place for place in opened.changed if place not in places]
+        self.carried += found
         if found or is_stale:  # The pass took things for constants that it then changed.
             return False
         if end is None or end.returned is not None or end.state.offset != self.header:
@@ -136,7 +130,7 @@ class LoopTracer:
     def _enter(self, path: Path, start: VariableTracker) -> VariableTracker:
         if (items := items_of(start)) is not None:
             return self.tx.wrap(tuple(self._enter((*path, i), item) for i, item in enumerate(items)))
-        if (form := Form.of(self.tx, start)) is None:
+        if (form := Form.of(start)) is None:
             return start
         self.inputs[path] = Node("input", name=self._name(path))
         self.parameters[path] = self.forms.setdefault(path, form).track(self.tx, self.inputs[path])
@@ -160,7 +154,7 @@ class LoopTracer:
             if before is not None and len(before) == len(items):
                 pairs = enumerate(zip(before, items, strict=True))
                 return [self._leave((*path, i), *pair) for i, pair in pairs]
-        form = Form.of(self.tx, end)
+        form = Form.of(end)
         if form is None or (start is not None and path not in self.parameters):
             raise refuse(f"{name} changes in a way that a graph can't carry")
         if start is None:
@@ -181,7 +175,7 @@ class LoopTracer:
 
     def _may_stay(self, guess: Form, end: VariableTracker | None) -> bool:
         """Whether a pass may leave a scalar its type, so that unrolling one pass would gain nothing."""
-        form = Form.of(self.tx, end)
+        form = Form.of(end)
         return bool(self.exits) or (form is not None and bool(guess.kinds & form.kinds))
 
     def _carry(self, parameter: Node, start: Any, end: Any, result: Node) -> None:
@@ -190,10 +184,11 @@ class LoopTracer:
         self.loop.body.outputs.append(end)
         self.loop.results.append(result)
 
-    def _add_result(self, name: str, start: Any, end: Any, form: Form) -> VariableTracker:
-        """For the number of the exit, which keeps its start until one is taken."""
-        parameter, result = Node("input", name=name), Node("result", name=name)
-        self._carry(parameter, start, parameter, result)
+    def _add_way_out(self) -> VariableTracker:
+        """Carries the number of the exit, which is 0 until one is taken."""
+        parameter, result = Node("input", name="exit"), Node("result", name="exit")
+        self._carry(parameter, 0, parameter, result)
+        form = Form(0, Certainty.SHAPE, False, frozenset(), False)
         form.track(self.tx, parameter)
         return form.track(self.tx, result)
 
@@ -202,32 +197,32 @@ class LoopTracer:
         tx = self.tx
         if self.bounds is not None:
             start, stop, step = self.bounds
-            symbol = (
-                "<" if operations.is_true(tx, operations.binary_op(tx, ">", step, tx.constant(0))) else ">"
-            )
-            if operations.is_true(tx, operations.binary_op(tx, symbol, start, stop)):
+            counts_up = operations.is_true(tx, operations.binary_op(tx, ">", step, tx.constant(0)))
+            if operations.is_true(tx, operations.binary_op(tx, "<" if counts_up else ">", start, stop)):
                 return
         self.lacks_a_pass = True
         raise refuse(f"{name} may be unbound after it", f"Give {name} a value before the loop.")
 
     # Exits
 
-    def _connect_exits(self, code: VariableTracker | None) -> list[State]:
-        frame, has_last_pass = self.frame, self.bounds is not None
-        finals = [self.finals] * has_last_pass
-        self._exit_forms: dict[Path, Form] = {
-            path: form for path, (_, form) in self.results.items() if has_last_pass
-        }
-        passed: list[dict[Node, Any]] = []
-        for _, state in self.exits:
-            live = live_at(frame, state.offset)
-            values: Values = {slot: state.slots[slot] for slot in self.stored if live >> slot & 1}
-            passed.append({})
-            finals.append(
-                {
-                    key: self._pass_out((key,), value, passed[-1])
-                    for key, value in (values | state.places).items()
-                }
+    def _connect_exits(self, way_out: VariableTracker | None) -> list[TracedState]:
+        frame = self.frame
+        ends: list[tuple[TracedState, dict[Key, Any]]] = []  # each with what `_leave` gives for each key
+        self._exit_forms: dict[Path, Form] = {}
+        if self.bounds is not None:
+            after_last_pass = TracedState(
+                self.header, frame.slots, frame.stack, {}, tuple(self.tx.graph.errstates)
+            )
+            ends.append((after_last_pass, self.finals))
+            self._exit_forms = {path: form for path, (_, form) in self.results.items()}
+        passed: dict[Node, dict[Node, Any]] = {}  # for each exit, what it gives each of the loop's results
+        for node, state in self.exits:
+            operands = passed[node] = {} if way_out is None else {way_out.as_proxy(): len(ends)}
+            live = [slot for slot in self.stored if is_live(frame, state.offset, slot)]
+            values: Values = {slot: state.slots[slot] for slot in live}
+            values |= state.places.items()
+            ends.append(
+                (state, {key: self._pass_out((key,), value, operands) for key, value in values.items()})
             )
         trackers = {
             path: self._exit_forms.get(path, form).track(self.tx, node)
@@ -235,24 +230,21 @@ class LoopTracer:
         }
         for parameter, result in zip(self.loop.body.inputs[1:], self.loop.results, strict=True):
             parameter.info = parameter.info or result.info
-        for number, ((node, _), operands) in enumerate(zip(self.exits, passed, strict=True), has_last_pass):
-            operands |= {code.as_proxy(): number} if code else {}
+        for node, operands in passed.items():
             node.args = tuple(operands.get(result, ...) for result in self.loop.results)
+        return [self._state_after(state, finals, trackers) for state, finals in ends]
 
-        tracked = functools.partial(_tracked, self.tx, trackers)
-        last = State(self.header, frame.slots, frame.stack, {}, tuple(self.tx.errstates))
-        states = []
-        for state, final in zip(
-            [last] * has_last_pass + [state for _, state in self.exits], finals, strict=True
-        ):
-            stack = [*state.stack[: len(frame.stack)], *map(_only_popped, state.stack[len(frame.stack) :])]
-            slots = [
-                tracked(final.get(slot)) if slot in self.stored else held
-                for slot, held in enumerate(frame.slots)
-            ]
-            places = {key: tracked(value) for key, value in final.items() if isinstance(key, Place)}
-            states.append(state._replace(slots=slots, stack=stack, places=places))
-        return states
+    def _state_after(
+        self, state: TracedState, finals: dict[Key, Any], results: dict[Path, VariableTracker]
+    ) -> TracedState:
+        frame, tracked = self.frame, functools.partial(_tracked, self.tx, results)
+        stack = [*state.stack[: len(frame.stack)], *map(_only_popped, state.stack[len(frame.stack) :])]
+        slots = [
+            tracked(finals.get(slot)) if slot in self.stored else held
+            for slot, held in enumerate(frame.slots)
+        ]
+        places = {key: tracked(value) for key, value in finals.items() if isinstance(key, Place)}
+        return state._replace(slots=slots, stack=stack, places=places)
 
     def _pass_out(self, path: Path, value: VariableTracker | None, operands: dict[Node, Any]) -> Any:
         """Like `_leave`, for a value at an exit."""
@@ -260,7 +252,7 @@ class LoopTracer:
             return value
         if (items := items_of(value)) is not None:
             return [self._pass_out((*path, i), item, operands) for i, item in enumerate(items)]
-        form, marker = Form.of(self.tx, value), value.mutation_type
+        form, marker = Form.of(value), value.mutation_type
         if not value.is_proxy():
             is_older = (marker is not None and marker.scope <= now.scope) or value in self.starts.values()
             if form is not None or is_older:
@@ -286,8 +278,7 @@ def _only_popped(held: VariableTracker | None) -> VariableTracker | None:
     """An exit leaves the loops inside this one too, and their iterators are still on the stack."""
     if held is None or operations.is_plain(held, int, type(None)) or getattr(held, "leaves_errstate", False):
         return held
-    if not isinstance(held.realize(), RangeIteratorTracker | IteratorTracker) and not hasattr(
-        held, "positions"
-    ):
+    is_iterator = isinstance(held.realize(), RangeIteratorTracker | IteratorTracker)
+    if not is_iterator and not hasattr(held, "positions"):  # An array's iterator has those.
         raise refuse("it is left from inside a `with` block or a generator's loop")
     return RangeIteratorTracker(RangeTracker(range(0)))

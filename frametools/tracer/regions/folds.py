@@ -6,31 +6,30 @@ which the loop then carries like any other.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Certainty, Graph, Node
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.planning.breaks import Restart
 from frametools.tracer.planning.plans import Fold
+from frametools.tracer.planning.reasons import Abandon, NeedsFold
 from frametools.tracer.regions.branches import branch_on, trace_branch
 from frametools.tracer.regions.scopes import refuse
-from frametools.tracer.state.forms import Form
-from frametools.tracer.state.frame import Frame, Outcome, after_loop
+from frametools.tracer.state.forms import Form, argument_for
+from frametools.tracer.state.frame import Outcome, TracedFrame, after_loop
 from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
 from frametools.trackers.core.base import Args
 
 Run = Callable[[], object]  # runs the generator to its end
 
 
-def fold(tx: Tracer, frame: Frame, run: Run, function: Any, start: Args) -> VariableTracker | None:
+def fold(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> VariableTracker | None:
     """None if the generator is to be unrolled.
 
     If one way of folding fails, tracing starts again with the next.
     """
-    frame.may_fold = tx.has_full_graphs and tx.plan.uses_regions
+    frame.may_fold = tx.plan.uses_regions
     way = tx.plan.folds.get(frame.code, Fold.RUNNING if function in (any, all) else Fold.UNROLLED)
     if way is Fold.UNROLLED or not frame.may_fold:
         return None
@@ -41,26 +40,27 @@ def fold(tx: Tracer, frame: Frame, run: Run, function: Any, start: Args) -> Vari
             return _collected(tx, frame, run, function, start)
         return _total(tx, frame, run, start) if function is sum else _extreme(tx, frame, run, function)
     except (GraphBreak, ObservedException):
-        tx.plan.folds[frame.code] = Fold.UNROLLED if function in (any, all) else Fold(way + 1)
-        raise Restart from None
+        following = Fold.UNROLLED if function in (any, all) else Fold(way + 1)
+        raise Abandon(NeedsFold(frame.code, following)) from None
 
 
-def _number(tx: Tracer, item: VariableTracker) -> Form:
-    form = Form.of(tx, item)
+def _number(item: VariableTracker) -> Form:
+    form = Form.of(item)
     if form is None or not form.kinds or not form.kinds.isdisjoint({str, type(None)}):
         raise refuse("an item is no number")
     return form
 
 
-def _total(tx: Tracer, frame: Frame, run: Run, start: Args) -> VariableTracker:
-    total, caller = CellTracker.new(start[0] if start else tx.constant(0)), tx.frames[-1]
+def _total(tx: Tracer, frame: TracedFrame, run: Run, start: Args) -> VariableTracker:
+    total, caller = CellTracker.new(start[0] if start else tx.constant(0)), tx.calls.frames[-1]
 
     def add(item: VariableTracker) -> None:
         # From 3.12 `sum` adds Python's own floats with extra precision, which only the real one can match.
-        kinds = _number(tx, item).kinds | {kind for each in start for kind in _number(tx, each).kinds}
+        kinds = _number(item).kinds | {kind for each in start for kind in _number(each).kinds}
         if not kinds.isdisjoint({float, complex}):
             raise refuse("it adds Python's own floats")
-        total.set(tx, result := operations.binary_op(tx, "+", _held(tx, total), item))
+        result = operations.binary_op(tx, "+", _held(tx, total), item)
+        total.set(tx, result)
         if node := result.maybe_node():
             node.location = caller.location
 
@@ -69,37 +69,44 @@ def _total(tx: Tracer, frame: Frame, run: Run, start: Args) -> VariableTracker:
     return _held(tx, total)
 
 
-def _extreme(tx: Tracer, frame: Frame, run: Run, function: Any) -> VariableTracker:
-    best = CellTracker.new(none := tx.constant(None))
+def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> VariableTracker:
+    none = tx.constant(None)
+    best = CellTracker.new(none)
 
     def weigh(item: VariableTracker) -> Outcome | None:
-        _number(tx, item)
+        _number(item)
         so_far = _held(tx, best)
-        ways = (
-            functools.partial(best.set, tx, item),
-            lambda: best.set(tx, operations.apply(tx, function, _not_none(tx, so_far), item)),
-        )
-        if (is_first := so_far.is_none_in_graph(tx, none)) is None:
-            return ways[not so_far.is_constant_none()]()
-        return trace_branch(tx, frame, is_first, ways, [frame.offset], set())
+
+        def take() -> None:
+            best.set(tx, item)
+
+        def compare() -> None:
+            best.set(tx, operations.apply(tx, function, _not_none(tx, so_far), item))
+
+        if (is_first := so_far.is_none_in_graph(tx, none)) is not None:
+            return trace_branch(tx, frame, is_first, (take, compare), [frame.offset], set())
+        if so_far.is_constant_none():
+            take()
+        else:
+            compare()
+        return None
 
     frame.on_yield = weigh
     run()
     result = _held(tx, best)
     if (is_empty := result.is_none_in_graph(tx, none)) is not None:
-        tx.record(Node("call", function, ((),)))  # It raises the real one's error.
-        failing = Graph(nodes=[tx.block.nodes.pop()])
-        tx.record(Branch("branch", args=(is_empty.as_proxy(),), then=failing))
-    _number(tx, result := _not_none(tx, result))
+        tx.graph.record(Node("call", function, ((),)))  # It raises the real one's error.
+        failing = Graph(nodes=[tx.graph.block.nodes.pop()])
+        tx.graph.record(Branch("branch", args=(is_empty.as_proxy(),), then=failing))
+    result = _not_none(tx, result)
+    _number(result)
     return result
 
 
-def _search(tx: Tracer, frame: Frame, run: Run, decider: bool) -> VariableTracker:
+def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> VariableTracker:
     """An item whose truth is `decider` ends the outermost loop, as if that had run out."""
-    answer, outermost = (
-        CellTracker.new(tx.constant(not decider)),
-        frame.lowered.instructions[min(frame.loop_bodies)],
-    )
+    answer = CellTracker.new(tx.constant(not decider))
+    outermost = frame.lowered.instructions[min(frame.loop_bodies)]
     (width, change), end = outermost.ops[-1].arg, outermost.target
     assert end is not None
 
@@ -115,30 +122,41 @@ def _search(tx: Tracer, frame: Frame, run: Run, decider: bool) -> VariableTracke
 
 def _not_none(tx: Tracer, value: VariableTracker) -> VariableTracker:
     """The same value, for a place that is reached only if it is a number."""
-    form = Form.of(tx, value)
+    form = Form.of(value)
     if form is None or not form.may_be_none or not value.is_proxy():
         return value
-    tx.record(node := Node("call", max, ((value.as_proxy(),),), quiet=True))
+    # A node has one type, so the narrower one takes a new node. The `max` of one item is that very item.
+    node = Node("call", max, ((value.as_proxy(),),), quiet=True)
+    tx.graph.record(node)
     return form._replace(kinds=form.kinds - {type(None)}, may_be_none=False).track(tx, node)
 
 
-def _collected(tx: Tracer, frame: Frame, run: Run, function: Any, start: Args) -> VariableTracker:
-    items, forms = tx.wrap([]), [_number(tx, each) for each in start]
+def _collected(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> VariableTracker:
+    items, forms = tx.wrap([]), [_number(each) for each in start]
 
     def keep(item: VariableTracker) -> None:
-        forms.append(_number(tx, item))
+        forms.append(_number(item))
         operations.call_method(tx, items, "append", item)
 
     frame.on_yield = keep
     run()
-    if tx.list_in_graph(items) is None:
+    if tx.sequences.whole(items) is None:
         return tx.constant(function).call_function(tx, [items, *start], {})
-    # A sum has the type of its start, or of that plus some of the items.
-    samples = {kind: kind(1) for form in forms for kind in form.kinds} | ({int: 1} if function is sum else {})
-    for _ in range(len(samples) if function is sum else 0):
-        samples |= {type(a + b): type(a + b)(1) for a in samples.values() for b in samples.values()}
-    tx.record(node := Node("call", function, tuple(map(tx.operand, (items, *start)))))
-    return Form(forms[-1].example, Certainty.NOTHING, False, frozenset(samples), False).track(tx, node)
+    kinds = frozenset(kind for form in forms for kind in form.kinds)
+    node = Node("call", function, tuple(argument_for(tx, each) for each in (items, *start)))
+    tx.graph.record(node)
+    form = Form(
+        forms[-1].example, Certainty.NOTHING, False, _of_sums(kinds) if function is sum else kinds, False
+    )
+    return form.track(tx, node)
+
+
+def _of_sums(kinds: frozenset[type]) -> frozenset[type]:
+    """A sum has the type of its start, which may be 0, or of that plus some of the items."""
+    kinds |= {int}
+    while not (found := {type(a(1) + b(1)) for a in kinds for b in kinds}) <= kinds:
+        kinds |= found
+    return kinds
 
 
 def _held(tx: Tracer, cell: CellTracker) -> VariableTracker:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from frametools.errors import GraphBreak
-from frametools.graph import Loop
 from frametools.guards import LocalSource
 from frametools.tracer.interpreter import Tracer, handles
-from frametools.tracer.planning.breaks import Restart, detached
+from frametools.tracer.planning.breaks import detached
+from frametools.tracer.planning.plans import LoopKey
+from frametools.tracer.planning.reasons import Abandon, ExitsDontMeet, KeepChanging, MustUnroll
 from frametools.tracer.regions.branches import trace_branch
-from frametools.tracer.regions.carrying import LoopTracer, Unroll
+from frametools.tracer.regions.carrying import LoopTracer, TracedLoop, Unroll
 from frametools.tracer.regions.scopes import adopt, refuse
-from frametools.tracer.state.budget import MOST_PASSES, SHORT_LOOP
-from frametools.tracer.state.frame import Frame, Outcome, State
+from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
 from frametools.trackers import RangeTracker, VariableTracker, operations
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.effects import Place
@@ -26,7 +27,6 @@ from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.counted import DeferredIterator
 from frametools.trackers.values.iterators import DynamicRangeTracker, RangeIteratorTracker
 
-Traced = tuple[Loop, list[State], VariableTracker | None]
 # These breaks don't depend on which pass serves as the example, so trying another pass wouldn't help.
 _NOT_THE_EXAMPLES = frozenset(
     {
@@ -41,82 +41,90 @@ _EARLY_PASS = 4
 
 
 class Forked(Exception):
-    """The segment ends just after a loop, in the state whose number the graph gives."""
+    """The segment ends just after a loop, in the state whose number the graph gives as `way_out`."""
 
-    def __init__(self, code: VariableTracker, states: list[State]) -> None:
-        self.code, self.states = code, states
+    def __init__(self, way_out: VariableTracker, states: list[TracedState]) -> None:
+        self.way_out, self.states = way_out, states
 
 
-def for_region(tx: Tracer, frame: Frame, iterator: VariableTracker) -> Traced | None:
+def for_region(tx: Tracer, frame: TracedFrame, iterator: VariableTracker) -> TracedLoop | None:
     """Is called at a `for` loop's header. Traces the remaining passes as one `Loop`, unless it returns None.
 
     It does that if the loop is short, or if its body does what a region can't. The caller then unrolls a
     pass.
     """
-    header = frame.instruction.offset
+    header, thresholds = frame.instruction.offset, tx.request.thresholds
     visit, key = frame.loops.get(header), (frame.code, header)
     if visit is None or visit.passes > 1:
         return None
-    visit.refusal = tx.no_region.get(key)
-    is_allowed, is_forced = key not in tx.no_region and tx.plan.uses_regions, key in tx.plan.forced
+    visit.refusal = tx.unrolling.refusals.get(key)
+    is_allowed, is_forced = tx.unrolling.may_be_region(key), key in tx.plan.forced
     positions, item_at = _positions(tx, iterator, is_allowed)
     if positions is None:
         origin = getattr(iterator.realize(), "origin", None)
-        visit.is_long = (
-            isinstance(origin, ContainerTracker) and origin.base.__len__(origin.data) > MOST_PASSES
-        )
+        size = origin.base.__len__(origin.data) if isinstance(origin, ContainerTracker) else 0
+        visit.is_long = size > thresholds.most_passes
         over = f"it goes over {in_users_words(origin or iterator.realize())}"
         visit.refusal = visit.refusal or unsupported(BreakKind.LONG_LOOP, over)
         return None
     known: range | None = positions.rest.value if isinstance(positions.rest, RangeTracker) else None
-    if known is not None and not known[0 if is_forced else SHORT_LOOP - visit.passes :]:
+    if known is not None and not _is_longer(known, 0 if is_forced else thresholds.short_loop - visit.passes):
         return None
-    visit.is_long = known is not None and bool(known[MOST_PASSES:])
+    visit.is_long = known is not None and _is_longer(known, thresholds.most_passes)
     bounds = positions.rest.bounds(tx)
 
-    # A loop that can end early may never get far, and its later passes may be far too costly to try out.
-    body, instructions = frame.loop_bodies[header], frame.lowered.instructions
-    may_end_early = not all(body.issuperset(instructions[each].successors) for each in body - {header})
-    latest = _EARLY_PASS if may_end_early else sys.maxsize
-
-    def trace(from_middle: bool) -> Traced:
+    def trace(from_middle: bool) -> TracedLoop:
         tx.side_effects.mutation(positions)
         start, stop, step = (getattr(bound.realize(), "example", bound.value) for bound in bounds)
         passes = range(start, stop, step or 1)[: sys.maxsize]  # The graph raises for a step of zero.
+        example = _middle_pass(frame, passes) if from_middle else passes.start
         is_deferred = isinstance(iterator, DeferredIterator) and not iterator.is_realized()
-        may_peel, array_nodes = known is not None and not visit.passes and not is_deferred, tx.array_nodes
+        may_peel = known is not None and not visit.passes and not is_deferred
+        array_nodes = tx.graph.tally.array_nodes
         tracer = LoopTracer(tx, frame, bounds, lambda counter: frame.push(item_at(counter)), known, may_peel)
         rest, positions.rest = positions.rest, None  # If the body takes an item itself, that is a break.
         try:
             _take(iterator, True)
-            traced = tracer.trace(
-                passes[min((len(passes) - 1) // 2, latest)] if from_middle and passes else passes.start,
-                len(passes),
-            )
-            is_short = known is not None and not known[MOST_PASSES:] and not is_forced
-            if is_short and tx.array_nodes == array_nodes and now.scope == TOP_SCOPE:
+            traced = tracer.trace(example, len(passes))
+            is_short = known is not None and not visit.is_long and not is_forced
+            if is_short and tx.graph.tally.array_nodes == array_nodes and now.scope == TOP_SCOPE:
                 raise Unroll(is_final=True)  # it works only on numbers, which stay constants if unrolled
         except (Unroll, GraphBreak):
             positions.rest = rest
             _take(iterator, False)
             raise
         positions.rest = None if tracer.exits else RangeTracker(range(0))
-        traced[0].passes = (
-            len(passes) if all(getattr(b.realize(), "basis", {}) is not None for b in bounds) else None
-        )
+        depends_on_data = any(getattr(bound.realize(), "basis", {}) is None for bound in bounds)
+        traced.loop.passes = None if depends_on_data else len(passes)
         _make_dynamic(tx, tracer)
         return traced
 
     # The middle pass is the better example: the first one's inner loops and slices are often empty.
-    if is_allowed and (traced := _try(tx, key, trace, (True, False), visit.passes > 0 or known is None)):
+    is_last = visit.passes > 0 or known is None
+    if is_allowed and (traced := _try(tx, key, trace, (True, False), is_last)):
         return traced
-    visit.refusal = tx.no_region.get(key)
+    visit.refusal = tx.unrolling.refusals.get(key)
     if known is None:
         try:
-            visit.is_long = bool(tx.bridge.run(range, *(bound.shadow(tx) for bound in bounds))[MOST_PASSES:])
+            passes = tx.bridge.run(range, *(bound.shadow(tx) for bound in bounds))
         except GraphBreak as unknown_length:
             raise detached(visit.refusal or unknown_length) from None
+        visit.is_long = _is_longer(passes, thresholds.most_passes)
     return None
+
+
+def _is_longer(passes: range, count: int) -> bool:
+    return bool(passes[count:])  # `len` would overflow for a huge range.
+
+
+def _middle_pass(frame: TracedFrame, passes: range) -> int:
+    """A loop that can end early may never get far, and its later passes may be far too costly to try out."""
+    if not passes:
+        return passes.start
+    header, instructions = frame.instruction.offset, frame.lowered.instructions
+    body, middle = frame.loop_bodies[header], (len(passes) - 1) // 2
+    may_end_early = not all(body.issuperset(instructions[each].successors) for each in body - {header})
+    return passes[min(middle, _EARLY_PASS) if may_end_early else middle]
 
 
 def _positions(tx: Tracer, iterator: VariableTracker, may_count: bool) -> tuple[Any, Any]:
@@ -142,11 +150,11 @@ def _take(iterator: VariableTracker, is_taken: bool) -> None:
 
 
 def _try(
-    tx: Tracer, key: Any, trace: Callable[[bool], Traced], examples: tuple[bool, ...], is_last: bool
-) -> Traced | None:
+    tx: Tracer, key: LoopKey, trace: Callable[[bool], TracedLoop], examples: tuple[bool, ...], is_last: bool
+) -> TracedLoop | None:
     """If it fails, it undoes what it did, and notes whether the loop's next pass is worth another try."""
-    before = dict(tx.no_region), tx.writes_inputs, tx.owes_on_error, tx.array_nodes
-    lists_changed = len(tx.lists_changed)
+    refusals, tally = dict(tx.unrolling.refusals), copy.copy(tx.graph.tally)
+    lists_changed = len(tx.sequences.changed_scopes)
     for from_middle in examples:
         try:
             return trace(from_middle)
@@ -154,15 +162,16 @@ def _try(
             refusal, is_final = None, choice.is_final
         except GraphBreak as failure:
             refusal, is_final = detached(failure), is_last or failure.kind != BreakKind.NOT_A_REGION
-            refusal.location = refusal.location or tx.frames[-1].location
-        tx.no_region, tx.writes_inputs, tx.owes_on_error, tx.array_nodes = dict(before[0]), *before[1:]
+            refusal.location = refusal.location or tx.calls.frames[-1].location
+        tx.unrolling.refusals, tx.graph.tally = dict(refusals), copy.copy(tally)
         if refusal is None or refusal.kind in _NOT_THE_EXAMPLES:
             break
     if is_final:
-        tx.no_region[key] = refusal
-        if len(tx.lists_changed) > lists_changed:  # A list that has gone into the graph can't come back.
-            tx.plan.unrolled[key] = refusal
-            raise Restart
+        tx.unrolling.refusals[key] = refusal
+        if (
+            len(tx.sequences.changed_scopes) > lists_changed
+        ):  # A list that has gone into the graph can't come back.
+            raise Abandon(MustUnroll(key, refusal))
     return None
 
 
@@ -170,13 +179,12 @@ def _make_dynamic(tx: Tracer, tracer: LoopTracer) -> None:
     """A number in an attribute that the loop changes will differ on the next call, so it isn't guarded."""
     starts = [start for key, start in tracer.starts.items() if isinstance(key, Place) and start is not None]
     sources = {start.source for start in starts if start.source and operations.is_plain(start, int, float)}
-    if not sources <= tx.plan.lessons.dynamic:
-        tx.plan.lessons.dynamic |= sources
-        raise Restart
+    if not sources <= tx.plan.dynamic:
+        raise Abandon(KeepChanging(frozenset(sources)))
 
 
 @handles("while")
-def _while_region(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
+def _while_region(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
     """Is called at the header of a `while` that can't be unrolled.
 
     If it fails too, the frame stays as it is.
@@ -184,70 +192,59 @@ def _while_region(tx: Tracer, frame: Frame, _: None) -> Outcome | None:
     key = frame.code, frame.offset
     tracer = LoopTracer(tx, frame, None, lambda counter: tx.advance(frame, may_stop=False))
 
-    def trace(_: bool) -> Traced:
-        if tx.may_catch():
+    def trace(_: bool) -> TracedLoop:
+        if tx.calls.may_catch():
             hint = "Put the `try` or `with` around the call of the compiled function."
             raise refuse("the handler of a `try` or `with` would miss what it did before Ctrl-C", hint)
-        traced = tracer.trace(0, MOST_PASSES)
+        traced = tracer.trace(0, tx.request.thresholds.most_passes)
         _make_dynamic(tx, tracer)
         return traced
 
     if (traced := _try(tx, key, trace, (True,), is_last=True)) is None:
         visit = frame.loops[frame.offset]
-        visit.refusal, visit.is_peeled = tx.no_region[key], tracer.lacks_a_pass and not visit.passes
+        visit.refusal, visit.is_peeled = tx.unrolling.refusals[key], tracer.lacks_a_pass and not visit.passes
         return None
     return go_on_after(tx, frame, traced)
 
 
-def check_exit_test(frame: Frame, tested: VariableTracker) -> None:
+def check_exit_test(frame: TracedFrame, tested: VariableTracker) -> None:
     """A signal handler or another thread may end a loop by setting a flag, so that is no constant."""
     loop, source = frame.open_loop, tested.source
     is_shared = source is not None and not isinstance(source, LocalSource)
-    if (
-        loop is not None
-        and is_shared
-        and not all(offset in loop.body for offset in frame.instruction.successors)
-    ):
+    if loop is not None and is_shared and not loop.body.issuperset(frame.instruction.successors):
         hint = "Keep the flag in an array, or copy it to a local variable if nothing else sets it."
         raise refuse(f"it ends when {source} changes, which something outside it may bring about", hint)
 
 
-def go_on_after(tx: Tracer, frame: Frame, traced: Traced) -> Outcome | None:
-    loop, states, code = traced
+def go_on_after(tx: Tracer, frame: TracedFrame, traced: TracedLoop) -> Outcome | None:
+    loop, states, way_out = traced
     header, key = frame.instruction.offset, (frame.code, frame.instruction.offset)
     loop.location, loop.origin = frame.location, frame.origin
     if not states:
-        tx.plan.unrolled[key] = refuse("nothing in it ends it")
-        raise Restart
-    tx.block.nodes.append(loop)
-    tx.has_regions = True
-    if code is not None and key in tx.plan.forks:
-        raise Forked(code, states)
+        raise Abandon(MustUnroll(key, refuse("nothing in it ends it")))
+    tx.graph.add(loop)
+    tx.graph.has_regions = True
+    if way_out is not None and key in tx.plan.forks:
+        raise Forked(way_out, states)
     headers = {each for each, body in frame.loop_bodies.items() if header in body and each != header}
 
     def choose(number: int) -> Outcome | None:
-        if code is None or number == len(states) - 1:
+        if way_out is None or number == len(states) - 1:
             enter(number)
             return None
-        is_this = operations.binary_op(tx, "==", code, tx.constant(number))
+        is_this = operations.binary_op(tx, "==", way_out, tx.constant(number))
         ways = functools.partial(enter, number), functools.partial(choose, number + 1)
         return trace_branch(tx, frame, is_this, ways, [state.offset for state in states[number:]], headers)
 
     def enter(number: int) -> None:
         adopt(tx, frame, states[number])
-        tx.errstates[:] = states[number].errstates
+        tx.graph.errstates[:] = states[number].errstates
 
     try:
         return choose(0)
     except GraphBreak as failure:
-        if (
-            now.scope == TOP_SCOPE
-            and len(tx.frames) == 1
-            and not tx.plan.whole
-            and not tx.may_catch()
-            and not any(state.errstates for state in states)
-        ):
-            tx.plan.forks.add(key)
-        else:
-            tx.plan.unrolled[key] = detached(failure)
-        raise Restart from None
+        is_outermost = now.scope == TOP_SCOPE and len(tx.calls.frames) == 1
+        is_in_a_block = tx.calls.may_catch() or any(state.errstates for state in states)
+        if is_outermost and not is_in_a_block and not tx.request.whole:
+            raise Abandon(ExitsDontMeet(key)) from None
+        raise Abandon(MustUnroll(key, detached(failure))) from None

@@ -1,13 +1,39 @@
-"""How much work the tracer may do. Past a budget, the code runs as plain Python."""
+"""How much work one attempt may do. Past a limit it breaks, and the code runs as plain Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from frametools.errors import GraphBreak
+from frametools.tracer.planning.plans import Lessons
 
 MOST_STEPS = 20_000  # instructions and iterator steps in one segment
 MOST_STEPS_WHOLE = 80_000  # the same, where a break would be an error
-MOST_STEPS_IN_ALL = 100_000  # over all of a function's traces, after which what is new runs as plain Python
-STEPS_TO_START = 50  # what setting up and compiling a trace counts for
 MOST_NODES = 10_000
 DEEPEST_INLINING = 40
-SHORT_LOOP = 8  # passes that are unrolled without trying a region
-MOST_UNROLLED_WORK = 100  # array operations in a short loop, after which it is tried as a region too
-MOST_PASSES = 256  # passes that are unrolled when a region is impossible
-MOST_ATTEMPTS = 500  # attempts at tracing one segment
-MOST_RETRACES = 8  # segments that start at one place
+_STEPS_TO_START = 50  # what setting up and compiling a trace counts for
+
+
+class Budget:
+    """`blame` makes the break for a limit that has been passed, and is told which."""
+
+    def __init__(self, lessons: Lessons, whole: bool, blame: Callable[[str], GraphBreak]) -> None:
+        self._lessons, self._blame = lessons, blame
+        self._steps_left = MOST_STEPS_WHOLE if whole else MOST_STEPS
+        self._nodes_left = MOST_NODES
+        lessons.steps += _STEPS_TO_START
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps_left -= steps
+        self._lessons.steps += steps
+        if self._steps_left < 0:
+            raise self._blame("too many steps")
+
+    def spend_node(self) -> None:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
+            raise self._blame(f"more than {MOST_NODES:,} nodes")
+
+    def check_depth(self, depth: int) -> None:
+        if depth > DEEPEST_INLINING:
+            raise self._blame(f"calls nested more than {DEEPEST_INLINING} deep")

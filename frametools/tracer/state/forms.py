@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from frametools.graph import Certainty, Node
+from frametools.graph import Certainty, Node, ValueInfo
 from frametools.trackers import TupleTracker, Tx, VariableTracker, operations
 from frametools.trackers.values import mixed
-from frametools.trackers.values.graph_values import GraphValueTracker, describe_example, graph_value
+from frametools.trackers.values.graph_values import (
+    Arguments,
+    GraphValueTracker,
+    describe_example,
+    graph_value,
+)
 
 
 class Form(NamedTuple):
@@ -18,18 +23,19 @@ class Form(NamedTuple):
     may_be_none: bool
 
     @staticmethod
-    def of(tx: Tx, value: VariableTracker | None) -> Form | None:
+    def of(value: VariableTracker | None) -> Form | None:
         """None if a graph can't hold the value."""
         if value is None:
             return None
         value = value.realize()
         if isinstance(value, GraphValueTracker):
             is_plain = value.certainty > Certainty.NOTHING and mixed.is_scalar(value.example)
-            kinds = frozenset({type(value.example)}) if is_plain and tx.has_full_graphs else value.kinds
+            kinds = frozenset({type(value.example)}) if is_plain else value.kinds
             return Form(value.example, value.certainty, value.is_external, kinds, value.may_be_none)
-        if operations.is_plain(value, bool, int, float, complex, *(str, type(None)) * tx.has_full_graphs):
-            kinds = frozenset({type(value.value)} if tx.has_full_graphs else ())
-            return Form(value.value, Certainty.SHAPE, False, kinds, value.value is None)
+        if operations.is_plain(value, bool, int, float, complex, str, type(None)):
+            return Form(
+                value.value, Certainty.SHAPE, False, frozenset({type(value.value)}), value.value is None
+            )
         return None
 
     def join(self, other: Form) -> Form:
@@ -38,11 +44,8 @@ class Form(NamedTuple):
         shared = Certainty.SHAPE if mine.shape == theirs.shape else Certainty.TYPE
         if mine.type is not theirs.type or mine.dtype != theirs.dtype or len(mine.shape) != len(theirs.shape):
             shared = Certainty.NOTHING
-        ranks = [
-            (info.is_array, info.dtype is not None, info.type is not type(None)) for info in (mine, theirs)
-        ]
         return Form(
-            (other if ranks[1] > ranks[0] else self).example,
+            other.example if _richness(theirs) > _richness(mine) else self.example,
             min(self.certainty, other.certainty, shared),
             self.is_external or other.is_external,
             self.kinds | other.kinds if self.kinds and other.kinds else frozenset(),
@@ -50,7 +53,9 @@ class Form(NamedTuple):
         )
 
     def is_like(self, other: Form) -> bool:
-        return type(self.example) is type(other.example) and self[1:] == other[1:]
+        """Whether they differ only in the values of their examples."""
+        is_same_type = type(self.example) is type(other.example)
+        return is_same_type and self._replace(example=None) == other._replace(example=None)
 
     def track(self, tx: Tx, node: Node) -> VariableTracker:
         tracker = graph_value(
@@ -60,11 +65,34 @@ class Form(NamedTuple):
         return tx.constant(None) if self.kinds == {type(None)} else tracker
 
 
+def _richness(info: ValueInfo) -> tuple[bool, ...]:
+    """An array makes a better example than a NumPy scalar, which beats a Python number, which beats None."""
+    return info.is_array, info.dtype is not None, info.type is not type(None)
+
+
 def operand_of(value: VariableTracker | None) -> Any:
-    return value and (value.maybe_node() or value.realize().value)
+    """The node or the constant, of a value that has a form."""
+    if value is None:
+        return None
+    return value.maybe_node() or value.realize().value
+
+
+def is_operand(value: VariableTracker) -> bool:
+    """Whether it has a form, or is a tuple of such values."""
+    items = items_of(value.realize()) if value.is_realized() or type(value.value) is tuple else None
+    if items is None:
+        return Form.of(value) is not None
+    return all(map(is_operand, items))
+
+
+def argument_for(tx: Tx, value: VariableTracker) -> Any:
+    """What stands for it among the arguments of a node."""
+    return Arguments(tx, [value], {}).args[0]
 
 
 def items_of(value: VariableTracker | None) -> list[VariableTracker] | None:
     """None unless it is a plain tuple."""
-    is_tuple = value is not None and isinstance(value, TupleTracker) and value.is_exact
-    return value.contents() if is_tuple else None  # type: ignore[union-attr]
+    if value is not None and isinstance(value, TupleTracker) and value.is_exact:
+        items: list[VariableTracker] = value.contents()
+        return items
+    return None

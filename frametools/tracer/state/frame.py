@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.lowering import lower
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     is_suspended: bool = False
 
 
-class State(NamedTuple):
+class TracedState(NamedTuple):
     """A frame at one moment of a trace, with the places that an open region has changed."""
 
     offset: int
@@ -41,14 +41,14 @@ class OpenLoop(NamedTuple):
 
     body: frozenset[int]
     places: list[Place]  # those that it carries
-    exits: list[tuple[Node, State]]
+    exits: list[tuple[Node, TracedState]]
 
 
 @dataclass
 class LoopVisit:
     """One run of a loop that is being unrolled."""
 
-    step: int
+    cut: int  # the latest when the loop began
     array_nodes: int  # how many array operations had been recorded when the loop began
     passes: int = 0
     is_resumed: bool = False  # the segment began inside it
@@ -57,7 +57,7 @@ class LoopVisit:
     refusal: GraphBreak | None = None  # the break that kept it from being a region
 
 
-class Frame:
+class TracedFrame:
     """In `slots`, None is an unbound variable. On the stack, it is CPython's NULL."""
 
     def __init__(
@@ -107,6 +107,18 @@ class Frame:
     def builtins(self) -> DictTracker:
         return _plain_dict(self.builtin_scope)
 
+    def progress(self) -> dict[str, Any]:
+        """A copy of the attributes that running its instructions in a region changes."""
+        return {
+            "slots": list(self.slots),
+            "stack": list(self.stack),
+            "offset": self.offset,
+            "instruction": self.instruction,
+            "loops": dict(self.loops),
+            "stop": self.stop,
+            "open_loop": self.open_loop,
+        }
+
     def is_while(self, header: int) -> bool:
         return all(op.name != "for_iter" for op in self.lowered.instructions[header].ops)
 
@@ -137,7 +149,9 @@ class Frame:
 
 def after_loop(tx: Tx, stack: list[VariableTracker | None], change: int) -> list[VariableTracker | None]:
     """The stack once a `for` loop's iterator has run out, which changes its height by `change`."""
-    return stack[: len(stack) + min(change, 0)] + [tx.constant(None)] * change
+    if change < 0:
+        return stack[:change]
+    return [*stack, *(tx.constant(None) for _ in range(change))]
 
 
 def _plain_dict(scope: VariableTracker) -> DictTracker:

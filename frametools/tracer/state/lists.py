@@ -42,21 +42,22 @@ class GraphListTracker(GraphValueTracker):
     def note_item(self, form: Form | None) -> bool:
         """Returns whether that made the list more general than it was."""
         before, was_uniform = self.item, self.is_uniform
-        self.is_uniform &= form is not None
-        self.item = (before.join(form) if before and form else form) if self.is_uniform else None
-        certainty = Certainty.NOTHING
-        if self.item is not None:
-            length = sum(self.expected.values())
-            is_sensible = 1 < length * getattr(self.item.example, "size", 1) <= _LARGEST_EXAMPLE
-            self.example = [self.item.example] * (length if is_sensible else _USUAL_LENGTH)
-            kinds = self.item.kinds
-            is_real = kinds and all(issubclass(kind, float) for kind in kinds)  # So is an empty list's array.
-            is_alike = not self.may_be_empty and self.item.certainty is Certainty.SHAPE and int not in kinds
-            certainty = Certainty.TYPE if is_real or is_alike else certainty
-        self.node.info = ValueInfo(list, certainty=certainty)
-        return self.is_uniform != was_uniform or bool(
-            self.item and not (before and before.is_like(self.item))
+        if form is None or not was_uniform:
+            self.is_uniform, self.item = False, None
+            self.node.info = ValueInfo(list, certainty=Certainty.NOTHING)
+            return was_uniform
+        item = self.item = form if before is None else before.join(form)
+        length = sum(self.expected.values())
+        is_sensible = 1 < length * getattr(item.example, "size", 1) <= _LARGEST_EXAMPLE
+        self.example = [item.example] * (length if is_sensible else _USUAL_LENGTH)
+        is_real = item.kinds and all(
+            issubclass(kind, float) for kind in item.kinds
+        )  # as an empty list's array is
+        is_alike = not self.may_be_empty and item.certainty is Certainty.SHAPE and int not in item.kinds
+        self.node.info = ValueInfo(
+            list, certainty=Certainty.TYPE if is_real or is_alike else Certainty.NOTHING
         )
+        return before is None or not before.is_like(item)
 
     @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
@@ -68,12 +69,14 @@ class GraphListTracker(GraphValueTracker):
         if function in (len, bool) and self.length is not None:
             return self.length if function is len else truth(tx, self.length)
         if function in (len, bool) and len(args) == 1:
-            tx.record(node := Node("call", function, (self.node,), quiet=True))
+            node = Node("call", function, (self.node,), quiet=True)
+            tx.graph.record(node)
             measure = graph_value(tx, node, function(self.example), Certainty.SHAPE)
             measure.is_size = function is len
             return measure
         if function is operator.getitem and self.item is not None and _is_integer(args[1]):
-            tx.record(node := Node("call", function, (self.node, operand_of(args[1])), aliases=True))
+            node = Node("call", function, (self.node, operand_of(args[1])), aliases=True)
+            tx.graph.record(node)
             return self.item.track(tx, node)
         return None
 
@@ -91,14 +94,15 @@ def pick(tx: Tx, base: type, items: list[VariableTracker], index: VariableTracke
     """`base(items)[index]`, if the items are all numbers, or all tuples of as many numbers."""
     if not items or not _is_integer(index):
         return None
-    rows = [items_of(item.realize()) for item in items]
-    if all(row is not None and len(row) == len(rows[0] or ()) > 0 for row in rows):
-        columns = [pick(tx, base, list(column), index) for column in zip(*filter(None, rows), strict=True)]
+    rows = [items_of(item.realize()) or [] for item in items]
+    if all(row and len(row) == len(rows[0]) for row in rows):
+        columns = [pick(tx, base, list(column), index) for column in zip(*rows, strict=True)]
         return None if any(column is None for column in columns) else tx.wrap(tuple(columns))
-    forms = [form for item in items if (form := Form.of(tx, item)) is not None and form.kinds]
+    forms = [form for item in items if (form := Form.of(item)) is not None and form.kinds]
     if len(forms) < len(items):
         return None
-    tx.record(node := Node("call", operator.getitem, (base(map(operand_of, items)), index.as_proxy())))
+    node = Node("call", operator.getitem, (base(map(operand_of, items)), index.as_proxy()))
+    tx.graph.record(node)
     return functools.reduce(Form.join, forms).track(tx, node)
 
 

@@ -26,9 +26,13 @@ from typing import NamedTuple
 
 from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
-from frametools.tracer.planning.breaks import Restart
-from frametools.tracer.state.frame import Frame
+from frametools.tracer.planning.plans import Ending
+from frametools.tracer.planning.reasons import Abandon, MustEnd
+from frametools.tracer.state.cuts import Cuts
+from frametools.tracer.state.frame import TracedFrame
+from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.effects import WHOLE
+from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.tracked import Tracked
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
@@ -38,54 +42,42 @@ _CALLS = frozenset({"call", "call_unpacked"})
 class Hazard(NamedTuple):
     """Where a segment has to end while other threads are alive."""
 
-    step: int  # it ends before this step
+    cut: int
     real: frozenset[int] | None  # the offsets that then run for real; None if a segment follows at once
     is_in_callee: bool
     location: SourceLocation
 
 
-class HazardMet(Restart):
-    """Tracing starts again, to end the segment at the hazard."""
-
-
 class Hazards:
     """Hears of each read and write of an existing object during one trace, and keeps the first hazard."""
 
-    def __init__(self, frames: list[Frame], ends_segment: bool) -> None:
+    def __init__(self, frames: list[TracedFrame], cuts: Cuts, ends_segment: bool) -> None:
         self.first: Hazard | None = None
-        self._frames, self._ends_segment = frames, ends_segment
-        self._offsets: list[int] = []  # of the outermost frame's instruction at each step so far
-        # For each object and key, the step of its first read since threads could last have been switched.
+        self._frames, self._cuts, self._ends_segment = frames, cuts, ends_segment
+        # For each object and key, the cut of its first read since threads could last have been switched.
         self._reads: dict[Tracked, dict[object, int]] = {}
         self._last_write: int | None = None
-
-    @property
-    def _step(self) -> int:
-        return max(len(self._offsets) - 1, 0)
-
-    def step_at(self, offset: int) -> None:
-        self._offsets.append(offset)
 
     def read(self, owner: Tracked, key: object, found: Tracked | None) -> None:
         if not self._frames or self.first is not None:
             return
-        self._reads.setdefault(owner, {}).setdefault(key, self._step)
+        self._reads.setdefault(owner, {}).setdefault(key, self._cuts.latest)
         if self._last_write is not None and (key is WHOLE or (found is not None and _is_data(found.value))):
-            if self._last_write < self._step:
+            if self._last_write < self._cuts.latest:
                 self._note(self._last_write + 1, None)
             else:  # one instruction, such as a call, does both
-                self._note(self._step, frozenset())
+                self._note(self._cuts.latest, frozenset())
 
     def write(self, owner: Tracked, key: object) -> None:
         if not self._frames:
             return
-        self._last_write = self._step
+        self._last_write = self._cuts.latest
         reads = self._reads.get(owner, {})
-        steps = [*reads.values()] if key is WHOLE else [reads[each] for each in (key, WHOLE) if each in reads]
-        if steps:
+        cuts = [*reads.values()] if key is WHOLE else [reads[each] for each in (key, WHOLE) if each in reads]
+        if cuts:
             # The update may be only a part of an assignment, as in `a[i], a[j] = a[j], a[i]`.
-            start = min(*steps, self._first_read_on_line(self._frames[0]))
-            self._note(start, frozenset([*self._offsets[start:], *_rest_of_assignment(self._frames[0])]))
+            start = min(*cuts, self._first_read_on_line(self._frames[0]))
+            self._note(start, frozenset([*self._cuts.offsets[start:], *_rest_of_assignment(self._frames[0])]))
             self._end_segment()
 
     def may_switch_threads(self) -> None:
@@ -93,30 +85,31 @@ class Hazards:
         self._reads.clear()
         self._end_segment()
 
-    def finish(self, broken: Frame | None) -> None:
+    def finish(self, broken: TracedFrame | None) -> None:
         """The trace is over. `broken` is the outermost frame, if its next instruction is a break."""
         if broken is not None and (rest := _rest_of_assignment(broken)):
             start = self._first_read_on_line(broken)
-            if len(real := frozenset([*self._offsets[start:], *rest])) > 1:
+            if len(real := frozenset([*self._cuts.offsets[start:], *rest])) > 1:
                 self._note(start, real, broken)
         self._end_segment()
 
-    def _first_read_on_line(self, frame: Frame) -> int:
-        """The step of the first read on the outermost frame's present line, or else the present step."""
+    def _first_read_on_line(self, frame: TracedFrame) -> int:
+        """The cut of the first read on the outermost frame's present line, or else the present cut."""
         instructions, line = frame.lowered.instructions, frame.instruction.position[0]
-        steps = [step for reads in self._reads.values() for step in reads.values()]
-        on_line = [step for step in steps if instructions[self._offsets[step]].position[0] == line]
-        return min(on_line, default=self._step)
+        cuts = [cut for reads in self._reads.values() for cut in reads.values()]
+        on_line = [cut for cut in cuts if instructions[self._cuts.offsets[cut]].position[0] == line]
+        return min(on_line, default=self._cuts.latest)
 
-    def _note(self, step: int, real: frozenset[int] | None, frame: Frame | None = None) -> None:
-        if self.first is None or step < self.first.step:
-            is_in_callee = real is not None and step == self._step and len(self._frames) > 1
-            self.first = Hazard(step, real, is_in_callee, (frame or self._frames[-1]).location)
+    def _note(self, cut: int, real: frozenset[int] | None, frame: TracedFrame | None = None) -> None:
+        if self.first is None or cut < self.first.cut:
+            is_in_callee = real is not None and cut == self._cuts.latest and len(self._frames) > 1
+            self.first = Hazard(cut, real, is_in_callee, (frame or self._frames[-1]).location)
 
     def _end_segment(self) -> None:
         """A read after a write waits for this, since an update that began earlier may yet turn up."""
-        if self._ends_segment and self.first is not None:
-            raise HazardMet
+        if self._ends_segment and (hazard := self.first) is not None:
+            cause = unsupported(BreakKind.SHARED_STATE, "other threads are alive", hazard.location)
+            raise Abandon(MustEnd(hazard.cut, Ending(cause, hazard.real, hazard.is_in_callee)))
 
 
 def _is_data(value: object) -> bool:
@@ -125,7 +118,7 @@ def _is_data(value: object) -> bool:
     return not is_code and find_in_class(type(value), "__get__") is MISSING
 
 
-def _rest_of_assignment(frame: Frame) -> list[int]:
+def _rest_of_assignment(frame: TracedFrame) -> list[int]:
     """The offsets from the frame's instruction to the last store on its line before any call or jump."""
     instruction, offsets, length = frame.instruction, [], 0
     while instruction.position[0] == frame.instruction.position[0]:

@@ -17,7 +17,6 @@ from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
 from frametools.trackers.values.addresses import AddressTracker
 from frametools.trackers.values.containers import Feed
-from frametools.trackers.values.counted import deferred
 from frametools.trackers.values.graph_values import GraphValueTracker
 from frametools.trackers.values.instances import check_codecs
 from frametools.trackers.values.iterators import (
@@ -157,7 +156,7 @@ def _next(tx: Tx, iterator: Tracker, default: Tracker | None = None) -> Tracker:
 
 def _pair_up(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """`zip` and `enumerate` never look at the items, so they are fed trackers and nothing is guarded."""
-    return deferred(tx, real, args, kwargs, _make_pairs) or _make_pairs(tx, real, args, kwargs)
+    return tx.sequences.defer(real, args, kwargs, _make_pairs) or _make_pairs(tx, real, args, kwargs)
 
 
 def _make_pairs(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -174,7 +173,9 @@ add_model(_pair_up, zip, enumerate)
 def _reversed(tx: Tx, value: Tracker) -> Tracker:
     if isinstance(value, RangeTracker):
         return RangeIteratorTracker(RangeTracker(value.value[::-1]))
-    return deferred(tx, reversed, [value], {}, _make_reversed) or _make_reversed(tx, reversed, [value], {})
+    return tx.sequences.defer(reversed, [value], {}, _make_reversed) or _make_reversed(
+        tx, reversed, [value], {}
+    )
 
 
 def _make_reversed(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -246,7 +247,7 @@ def _range(tx: Tx, first: Tracker, stop: Tracker | None = None, step: Tracker | 
     bounds = [tx.constant(0), first] if stop is None else given[:2]
     bounds = [operations.unary_op(tx, "index", bound) for bound in (*bounds, step or tx.constant(1))]
     if bounds[2].is_proxy():
-        tx.record(Node("call", range, (0, 0, bounds[2].as_proxy())))  # a step of zero must raise here
+        tx.graph.record(Node("call", range, (0, 0, bounds[2].as_proxy())))  # a step of zero must raise here
     else:
         tx.native(range, [bounds[2]] * 3)
     return DynamicRangeTracker(bounds)

@@ -116,13 +116,9 @@ def _print(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
 
 
 def _print_in_region(tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
-    if (
-        now.scope == TOP_SCOPE
-        or not tx.has_full_graphs
-        or not (given := Arguments(tx, args, kwargs)).is_complete
-    ):
+    if now.scope == TOP_SCOPE or not (given := Arguments(tx, args, kwargs)).is_complete:
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "print()")
-    tx.record(Node("call", print, given.args, given.kwargs, is_effect=True), external=True)
+    tx.graph.record(Node("call", print, given.args, given.kwargs, is_effect=True), external=True)
     return tx.constant(None)
 
 

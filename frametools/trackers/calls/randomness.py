@@ -27,17 +27,11 @@ def _draw(tx: Tx, generator: VariableTracker, name: str, args: Args, kwargs: Kwa
     given = Arguments(tx, args, kwargs)
     examples, keywords = given.examples()
     is_plain = all(type(each) in (int, float) for each in (*examples, *keywords.values()))
-    if (
-        not tx.has_full_graphs
-        or not given.is_complete
-        or generator.source is None
-        or generator.python_type() is not random.Random
-    ):
+    if not given.is_complete or generator.source is None or generator.python_type() is not random.Random:
         raise unsupported(BreakKind.RANDOM_NUMBERS, f"{name}()")
-    state = tx.input_for(generator)
-    tx.record(
-        node := Node("method", name, (state, *given.args), given.kwargs, writes=(state,)), external=True
-    )
+    state = tx.graph.input_for(generator)
+    node = Node("method", name, (state, *given.args), given.kwargs, writes=(state,))
+    tx.graph.record(node, external=True)
     if _EXAMPLES[name] is None:
         return tx.constant(None)
     if is_plain and given.certainty:

@@ -307,7 +307,7 @@ class VariableTracker(
         return self.tp_iternext_impl(tx)
 
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
-        tx.spend()
+        tx.budget.spend()
         try:
             return self.next_variable(tx)
         except ObservedException as raised:

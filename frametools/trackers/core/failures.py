@@ -31,11 +31,11 @@ def in_users_words(tracker: Tracked) -> str:
 
 
 class Unbuildable(AdvisedBreak):
-    """A value can't be reconstructed. A tracer should stop before `step`, where the value was made."""
+    """A value can't be reconstructed. A tracer should stop before `cut`, where the value was made."""
 
     def __init__(self, tracker: Tracked, what: str = "") -> None:
         super().__init__(BreakKind.CANT_BE_REBUILT, what or tracker.python_type_name())
-        self.step = tracker.mutation_type.step if tracker.mutation_type is not None else 0
+        self.cut = tracker.mutation_type.cut if tracker.mutation_type is not None else 0
 
 
 class ObservedException(Exception):

@@ -21,7 +21,7 @@ class _Now(threading.local):
     """Where this thread's trace is at present."""
 
     scope = TOP_SCOPE
-    step = 0  # how far a tracer has come, so that it can go back to where a value was made
+    cut = 0  # how far a tracer has come, so that it can go back to where a value was made
 
 
 now = _Now()
@@ -45,7 +45,7 @@ class MutationType:
             raise TypeError(f"expected a SourceType, not {typ!r}")
         self.typ = typ
         self.scope = 0 if typ is SourceType.Existing else now.scope
-        self.step = now.step
+        self.cut = now.cut
         self.last_change = 0  # what `SideEffects.changes` was just after this value last changed
 
 

@@ -17,6 +17,7 @@ from frametools.trackers.core.failures import ObservedException
 from frametools.trackers.core.warning_trap import WarningTrap
 
 Tracker = TypeVar("Tracker")  # stands for `VariableTracker`
+Given = TypeVar("Given", contravariant=True)  # the same, in a protocol that gives none back
 Class = TypeVar("Class")  # stands for `ClassLike`, the tracker of a class
 
 
@@ -53,19 +54,94 @@ class FunctionOf(Protocol[Tracker, Class]):
         """One of the function's own fields, such as `__closure__` or `__defaults__`."""
 
 
-class TxOf(Protocol[Tracker, Class]):
-    """The `tx` that nearly every method of a tracker takes: the state of the trace that it belongs to.
+class BudgetOf(Protocol):
+    """How much work is left."""
 
-    `Context` implements all that needs no bytecode to be run, and the tracer implements the rest.
+    def spend(self, steps: int = 1) -> None:
+        """Counts work, and breaks if there has been too much."""
+
+
+class GraphOf(Protocol[Given]):
+    """The graph that is being built."""
+
+    def is_dynamic(self, source: Source) -> bool:
+        """Whether the scalar or shape at `source` keeps changing, and so should not be guarded."""
+
+    def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
+        """Makes an existing value an input."""
+
+    def input_for(self, owner: Given) -> Node:
+        """The input by which the graph is given an existing object that it changes."""
+
+    def record(self, node: Node, external: bool = False) -> None:
+        """Appends an operation; `external` if it may write to the caller's memory."""
+
+    @property
+    def copies_inputs(self) -> bool:
+        """Whether the trace works on private copies of its input arrays, and so may write to them."""
+
+    def require_copies(self) -> None:
+        """Starts the trace again with such copies, unless it has them."""
+
+    def enter_errstate(self, manager: Any, settings: dict[str, str]) -> None:
+        """Has the nodes from here on run inside `with manager(**settings)`."""
+
+    def leave_errstate(self) -> None: ...
+
+
+class PlacesOf(Protocol[Given]):
+    """The attributes, cells and keys that the graph writes to itself."""
+
+    def store(self, place: Place, value: Given) -> bool:
+        """Has the graph carry out a write, if it can't be put off until the graph has run. Says if it did."""
+
+
+class SequencesOf(Protocol[Tracker]):
+    """The lists, tuples and iterators that the graph works on itself."""
+
+    def append(self, items: Tracker, item: Tracker) -> bool:
+        """Has the graph carry out `list.append`, if it can't be put off. Says if it did."""
+
+    def pick(self, items: Tracker, index: Tracker) -> Tracker | None:
+        """An item of a short list or tuple of numbers, at an index that only the graph knows."""
+
+    def whole(self, items: Tracker) -> Tracker | None:
+        """The list as one value of the graph, if it has to be one, or is too long to give item by item."""
+
+    def defer(
+        self,
+        function: Any,
+        args: Sequence[Tracker],
+        kwargs: Mapping[str, Tracker],
+        make: Callable[..., Tracker],
+    ) -> Tracker | None:
+        """An iterator that a loop can count through, for a call of `iter`, `enumerate`, `zip` or `reversed`.
+
+        `make` is the model that gives the real one, if that turns out to be needed.
+        """
+
+
+class TxOf(Protocol[Tracker, Class]):
+    """The `tx` that nearly every method of a tracker takes: the trace that it belongs to.
+
+    Its methods give each value a tracker. Each other job has a part of its own. `Context` implements all that
+    needs no bytecode to be run, and the tracer implements the rest.
     """
 
     guards: GuardSet
     side_effects: SideEffects
     strict: bool
-    has_full_graphs: bool  # the back end takes exits, effects and the other nodes of level 2
 
     @property
     def bridge(self) -> BridgeOf[Tracker]: ...
+    @property
+    def budget(self) -> BudgetOf: ...
+    @property
+    def graph(self) -> GraphOf[Tracker]: ...
+    @property
+    def places(self) -> PlacesOf[Tracker]: ...
+    @property
+    def sequences(self) -> SequencesOf[Tracker]: ...
 
     def build(self, value: object, source: Source | None = None, realize: bool = False) -> Tracker:
         """The tracker of an object that existed before the trace. With a source it is lazy."""
@@ -107,30 +183,6 @@ class TxOf(Protocol[Tracker, Class]):
     def own(self, tracker: Tracker) -> None:
         """Notes a tracker that holds real data, which must be let go when the trace ends."""
 
-    def store_in_graph(self, place: Place, value: Tracker) -> bool:
-        """Has the graph carry out a write, if it can't be put off until the graph has run. Says if it did."""
-
-    def append_in_graph(self, items: Tracker, item: Tracker) -> bool:
-        """The same for `list.append`."""
-
-    def pick_in_graph(self, items: Tracker, index: Tracker) -> Tracker | None:
-        """An item of a short list or tuple of numbers, at an index that only the graph knows."""
-
-    def list_in_graph(self, items: Tracker) -> Tracker | None:
-        """The list as one value of the graph, if it has to be one, or is too long to give item by item."""
-
-    def enter_errstate(self, manager: Any, settings: dict[str, str] | None) -> None:
-        """Has the nodes from here on run inside `with manager(**settings)`.
-
-        None ends the innermost such block.
-        """
-
-    def input_for(self, owner: Tracker) -> Node:
-        """The input by which the graph is given an existing object that it changes."""
-
-    def spend(self, steps: int = 1) -> None:
-        """Counts work against the budget."""
-
     def inline(
         self,
         function: FunctionOf[Tracker, Class],
@@ -139,21 +191,6 @@ class TxOf(Protocol[Tracker, Class]):
         namespace: Tracker | None = None,
     ) -> Tracker:
         """Runs a function's body. A class body gets a `namespace`."""
-
-    def is_dynamic(self, source: Source) -> bool:
-        """Whether the scalar or shape at `source` keeps changing, and so should not be guarded."""
-
-    def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
-        """Makes an existing value an input of the graph."""
-
-    def record(self, node: Node, external: bool = False) -> None:
-        """Appends an operation to the graph; `external` if it may write to the caller's memory."""
-
-    def owns_inputs(self, demand: bool = False) -> bool:
-        """Whether the trace works on private copies of its input arrays, and so may write to them.
-
-        With `demand`, a trace that doesn't is started again with copies.
-        """
 
 
 AnyTx = TypeVar("AnyTx", bound=TxOf[Any, Any])  # stands for `Tx`, in the base classes of `VariableTracker`

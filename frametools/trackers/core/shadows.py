@@ -90,7 +90,7 @@ class Bridge:
             raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"C code that makes a {type_name(kind)}")
         tracker = tracker_class_for(kind).from_shadow(self._tx, shadow)
         if not is_atom(shadow):
-            self._tx.spend()
+            self._tx.budget.spend()
             self.register(shadow, tracker)
             tracker.parts()  # wraps its items now, so that they count as made in the present region
         return tracker
@@ -153,7 +153,7 @@ class Bridge:
                 BreakKind.UNSUPPORTED_OPERATION, "a special method that the program didn't call"
             )
         try:
-            self._tx.spend()
+            self._tx.budget.spend()
             try:
                 return work()
             except ObservedException as raised:

@@ -104,7 +104,7 @@ class TreeWalk(NamedTuple, Generic[Tracker]):
     with_path: bool
 
     def map(self, tx: TxOf[Tracker, Any], tree: Tracker, rest: Sequence[Tracker], path: Path) -> Tracker:
-        tx.spend()
+        tx.budget.spend()
         verdict = self.is_leaf and self.is_leaf.call_function(tx, [tree], {})
         if verdict is None or not tx.native(bool, [verdict]).guard_as_python_constant():
             branch = tree.call_tree_map_with_path_branch if self.with_path else tree.call_tree_map_branch

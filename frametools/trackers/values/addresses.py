@@ -50,7 +50,7 @@ def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Ar
     """
     address = args[0]
     assert isinstance(address, AddressTracker)
-    tx.spend(len(entries) // 8)
+    tx.budget.spend(len(entries) // 8)
     key = next((each for each in entries if operations.is_identical(tx, each, address.of)), address.of)
     match name, len(args):
         case "__setitem__", 2:

@@ -101,7 +101,7 @@ class ContainerTracker(ObjectTracker):
     def contents(self) -> Any:
         """The items as trackers: a list, or for a dict a list of pairs."""
         items = list(self.base.__iter__(self.load(self._tx)))
-        self._tx.spend(len(items) // 16)
+        self._tx.budget.spend(len(items) // 16)
         return [self._tx.wrap(item) for item in items]
 
     def differences(self, before: Any, after: Any) -> list[Effect]:
@@ -127,7 +127,7 @@ class ContainerTracker(ObjectTracker):
                 raise unsupported(
                     BreakKind.OVER_BUDGET, f"{self.source or self.python_type_name()} has {size:,} items"
                 )
-            tx.spend(size // 4)
+            tx.budget.spend(size // 4)
             self.data = tx.bridge.register(self.read_contents(tx), self)
         return self.data
 

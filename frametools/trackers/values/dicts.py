@@ -185,7 +185,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
             return self._look_up(tx, key)
 
         place = Place(self, key, operator.setitem, peek, poke)
-        return self.value is not vars(builtins) and tx.store_in_graph(place, value)
+        return self.value is not vars(builtins) and tx.places.store(place, value)
 
     def _store(self, tx: Tx, data: Any, key: Any, value: VariableTracker | None) -> None:
         if value is None:
@@ -316,7 +316,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
-        is_carried = name == "__setitem__" and len(args) == 2 and self.data is not None and tx.has_full_graphs
+        is_carried = name == "__setitem__" and len(args) == 2 and self.data is not None
         if (
             is_carried
             and operations.is_plain(args[0], str, int)

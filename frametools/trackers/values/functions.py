@@ -143,7 +143,7 @@ class CellTracker(ObjectTracker):
         ):
             return
         place = Place(self, "cell_contents", setattr, lambda: self.get(tx), self._hold)
-        if value is not None and tx.store_in_graph(place, value):
+        if value is not None and tx.places.store(place, value):
             return
         tx.side_effects.mutation(self)
         self._hold(value)

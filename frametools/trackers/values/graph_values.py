@@ -111,7 +111,8 @@ class GraphValueTracker(VariableTracker):
     def is_none_in_graph(self, tx: Tx, other: VariableTracker) -> VariableTracker | None:
         if not self.may_be_none or not other.is_constant_none():
             return None
-        tx.record(node := Node("call", operator.is_, (self.node, None), quiet=True))
+        node = Node("call", operator.is_, (self.node, None), quiet=True)
+        tx.graph.record(node)
         return graph_value(tx, node, False, Certainty.SHAPE)
 
     @override
@@ -194,7 +195,7 @@ class Arguments:
     def _convert(self, tx: Tx, tracker: VariableTracker, depth: int) -> Any:
         tracker = tracker.realize()
         if isinstance(tracker, ListTracker):
-            tracker = tx.list_in_graph(tracker) or tracker
+            tracker = tx.sequences.whole(tracker) or tracker
         if isinstance(tracker, GraphValueTracker):
             self.values[tracker.node] = tracker
             return tracker.node
@@ -271,7 +272,7 @@ class DynamicScalarTracker(GraphValueTracker):
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
-        node = tx.add_input(source, value, ValueInfo(type(value)))
+        node = tx.graph.add_input(source, value, ValueInfo(type(value)))
         tracker = cls(tx, node, value, basis={source: value}, formula=source, source=source)
         tracker.value = value
         return tracker
@@ -346,16 +347,17 @@ def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) 
     is_safe = _cannot_overflow(kinds, given) or (kinds == {str} and function not in (min, max))
     is_quiet = function in _NEVER_RAISE and given.certainty > Certainty.NOTHING and is_safe
     node = Node("call", function, given.args, quiet=is_quiet)
-    tx.record(node)
+    tx.graph.record(node)
     if type(example) is not tuple:
-        is_open = certainty is Certainty.NOTHING and tx.has_full_graphs and basis is None
+        is_open = certainty is Certainty.NOTHING and basis is None
         types = mixed.scalar_types(given.possible_results(function, function) if is_open else None)
         return graph_value(
             tx, node, example, certainty, types, basis=basis, formula=_formula(function, given)
         )
     items = []
     for index, item in enumerate(example):
-        tx.record(part := Node("call", operator.getitem, (node, index), quiet=True))
+        part = Node("call", operator.getitem, (node, index), quiet=True)
+        tx.graph.record(part)
         items.append(graph_value(tx, part, item, certainty, basis=basis))
     return tx.wrap(tuple(items))
 

@@ -111,7 +111,7 @@ class IteratorTracker(MadeByC):
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         if not is_fixed_type(self._type):
             return super().next_or_none(tx)
-        tx.spend()
+        tx.budget.spend()
         tx.side_effects.mutation(self)
         item = tx.bridge.run(next, self.data, _END)
         self.taken += 1
@@ -320,7 +320,7 @@ class RangeIteratorTracker(ObjectTracker):
 
     @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
-        tx.spend()
+        tx.budget.spend()
         tx.side_effects.mutation(self)
         remaining = self._remaining(tx)
         self.rest = RangeTracker(remaining[1:])

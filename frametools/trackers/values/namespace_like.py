@@ -34,7 +34,7 @@ class NamespaceLike(VariableTracker):
         raise NotImplementedError
 
     def put_in_graph(self, tx: Tx, key: Any, value: VariableTracker | None) -> bool:
-        """Sets a literal key, if `tx.store_in_graph` takes the write."""
+        """Sets a literal key, if `tx.places.store` takes the write."""
         raise NotImplementedError
 
     def contents(self) -> Any:

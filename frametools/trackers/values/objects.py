@@ -360,7 +360,7 @@ class ObjectTracker(VariableTracker):
             functools.partial(self._slot_contents, tx, name),
             functools.partial(self._slots.__setitem__, name),
         )
-        if value is not None and tx.store_in_graph(Place(self, name, object.__setattr__, peek, poke), value):
+        if value is not None and tx.places.store(Place(self, name, object.__setattr__, peek, poke), value):
             return
         tx.side_effects.mutation(self, name)
         self._slots[name] = value

@@ -187,13 +187,13 @@ class ListTracker(SequenceTracker):
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         if self.in_graph is not None:
             return self.in_graph.intercept(tx, function, args, kwargs)
-        return tx.pick_in_graph(self, args[1]) if _is_picked_by_data(function, args) else None
+        return tx.sequences.pick(self, args[1]) if _is_picked_by_data(function, args) else None
 
     @override
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
-        if name == "append" and len(args) == 1 and not kwargs and tx.append_in_graph(self, args[0]):
+        if name == "append" and len(args) == 1 and not kwargs and tx.sequences.append(self, args[0]):
             return tx.constant(None)
         self._check_known()
         self.is_iterated |= name in ("__iter__", "__reversed__")
@@ -282,7 +282,7 @@ class TupleTracker(SequenceTracker):
     @override
     def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
         is_picked = _is_picked_by_data(function, args) and args[0].unwrap() is self
-        return tx.pick_in_graph(self, args[1]) if is_picked else None
+        return tx.sequences.pick(self, args[1]) if is_picked else None
 
     @override
     def read_contents(self, tx: Tx) -> Any:

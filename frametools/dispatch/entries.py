@@ -1,0 +1,108 @@
+"""Where a call can go on: at an entry, which keeps segments, or in an excerpt of the real bytecode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container
+from types import CodeType, FunctionType
+from typing import Any
+
+from frametools.bytecode.control import intercepts
+from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.lowering import lower
+from frametools.bytecode.reentry import EMPTY, Transfer, excerpt
+from frametools.dispatch import patched_builtins
+from frametools.guards import GuardSet
+from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.location import SourceLocation
+from frametools.tracer.planning.plans import EVERYWHERE
+from frametools.tracer.segment import Start
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
+
+State = tuple[Any, ...]
+Segments = tuple[Callable[..., Any], ...]
+EntryAt = Callable[[int, Shape], "Entry"]  # gives another entry of the same code, by its offset and shape
+
+
+class Entry:
+    """The segments that start at one offset with one shape, newest first.
+
+    `segments_after(tried, state)` gives them with one more for a state that fits none of those tried, or None
+    if the real bytecode should run instead.
+    """
+
+    is_excerpt = False
+
+    def __init__(
+        self,
+        start: Start,
+        entry_at: EntryAt,
+        extend: Callable[[Entry, Segments, State], Segments | None],
+        fullgraph: bool,
+    ) -> None:
+        self.start, self.fullgraph = start, fullgraph
+        self.segments_after = functools.partial(extend, self)
+        self.segments: Segments = ()
+        self.guards: list[GuardSet] = []  # of the segments, oldest first
+        self.is_closed = False  # Nothing more is traced here.
+        self.races = 0  # traces in a row that another thread may have spoilt
+        self.rest = Excerpt(start, entry_at, EVERYWHERE)
+
+    @property
+    def location(self) -> SourceLocation:
+        lowered = lower(self.start.code)
+        return lowered.location(lowered.instructions[self.start.offset])
+
+
+class Excerpt:
+    """The real bytecode from `start` until it leaves `span`. It is built when it is first needed."""
+
+    is_excerpt = True
+
+    def __init__(self, start: Start, entry_at: EntryAt, span: Container[int], throw: bool = False) -> None:
+        self._start, self._entry_at, self._span, self._throw = start, entry_at, span, throw
+        self._code: CodeType | None = None
+        self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
+        self._exits: list[Entry | tuple[int, Shape]] = []
+        free, bound = len(start.code.co_freevars), start.shape.slots.count(Held.VALUE)
+        self._cells = slice(bound - free, bound)
+
+    def prepare(self, state: State) -> Callable[[State], Any]:
+        if self._code is None:
+            self._code = patched_builtins.call_with_genuine(self._build)
+        function = FunctionType(self._code, self._start.scopes[0], None, None, state[self._cells])
+        if not self._start.code.co_freevars:
+            self.function = function
+        return function
+
+    def _build(self) -> CodeType:
+        start = self._start
+        code, exits = excerpt(start.code, start.offset, start.shape, self._span, self._throw)
+        # Where a variable may or may not be bound, only the state can tell which entry follows.
+        self._exits = [
+            (offset, shape) if Held.EITHER in shape.slots else self._entry_at(offset, shape)
+            for offset, shape in exits
+        ]
+        return code
+
+    def entry_after(self, transfer: Transfer) -> Entry:
+        """The entry that an exit of this excerpt leads to. Unbound variables are taken out of the state."""
+        taken = self._exits[transfer[0]]
+        if isinstance(taken, Entry):
+            return taken
+        (offset, shape), values = taken, iter(transfer[1])
+        slots = [
+            Held.NULL if held is Held.NULL or next(values) is EMPTY else Held.VALUE for held in shape.slots
+        ]
+        entry = self._entry_at(offset, Shape(tuple(slots), shape.stack))
+        transfer[:] = entry, tuple(value for value in transfer[1] if value is not EMPTY)
+        return entry
+
+    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+        """A transfer that raises `error` here in the real bytecode, or None if no block would catch it."""
+        lowered = lower(self._start.code)
+        if not intercepts(lowered, lowered.instructions[self._start.offset].handler):
+            return None
+        return Transfer((Excerpt(self._start, self._entry_at, EVERYWHERE, throw=True), (*state, error)))

@@ -1,0 +1,168 @@
+"""What a capture starts from and gives, and the making of that from an attempt that has come to its end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, NamedTuple
+
+from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.lowering import lower
+from frametools.graph import Graph, Node
+from frametools.guards import GuardSet, LocalSource, Source
+from frametools.guards.guard_set import Fetcher
+from frametools.guards.sources import BUILTINS, GLOBALS
+from frametools.guards.writer import Writer
+from frametools.location import SourceLocation
+from frametools.tracer.interpreter import Tracer
+from frametools.tracer.planning.plans import Ending
+from frametools.tracer.regions.loops import Forked
+from frametools.tracer.regions.scopes import adopt
+from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
+from frametools.trackers import Codegen, VariableTracker
+
+Scopes = tuple[dict[str, Any], dict[str, Any]]  # globals and builtins
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a segment begins."""
+
+    code: CodeType
+    scopes: Scopes
+    offset: int
+    shape: Shape
+
+    def sources(self) -> list[Source]:
+        """A source for each value of the state, in the state's order."""
+        names = list(lower(self.code).slot_names)
+        names = [name if name not in names[:i] else f"{name} (free)" for i, name in enumerate(names)]
+        sources = [*map(LocalSource, names), *self.stack_sources()]
+        held = self.shape.slots + self.shape.stack
+        return [source for source, kind in zip(sources, held, strict=True) if kind is Held.VALUE]
+
+    def stack_sources(self) -> list[Source]:
+        return [LocalSource(f"<stack {depth}>") for depth in range(len(self.shape.stack))]
+
+    def roots(self, state: tuple[Any, ...]) -> dict[Source, Any]:
+        return dict(zip([*self.sources(), GLOBALS, BUILTINS], (*state, *self.scopes), strict=True))
+
+
+class Tail(NamedTuple):
+    """One way for a segment to finish, once its graph has run."""
+
+    lines: list[str]  # the effects, and the statements that build the results
+    results: list[str]  # the return value, or the next state
+    next: tuple[int, Shape] | None  # the offset and shape at which the call goes on; None if it returns
+
+
+@dataclass
+class Capture:
+    """A traced segment. It holds no tracker, and only `examples` holds values of the program's."""
+
+    graph: Graph
+    examples: list[Any]
+    guards: GuardSet
+    effects: list[str]
+    fetcher: Fetcher
+    parameters: list[str]
+    inputs: list[str]  # the variables that hold the graph's inputs
+    outputs: list[str]
+    forks: list[tuple[str, Tail]]  # Each is taken in place of `tail` if its condition holds.
+    tail: Tail
+    location: SourceLocation  # where it ends
+    ending: Ending
+    callee: int | None  # the index among the tail's results of a callable to compile on its own
+    must_rerun_on_error: bool
+    hazard: SourceLocation | None  # the first that other threads could see go wrong
+
+    def graph_call(self, graph: str) -> str:
+        """The statement that runs the graph, whose function has that name."""
+        call = f"{graph}({', '.join(self.inputs)})"
+        return f"{', '.join(self.outputs)}, = {call}" if self.outputs else call
+
+
+def finish(
+    tx: Tracer, start: Start, frame: TracedFrame, end: Outcome | Forked | None, ending: Ending
+) -> Capture:
+    """`end` is None if the frame has stopped at a cut."""
+    out = Writer()
+    parameters = {source: out.names.fresh(str(source)) for source in start.sources()}
+    scopes = {GLOBALS: out.named(start.scopes[0], "module"), BUILTINS: out.named(start.scopes[1], "builtins")}
+    fetcher = Fetcher(out, parameters | scopes)
+    effects = [str(effect) for effect in tx.side_effects.effects]
+    outputs: dict[Node, str] = {}
+
+    def new_codegen() -> Codegen:
+        codegen = Codegen(tx, out, fetcher.reserve)
+        codegen.outputs = outputs  # The tails share one graph.
+        return codegen
+
+    forks = []
+    if isinstance(end, Forked):
+        *others, last = end.states
+        for number, state in enumerate(others):
+            _move_to(tx, frame, state)
+            codegen = new_codegen()
+            tail = _write_tail(tx, codegen, frame, None)
+            forks.append((f"{codegen.expression(end.way_out)} == {number}", tail))
+        _move_to(tx, frame, last)
+    tail = _write_tail(tx, new_codegen(), frame, end.value if isinstance(end, Outcome) else None)
+    graph, examples = tx.graph.finish(list(outputs))
+    for guard in ending.guards:
+        tx.guards.add(guard)
+    return Capture(
+        graph=graph,
+        examples=examples,
+        guards=tx.guards,
+        effects=effects,
+        fetcher=fetcher,
+        parameters=list(parameters.values()),
+        inputs=[fetcher.reserve(node.target) for node in graph.inputs],
+        outputs=list(outputs.values()),
+        forks=forks,
+        tail=tail,
+        location=frame.location,
+        ending=ending,
+        callee=_index_of_callee(frame) if ending.is_in_callee else None,
+        must_rerun_on_error=tx.graph.tally.owes_on_error,
+        hazard=None if tx.hazards.first is None else tx.hazards.first.location,
+    )
+
+
+def _write_tail(tx: Tracer, codegen: Codegen, frame: TracedFrame, returned: VariableTracker | None) -> Tail:
+    tx.side_effects.emit(codegen)
+    live = _values_in([*frame.slots, *frame.stack]) if returned is None else [returned]
+    results = [codegen.expression(value) for value in live]
+    codegen.flush()
+    shape = Shape(_held_in(frame.slots), _held_in(frame.stack))
+    return Tail(codegen.lines, results, (frame.offset, shape) if returned is None else None)
+
+
+def _values_in(entries: list[VariableTracker | None]) -> list[VariableTracker]:
+    return [value for value in entries if value is not None]
+
+
+def _held_in(entries: list[VariableTracker | None]) -> tuple[Held, ...]:
+    return tuple(Held.NULL if value is None else Held.VALUE for value in entries)
+
+
+def _move_to(tx: Tracer, frame: TracedFrame, state: TracedState) -> None:
+    """Goes on from there to the first instruction that a segment can start at."""
+    adopt(tx, frame, state)
+    frame.stop = lambda offset: not frame.lowered.instructions[offset].skippable
+    tx.run(frame)
+
+
+def _index_of_callee(frame: TracedFrame) -> int | None:
+    """Where the next state has the callable that the next instruction calls. None if that is no call."""
+    op = frame.instruction.ops[0]
+    if op.name == "call_unpacked":
+        entries = op.arg
+    elif op.name == "call":
+        entries = 2 + op.arg.argc  # the callable, NULL or `self`, and the arguments
+        if op.arg.names is None:  # The keywords' names are on the stack too.
+            entries += 1
+    else:
+        return None
+    return len(_values_in([*frame.slots, *frame.stack[:-entries]]))

@@ -1,0 +1,37 @@
+"""Which nodes a back end has to ask for. docs/backends.md lists those of each level."""
+
+from __future__ import annotations
+
+from frametools.errors import GraphBreak
+from frametools.graph import Node
+from frametools.trackers.core.break_kinds import BreakKind
+
+_OF_LEVEL_2 = {
+    "branch": (BreakKind.NOT_A_REGION, "it is outside any loop"),
+    "while": (BreakKind.NOT_A_REGION, "it is a `while`"),
+    "exit": (BreakKind.NOT_A_REGION, "it may end early"),
+    "raise": (BreakKind.NOT_A_REGION, "it may raise"),
+    "errstate": (BreakKind.NUMPY_SETTINGS, "errstate()"),
+    "effect": (BreakKind.SIDE_EFFECT_IN_A_REGION, "a change to an object, or output"),
+    "draw": (BreakKind.RANDOM_NUMBERS, "a random generator"),
+}
+
+
+def refusal(node: Node, level: int, is_in_region: bool) -> GraphBreak | None:
+    """The break for a node that a back end of this level hasn't asked for."""
+    if level >= 2 or (found := _OF_LEVEL_2.get(_kind_of(node, is_in_region))) is None:
+        return None
+    explanation = "The back end takes only the nodes of level 1."
+    return GraphBreak(*found, explanation, ["If it can run those of level 2, set its `graph_level` to 2."])
+
+
+def _kind_of(node: Node, is_in_region: bool) -> str:
+    if node.is_effect:
+        return "effect"
+    if node.op == "loop" and node.args[1] is None:
+        return "while"
+    if node.op == "branch" and is_in_region:  # If that is another branch, the outer one is refused.
+        return "branch in a loop"
+    if node.op == "method" and any(each.info and each.info.dtype is None for each in node.writes):
+        return "draw"  # Any other method that writes does so to an array.
+    return node.op
