@@ -5,6 +5,7 @@ import gc
 import sys
 import weakref
 
+import numpy as np
 import pytest
 
 import frametools
@@ -206,3 +207,20 @@ def test_arrays_are_compared_by_their_bytes():
 def test_bad_arguments(arguments, error, words):
     with pytest.raises(error, match=words):
         track(*arguments)
+
+
+def test_a_random_generator_is_compared_by_identity():
+    def run(rng):
+        yield
+        rng.random()
+        yield
+        rng = np.random.default_rng(0)
+        yield
+
+    generator = run(np.random.default_rng(0))
+    next(generator)
+    tracked = frametools.track(generator)
+    next(generator)
+    assert tracked.changes(generator) == []
+    next(generator)
+    assert [change.path for change in tracked.changes(generator)] == ["rng"]

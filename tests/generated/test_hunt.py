@@ -9,7 +9,6 @@ import pytest
 
 import frametools
 from frametools import backends
-from frametools.dispatch import api
 from frametools.guards import GuardKind, GuardSet
 from frametools.trackers.core.effects import Effect
 from tests.generated import hunt
@@ -147,7 +146,9 @@ def calls():
         run = backends.eager(graph, examples)
         return lambda *inputs: [run(*inputs), run(*inputs)][1]
 
-    monkeypatch.setattr(api, "resolve", lambda backend: twice if backend == "eager" else backend)
+    monkeypatch.setattr(
+        "tests.generated.running.resolve", lambda backend: twice if backend == "eager" else backend
+    )
     with pytest.raises(Difference, match="eager: warnings"):
         compare(build(source.format((0, 1))))
 

@@ -7,12 +7,12 @@ from frametools.graph import Node
 from frametools.trackers.core.break_kinds import BreakKind
 
 _OF_LEVEL_2 = {
-    "branch": (BreakKind.NOT_A_REGION, "it is outside any loop"),
-    "while": (BreakKind.NOT_A_REGION, "it is a `while`"),
-    "exit": (BreakKind.NOT_A_REGION, "it may end early"),
-    "raise": (BreakKind.NOT_A_REGION, "it may raise"),
+    "branch": (BreakKind.UNSUPPORTED_SYNTAX, "a branch outside a loop"),
+    "while": (BreakKind.UNSUPPORTED_SYNTAX, "a `while`"),
+    "exit": (BreakKind.UNSUPPORTED_SYNTAX, "an exit from a loop"),
+    "raise": (BreakKind.UNSUPPORTED_SYNTAX, "a `raise`"),
     "errstate": (BreakKind.NUMPY_SETTINGS, "errstate()"),
-    "effect": (BreakKind.SIDE_EFFECT_IN_A_REGION, "a change to an object, or output"),
+    "effect": (BreakKind.SIDE_EFFECT_IN_A_REGION, "an effect"),
     "draw": (BreakKind.RANDOM_NUMBERS, "a random generator"),
 }
 
@@ -21,8 +21,10 @@ def refusal(node: Node, level: int, is_in_region: bool) -> GraphBreak | None:
     """The break for a node that a back end of this level hasn't asked for."""
     if level >= 2 or (found := _OF_LEVEL_2.get(_kind_of(node, is_in_region))) is None:
         return None
-    explanation = "The back end takes only the nodes of level 1."
-    return GraphBreak(*found, explanation, ["If it can run those of level 2, set its `graph_level` to 2."])
+    kind, what = found
+    explanation = "The back end asks only for the nodes of level 1."
+    hint = "If it can run those of level 2, set its `graph_level` to 2."
+    return GraphBreak(kind, f"{what}, which the back end doesn't take", explanation, [hint])
 
 
 def _kind_of(node: Node, is_in_region: bool) -> str:
