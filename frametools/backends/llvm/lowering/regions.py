@@ -52,7 +52,6 @@ class Lowering(StatementLowering):
     def run(self, encodings: Sequence[Encoding]) -> tuple[list[IRFunction], list[Slot], dict[Node, Slot]]:
         """Returns the functions, of which the first is the graph, and the slots of its inputs and outputs."""
         w, graph = self.w, self.graph
-
         for node, encoding in zip(graph.inputs, encodings, strict=True):
             value = w.fetch(node, encoding)
             if isinstance(value, Array):
@@ -146,7 +145,7 @@ class Lowering(StatementLowering):
                 variables.set(value)
 
     def _loop(self, loop: Loop, position: Position) -> Results:
-        """Lowers the body again with more general encodings, until the carried values' stop changing."""
+        """Lowers the body again with more general encodings, until those that it carries stop changing."""
         w, b = self.w, self.b
         start, stop, step = (
             _ENDLESS if bound is None else as_index(w, self._held(bound)) for bound in loop.args[:3]

@@ -51,16 +51,12 @@ class Variables:
             words = self.encoding.flatten(self.b, value)
         for variable, word in zip(self._variables, words, strict=True):
             if word is not None:
-                self.b.set(
-                    variable, word if when == TRUE else self.b.select(when, word, self.b.get(variable))
-                )
+                chosen = word if when == TRUE else self.b.select(when, word, self.b.get(variable))
+                self.b.set(variable, chosen)
 
     def get(self) -> Held | None:
-        return (
-            self.encoding.build(self.b, [self.b.get(each) for each in self._variables])
-            if self.encoding
-            else None
-        )
+        words = [self.b.get(each) for each in self._variables]
+        return self.encoding.build(self.b, words) if self.encoding else None
 
 
 @dataclasses.dataclass

@@ -79,7 +79,7 @@ def _agrees(ufunc: Any, codes: str, function: int, data: int) -> bool:
     inputs = []
     for number, code in enumerate(codes[:-1], 1):
         waves = np.arange(1, 2 * _SAMPLES + 1) * (0.37 * number)
-        values = 1.6 + 1.5 * np.sin(waves)
+        values: Any = 1.6 + 1.5 * np.sin(waves)
         if code in "FD":
             values = values + 1j * np.cos(waves)
         elif code not in "fd":
