@@ -11,7 +11,7 @@ import pytest
 import frametools
 from frametools.arrays import rules
 from frametools.arrays.registry import find
-from tests.arrays.audit import audit
+from tests.arrays.audit import Audit
 from tests.differential import observe
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -59,7 +59,7 @@ def test_numpys_examples_agree_and_nearly_all_are_captured_whole():
     for docstring in {each.__doc__: None for each in _documented() if each is not None and each.__doc__}:
         for text, function, data in _examples(docstring):
             plain = observe(function, copy.deepcopy(data))
-            compiled = frametools.compile(function, backend=audit)
+            compiled = frametools.compile(function, backend=Audit())
             ours = observe(compiled, copy.deepcopy(data))
             if plain["outcome"][1][0] == ("str", "'returned'"):
                 assert (ours["outcome"], ours["arguments"]) == (plain["outcome"], plain["arguments"]), text

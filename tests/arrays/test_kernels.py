@@ -4,7 +4,7 @@ import pytest
 
 import frametools
 from benchmarks.kernels import KERNELS
-from tests.arrays.audit import audit
+from tests.arrays.audit import Audit
 from tests.differential import compare, observe
 
 
@@ -21,7 +21,7 @@ def test_a_kernel_is_bit_identical_and_whole(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_claims_in_a_kernels_graph_hold(name):
     kernel = KERNELS[name]
-    compiled = frametools.compile(kernel.function, backend=audit)
+    compiled = frametools.compile(kernel.function, backend=Audit())
     for seed, size in enumerate([12, 12, 14, 4]):
         assert observe(compiled, kernel.inputs(size, seed)) == observe(
             kernel.function, kernel.inputs(size, seed)

@@ -11,7 +11,7 @@ from frametools.arrays import rules
 from frametools.arrays.recording import Operation
 from frametools.arrays.registry import find
 from frametools.arrays.rules import Role
-from tests.arrays.audit import audit
+from tests.arrays.audit import Audit, FalseClaim
 from tests.arrays.expressions import EXPRESSIONS, NOT_YET, function_of, variables
 from tests.differential import compare, observe
 
@@ -35,12 +35,10 @@ def test_it_is_captured_whole_and_agrees_with_numpy(text):
 @pytest.mark.parametrize("text", EXPRESSIONS)
 def test_its_claims_hold_on_other_data_and_shapes(text):
     function, names = function_of(text)
-    compiled = frametools.compile(function, backend=audit)
+    compiled = frametools.compile(function, backend=Audit())
     for seed, n in [(0, 4), (1, 4), (2, 4), (0, 5), (1, 3), (2, 6), (0, 2), (0, 1), (1, 0)]:
         try:
             compiled(*arguments(names, seed, n))
-        except AssertionError:
-            raise
         except Exception as error:
             with pytest.raises(type(error)):
                 function(*arguments(names, seed, n))
@@ -100,8 +98,8 @@ def test_no_parameter_that_writes_or_picks_an_axis_is_taken_for_data():
 
 def test_the_audit_catches_false_claims(monkeypatch):
     monkeypatch.setattr(Operation, "_may_alias", lambda *args: False)
-    with pytest.raises(AssertionError, match="aliases"):
-        frametools.compile(lambda a: a[1:], backend=audit)(np.ones(3))
-    with pytest.raises(AssertionError, match=r"\(2,\)"):
+    with pytest.raises(FalseClaim, match="aliases"):
+        frametools.compile(lambda a: a[1:], backend=Audit())(np.ones(3))
+    with pytest.raises(FalseClaim, match=r"\(2,\)"):
         graph = frametools.trace(lambda a: a + 1, np.ones(3)).graph
-        audit(graph, [])(np.ones(2))
+        Audit()(graph, [])(np.ones(2))

@@ -12,7 +12,7 @@ import frametools
 from frametools.arrays import rules
 from frametools.arrays.registry import find
 from frametools.guards import AttrSource, LocalSource
-from tests.arrays.audit import audit
+from tests.arrays.audit import Audit, FalseClaim
 from tests.arrays.expressions import EXPRESSIONS, function_of, variables
 from tests.differential import compare
 
@@ -76,14 +76,14 @@ def false_claims(text, dtype, inputs):
             if given is inputs[0]:
                 return
     for first, second in itertools.permutations(forms.values(), 2):
-        compiled = frametools.compile(function, backend=audit)
+        compiled = frametools.compile(function, backend=Audit())
         # Every shape is made dynamic, as it would be after a retrace.
         (program,) = compiled.cache_clear.__self__.programs.values()
         program.lessons.dynamic.update(AttrSource(LocalSource(name), "shape") for name in names)
         try:
             for given in (first, second):
                 assert form_of(compiled(*arguments(given, names, dtype))) in forms
-        except AssertionError as error:
+        except (AssertionError, FalseClaim) as error:
             yield f"{text} on {dtype}: {str(error).splitlines()[0]}"
 
 

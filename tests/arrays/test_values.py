@@ -15,7 +15,7 @@ from frametools.arrays.recording import record
 from frametools.arrays.rules import QUESTION, QUIET, Rule
 from frametools.graph import Certainty, Loop
 from frametools.trackers.core.models import add_model
-from tests.arrays.audit import audit
+from tests.arrays.audit import Audit
 from tests.differential import compare
 from tests.processes import output_of
 
@@ -222,7 +222,7 @@ def test_examples_that_never_meet_at_run_time_cause_no_break():
         return out
 
     assert any(isinstance(node, Loop) for node in frametools.trace(stale, ramp(3), 500).graph.nodes)
-    compare(stale, given(ramp(3), 500), backend=audit, graphs=1)
+    compare(stale, given(ramp(3), 500), backend=Audit(), graphs=1)
 
 
 # Breaks
