@@ -4,12 +4,15 @@ import collections
 import contextlib
 import io
 import re
+import sys
 import types
 import warnings
 
 import numpy as np
 
 import frametools
+
+SOME = range(1, sys.maxsize)
 
 _SIMPLE = (type(None), bool, int, str, bytes, range, slice, type(...), type(NotImplemented))
 
@@ -114,6 +117,7 @@ def _frames(error):
 
 
 def _is_ours(error):
+    """Whether it is a fault of the tracer's, raised by FRAMETOOLS_STRICT. A test pins the name."""
     return any(code.co_name == "_fall_back" for code, _ in _frames(error))
 
 
@@ -126,12 +130,13 @@ def _last_line(error):
     return lines[-1]
 
 
-def compare(function, *calls, graphs=None, breaks=0, backend="eager", fullgraph=False, reset=lambda: None):
+def compare(function, *calls, graphs=SOME, breaks=0, backend="eager", fullgraph=False, reset=lambda: None):
     """Makes each call twice over, plain and then compiled, so that both a trace and a cache hit are checked.
 
     A call is a function that returns the arguments; it may also change state that `function` reads.
-    `reset` puts that state back before each side. The counts make sure that falling back can't pass for
-    capture: `graphs=None` asks only that it was traced, and `breaks=None` allows any number.
+    `reset` puts that state back before each side. `graphs` and `breaks` are each a count, or the counts that
+    are allowed. They make sure that falling back can't pass for capture: a caller that expects all the work
+    to be left to plain Python says `graphs=0`.
     """
     compiled = frametools.compile(function, backend=backend, fullgraph=fullgraph)
     calls = [call for call in calls or [tuple] for _ in range(2)]
@@ -143,9 +148,13 @@ def compare(function, *calls, graphs=None, breaks=0, backend="eager", fullgraph=
         assert ours == plain, f"call {number // 2} differs:\n{_difference(plain, ours)}"
     info = compiled.cache_info()
     found = "\n".join(map(str, compiled.cache_clear.__self__.breaks.values()))
-    assert breaks is None or info.breaks == breaks, f"{info}\n{found}"
-    assert info.misses > 0 if graphs is None else info.graphs == graphs, f"{info}\n{found}"
+    assert info.misses > 0, "it was never traced"
+    assert _allows(graphs, info.graphs) and _allows(breaks, info.breaks), f"{info}\n{found}"
     return compiled
+
+
+def _allows(expected, count):
+    return count == expected if isinstance(expected, int) else count in expected
 
 
 def _difference(plain, ours):

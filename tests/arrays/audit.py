@@ -100,7 +100,9 @@ class _Run:
             self.values[node], info = result, node.info
             if info is None or info.certainty is Certainty.NOTHING or info.type is np.flatiter:
                 continue
-            if result is None or result is ...:  # A store gives the one, and a value with no use is the other.
+            if (
+                result is None or result is ...
+            ):  # A store gives the one, and a value with no use is the other.
                 continue
             shape = result.shape if isinstance(result, np.ndarray) else ()
             found = type(result), getattr(result, "dtype", None), len(shape)

@@ -28,7 +28,8 @@ def test_it_is_captured_whole_and_agrees_with_numpy(text):
     function, names = function_of(text)
     frametools.trace(function, *arguments(names, 0, 4))
     calls = [functools.partial(arguments, names, seed, 4) for seed in (0, 1, 2)]
-    compare(function, *calls, breaks=None)
+    outgrows_int64 = "np.array([p, 2 ** (31 * p)])" in text  # On later data it makes an array of objects.
+    compare(function, *calls, breaks=3 if outgrows_int64 else 0)
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def test_a_histogram_of_nothing():
         m = x[x > 0]
         return np.histogram2d(m, m)[1].dtype
 
-    compare(f, lambda: (np.float32([1, 2]),), lambda: (np.float32([-1, -2]),), breaks=None)
+    compare(f, lambda: (np.float32([1, 2]),), lambda: (np.float32([-1, -2]),), breaks=1)
 
 
 def single_expressions():

@@ -16,7 +16,7 @@ from frametools.arrays.rules import QUESTION, QUIET, Rule
 from frametools.graph import Certainty, Loop
 from frametools.trackers.core.models import add_model
 from tests.arrays.audit import Audit
-from tests.differential import compare
+from tests.differential import SOME, compare
 from tests.processes import output_of
 
 
@@ -138,7 +138,7 @@ def test_a_write_to_a_read_only_array_raises():
     def clear(a):
         a[0] = 0
 
-    compare(clear, read_only, given(ramp(3)), breaks=1)
+    compare(clear, read_only, given(ramp(3)), graphs=0, breaks=1)
     compare(clear, given(ramp(3)), read_only, graphs=1)
 
 
@@ -282,7 +282,7 @@ def test_a_break_has_a_reason_and_a_hint_and_changes_nothing(function, array, ki
     with pytest.raises(frametools.GraphBreak) as caught:
         frametools.trace(function, array)
     assert caught.value.kind == kind and caught.value.hints
-    compare(function, given(array), breaks=None)
+    compare(function, given(array), graphs=range(3), breaks=SOME)
 
 
 def test_an_iterator_and_a_method_survive_a_break():
@@ -292,7 +292,7 @@ def test_an_iterator_and_a_method_survive_a_break():
         print(end="")
         return first, list(rows), total(), flat[1]
 
-    compare(rest, given(ramp(3, 2)), breaks=None)
+    compare(rest, given(ramp(3, 2)), breaks=4)
 
 
 def test_an_operand_with_methods_of_its_own_gets_its_turn():
@@ -306,7 +306,7 @@ def test_an_operand_with_methods_of_its_own_gets_its_turn():
             return other + 1
 
     compare(lambda a: Unit() * a, given(ramp(3)), graphs=1)
-    compare(lambda a: (a * Unit(), a[0] * Unit()), given(ramp(3)), breaks=None)
+    compare(lambda a: (a * Unit(), a[0] * Unit()), given(ramp(3)), breaks=2)
 
 
 def test_errors_that_follow_from_shapes_are_the_programs_own():

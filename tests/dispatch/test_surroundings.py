@@ -135,7 +135,7 @@ def test_a_generator_that_delegates_to_a_hostile_iterator_is_left_to_python():
         finally:
             del Hostile.__getattr__  # or closing the generator would fail too
 
-    compare(f, breaks=None)
+    compare(f, graphs=0, breaks=3)
 
 
 def test_the_items_of_a_dropped_list_die_with_it():
@@ -148,7 +148,7 @@ def test_the_items_of_a_dropped_list_die_with_it():
         del several
         return len(log)
 
-    compare(f, lambda: ([],), breaks=None)
+    compare(f, lambda: ([],), graphs=0, breaks=2)
 
 
 def test_an_exception_passes_through_a_generator_based_context_manager():

@@ -151,7 +151,7 @@ def test_a_loop_whose_breaks_cost_more_than_they_gain_becomes_plain_python():
         run = backends.eager(graph, example_inputs)
         return lambda *inputs: runs.append(1) or run(*inputs)
 
-    compiled = compare(crossing, lambda: (np.ones(3), 5000), backend=counting, breaks=None)
+    compiled = compare(crossing, lambda: (np.ones(3), 5000), backend=counting, breaks=1)
     assert len(runs) < 300
     assert "now runs as plain Python" in notes(frametools.explain(compiled, np.ones(3), 5000))
 

@@ -1,5 +1,6 @@
 """Parks threads, tasks and greenlets on a wide range of values and frames, and then reports on itself."""
 
+import _opcode
 import array
 import asyncio
 import collections
@@ -282,13 +283,29 @@ def loops(three=3):
 
 
 def hot(count):
-    """By its last pass, its bytecode has been specialised, and the JIT may have taken it."""
+    """By its last pass, its bytecode has been specialised."""
     total = 0
     for n in range(count):
         with Plain():
             total += len(str(n))
             if n == count - 2:
                 park()
+
+
+def for_the_jit(count, parks_at):
+    total = 0
+    for n in range(count):
+        total += n
+        if n == parks_at:
+            park()
+
+
+def is_in_machine_code(function):
+    for offset in range(0, len(function.__code__.co_code), 2):
+        with contextlib.suppress(ValueError, RuntimeError):  # There is no executor here, or no JIT at all.
+            if _opcode.get_executor(function.__code__, offset).get_jit_code():
+                return True
+    return False
 
 
 def traced():
@@ -344,10 +361,17 @@ JOBS = [
     *((holding, VALUES[start : start + 25]) for start in range(0, len(VALUES), 25)),
     *((closures, [1]), (class_body,), (blocks, threading.RLock()), (loops,), (hot, 20_000), (recurse, 200)),
     *((Built,), (asyncio.run, tasks()), (greenlets,)),
-    *[(traced,)] * ("--traced" in sys.argv),
 ]
+if "--traced" in sys.argv:
+    JOBS.append((traced,))
+if "--jit" in sys.argv:
+    JOBS.append((for_the_jit, 20_000, 19_998))
 
 for number, (job, *arguments) in enumerate(JOBS):
     threading.Thread(target=job, args=arguments, name=f"{job.__name__}-{number}", daemon=True).start()
 announce(settle=True)
+if "--jit" in sys.argv:
+    # The JIT throws code away as other threads work and import. Nothing runs after this, so it stays.
+    for_the_jit(100_000, parks_at=-1)
+    print(is_in_machine_code(for_the_jit), flush=True)
 time.sleep(600)

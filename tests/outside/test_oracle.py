@@ -65,9 +65,19 @@ def test_every_interpreter_with_its_bytecode_instrumented(python):
         assert_equal(json.loads(process.first_line), report_on(process.pid))
 
 
+def has_a_jit():
+    if hasattr(sys, "_jit"):
+        return sys._jit.is_available()
+    return bool(
+        re.search(r"--enable-experimental-jit(?!=no|=interp)", sysconfig.get_config_var("CONFIG_ARGS"))
+    )
+
+
 @pytest.mark.slow
+@pytest.mark.skipif(not has_a_jit(), reason="this build has no JIT")
 def test_under_the_jit():
-    with running(sys.executable, PARKED, env={"PYTHON_JIT": "1"}) as process:
+    with running(sys.executable, PARKED, "--jit", env={"PYTHON_JIT": "1"}) as process:
+        assert process.stdout.readline() == "True\n", "the JIT hasn't compiled the loop that a thread is in"
         until(lambda: is_asleep(process.pid))
         assert_equal(json.loads(process.first_line), report_on(process.pid))
 

@@ -116,7 +116,7 @@ def test_a_break_inside_with_and_try_reaches_their_handlers():
             log.append(output.getvalue())
         return y - 1, log
 
-    compare(f, array("1"), array("one"), breaks=None)
+    compare(f, array("1"), array("one"), breaks=2)
 
 
 def test_capture_resumes_after_a_handler_that_ran_for_real():
@@ -156,7 +156,7 @@ def test_a_generator_that_outlives_a_break_is_real():
             total = total + y
         return total
 
-    compare(f, array(), breaks=None)
+    compare(f, array(), breaks=1)
 
 
 def test_an_abandoned_generator_runs_its_finally():
@@ -170,7 +170,7 @@ def test_an_abandoned_generator_runs_its_finally():
         first = next(numbers())
         return first, list(log)
 
-    compare(f, lambda: ([],), breaks=2)  # where it is made, and where it is stepped
+    compare(f, lambda: ([],), graphs=0, breaks=2)  # where it is made, and where it is stepped
 
 
 def test_cells_and_super_work_in_the_real_bytecode():
@@ -187,7 +187,7 @@ def test_cells_and_super_work_in_the_real_bytecode():
             scale = 5
             return [x * bump() for _ in range(2) if not print(__class__.__name__)]
 
-    compare(Derived.show, lambda: (Derived(), np.ones(2)), breaks=None)
+    compare(Derived.show, lambda: (Derived(), np.ones(2)), breaks=3)
 
 
 def test_code_with_only_cells_can_be_entered():
@@ -196,14 +196,14 @@ def test_code_with_only_cells_can_be_entered():
         print((lambda: total)())
         return total
 
-    compare(f, breaks=1)
+    compare(f, graphs=0, breaks=1)
 
 
 def test_a_long_function_is_entered_at_large_offsets():
     body = "".join(f"        v{i} = x + {i}\n" for i in range(300))
     namespace = {}
     exec(f"def f(x):\n    for _ in range(2):\n{body}        print(v299)\n    return v0 + v299", namespace)
-    compare(namespace["f"], lambda: (1,), breaks=1)
+    compare(namespace["f"], lambda: (1,), graphs=0, breaks=1)
 
 
 def test_a_callee_sees_the_right_caller():
@@ -256,7 +256,7 @@ def test_objects_die_when_the_plain_function_drops_them():
         several = None
         return [*log, "after"]
 
-    compare(f, breaks=3)
+    compare(f, graphs=0, breaks=3)
 
 
 def test_an_argument_is_not_held_across_a_break():
@@ -315,10 +315,12 @@ def _write_in_try(x, index, log):
         log.append("handled")
 
 
-@pytest.mark.parametrize("f", [_take, _write_then_log, _write_in_try])
-def test_an_operation_that_raises_on_later_data(f):
+@pytest.mark.parametrize(
+    ("f", "graphs", "breaks"), [(_take, 1, 0), (_write_then_log, 1, 0), (_write_in_try, 0, 2)]
+)
+def test_an_operation_that_raises_on_later_data(f, graphs, breaks):
     calls = [lambda i=i: (np.arange(4.0), np.array([i]), []) for i in (1, 9, 2)]
-    compare(f, *calls, breaks=0 if f is _take else None)
+    compare(f, *calls, graphs=graphs, breaks=breaks)
 
 
 def test_an_error_in_a_graph_names_the_users_line():
@@ -335,7 +337,7 @@ def test_numpy_warns_once_from_the_users_line_and_honours_errstate():
         with np.errstate(divide=mode):
             return np.log(x) + y
 
-    compare(f, array("ignore"), array("raise"), array("warn"), breaks=None)
+    compare(f, array("ignore"), array("raise"), array("warn"), breaks=3)
 
 
 def _spin(flag):
@@ -365,14 +367,14 @@ def test_deep_recursion_still_fits():
     def depth(n):
         return 0 if n == 0 else 1 + depth(n - 1)
 
-    compare(depth, lambda: (700,), breaks=1)
+    compare(depth, lambda: (700,), graphs=0, breaks=1)
 
 
 @pytest.mark.parametrize(
     "f", [lambda: len("ab" * 10**7), lambda: len([0] * 10**6), lambda: sum(range(10**6))]
 )
 def test_a_huge_constant_is_not_kept(f):
-    compare(f, breaks=None)
+    compare(f, graphs=0, breaks=1)
     with pytest.raises(frametools.GraphBreak, match="over budget"):
         frametools.trace(lambda n: [f] * n, 10**7)
 
@@ -384,7 +386,7 @@ def test_a_form_of_a_builtin_with_no_model_is_a_break_and_not_an_error():
         except TypeError:
             return None
 
-    compare(f, breaks=1)
+    compare(f, graphs=0, breaks=1)
 
 
 def test_a_function_may_replace_a_builtin():
@@ -396,7 +398,7 @@ def test_a_function_may_replace_a_builtin():
         finally:
             builtins.len = real
 
-    compare(f, breaks=1)
+    compare(f, graphs=0, breaks=1)
 
 
 def test_an_ordered_dict_that_was_damaged_through_dict_is_not_read():
@@ -405,7 +407,7 @@ def test_an_ordered_dict_that_was_damaged_through_dict_is_not_read():
         dict.__delitem__(table, "a")
         return list(dict.keys(table))
 
-    compare(f, breaks=None)
+    compare(f, graphs=0, breaks=3)
 
 
 def test_syntax_with_no_model_runs_for_real():

@@ -182,7 +182,7 @@ def test_a_dtype_in_a_container_equals_the_class_that_names_it():
 def test_the_metadata_of_a_dtype_is_guarded():
     labelled = np.dtype(float, metadata={"unit": "m"})
     calls = [lambda dtype=dtype: (np.zeros(3, dtype),) for dtype in (float, labelled, float)]
-    compare(lambda x: np.zeros(1, x.dtype).dtype.metadata is None, *calls, breaks=None)
+    compare(lambda x: np.zeros(1, x.dtype).dtype.metadata is None, *calls, breaks=1)
 
 
 def test_errstate_reaches_scalar_arithmetic_inside_a_builtin():
@@ -202,7 +202,7 @@ def test_a_bytearray_that_an_array_shares():
     def shared():
         return (memory := bytearray(3)), np.frombuffer(memory, np.uint8)
 
-    compare(write_both, lambda: (bytearray(3), np.zeros(3, np.uint8)), shared, breaks=None)
+    compare(write_both, lambda: (bytearray(3), np.zeros(3, np.uint8)), shared, breaks=4)
 
 
 def test_an_array_iterator_stays_spent_after_a_region():
@@ -223,7 +223,7 @@ def test_a_default_is_not_added_by_an_arm_that_never_runs():
                 "{a}".format_map(counts)
         return dict(counts)
 
-    compare(count, lambda: (ramp(20),), breaks=None)
+    compare(count, lambda: (ramp(20),), breaks=1)
 
 
 # Rebuilding
@@ -302,7 +302,7 @@ def test_a_queue_is_traced_once_whatever_its_length():
 
 
 def test_a_long_list_whose_items_all_move_is_changed_for_real():
-    compare(lambda items: items.insert(0, 1), lambda: (list(range(2_000)),), breaks=1)
+    compare(lambda items: items.insert(0, 1), lambda: (list(range(2_000)),), graphs=0, breaks=1)
 
 
 # Lifetimes

@@ -161,7 +161,7 @@ def test_a_handler_runs_when_a_shape_makes_an_operation_raise():
         except IndexError:
             return -a
 
-    compare(third, *(lambda n=n: (np.ones(n),) for n in (3, 2, 4, 1)), breaks=None)
+    compare(third, *(lambda n=n: (np.ones(n),) for n in (3, 2, 4, 1)), breaks=1)
 
 
 def test_a_returned_generator_is_a_real_one():
@@ -181,7 +181,7 @@ def test_random_numbers_are_drawn_on_every_call():
         random.shuffle(deck)
         return a + deck[0] + np.random.rand(), deck
 
-    compare(deal, lambda: (np.ones(2),), breaks=None, reset=lambda: (random.seed(11), np.random.seed(11)))
+    compare(deal, lambda: (np.ones(2),), breaks=1, reset=lambda: (random.seed(11), np.random.seed(11)))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.float32, bool])
@@ -199,7 +199,7 @@ def test_resizing_in_place_takes_effect():
         own.resize((2, 2), refcheck=False)
         return own, own.shape
 
-    compare(pad, lambda: (np.ones(2),), breaks=None)
+    compare(pad, lambda: (np.ones(2),), breaks=1)
 
 
 def test_the_callers_exception_is_seen():

@@ -123,7 +123,7 @@ def test_every_ufunc(code, tiny):
 
             # The view ends before its array does. Before 2.0.2, NumPy takes another loop, with other bits,
             # if a stride past an operand's last element happens to reach the result's memory.
-            same(f, lambda: (x[:4001:2], y[:2001])[: ufunc.nin], breaks=None)
+            same(f, lambda: (x[:4001:2], y[:2001])[: ufunc.nin], graphs=(0, 1), breaks=(0, 1))
     assert len(tiny) > 60
 
 
@@ -132,7 +132,7 @@ def test_every_ufunc(code, tiny):
 def test_powers(exponent, code, tiny):
     with np.errstate(all="ignore"):
         x = np.resize([-np.inf, -0.0, 0.1, 3.3, -2, 7], 2001).astype(code)
-        same(lambda x: (x * 1) ** exponent, lambda: (x,), breaks=None)
+        same(lambda x: (x * 1) ** exponent, lambda: (x,), breaks=1 if (code, exponent) == ("l", -1) else 0)
     assert tiny or (code, exponent) == ("l", -1)
 
 
@@ -191,7 +191,7 @@ def test_random_programs(tiny):
 @pytest.mark.slow
 def test_loop_kernels(name, tiny):
     kernel = KERNELS[name]
-    same(kernel.function, lambda: kernel.inputs(12), breaks=None)
+    same(kernel.function, lambda: kernel.inputs(12), breaks=0)
 
 
 # Stores
@@ -233,7 +233,7 @@ def test_a_destination_that_cannot_be_written(tiny):
     def frozen():
         return floats(60, 40), np.broadcast_to(floats(60, 40), (60, 40))
 
-    same(stencil, frozen, lambda: (floats(60, 40), floats(61, 40)), breaks=None)
+    same(stencil, frozen, lambda: (floats(60, 40), floats(61, 40)), breaks=1)
 
 
 # Warnings and errors
@@ -387,5 +387,10 @@ def test_where_converts_a_scalar_as_numpy_does(tiny, dtype, number):
         return np.where(mask, x + x, number), np.where(mask, number, x * x)
 
     mask = np.random.default_rng(0).random(2000) > 0.5
-    compare(f, lambda: (np.arange(2000).astype(dtype), mask), backend="fused", breaks=None)
+    compare(
+        f,
+        lambda: (np.arange(2000).astype(dtype), mask),
+        backend="fused",
+        breaks=0 if 0 <= number <= 255 else (0, 1),
+    )
     assert tiny or number > 255 or number < 0

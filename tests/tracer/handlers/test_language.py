@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.differential import compare
+from tests.differential import SOME, compare
 from tests.tracer.handlers import language_cases
 
 
@@ -11,5 +11,7 @@ def test_is_captured_whole(function, calls):
     def reset():
         language_cases.TALLY = 0
 
-    compare(function, *calls, reset=reset)
-    compare(function, *calls, reset=reset, fullgraph=True)
+    # A call that is sure to raise is left to the real bytecode, which is no break.
+    graphs = 0 if function is language_cases.uncaught_exception else SOME
+    compare(function, *calls, graphs=graphs, reset=reset)
+    compare(function, *calls, graphs=graphs, reset=reset, fullgraph=True)

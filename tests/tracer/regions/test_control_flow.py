@@ -12,7 +12,7 @@ import pytest
 
 import frametools
 from frametools.backends import eager
-from tests.differential import compare, observe
+from tests.differential import SOME, compare, observe
 from tests.tracer.regions.control_flow_cases import CASES, Tank, data
 
 
@@ -152,7 +152,8 @@ def test_a_back_end_gets_the_new_kinds_of_node_only_if_it_asks(name):
         )
         return eager(graph, example_inputs)
 
-    compare(CASES[name], lambda: [data(40)], backend=old, breaks=None)
+    graphs = 0 if name == "searches_of_generator_expressions" else SOME
+    compare(CASES[name], lambda: [data(40)], backend=old, graphs=graphs, breaks=range(7))
 
 
 DRAWN = {"extremes_of_generator_expressions": data(40) + 1}  # On the usual data it raises.
@@ -216,7 +217,7 @@ def test_a_generator_goes_on_from_where_a_search_stopped(backend):
         large = (value > 7 for value in x)
         return any(large), sum(large)
 
-    compare(search, lambda: [data(40)], backend=backend, breaks=None)
+    compare(search, lambda: [data(40)], backend=backend, graphs=0, breaks=3)
 
 
 def test_a_step_that_becomes_zero_raises(backend):
@@ -233,7 +234,7 @@ def test_stop_iteration_in_a_generator_expression_becomes_a_runtime_error():
             raise StopIteration
         return value
 
-    compare(lambda x: sum(checked(value) for value in x), lambda: [data(400)], breaks=None)
+    compare(lambda x: sum(checked(value) for value in x), lambda: [data(400)], graphs=0, breaks=2)
 
 
 def test_short_loops_that_multiply_up_are_not_all_unrolled(backend):

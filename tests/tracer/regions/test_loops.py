@@ -93,7 +93,7 @@ def test_a_kernel_is_one_graph_whatever_its_trip_count(kernel):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_loop_may_make_no_pass(kernel):
-    compare(kernel, grid(20), grid(30), grid(0), grid(1), breaks=None)
+    compare(kernel, grid(20), grid(30), grid(0), grid(1), breaks=0)
 
 
 def test_a_branch_in_a_loop_is_a_region():

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from tests.differential import compare
+from tests.differential import SOME, compare
 
 
 def binding_to_another_type():
@@ -110,15 +110,21 @@ def abstract_by_its_class():
         binding_to_another_type,
         class_method_of_a_number,
         conflicting_layouts,
-        collecting_asks_for_the_length,
         view_of_a_class,
         hash_of_a_nan,
         abstract_by_its_class,
         address_of_a_bare_object,
         address_of_an_exception,
         memo_that_escapes,
-        abstract_check_that_raises,
     ],
 )
-def test_agrees_with_plain_python(function):
-    compare(function, breaks=None)
+def test_what_a_stand_in_cannot_answer_is_a_break(function):
+    compare(function, graphs=(0, 1), breaks=SOME)
+
+
+def test_collecting_asks_for_the_length():
+    compare(collecting_asks_for_the_length)
+
+
+def test_an_abstract_check_that_raises_is_left_to_the_real_bytecode():
+    compare(abstract_check_that_raises, graphs=0)
