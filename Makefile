@@ -17,7 +17,7 @@ RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
 BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
-.PHONY: test demo lint bench setup libraries lowest which clean
+.PHONY: test demo lint bench setup linters libraries lowest which clean
 .PRECIOUS: $(VENV)/has-%
 
 test: setup
@@ -26,7 +26,7 @@ test: setup
 demo: $(VENV)/has-numpy
 	$(RUN) examples/training_loop.py
 
-lint: $(VENV)/has-lint
+lint: linters
 	$(RUN) -m ruff check
 	$(RUN) -m ruff format --check
 	$(RUN) -m mypy
@@ -35,6 +35,8 @@ bench: $(VENV)/has-bench
 	$(RUN) benchmarks/run.py
 
 setup: $(VENV)/has-test
+
+linters: $(VENV)/has-lint
 
 # The slow part of `setup`. It leaves the project out, so several interpreters can do it at once.
 libraries: $(VENV)/created

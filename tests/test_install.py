@@ -18,6 +18,8 @@ import pytest
 
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.portable
+
 PROGRAM = """
 import json, frametools
 

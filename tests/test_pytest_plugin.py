@@ -94,11 +94,11 @@ def run_pytest(folder, source, *options):
 
 
 def with_xdist(wanted):
-    return ["-p", "xdist.plugin", "-n", "1"] * wanted
+    return ["-p", "xdist.plugin", "-n", "1"] if wanted else []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("xdist", [False, True])
+@pytest.mark.parametrize("xdist", [False, pytest.param(True, marks=pytest.mark.portable)])
 def test_stuck_tests_are_reported_and_fail(tmp_path, xdist):
     done = run_pytest(tmp_path, STUCK, "--frametools-timeout", "0.5", *with_xdist(xdist))
     assert done.returncode == 1 and "5 failed, 2 passed, 1 xfailed, 2 errors" in done.stdout, done.stdout
@@ -109,7 +109,10 @@ def test_stuck_tests_are_reported_and_fail(tmp_path, xdist):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("library", "xdist"), [("CDLL", False), ("CDLL", True), ("PyDLL", False)])
+@pytest.mark.parametrize(
+    ("library", "xdist"),
+    [("CDLL", False), pytest.param("CDLL", True, marks=pytest.mark.portable), ("PyDLL", False)],
+)
 def test_a_test_stuck_in_c(tmp_path, library, xdist):
     done = run_pytest(tmp_path, STUCK_IN_C.format(library), "--frametools-timeout=0.2", *with_xdist(xdist))
     assert done.returncode == 1
@@ -120,6 +123,7 @@ def test_a_test_stuck_in_c(tmp_path, library, xdist):
     assert not xdist or "1 failed, 1 passed" in done.stdout
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),

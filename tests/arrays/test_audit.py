@@ -12,6 +12,8 @@ from tests.arrays.audit import KINDS, Audit, FalseClaim
 from tests.differential import observe
 from tests.tracer.regions.control_flow_cases import CASES, data
 
+pytestmark = pytest.mark.portable
+
 
 def every_kind(x, rng, log, state):
     if x[0] > 100:
@@ -58,6 +60,7 @@ def test_it_runs_every_kind_of_node_of_its_level():
     assert (one.seen, two.seen) == (KINDS[1], KINDS[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_claims_hold_on_every_way_through(name):
     calls = [lambda pair=pair: [data(*pair)] for pair in [(40, 0), (40, 4), (90, 2), (0, 0)]]

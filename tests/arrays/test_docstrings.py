@@ -14,7 +14,7 @@ from frametools.arrays.registry import find
 from tests.arrays.audit import Audit
 from tests.differential import observe
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("ignore")]
 
 # Examples that draw, print, take long or give other values each time.
 _SKIPPED = re.compile(
@@ -64,6 +64,7 @@ def test_numpys_examples_agree_and_nearly_all_are_captured_whole():
             if plain["outcome"][1][0] == ("str", "'returned'"):
                 assert (ours["outcome"], ours["arguments"]) == (plain["outcome"], plain["arguments"]), text
                 count += 1
-                broken += [text] * bool(compiled.cache_info().breaks)
+                if compiled.cache_info().breaks:
+                    broken.append(text)
     assert count > 1500
     assert len(broken) < count // 10, "\n".join(broken)

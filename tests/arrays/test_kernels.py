@@ -7,6 +7,8 @@ from benchmarks.kernels import KERNELS
 from tests.arrays.audit import Audit
 from tests.differential import compare, observe
 
+pytestmark = pytest.mark.portable
+
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_is_bit_identical_and_whole(name):

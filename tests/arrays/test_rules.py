@@ -15,7 +15,7 @@ from tests.arrays.audit import Audit, FalseClaim
 from tests.arrays.expressions import EXPRESSIONS, NOT_YET, function_of, variables
 from tests.differential import compare, observe
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("ignore")]
 
 
 def arguments(names, seed, n):

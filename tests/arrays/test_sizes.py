@@ -16,7 +16,7 @@ from tests.arrays.audit import Audit, FalseClaim
 from tests.arrays.expressions import EXPRESSIONS, function_of, variables
 from tests.differential import compare
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("ignore")]
 
 _DTYPES = ["float32", "float16", "float64", "complex64", "int8", "uint8", "int64", "bool"]
 _SIZES = (4, 0, 1, 2, 3)

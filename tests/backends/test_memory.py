@@ -6,6 +6,8 @@ import pytest
 
 from tests.processes import output_of
 
+pytestmark = pytest.mark.portable
+
 FAULTS = """
 import resource, sys, numpy as np, frametools
 def unrolled(x):

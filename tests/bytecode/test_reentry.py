@@ -37,9 +37,9 @@ class Sample(Base):
         return log, sorted(locals())
 
 
-def in_excerpts(function, args, repeats):
+def in_excerpts(function, args, repeats, made):
     """Each excerpt is run `repeats` times over by later calls, so that the interpreter specialises it."""
-    code, made = function.__code__, {}
+    code = function.__code__
     for _ in range(repeats):
         place, state, steps = (0, entry_shape(code)), (*args, *function.__closure__), 0
         while True:
@@ -71,8 +71,11 @@ def check(traced):
 
     args = Sample(), [1, 0, 2]
     expected = Sample.run(*args)
+    made = {}
+    if traced:  # Making the excerpts under the trace function would take many times as long as running them.
+        in_excerpts(Sample.run, args, repeats=1, made=made)
     sys.settrace(reads_locals if traced else None)
-    result, steps = in_excerpts(Sample.run, args, repeats=3 if traced else 200)
+    result, steps = in_excerpts(Sample.run, args, repeats=3 if traced else 200, made=made)
     sys.settrace(None)
     assert result == expected and steps > 150
 

@@ -56,6 +56,7 @@ def test_a_seed_gives_the_same_program_in_every_process():
     assert shown == generate(7)[0] + "\n" != generate(8)[0] + "\n"
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("kind", [GuardKind.VALUE, GuardKind.METADATA, GuardKind.LENGTH])
 @pytest.mark.slow
 def test_it_catches_a_dropped_guard(monkeypatch, kind):
@@ -70,6 +71,7 @@ def drop_effects_on(monkeypatch, name):
     monkeypatch.setattr(Effect, "emit", lambda effect, codegen: name in str(effect) or emit(effect, codegen))
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("name", ["xs", "LOG", "GX", "cell"])
 @pytest.mark.slow
 def test_it_catches_a_dropped_effect(monkeypatch, name):

@@ -14,7 +14,6 @@ import pytest
 from frametools import UnreadableProcessError
 from frametools.report.targets import report_on_core
 from tests.targets import (
-    PYTHONS,
     dumped,
     frame_of,
     is_asleep,
@@ -64,7 +63,7 @@ def is_supported(python):
     return os.path.exists(python) and subprocess.run([python, "-c", check]).returncode == 0
 
 
-@pytest.mark.parametrize("python", dict.fromkeys([*PYTHONS, "/usr/bin/python3"]))
+@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"])
 def test_an_interpreter_with_nothing_installed(python, stuck):
     if not is_supported(python):
         pytest.skip("the system has no supported Python")

@@ -185,6 +185,7 @@ def test_thirty_requests_behind_a_deadlock(tmp_path):
     assert "order = '/0' | '/1' | '/2' | '/3' | ... 30 different" in text
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_two_thousand_tasks(tmp_path):
     _, report, text = both_reports(tmp_path, CROWD)

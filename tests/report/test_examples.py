@@ -19,6 +19,7 @@ def test_deadlock():
         assert f"\n    with {wanted}:\n" in report
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_slow_loop():
     done = python("-m", "frametools", "run", "--every", "0.2", EXAMPLES / "slow_loop.py")

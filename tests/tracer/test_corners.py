@@ -285,6 +285,7 @@ def test_an_exception_keeps_the_items_that_it_was_given():
 # The ends of lists and deques
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("kind", [list, collections.deque, functools.partial(collections.deque, maxlen=3)])
 @pytest.mark.slow
 def test_every_short_run_of_work_at_the_ends(kind):

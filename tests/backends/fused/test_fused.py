@@ -12,6 +12,8 @@ from frametools.backends.fused import blockwise, repeats
 from frametools.backends.fused.fusion import fuse
 from tests.differential import compare, observe
 
+pytestmark = pytest.mark.portable
+
 
 def floats(*shape, seed=0):
     return np.random.default_rng(seed).random(shape) + 0.5

@@ -39,6 +39,7 @@ def called_out(compiled):
     return {node.op if node.regions else getattr(node.target, "__name__", node.target) for node in nodes}
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_kernels(some):
     for name in some(KERNELS, 15):
@@ -87,6 +88,7 @@ def test_cases_on_which_array_compilers_differ_from_numpy(line):
     assert compiled.runners[0].coverage.compiled
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
     start = some(range(0, 20_000, 80), 1)[0]
@@ -95,6 +97,7 @@ def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
     assert counts["with a loop or a branch in machine code"] > 20 and counts["with an exit"] > 2
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [3218, 3930, 4130, 4465, 5411, 6339])
 def test_generated_programs_with_rare_forms(seed):

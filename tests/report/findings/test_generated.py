@@ -116,6 +116,7 @@ def true_cycles(edges):
             yield sorted(path)
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(PROCESSES))
 @pytest.mark.parametrize("generate", [of_threads, of_tasks])

@@ -146,6 +146,7 @@ def test_a_secret_that_outruns_the_search():
         assert "xxx" not in describe(text)
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",

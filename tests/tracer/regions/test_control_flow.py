@@ -15,8 +15,17 @@ from frametools.backends import eager
 from tests.differential import SOME, compare, observe
 from tests.tracer.regions.control_flow_cases import CASES, Tank, data
 
+# Every back end is given the same graph, so only the first shows how this interpreter's bytecode is captured.
+SLOW_AND_PORTABLE = [pytest.mark.slow, pytest.mark.portable]
 
-@pytest.fixture(params=["eager", "fused", pytest.param("llvm", marks=pytest.mark.slow)])
+
+@pytest.fixture(
+    params=[
+        "eager",
+        pytest.param("fused", marks=SLOW_AND_PORTABLE),
+        pytest.param("llvm", marks=SLOW_AND_PORTABLE),
+    ]
+)
 def backend(request):
     if request.param == "llvm":
         pytest.importorskip("llvmlite")
@@ -159,6 +168,8 @@ def test_a_back_end_gets_the_new_kinds_of_node_only_if_it_asks(name):
 DRAWN = {"extremes_of_generator_expressions": data(40) + 1}  # On the usual data it raises.
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 @pytest.mark.parametrize("name", CASES)
 def test_explain_draws_every_step(name):
     explanation = frametools.explain(

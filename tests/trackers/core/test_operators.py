@@ -56,11 +56,13 @@ def compare_calls(functions, rows):
     return tally
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_operators_on_builtin_types():
     compare_calls(OPERATORS, BUILTIN_PAIRS).check(most_breaks=0.05)
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_operators_on_other_types():
     compare_calls(OPERATORS, USER_PAIRS[::3]).check(most_breaks=0.15)

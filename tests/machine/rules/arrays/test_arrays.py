@@ -7,6 +7,8 @@ import pytest
 
 from tests.backends.llvm.harness import CODES, Compiled, check, copies, edges, from_source, ordinary, works
 
+pytestmark = pytest.mark.portable
+
 OPERATORS = "+ - * / // % ** << >> & | ^ < <= == != > >=".split()
 UFUNCS = (
     "maximum minimum fmax copysign hypot arctan2 logaddexp logical_and logical_or logical_xor fmod".split()
@@ -65,6 +67,7 @@ def test_each_pair_of_dtypes(some):
         check(together("a, b", ON_TWO, a, b), plain, (a, b), tame, is_native=False)
 
 
+@pytest.mark.slow
 def test_each_dtype(some):
     for code in some(CODES, 2):
         a = np.tile(edges(code), 7)
@@ -121,6 +124,7 @@ def test_reductions_follow_numpys_order(some):
         Compiled(together("a", expressions, a)).agrees(lambda: [LAYOUTS[layout](a)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_reductions_on_edge_values(name, some):
     for code in some(CODES, 1):
@@ -151,6 +155,7 @@ PRODUCTS = [
 PRODUCTS += ["np.dot(a.T, a)", "np.subtract.outer(b, b)"]
 
 
+@pytest.mark.slow
 def test_products(some):
     shapes = [((k,), (k,)) for k in (0, 1, 3, 100)]
     for m, k, n in (3, 3, 3), (1, 20, 5), (5, 20, 1), (7, 1, 7), (4, 0, 4), (40, 50, 30):
@@ -248,6 +253,7 @@ def test_indexing_and_creation_are_machine_code(line):
     assert [runner.coverage.compilations for runner in compiled.runners] == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", "bfD")
 def test_masks_with_runs(code):
     mask = np.repeat(np.random.default_rng(0).random(60) < 0.5, np.arange(60))

@@ -14,6 +14,8 @@ from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from tests.backends.llvm.harness import CODES, check, detours, edges
 
+pytestmark = pytest.mark.portable
+
 VALUES = {np.dtype(code).type: list(edges(code)) for code in CODES}
 VALUES |= {kind: edges(code).tolist() for kind, code in zip((bool, int, float, complex), "?ldD", strict=True)}
 REAL = [kind for kind in VALUES if not issubclass(kind, complex | np.complexfloating)]
@@ -102,6 +104,7 @@ def test_two_numbers(function, some):
     assert compare(function, (int, np.int64) if is_bitwise else (int, float))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", UNARY, ids=lambda function: function.__name__)
 def test_one_number(function, some):
     for kind in some(VALUES, 2):
