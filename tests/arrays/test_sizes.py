@@ -78,8 +78,8 @@ def false_claims(text, dtype, inputs):
     for first, second in itertools.permutations(forms.values(), 2):
         compiled = frametools.compile(function, backend=Audit())
         # Every shape is made dynamic, as it would be after a retrace.
-        (program,) = compiled.cache_clear.__self__.programs.values()
-        program.lessons.dynamic.update(AttrSource(LocalSource(name), "shape") for name in names)
+        (code,) = compiled.cache_clear.__self__.codes.values()
+        code.lessons.dynamic |= {AttrSource(LocalSource(name), "shape") for name in names}
         try:
             for given in (first, second):
                 assert form_of(compiled(*arguments(given, names, dtype))) in forms
