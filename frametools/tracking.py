@@ -86,13 +86,13 @@ class Tracked:
         """How a frame's variables differ from those that were tracked. None means the caller's."""
         scopes = scopes_of(resolve(target))
         now = Tracked(scopes[LOCALS], self._depth)
-        report = _Report(self.tx)
-        report.covered |= {LocalSource(name) for name in scopes[LOCALS] if name not in now.variables}
-        report.compare(self._walk.roots, now._walk.roots)
+        found = _Differences(self.tx)
+        found.covered |= {LocalSource(name) for name in scopes[LOCALS] if name not in now.variables}
+        found.compare(self._walk.roots, now._walk.roots)
         now.tx.close()
         for failure in self.guards.failures_in(scopes, past_sizes=True):
-            report.add_failure(failure)
-        return list(report.changes.values())
+            found.add_failure(failure)
+        return list(found.changes.values())
 
 
 def track(target: Target = None, depth: int = 2) -> Tracked:
@@ -181,7 +181,7 @@ class _Walk:
         seen = self.seen[tracker]
         limit, reason = MOST_ITEMS, f"more than {MOST_ITEMS:,} items"
         if level == self._depth:
-            limit, reason = 0, f"deeper than {self._depth} level{'s' * (self._depth > 1)}"
+            limit, reason = 0, "deeper than 1 level" if level == 1 else f"deeper than {level} levels"
         elif self._room < MOST_ITEMS:
             limit, reason = self._room, f"more than {MOST_VALUES:,} values in all"
         try:
@@ -219,7 +219,7 @@ def _has_parts(tracker: VariableTracker) -> bool:
     return type(tracker).children is not VariableTracker.children
 
 
-class _Report:
+class _Differences:
     """Collects changes, each once, however many guards it fails."""
 
     def __init__(self, tx: Context) -> None:

@@ -18,7 +18,7 @@ from frametools.trackers.core.codegen import Codegen
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import ValueMutationNew
 from frametools.trackers.values.graph_values import GraphValueTracker
-from frametools.trackers.values.iterators import DynamicRangeTracker, RangeIteratorTracker, RangeTracker
+from frametools.trackers.values.iterators import RangeIteratorTracker, RangeTracker
 
 
 class BoundMethodTracker(VariableTracker):
@@ -54,12 +54,7 @@ class ArrayIteratorTracker(VariableTracker):
     def over(cls, tx: Tx, array: GraphValueTracker) -> Self:
         if array.python_type() is not np.ndarray or not array.example.ndim:
             raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "iteration over a scalar")
-        length = operations.unary_op(tx, "len", array)
-        if length.is_proxy():
-            return cls(
-                array, RangeIteratorTracker(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
-            )
-        return cls(array, RangeIteratorTracker(RangeTracker(range(length.value))))
+        return cls(array, RangeIteratorTracker.up_to(tx, operations.unary_op(tx, "len", array)))
 
     @override
     def python_type(self) -> type:
@@ -71,7 +66,7 @@ class ArrayIteratorTracker(VariableTracker):
     @override
     def next_or_none(self, tx: Tx) -> VariableTracker | None:
         position = self.positions.next_or_none(tx)
-        return position and self.item_at(tx, position)
+        return None if position is None else self.item_at(tx, position)
 
     @override
     def tp_iter_impl(self, tx: Tx) -> VariableTracker:

@@ -31,8 +31,10 @@ class Knowledge:
     def lower(self, certainty: Certainty, basis: Basis | None = None) -> None:
         if certainty < Certainty.SHAPE:
             self.certainty = min(self.certainty, certainty)
-            is_lost = self.basis is None or basis is None or certainty is Certainty.NOTHING
-            self.basis = None if is_lost else {**(self.basis or {}), **(basis or {})}
+            if self.basis is None or basis is None or certainty is Certainty.NOTHING:
+                self.basis = None
+            else:
+                self.basis = self.basis | basis
 
     def add_argument(self, arg: Any, role: Role, is_weak: bool = False) -> None:
         if role is Role.SECTIONS:

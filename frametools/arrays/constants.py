@@ -64,7 +64,8 @@ class FrozenTracker(VariableTracker):
 
     @override
     def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
-        value = getattr(self.value, name, MISSING) if name[:1] != "_" or name == "__name__" else MISSING
+        is_public = not name.startswith("_") or name == "__name__"
+        value = getattr(self.value, name, MISSING) if is_public else MISSING
         if type(value) in SCALAR_TYPES:  # such as `eps`
             node = Node("call", type(value), (value.item(),), quiet=True)
             tx.graph.record(node)

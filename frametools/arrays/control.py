@@ -50,7 +50,7 @@ class ErrstateTracker(VariableTracker):
     @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
         if not self.method:
-            self.python_type()
+            raise unsupported(BreakKind.NUMPY_SETTINGS, "errstate() outside a `with` statement")
         if self.leaves_errstate:
             tx.graph.leave_errstate()
         else:
@@ -84,10 +84,10 @@ def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Variab
 
     def item_at(position: VariableTracker) -> VariableTracker:
         indices = []
-        for size in sizes[:0:-1]:
+        for size in reversed(sizes[1:]):
             indices.append(apply("%", position, size))
             position = apply("//", position, size)
-        return tx.wrap((position, *indices[::-1]))
+        return tx.wrap((position, *reversed(indices)))
 
     def unrolled() -> VariableTracker:
         return tx.native(itertools.product, [tx.native(range, [size]) for size in sizes])

@@ -58,6 +58,7 @@ def try_out(function: Callable[..., Any], given: Arguments) -> tuple[Any, Exampl
         except Exception as error:
             reraise_interrupt()
             failures.append(error.with_traceback(None))
+    # The first is the real examples' own. While it is raised the list must not hold it, or they form a cycle.
     del failures[1:]
     raise failures.pop()
 

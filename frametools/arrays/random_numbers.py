@@ -115,7 +115,8 @@ def _draw_from_the_global(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Vari
 
 def register(refuse: Callable[[BreakKind], Model]) -> None:
     for name in np.random.__all__:
-        if callable(function := getattr(np.random, name)):
+        function = getattr(np.random, name)
+        if callable(function):
             is_a_draw = name in _RULES and hasattr(np.random.RandomState, name)
             add_model(_draw_from_the_global if is_a_draw else refuse(BreakKind.RANDOM_NUMBERS), function)
     add_model(_default_rng, np.random.default_rng, np.random.RandomState)

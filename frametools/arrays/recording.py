@@ -52,11 +52,9 @@ class Operation:
     def record(self) -> VariableTracker:
         tx, node, values = self.tx, self.node, self.given.values
         node.writes = tuple(nodes_in([arg for _, role, arg in self.bound if role is Role.WRITTEN]))
-        is_external = any(values[written].is_external for written in node.writes)
-        if any(
-            values[written].is_external and hasattr(values[written].example, "dtype")
-            for written in node.writes
-        ):
+        written = [values[each] for each in node.writes]
+        is_external = any(each.is_external for each in written)
+        if any(each.is_external and hasattr(each.example, "dtype") for each in written):
             tx.graph.require_copies()
         warned = tx.bridge.warnings.count
         result = self._try_out()
@@ -75,7 +73,8 @@ class Operation:
         return self._track(node, result, known)
 
     def _check_arguments(self) -> None:
-        for refused in self.given.refused[:1]:
+        if self.given.refused:
+            refused = self.given.refused[0]
             what = f"{refused.source or refused.python_type_name()} given to {self.label}"
             raise unsupported(getattr(refused, "refusal_kind", BreakKind.UNSUPPORTED_ARGUMENT), what)
         for name, role, arg in self.bound:
@@ -134,11 +133,10 @@ class Operation:
         run = functools.partial(quietly, self._function())
         if not (results := self.given.possible_results(target, run)):
             return None
-        known = (
-            Knowledge(self.tx, {}, False, False)
-            if is_choice
-            else self._assess(result, parts, trusts_kinds=True)
-        )
+        if is_choice:
+            known = Knowledge(self.tx, {}, has_dtype=False, trusts_kinds=False)
+        else:
+            known = self._assess(result, parts, trusts_kinds=True)
         if known.certainty is Certainty.NOTHING:
             return None
         known.kinds = mixed.scalar_types(results)
@@ -256,8 +254,8 @@ class Operation:
 
     def _aliased(self) -> list[GraphValueTracker]:
         """The operands that the result may share memory with."""
-        first = self.node.args[:1] if self.node.target is operator.getitem else None
-        nodes = self.node.writes or (nodes_in(first) if first else self.given.values)
+        read = nodes_in(self.node.args[0]) if self.node.target is operator.getitem else self.given.values
+        nodes = self.node.writes or read
         return [self.given.values[node] for node in nodes]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import types
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -101,8 +102,11 @@ class NumpyTracker(GraphValueTracker):
             return record(tx, "call", len, rules.BUILTINS[len], [self], {})
         if self.certainty is Certainty.SHAPE:
             return tx.constant(len(self.example))
-        formula = self.source and AttrSource(self.source, "shape").item(0)
-        return self._measure(tx, Node("call", len, (self.node,), quiet=True), len(self.example), formula)
+        node = Node("call", len, (self.node,), quiet=True)
+        return self._measure(tx, node, len(self.example), self._source_of_size(0))
+
+    def _source_of_size(self, axis: int) -> Source | None:
+        return None if self.source is None else AttrSource(self.source, "shape").item(axis)
 
     def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> VariableTracker:
         tx.graph.record(node)
@@ -149,16 +153,13 @@ class NumpyTracker(GraphValueTracker):
         if type(answer) is not int and not is_typed:
             raise self.unknown(f"the {name}")
         node = Node("attribute", name, (self.node,), quiet=is_typed)
-        source = self.source and AttrSource(self.source, name)
         if type(answer) is int:
-            return self._measure(tx, node, answer, source)
+            return self._measure(tx, node, answer, self.attribute_source(name))
         tx.graph.record(node)
-        sizes = (
-            self._measure(
-                tx, Node("call", operator.getitem, (node, i), quiet=True), n, source and source.item(i)
-            )
-            for i, n in enumerate(answer)
-        )
+        sizes = []
+        for axis, size in enumerate(answer):
+            item = Node("call", operator.getitem, (node, axis), quiet=True)
+            sizes.append(self._measure(tx, item, size, self._source_of_size(axis)))
         return tx.wrap(tuple(sizes))
 
     @override
@@ -194,8 +195,10 @@ def _may_give_back_an_argument(function: Any, given: Arguments) -> bool:
         return any(type(arg) in (list, tuple) for arg in (*given.args[1:], *given.kwargs.values()))
     if function is not min and function is not max:
         return False
-    choices = given.args[0] if len(given.args) == 1 and type(given.args[0]) is list else given.args
-    return len(choices) > (choices is given.args) and any(
+    choices: Sequence[Any] = given.args
+    if len(choices) == 1:  # It is an iterable, and only the items of a list are known here.
+        choices = choices[0] if type(choices[0]) is list else ()
+    return any(
         type(arg) in (list, tuple) or (isinstance(arg, Node) and given.values[arg].is_array())
         for arg in choices
     )

@@ -48,7 +48,7 @@ def _body(functions: list[Function]) -> Iterator[Markup]:
         yield tag("h1", counted(len(functions), "compiled function"))
         yield tag("table", *map(_contents_row, functions, anchors), class_="contents")
     for function, anchor in zip(functions, anchors, strict=True):
-        yield tag("section", *_function(function), id=len(functions) > 1 and anchor)
+        yield tag("section", *_function(function), id=anchor if len(functions) > 1 else False)
 
 
 def _contents_row(function: Function, anchor: str) -> Markup:
@@ -57,8 +57,8 @@ def _contents_row(function: Function, anchor: str) -> Markup:
 
 
 def _function(function: Function) -> Iterator[Markup]:
-    place = function.location and f" {function.location.filename}:{function.location.lineno}"
-    yield tag("h1", function.name, tag("code", place or "", class_="dim"))
+    where = f" {function.location.filename}:{function.location.lineno}" if function.location else ""
+    yield tag("h1", function.name, tag("code", where, class_="dim"))
     if function.location is None or function.remark():
         yield tag("p", function.remark(), class_="dim")
         return
@@ -79,10 +79,10 @@ def _definition(function: Function, extent: SourceLocation) -> Markup:
     captured = [node.location for segment in function.segments for node in segment.graph.walk()]
     marks = {"captured": captured, "broken": [cause.location for cause in function.breaks]}
     kinds = {
-        place.lineno: kind
-        for kind, places in marks.items()
-        for place in places
-        if place and place.filename == extent.filename
+        location.lineno: kind
+        for kind, locations in marks.items()
+        for location in locations
+        if location and location.filename == extent.filename
     }
     numbers = range(extent.lineno, (extent.end_lineno or extent.lineno) + 1)
     lines = [linecache.getline(extent.filename, number).rstrip().expandtabs() for number in numbers]
@@ -98,8 +98,10 @@ def _definition(function: Function, extent: SourceLocation) -> Markup:
 
 def _break(number: int, cause: GraphBreak) -> Markup:
     parts = [_heading(f"Break {number}", "bad", headline(cause), cause.location)]
-    parts += [source(cause.location)] if cause.location else []
-    parts += [tag("p", cause.explanation)] if cause.explanation else []
+    if cause.location:
+        parts.append(source(cause.location))
+    if cause.explanation:
+        parts.append(tag("p", cause.explanation))
     parts += [tag("p", tag("b", "Hint: "), hint) for hint in cause.hints]
     return tag("div", *parts, class_="finding broken")
 
@@ -110,8 +112,8 @@ def _retrace(number: int, retrace: Retrace) -> Markup:
 
 
 def _heading(label: str, colour: str, text: str, location: SourceLocation | None) -> Markup:
-    place = tag("code", f" {_place(location)}", class_="dim") if location else ""
-    return tag("p", tag("b", label, class_=colour), f" {text}", place)
+    where = tag("code", f" {_file_and_line(location)}", class_="dim") if location else ""
+    return tag("p", tag("b", label, class_=colour), f" {text}", where)
 
 
 def _summary(function: Function, number: int, segment: Segment) -> Markup:
@@ -149,18 +151,18 @@ def _source_lines(rows: list[Row]) -> Iterator[Markup]:
     previous = None
     for step, _, _ in rows:
         if step.location is None:
-            yield tag("div", tag("i"), step.source and f"input {step.source}", class_="dim")
+            yield tag("div", tag("i"), f"input {step.source}" if step.source else "", class_="dim")
             continue
-        place = _place(step.location)
+        where = _file_and_line(step.location)
         before, span, after = next(iter(step.location.excerpt()), ("", "", ""))
         before = before.lstrip()
         if len(before + span) > _SOURCE_WIDTH and len(before) > _LONGEST_LEAD:
             before = "..." + before[-_LONGEST_LEAD:]
-        number = tag("i", "" if place == previous else str(step.location.lineno))
+        number = tag("i", "" if where == previous else str(step.location.lineno))
         parts = number, before, tag("mark", span), after
-        yield tag("div", *parts, title=place, class_=place == previous and "dim")
-        previous = place
+        yield tag("div", *parts, title=where, class_="dim" if where == previous else False)
+        previous = where
 
 
-def _place(location: SourceLocation) -> str:
+def _file_and_line(location: SourceLocation) -> str:
     return f"{os.path.basename(location.filename)}:{location.lineno}"

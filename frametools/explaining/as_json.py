@@ -43,13 +43,13 @@ def _segment(function: Function, segment: Segment) -> dict[str, object]:
         "function": segment.function,
         "location": segment.location,
         "whole": segment.is_whole,
-        "break": number and number - 1,
+        "break": None if number is None else number - 1,
         "retraced_because": masked(segment.retraced_because),
         "graph": [*map(_step, steps_of(segment.graph))],
         "python": segment.graph.to_python(),
         "guards": masked(segment.guards),
         "effects": masked(segment.effects),
-        "machine_code": segment.coverage and _machine_code(segment.coverage),
+        "machine_code": None if segment.coverage is None else _machine_code(segment.coverage),
     }
 
 

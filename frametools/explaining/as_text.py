@@ -27,8 +27,8 @@ def render(functions: list[Function], paint: Paint) -> str:
 
 
 def _function(function: Function, paint: Paint) -> Iterator[str]:
-    place = f" ({_place(function.location)})" if function.location else ""
-    yield paint("bold", f"=== {inert(function.name)}") + paint("dim", place)
+    where = f" ({_file_and_line(function.location)})" if function.location else ""
+    yield paint("bold", f"=== {inert(function.name)}") + paint("dim", where)
     yield function.remark() or inert(", ".join(function.counts()))
     yield from map(inert, function.notes)
     for number, cause in enumerate(function.breaks, 1):
@@ -37,17 +37,15 @@ def _function(function: Function, paint: Paint) -> Iterator[str]:
     for number, retrace in enumerate(function.retraces, 1):
         yield ""
         yield (
-            paint("yellow", f"Retrace {number}") + f": {inert(retrace.function)}, {_place(retrace.location)}"
+            paint("yellow", f"Retrace {number}")
+            + f": {inert(retrace.function)}, {_file_and_line(retrace.location)}"
         )
         yield from _listed(masked(retrace.reasons), "  ", paint)
     for number, segment in enumerate(function.segments, 1):
         start = f"{inert(segment.function)} from line {segment.location.lineno}"
+        facts = ", ".join(filter(None, [start, function.ending(segment)]))
         yield ""
-        yield (
-            paint("green", f"Segment {number}")
-            + ": "
-            + ", ".join(filter(None, [start, function.ending(segment)]))
-        )
+        yield paint("green", f"Segment {number}") + f": {facts}"
         yield from _segment(segment, paint)
 
 
@@ -83,5 +81,5 @@ def _listed(lines: list[str], margin: str, paint: Paint, most: int = _MOST_LISTE
         yield paint("dim", f"{margin}... {len(lines) - most:,} more, which the JSON and HTML forms have")
 
 
-def _place(location: SourceLocation) -> str:
+def _file_and_line(location: SourceLocation) -> str:
     return f"{inert(location.filename)}:{location.lineno}"

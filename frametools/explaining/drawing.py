@@ -62,12 +62,12 @@ class _Drawing:
         for index, row in enumerate(rows):
             for name in row.step.reads + row.step.sets:
                 self.lanes.setdefault(name, _Lane(index, index)).last = index
-        self.columns = list(self._place())
+        self.columns = list(self._assign_columns())
         used = [*self.columns, *(lane.column or 0 for lane in self.lanes.values())]
         self.left = _x(max(used)) + _MARGIN
         self.width = self.left + max(map(_label_width, rows)) + _MARGIN
 
-    def _place(self) -> Iterator[int]:
+    def _assign_columns(self) -> Iterator[int]:
         """Gives each lane the leftmost free column, and yields the column of each row's dot."""
         busy_until = [-1] * _MOST_LANES
         colours = itertools.cycle(range(_COLOURS))
@@ -133,12 +133,8 @@ class _Drawing:
 
     def _node(self, index: int) -> Markup:
         step, depth, _ = self.rows[index]
-        x, y, left, code = (
-            _x(self.columns[index]),
-            _y(index),
-            self.left + depth * _INDENT,
-            _clipped(step.code),
-        )
+        x, y = _x(self.columns[index]), _y(index)
+        left, code = self.left + depth * _INDENT, _clipped(step.code)
         colour = f"c{self.lanes[step.sets[0]].colour}" if step.sets else "plain"
         right = left + _text_width(code)
         return tag(
@@ -156,7 +152,7 @@ class _Drawing:
 def _link(lane: int, dot: int, y: int, starts: bool) -> str:
     """Joins a dot to a lane: to the part below it if the lane starts here, or else to the part above."""
     end = y + _BEND if starts else y - _BEND
-    bend = lane + _BEND * ((dot > lane) - (dot < lane))
+    bend = min(lane + _BEND, dot) if dot > lane else max(lane - _BEND, dot)
     return f"M{lane} {end}Q{lane} {y} {bend} {y}H{dot}"
 
 

@@ -23,7 +23,7 @@ _TEXT_VALUE = re.compile(r"(.*?)( == |: )(?=.*['\"])")  # in a guard, and in the
 
 
 class Retrace(NamedTuple):
-    """A place that was traced again, and the guards that had failed there."""
+    """An entry that was traced again, and the guards that had failed there."""
 
     function: str
     location: SourceLocation
@@ -88,16 +88,20 @@ class Function:
         return "It was never called, unless inlined into another compiled function."
 
     def break_number(self, cause: GraphBreak | None) -> int | None:
-        """The cache keeps one break for each place and kind. They are numbered from 1."""
+        """The cache keeps one break for each location and kind. They are numbered from 1."""
         keys = [(each.location, each.kind) for each in self.breaks]
-        key = cause and (cause.location, cause.kind)
+        key = None if cause is None else (cause.location, cause.kind)
         return keys.index(key) + 1 if key is not None and key in keys else None
 
     def ending(self, segment: Segment) -> str:
-        number, place = self.break_number(segment.ends_with), segment.hazard
-        end = f"up to break {number}" if number else "the whole function" if segment.is_whole else ""
-        split = f"split at line {place.lineno} while other threads are alive" if place else ""
-        return ", ".join(filter(None, [end, split]))
+        facts = []
+        if number := self.break_number(segment.ends_with):
+            facts.append(f"up to break {number}")
+        elif segment.is_whole:
+            facts.append("the whole function")
+        if segment.hazard is not None:
+            facts.append(f"split at line {segment.hazard.lineno} while other threads are alive")
+        return ", ".join(facts)
 
 
 def _plain_parts(codes: list[CompiledCode]) -> Iterator[str]:
@@ -124,12 +128,14 @@ def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
     for guard in segment.guards:
         is_detail = guard.kind is GuardKind.METADATA and guard.source.parents
         groups.setdefault(guard.source.parents[0] if is_detail else guard.source, []).append(guard)
-    lines: tuple[list[str], list[str]] = [], []
+    on_variables: list[str] = []
+    on_globals: list[str] = []
     for source, guards in groups.items():
         texts = masked(guards)
         chunks = (texts[start : start + _GUARDS_A_LINE] for start in range(0, len(texts), _GUARDS_A_LINE))
-        lines[not _is_local(source)].extend(map("; ".join, chunks))
-    return lines
+        lines = on_variables if _is_local(source) else on_globals
+        lines.extend(map("; ".join, chunks))
+    return on_variables, on_globals
 
 
 def machine_code_lines(segment: Segment) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ def _value(guard: Guard, out: Writer, value: str) -> str:
     if kind in (bool, types.NoneType):
         return f"{value} is {expected}"
     name = out.named(expected, "expected")
-    if kind in (int, str, bytes) or (kind is float and expected == expected != 0):
+    # `==` can't tell 0.0 from -0.0, and fails for a NaN.
+    if kind in (int, str, bytes) or (kind is float and expected != 0 and not math.isnan(expected)):
         return f"{value} is {name} or (type({value}) is {kind.__name__} and {value} == {name})"
     return f"{value} is {name} or {out.constant(same_value)}({value}, {name})"
 
@@ -103,11 +105,9 @@ def _keys(guard: Guard, out: Writer, value: str) -> str:
 
 def _has_key(guard: Guard, out: Writer, value: str) -> str:
     key = out.constant(guard.expected)
-    return (
-        f"{key} in {value}"
-        if guard.via is None
-        else f"{out.constant(guard.via)}.__contains__({value}, {key})"
-    )
+    if guard.via is None:
+        return f"{key} in {value}"
+    return f"{out.constant(guard.via)}.__contains__({value}, {key})"
 
 
 _CONDITIONS: dict[GuardKind, Callable[[Guard, Writer, str], str]] = {

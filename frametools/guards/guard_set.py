@@ -132,10 +132,11 @@ class GuardSet:
 
     def add(self, guard: Guard) -> bool:
         """Says whether it was new."""
-        if is_new := guard not in self._guards:
-            self._guards[guard] = None
-            self._compiled = None
-        return is_new
+        if guard in self._guards:
+            return False
+        self._guards[guard] = None
+        self._compiled = None
+        return True
 
     def keep_apart(self, group: object, source: Source) -> None:
         """Adds to a group of sources that must all be different objects. One guard covers the group."""
@@ -178,21 +179,25 @@ class GuardSet:
         With `past_sizes`, it goes on into a container whose length or keys differ.
         """
         harmless = [GuardKind.METADATA, GuardKind.EMPTY_SLOT, GuardKind.DISTINCT]
-        harmless += [GuardKind.LENGTH, GuardKind.KEYS] if past_sizes else []
-        reader = _Reader(roots)
+        if past_sizes:
+            harmless += [GuardKind.LENGTH, GuardKind.KEYS]
+        evaluator = _Evaluator(roots)
         for guard in self:
-            if any(reader.is_barred(source) for source in guard.sources):
+            if any(evaluator.is_barred(source) for source in guard.sources):
                 continue
-            values = [reader.read(source) for source in guard.sources]
-            if any(value is MISSING for value in values) or reader.run(guard.condition, values) is not True:
+            values = [evaluator.read(source) for source in guard.sources]
+            if (
+                any(value is MISSING for value in values)
+                or evaluator.run(guard.condition, values) is not True
+            ):
                 yield Failure(guard, values[0])
                 if guard.kind in (GuardKind.HAS_KEY, GuardKind.LACKS_KEY):
-                    reader.barred.add(guard.source.item(guard.expected, guard.via))
+                    evaluator.barred.add(guard.source.item(guard.expected, guard.via))
                 elif guard.kind not in harmless:
-                    reader.barred.add(guard.source)
+                    evaluator.barred.add(guard.source)
 
 
-class _Reader:
+class _Evaluator:
     """Evaluates sources one at a time."""
 
     def __init__(self, roots: Mapping[Source, object]) -> None:

@@ -7,7 +7,7 @@ import reprlib
 import struct
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
@@ -15,6 +15,7 @@ from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_n
 _SCALARS = (types.NoneType, bool, int, float, complex, str, bytes, range)
 _ATOMS = frozenset(map(id, (*_SCALARS, types.EllipsisType, types.NotImplementedType)))
 _DEEPEST_LITERAL = 20
+_MOST_SHOWN = 8  # items of a container, in a message
 _pack = struct.Struct("d").pack
 
 
@@ -77,7 +78,8 @@ def same_keys(keys: Iterable[object], expected: tuple[object, ...]) -> bool:
     if all(map(operator.is_, found, expected)):
         return True
     for key, wanted in zip(found, expected, strict=True):
-        if key is not wanted and (is_literal(key) if wanted is ANY_KEY else not same_value(key, wanted)):
+        fits = not is_literal(key) if wanted is ANY_KEY else same_value(key, wanted)
+        if not fits:
             return False
     return True
 
@@ -133,16 +135,22 @@ class Pin:
         return self.label
 
 
+def abridged(items: Sequence[Any], show: Callable[[Any], str]) -> str:
+    shown = ", ".join(map(show, items[:_MOST_SHOWN]))
+    return f"{shown}, ..." if len(items) > _MOST_SHOWN else shown
+
+
 def brief(value: Any) -> str:
     """A short text for messages."""
     kind = type(value)
     if kind is int and value.bit_length() > 1000:
         return f"<int of {value.bit_length()} bits>"
     if kind is tuple:
-        shown = [brief(item) if type(item) is not tuple else "(...)" for item in value[:8]]
-        return f"({', '.join(shown + ['...'] * (len(value) > 8))}{',' * (len(value) == 1)})"
+        shown = abridged(value, lambda item: "(...)" if type(item) is tuple else brief(item))
+        return f"({shown},)" if len(value) == 1 else f"({shown})"
     if kind is range:
-        return f"range{brief((value.start, value.stop, value.step)[: 2 + (value.step != 1)])}"
+        bounds = (value.start, value.stop) if value.step == 1 else (value.start, value.stop, value.step)
+        return f"range{brief(bounds)}"
     if is_atom(value):
         return reprlib.repr(value[:100] if kind is bytes else value)
     if kind is Pin or kind is Sentinel:

@@ -71,7 +71,7 @@ class Writer:
         """A name for this very object, which a literal would not be."""
         if id(value) not in self._constant_names:
             label = brief(value)
-            if GENUINE_BUILTINS.get(label, self) is value:
+            if label in GENUINE_BUILTINS and GENUINE_BUILTINS[label] is value:
                 return label
             name = self._constant_names[id(value)] = self.names.fresh(hint or label)
             self.constants[name] = value

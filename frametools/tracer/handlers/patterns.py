@@ -68,7 +68,7 @@ def _match_class(tx: Tracer, frame: TracedFrame, positional: int) -> None:
     if declared is not None and declared.python_type() is not tuple:
         complaint = f"{cls.name(tx)}.__match_args__ must be a tuple (got {declared.type_name(tx)})"
         raise tx.error(TypeError, complaint)
-    matches_self = bool(positional and declared is None and type_flags(cls.real) & _MATCHES_SELF)
+    matches_self = positional > 0 and declared is None and bool(type_flags(cls.real) & _MATCHES_SELF)
     names = declared.unpack_var_sequence(tx) if declared else []
     allowed = 1 if matches_self else len(names)
     if allowed < positional:

@@ -16,6 +16,7 @@ from frametools.trackers import CellTracker, ObservedException, VariableTracker,
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.values.instances import is_loading
 from frametools.trackers.values.sequences import SequenceTracker
 
 _MOST_PARTS = 100  # of a container that is dropped, to look at for finalizers
@@ -224,11 +225,9 @@ def _setup_annotations(tx: Tracer, frame: TracedFrame, _: None) -> None:
 
 def _loaded(tx: Tracer, name: str) -> VariableTracker:
     module = _look_in(tx, tx.constant(sys).var_getattr(tx, "modules"), name)
-    if module is not None and module.python_type() is types.ModuleType:
-        spec = operations.optional_attribute(tx, module, "__spec__")
-        is_loading = None if spec is None else operations.optional_attribute(tx, spec, "_initializing")
-        if is_loading is None or not operations.is_true(tx, is_loading):
-            return module
+    is_module = module is not None and module.python_type() is types.ModuleType
+    if module and is_module and not is_loading(tx, operations.optional_attribute(tx, module, "__spec__")):
+        return module
     raise unsupported(BreakKind.UNSUPPORTED_SYNTAX, f"importing {name}, which isn't loaded yet")
 
 

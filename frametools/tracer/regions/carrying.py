@@ -91,10 +91,8 @@ class LoopTracer:
         self.inputs: dict[Path, Node] = {}
         self.results: dict[Path, tuple[Node, Form]] = {}
         self.exits: list[tuple[Node, TracedState]] = []
-        places, lists_changed = (
-            [key for key in self.carried if isinstance(key, Place)],
-            len(tx.sequences.changed_scopes),
-        )
+        places = [key for key in self.carried if isinstance(key, Place)]
+        lists_changed = len(tx.sequences.changed_scopes)
         with region(
             tx, frame, loop.body, lambda offset: offset == self.header or offset not in body
         ) as opened:

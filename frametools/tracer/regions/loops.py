@@ -25,7 +25,7 @@ from frametools.trackers.core.failures import in_users_words, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.counted import DeferredIterator
-from frametools.trackers.values.iterators import DynamicRangeTracker, RangeIteratorTracker
+from frametools.trackers.values.iterators import RangeIteratorTracker
 
 # These breaks don't depend on which pass serves as the example, so trying another pass wouldn't help.
 _NOT_THE_EXAMPLES = frozenset(
@@ -130,13 +130,7 @@ def _middle_pass(frame: TracedFrame, passes: range) -> int:
 def _positions(tx: Tracer, iterator: VariableTracker, may_count: bool) -> tuple[Any, Any]:
     """An iterator over a range, and a function from one of its numbers to the loop's item."""
     if isinstance(iterator, DeferredIterator) and may_count and (counted := iterator.count()) is not None:
-        length = counted.length
-        over = (
-            DynamicRangeTracker([tx.constant(0), length, tx.constant(1)])
-            if length.is_proxy()
-            else RangeTracker(range(length.value))
-        )
-        return RangeIteratorTracker(over), counted.item_at
+        return RangeIteratorTracker.up_to(tx, counted.length), counted.item_at
     iterator = iterator.realize()
     # An array's iterator counts, and looks each item up.
     positions = getattr(iterator, "positions", iterator)

@@ -69,7 +69,8 @@ def region(tx: Tracer, frame: TracedFrame, block: Graph, stop: Callable[[int], b
     frame.stop = stop
     try:
         with region_scope() as scope:
-            regions.append(opened := OpenRegion(scope, block))
+            opened = OpenRegion(scope, block)
+            regions.append(opened)
             try:
                 yield opened
             except (ObservedException, GraphBreak):

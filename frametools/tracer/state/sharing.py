@@ -33,7 +33,7 @@ from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.effects import WHOLE
 from frametools.trackers.core.failures import unsupported
-from frametools.trackers.core.tracked import Tracked
+from frametools.trackers.core.tracker_like import TrackerLike
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
 _CALLS = frozenset({"call", "call_unpacked"})
@@ -55,10 +55,10 @@ class Hazards:
         self.first: Hazard | None = None
         self._frames, self._cuts, self._ends_segment = frames, cuts, ends_segment
         # For each object and key, the cut of its first read since threads could last have been switched.
-        self._reads: dict[Tracked, dict[object, int]] = {}
+        self._reads: dict[TrackerLike, dict[object, int]] = {}
         self._last_write: int | None = None
 
-    def read(self, owner: Tracked, key: object, found: Tracked | None) -> None:
+    def read(self, owner: TrackerLike, key: object, found: TrackerLike | None) -> None:
         if not self._frames or self.first is not None:
             return
         self._reads.setdefault(owner, {}).setdefault(key, self._cuts.latest)
@@ -68,7 +68,7 @@ class Hazards:
             else:  # one instruction, such as a call, does both
                 self._note(self._cuts.latest, frozenset())
 
-    def write(self, owner: Tracked, key: object) -> None:
+    def write(self, owner: TrackerLike, key: object) -> None:
         if not self._frames:
             return
         self._last_write = self._cuts.latest
@@ -89,7 +89,8 @@ class Hazards:
         """The trace is over. `broken` is the outermost frame, if its next instruction is a break."""
         if broken is not None and (rest := _rest_of_assignment(broken)):
             start = self._first_read_on_line(broken)
-            if len(real := frozenset([*self._cuts.offsets[start:], *rest])) > 1:
+            real = frozenset([*self._cuts.offsets[start:], *rest])
+            if len(real) > 1:
                 self._note(start, real, broken)
         self._end_segment()
 

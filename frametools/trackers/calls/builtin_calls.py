@@ -37,7 +37,8 @@ Tracker = VariableTracker
 def _pure(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     for arg in args:
         is_listed = isinstance(arg, ListTracker | TupleTracker) and arg.data is not None and real in MATH
-        for operand in arg.contents() if is_listed else [arg]:  # type: ignore[attr-defined]
+        operands = arg.contents() if is_listed else [arg]  # type: ignore[attr-defined]
+        for operand in operands:
             if (result := operand.intercept(tx, real, args, kwargs)) is not None:
                 return result
     return tx.native(real, args, kwargs)
@@ -173,9 +174,8 @@ add_model(_pair_up, zip, enumerate)
 def _reversed(tx: Tx, value: Tracker) -> Tracker:
     if isinstance(value, RangeTracker):
         return RangeIteratorTracker(RangeTracker(value.value[::-1]))
-    return tx.sequences.defer(reversed, [value], {}, _make_reversed) or _make_reversed(
-        tx, reversed, [value], {}
-    )
+    deferred = tx.sequences.defer(reversed, [value], {}, _make_reversed)
+    return deferred or _make_reversed(tx, reversed, [value], {})
 
 
 def _make_reversed(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
@@ -215,13 +215,14 @@ def _reduction(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
                 return result
         return tx.native(real, whole)
 
-    while all(map(_is_number, items[-1:] or start)):
-        if (item := iterator.next_or_none(tx)) is None:
+    latest = start[0] if start else None
+    while latest is None or _is_number(latest):
+        if (latest := iterator.next_or_none(tx)) is None:
             return at_once(items)
-        items.append(item)
+        items.append(latest)
     # This item isn't a number. Its methods and the iterator may see each other's effects, so from here on
     # they must be called in turn, as the real builtin calls them.
-    if real is sum and (items[-1:] or start)[0].is_array():
+    if real is sum and latest.is_array():
         add = functools.partial(operations.binary_op, tx, "+")
         total = add(at_once(items[:-1]), items[-1]) if items else start[0]
         return functools.reduce(add, drain(tx, iterator), total)
@@ -249,7 +250,7 @@ def _range(tx: Tx, first: Tracker, stop: Tracker | None = None, step: Tracker | 
     if bounds[2].is_proxy():
         tx.graph.record(Node("call", range, (0, 0, bounds[2].as_proxy())))  # a step of zero must raise here
     else:
-        tx.native(range, [bounds[2]] * 3)
+        tx.native(range, [tx.constant(0), tx.constant(0), bounds[2]])
     return DynamicRangeTracker(bounds)
 
 

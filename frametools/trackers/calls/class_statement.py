@@ -131,7 +131,8 @@ def _classes(bases: Args) -> list[ClassLike]:
 
 
 def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
-    if len(args) < 2 or not isinstance(body := args[0].realize(), FunctionTracker):
+    body = args[0].realize() if len(args) >= 2 else None
+    if not isinstance(body, FunctionTracker):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "__build_class__() with these arguments")
     bases, keywords = _classes(args[2:]), dict(kwargs)
     meta = keywords.pop("metaclass", tx.class_of(type)).realize()
@@ -152,11 +153,8 @@ def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrack
 def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     """`type.__new__`."""
     kinds = [arg.python_type() for arg in args[1:]]
-    if (
-        kinds[:2] != [str, tuple]
-        or len(kinds) != 3
-        or not isinstance(given := args[3].realize(), DictTracker)
-    ):
+    given = args[3].realize() if len(kinds) == 3 and kinds[:2] == [str, tuple] else None
+    if not isinstance(given, DictTracker):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "type.__new__() with these arguments")
     [meta], bases = _classes(args[:1]), _classes(args[2].unpack_var_sequence(tx))
     members = {key.value: value for key, value in given.contents()}
@@ -171,7 +169,8 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
     made = _create(tx, meta, args[1].shadow(tx), bases, members)
     for cell, contents in zip(cells, (made, made.namespace(tx)), strict=True):
         if cell is not None:
-            if not isinstance(cell := cell.realize(), CellTracker):
+            cell = cell.realize()
+            if not isinstance(cell, CellTracker):
                 raise unsupported(BreakKind.UNSUPPORTED_CALL, "a __classcell__ that isn't a cell")
             cell.set(tx, contents)
     _run_hooks(tx, made, kwargs)
@@ -238,9 +237,8 @@ def _run_hooks(tx: Tx, made: ClassTracker, kwargs: Kwargs) -> None:
             try:
                 member.call_special(tx, "__set_name__", [made, name], {})
             except ObservedException:
-                raise unsupported(
-                    BreakKind.UNSUPPORTED_CALL, "a __set_name__ that raises"
-                ) from None  # versions differ on how they wrap the error
+                # Versions differ on how they wrap the error.
+                raise unsupported(BreakKind.UNSUPPORTED_CALL, "a __set_name__ that raises") from None
     make_super(tx, made, made).call_method(tx, "__init_subclass__", [], kwargs)
 
 
@@ -251,7 +249,7 @@ def _call_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker
 
 
 def _init_subclass(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
-    if args[1:] or kwargs:
+    if len(args) > 1 or kwargs:
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "object.__init_subclass__() with arguments")
     return tx.constant(None)
 

@@ -29,6 +29,10 @@ _ABSTRACT = 1 << 20
 _PLAIN_BASES = (types.SimpleNamespace, typing.Generic)
 
 
+def _can_be_made(cls: type) -> bool:
+    return is_payload(cls) or cls is types.SimpleNamespace
+
+
 def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """`base.__new__(cls, ...)`, for each builtin whose instances we can make."""
     base, cls, args = real.__self__, args[0].realize() if args else None, args[1:]
@@ -42,15 +46,11 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     ):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{cls.name(tx)}(), whose base is written in C")
     is_exception = issubclass(base, BaseException)
-    if (native is not base and not is_exception) or not (
-        is_payload(native) or native is types.SimpleNamespace
-    ):
+    if (native is not base and not is_exception) or not _can_be_made(native):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(base)}.__new__({cls.name(tx)})")
     if base in (object, types.SimpleNamespace):
-        owners = [cls.find(tx, name)[0] for name in ("__new__", "__init__")]
-        has_excess = (args or kwargs) and (
-            owners[0] is not tx.class_of(base) or owners[1] is tx.class_of(object)
-        )
+        of_new, of_init = (cls.find(tx, name)[0] for name in ("__new__", "__init__"))
+        has_excess = (args or kwargs) and (of_new is not tx.class_of(base) or of_init is tx.class_of(object))
         is_abstract = type_flags(cls.real) & _ABSTRACT
         if cls.source is not None:
             # The class's abstract flag can't be guarded, but the attribute that sets it can.
@@ -68,11 +68,10 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if issubclass(tracker_class, ContainerTracker) and not tracker_class._is_immutable:
         # A mutable container's `__new__` ignores its arguments, which are meant for `__init__`.
         args, kwargs = [], {}
-    check_codecs(args[1:] if base in (str, bytes) else [], {})
-    shadows, keywords = (
-        [arg.shadow(tx) for arg in args],
-        {key: value.shadow(tx) for key, value in kwargs.items()},
-    )
+    if base in (str, bytes):
+        check_codecs(args[1:], {})
+    shadows = [arg.shadow(tx) for arg in args]
+    keywords = {key: value.shadow(tx) for key, value in kwargs.items()}
     made = tx.bridge.run(real, cls.stand_in_type(tx), *shadows, **keywords)
     if is_exception:
         error = ExceptionTracker(tx, tx.class_of(type(made)).real, made)
@@ -85,12 +84,9 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     return ScalarTracker.new(tx, cls.real, made)
 
 
-_ALLOCATED = [*vars(builtins).values(), collections.deque, types.SimpleNamespace]
-add_model(
-    _allocate,
-    *(vars(cls)["__new__"] for cls in _ALLOCATED if isinstance(cls, type) and "__new__" in vars(cls)
-      and (is_payload(cls) or cls is types.SimpleNamespace)),
-)  # fmt: skip
+for _cls in (*vars(builtins).values(), collections.deque, types.SimpleNamespace):
+    if isinstance(_cls, type) and "__new__" in vars(_cls) and _can_be_made(_cls):
+        add_model(_allocate, vars(_cls)["__new__"])
 
 
 def _allocate_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:

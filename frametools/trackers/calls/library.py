@@ -92,9 +92,7 @@ class TextBufferTracker(MadeByC):
     def reconstruct(self, codegen: Codegen) -> str:
         if self.data.closed:
             raise Unbuildable(self)
-        name = codegen.allocate(
-            self, f"{codegen.constant(io.StringIO)}()", lambda v: self.fill_attributes(codegen, v)
-        )
+        name = self.allocate(codegen, f"{codegen.constant(io.StringIO)}()")
         codegen.line(f"{name}.write({codegen.constant(self.data.getvalue())})")
         return name
 

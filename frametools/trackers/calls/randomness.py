@@ -37,7 +37,8 @@ def _draw(tx: Tx, generator: VariableTracker, name: str, args: Args, kwargs: Kwa
     if is_plain and given.certainty:
         return graph_value(tx, node, _EXAMPLES[name], Certainty.SHAPE)
     results = given.possible_results(None, getattr(random.Random(0), name))
-    if not (kinds := scalar_types(results and [*results, _EXAMPLES[name]])):
+    kinds = scalar_types([*results, _EXAMPLES[name]]) if results else frozenset()
+    if not kinds:
         raise unsupported(BreakKind.RANDOM_NUMBERS, f"{name}() with these arguments")
     return graph_value(tx, node, _EXAMPLES[name], Certainty.SHAPE, kinds)
 

@@ -30,15 +30,14 @@ def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:
         classes = classes.builtin_field(tx, vars(types.UnionType)["__args__"]).realize()
     if isinstance(classes, TupleTracker):
         return any(_check(tx, dunder, value, each) for each in classes.contents())
-    if is_atom(classes.value) or (
-        dunder == "__subclasscheck__" and is_atom(value.realize().value) and classes.python_type() is type
-    ):
-        function = isinstance if dunder == "__instancecheck__" else issubclass
-        # This raises CPython's own error.
-        tx.bridge.run(function, *((int, None) if is_atom(classes.value) else (None, int)))
+    # Each of these two calls raises CPython's own error.
+    function = isinstance if dunder == "__instancecheck__" else issubclass
+    if is_atom(classes.value):
+        tx.bridge.run(function, int, None)
+    elif function is issubclass and is_atom(value.realize().value) and classes.python_type() is type:
+        tx.bridge.run(function, None, int)
     if not operations.has_special(tx, classes, dunder):
         # Anything with a `__bases__` counts as a class, and CPython reads only attributes to find out.
-        function = isinstance if dunder == "__instancecheck__" else issubclass
         return bool(tx.native(function, [value, classes]).as_python_constant())
     return operations.is_true(tx, classes.call_special(tx, dunder, [value], {}))
 
@@ -92,7 +91,8 @@ def _make_abstract(tx: Tx, cls: Tracker) -> Tracker:
     for base in cls.var_getattr(tx, "__bases__").unpack_var_sequence(tx):
         assert isinstance(base, ClassTracker)
         inherited = None if base.is_fixed else base.member(tx, "__abstractmethods__")
-        for name in inherited.guard_as_python_constant() if inherited else ():
+        names = () if inherited is None else inherited.guard_as_python_constant()
+        for name in names:
             candidates.append((name, operations.optional_attribute(tx, cls, name)))
     cls.make_abstract(tx, frozenset(name for name, member in candidates if _is_abstract(tx, member)))
     return tx.constant(None)

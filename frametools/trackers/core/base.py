@@ -11,7 +11,7 @@ from typing_extensions import TypeIs
 
 from frametools.frames.classes import type_mro, type_name
 from frametools.graph import Node
-from frametools.guards import AttrSource, Guard, GuardKind, Source
+from frametools.guards import AttrSource, DerivedSource, Guard, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import BreakKind
@@ -201,6 +201,14 @@ class VariableTracker(
 
     # Guards, identity and hashing
 
+    def attribute_source(self, name: str) -> Source | None:
+        """The source of an attribute that C code serves. What has no source has parts with none."""
+        return None if self.source is None else AttrSource(self.source, name)
+
+    def derived_source(self, text: str, function: Callable[[Any], Any]) -> Source | None:
+        """The same for `function(value)`, which prints as `text`."""
+        return None if self.source is None else DerivedSource(text, function, (self.source,))
+
     def make_guard(self, kind: GuardKind | Callable[[Source], Guard], expected: Any = None) -> Guard:
         """A guard on this tracker's source. Type, identity and value guards expect the present value."""
         if self.source is None:
@@ -267,7 +275,7 @@ class VariableTracker(
             raise self.no_model(name) from None
         if not is_literal(value):
             raise self.no_model(name)
-        source = self.source and AttrSource(self.source, name)
+        source = self.attribute_source(name)
         tx.guard(source, GuardKind.VALUE, value)
         return tx.build(value, source, realize=True)
 

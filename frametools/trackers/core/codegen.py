@@ -11,7 +11,7 @@ from frametools.guards import Source
 from frametools.guards.writer import Writer
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import Unbuildable, unsupported
-from frametools.trackers.core.tracked import Tracked
+from frametools.trackers.core.tracker_like import TrackerLike
 
 
 class Codegen:
@@ -28,14 +28,14 @@ class Codegen:
         self.tx = tx  # the `Tx`, which is only kept here for the trackers to use
         self.out = out or Writer()
         self.lines: list[str] = []
-        self.built: dict[Tracked, str] = {}
+        self.built: dict[TrackerLike, str] = {}
         self.outputs: dict[Node, str] = {}  # the nodes whose results the code uses, with their variables
         self.effects_are_done = False
         self._fetch = fetch
-        self._fills: collections.deque[tuple[Tracked, Callable[[str], None]]] = collections.deque()
-        self._half_filled: set[Tracked] = set()
+        self._fills: collections.deque[tuple[TrackerLike, Callable[[str], None]]] = collections.deque()
+        self._half_filled: set[TrackerLike] = set()
 
-    def expression(self, tracker: Tracked) -> str:
+    def expression(self, tracker: TrackerLike) -> str:
         """An expression that is safe to use many times. The value may not be filled in until `flush`."""
         if tracker.source is not None:
             return self._fetch(tracker.source) if self._fetch else self.constant(tracker.value)
@@ -49,7 +49,7 @@ class Codegen:
                 self.built[tracker] = text if is_simple else self._assign(tracker, text)
         return self.built[tracker]
 
-    def finished(self, tracker: Tracked) -> str:
+    def finished(self, tracker: TrackerLike) -> str:
         """As `expression`, for a value whose contents are about to be looked at."""
         if tracker in self._half_filled:
             raise Unbuildable(tracker, f"a {tracker.python_type_name()} that is needed to build itself")
@@ -57,7 +57,7 @@ class Codegen:
         self.flush()
         return text
 
-    def expressions(self, trackers: Iterable[Tracked]) -> str:
+    def expressions(self, trackers: Iterable[TrackerLike]) -> str:
         """Their expressions, each followed by a comma, so that any brackets can be put around them."""
         return "".join(f"{self.expression(tracker)}, " for tracker in trackers)
 
@@ -72,7 +72,7 @@ class Codegen:
     def line(self, text: str) -> None:
         self.lines.append(text)
 
-    def allocate(self, tracker: Tracked, text: str, fill: Callable[[str], None] | None = None) -> str:
+    def allocate(self, tracker: TrackerLike, text: str, fill: Callable[[str], None] | None = None) -> str:
         """Binds a new object to a variable, and has `fill` called with that variable later."""
         if tracker in self.built:  # its own parts refer to it, so it was built while `text` was being made
             return self.built[tracker]
@@ -81,7 +81,7 @@ class Codegen:
             self._fills.append((tracker, fill))
         return name
 
-    def evaluate(self, tracker: Tracked) -> object:
+    def evaluate(self, tracker: TrackerLike) -> object:
         """Builds the real value, by running the code."""
         return self.execute(self.finished(tracker))
 
@@ -95,7 +95,7 @@ class Codegen:
         self.out.constants.update(namespace)
         return value
 
-    def _assign(self, tracker: Tracked, text: str) -> str:
+    def _assign(self, tracker: TrackerLike, text: str) -> str:
         name = self.out.names.fresh(tracker.name_hint or f"new {tracker.python_type_name()}")
         self.line(f"{name} = {text}")
         return name

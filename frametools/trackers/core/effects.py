@@ -18,7 +18,7 @@ from frametools.trackers.core.mutation import (
     ValueMutationExisting,
     is_side_effect_safe,
 )
-from frametools.trackers.core.tracked import Tracked
+from frametools.trackers.core.tracker_like import TrackerLike
 
 WHOLE = Sentinel("<all of it>")  # the key of a read or a write that concerns a whole object
 
@@ -32,8 +32,8 @@ class _Guarding(Protocol):
 class Listener(Protocol):
     """Is told of each read and write of an existing object. `key` is a dict's key, a slot's name or WHOLE."""
 
-    def read(self, owner: Tracked, key: object, found: Tracked | None) -> None: ...
-    def write(self, owner: Tracked, key: object) -> None: ...
+    def read(self, owner: TrackerLike, key: object, found: TrackerLike | None) -> None: ...
+    def write(self, owner: TrackerLike, key: object) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Effect:
     """One statement. `template` has a field for each operand, the first of which is the object changed."""
 
     template: str
-    operands: tuple[Tracked, ...]
+    operands: tuple[TrackerLike, ...]
     kind: AttrMutationKind | None = None
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ class Place:
     A region can carry what it holds, as it does a variable's value.
     """
 
-    owner: Tracked
+    owner: TrackerLike
     key: Any
     function: Callable[..., None] = field(compare=False)  # `function(owner, key, value)` makes the real write
     peek: Callable[[], Any] = field(compare=False)  # gives the tracker that it holds, or None
@@ -76,10 +76,10 @@ class SideEffects:
         self.listener: Listener | None = None
         self._tx = tx
         self._log: list[Effect | Callable[[], list[Effect]]] = []
-        self._modified: dict[Tracked, None] = {}
+        self._modified: dict[TrackerLike, None] = {}
         self._kept_apart: set[int] = set()  # the ids of the types that `note_identity` was called for
-        self._apart: set[Tracked] = set()
-        self._attributes: dict[Tracked, dict[str, Tracked | None]] = {}
+        self._apart: set[TrackerLike] = set()
+        self._attributes: dict[TrackerLike, dict[str, TrackerLike | None]] = {}
         self._after_apply: list[Callable[[], None]] = []
 
     @property
@@ -92,15 +92,15 @@ class SideEffects:
             effect for entry in self._log for effect in ([entry] if isinstance(entry, Effect) else entry())
         ]
 
-    def is_modified(self, tracker: Tracked) -> bool:
+    def is_modified(self, tracker: TrackerLike) -> bool:
         return tracker.unwrap() in self._modified
 
-    def note_read(self, tracker: Tracked, key: object = WHOLE, found: Tracked | None = None) -> None:
+    def note_read(self, tracker: TrackerLike, key: object = WHOLE, found: TrackerLike | None = None) -> None:
         """Must go with every read of something that can change. `found` is what a key was seen to hold."""
         if self.listener is not None and tracker.source is not None and tracker.is_mutable():
             self.listener.read(tracker, key, found)
 
-    def mutation(self, tracker: Tracked, key: object = WHOLE, is_in_graph: bool = False) -> None:
+    def mutation(self, tracker: TrackerLike, key: object = WHOLE, is_in_graph: bool = False) -> None:
         """Must be called before every change to a tracker. Breaks if a region may not make that change."""
         marker = tracker.mutation_type
         if marker is None:
@@ -127,13 +127,13 @@ class SideEffects:
         if reset is not None:
             self._after_apply.append(reset)
 
-    def note_attribute(self, tracker: Tracked, name: str, value: Tracked | None) -> None:
+    def note_attribute(self, tracker: TrackerLike, name: str, value: TrackerLike | None) -> None:
         self._attributes.setdefault(tracker, {})[name] = value
 
-    def pending_attributes(self, tracker: Tracked) -> list[Tracked]:
+    def pending_attributes(self, tracker: TrackerLike) -> list[TrackerLike]:
         return [value for value in self._attributes.get(tracker, {}).values() if value is not None]
 
-    def note_identity(self, tracker: Tracked) -> None:
+    def note_identity(self, tracker: TrackerLike) -> None:
         """Guards that the tracked objects of this one's type stay different objects.
 
         Two arguments that were different objects while tracing may be one object on a later call. That does
@@ -145,11 +145,11 @@ class SideEffects:
             for other in self.tracked.values():
                 self._keep_apart(other)
 
-    def track(self, tracker: Tracked) -> None:
+    def track(self, tracker: TrackerLike) -> None:
         self.tracked[id(tracker.value)] = tracker
         self._keep_apart(tracker)
 
-    def _keep_apart(self, tracker: Tracked) -> None:
+    def _keep_apart(self, tracker: TrackerLike) -> None:
         kind = type(tracker.value)
         is_pinned = issubclass(kind, type)  # by its identity guard
         if id(kind) in self._kept_apart and tracker.source and not is_pinned and tracker not in self._apart:

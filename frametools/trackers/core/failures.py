@@ -7,7 +7,7 @@ from typing import Any
 from frametools.errors import GraphBreak
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import ADVICE, BreakKind
-from frametools.trackers.core.tracked import Tracked
+from frametools.trackers.core.tracker_like import TrackerLike
 
 
 class AdvisedBreak(GraphBreak):
@@ -24,7 +24,7 @@ def unsupported(
     return GraphBreak(kind, context, ADVICE[kind].explanation, [hint or ADVICE[kind].hint], location)
 
 
-def in_users_words(tracker: Tracked) -> str:
+def in_users_words(tracker: TrackerLike) -> str:
     """Its name in the program, or else its type. A value on the interpreter's stack has no name."""
     is_named = tracker.source is not None and not tracker.source.is_anonymous
     return str(tracker.source) if is_named else tracker.name_hint or f"a {tracker.python_type_name()}"
@@ -33,7 +33,7 @@ def in_users_words(tracker: Tracked) -> str:
 class Unbuildable(AdvisedBreak):
     """A value can't be reconstructed. A tracer should stop before `cut`, where the value was made."""
 
-    def __init__(self, tracker: Tracked, what: str = "") -> None:
+    def __init__(self, tracker: TrackerLike, what: str = "") -> None:
         super().__init__(BreakKind.CANT_BE_REBUILT, what or tracker.python_type_name())
         self.cut = tracker.mutation_type.cut if tracker.mutation_type is not None else 0
 
@@ -41,7 +41,7 @@ class Unbuildable(AdvisedBreak):
 class ObservedException(Exception):
     """The traced program raises `tracker`, an instance of `type`, and may catch it."""
 
-    def __init__(self, tracker: Tracked) -> None:
+    def __init__(self, tracker: TrackerLike) -> None:
         super().__init__()
         self.tracker: Any = tracker  # a `VariableTracker`
         self.type = tracker.python_type()
@@ -56,6 +56,6 @@ class ObservedException(Exception):
 
 
 class AsPythonConstantNotImplementedError(NotImplementedError):
-    def __init__(self, vt: Tracked, msg: str | None = None) -> None:
+    def __init__(self, vt: TrackerLike, msg: str | None = None) -> None:
         super().__init__(f"{vt!r} is not a constant" if msg is None else msg)
         self.vt = vt

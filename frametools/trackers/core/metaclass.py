@@ -55,7 +55,8 @@ class VariableTrackerMeta(type):
             if method in namespace:
                 setattr(cls, method, _protected(namespace[method], failure))
         modelled = namespace.get("_cpython_type") or ()
-        for python_type in modelled if isinstance(modelled, tuple) else (modelled,):
+        python_types = modelled if isinstance(modelled, tuple) else (modelled,)
+        for python_type in python_types:
             if not isinstance(python_type, type):
                 raise TypeError(f"{name}._cpython_type must be a class or a tuple of classes")
             by_type[id(python_type)] = python_type, cls

@@ -64,16 +64,19 @@ def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker
     if symbol in COMPARISONS:
         return _compare(tx, op, left, right)
     plain = BINARY[symbol.removesuffix("=")]
-    if op is not plain and _answered(result := left.slot(op.slot)(tx, right)):
-        return result
+    if op is not plain:  # The slot that works in place comes first.
+        result = left.slot(op.slot)(tx, right)
+        if _answered(result):
+            return result
     attempts = [(left, right, False)]
     if left.python_type() is not right.python_type():
         is_first = _is_subtype(tx, right, left) and _overrides(tx, right, left, plain.reflected)
         attempts.insert(0 if is_first else 1, (right, left, True))
     for first, second, reverse in attempts:
-        if _answered(result := first.slot(plain.slot)(tx, second, reverse)):
+        result = first.slot(plain.slot)(tx, second, reverse)
+        if _answered(result):
             return result
-    if (joined := _sequence_op(tx, op, plain, left, right)) is not None:
+    if op.sequence_slot and (joined := _sequence_op(tx, op, plain, left, right)) is not None:
         return joined
     shown = {"**": "** or pow()", "divmod": "divmod()"}.get(symbol, symbol)
     names = f"'{left.type_name(tx)}' and '{right.type_name(tx)}'"
@@ -100,7 +103,7 @@ def _sequence_op(
     candidates = [(op, left, right), (plain, left, right)]
     if plain.symbol == "*" and (op is plain or not _has_sequence_slots(tx, left)):
         candidates.append((plain, right, left))
-    for each, sequence, other in candidates if op.sequence_slot else ():
+    for each, sequence, other in candidates:
         owner = sequence.special_owner(tx, each.dunder)
         if owner is not None and is_sequence_method(owner, each.dunder):
             if plain.symbol == "*" and not has_special(tx, other, "__index__"):
@@ -125,7 +128,8 @@ def _compare(tx: Tx, op: Operator, left: VariableTracker, right: VariableTracker
     if left.python_type() is not right.python_type() and _is_subtype(tx, right, left):
         attempts.reverse()
     for first, second, dunder in attempts:
-        if _answered(result := first.richcompare_impl(tx, second, dunder)):
+        result = first.richcompare_impl(tx, second, dunder)
+        if _answered(result):
             return result
     if op.symbol in ("==", "!="):
         return tx.constant(is_identical(tx, left, right) == (op.symbol == "=="))
@@ -185,7 +189,8 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     left, right = left.realize(), right.realize()
     if left is right:
         return True
-    if is_graphed := left.is_proxy() or right.is_proxy():
+    is_graphed = left.is_proxy() or right.is_proxy()
+    if is_graphed:
         graphed, other = (left, right) if left.is_proxy() else (right, left)
         if (answer := graphed.is_same_object(tx, other)) is not None:
             return answer
@@ -198,10 +203,8 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     if is_guarded and (type(left.value) in (bool, type(None)) or not same_value(left.value, right.value)):
         return answer  # the guards on their values already decide it
     if left.source or right.source:
-        first_source, second_source = (
-            each.source or PinnedSource(Pin(each.value, True)) for each in (left, right)
-        )
-        tx.guard(first_source, GuardKind.SAME if answer else GuardKind.DISTINCT, (second_source,))
+        one, another = (each.source or PinnedSource(Pin(each.value, True)) for each in (left, right))
+        tx.guard(one, GuardKind.SAME if answer else GuardKind.DISTINCT, (another,))
     return answer
 
 
@@ -240,9 +243,8 @@ def get_item(tx: Tx, container: VariableTracker, key: VariableTracker) -> Variab
 
 def set_item(tx: Tx, container: VariableTracker, key: VariableTracker, value: VariableTracker | None) -> None:
     """Sets an item, or deletes it if `value` is None."""
-    function, args = (
-        (operator.delitem, [container, key]) if value is None else (operator.setitem, [container, key, value])
-    )
+    function = operator.delitem if value is None else operator.setitem
+    args = [container, key] if value is None else [container, key, value]
     if container.intercept(tx, function, args, {}) is not None:
         return
     if _takes_key(tx, container, f"__{function.__name__}__", key):

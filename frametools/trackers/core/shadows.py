@@ -230,7 +230,8 @@ class Bridge:
             return tracker.var_getattr(tx, args[0]).shadow(tx)
         if name == "__hash__" and tracker.special_owner(tx, name) is object:
             value, is_fake = tracker.hash_impl(tx)
-            self.fake_hashes += is_fake
+            if is_fake:
+                self.fake_hashes += 1
             return value
         keywords = {key: self.wrap(value) for key, value in kwargs.items()}
         return tracker.call_special(tx, name, [self.wrap(arg) for arg in args], keywords).shadow(tx)

@@ -78,7 +78,7 @@ class Slots(Generic[Tracker, AnyTx]):
         if name in ("__pow__", "__rpow__", "__ipow__") and len(args) == 2:
             raise self.no_model(f"{name} with a modulus")
         if len(args) != route.arity:
-            plural = "s" * (route.arity != 1)
+            plural = "" if route.arity == 1 else "s"
             raise tx.error(TypeError, f"expected {route.arity} argument{plural}, got {len(args)}")
         if is_sequence_method(owner, name):
             return self.slot(route.sequence_slot)(tx, *args)

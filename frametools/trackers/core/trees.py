@@ -105,7 +105,7 @@ class TreeWalk(NamedTuple, Generic[Tracker]):
 
     def map(self, tx: TxOf[Tracker, Any], tree: Tracker, rest: Sequence[Tracker], path: Path) -> Tracker:
         tx.budget.spend()
-        verdict = self.is_leaf and self.is_leaf.call_function(tx, [tree], {})
+        verdict = None if self.is_leaf is None else self.is_leaf.call_function(tx, [tree], {})
         if verdict is None or not tx.native(bool, [verdict]).guard_as_python_constant():
             branch = tree.call_tree_map_with_path_branch if self.with_path else tree.call_tree_map_branch
             mapped: Tracker | None = branch(tx, self, rest, path)

@@ -28,7 +28,8 @@ class WarningTrap:
 
     def match(self, message: str) -> bool:
         is_ours = threading.get_ident() == self._thread
-        self.count += is_ours
+        if is_ours:
+            self.count += 1
         return is_ours
 
     def call(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:

@@ -59,7 +59,7 @@ def call_by_address(tx: Tx, entries: dict[Tracker, Tracker], name: str, args: Ar
         case "__contains__", 1:
             return tx.constant(key in entries)
         case "get", 1 | 2:
-            return entries.get(key) or (args[1] if args[1:] else tx.constant(None))
+            return entries.get(key) or (args[1] if len(args) == 2 else tx.constant(None))
         case "__getitem__", 1 if key in entries:
             return entries[key]
         case "__getitem__", 1:

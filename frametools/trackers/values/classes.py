@@ -97,8 +97,9 @@ class ClassTracker(ObjectTracker, ClassLike):
         if after is None and name in self._found:
             return self._found[name]
         order = self.mro(tx)
+        start = 0 if after is None else order.index(after) + 1  # type: ignore[arg-type]
         found: Found = None, None
-        for base in order if after is None else order[order.index(after) + 1 :]:  # type: ignore[arg-type]
+        for base in order[start:]:
             if (member := base.member(tx, name)) is not None:
                 found = base, member
                 break
@@ -154,7 +155,7 @@ class ClassTracker(ObjectTracker, ClassLike):
     @override
     def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
         found = self.lookup(tx, name)
-        return found and bind(tx, found, None, self)
+        return None if found is None else bind(tx, found, None, self)
 
     @override
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:

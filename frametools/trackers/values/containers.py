@@ -16,7 +16,8 @@ from typing_extensions import override
 
 from frametools.errors import GraphBreak
 from frametools.frames.classes import is_fixed_type, type_name
-from frametools.guards import DerivedSource, GuardKind, Source
+from frametools.guards import GuardKind, Source
+from frametools.guards.values import abridged
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
@@ -88,6 +89,9 @@ class ContainerTracker(ObjectTracker):
         """The builtin base whose methods guards call, so that no override runs. None for an exact type."""
         return None if self.is_exact else self.base
 
+    def item_source(self, key: Any) -> Source | None:
+        return None if self.source is None else self.source.item(key, self.via)
+
     # What each kind of container supplies
 
     def read_contents(self, tx: Tx) -> Any:
@@ -154,8 +158,7 @@ class ContainerTracker(ObjectTracker):
         """The length of the unloaded object. Like any scalar, it turns dynamic if it keeps changing."""
         tx.side_effects.note_read(self)
         measure = len if self.is_exact else self.base.__len__
-        source = self.source and DerivedSource("len({})", measure, (self.source,))
-        return tx.build(measure(self.value), source, realize=True)
+        return tx.build(measure(self.value), self.derived_source("len({})", measure), realize=True)
 
     def guard_length(self, tx: Tx) -> int:
         """Returns the length that was guarded. Measuring it again might see another thread's change."""
@@ -263,7 +266,8 @@ class ContainerTracker(ObjectTracker):
         if self.source is None:
             self.load(self._tx)
         twin = super().clone(**changes)
-        if twin.data is self.data is not None and not self._is_immutable:  # the base copies only exact types
+        is_shared = self.data is not None and twin.data is self.data  # The base copies only exact types.
+        if is_shared and not self._is_immutable:
             twin.data = self.blank(self._tx)
             items = (
                 self.base.items(self.data) if issubclass(self.base, dict) else self.base.__iter__(self.data)
@@ -277,9 +281,9 @@ class ContainerTracker(ObjectTracker):
     def debug_repr(self) -> str:
         if self.data is None:
             return repr(self)
-        shown = [_short(item) for item in self.contents()[:8]] + ["..."] * (self.base.__len__(self.data) > 8)
+        shown = abridged(self.contents(), _short)
         brackets = {list: "[]", collections.deque: "[]", tuple: "()"}.get(self.base, "{}")
-        return brackets[0] + ", ".join(shown) + brackets[1]
+        return brackets[0] + shown + brackets[1]
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
@@ -312,7 +316,7 @@ def is_same(first: VariableTracker, second: VariableTracker) -> bool:
     are_constant = all(
         each.is_realized() and each.is_immutable() and not each.is_proxy() for each in (first, second)
     )
-    return are_constant and first.value is second.value is not NO_SUCH_SUBOBJ
+    return are_constant and first.value is second.value and first.value is not NO_SUCH_SUBOBJ
 
 
 class Feed:

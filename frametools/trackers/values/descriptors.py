@@ -119,7 +119,7 @@ class DescriptorTracker(RecordTracker):
     ) -> VariableTracker:
         if (name, len(args)) not in (("__set__", 2), ("__delete__", 1)) or kwargs:
             return super().call_builtin_method(tx, owner, name, args, kwargs)
-        target, value = self._receiver(tx, args[0]), args[1] if args[1:] else None
+        target, value = self._receiver(tx, args[0]), args[1] if name == "__set__" else None
         if self._type is _TupleGetter:
             raise tx.error(AttributeError, f"can't {'delete' if value is None else 'set'} attribute")
         if not self._is_slot:
@@ -141,6 +141,7 @@ class DescriptorTracker(RecordTracker):
         raise Unbuildable(codegen.tx.class_of(self.value.__objclass__), "a slot of a new class")
 
 
+_PARAMETERS = ("fget", "fset", "fdel", "doc")
 _ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
 _COPIERS = {"getter": "fget", "setter": "fset", "deleter": "fdel"}
 
@@ -184,17 +185,16 @@ class PropertyTracker(RecordTracker):
             self.fields["name"] = args[1]
             return tx.constant(None)
         if name in _COPIERS and call == (name, 1) and self.source is None and not args[0].is_constant_none():
-            given = {key: self.fields[key] for key in ("fget", "fset", "fdel", "doc")} | {
-                _COPIERS[name]: args[0]
-            }
-            copy = _make_property(tx, property, [], given)
-            copy.fields.update({"name": self.fields["name"]} if "name" in self.fields else {})
+            given = {key: self.fields[key] for key in _PARAMETERS}
+            copy = _make_property(tx, property, [], given | {_COPIERS[name]: args[0]})
+            if "name" in self.fields:
+                copy.fields["name"] = self.fields["name"]
             return copy
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
-        parts = map(codegen.finished, self.read_fields(codegen.tx, "fget", "fset", "fdel", "doc"))
+        parts = map(codegen.finished, self.read_fields(codegen.tx, *_PARAMETERS))
         variable = codegen.allocate(self, f"property({', '.join(parts)})")
         if "name" in self.fields:
             codegen.line(f"{variable}.__set_name__(None, {codegen.expression(self.fields['name'])})")
@@ -203,8 +203,8 @@ class PropertyTracker(RecordTracker):
 
 def _make_property(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> PropertyTracker:
     tx.bridge.run(property, *[None] * len(args), **dict.fromkeys(kwargs))  # refuses bad arguments
-    names = ("fget", "fset", "fdel", "doc")
-    fields = dict.fromkeys(names, tx.constant(None)) | dict(zip(names, args, strict=False)) | dict(kwargs)
+    fields = dict.fromkeys(_PARAMETERS, tx.constant(None))
+    fields.update(zip(_PARAMETERS, args, strict=False), **kwargs)
     doc = fields["doc"]
     if doc.is_constant_none() and not fields["fget"].is_constant_none():
         if not is_fixed_type(fields["fget"].python_type()):
@@ -234,7 +234,7 @@ class WrapperTracker(RecordTracker):
     @override
     def reconstruct(self, codegen: Codegen) -> str:
         allocation = f"{self._type.__name__}({codegen.finished(self.fields['__func__'])})"
-        return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
+        return self.allocate(codegen, allocation)
 
 
 class StaticMethodTracker(WrapperTracker):

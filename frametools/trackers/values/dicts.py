@@ -15,7 +15,7 @@ from typing import Any
 from typing_extensions import override
 
 from frametools.errors import GraphBreak
-from frametools.guards import DerivedSource, GuardKind
+from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
@@ -31,15 +31,8 @@ from frametools.trackers.values.namespace_like import NamespaceLike
 
 _READS = {"__getitem__": "", "get": "-i", "__contains__": "", "__len__": "", "copy": "", "__or__": "c"}
 _READS |= dict.fromkeys(["__iter__", "__reversed__", "keys", "values", "items"], "")
-_WRITES = {
-    "__setitem__": "-i",
-    "__delitem__": "",
-    "setdefault": "-i",
-    "pop": "-i",
-    "popitem": "",
-    "clear": "",
-}
-_WRITES |= {"update": "c=", "__ior__": "c", "__init__": "c=", "move_to_end": ""}
+_WRITES = {"__setitem__": "-i", "__delitem__": "", "setdefault": "-i", "pop": "-i", "popitem": ""}
+_WRITES |= {"clear": "", "update": "c=", "__ior__": "c", "__init__": "c=", "move_to_end": ""}
 _IGNORE_ORDER = ("__getitem__", "__contains__", "__len__", "get", "__eq__", "__ne__")
 _FACTORY = vars(collections.defaultdict)["default_factory"]
 
@@ -64,11 +57,16 @@ def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[VariableTra
     if any(_has_nan(key) for key in keys if is_literal(key)):
         raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"a NaN key in {source}")
     tx.guard(source, GuardKind.KEYS, known, None if container.is_exact else via)
-    listed = source and DerivedSource("list({})", list, (DerivedSource("{}", via.__iter__, (source,)),))
+    in_order = container.derived_source("{}", via.__iter__)
     return [
-        tx.build(key, listed and listed.item(index)) if known[index] is ANY_KEY else tx.constant(key)
+        tx.build(key, _nth(in_order, index)) if known[index] is ANY_KEY else tx.constant(key)
         for index, key in enumerate(keys)
     ]
+
+
+def _nth(iterable: Source | None, index: int) -> Source | None:
+    """The source of an item that no literal key leads to."""
+    return None if iterable is None else DerivedSource("list({})", list, (iterable,)).item(index)
 
 
 def _order_is_intact(ordered: Any) -> bool:
@@ -112,6 +110,10 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def via(self) -> type | None:
         return None if self._type is dict else dict
 
+    @property
+    def is_of_a_class(self) -> bool:
+        return self.holder is not None and issubclass(self.holder.python_type(), type)
+
     @override
     def belong_to(self, holder: VariableTracker) -> None:
         self.holder = holder
@@ -134,8 +136,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
             tx.guard(
                 self.source, GuardKind.LACKS_KEY if found is MISSING else GuardKind.HAS_KEY, key, self.via
             )
-            source = self.source and self.source.item(key, self.via)
-            self._found[key] = None if found is MISSING else tx.build(found, source)
+            self._found[key] = None if found is MISSING else tx.build(found, self.item_source(key))
         return self._found[key]
 
     def written_keys(self) -> set[Any]:
@@ -168,8 +169,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     @override
     def put_in_graph(self, tx: Tx, key: Any, value: VariableTracker | None) -> bool:
-        is_of_a_class = self.holder is not None and issubclass(self.holder.python_type(), type)
-        if value is None or self._type is not dict or is_of_a_class or self._baseline is not None:
+        if value is None or self._type is not dict or self.is_of_a_class or self._baseline is not None:
             return False
 
         def poke(held: VariableTracker) -> None:
@@ -194,7 +194,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
             tx.bridge.run(self.base.__setitem__, data, key, self.storable(tx, value))
 
     def _write(self, key: VariableTracker, value: VariableTracker | None) -> Effect:
-        if self.holder is not None and issubclass(self.holder.python_type(), type):
+        if self.holder is not None and self.is_of_a_class:
             if value is None:
                 return Effect("type.__delattr__({0}, {1})", (self.holder, key))
             return Effect("type.__setattr__({0}, {1}, {2})", (self.holder, key, value))
@@ -223,9 +223,9 @@ class DictTracker(ContainerTracker, NamespaceLike):
             return tx.constant(None) if name == "__delitem__" else found
         if name == "__getitem__" and self.special_owner(tx, "__missing__") is not None:
             return self.call_special(tx, "__missing__", args, {})
-        if name in ("__getitem__", "__delitem__") or (name == "pop" and not args[1:]):
+        if name in ("__getitem__", "__delitem__") or (name == "pop" and len(args) == 1):
             raise tx.error(KeyError, key)
-        default = args[1] if args[1:] else tx.constant(None)
+        default = args[1] if len(args) == 2 else tx.constant(None)
         if name == "setdefault":
             self.put(tx, key, default)
         return default
@@ -238,17 +238,14 @@ class DictTracker(ContainerTracker, NamespaceLike):
             raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
         if is_ordered and not _order_is_intact(self.value):
             raise self.no_model("<that was changed through dict's methods>")
-        keys, source = real_keys(tx, self, self.base if is_ordered else dict), self.source
-        values = source and DerivedSource(
-            "list({})", list, (DerivedSource("{}.values()", dict.values, (source,)),)
-        )
-        reals = list(dict.values(self.value))
+        keys = real_keys(tx, self, self.base if is_ordered else dict)
+        values, reals = self.derived_source("{}.values()", dict.values), list(dict.values(self.value))
         pairs = []
         for index, key in enumerate(keys):
             if is_literal(key.value):
-                value = tx.build(dict.get(self.value, key.value), source and source.item(key.value, self.via))
+                value = tx.build(dict.get(self.value, key.value), self.item_source(key.value))
             else:
-                value = tx.build(reals[index], values and values.item(index))
+                value = tx.build(reals[index], _nth(values, index))
             pairs.append((key, value))
         return pairs
 
@@ -316,9 +313,9 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def run_builtin_method(
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
-        is_carried = name == "__setitem__" and len(args) == 2 and self.data is not None
+        is_store = name == "__setitem__" and len(args) == 2 and self.data is not None
         if (
-            is_carried
+            is_store
             and operations.is_plain(args[0], str, int)
             and self.put_in_graph(tx, args[0].value, args[1])
         ):
@@ -384,7 +381,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
         for key, value in after:
             for old_key, old_value in old:
                 if is_same(old_key, key):
-                    changed += [] if is_same(old_value, value) else [(key, value)]
+                    if not is_same(old_value, value):
+                        changed.append((key, value))
                     break
                 removed.append(old_key)
             else:
@@ -400,7 +398,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
         if self._by_address:
             raise Unbuildable(self, "a dict whose keys are ids")
         if self.holder is not None:
-            if issubclass(self.holder.python_type(), type):
+            if self.is_of_a_class:
                 raise Unbuildable(self.holder, "a class's namespace")
             return f"object.__getattribute__({codegen.expression(self.holder)}, '__dict__')"
         pairs = self.contents()

@@ -133,7 +133,8 @@ class ExceptionTracker(ObjectTracker):
         self.fields[name] = value
         if name == "__cause__":
             self.fields["__suppress_context__"] = tx.constant(True)
-        self.has_ambient_context &= name != "__context__"
+        elif name == "__context__":
+            self.has_ambient_context = False
 
     @override
     def run_builtin_method(
@@ -144,7 +145,8 @@ class ExceptionTracker(ObjectTracker):
             return self
         if name == "add_note" and len(args) == 1 and not kwargs and operations.is_plain(args[0], str):
             if (notes := operations.optional_attribute(tx, self, "__notes__")) is None:
-                self.var_setattr(tx, "__notes__", notes := tx.wrap([]))
+                notes = tx.wrap([])
+                self.var_setattr(tx, "__notes__", notes)
             if notes.python_type() is list:
                 return operations.call_method(tx, notes, "append", args[0])
         if name not in ("__init__", "__str__", "__repr__"):

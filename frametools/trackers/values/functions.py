@@ -83,9 +83,8 @@ class RecordTracker(ObjectTracker):
         if name == "__call__":
             return self.invoke(tx, args, kwargs)
         if name == "__get__" and 1 <= len(args) <= 2 and not kwargs:
-            instance, cls = (
-                None if arg.is_constant_none() else arg for arg in (*args, tx.constant(None))[:2]
-            )
+            instance = None if args[0].is_constant_none() else args[0]
+            cls = None if len(args) == 1 or args[1].is_constant_none() else args[1]
             if instance is not None or cls is not None:
                 return self.describe_for(tx, instance, cls or tx.class_of(args[0].python_type()))
         return super().call_builtin_method(tx, owner, name, args, kwargs)
@@ -135,12 +134,8 @@ class CellTracker(ObjectTracker):
         self.contents, self._is_known = value, True
 
     def set(self, tx: Tx, value: VariableTracker | None) -> None:
-        if (
-            self._is_known
-            and value is not None
-            and self.contents
-            and self.contents.unwrap() is value.unwrap()
-        ):
+        held = self.contents if self._is_known else None
+        if value is not None and held is not None and held.unwrap() is value.unwrap():
             return
         place = Place(self, "cell_contents", setattr, lambda: self.get(tx), self._hold)
         if value is not None and tx.places.store(place, value):

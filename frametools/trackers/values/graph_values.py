@@ -44,8 +44,7 @@ class GraphValueTracker(VariableTracker):
     """
 
     _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
-    _nonvar_fields |= {"basis", "shape_basis"}
-    _nonvar_fields |= {"kinds"}
+    _nonvar_fields |= {"basis", "shape_basis", "kinds"}
     is_size = False  # it is a size of an array, and so never negative
     # If there are any, nothing is certain but that it is a scalar of one of these types.
     kinds: frozenset[type] = frozenset()
@@ -169,10 +168,8 @@ def graph_value(
 ) -> GraphValueTracker:
     """The right kind of tracker for a node's result. `details` go to `GraphValueTracker`."""
     if kinds:
-        example, certainty = (
-            mixed.example_among(kinds, example),
-            Certainty.NOTHING if len(kinds) > 1 else Certainty.SHAPE,
-        )
+        example = mixed.example_among(kinds, example)
+        certainty = Certainty.NOTHING if len(kinds) > 1 else Certainty.SHAPE
     node.info, node.strides = describe_example(example, certainty), getattr(example, "strides", None)
     cls = DynamicScalarTracker if is_atom(example) else tracker_class_for(type(example))
     if not issubclass(cls, GraphValueTracker):
@@ -383,7 +380,8 @@ def _try_example(tx: Tx, function: Any, examples: tuple[Any, ...], is_hypothetic
 def _keeps_type(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) -> bool:
     """Whether the type of the result follows from the types of the arguments."""
     if function in (min, max):
-        return len({type(each) for each in (examples if examples[1:] else examples[0])}) == 1
+        choices = examples[0] if len(examples) == 1 else examples
+        return len(set(map(type, choices))) == 1
     if function in (pow, operator.pow) and len(examples) == 2:
         base, exponent = given.args
         if type(examples[1]) is int:
@@ -413,10 +411,10 @@ def _cannot_overflow(kinds: set[type], given: Arguments) -> bool:
 def _formula(function: Any, given: Arguments) -> Source | None:
     operands: list[Any] = []
     for arg in given.args:
-        operand = given.values[arg].formula if isinstance(arg, Node) else Pin(arg) if is_atom(arg) else None
-        if operand is None or getattr(operand, "depth", 0) > _LONGEST_FORMULA:
+        formula = given.values[arg].formula if isinstance(arg, Node) else None
+        if formula is None and not is_atom(arg):
             return None
-        operands.append(operand)
+        operands.append(formula or Pin(arg))
     text = _FORMATS.get(function) or f"{function.__name__}({', '.join(['{}'] * len(operands))})"
     source = DerivedSource(text, function, tuple(operands))
     return source if sum(parent.depth for parent in source.parents) <= _LONGEST_FORMULA else None

@@ -90,7 +90,7 @@ class InstanceTracker(ObjectTracker):
         base = types.SimpleNamespace if issubclass(self._type, types.SimpleNamespace) else object
         cls = codegen.expression(self.class_tracker(codegen.tx))
         allocation = f"{codegen.constant(base)}.__new__({cls})"
-        return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
+        return self.allocate(codegen, allocation)
 
 
 class OpaqueTracker(ObjectTracker):
@@ -120,6 +120,12 @@ class OpaqueTracker(ObjectTracker):
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
 
+def is_loading(tx: Tx, spec: VariableTracker | None) -> bool:
+    """Whether the module that has this `__spec__` is still being imported."""
+    mark = None if spec is None else operations.optional_attribute(tx, spec, "_initializing")
+    return mark is not None and operations.is_true(tx, mark)
+
+
 class ModuleTracker(ObjectTracker):
     _cpython_type = types.ModuleType
     _covers_subclasses = True
@@ -130,8 +136,7 @@ class ModuleTracker(ObjectTracker):
             return fallback.call_function(tx, [tx.constant(name)], {})
         module = self.own_attribute(tx, "__name__")
         spec = self.own_attribute(tx, "__spec__")
-        is_loading = spec and operations.optional_attribute(tx, spec, "_initializing")
-        if module is None or (is_loading and operations.is_true(tx, is_loading)):
+        if is_loading(tx, spec) or module is None:
             raise self.no_model(name)
         raise self.attribute_error(tx, name, f"module '{module.shadow(tx)}' has no attribute '{name}'")
 
@@ -199,7 +204,7 @@ class ScalarTracker(ObjectTracker):
         cls = codegen.expression(self.class_tracker(codegen.tx))
         plain = ", ".join(map(codegen.constant, self._plain(self._data)))
         allocation = f"{type_name(payload_base(self._type))}.__new__({cls}, {plain})"
-        return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
+        return self.allocate(codegen, allocation)
 
 
 class ConstantTracker(ScalarTracker):
@@ -256,10 +261,8 @@ class ConstantTracker(ScalarTracker):
     @override
     def reconstruct(self, codegen: Codegen) -> str:
         text = self.value
-        if (
-            type(text) is str
-            and len(text) > 1
-            and not (text.isidentifier() and sys.intern(text[:1] + text[1:]) is text)
-        ):
-            return codegen.out.named(text, "text")  # a literal would be equal, but another object
-        return codegen.constant(self.value)
+        if type(text) is not str or len(text) <= 1:
+            return codegen.constant(self.value)
+        # A literal gives the interned string. Interning a copy tells whether this is that one.
+        is_interned = text.isidentifier() and sys.intern(text[:1] + text[1:]) is text
+        return codegen.constant(text) if is_interned else codegen.out.named(text, "text")

@@ -13,7 +13,7 @@ from typing import Any, Self
 from typing_extensions import override
 
 from frametools.frames.classes import is_fixed_type, type_dict
-from frametools.guards import DerivedSource, Source
+from frametools.guards import Source
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
 from frametools.trackers.core.break_kinds import BreakKind
@@ -32,14 +32,15 @@ class _Indexed:
 
 _MAPPINGS: list[dict[int, int]] = [{}, collections.OrderedDict()]
 _VIEWS = [getattr(mapping, name)() for mapping in _MAPPINGS for name in ("keys", "values", "items")]
-_REVERSIBLE: list[Any] = [[], (), range(0), range(1 << 64), collections.deque(), *_MAPPINGS, *_VIEWS]
+_FOLLOWED: list[Any] = [collections.deque(), *_MAPPINGS, *_VIEWS]  # Their iterators notice a change.
+_REVERSIBLE: list[Any] = [[], (), range(0), range(1 << 64), *_FOLLOWED]
 _ITERABLES: list[Any] = [*_REVERSIBLE, "", "é", b"", bytearray(), set(), _Indexed()]
 # These iterators are rebuilt by counting how many items they have given. Their __reduce__ won't do: it gives
 # an iterator of another type, or one that no longer follows its container.
-_COUNTED: set[type] = {type(iter(each)) for each in _REVERSIBLE[4:]} | {type(iter({0}))}
-_COUNTED |= {type(reversed(each)) for each in _REVERSIBLE[4:]}
+_COUNTED: set[type] = {type(iter(each)) for each in _FOLLOWED} | {type(iter({0}))}
+_COUNTED |= {type(reversed(each)) for each in _FOLLOWED}
 ITERTOOLS: tuple[type, ...] = tuple(
-    cls for name, cls in vars(itertools).items() if hasattr(cls, "__next__") and name[:4] != "_tee"
+    cls for name, cls in vars(itertools).items() if hasattr(cls, "__next__") and not name.startswith("_tee")
 )
 _ITERATORS: tuple[Any, ...] = (
     *{type(iter(each)) for each in _ITERABLES},
@@ -81,8 +82,7 @@ class MadeByC(ObjectTracker):
         return origin.container() if isinstance(origin, MadeByC) else origin  # type: ignore[return-value]
 
     def rebuilt_from_origin(self, codegen: Codegen) -> str:
-        holder = getattr(self.container(), "holder", None)
-        if self.origin is None or (holder is not None and issubclass(holder.python_type(), type)):
+        if self.origin is None or getattr(self.container(), "is_of_a_class", False):
             raise Unbuildable(self)
         return f"{codegen.constant(self._way)}({codegen.finished(self.origin)})"
 
@@ -136,11 +136,7 @@ class IteratorTracker(MadeByC):
         self._check_unchanging(codegen, [self.container()])
         if self._type in _COUNTED:
             keys = self._present_keys()
-            if (
-                self.origin is None
-                or len(keys) != len(self._keys)
-                or not all(map(operator.is_, keys, self._keys))
-            ):
+            if self.origin is None or list(map(id, keys)) != list(map(id, self._keys)):
                 raise Unbuildable(self)
             name = codegen.allocate(self, self.rebuilt_from_origin(codegen))
             codegen.line(
@@ -281,9 +277,8 @@ class DynamicRangeTracker(ObjectTracker):
         if name == "__iter__" and not args and not kwargs:
             return RangeIteratorTracker(self)
         if name == "__reversed__" and not args and not kwargs and self._bounds[2].is_constant_match(1):
-            last, end = (
-                operations.binary_op(tx, "-", bound, tx.constant(1)) for bound in self._bounds[1::-1]
-            )
+            start, stop, _ = self._bounds
+            last, end = (operations.binary_op(tx, "-", bound, tx.constant(1)) for bound in (stop, start))
             return RangeIteratorTracker(DynamicRangeTracker([last, end, tx.constant(-1)]))
         return self.specialised(tx).call_method(tx, name, args, kwargs)
 
@@ -303,6 +298,12 @@ class RangeIteratorTracker(ObjectTracker):
         is_known = isinstance(over, RangeTracker)
         super().__init__(type(iter(over.value if is_known else range(0))), mutation_type=ValueMutationNew())
         self._rest: Any = over
+
+    @classmethod
+    def up_to(cls, tx: Tx, length: VariableTracker) -> Self:
+        if length.is_proxy():
+            return cls(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
+        return cls(RangeTracker(range(length.value)))
 
     @property
     def rest(self) -> Any:
@@ -338,9 +339,11 @@ class RangeIteratorTracker(ObjectTracker):
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         if name == "__length_hint__":
             return tx.constant(iter(self._remaining(tx)).__length_hint__())  # type: ignore[attr-defined]
-        if (result := self if name == "__iter__" else self.next_or_none(tx)) is None:
+        if name == "__iter__":
+            return self
+        if (item := self.next_or_none(tx)) is None:
             raise tx.error(StopIteration)
-        return result
+        return item
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
@@ -359,10 +362,9 @@ class SliceTracker(ObjectTracker):
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
-        sources = [
-            source and DerivedSource(f"{{}}.{name}", _SLICE_FIELDS[name], (source,)) for name in cls.NAMES
-        ]
-        tracker = cls(map(tx.build, (value.start, value.stop, value.step), sources), source=source)
+        tracker = cls([], source=source)
+        for name, read in _SLICE_FIELDS.items():
+            tracker.bounds.append(tx.build(read(value), tracker.derived_source(f"{{}}.{name}", read)))
         tracker.value = value
         return tracker
 

@@ -29,7 +29,9 @@ def is_scalar(value: object) -> bool:
 
 
 def _sample(kind: type, example: Any) -> Any:
-    return example if type(example) is kind else None if kind is type(None) else kind(1)
+    if type(example) is kind:
+        return example
+    return None if kind is type(None) else kind(1)
 
 
 def example_among(kinds: frozenset[type], example: Any) -> Any:
@@ -65,7 +67,7 @@ def possible_results(
         }
         args, kwargs = map_nodes(chosen.__getitem__, arguments)
         if function in (min, max):  # They give back one of their arguments.
-            items = args if args[1:] else args[0]
+            items = args[0] if len(args) == 1 else args
             if kwargs or type(items) not in (list, tuple):
                 return None
             results += items

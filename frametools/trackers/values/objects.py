@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from typing_extensions import override
 
 from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
-from frametools.guards import DerivedSource, GuardKind, NamespaceSource, SlotSource, Source
+from frametools.guards import GuardKind, NamespaceSource, SlotSource, Source
 from frametools.guards.values import find_in_class, is_one_of, read_slot
 from frametools.trackers.core import operations
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, ClassLike, Kwargs, Tx, VariableTracker
@@ -27,30 +27,12 @@ from frametools.trackers.values.namespace_like import NamespaceLike
 
 # C types from these modules look attributes up as `object` does, except those in `_EXTRAORDINARY`.
 _ORDINARY_MODULES = frozenset(
-    [
-        "builtins",
-        "collections",
-        "functools",
-        "itertools",
-        "operator",
-        "re",
-        "types",
-        "_io",
-        "_random",
-        "_thread",
-    ]
+    "builtins collections functools itertools operator re types _io _random _thread".split()  # noqa: SIM905
 )
 _EXTRAORDINARY = frozenset({"_local", "GenericAlias", "UnionType", "instancemethod"})
 # These would describe the shadow instead of the value.
-_INTROSPECTIVE = frozenset(
-    [
-        "__reduce__",
-        "__reduce_ex__",
-        "__sizeof__",
-        "__alloc__",
-        "__buffer__",
-    ]
-)
+_INTROSPECTIVE = frozenset({"__reduce__", "__reduce_ex__", "__sizeof__", "__alloc__", "__buffer__"})
+_ATTRIBUTE_ARITIES = {"__getattribute__": 1, "__setattr__": 2, "__delattr__": 1}
 type_dictoffset: Callable[[type], int] = vars(type)["__dictoffset__"].__get__
 
 
@@ -170,12 +152,12 @@ class ObjectTracker(VariableTracker):
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
         """`owner.name(self, *args, **kwargs)`, for a method written in C."""
-        if name in ("__getattribute__", "__setattr__", "__delattr__") and is_ordinary(owner) and not kwargs:
-            if len(args) == 1 + (name == "__setattr__") and operations.is_plain(args[0], str):
+        if name in _ATTRIBUTE_ARITIES and is_ordinary(owner) and not kwargs:
+            if len(args) == _ATTRIBUTE_ARITIES[name] and operations.is_plain(args[0], str):
                 attribute = args[0].as_python_constant()
                 if name == "__getattribute__":
                     return self.generic_getattr(tx, attribute)
-                self.generic_setattr(tx, attribute, args[1] if args[1:] else None)
+                self.generic_setattr(tx, attribute, args[1] if name == "__setattr__" else None)
                 return tx.constant(None)
         elif owner is object:
             return self._call_object_method(tx, name, args, kwargs)
@@ -189,19 +171,16 @@ class ObjectTracker(VariableTracker):
         return tx.native(getattr(owner, name), [self, *args], kwargs)
 
     def _call_object_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
-        plain = not kwargs and len(args) == (name in COMPARISON_DUNDERS)
+        plain = not kwargs and len(args) == (1 if name in COMPARISON_DUNDERS else 0)
         if plain and name == "__init__":
             return tx.constant(None)
         if plain and name == "__ne__":
             equal = self.richcompare_impl(tx, args[0], "__eq__")
-            return (
-                equal
-                if equal.python_type() is type(NotImplemented)
-                else operations.unary_op(tx, "not", equal)
-            )
+            is_declined = equal.python_type() is type(NotImplemented)
+            return equal if is_declined else operations.unary_op(tx, "not", equal)
         if plain and name in COMPARISON_DUNDERS:
             is_equal = name == "__eq__" and operations.is_identical(tx, self, args[0])
-            return tx.constant(is_equal or NotImplemented)
+            return tx.constant(True if is_equal else NotImplemented)
         if plain and name == "__str__":
             return self.call_special(tx, "__repr__", [], {})
         if plain and name == "__getstate__":
@@ -213,9 +192,8 @@ class ObjectTracker(VariableTracker):
                 return self.default_recipe(tx)
         if name in ("__repr__", "__hash__"):
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"{self.python_type_name()}.{name}()")
-        if name == "__init__" and self.special_owner(tx, name) is object is not self.special_owner(
-            tx, "__new__"
-        ):
+        inherits_init = name == "__init__" and self.special_owner(tx, name) is object
+        if inherits_init and self.special_owner(tx, "__new__") is not object:
             return tx.constant(None)  # the arguments were for __new__
         if name in ("__init__", "__format__"):
             return tx.native(getattr(object, name), [self, *args], kwargs)
@@ -241,7 +219,7 @@ class ObjectTracker(VariableTracker):
         cls = self.class_tracker(tx)
         owner, _ = cls.find(tx, "__getattribute__")
         try:
-            if owner is not None and is_fixed_type(owner.real) and is_ordinary(owner.real):
+            if owner is not None and owner.is_fixed and is_ordinary(owner.real):
                 return self.generic_getattr(tx, name)
             return self.call_special(tx, "__getattribute__", [tx.constant(name)], {})
         except ObservedException as raised:
@@ -262,7 +240,7 @@ class ObjectTracker(VariableTracker):
 
     def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
         namespace = self.namespace(tx)
-        return namespace and namespace.get(tx, name)
+        return None if namespace is None else namespace.get(tx, name)
 
     def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
         raise self.attribute_error(tx, name, f"'{self.type_name(tx)}' object has no attribute '{name}'")
@@ -294,7 +272,10 @@ class ObjectTracker(VariableTracker):
             if self.namespace(tx) is None:
                 members["__slots__"] = ()
             blank = type(self.type_name(tx), (), members)()
-            tx.bridge.run(*((delattr, blank, name) if value is None else (setattr, blank, name, None)))
+            if value is None:
+                tx.bridge.run(delattr, blank, name)
+            else:
+                tx.bridge.run(setattr, blank, name, None)
 
     def set_own_attribute(self, tx: Tx, name: str, value: VariableTracker | None) -> bool:
         """Writes to the instance's `__dict__`. Returns False if it has none, or lacks the name to delete."""
@@ -356,21 +337,18 @@ class ObjectTracker(VariableTracker):
         old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
             return  # nothing changes, as when `self.weights -= step` stores the same array
-        peek, poke = (
-            functools.partial(self._slot_contents, tx, name),
-            functools.partial(self._slots.__setitem__, name),
-        )
+        peek = functools.partial(self._slot_contents, tx, name)
+        poke = functools.partial(self._slots.__setitem__, name)
         if value is not None and tx.places.store(Place(self, name, object.__setattr__, peek, poke), value):
             return
         tx.side_effects.mutation(self, name)
         self._slots[name] = value
         tx.side_effects.note_attribute(self, name, value)
         if self.source is not None:
-            template = (
-                "object.__delattr__({0}, {1})" if value is None else "object.__setattr__({0}, {1}, {2})"
-            )
-            operands = (self, tx.constant(name), *([] if value is None else [value]))
-            tx.side_effects.add(Effect(template, operands, AttrMutationKind.GENERIC_SETATTR))
+            template, operands = "object.__delattr__({0}, {1})", [self, tx.constant(name)]
+            if value is not None:
+                template, operands = "object.__setattr__({0}, {1}, {2})", [*operands, value]
+            tx.side_effects.add(Effect(template, tuple(operands), AttrMutationKind.GENERIC_SETATTR))
 
     def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
         """Reads an attribute that a C descriptor serves."""
@@ -391,9 +369,7 @@ class ObjectTracker(VariableTracker):
             value = descriptor.__get__(self.value)
         except AttributeError:
             raise self.no_model(descriptor.__name__) from None
-        return tx.build(
-            value, DerivedSource(f"{{}}.{descriptor.__name__}", descriptor.__get__, (self.source,))
-        )
+        return tx.build(value, self.derived_source(f"{{}}.{descriptor.__name__}", descriptor.__get__))
 
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
         raise self.no_model(f"{descriptor.__name__} = ...")
@@ -411,6 +387,10 @@ class ObjectTracker(VariableTracker):
             attributes, has_more = namespace.children(tx, limit)
             found += attributes
         return [child for child in found if child is not None], has_more
+
+    def allocate(self, codegen: Codegen, allocation: str) -> str:
+        """Binds a new object to a variable, and gives it its attributes later, so that cycles work."""
+        return codegen.allocate(self, allocation, lambda variable: self.fill_attributes(codegen, variable))
 
     def fill_attributes(self, codegen: Codegen, variable: str) -> None:
         """Gives a reconstructed object its attributes, without running any of its class's code."""

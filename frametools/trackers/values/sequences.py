@@ -37,8 +37,7 @@ class SequenceTracker(ContainerTracker):
 
     def real_item(self, tx: Tx, index: int) -> VariableTracker:
         tx.side_effects.note_read(self)
-        source = self.source and self.source.item(index, self.via)
-        return tx.build(self.base.__getitem__(self.value, index), source)
+        return tx.build(self.base.__getitem__(self.value, index), self.item_source(index))
 
     def real_items(self, tx: Tx) -> list[VariableTracker]:
         kept = range(self._popped["popleft"], self.guard_length(tx) - self._popped["pop"])
@@ -69,7 +68,7 @@ class SequenceTracker(ContainerTracker):
             return None
         if name in self._popped and not args and popped < self.base.__len__(self.value):
             tx.guard(self.source.item(popped, self.via), GuardKind.EXISTS)
-            item = self.real_item(tx, self._popped[name] if name == "popleft" else ~self._popped[name])
+            item = self.real_item(tx, self._popped[name] if name == "popleft" else -1 - self._popped[name])
             self._change_end(tx, name)
             self._popped[name] += 1
             return item
@@ -82,7 +81,7 @@ class SequenceTracker(ContainerTracker):
 
     def _change_end(self, tx: Tx, method: str, *item: VariableTracker) -> None:
         tx.side_effects.mutation(self)
-        statement = f"{{0}}.{method}({'{1}' * len(item)})"
+        statement = f"{{0}}.{method}({{1}})" if item else f"{{0}}.{method}()"
         tx.side_effects.add(self.effect(statement, method, *item), self._forget_ends)
 
     def _forget_ends(self) -> None:
@@ -110,9 +109,8 @@ class SequenceTracker(ContainerTracker):
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         size = self.guard_length(tx)
         attributes, has_more = super().children(tx, limit)
-        return [
-            self.real_item(tx, index) for index in range(min(size, limit))
-        ] + attributes, has_more or size > limit
+        items = [self.real_item(tx, index) for index in range(min(size, limit))]
+        return items + attributes, has_more or size > limit
 
     @override
     def differences(self, before: Any, after: Any) -> list[Effect]:
@@ -217,7 +215,7 @@ class ListTracker(SequenceTracker):
         items = self.contents()
         if self.is_exact and all(item.source or item.is_proxy() or is_atom(item.value) for item in items):
             # None of these items can lead back to the list, so it can be built in one expression.
-            return f"[{codegen.expressions(items)[:-2]}]"
+            return f"[{', '.join(map(codegen.expression, items))}]"
         return super().reconstruct(codegen)
 
 
@@ -229,7 +227,7 @@ class DequeTracker(SequenceTracker):
     @override
     def read_contents(self, tx: Tx) -> Any:
         limit = _MAXLEN(self.value)
-        tx.guard(self.source and DerivedSource("{}.maxlen", _MAXLEN, (self.source,)), GuardKind.VALUE, limit)
+        tx.guard(self.derived_source("{}.maxlen", _MAXLEN), GuardKind.VALUE, limit)
         data = self.blank(tx)
         collections.deque.__init__(data, self.real_items(tx), limit)
         return data
@@ -306,9 +304,7 @@ class TupleTracker(SequenceTracker):
             return items
         if self.is_immutable():
             raise self.no_model("__new__")
-        return codegen.allocate(
-            self, self.allocation(codegen, items), lambda name: self.fill_attributes(codegen, name)
-        )
+        return self.allocate(codegen, self.allocation(codegen, items))
 
 
 class BytearrayTracker(ContainerTracker):
@@ -316,8 +312,8 @@ class BytearrayTracker(ContainerTracker):
     _mutators = frozenset({*_WRITES, "remove", "resize", "take_bytes"})
 
     def guard_bytes(self, tx: Tx) -> bytes:
-        source = self.source and DerivedSource("bytes({})", _bytes_of, (self.source,))
-        tx.guard(source, GuardKind.VALUE, contents := _bytes_of(self.value))
+        contents = _bytes_of(self.value)
+        tx.guard(self.derived_source("bytes({})", _bytes_of), GuardKind.VALUE, contents)
         return contents
 
     @override
@@ -347,7 +343,7 @@ class BytearrayTracker(ContainerTracker):
         self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
     ) -> VariableTracker:
         if name in ("decode", "__init__"):
-            check_codecs(args[name == "__init__" :], kwargs)
+            check_codecs(args if name == "decode" else args[1:], kwargs)
         result = super().run_builtin_method(tx, owner, name, args, kwargs)
         if not tx.bridge.is_faithful and name in self._mutators:
             raise unsupported(

@@ -32,7 +32,8 @@ def _seed_for(original: Any, order: list[Any]) -> Any:
     Where an item lands depends on the size of the table, and on which items came before it.
     """
     shuffler = random.Random(0)
-    shuffled = (tuple(shuffler.sample(order, len(order))) for _ in range(200 if len(order) < 64 else 0))
+    tries = 200 if len(order) < 64 else 0  # For a large set, the chance is too small to be worth the time.
+    shuffled = (tuple(shuffler.sample(order, len(order))) for _ in range(tries))
     for seed in itertools.chain([original, tuple(order), tuple(reversed(order))], shuffled):
         if len(seed) == len(order) and all(map(operator.is_, set(seed), order)):
             return seed
@@ -108,7 +109,8 @@ class SetTracker(ContainerTracker):
         if any(
             isinstance(each, SetTracker) and each._order_is_lost for each in operands if each.is_realized()
         ):
-            for each in (result.unwrap(), *operands[: name in self._mutators]):
+            affected = [result.unwrap(), self] if name in self._mutators else [result.unwrap()]
+            for each in affected:
                 if each.is_realized() and isinstance(each, SetTracker):
                     each._order_is_lost = True
         return result
@@ -178,4 +180,4 @@ class FrozensetTracker(SetTracker):
         if self.is_exact and all(map(is_literal, self.load(self._tx))) and not self._order_is_lost:
             return codegen.out.named(self.data, "constant")
         allocation = self.allocation(codegen, self._items(codegen))
-        return codegen.allocate(self, allocation, lambda name: self.fill_attributes(codegen, name))
+        return self.allocate(codegen, allocation)
