@@ -16,15 +16,8 @@ from frametools.guards import Failure, GuardKind, GuardSet, LocalSource, SlotSou
 from frametools.guards.guard_set import scopes_of
 from frametools.guards.sources import LOCALS
 from frametools.guards.values import MISSING, Pin, brief, is_atom, is_literal, read_slot, same_value
-from frametools.trackers import (
-    CellTracker,
-    ClassTracker,
-    Context,
-    ModuleTracker,
-    OpaqueTracker,
-    SetTracker,
-    VariableTracker,
-)
+from frametools.trackers import CellTracker, ClassTracker, Context, ModuleTracker, OpaqueTracker, SetTracker
+from frametools.trackers.core import Tracker
 from frametools.trackers.values.functions import RecordTracker
 from frametools.trackers.values.instances import ScalarTracker
 from frametools.trackers.values.sequences import BytearrayTracker
@@ -133,10 +126,10 @@ class _Seen:
 class _Walk:
     """Realises trackers breadth first, so that a limit cuts off what is furthest from a variable."""
 
-    def __init__(self, tx: Context, variables: dict[str, VariableTracker], depth: int) -> None:
-        self.seen: dict[VariableTracker, _Seen] = {}
+    def __init__(self, tx: Context, variables: dict[str, Tracker], depth: int) -> None:
+        self.seen: dict[Tracker, _Seen] = {}
         self._tx, self._depth, self._room = tx, depth, MOST_VALUES
-        self._queue: collections.deque[tuple[VariableTracker, int]] = collections.deque()
+        self._queue: collections.deque[tuple[Tracker, int]] = collections.deque()
         self.roots: dict[Source, _Seen] = {
             LocalSource(name): self._see(tracker, 0)
             if depth
@@ -146,7 +139,7 @@ class _Walk:
         while self._queue:
             self._open(*self._queue.popleft())
 
-    def _see(self, lazy: VariableTracker, level: int) -> _Seen:
+    def _see(self, lazy: Tracker, level: int) -> _Seen:
         source, value = lazy.source, lazy.value
         assert source is not None
         try:
@@ -177,7 +170,7 @@ class _Walk:
         else:
             seen.state, seen.value = (array.dtype, array.shape, array.tobytes()), array.copy()
 
-    def _open(self, tracker: VariableTracker, level: int) -> None:
+    def _open(self, tracker: Tracker, level: int) -> None:
         seen = self.seen[tracker]
         limit, reason = MOST_ITEMS, f"more than {MOST_ITEMS:,} items"
         if level == self._depth:
@@ -198,7 +191,7 @@ class _Walk:
             self._room -= 1
             seen.parts[child.source.rebased(seen.source, _PARENT)] = self._see(child, level + 1)
 
-    def _copy_contents(self, tracker: VariableTracker, seen: _Seen, limit: int) -> None:
+    def _copy_contents(self, tracker: Tracker, seen: _Seen, limit: int) -> None:
         if isinstance(tracker, SetTracker) and tracker.base.__len__(seen.value) <= limit:
             seen.value = tracker.base.copy(seen.value)
             seen.state = {item for item in seen.value if is_literal(item)}
@@ -210,13 +203,13 @@ class _Walk:
                 seen.state, seen.value = tracker.guard_bytes(self._tx), bytearray.copy(seen.value)
 
 
-def _has_parts(tracker: VariableTracker) -> bool:
+def _has_parts(tracker: Tracker) -> bool:
     """Whether it is compared by what it holds. Anything else is compared by identity."""
     kind = type(tracker.value)
     is_named = type.__subclasscheck__(enum.Enum, kind)
     if kind is object or kind is Tracked or is_named or isinstance(tracker, _BY_IDENTITY):
         return False
-    return type(tracker).children is not VariableTracker.children
+    return type(tracker).children is not Tracker.children
 
 
 class _Differences:

@@ -11,22 +11,18 @@ from typing_extensions import override
 from frametools.arrays import rules
 from frametools.arrays.recording import record
 from frametools.graph import Node, ValueInfo
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.mutation import ValueMutationNew
 from frametools.trackers.values.graph_values import GraphValueTracker
 from frametools.trackers.values.iterators import RangeIteratorTracker, RangeTracker
 
 
-class BoundMethodTracker(VariableTracker):
+class BoundMethodTracker(Tracker):
     """A method of an array, a scalar or a ufunc."""
 
-    _nonvar_fields = VariableTracker._nonvar_fields | {"name", "_type"}
+    _nonvar_fields = Tracker._nonvar_fields | {"name", "_type"}
 
-    def __init__(self, receiver: VariableTracker, name: str, python_type: type) -> None:
+    def __init__(self, receiver: Tracker, name: str, python_type: type) -> None:
         super().__init__()
         self.receiver, self.name, self._type = receiver, name, python_type
 
@@ -35,7 +31,7 @@ class BoundMethodTracker(VariableTracker):
         return self._type
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         return self.receiver.call_method(tx, self.name, args, kwargs)
 
     @override
@@ -43,7 +39,7 @@ class BoundMethodTracker(VariableTracker):
         return f"getattr({codegen.expression(self.receiver)}, {self.name!r})"
 
 
-class ArrayIteratorTracker(VariableTracker):
+class ArrayIteratorTracker(Tracker):
     """Gives `array[i]` for each of `positions`, so that a loop over it can become a region too."""
 
     def __init__(self, array: GraphValueTracker, positions: RangeIteratorTracker) -> None:
@@ -60,20 +56,20 @@ class ArrayIteratorTracker(VariableTracker):
     def python_type(self) -> type:
         return type(iter(np.empty(0)))
 
-    def item_at(self, tx: Tx, position: VariableTracker) -> VariableTracker:
+    def item_at(self, tx: Tx, position: Tracker) -> Tracker:
         return operations.get_item(tx, self.array, position)
 
     @override
-    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+    def next_or_none(self, tx: Tx) -> Tracker | None:
         position = self.positions.next_or_none(tx)
         return None if position is None else self.item_at(tx, position)
 
     @override
-    def tp_iter_impl(self, tx: Tx) -> VariableTracker:
+    def tp_iter_impl(self, tx: Tx) -> Tracker:
         return self
 
     @override
-    def tp_iternext_impl(self, tx: Tx) -> VariableTracker:
+    def tp_iternext_impl(self, tx: Tx) -> Tracker:
         if (item := self.next_or_none(tx)) is None:
             raise tx.error(StopIteration)
         return item
@@ -88,7 +84,7 @@ class ArrayIteratorTracker(VariableTracker):
         return name
 
 
-class FlatTracker(VariableTracker):
+class FlatTracker(Tracker):
     """`array.flat`, for indexing only. That leaves it at its start, so each use can have a new one."""
 
     def __init__(self, array: GraphValueTracker) -> None:
@@ -100,7 +96,7 @@ class FlatTracker(VariableTracker):
         return np.flatiter
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         if function is not operator.getitem and function is not operator.setitem:
             return None
         array = self.array

@@ -9,7 +9,7 @@ import numpy as np
 from frametools.arrays.rules import Role, Trait
 from frametools.graph import Certainty, Node
 from frametools.guards import DerivedSource, GuardKind
-from frametools.trackers.core.base import Tx
+from frametools.trackers.core import Tx
 from frametools.trackers.values.graph_values import Basis, GraphValueTracker
 
 

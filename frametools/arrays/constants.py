@@ -16,10 +16,7 @@ from frametools.arrays.recording import record
 from frametools.graph import Certainty, Node
 from frametools.guards import AttrSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_literal
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.operators import COMPARISONS
 from frametools.trackers.values.graph_values import Arguments, graph_value
 
@@ -28,7 +25,7 @@ _DTYPE_FUNCTIONS |= {operator.getitem, bool, len, str, repr, format}
 _DTYPE_DUNDERS = frozenset(f"__{function.__name__}__" for function in (*_DTYPE_FUNCTIONS, hash))
 
 
-class FrozenTracker(VariableTracker):
+class FrozenTracker(Tracker):
     """Guards pin its `value` down, so its attributes are constants."""
 
     def __init__(self, value: Any, **kwargs: Any) -> None:
@@ -63,7 +60,7 @@ class FrozenTracker(VariableTracker):
         return hash(self.value), False
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         is_public = not name.startswith("_") or name == "__name__"
         value = getattr(self.value, name, MISSING) if is_public else MISSING
         if type(value) in SCALAR_TYPES:  # such as `eps`
@@ -101,23 +98,23 @@ class DtypeTracker(FrozenTracker):
         return tx.bridge.stand_in(self)
 
     @override
-    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if kwargs or name not in _DTYPE_DUNDERS or not (result := _fold(tx, getattr(self.value, name), args)):
             raise self.no_model(name)
         return result
 
     @override
-    def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+    def is_same_object(self, tx: Tx, other: Tracker) -> bool | None:
         if other.python_type() is not type(self.value) or other.realize().value != self.value:
             return False
         raise self.no_model("<identity>")  # equal dtypes may or may not be one object
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         return None if kwargs or function not in _DTYPE_FUNCTIONS else _fold(tx, function, args)
 
 
-def _fold(tx: Tx, function: Any, args: Args) -> VariableTracker | None:
+def _fold(tx: Tx, function: Any, args: Args) -> Tracker | None:
     given = Arguments(tx, args, {})
     return tx.wrap(tx.bridge.run(function, *given.args)) if given.is_complete and not given.values else None
 
@@ -143,18 +140,18 @@ class UfuncTracker(FrozenTracker):
             raise unsupported(BreakKind.CALLBACK, f"{self.value.__name__}()")
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         self._check_loops()
         return record(tx, "call", self.value, rules.ufunc_rule(self.value), args, kwargs)
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         if name in rules.UFUNC_METHODS:
             return BoundMethodTracker(self, name, types.BuiltinMethodType)
         return super().var_getattr(tx, name)
 
     @override
-    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name not in rules.UFUNC_METHODS:
             return super().call_method(tx, name, args, kwargs)
         self._check_loops()
@@ -165,7 +162,7 @@ class GridTracker(FrozenTracker):
     _cpython_type = tuple(type(grid) for grid in (np.mgrid, np.ogrid, np.r_, np.c_))
 
     @override
-    def mp_subscript_impl(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+    def mp_subscript_impl(self, tx: Tx, key: Tracker) -> Tracker:
         if key.python_type() is str:  # np.r_["a, b"] reads its caller's variables
             raise self.no_model("__getitem__")
         return record(tx, "call", operator.getitem, rules.GRID, [self, key], {})

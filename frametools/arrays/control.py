@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.mutation import ValueMutationNew
 from frametools.trackers.values.counted import Counted, DeferredIterator
 from frametools.trackers.values.sequences import TupleTracker
@@ -22,10 +19,10 @@ _ERRORS = frozenset({"all", "divide", "over", "under", "invalid"})
 _MODES = ("ignore", "warn", "raise")
 
 
-class ErrstateTracker(VariableTracker):
+class ErrstateTracker(Tracker):
     """A new `np.errstate`, or one of its two special methods. A segment can't end while one is in use."""
 
-    _nonvar_fields = VariableTracker._nonvar_fields | {"settings", "method"}
+    _nonvar_fields = Tracker._nonvar_fields | {"settings", "method"}
 
     def __init__(self, settings: dict[str, str], method: str = "", **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -33,7 +30,7 @@ class ErrstateTracker(VariableTracker):
         self.leaves_errstate = method == "__exit__"
         self._is_used = False
 
-    def special_method(self, name: str) -> VariableTracker:
+    def special_method(self, name: str) -> Tracker:
         if name == "__enter__" and self._is_used:
             raise unsupported(BreakKind.NUMPY_SETTINGS, "an errstate that is entered twice")
         self._is_used |= name == "__enter__"
@@ -48,7 +45,7 @@ class ErrstateTracker(VariableTracker):
         return "errstate"
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if not self.method:
             raise unsupported(BreakKind.NUMPY_SETTINGS, "errstate() outside a `with` statement")
         if self.leaves_errstate:
@@ -62,7 +59,7 @@ class ErrstateTracker(VariableTracker):
         raise Unbuildable(self, "errstate")
 
 
-def make_errstate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def make_errstate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     is_plain = all(name in _ERRORS and value.is_constant_match(*_MODES) for name, value in kwargs.items())
     if args or not is_plain:
         raise unsupported(BreakKind.NUMPY_SETTINGS, "errstate()")
@@ -70,7 +67,7 @@ def make_errstate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
     return ErrstateTracker(settings, mutation_type=ValueMutationNew())
 
 
-def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     first = args[0].realize() if len(args) == 1 else None
     sizes = first.contents() if isinstance(first, TupleTracker) else list(args)
     apply, zero = functools.partial(operations.binary_op, tx), tx.constant(0)
@@ -82,14 +79,14 @@ def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Variab
     ):
         raise unsupported(BreakKind.ARRAY_OPERATION_RAISES, "ndindex() of a negative size")
 
-    def item_at(position: VariableTracker) -> VariableTracker:
+    def item_at(position: Tracker) -> Tracker:
         indices = []
         for size in reversed(sizes[1:]):
             indices.append(apply("%", position, size))
             position = apply("//", position, size)
         return tx.wrap((position, *reversed(indices)))
 
-    def unrolled() -> VariableTracker:
+    def unrolled() -> Tracker:
         return tx.native(itertools.product, [tx.native(range, [size]) for size in sizes])
 
     return DeferredIterator(

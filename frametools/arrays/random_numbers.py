@@ -17,9 +17,8 @@ from frametools.arrays.recording import record
 from frametools.arrays.rules import Rule, Trait
 from frametools.graph import Certainty, Node, ValueInfo
 from frametools.guards import Source
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import in_users_words, unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
+from frametools.trackers.core.failures import in_users_words
 from frametools.trackers.core.models import Model, add_model
 from frametools.trackers.values.graph_values import Arguments, GraphValueTracker, graph_value
 
@@ -62,7 +61,7 @@ class RandomGeneratorTracker(GraphValueTracker):
 
     @classmethod
     @override
-    def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Tracker:
         example = np.random.default_rng(0) if type(value) is np.random.Generator else np.random.RandomState(0)
         tracker = cls(
             tx,
@@ -78,13 +77,13 @@ class RandomGeneratorTracker(GraphValueTracker):
         return unsupported(BreakKind.RANDOM_NUMBERS, f"{in_users_words(self)}.{name}")
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         if name not in _RULES or not hasattr(self.python_type(), name):
             raise self._refuse(name)
         return BoundMethodTracker(self, name, type(getattr(self.example, name)))
 
     @override
-    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         given = Arguments(tx, args, kwargs)
         picks_from_a_list = name in ("shuffle", "permutation") and any(
             type(each) in (list, tuple) for each in given.examples()[0]
@@ -98,7 +97,7 @@ class RandomGeneratorTracker(GraphValueTracker):
         return record(tx, "method", name, _RULES[name], [self, *args], kwargs)
 
 
-def _default_rng(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _default_rng(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     seeds = [*args, *kwargs.values()]
     is_number = all(issubclass(each.python_type(), int | np.integer | types.NoneType) for each in seeds)
     given = Arguments(tx, args, kwargs)
@@ -109,7 +108,7 @@ def _default_rng(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrack
     return graph_value(tx, node, real(0), Certainty.SHAPE)
 
 
-def _draw_from_the_global(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _draw_from_the_global(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     return tx.constant(np.random.mtrand._rand).call_method(tx, real.__name__, args, kwargs)
 
 

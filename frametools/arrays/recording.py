@@ -15,9 +15,7 @@ from frametools.arrays.rules import Role, Rule, Trait
 from frametools.graph import Certainty, Node, map_nodes, nodes_in
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import is_atom
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values import mixed
 from frametools.trackers.values.graph_values import (
@@ -33,7 +31,7 @@ Op = Literal["call", "method", "attribute"]
 _MOST_RESULTS = 1000
 
 
-def record(tx: Tx, op: Op, target: Any, rule: Rule, args: Args, kwargs: Kwargs) -> VariableTracker:
+def record(tx: Tx, op: Op, target: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Tracker:
     return Operation(tx, op, target, rule, Arguments(tx, args, kwargs)).record()
 
 
@@ -49,7 +47,7 @@ class Operation:
         self.examples: Examples = {}
         self._check_arguments()
 
-    def record(self) -> VariableTracker:
+    def record(self) -> Tracker:
         tx, node, values = self.tx, self.node, self.given.values
         node.writes = tuple(nodes_in([arg for _, role, arg in self.bound if role is Role.WRITTEN]))
         written = [values[each] for each in node.writes]
@@ -220,7 +218,7 @@ class Operation:
         only_arrays = all(value.is_array() for value in values.values())
         return Trait.QUIET in self.traits and only_arrays and "copy" not in self.node.kwargs
 
-    def _track(self, node: Node, result: Any, known: Knowledge) -> VariableTracker:
+    def _track(self, node: Node, result: Any, known: Knowledge) -> Tracker:
         tx, values = self.tx, self.given.values
         if result is None:
             return tx.constant(None)

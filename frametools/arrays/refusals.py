@@ -6,9 +6,7 @@ from typing import ClassVar
 
 from typing_extensions import override
 
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.values.instances import OpaqueTracker
 
 # Functions that are known to have no model, by their path from `numpy`.
@@ -30,9 +28,9 @@ class RefusedTracker(OpaqueTracker):
     refusal_kind: ClassVar[BreakKind]
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         raise unsupported(self.refusal_kind, f"{self.source}.{name}")
 
     @override
-    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         raise unsupported(self.refusal_kind, f"{self.source}.{name}()")

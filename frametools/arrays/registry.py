@@ -15,9 +15,7 @@ from frametools.arrays.loaded import is_loaded
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import REFUSED, RefusedTracker
 from frametools.arrays.values import ArrayTracker, NumpyTracker
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.models import Model, add_model
 
 _waiting = ["numpy", "numpy.fft", "numpy.random", *rules.SCIPY]  # NumPy imports its parts on first use
@@ -67,32 +65,32 @@ def _follow(rule: rules.Rule) -> Model:
 
 
 def _refuse(kind: BreakKind) -> Model:
-    def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
         raise unsupported(kind, f"{real.__name__}()")
 
     return model
 
 
-def _as_array(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _as_array(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) == 1 and not kwargs and isinstance(args[0], ArrayTracker) and args[0].certainty:
         return args[0]
     return record(tx, "call", real, rules.FUNCTIONS[real.__name__], args, kwargs)
 
 
-def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _describe(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) == 1 and not kwargs and isinstance(args[0], NumpyTracker) and args[0].certainty:
         return args[0].var_getattr(tx, real.__name__)
     return record(tx, "call", real, rules.FUNCTIONS[real.__name__], args, kwargs)
 
 
-def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """Such as `np.ndarray.sum(x)`."""
     if args[0].python_type() is not np.ndarray:
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"ndarray.{real.__name__}() of another type")
     return args[0].call_method(tx, real.__name__, args[1:], kwargs)
 
 
-def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _load_submodule(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """The program's first use of `np.fft` imports it."""
     if len(args) != 1 or not args[0].is_constant_match("fft", "random"):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "numpy.__getattr__()")

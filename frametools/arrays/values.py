@@ -19,10 +19,8 @@ from frametools.graph import Certainty, Node
 from frametools.graph.operators import INPLACE
 from frametools.guards import AttrSource, DerivedSource, GuardKind, PinnedSource, Source
 from frametools.guards.values import Pin, is_atom
-from frametools.trackers.core import operations, operators
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, operators, unsupported
+from frametools.trackers.core.base import tracker_class_for
 from frametools.trackers.values.graph_values import (
     NOT_INPLACE,
     Arguments,
@@ -50,7 +48,7 @@ class NumpyTracker(GraphValueTracker):
     """What arrays and scalars share. If nothing is certain, it may be either, or a Python number."""
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         if function is iter and len(args) == 1:
             return ArrayIteratorTracker.over(tx, self)
         if function is len:
@@ -77,7 +75,7 @@ class NumpyTracker(GraphValueTracker):
         return given.is_complete and is_array and not (function in INPLACE and type(examples[0]) is list)
 
     @override
-    def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
+    def default_slot(self, tx: Tx, dunder: str, *args: Tracker) -> Tracker:
         """Reached by name, from C code, or after `intercept` has passed over an operand."""
         function = _BY_DUNDER.get(dunder) or _BY_REFLECTED.get(dunder)
         operands = [*args, self] if dunder in _BY_REFLECTED else [self, *args]
@@ -94,10 +92,10 @@ class NumpyTracker(GraphValueTracker):
         return result
 
     @override
-    def bool_impl(self, tx: Tx) -> VariableTracker:
+    def bool_impl(self, tx: Tx) -> Tracker:
         return record(tx, "call", bool, rules.BUILTINS[bool], [self], {})
 
-    def length(self, tx: Tx) -> VariableTracker:
+    def length(self, tx: Tx) -> Tracker:
         if self.certainty is Certainty.NOTHING or not np.ndim(self.example):
             return record(tx, "call", len, rules.BUILTINS[len], [self], {})
         if self.certainty is Certainty.SHAPE:
@@ -108,14 +106,14 @@ class NumpyTracker(GraphValueTracker):
     def _source_of_size(self, axis: int) -> Source | None:
         return None if self.source is None else AttrSource(self.source, "shape").item(axis)
 
-    def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> VariableTracker:
+    def _measure(self, tx: Tx, node: Node, size: int, formula: Source | None) -> Tracker:
         tx.graph.record(node)
         measure = graph_value(tx, node, size, Certainty.SHAPE, basis=self.shape_basis, formula=formula)
         measure.is_size = True
         return measure
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         if name in _DESCRIPTIONS and hasattr(self.example, name):
             return self._describe(tx, name)
         if name in rules.ATTRIBUTES:
@@ -144,7 +142,7 @@ class NumpyTracker(GraphValueTracker):
             return raised
         return self.no_model(name)
 
-    def _describe(self, tx: Tx, name: str) -> VariableTracker:
+    def _describe(self, tx: Tx, name: str) -> Tracker:
         answer = getattr(self.example, name)
         if self.certainty >= _DESCRIPTIONS[name]:
             is_dtype = name == "dtype"  # which is guarded by equality, so its tracker is a new one
@@ -163,13 +161,13 @@ class NumpyTracker(GraphValueTracker):
         return tx.wrap(tuple(sizes))
 
     @override
-    def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+    def var_setattr(self, tx: Tx, name: str, value: Tracker | None) -> None:
         if name in ("shape", "dtype", "strides"):
             raise unsupported(BreakKind.ARRAY_CHANGES_SHAPE, f"{self.python_type_name()}.{name} = ...")
         super().var_setattr(tx, name, value)
 
     @override
-    def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
+    def call_obj_hasattr(self, tx: Tx, name: str) -> Tracker:
         self.python_type()  # breaks if it isn't certain
         try:
             return tx.constant(hasattr(self.example, name))
@@ -177,7 +175,7 @@ class NumpyTracker(GraphValueTracker):
             raise self.no_model(name) from None
 
     @override
-    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name in rules.METHODS:
             return record(tx, "method", name, rules.METHODS[name], [self, *args], kwargs)
         if name in REFUSED_METHODS:
@@ -185,7 +183,7 @@ class NumpyTracker(GraphValueTracker):
         return super().call_method(tx, name, args, kwargs)
 
     @override
-    def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
+    def unpack_var_sequence(self, tx: Tx) -> list[Tracker]:
         return list(operations.iterate(tx, self))
 
 
@@ -218,7 +216,7 @@ class ArrayTracker(NumpyTracker):
 
     @classmethod
     @override
-    def from_value(cls, tx: Tx, value: Any, source: Source) -> VariableTracker:
+    def from_value(cls, tx: Tx, value: Any, source: Source) -> Tracker:
         if type(value) is not np.ndarray:
             return ArraySubclassTracker.from_value(tx, value, source)
         tx.guard(AttrSource(source, "dtype"), GuardKind.METADATA, value.dtype)
@@ -255,7 +253,7 @@ class ArrayTracker(NumpyTracker):
         raise self.no_model("__hash__")
 
     @override
-    def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+    def is_same_object(self, tx: Tx, other: Tracker) -> bool | None:
         if other.python_type() is np.ndarray and isinstance(other, ArrayTracker):
             has_new = self.source is None or other.source is None
             if has_new and all(each.source is not None or _is_new(each.node) for each in (self, other)):
@@ -284,7 +282,7 @@ class NumpyScalarTracker(NumpyTracker):
 
     @classmethod
     @override
-    def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Tracker:
         if type(shadow) is not np.bool_:  # it was computed, under an errstate that no guard sees
             raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "arithmetic on NumPy scalars inside a builtin")
         return tx.constant(shadow)

@@ -30,8 +30,7 @@ from frametools.machine.workers.threads import other_threads_are_alive
 from frametools.tracer.capture import capture
 from frametools.tracer.planning.plans import Lessons, Request
 from frametools.tracer.segment import Capture, Scopes, Start
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import BreakKind, unsupported
 
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS

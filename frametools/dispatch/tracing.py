@@ -22,8 +22,7 @@ from frametools.guards.writer import Names, define
 from frametools.tracer.capture import capture
 from frametools.tracer.planning.plans import Lessons, Request
 from frametools.tracer.segment import Capture, Start
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import BreakKind, unsupported
 
 
 @dataclass(frozen=True)

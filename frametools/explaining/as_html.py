@@ -14,7 +14,6 @@ from frametools.explaining.model import (
     NOTHING_COMPILED,
     Function,
     Retrace,
-    counted,
     guard_lines,
     headline,
     machine_code_lines,
@@ -22,6 +21,7 @@ from frametools.explaining.model import (
 )
 from frametools.explaining.steps import steps_of
 from frametools.location import SourceLocation
+from frametools.report.wording import counted
 from frametools.report.writers.page import Markup, fragment, page, source, tag
 
 _STYLE = Path(__file__).with_name("explaining.css").read_text(encoding="ascii")

@@ -36,10 +36,8 @@ def _function(function: Function, paint: Paint) -> Iterator[str]:
         yield from _break(number, cause, paint)
     for number, retrace in enumerate(function.retraces, 1):
         yield ""
-        yield (
-            paint("yellow", f"Retrace {number}")
-            + f": {inert(retrace.function)}, {_file_and_line(retrace.location)}"
-        )
+        where = _file_and_line(retrace.location)
+        yield paint("yellow", f"Retrace {number}") + f": {inert(retrace.function)}, {where}"
         yield from _listed(masked(retrace.reasons), "  ", paint)
     for number, segment in enumerate(function.segments, 1):
         start = f"{inert(segment.function)} from line {segment.location.lineno}"

@@ -16,6 +16,7 @@ from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
 from frametools.report.values.masking import MASK, looks_secret, mask_forms
+from frametools.report.wording import counted
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
 _GUARDS_A_LINE = 4
@@ -161,10 +162,6 @@ def masked(lines: Iterable[object]) -> list[str]:
     return [
         found[0] + MASK if found and looks_secret(found[1]) else mask_forms(text) for text, found in texts
     ]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def headline(cause: GraphBreak) -> str:

@@ -31,8 +31,8 @@ from frametools.tracer.regions.loops import Forked
 from frametools.tracer.segment import Capture, Start, finish
 from frametools.tracer.state.frame import Outcome, TracedFrame
 from frametools.trackers import ObservedException
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import BreakKind, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 
 _MOST_ATTEMPTS = 500  # `next_plan` says why they end. This bounds the time that they take.

@@ -23,10 +23,9 @@ from frametools.tracer.state.places import Places
 from frametools.tracer.state.sequences import Sequences
 from frametools.tracer.state.sharing import Hazards
 from frametools.tracer.state.unrolling import Unrolling
-from frametools.trackers import CellTracker, Context, ExceptionTracker, ObservedException, VariableTracker
-from frametools.trackers.core.base import Args, FunctionLike, Kwargs
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import CellTracker, Context, ExceptionTracker, ObservedException
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, unsupported
+from frametools.trackers.core.base import FunctionLike
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.exceptions import TracebackTracker
 
@@ -137,8 +136,8 @@ class Tracer(Context):
 
     @override
     def inline(
-        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
-    ) -> VariableTracker:
+        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: Tracker | None = None
+    ) -> Tracker:
         code = function.code(self)
         cells = function.field(self, "__closure__").unpack_var_sequence(self) if code.co_freevars else []
         if code in WRAPPER_CODES:
@@ -163,9 +162,7 @@ class Tracer(Context):
         assert outcome is not None
         return outcome.value
 
-    def _bind(
-        self, function: FunctionLike, code: CodeType, args: Args, kwargs: Kwargs
-    ) -> list[VariableTracker]:
+    def _bind(self, function: FunctionLike, code: CodeType, args: Args, kwargs: Kwargs) -> list[Tracker]:
         if not kwargs and len(args) == code.co_argcount == argument_count(code):
             return list(args)
         bind = FunctionType(binder(code), {})
@@ -185,7 +182,7 @@ class Tracer(Context):
 
     # Exceptions
 
-    def chain(self, raised: ObservedException, context: VariableTracker | None) -> None:
+    def chain(self, raised: ObservedException, context: Tracker | None) -> None:
         """Sets `__context__` as a `raise` does, cutting any cycle that this would close."""
         error, raised.is_chained = raised.tracker, True
         assert isinstance(error, ExceptionTracker)

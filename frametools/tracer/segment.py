@@ -19,7 +19,7 @@ from frametools.tracer.planning.plans import Ending
 from frametools.tracer.regions.loops import Forked
 from frametools.tracer.regions.scopes import adopt
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
-from frametools.trackers import Codegen, VariableTracker
+from frametools.trackers.core import Codegen, Tracker
 
 Scopes = tuple[dict[str, Any], dict[str, Any]]  # globals and builtins
 
@@ -130,7 +130,7 @@ def finish(
     )
 
 
-def _write_tail(tx: Tracer, codegen: Codegen, frame: TracedFrame, returned: VariableTracker | None) -> Tail:
+def _write_tail(tx: Tracer, codegen: Codegen, frame: TracedFrame, returned: Tracker | None) -> Tail:
     tx.side_effects.emit(codegen)
     live = _values_in([*frame.slots, *frame.stack]) if returned is None else [returned]
     results = [codegen.expression(value) for value in live]
@@ -139,11 +139,11 @@ def _write_tail(tx: Tracer, codegen: Codegen, frame: TracedFrame, returned: Vari
     return Tail(codegen.lines, results, (frame.offset, shape) if returned is None else None)
 
 
-def _values_in(entries: list[VariableTracker | None]) -> list[VariableTracker]:
+def _values_in(entries: list[Tracker | None]) -> list[Tracker]:
     return [value for value in entries if value is not None]
 
 
-def _held_in(entries: list[VariableTracker | None]) -> tuple[Held, ...]:
+def _held_in(entries: list[Tracker | None]) -> tuple[Held, ...]:
     return tuple(Held.NULL if value is None else Held.VALUE for value in entries)
 
 

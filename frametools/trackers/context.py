@@ -9,18 +9,10 @@ from typing import Any
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import DerivedSource, Guard, GuardKind, GuardSet, PinnedSource, Source
 from frametools.guards.values import MISSING, Pin, is_atom
-from frametools.trackers.core.base import (
-    Args,
-    ClassLike,
-    FunctionLike,
-    Kwargs,
-    VariableTracker,
-    is_tracker,
-    tracker_class_for,
-)
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, unsupported
+from frametools.trackers.core.base import ClassLike, FunctionLike, is_tracker, tracker_class_for
 from frametools.trackers.core.effects import SideEffects
-from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.failures import ObservedException
 from frametools.trackers.core.lazy import LazyTracker
 from frametools.trackers.core.models import model_of
 from frametools.trackers.core.no_graph import NoBudget, NoGraph
@@ -41,9 +33,9 @@ class Context:
     """Gives each value its one tracker. It implements `Tx`, whose docstrings say what each member is for."""
 
     budget: BudgetOf = NoBudget()
-    graph: GraphOf[VariableTracker] = NoGraph()
-    places: PlacesOf[VariableTracker] = NoGraph()
-    sequences: SequencesOf[VariableTracker] = NoGraph()
+    graph: GraphOf[Tracker] = NoGraph()
+    places: PlacesOf[Tracker] = NoGraph()
+    sequences: SequencesOf[Tracker] = NoGraph()
 
     def __init__(self, strict: bool = False) -> None:
         self.guards = GuardSet()
@@ -51,12 +43,12 @@ class Context:
         self.bridge = Bridge(self)
         self.strict = strict
         self._by_source: dict[Source, LazyTracker] = {}
-        self._copies: dict[int, VariableTracker] = {}  # of values built with no source, by id
+        self._copies: dict[int, Tracker] = {}  # of values built with no source, by id
         self._classes: dict[int, ClassLike] = {}
-        self._owned: list[VariableTracker] = []
+        self._owned: list[Tracker] = []
         self._has_ambient_exception = sys.exception() is not None
 
-    def build(self, value: object, source: Source | None = None, realize: bool = False) -> VariableTracker:
+    def build(self, value: object, source: Source | None = None, realize: bool = False) -> Tracker:
         if is_tracker(value) and source is None:
             return value
         if source is None:
@@ -73,14 +65,14 @@ class Context:
             self._owned.append(lazy)
         return lazy.realize() if realize else lazy
 
-    def realize(self, value: object, source: Source) -> VariableTracker:
+    def realize(self, value: object, source: Source) -> Tracker:
         kind = type(value)
         if is_atom(value):
             if kind in (int, float, str) and self.graph.is_dynamic(source):
                 self.guard(source, GuardKind.TYPE, Pin(kind))
                 return DynamicScalarTracker.from_value(self, value, source)
             return (RangeTracker if kind is range else ConstantTracker).from_value(self, value, source)
-        known: VariableTracker | None = self.side_effects.tracked.get(id(value))
+        known: Tracker | None = self.side_effects.tracked.get(id(value))
         if known is not None and known.source is not None:
             if isinstance(known.source, PinnedSource) or isinstance(known, ClassTracker):
                 self.guard(source, GuardKind.IDENTITY, Pin(value))
@@ -103,7 +95,7 @@ class Context:
         self._owned.append(tracker)
         return tracker
 
-    def constant(self, value: object) -> VariableTracker:
+    def constant(self, value: object) -> Tracker:
         kind = type(value)
         if is_atom(value):
             return RangeTracker(value) if kind is range else ConstantTracker(value)
@@ -122,7 +114,7 @@ class Context:
                 self._copies[id(value)] = self.realize(value, PinnedSource(Pin(value, keep_alive=True)))
         return self._copies[id(value)]
 
-    def wrap(self, value: object) -> VariableTracker:
+    def wrap(self, value: object) -> Tracker:
         return self.bridge.wrap(value)
 
     def add_class(self, stand_in_type: type, tracker: ClassLike) -> None:
@@ -147,18 +139,16 @@ class Context:
     def error(self, cls: type[BaseException], *args: object) -> ObservedException:
         return ObservedException(self.wrap(cls(*args)))
 
-    def native(
-        self, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
-    ) -> VariableTracker:
+    def native(self, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None) -> Tracker:
         return self.bridge.call(function, args, kwargs or {})
 
-    def ambient_exception(self) -> VariableTracker:
+    def ambient_exception(self) -> Tracker:
         if self._has_ambient_exception:
             raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "the exception that the caller is handling")
         self.guard(_AMBIENT, GuardKind.VALUE, None)
         return self.constant(None)
 
-    def own(self, tracker: VariableTracker) -> None:
+    def own(self, tracker: Tracker) -> None:
         self._owned.append(tracker)
 
     def value_at(self, source: Source) -> object:
@@ -174,6 +164,6 @@ class Context:
         vars(self).clear()
 
     def inline(
-        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: VariableTracker | None = None
-    ) -> VariableTracker:
+        self, function: FunctionLike, args: Args, kwargs: Kwargs, namespace: Tracker | None = None
+    ) -> Tracker:
         raise unsupported(BreakKind.NEEDS_AN_INTERPRETER, f"{function.code(self).co_qualname}()")

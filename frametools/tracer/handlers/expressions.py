@@ -13,18 +13,8 @@ from frametools.tracer.handlers.variables import cell_at
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.regions.scopes import raise_in_graph
 from frametools.tracer.state.frame import Outcome, TracedFrame
-from frametools.trackers import (
-    ClassTracker,
-    DictTracker,
-    FunctionTracker,
-    ObservedException,
-    SliceTracker,
-    VariableTracker,
-    operations,
-)
-from frametools.trackers.core.base import Args, Kwargs
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import ClassTracker, DictTracker, FunctionTracker, ObservedException, SliceTracker
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, operations, unsupported
 
 handles("load_attr")(lambda tx, frame, name: frame.push(frame.pop().var_getattr(tx, name)))
 handles("store_attr")(lambda tx, frame, name: frame.pop().var_setattr(tx, name, frame.pop()))
@@ -71,27 +61,27 @@ def _other(tx: Tracer, frame: TracedFrame, details: tuple[str, int, int]) -> Non
 # Displays
 
 
-def _build_dict(tx: Tracer, items: list[VariableTracker]) -> VariableTracker:
+def _build_dict(tx: Tracer, items: list[Tracker]) -> Tracker:
     result = tx.wrap({})
     for key, value in zip(items[::2], items[1::2], strict=True):
         result.mp_ass_subscript_impl(tx, key, value)
     return result
 
 
-def _build_set(tx: Tracer, items: list[VariableTracker]) -> VariableTracker:
+def _build_set(tx: Tracer, items: list[Tracker]) -> Tracker:
     result = tx.wrap(set())
     for item in items:
         operations.call_method(tx, result, "add", item)
     return result
 
 
-def _build_string(tx: Tracer, parts: list[VariableTracker]) -> VariableTracker:
+def _build_string(tx: Tracer, parts: list[Tracker]) -> Tracker:
     if any(part.is_proxy() for part in parts) and all(part.python_type() is str for part in parts):
         return functools.reduce(lambda left, right: operations.binary_op(tx, "+", left, right), parts)
     return tx.native("".join, [tx.wrap(parts)])
 
 
-_BUILDERS: dict[type, Callable[[Tracer, list[VariableTracker]], VariableTracker]] = {
+_BUILDERS: dict[type, Callable[[Tracer, list[Tracker]], Tracker]] = {
     tuple: lambda tx, items: tx.wrap(tuple(items)),
     list: lambda tx, items: tx.wrap(items),
     slice: lambda tx, items: SliceTracker(items if len(items) == 3 else [*items, tx.constant(None)]),
@@ -117,7 +107,7 @@ def _extend(tx: Tracer, frame: TracedFrame, arg: tuple[str, int]) -> None:
     operations.call_method(tx, frame.peek(depth), method, *values)
 
 
-def _mapping_items(tx: Tracer, mapping: VariableTracker) -> Any:
+def _mapping_items(tx: Tracer, mapping: Tracker) -> Any:
     mapping = mapping.realize()
     if isinstance(mapping, DictTracker) and mapping.special_owner(tx, "__iter__") is dict:
         return mapping.contents()
@@ -209,16 +199,14 @@ def _call_unpacked(tx: Tracer, frame: TracedFrame, entries: int) -> None:
     frame.push(_invoke(tx, frame, callee, args, {key.shadow(tx): value for key, value in pairs}))
 
 
-def _invoke(
-    tx: Tracer, frame: TracedFrame, callee: VariableTracker, args: Args, kwargs: Kwargs
-) -> VariableTracker:
+def _invoke(tx: Tracer, frame: TracedFrame, callee: Tracker, args: Args, kwargs: Kwargs) -> Tracker:
     callee = callee.realize()
     if isinstance(callee, ClassTracker) and callee.real is super and not args and not kwargs:
         args = _implicit_super_arguments(tx, frame)
     return callee.call_function(tx, args, kwargs)
 
 
-def _implicit_super_arguments(tx: Tracer, frame: TracedFrame) -> list[VariableTracker]:
+def _implicit_super_arguments(tx: Tracer, frame: TracedFrame) -> list[Tracker]:
     code, names = frame.code, frame.lowered.slot_names
     if not code.co_argcount or not code.co_flags & inspect.CO_OPTIMIZED:
         raise tx.error(RuntimeError, "super(): no arguments")

@@ -25,10 +25,8 @@ from frametools.trackers import (
     ObservedException,
     OpaqueTracker,
     ValueMutationNew,
-    VariableTracker,
-    operations,
 )
-from frametools.trackers.core.base import Args, Kwargs, Tx
+from frametools.trackers.core import Args, Kwargs, Tracker, Tx, operations
 from frametools.trackers.core.failures import Unbuildable
 
 
@@ -43,7 +41,7 @@ class GeneratorTracker(ObjectTracker):
         self.frame = frame
         self.is_started = self.is_running = self.is_finished = False
         self._is_searched = False  # `any` or `all` has read it, and only the graph knows how far
-        self.handling: VariableTracker | None = None
+        self.handling: Tracker | None = None
         self._tx = tx
         tx.calls.generators.append(self)
 
@@ -73,7 +71,7 @@ class GeneratorTracker(ObjectTracker):
         if self.runs_code_when_dropped:
             raise Unbuildable(self, "an unfinished generator inside `try` or `with`")
 
-    def resume(self, sent: VariableTracker, error: ObservedException | None = None) -> Outcome:
+    def resume(self, sent: Tracker, error: ObservedException | None = None) -> Outcome:
         tx = self._tx
         self._check_idle()
         if self.is_finished:
@@ -113,12 +111,12 @@ class GeneratorTracker(ObjectTracker):
         if self.is_running:
             raise self._tx.error(ValueError, "generator already executing")
 
-    def _delegate(self) -> VariableTracker | None:
+    def _delegate(self) -> Tracker | None:
         if not self.frame.is_delegating or self.is_finished:
             return None
         return next(entry for entry in reversed(self.frame.stack) if entry is not None).realize()
 
-    def throw(self, error: VariableTracker) -> Outcome:
+    def throw(self, error: Tracker) -> Outcome:
         """`generator.throw`. If it is in a `yield from`, that iterator gets the exception first."""
         tx, frame, none = self._tx, self.frame, self._tx.constant(None)
         self._check_idle()
@@ -144,7 +142,7 @@ class GeneratorTracker(ObjectTracker):
                 return self.resume(raised.tracker.var_getattr(tx, "value"))
         return self.resume(none, raised)
 
-    def close(self) -> VariableTracker:
+    def close(self) -> Tracker:
         tx = self._tx
         self._check_idle()
         if not self.is_started or self.is_finished:
@@ -162,7 +160,7 @@ class GeneratorTracker(ObjectTracker):
         return outcome.value if CLOSE_GIVES_THE_RESULT else tx.constant(None)
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         is_fresh = not self.is_started and not self.is_finished and self.frame.code.co_name == "<genexpr>"
         if (
             function not in (sum, min, max, any, all)
@@ -178,14 +176,12 @@ class GeneratorTracker(ObjectTracker):
         return result
 
     @override
-    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+    def next_or_none(self, tx: Tx) -> Tracker | None:
         outcome = self.resume(tx.constant(None))
         return outcome.value if outcome.is_suspended else None
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         match name, list(args), bool(kwargs):
             case "__iter__", [], False:
                 return self
@@ -207,7 +203,7 @@ class GeneratorTracker(ObjectTracker):
             raise tx.error(StopIteration)
         raise tx.error(StopIteration, outcome.value.shadow(tx))
 
-    def _is_exc_info(self, cls: VariableTracker, error: VariableTracker, traceback: VariableTracker) -> bool:
+    def _is_exc_info(self, cls: Tracker, error: Tracker, traceback: Tracker) -> bool:
         """Whether it is `throw(*sys.exc_info())`, which `contextlib` uses until 3.12 deprecates it."""
         if (
             not THROW_TAKES_EXC_INFO
@@ -217,7 +213,7 @@ class GeneratorTracker(ObjectTracker):
             return False
         return error.class_tracker(self._tx) is cls.realize() and error.link("__traceback__") is traceback
 
-    def _thrown(self, error: VariableTracker) -> VariableTracker:
+    def _thrown(self, error: Tracker) -> Tracker:
         if isinstance(error, ClassTracker):
             is_exception = error.is_subclass(self._tx, self._tx.class_of(BaseException))
             if not is_exception or (not error.is_fixed and self._delegate() is not None):
@@ -227,7 +223,7 @@ class GeneratorTracker(ObjectTracker):
         return as_exception(self._tx, error, "")
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         self._check_known()
         match descriptor.__name__:
             case "gi_running":
@@ -239,7 +235,7 @@ class GeneratorTracker(ObjectTracker):
         return super().builtin_field(tx, descriptor)
 
 
-def _wrapped_stop(tx: Tracer, stop: VariableTracker) -> VariableTracker:
+def _wrapped_stop(tx: Tracer, stop: Tracker) -> Tracker:
     error = tx.wrap(RuntimeError("generator raised StopIteration"))
     assert isinstance(error, ExceptionTracker)
     error.fields.update(__cause__=stop, __context__=stop, __suppress_context__=tx.constant(True))

@@ -13,10 +13,8 @@ from frametools.tracer.handlers.variables import cell_at
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import NeedsFrame
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers import DictTracker, VariableTracker, operations
-from frametools.trackers.core.base import Args, Kwargs
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import DictTracker
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, operations, unsupported
 from frametools.trackers.core.models import add_model, models
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
@@ -34,7 +32,7 @@ models(globals)(lambda tx: _frame_of(tx, "globals()").globals)
 
 
 @models(locals)
-def _locals(tx: Tracer) -> VariableTracker:
+def _locals(tx: Tracer) -> Tracker:
     frame = _frame_of(tx, "locals()")
     code, names = frame.code, frame.lowered.slot_names
     if frame.namespace is not None and not any(frame.slots[: code.co_nlocals]):
@@ -68,13 +66,13 @@ def _compile(tx: Tracer, frame: TracedFrame, source: Any, filename: str, mode: s
     return code
 
 
-def _compile_text(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _compile_text(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) != 3 or kwargs or not all(operations.is_plain(arg, str, bytes) for arg in args):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "compile() of anything but constant text")
     return tx.constant(_compile(tx, _frame_of(tx, "compile()"), *(arg.value for arg in args)))
 
 
-def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     what = f"{real.__name__}()"
     frame = _frame_of(tx, what)
     if kwargs or not 1 <= len(args) <= 3:
@@ -111,7 +109,7 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTrac
     return outcome.value if real is eval else tx.constant(None)
 
 
-def _needs_frame(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _needs_frame(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     raise NeedsFrame(f"{real.__name__}()")
 
 

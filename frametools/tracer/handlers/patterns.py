@@ -8,9 +8,8 @@ from frametools.frames.classes import type_flags
 from frametools.guards import DerivedSource, GuardKind
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers import ClassTracker, VariableTracker, operations
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import ClassTracker
+from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
 
 _PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
 _MATCHES_SELF = 1 << 22
@@ -74,7 +73,7 @@ def _match_class(tx: Tracer, frame: TracedFrame, positional: int) -> None:
     if allowed < positional:
         patterns = "1 positional sub-pattern" if allowed == 1 else f"{allowed} positional sub-patterns"
         raise tx.error(TypeError, f"{cls.name(tx)}() accepts {patterns} ({positional} given)")
-    values: dict[Any, VariableTracker] = {None: subject} if matches_self else {}
+    values: dict[Any, Tracker] = {None: subject} if matches_self else {}
     for name in [*names[:positional], *keywords.unpack_var_sequence(tx)]:
         if name.python_type() is not str:
             raise tx.error(TypeError, f"__match_args__ elements must be strings (got {name.type_name(tx)})")

@@ -16,11 +16,8 @@ from frametools.trackers import (
     ObservedException,
     RangeTracker,
     TupleTracker,
-    VariableTracker,
-    operations,
 )
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
 from frametools.trackers.core.models import models
 from frametools.trackers.values.counted import DeferredIterator
 from frametools.trackers.values.iterators import RangeIteratorTracker
@@ -86,13 +83,11 @@ def _for_iter(tx: Tracer, frame: TracedFrame, arg: tuple[int, int]) -> Outcome |
 # Exceptions
 
 
-def _is_exception_class(tx: Tracer, value: VariableTracker) -> bool:
+def _is_exception_class(tx: Tracer, value: Tracker) -> bool:
     return isinstance(value, ClassTracker) and value.is_subclass(tx, tx.class_of(BaseException))
 
 
-def as_exception(
-    tx: Tracer, value: VariableTracker, complaint: str, *args: VariableTracker
-) -> VariableTracker:
+def as_exception(tx: Tracer, value: Tracker, complaint: str, *args: Tracker) -> Tracker:
     """Instantiates a class, as `raise` does."""
     value = value.realize()
     made = value.call_function(tx, args, {}).realize() if _is_exception_class(tx, value) else value
@@ -103,7 +98,7 @@ def as_exception(
     raise unsupported(BreakKind.UNSUPPORTED_OPERATION, f"raising an existing {made.python_type_name()}")
 
 
-def reraised(error: VariableTracker) -> ObservedException:
+def reraised(error: Tracker) -> ObservedException:
     raised = ObservedException(error)
     raised.is_chained = True
     return raised
@@ -159,13 +154,13 @@ def _match_exception(tx: Tracer, frame: TracedFrame, _: None) -> None:
     frame.push(tx.constant(any(each in actual.mro(tx) for each in classes)))
 
 
-def _exception_triple(tx: Any, error: VariableTracker | None) -> list[VariableTracker]:
+def _exception_triple(tx: Any, error: Tracker | None) -> list[Tracker]:
     if not isinstance(error, ExceptionTracker):
         return [tx.ambient_exception()] * 3
     return [error.class_tracker(tx), error, error.link("__traceback__") or tx.constant(None)]
 
 
-def _current(tx: Any) -> list[VariableTracker]:
+def _current(tx: Any) -> list[Tracker]:
     return _exception_triple(tx, tx.calls.handled_exception() if isinstance(tx, Tracer) else None)
 
 

@@ -12,9 +12,8 @@ from typing import Any
 from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import CellTracker, ObservedException
+from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.instances import is_loading
 from frametools.trackers.values.sequences import SequenceTracker
@@ -34,7 +33,7 @@ def _swap(tx: Tracer, frame: TracedFrame, depth: int) -> None:
     frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
 
 
-def _release(tx: Tracer, frame: TracedFrame, dropped: VariableTracker | None) -> None:
+def _release(tx: Tracer, frame: TracedFrame, dropped: Tracker | None) -> None:
     """If the program may notice this object's death, the segment ends, so that it dies on time."""
     if dropped is None or tx.request.whole or frame is not tx.calls.frames[0]:
         return
@@ -165,12 +164,12 @@ def _delete_global(tx: Tracer, frame: TracedFrame, name: str) -> None:
 # A class body's namespace, which may be any mapping.
 
 
-def _namespace(frame: TracedFrame) -> VariableTracker:
+def _namespace(frame: TracedFrame) -> Tracker:
     assert frame.namespace is not None
     return frame.namespace
 
 
-def _look_in(tx: Tracer, mapping: VariableTracker, name: str) -> VariableTracker | None:
+def _look_in(tx: Tracer, mapping: Tracker, name: str) -> Tracker | None:
     try:
         return operations.get_item(tx, mapping, tx.constant(name))
     except ObservedException as raised:
@@ -223,7 +222,7 @@ def _setup_annotations(tx: Tracer, frame: TracedFrame, _: None) -> None:
 # Imports of modules that are loaded already.
 
 
-def _loaded(tx: Tracer, name: str) -> VariableTracker:
+def _loaded(tx: Tracer, name: str) -> Tracker:
     module = _look_in(tx, tx.constant(sys).var_getattr(tx, "modules"), name)
     is_module = module is not None and module.python_type() is types.ModuleType
     if module and is_module and not is_loading(tx, operations.optional_attribute(tx, module, "__spec__")):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from frametools.errors import GraphBreak
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import BreakKind
 from frametools.trackers.core.failures import AdvisedBreak
 
 # What makes a clause of a break's context.

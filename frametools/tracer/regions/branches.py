@@ -14,7 +14,7 @@ from frametools.tracer.planning.breaks import UncapturedBranch, detached
 from frametools.tracer.regions.scopes import CutShort, End, adopt, is_live, refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
-from frametools.trackers import VariableTracker
+from frametools.trackers.core import Tracker
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.containers import is_same
 from frametools.trackers.values.graph_values import GraphValueTracker
@@ -25,7 +25,7 @@ Way = Callable[[], Outcome | None]  # Sets the frame off along one arm.
 def branch_on(
     tx: Tracer,
     frame: TracedFrame,
-    condition: VariableTracker,
+    condition: Tracker,
     go: Callable[[bool], None],
     starts: Sequence[int],
 ) -> Outcome | None:
@@ -68,7 +68,7 @@ def _refusal_of_a_loop(frame: TracedFrame, headers: set[int]) -> GraphBreak | No
 def trace_branch(
     tx: Tracer,
     frame: TracedFrame,
-    condition: VariableTracker,
+    condition: Tracker,
     ways: tuple[Way, Way],
     starts: Sequence[int],
     headers: set[int],

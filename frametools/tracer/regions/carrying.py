@@ -16,7 +16,7 @@ from frametools.tracer.interpreter import Tracer
 from frametools.tracer.regions.scopes import is_live, refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
 from frametools.tracer.state.frame import OpenLoop, Outcome, TracedFrame, TracedState
-from frametools.trackers import VariableTracker, operations
+from frametools.trackers.core import Tracker, operations
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.mutation import now
 from frametools.trackers.values.containers import is_same
@@ -25,14 +25,14 @@ from frametools.trackers.values.iterators import IteratorTracker, RangeIteratorT
 
 Key = int | Place  # a slot or a place
 Path = tuple[Any, ...]  # a key, and then the positions in nested tuples
-Values = dict[Key, VariableTracker | None]
+Values = dict[Key, Tracker | None]
 
 
 class TracedLoop(NamedTuple):
     loop: Loop
     # Those that it may end in. If it has a last pass, the one after that comes first, at the header's offset.
     states: list[TracedState]
-    way_out: VariableTracker | None  # the number of the state that it does end in, if there are several
+    way_out: Tracker | None  # the number of the state that it does end in, if there are several
 
 
 class Unroll(Exception):
@@ -52,8 +52,8 @@ class LoopTracer:
         self,
         tx: Tracer,
         frame: TracedFrame,
-        bounds: list[VariableTracker] | None,
-        begin: Callable[[VariableTracker], Outcome | None],
+        bounds: list[Tracker] | None,
+        begin: Callable[[Tracker], Outcome | None],
         known: range | None = None,
         may_peel: bool = False,
     ) -> None:
@@ -74,7 +74,7 @@ class LoopTracer:
         way_out = self._add_way_out() if ways_out > 1 else None
         return TracedLoop(self.loop, self._connect_exits(way_out), way_out)
 
-    def _held(self, key: Key) -> VariableTracker | None:
+    def _held(self, key: Key) -> Tracker | None:
         return self.frame.slots[key] if isinstance(key, int) else key.peek()
 
     def _name(self, path: Path) -> str:
@@ -87,7 +87,7 @@ class LoopTracer:
             "loop", args=(0, None, 1) if self.bounds is None else tuple(map(operand_of, self.bounds))
         )
         self.starts: Values = {key: self._held(key) for key in self.carried}
-        self.parameters: dict[Path, VariableTracker] = {}
+        self.parameters: dict[Path, Tracker] = {}
         self.inputs: dict[Path, Node] = {}
         self.results: dict[Path, tuple[Node, Form]] = {}
         self.exits: list[tuple[Node, TracedState]] = []
@@ -125,7 +125,7 @@ class LoopTracer:
         self.finals = {key: self._leave((key,), self.starts[key], ends[key]) for key in self.carried}
         return self.is_settled
 
-    def _enter(self, path: Path, start: VariableTracker) -> VariableTracker:
+    def _enter(self, path: Path, start: Tracker) -> Tracker:
         if (items := items_of(start)) is not None:
             return self.tx.wrap(tuple(self._enter((*path, i), item) for i, item in enumerate(items)))
         if (form := Form.of(start)) is None:
@@ -134,7 +134,7 @@ class LoopTracer:
         self.parameters[path] = self.forms.setdefault(path, form).track(self.tx, self.inputs[path])
         return self.parameters[path]
 
-    def _leave(self, path: Path, start: VariableTracker | None, end: VariableTracker | None) -> Any:
+    def _leave(self, path: Path, start: Tracker | None, end: Tracker | None) -> Any:
         """Connects a value at the end of a pass to the next pass.
 
         Returns what it is after the last pass: a tracker, the path of one of the results, or a list of those.
@@ -171,7 +171,7 @@ class LoopTracer:
         self.results[path] = result, form
         return start if start and end is self.parameters[path] else path
 
-    def _may_stay(self, guess: Form, end: VariableTracker | None) -> bool:
+    def _may_stay(self, guess: Form, end: Tracker | None) -> bool:
         """Whether a pass may leave a scalar its type, so that unrolling one pass would gain nothing."""
         form = Form.of(end)
         return bool(self.exits) or (form is not None and bool(guess.kinds & form.kinds))
@@ -182,7 +182,7 @@ class LoopTracer:
         self.loop.body.outputs.append(end)
         self.loop.results.append(result)
 
-    def _add_way_out(self) -> VariableTracker:
+    def _add_way_out(self) -> Tracker:
         """Carries the number of the exit, which is 0 until one is taken."""
         parameter, result = Node("input", name="exit"), Node("result", name="exit")
         self._carry(parameter, 0, parameter, result)
@@ -203,7 +203,7 @@ class LoopTracer:
 
     # Exits
 
-    def _connect_exits(self, way_out: VariableTracker | None) -> list[TracedState]:
+    def _connect_exits(self, way_out: Tracker | None) -> list[TracedState]:
         frame = self.frame
         ends: list[tuple[TracedState, dict[Key, Any]]] = []  # each with what `_leave` gives for each key
         self._exit_forms: dict[Path, Form] = {}
@@ -233,7 +233,7 @@ class LoopTracer:
         return [self._state_after(state, finals, trackers) for state, finals in ends]
 
     def _state_after(
-        self, state: TracedState, finals: dict[Key, Any], results: dict[Path, VariableTracker]
+        self, state: TracedState, finals: dict[Key, Any], results: dict[Path, Tracker]
     ) -> TracedState:
         frame, tracked = self.frame, functools.partial(_tracked, self.tx, results)
         stack = [*state.stack[: len(frame.stack)], *map(_only_popped, state.stack[len(frame.stack) :])]
@@ -244,7 +244,7 @@ class LoopTracer:
         places = {key: tracked(value) for key, value in finals.items() if isinstance(key, Place)}
         return state._replace(slots=slots, stack=stack, places=places)
 
-    def _pass_out(self, path: Path, value: VariableTracker | None, operands: dict[Node, Any]) -> Any:
+    def _pass_out(self, path: Path, value: Tracker | None, operands: dict[Node, Any]) -> Any:
         """Like `_leave`, for a value at an exit."""
         if value is None or value.source is not None or not value.is_realized():
             return value
@@ -265,14 +265,14 @@ class LoopTracer:
         return path
 
 
-def _tracked(tx: Tracer, results: dict[Path, VariableTracker], final: Any) -> Any:
+def _tracked(tx: Tracer, results: dict[Path, Tracker], final: Any) -> Any:
     """The tracker for what `_leave` returned."""
     if type(final) is list:
         return tx.wrap(tuple(_tracked(tx, results, item) for item in final))
     return results[final] if type(final) is tuple else final
 
 
-def _only_popped(held: VariableTracker | None) -> VariableTracker | None:
+def _only_popped(held: Tracker | None) -> Tracker | None:
     """An exit leaves the loops inside this one too, and their iterators are still on the stack."""
     if held is None or operations.is_plain(held, int, type(None)) or getattr(held, "leaves_errstate", False):
         return held

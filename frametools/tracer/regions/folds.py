@@ -18,13 +18,13 @@ from frametools.tracer.regions.branches import branch_on, trace_branch
 from frametools.tracer.regions.scopes import refuse
 from frametools.tracer.state.forms import Form, argument_for
 from frametools.tracer.state.frame import Outcome, TracedFrame, after_loop
-from frametools.trackers import CellTracker, ObservedException, VariableTracker, operations
-from frametools.trackers.core.base import Args
+from frametools.trackers import CellTracker, ObservedException
+from frametools.trackers.core import Args, Tracker, operations
 
 Run = Callable[[], object]  # runs the generator to its end
 
 
-def fold(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> VariableTracker | None:
+def fold(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> Tracker | None:
     """None if the generator is to be unrolled.
 
     If one way of folding fails, tracing starts again with the next.
@@ -44,17 +44,17 @@ def fold(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -
         raise Abandon(NeedsFold(frame.code, following)) from None
 
 
-def _number(item: VariableTracker) -> Form:
+def _number(item: Tracker) -> Form:
     form = Form.of(item)
     if form is None or not form.kinds or not form.kinds.isdisjoint({str, type(None)}):
         raise refuse("an item is no number")
     return form
 
 
-def _total(tx: Tracer, frame: TracedFrame, run: Run, start: Args) -> VariableTracker:
+def _total(tx: Tracer, frame: TracedFrame, run: Run, start: Args) -> Tracker:
     total, caller = CellTracker.new(start[0] if start else tx.constant(0)), tx.calls.frames[-1]
 
-    def add(item: VariableTracker) -> None:
+    def add(item: Tracker) -> None:
         # From 3.12 `sum` adds Python's own floats with extra precision, which only the real one can match.
         kinds = _number(item).kinds | {kind for each in start for kind in _number(each).kinds}
         if not kinds.isdisjoint({float, complex}):
@@ -69,11 +69,11 @@ def _total(tx: Tracer, frame: TracedFrame, run: Run, start: Args) -> VariableTra
     return _held(tx, total)
 
 
-def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> VariableTracker:
+def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> Tracker:
     none = tx.constant(None)
     best = CellTracker.new(none)
 
-    def weigh(item: VariableTracker) -> Outcome | None:
+    def weigh(item: Tracker) -> Outcome | None:
         _number(item)
         so_far = _held(tx, best)
 
@@ -103,7 +103,7 @@ def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> Variabl
     return result
 
 
-def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> VariableTracker:
+def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> Tracker:
     """An item whose truth is `decider` ends the outermost loop, as if that had run out."""
     answer = CellTracker.new(tx.constant(not decider))
     outermost = frame.lowered.instructions[min(frame.loop_bodies)]
@@ -120,7 +120,7 @@ def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> Variable
     return _held(tx, answer)
 
 
-def _not_none(tx: Tracer, value: VariableTracker) -> VariableTracker:
+def _not_none(tx: Tracer, value: Tracker) -> Tracker:
     """The same value, for a place that is reached only if it is a number."""
     form = Form.of(value)
     if form is None or not form.may_be_none or not value.is_proxy():
@@ -131,10 +131,10 @@ def _not_none(tx: Tracer, value: VariableTracker) -> VariableTracker:
     return form._replace(kinds=form.kinds - {type(None)}, may_be_none=False).track(tx, node)
 
 
-def _collected(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> VariableTracker:
+def _collected(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: Args) -> Tracker:
     items, forms = tx.wrap([]), [_number(each) for each in start]
 
-    def keep(item: VariableTracker) -> None:
+    def keep(item: Tracker) -> None:
         forms.append(_number(item))
         operations.call_method(tx, items, "append", item)
 
@@ -159,7 +159,7 @@ def _of_sums(kinds: frozenset[type]) -> frozenset[type]:
     return kinds
 
 
-def _held(tx: Tracer, cell: CellTracker) -> VariableTracker:
+def _held(tx: Tracer, cell: CellTracker) -> Tracker:
     value = cell.get(tx)
     assert value is not None
     return value

@@ -18,10 +18,10 @@ from frametools.tracer.regions.branches import trace_branch
 from frametools.tracer.regions.carrying import LoopTracer, TracedLoop, Unroll
 from frametools.tracer.regions.scopes import adopt, refuse
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
-from frametools.trackers import RangeTracker, VariableTracker, operations
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers import RangeTracker
+from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
 from frametools.trackers.core.effects import Place
-from frametools.trackers.core.failures import in_users_words, unsupported
+from frametools.trackers.core.failures import in_users_words
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.counted import DeferredIterator
@@ -43,11 +43,11 @@ _EARLY_PASS = 4
 class Forked(Exception):
     """The segment ends just after a loop, in the state whose number the graph gives as `way_out`."""
 
-    def __init__(self, way_out: VariableTracker, states: list[TracedState]) -> None:
+    def __init__(self, way_out: Tracker, states: list[TracedState]) -> None:
         self.way_out, self.states = way_out, states
 
 
-def for_region(tx: Tracer, frame: TracedFrame, iterator: VariableTracker) -> TracedLoop | None:
+def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop | None:
     """Is called at a `for` loop's header. Traces the remaining passes as one `Loop`, unless it returns None.
 
     It does that if the loop is short, or if its body does what a region can't. The caller then unrolls a
@@ -127,7 +127,7 @@ def _middle_pass(frame: TracedFrame, passes: range) -> int:
     return passes[min(middle, _EARLY_PASS) if may_end_early else middle]
 
 
-def _positions(tx: Tracer, iterator: VariableTracker, may_count: bool) -> tuple[Any, Any]:
+def _positions(tx: Tracer, iterator: Tracker, may_count: bool) -> tuple[Any, Any]:
     """An iterator over a range, and a function from one of its numbers to the loop's item."""
     if isinstance(iterator, DeferredIterator) and may_count and (counted := iterator.count()) is not None:
         return RangeIteratorTracker.up_to(tx, counted.length), counted.item_at
@@ -138,7 +138,7 @@ def _positions(tx: Tracer, iterator: VariableTracker, may_count: bool) -> tuple[
     return positions if isinstance(positions, RangeIteratorTracker) else None, functools.partial(item_at, tx)
 
 
-def _take(iterator: VariableTracker, is_taken: bool) -> None:
+def _take(iterator: Tracker, is_taken: bool) -> None:
     if isinstance(iterator, DeferredIterator) and not iterator.is_realized():
         iterator.take(is_taken)
 
@@ -201,7 +201,7 @@ def _while_region(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
     return go_on_after(tx, frame, traced)
 
 
-def check_exit_test(frame: TracedFrame, tested: VariableTracker) -> None:
+def check_exit_test(frame: TracedFrame, tested: Tracker) -> None:
     """A signal handler or another thread may end a loop by setting a flag, so that is no constant."""
     loop, source = frame.open_loop, tested.source
     is_shared = source is not None and not isinstance(source, LocalSource)

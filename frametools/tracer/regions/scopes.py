@@ -19,10 +19,8 @@ from frametools.tracer.planning.plans import Fold
 from frametools.tracer.planning.reasons import Abandon, NeedsFold
 from frametools.tracer.state.builder import OpenRegion
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
-from frametools.trackers import ClassTracker, ObservedException, VariableTracker
-from frametools.trackers.core.base import Args
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers import ClassTracker, ObservedException
+from frametools.trackers.core import Args, BreakKind, Tracker, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now, region_scope
 from frametools.trackers.values.graph_values import Arguments
 
@@ -36,7 +34,7 @@ class CutShort(Exception):
 class End(NamedTuple):
     """How a way through a region ends: with the frame's return, or else in a state."""
 
-    returned: VariableTracker | None
+    returned: Tracker | None
     state: TracedState
 
 
@@ -131,7 +129,7 @@ def _drop_middle_operand(frame: TracedFrame) -> None:
         frame.offset = instruction.end
 
 
-def raise_in_graph(tx: Tracer, exception: VariableTracker, args: Args) -> None:
+def raise_in_graph(tx: Tracer, exception: Tracker, args: Args) -> None:
     """Is called for `raise exception(*args)`. It returns only if the statement has to be traced as usual."""
     if now.scope == TOP_SCOPE or tx.calls.may_catch():
         return

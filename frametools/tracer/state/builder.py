@@ -15,7 +15,8 @@ from frametools.tracer.state import levels
 from frametools.tracer.state.budget import Budget
 from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.sharing import Hazards
-from frametools.trackers import SideEffects, VariableTracker
+from frametools.trackers import SideEffects
+from frametools.trackers.core import Tracker
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.mutation import TOP_SCOPE
 
@@ -25,7 +26,7 @@ class OpenRegion:
     scope: int
     block: Graph
     passes: int = 1  # how often it would run on the examples
-    changed: dict[Place, VariableTracker] = field(default_factory=dict)  # with what each held when it began
+    changed: dict[Place, Tracker] = field(default_factory=dict)  # with what each held when it began
 
 
 @dataclass
@@ -58,7 +59,7 @@ class GraphBuilder:
         self._calls, self._side_effects, self._hazards = calls, side_effects, hazards
         self._modes: dict[Node, Modes] = {}  # of the nodes that were recorded inside an errstate
         self._input_values: dict[Node, Any] = {}
-        self._objects: dict[VariableTracker, Node] = {}
+        self._objects: dict[Tracker, Node] = {}
 
     @property
     def block(self) -> Graph:
@@ -95,7 +96,7 @@ class GraphBuilder:
         self._input_values[node] = value
         return node
 
-    def input_for(self, owner: VariableTracker) -> Node:
+    def input_for(self, owner: Tracker) -> Node:
         if owner not in self._objects:
             assert owner.source is not None
             self._objects[owner] = self.add_input(owner.source, owner.value, ValueInfo(type(owner.value)))

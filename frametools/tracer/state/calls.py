@@ -7,7 +7,7 @@ from typing import Any
 
 from frametools.bytecode.control import intercepts
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers import VariableTracker
+from frametools.trackers.core import Tracker
 from frametools.trackers.core.shadows import Bridge
 
 
@@ -15,7 +15,7 @@ class CallStack:
     def __init__(self, bridge: Bridge) -> None:
         self.frames: list[TracedFrame] = []  # the outermost first
         # The exception that is being handled, if any. Each running generator adds an entry of its own.
-        self.handled: list[VariableTracker | None] = [None]
+        self.handled: list[Tracker | None] = [None]
         self.generators: list[Any] = []  # all that the trace has made
         self.depth_at_break = 0  # how many frames there were where the last break was met
         self._bridge = bridge
@@ -25,7 +25,7 @@ class CallStack:
         """The instruction that is being traced, with the calls that led to it."""
         return tuple((frame.code, frame.instruction.offset) for frame in self.frames)
 
-    def handled_exception(self) -> VariableTracker | None:
+    def handled_exception(self) -> Tracker | None:
         return next((error for error in reversed(self.handled) if error is not None), None)
 
     def may_catch(self) -> bool:

@@ -7,10 +7,9 @@ from typing import Any
 
 from frametools.graph import Certainty
 from frametools.tracer.planning.plans import Thresholds
-from frametools.trackers import ListTracker, RangeTracker, TupleTracker, operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import in_users_words, unsupported
+from frametools.trackers import ListTracker, RangeTracker, TupleTracker
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.failures import in_users_words
 from frametools.trackers.core.models import Model
 from frametools.trackers.values.counted import Counted, DeferredIterator
 from frametools.trackers.values.graph_values import GraphValueTracker
@@ -19,7 +18,7 @@ from frametools.trackers.values.iterators import DynamicRangeTracker
 _OPTIONS = {zip: ("strict", bool), enumerate: ("start", int)}  # the one that each takes, and its type
 
 
-def _has_positions(value: VariableTracker, long_list: int) -> bool:
+def _has_positions(value: Tracker, long_list: int) -> bool:
     if isinstance(value, DeferredIterator):
         return not value.is_realized() and not value.is_taken and not value.is_named
     if type(value.value) is list and len(value.value) > long_list:
@@ -59,7 +58,7 @@ def deferred(
     return made
 
 
-def deferred_table(tx: Tx, iterable: VariableTracker) -> DeferredIterator | None:
+def deferred_table(tx: Tx, iterable: Tracker) -> DeferredIterator | None:
     """For a loop over a few numbers or tuples of numbers that can't be unrolled, because data may end it."""
     items = iterable.realize()
     if not isinstance(items, ListTracker | TupleTracker) or not items.is_exact:
@@ -67,7 +66,7 @@ def deferred_table(tx: Tx, iterable: VariableTracker) -> DeferredIterator | None
     if isinstance(items, ListTracker) and tx.sequences.whole(items):
         return None
 
-    def item_at(position: VariableTracker) -> VariableTracker:
+    def item_at(position: Tracker) -> Tracker:
         if (item := tx.sequences.pick(items, position)) is None:
             raise unsupported(BreakKind.LONG_LOOP, f"it goes over {in_users_words(items)}")
         return item
@@ -81,7 +80,7 @@ def deferred_table(tx: Tx, iterable: VariableTracker) -> DeferredIterator | None
     return DeferredIterator(tx, lambda: operations.get_iter(tx, items), count, lists)
 
 
-def _counted(tx: Tx, value: VariableTracker) -> Counted | None:
+def _counted(tx: Tx, value: Tracker) -> Counted | None:
     if isinstance(value, DeferredIterator):
         return value.count()
     value = value.realize()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from frametools.graph import Certainty, Node, ValueInfo
-from frametools.trackers import TupleTracker, Tx, VariableTracker, operations
+from frametools.trackers import TupleTracker
+from frametools.trackers.core import Tracker, Tx, operations
 from frametools.trackers.values import mixed
 from frametools.trackers.values.graph_values import (
     Arguments,
@@ -23,7 +24,7 @@ class Form(NamedTuple):
     may_be_none: bool
 
     @staticmethod
-    def of(value: VariableTracker | None) -> Form | None:
+    def of(value: Tracker | None) -> Form | None:
         """None if a graph can't hold the value."""
         if value is None:
             return None
@@ -57,7 +58,7 @@ class Form(NamedTuple):
         is_same_type = type(self.example) is type(other.example)
         return is_same_type and self._replace(example=None) == other._replace(example=None)
 
-    def track(self, tx: Tx, node: Node) -> VariableTracker:
+    def track(self, tx: Tx, node: Node) -> Tracker:
         tracker = graph_value(
             tx, node, self.example, self.certainty, self.kinds, is_external=self.is_external
         )
@@ -70,14 +71,14 @@ def _richness(info: ValueInfo) -> tuple[bool, ...]:
     return info.is_array, info.dtype is not None, info.type is not type(None)
 
 
-def operand_of(value: VariableTracker | None) -> Any:
+def operand_of(value: Tracker | None) -> Any:
     """The node or the constant, of a value that has a form."""
     if value is None:
         return None
     return value.maybe_node() or value.realize().value
 
 
-def is_operand(value: VariableTracker) -> bool:
+def is_operand(value: Tracker) -> bool:
     """Whether it has a form, or is a tuple of such values."""
     items = items_of(value.realize()) if value.is_realized() or type(value.value) is tuple else None
     if items is None:
@@ -85,14 +86,14 @@ def is_operand(value: VariableTracker) -> bool:
     return all(map(is_operand, items))
 
 
-def argument_for(tx: Tx, value: VariableTracker) -> Any:
+def argument_for(tx: Tx, value: Tracker) -> Any:
     """What stands for it among the arguments of a node."""
     return Arguments(tx, [value], {}).args[0]
 
 
-def items_of(value: VariableTracker | None) -> list[VariableTracker] | None:
+def items_of(value: Tracker | None) -> list[Tracker] | None:
     """None unless it is a plain tuple."""
     if value is not None and isinstance(value, TupleTracker) and value.is_exact:
-        items: list[VariableTracker] = value.contents()
+        items: list[Tracker] = value.contents()
         return items
     return None

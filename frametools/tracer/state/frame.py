@@ -13,16 +13,15 @@ from frametools.errors import GraphBreak
 from frametools.graph import Node, Origin
 from frametools.graph.enclosing import Modes
 from frametools.location import SourceLocation
-from frametools.trackers import DictTracker, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers import DictTracker
+from frametools.trackers.core import BreakKind, Tracker, Tx, unsupported
 from frametools.trackers.core.effects import Place
-from frametools.trackers.core.failures import unsupported
 
 
 class Outcome(NamedTuple):
     """How a frame stopped running: by a return or a yield, and with which value."""
 
-    value: VariableTracker
+    value: Tracker
     is_suspended: bool = False
 
 
@@ -30,9 +29,9 @@ class TracedState(NamedTuple):
     """A frame at one moment of a trace, with the places that an open region has changed."""
 
     offset: int
-    slots: list[VariableTracker | None]
-    stack: list[VariableTracker | None]
-    places: dict[Place, VariableTracker]
+    slots: list[Tracker | None]
+    stack: list[Tracker | None]
+    places: dict[Place, Tracker]
     errstates: tuple[Modes, ...]
 
 
@@ -63,15 +62,15 @@ class TracedFrame:
     def __init__(
         self,
         code: CodeType,
-        slots: list[VariableTracker | None],
-        global_scope: VariableTracker,
-        builtin_scope: VariableTracker,
-        namespace: VariableTracker | None = None,
+        slots: list[Tracker | None],
+        global_scope: Tracker,
+        builtin_scope: Tracker,
+        namespace: Tracker | None = None,
     ) -> None:
         self.code = code
         self.lowered = lower(code)
         self.slots = slots
-        self.stack: list[VariableTracker | None] = []
+        self.stack: list[Tracker | None] = []
         self.global_scope = global_scope
         self.builtin_scope = builtin_scope
         self.namespace = namespace  # of a class body
@@ -83,7 +82,7 @@ class TracedFrame:
         self.stop: Callable[[int], bool] | None = None
         self.open_loop: OpenLoop | None = None  # the innermost
         self.may_fold = False  # it is a generator expression that `sum` or the like is reading
-        self.on_yield: Callable[[VariableTracker], Outcome | None] | None = None  # takes each item of a fold
+        self.on_yield: Callable[[Tracker], Outcome | None] | None = None  # takes each item of a fold
         self.is_delegating = False  # it is suspended in a `yield from`
         self.locals_dict: DictTracker | None = None  # up to 3.12, `locals()` gives this dict each time
 
@@ -122,20 +121,20 @@ class TracedFrame:
     def is_while(self, header: int) -> bool:
         return all(op.name != "for_iter" for op in self.lowered.instructions[header].ops)
 
-    def push(self, *values: VariableTracker | None) -> None:
+    def push(self, *values: Tracker | None) -> None:
         self.stack += values
 
-    def pop(self) -> VariableTracker:
+    def pop(self) -> Tracker:
         value = self.stack.pop()
         assert value is not None
         return value
 
-    def peek(self, depth: int = 1) -> VariableTracker:
+    def peek(self, depth: int = 1) -> Tracker:
         value = self.stack[-depth]
         assert value is not None
         return value
 
-    def pop_many(self, count: int) -> list[VariableTracker]:
+    def pop_many(self, count: int) -> list[Tracker]:
         """Takes `count` entries, bottom first, leaving out NULLs."""
         start = len(self.stack) - count
         values = [value for value in self.stack[start:] if value is not None]
@@ -147,14 +146,14 @@ class TracedFrame:
         self.offset = self.instruction.target
 
 
-def after_loop(tx: Tx, stack: list[VariableTracker | None], change: int) -> list[VariableTracker | None]:
+def after_loop(tx: Tx, stack: list[Tracker | None], change: int) -> list[Tracker | None]:
     """The stack once a `for` loop's iterator has run out, which changes its height by `change`."""
     if change < 0:
         return stack[:change]
     return [*stack, *(tx.constant(None) for _ in range(change))]
 
 
-def _plain_dict(scope: VariableTracker) -> DictTracker:
+def _plain_dict(scope: Tracker) -> DictTracker:
     found = scope.realize()
     if not isinstance(found, DictTracker) or found.python_type() is not dict:
         raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "globals or builtins that aren't a plain dict")

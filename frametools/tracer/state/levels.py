@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from frametools.errors import GraphBreak
 from frametools.graph import Node
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import BreakKind
 
 _OF_LEVEL_2 = {
     "branch": (BreakKind.UNSUPPORTED_SYNTAX, "a branch outside a loop"),

@@ -11,8 +11,7 @@ from typing_extensions import override
 
 from frametools.graph import Certainty, Node, ValueInfo
 from frametools.tracer.state.forms import Form, items_of, operand_of
-from frametools.trackers import Tx, VariableTracker
-from frametools.trackers.core.base import Args, Kwargs
+from frametools.trackers.core import Args, Kwargs, Tracker, Tx
 from frametools.trackers.core.operations import is_plain, truth
 from frametools.trackers.values.graph_values import GraphValueTracker, graph_value
 
@@ -26,8 +25,8 @@ class GraphListTracker(GraphValueTracker):
     _nonvar_fields = GraphValueTracker._nonvar_fields | {"item", "on_end_read", "expected"}
     item: Form | None = None  # true of each item
     is_uniform = True  # Else it has items that no form describes.
-    length: VariableTracker | None = None  # None if only the graph knows it
-    last: VariableTracker | None = None  # the same
+    length: Tracker | None = None  # None if only the graph knows it
+    last: Tracker | None = None  # the same
     may_be_empty = True
     on_end_read: Callable[[], None] | None = None  # hears that its length or last item is wanted
 
@@ -60,7 +59,7 @@ class GraphListTracker(GraphValueTracker):
         return before is None or not before.is_like(item)
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         is_last = function is operator.getitem and is_plain(args[1], int) and args[1].realize().value == -1
         if (is_last or function in (len, bool)) and self.on_end_read is not None:
             self.on_end_read()
@@ -81,7 +80,7 @@ class GraphListTracker(GraphValueTracker):
         return None
 
 
-def _is_integer(value: VariableTracker) -> bool:
+def _is_integer(value: Tracker) -> bool:
     value = value.realize()
     if not isinstance(value, GraphValueTracker):
         return type(value.value) is int
@@ -90,7 +89,7 @@ def _is_integer(value: VariableTracker) -> bool:
     )
 
 
-def pick(tx: Tx, base: type, items: list[VariableTracker], index: VariableTracker) -> VariableTracker | None:
+def pick(tx: Tx, base: type, items: list[Tracker], index: Tracker) -> Tracker | None:
     """`base(items)[index]`, if the items are all numbers, or all tuples of as many numbers."""
     if not items or not _is_integer(index):
         return None

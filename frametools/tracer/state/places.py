@@ -13,10 +13,8 @@ from frametools.graph import Node
 from frametools.tracer.planning.plans import Plan, Writes
 from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.forms import argument_for, is_operand
-from frametools.trackers import Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import BreakKind, Tracker, Tx, unsupported
 from frametools.trackers.core.effects import Place
-from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.mutation import is_side_effect_safe
 
 
@@ -24,7 +22,7 @@ class Places:
     def __init__(self, tx: Tx, graph: GraphBuilder, plan: Plan, is_threaded: bool) -> None:
         self._tx, self._graph, self._plan, self._is_threaded = tx, graph, plan, is_threaded
 
-    def goes_into_graph(self, owner: Any, value: VariableTracker) -> bool:
+    def goes_into_graph(self, owner: Any, value: Tracker) -> bool:
         """Whether the graph should, and can, write `value` to `owner`."""
         if owner.mutation_type is None:
             return False
@@ -36,7 +34,7 @@ class Places:
         )
         return (is_wanted or not is_side_effect_safe(owner.mutation_type)) and is_operand(value)
 
-    def store(self, place: Place, value: VariableTracker) -> bool:
+    def store(self, place: Place, value: Tracker) -> bool:
         tx, graph = self._tx, self._graph
         owner: Any = place.owner
         if (owner.source is not None and self._is_threaded) or not self.goes_into_graph(owner, value):
@@ -54,7 +52,7 @@ class Places:
             graph.record(Node("call", place.function, args, writes=(written,), is_effect=True), external=True)
         return True
 
-    def set(self, place: Place, value: VariableTracker) -> None:
+    def set(self, place: Place, value: Tracker) -> None:
         """Changes what the trace takes it to hold, until the open regions end."""
         assert place.owner.mutation_type is not None
         for region in self._graph.regions[1:]:

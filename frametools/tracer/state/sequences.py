@@ -17,11 +17,9 @@ from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.forms import Form, argument_for, is_operand
 from frametools.tracer.state.lists import GraphListTracker, pick, type_of_numbers
 from frametools.tracer.state.places import Places
-from frametools.trackers import Tx, VariableTracker, operations
-from frametools.trackers.core.base import Args, Kwargs
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Place
-from frametools.trackers.core.failures import in_users_words, unsupported
+from frametools.trackers.core.failures import in_users_words
 from frametools.trackers.core.models import Model
 from frametools.trackers.values.sequences import ListTracker, SequenceTracker
 
@@ -42,9 +40,9 @@ class Sequences:
         self.changed_scopes: list[int] = []
         self._tx, self._graph, self._places, self._calls = tx, graph, places, calls
         self._plan, self._thresholds = plan, thresholds
-        self._numbers: dict[VariableTracker, GraphListTracker] = {}
+        self._numbers: dict[Tracker, GraphListTracker] = {}
 
-    def append(self, items: VariableTracker, item: VariableTracker) -> bool:
+    def append(self, items: Tracker, item: Tracker) -> bool:
         assert isinstance(items, ListTracker) and items.mutation_type is not None
         tx, scope = self._tx, items.mutation_type.scope
         if items.in_graph is None and not (items.is_exact and self._places.goes_into_graph(items, item)):
@@ -71,7 +69,7 @@ class Sequences:
             self._follow(items, whole, "last", item)
         return True
 
-    def _follow(self, items: ListTracker, whole: GraphListTracker, name: str, value: VariableTracker) -> None:
+    def _follow(self, items: ListTracker, whole: GraphListTracker, name: str, value: Tracker) -> None:
         peek, poke = functools.partial(getattr, whole, name), functools.partial(setattr, whole, name)
         self._places.set(Place(items, name, setattr, peek, poke), value)
 
@@ -107,7 +105,7 @@ class Sequences:
             whole.note_item(Form.of(each))
         return whole
 
-    def pick(self, items: VariableTracker, index: VariableTracker) -> VariableTracker | None:
+    def pick(self, items: Tracker, index: Tracker) -> Tracker | None:
         assert isinstance(items, SequenceTracker)
         if not items.is_exact:
             return None
@@ -120,7 +118,7 @@ class Sequences:
             return whole.intercept(self._tx, operator.getitem, [items, index], {})
         return pick(self._tx, items.base, items.contents(), index) if is_short else None
 
-    def whole(self, items: VariableTracker) -> VariableTracker | None:
+    def whole(self, items: Tracker) -> Tracker | None:
         assert isinstance(items, ListTracker)
         tx = self._tx
         if items.in_graph is not None or items.source is None:
@@ -139,5 +137,5 @@ class Sequences:
             whole.node.info = ValueInfo(list, certainty=certainty)
         return self._numbers.get(items)
 
-    def defer(self, function: Any, args: Args, kwargs: Kwargs, make: Model) -> VariableTracker | None:
+    def defer(self, function: Any, args: Args, kwargs: Kwargs, make: Model) -> Tracker | None:
         return counting.deferred(self._tx, self._thresholds, function, args, kwargs, make)

@@ -30,9 +30,8 @@ from frametools.tracer.planning.plans import Ending
 from frametools.tracer.planning.reasons import Abandon, MustEnd
 from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers.core.break_kinds import BreakKind
+from frametools.trackers.core import BreakKind, unsupported
 from frametools.trackers.core.effects import WHOLE
-from frametools.trackers.core.failures import unsupported
 from frametools.trackers.core.tracker_like import TrackerLike
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})

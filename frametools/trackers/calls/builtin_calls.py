@@ -9,10 +9,8 @@ from typing import Any
 
 from frametools.graph import Certainty, Node
 from frametools.graph.operators import MATH
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, drain
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import drain
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
 from frametools.trackers.values.addresses import AddressTracker
@@ -27,9 +25,6 @@ from frametools.trackers.values.iterators import (
     SliceTracker,
 )
 from frametools.trackers.values.sequences import ListTracker, TupleTracker
-
-Tracker = VariableTracker
-
 
 # Pure functions, which run for real on shadows.
 

@@ -11,12 +11,10 @@ from typing_extensions import override
 
 from frametools.frames.classes import type_dict, type_flags
 from frametools.guards.values import is_atom
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, ClassLike, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import ClassLike
 from frametools.trackers.core.effects import Effect
-from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
+from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.models import add_model
 from frametools.trackers.core.mutation import AttributeMutationNew
 from frametools.trackers.core.shadows import is_payload
@@ -58,7 +56,7 @@ class NewClassTracker(ClassTracker):
         self.namespace(tx).put(tx, "__abstractmethods__", tx.wrap(methods))
 
     @override
-    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         name = descriptor.__name__
         if value is not None and name == "__doc__":
             self.set_own_attribute(tx, name, value)
@@ -108,7 +106,7 @@ class NewClassTracker(ClassTracker):
         found = self.class_tracker(tx).lookup(tx, name)
         return found is not None and is_data_descriptor(tx, found)
 
-    def _is_generated(self, member: VariableTracker) -> bool:
+    def _is_generated(self, member: Tracker) -> bool:
         return type(member) is DescriptorTracker and member.source is None
 
 
@@ -130,7 +128,7 @@ def _classes(bases: Args) -> list[ClassLike]:
     return classes
 
 
-def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     body = args[0].realize() if len(args) >= 2 else None
     if not isinstance(body, FunctionTracker):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "__build_class__() with these arguments")
@@ -150,7 +148,7 @@ def _build_class(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTrack
     return made
 
 
-def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     """`type.__new__`."""
     kinds = [arg.python_type() for arg in args[1:]]
     given = args[3].realize() if len(kinds) == 3 and kinds[:2] == [str, tuple] else None
@@ -181,7 +179,7 @@ def _new_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
 
 
 def _create(
-    tx: Tx, meta: ClassLike, name: str, bases: list[ClassLike], members: dict[str, VariableTracker]
+    tx: Tx, meta: ClassLike, name: str, bases: list[ClassLike], members: dict[str, Tracker]
 ) -> NewClassTracker:
     if any(base.is_fixed and base.real.__module__ == "typing" for base in bases):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "a generic class")
@@ -242,13 +240,13 @@ def _run_hooks(tx: Tx, made: ClassTracker, kwargs: Kwargs) -> None:
     make_super(tx, made, made).call_method(tx, "__init_subclass__", [], kwargs)
 
 
-def _call_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _call_type(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) == 1 and not kwargs:
         return tx.class_of(args[0].python_type())
     return tx.class_of(type).instantiate(tx, args, kwargs)
 
 
-def _init_subclass(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _init_subclass(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if len(args) > 1 or kwargs:
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "object.__init_subclass__() with arguments")
     return tx.constant(None)

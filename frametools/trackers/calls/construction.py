@@ -11,10 +11,8 @@ from typing import Any
 from frametools.frames.classes import type_dict, type_flags, type_mro
 from frametools.guards import PinnedSource
 from frametools.guards.values import brief, is_atom
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import tracker_class_for
 from frametools.trackers.core.models import add_model
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.classes import ClassTracker
@@ -24,7 +22,6 @@ from frametools.trackers.values.instances import InstanceTracker, ScalarTracker,
 from frametools.trackers.values.iterators import IteratorTracker
 from frametools.trackers.values.sequences import TupleTracker
 
-Tracker = VariableTracker
 _ABSTRACT = 1 << 20
 _PLAIN_BASES = (types.SimpleNamespace, typing.Generic)
 

@@ -13,11 +13,18 @@ from typing_extensions import override
 from frametools.graph import Node
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, is_one_of
-from frametools.trackers.core import operations, trees
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import (
+    Args,
+    BreakKind,
+    Codegen,
+    Kwargs,
+    Tracker,
+    Tx,
+    operations,
+    trees,
+    unsupported,
+)
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.exceptions import TracebackTracker
@@ -25,7 +32,6 @@ from frametools.trackers.values.graph_values import Arguments
 from frametools.trackers.values.iterators import MadeByC
 from frametools.trackers.values.objects import ObjectTracker
 
-Tracker = VariableTracker
 _RE: Any = re  # every function in it gets its pattern from `_compile`
 
 

@@ -7,10 +7,7 @@ import random
 from typing import Any
 
 from frametools.graph import Certainty, Node
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.models import add_model
 from frametools.trackers.values.graph_values import Arguments, graph_value
 from frametools.trackers.values.mixed import scalar_types
@@ -21,7 +18,7 @@ _EXAMPLES: dict[str, Any] = dict.fromkeys(f"random uniform gauss vonmisesvariate
 _EXAMPLES |= {"randint": 0, "randrange": 0, "getrandbits": 0, "seed": None}
 
 
-def _draw(tx: Tx, generator: VariableTracker, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _draw(tx: Tx, generator: Tracker, name: str, args: Args, kwargs: Kwargs) -> Tracker:
     if name == "choice":
         return _choose(tx, generator, args, kwargs)
     given = Arguments(tx, args, kwargs)
@@ -43,7 +40,7 @@ def _draw(tx: Tx, generator: VariableTracker, name: str, args: Args, kwargs: Kwa
     return graph_value(tx, node, _EXAMPLES[name], Certainty.SHAPE, kinds)
 
 
-def _choose(tx: Tx, generator: VariableTracker, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _choose(tx: Tx, generator: Tracker, args: Args, kwargs: Kwargs) -> Tracker:
     """`choice` takes the same bits from the stream as `randrange` does."""
     if len(args) == 1 and not kwargs and args[0].python_type() in (list, tuple):
         size = operations.unary_op(tx, "len", args[0])
@@ -54,13 +51,13 @@ def _choose(tx: Tx, generator: VariableTracker, args: Args, kwargs: Kwargs) -> V
     raise unsupported(BreakKind.RANDOM_NUMBERS, "choice() among these items")
 
 
-def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _call_method(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if not args:
         raise unsupported(BreakKind.RANDOM_NUMBERS, f"{real.__name__}()")
     return _draw(tx, args[0].realize(), real.__name__, args[1:], kwargs)
 
 
-def _call_function(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _call_function(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     return _draw(tx, tx.constant(real.__self__), real.__name__, args, kwargs)
 
 

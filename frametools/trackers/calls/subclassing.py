@@ -9,17 +9,12 @@ from frametools.frames.classes import is_fixed_type
 from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import is_atom
 from frametools.trackers.calls.class_statement import NewClassTracker
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import BreakKind, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.descriptors import PropertyTracker, WrapperTracker
 from frametools.trackers.values.objects import ObjectTracker
 from frametools.trackers.values.sequences import TupleTracker
-
-Tracker = VariableTracker
 
 
 def _check(tx: Tx, dunder: str, value: Tracker, classes: Tracker) -> bool:

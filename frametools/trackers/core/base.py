@@ -434,6 +434,7 @@ class ClassLike(VariableTracker):
         raise NotImplementedError
 
 
+Tracker = VariableTracker  # The class has Dynamo's name, and the code goes by the glossary's.
 Found = tuple[ClassLike | None, VariableTracker | None]  # two Nones if no class defines the name
 Tx = TxOf[VariableTracker, ClassLike]
 FunctionLike = FunctionOf[VariableTracker, ClassLike]

@@ -8,11 +8,11 @@ from typing import Any
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.location import SourceLocation
-from frametools.trackers.core.base import Tx, VariableTracker
+from frametools.trackers.core.base import Tracker, Tx
 from frametools.trackers.core.codegen import Codegen
 
 
-class LazyTracker(VariableTracker):
+class LazyTracker(Tracker):
     """Stands for an existing value that the trace hasn't used yet.
 
     The first use *realises* it: the tracker for the value's type is made, and its guards are added. Whatever
@@ -28,7 +28,7 @@ class LazyTracker(VariableTracker):
         self.source = source
         self.source_location = None
         self._tx = tx
-        self._realized: VariableTracker | None = None
+        self._realized: Tracker | None = None
 
     def __repr__(self) -> str:
         return super().__repr__() if self._realized is None else repr(self._realized)
@@ -38,14 +38,14 @@ class LazyTracker(VariableTracker):
             raise AttributeError(name)
         return getattr(self.realize(), name)
 
-    def realize(self) -> VariableTracker:
+    def realize(self) -> Tracker:
         if self._realized is None:
             self._realized = self._tx.realize(self.value, self.source)
             if self.source_location is not None:
                 self._realized.set_source_location(self.source_location)
         return self._realized
 
-    def unwrap(self) -> VariableTracker:
+    def unwrap(self) -> Tracker:
         return self if self._realized is None else self._realized
 
     def is_realized(self) -> bool:
@@ -64,7 +64,7 @@ class LazyTracker(VariableTracker):
     def is_constant_none(self) -> bool:
         return self.python_type() is type(None)
 
-    def call_tree_map_branch(self, tx: Tx, *args: Any) -> VariableTracker | None:
+    def call_tree_map_branch(self, tx: Tx, *args: Any) -> Tracker | None:
         if is_atom(self.value):
             self.python_type()
             return None
@@ -95,7 +95,7 @@ def _forwarder(name: str) -> Callable[..., Any]:
 
 _INHERITED = {"build", "visit", "from_value", "from_shadow", "python_type_name"}
 _INHERITED |= {"call_tree_map", "call_tree_map_with_path", "make_guard", "release"}
-for _name in dir(VariableTracker):
-    _is_method = not _name.startswith("_") and callable(getattr(VariableTracker, _name))
+for _name in dir(Tracker):
+    _is_method = not _name.startswith("_") and callable(getattr(Tracker, _name))
     if _is_method and _name not in _INHERITED and _name not in vars(LazyTracker):
         setattr(LazyTracker, _name, _forwarder(_name))

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from frametools.guards.values import brief
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
+from frametools.trackers.core.base import Args, Kwargs, Tracker, Tx
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
 
-Model = Callable[[Any, Any, Args, Kwargs], VariableTracker]  # tx, the real callable, args, kwargs
-Simple = TypeVar("Simple", bound=Callable[..., VariableTracker])
+Model = Callable[[Any, Any, Args, Kwargs], Tracker]  # tx, the real callable, args, kwargs
+Simple = TypeVar("Simple", bound=Callable[..., Tracker])
 
 _models: dict[object, tuple[object, Model]] = {}
 
@@ -29,7 +29,7 @@ def add_model(model: Model, *callables: object) -> None:
         _models[_key(each)] = each, model
 
 
-def model_of(value: object) -> Callable[[Tx, Args, Kwargs], VariableTracker] | None:
+def model_of(value: object) -> Callable[[Tx, Args, Kwargs], Tracker] | None:
     if (entry := _models.get(_key(value))) is None:
         return None
     real, model = entry
@@ -43,7 +43,7 @@ def models(*callables: object) -> Callable[[Simple], Simple]:
         most = function.__code__.co_argcount - 1
         least = most - len(function.__defaults__ or ())
 
-        def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+        def model(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
             if kwargs or not least <= len(args) <= most:
                 if real is not super and real.__module__ in ("builtins", "_operator"):
                     # The real call refuses these arguments, with CPython's own error message.

@@ -10,7 +10,7 @@ from typing import Any
 from frametools.frames.classes import is_fixed_type, type_flags
 from frametools.guards import GuardKind, PinnedSource
 from frametools.guards.values import Pin, is_atom, same_value
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tx, VariableTracker, drain
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tracker, Tx, drain
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.operators import (
@@ -26,31 +26,29 @@ from frametools.trackers.core.shadows import LONGEST_TEXT
 _HEAP_TYPE = 1 << 9
 
 
-def intercepted(tx: Tx, function: Any, args: Args, kwargs: Kwargs | None = None) -> VariableTracker | None:
+def intercepted(tx: Tx, function: Any, args: Args, kwargs: Kwargs | None = None) -> Tracker | None:
     for arg in args:
         if (result := arg.intercept(tx, function, args, kwargs or {})) is not None:
             return result
     return None
 
 
-def apply(
-    tx: Tx, function: Callable[..., Any], *args: VariableTracker, **kwargs: VariableTracker
-) -> VariableTracker:
+def apply(tx: Tx, function: Callable[..., Any], *args: Tracker, **kwargs: Tracker) -> Tracker:
     """A pure builtin: in the graph if an argument is, and otherwise run now."""
     return intercepted(tx, function, args, kwargs) or tx.native(function, args, kwargs)
 
 
-def has_special(tx: Tx, value: VariableTracker, dunder: str) -> bool:
+def has_special(tx: Tx, value: Tracker, dunder: str) -> bool:
     return value.special_owner(tx, dunder) is not None
 
 
-def is_plain(value: VariableTracker, *types: type) -> bool:
+def is_plain(value: Tracker, *types: type) -> bool:
     """Whether it is a constant of exactly one of these types."""
     value = value.realize()
     return value.is_immutable() and any(type(value.value) is each for each in types) and not value.is_proxy()
 
 
-def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def binary_op(tx: Tx, symbol: str, left: Tracker, right: Tracker) -> Tracker:
     """Any operator with two operands: "+", "+=", "divmod", "<", "is", "in" or "[]"."""
     if symbol in _OTHER_BINARY:
         return _OTHER_BINARY[symbol](tx, left, right)
@@ -83,23 +81,21 @@ def binary_op(tx: Tx, symbol: str, left: VariableTracker, right: VariableTracker
     raise tx.error(TypeError, f"unsupported operand type(s) for {shown}: {names}")
 
 
-def _answered(result: VariableTracker) -> bool:
+def _answered(result: Tracker) -> bool:
     """Whether a slot gave a result, and not `NotImplemented`."""
     return (result.is_realized() and result.is_proxy()) or result.python_type() is not type(NotImplemented)
 
 
-def _is_subtype(tx: Tx, value: VariableTracker, other: VariableTracker) -> bool:
+def _is_subtype(tx: Tx, value: Tracker, other: Tracker) -> bool:
     return tx.class_of(value.python_type()).is_subclass(tx, tx.class_of(other.python_type()))
 
 
-def _overrides(tx: Tx, value: VariableTracker, other: VariableTracker, dunder: str) -> bool:
+def _overrides(tx: Tx, value: Tracker, other: Tracker, dunder: str) -> bool:
     own, inherited = (tx.class_of(each.python_type()).lookup(tx, dunder) for each in (value, other))
     return own is not None and (inherited is None or not is_identical(tx, own, inherited))
 
 
-def _sequence_op(
-    tx: Tx, op: Operator, plain: Operator, left: VariableTracker, right: VariableTracker
-) -> VariableTracker | None:
+def _sequence_op(tx: Tx, op: Operator, plain: Operator, left: Tracker, right: Tracker) -> Tracker | None:
     candidates = [(op, left, right), (plain, left, right)]
     if plain.symbol == "*" and (op is plain or not _has_sequence_slots(tx, left)):
         candidates.append((plain, right, left))
@@ -114,7 +110,7 @@ def _sequence_op(
     return None
 
 
-def _has_sequence_slots(tx: Tx, value: VariableTracker) -> bool:
+def _has_sequence_slots(tx: Tx, value: Tracker) -> bool:
     """Whether its type has a table of sequence slots. Every heap type has one, even if it is empty.
 
     If the left operand of `*=` has one, CPython never tries to repeat the right operand.
@@ -123,7 +119,7 @@ def _has_sequence_slots(tx: Tx, value: VariableTracker) -> bool:
     return is_heap_type or has_special(tx, value, "__len__") or has_special(tx, value, "__contains__")
 
 
-def _compare(tx: Tx, op: Operator, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def _compare(tx: Tx, op: Operator, left: Tracker, right: Tracker) -> Tracker:
     attempts = [(left, right, op.dunder), (right, left, op.reflected)]
     if left.python_type() is not right.python_type() and _is_subtype(tx, right, left):
         attempts.reverse()
@@ -137,7 +133,7 @@ def _compare(tx: Tx, op: Operator, left: VariableTracker, right: VariableTracker
     raise tx.error(TypeError, f"'{op.symbol}' not supported between instances of {names}")
 
 
-def _check_growth(symbol: str, left: VariableTracker, right: VariableTracker) -> None:
+def _check_growth(symbol: str, left: Tracker, right: Tracker) -> None:
     """Refuses a huge result before it is computed."""
     if symbol == "*" and type(left.value) is int:
         left, right = right, left
@@ -147,7 +143,7 @@ def _check_growth(symbol: str, left: VariableTracker, right: VariableTracker) ->
         raise unsupported(BreakKind.OVER_BUDGET, f"{left.python_type_name()} {symbol} {right.debug_repr()}")
 
 
-def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:
+def unary_op(tx: Tx, symbol: str, value: Tracker) -> Tracker:
     """`symbol` is one of "-", "+", "~", "not", "abs", "int", "float", "index", "len", "repr" and "str"."""
     value = value.realize()
     if symbol == "not":
@@ -162,7 +158,7 @@ def unary_op(tx: Tx, symbol: str, value: VariableTracker) -> VariableTracker:
     return tx.native(op.function, [value])
 
 
-def truth(tx: Tx, value: VariableTracker) -> VariableTracker:
+def truth(tx: Tx, value: Tracker) -> Tracker:
     """`bool(value)`. The result may be a value of the graph, which isn't known while tracing."""
     value = value.realize()
     if (result := intercepted(tx, bool, [value]) or value.bool_impl(tx)) is not None:
@@ -174,11 +170,11 @@ def truth(tx: Tx, value: VariableTracker) -> VariableTracker:
     return tx.constant(True)
 
 
-def is_true(tx: Tx, value: VariableTracker) -> bool:
+def is_true(tx: Tx, value: Tracker) -> bool:
     return bool(truth(tx, value).shadow(tx))
 
 
-def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
+def is_identical(tx: Tx, left: Tracker, right: Tracker) -> bool:
     if left.unwrap() is right.unwrap():
         return True
     for first, second in ((left, right), (right, left)):
@@ -208,14 +204,14 @@ def is_identical(tx: Tx, left: VariableTracker, right: VariableTracker) -> bool:
     return answer
 
 
-def _is(tx: Tx, left: VariableTracker, right: VariableTracker) -> VariableTracker:
+def _is(tx: Tx, left: Tracker, right: Tracker) -> Tracker:
     for value, other in (left, right), (right, left):
         if value.is_realized() and (answer := value.is_none_in_graph(tx, other)) is not None:
             return answer
     return tx.constant(is_identical(tx, left, right))
 
 
-def contains(tx: Tx, container: VariableTracker, item: VariableTracker) -> VariableTracker:
+def contains(tx: Tx, container: Tracker, item: Tracker) -> Tracker:
     if (result := intercepted(tx, operator.contains, [container.realize()])) is not None:
         return result
     if is_fixed_type(container.python_type()) and has_special(tx, container, "__contains__"):
@@ -223,7 +219,7 @@ def contains(tx: Tx, container: VariableTracker, item: VariableTracker) -> Varia
     return tx.native(operator.contains, [container, item])
 
 
-def _takes_key(tx: Tx, container: VariableTracker, dunder: str, key: VariableTracker) -> bool:
+def _takes_key(tx: Tx, container: Tracker, dunder: str, key: Tracker) -> bool:
     """Whether CPython would pass this key to the dunder.
 
     A deque has only the sequence slots, so a key that isn't an integer is refused before that.
@@ -232,7 +228,7 @@ def _takes_key(tx: Tx, container: VariableTracker, dunder: str, key: VariableTra
     return has_special(tx, key, "__index__") if owner is collections.deque else owner is not None
 
 
-def get_item(tx: Tx, container: VariableTracker, key: VariableTracker) -> VariableTracker:
+def get_item(tx: Tx, container: Tracker, key: Tracker) -> Tracker:
     container = container.realize()
     if (result := container.intercept(tx, operator.getitem, [container, key], {})) is not None:
         return result
@@ -241,7 +237,7 @@ def get_item(tx: Tx, container: VariableTracker, key: VariableTracker) -> Variab
     return tx.native(operator.getitem, [container, key])
 
 
-def set_item(tx: Tx, container: VariableTracker, key: VariableTracker, value: VariableTracker | None) -> None:
+def set_item(tx: Tx, container: Tracker, key: Tracker, value: Tracker | None) -> None:
     """Sets an item, or deletes it if `value` is None."""
     function = operator.delitem if value is None else operator.setitem
     args = [container, key] if value is None else [container, key, value]
@@ -253,7 +249,7 @@ def set_item(tx: Tx, container: VariableTracker, key: VariableTracker, value: Va
         tx.native(function, args)
 
 
-def get_iter(tx: Tx, iterable: VariableTracker) -> VariableTracker:
+def get_iter(tx: Tx, iterable: Tracker) -> Tracker:
     if (result := iterable.intercept(tx, iter, [iterable], {})) is not None:
         return result
     method = tx.class_of(iterable.python_type()).lookup(tx, "__iter__")
@@ -265,21 +261,21 @@ def get_iter(tx: Tx, iterable: VariableTracker) -> VariableTracker:
     return iterator
 
 
-def is_iterable(tx: Tx, value: VariableTracker) -> bool:
+def is_iterable(tx: Tx, value: Tracker) -> bool:
     return has_special(tx, value, "__iter__") or has_special(tx, value, "__getitem__")
 
 
-def is_only_iterated(tx: Tx, value: VariableTracker) -> bool:
+def is_only_iterated(tx: Tx, value: Tracker) -> bool:
     """Whether C code that collects its items runs nothing else of the program's, such as `__len__`."""
     owners = (value.special_owner(tx, dunder) for dunder in ("__len__", "__length_hint__"))
     return is_iterable(tx, value) and all(owner is None or is_fixed_type(owner) for owner in owners)
 
 
-def iterate(tx: Tx, iterable: VariableTracker) -> Iterator[VariableTracker]:
+def iterate(tx: Tx, iterable: Tracker) -> Iterator[Tracker]:
     return drain(tx, get_iter(tx, iterable))
 
 
-def optional_attribute(tx: Tx, value: VariableTracker, name: str) -> VariableTracker | None:
+def optional_attribute(tx: Tx, value: Tracker, name: str) -> Tracker | None:
     if value.is_proxy():
         value.python_type()  # breaks if the type may vary, since the attribute might then be missing
     try:
@@ -290,11 +286,11 @@ def optional_attribute(tx: Tx, value: VariableTracker, name: str) -> VariableTra
     return None
 
 
-def call_method(tx: Tx, value: VariableTracker, name: str, *args: VariableTracker) -> VariableTracker:
+def call_method(tx: Tx, value: Tracker, name: str, *args: Tracker) -> Tracker:
     return value.call_method(tx, name, args, {})
 
 
-_OTHER_BINARY: dict[str, Callable[[Tx, VariableTracker, VariableTracker], VariableTracker]] = {
+_OTHER_BINARY: dict[str, Callable[[Tx, Tracker, Tracker], Tracker]] = {
     "is": _is,
     "in": lambda tx, left, right: contains(tx, right, left),
     "[]": get_item,

@@ -18,7 +18,7 @@ from typing import Any
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.values import brief, is_atom
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, is_tracker, tracker_class_for
+from frametools.trackers.core.base import Args, Kwargs, Tracker, Tx, is_tracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
 from frametools.trackers.core.warning_trap import WarningTrap
@@ -69,16 +69,16 @@ class Bridge:
         self.is_faithful = True
         self.calls_running = 0
         self._tx = tx
-        self._trackers: dict[int, tuple[object, VariableTracker]] = {}  # by the id of the shadow
-        self._stand_ins: dict[VariableTracker, object] = {}
+        self._trackers: dict[int, tuple[object, Tracker]] = {}  # by the id of the shadow
+        self._stand_ins: dict[Tracker, object] = {}
         self._in_flight: dict[int, ObservedException] = {}  # raised by a callback, and passing through C code
         self._failure: BaseException | None = None  # a break or an interrupt that a callback met
 
-    def register(self, shadow: Any, tracker: VariableTracker) -> Any:
+    def register(self, shadow: Any, tracker: Tracker) -> Any:
         self._trackers.setdefault(id(shadow), (shadow, tracker))
         return shadow
 
-    def wrap(self, shadow: Any) -> VariableTracker:
+    def wrap(self, shadow: Any) -> Tracker:
         """The tracker that a shadow belongs to, or a new tracker for an object that C code has made."""
         if is_tracker(shadow):
             return shadow
@@ -95,7 +95,7 @@ class Bridge:
             tracker.parts()  # wraps its items now, so that they count as made in the present region
         return tracker
 
-    def call(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Tracker:
         tx = self._tx
         try:
             shadows = [arg.shadow(tx) for arg in args]
@@ -167,7 +167,7 @@ class Bridge:
         finally:
             del error  # Its traceback has this frame, and that cycle would keep every caller's values.
 
-    def stand_in(self, tracker: VariableTracker, faithful: bool = True) -> Any:
+    def stand_in(self, tracker: Tracker, faithful: bool = True) -> Any:
         if tracker not in self._stand_ins:
             try:
                 cls = self._tx.class_of(tracker.python_type()).stand_in_type(self._tx)
@@ -203,7 +203,7 @@ class Bridge:
         made: type = self.run(type, name, bases, namespace | members)
         return made
 
-    def update_type(self, cls: type, name: str, value: VariableTracker | None) -> None:
+    def update_type(self, cls: type, name: str, value: Tracker | None) -> None:
         """Gives a class of stand-ins the special method that the program has just set or deleted."""
         if not is_forwarded(name):
             return

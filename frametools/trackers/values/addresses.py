@@ -7,16 +7,10 @@ from typing import Any
 
 from typing_extensions import override
 
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import unsupported
-
-Tracker = VariableTracker
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 
 
-class AddressTracker(VariableTracker):
+class AddressTracker(Tracker):
     """What `id` returns. It can be compared with another, and passed on; the number itself isn't known."""
 
     def __init__(self, of: Tracker) -> None:

@@ -12,10 +12,8 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 from frametools.guards import DerivedSource, GuardKind, NamespaceSource, Source
 from frametools.guards.values import Pin, message_name
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, ClassLike, Found, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import ClassLike, Found
 from frametools.trackers.core.models import model_of
 from frametools.trackers.core.mutation import AttributeMutationExisting, ValueMutationExisting
 from frametools.trackers.core.shadows import is_forwarded, is_payload
@@ -93,7 +91,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         return self is other or other.real is object or other in self.mro(tx)
 
     @override
-    def find(self, tx: Tx, name: str, after: VariableTracker | None = None) -> Found:
+    def find(self, tx: Tx, name: str, after: Tracker | None = None) -> Found:
         if after is None and name in self._found:
             return self._found[name]
         order = self.mro(tx)
@@ -108,7 +106,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         return found
 
     @override
-    def member(self, tx: Tx, name: str) -> VariableTracker | None:
+    def member(self, tx: Tx, name: str) -> Tracker | None:
         if not self.is_fixed:
             return self.namespace(tx).get(tx, name)
         members = type_dict(self.real)
@@ -153,24 +151,24 @@ class ClassTracker(ObjectTracker, ClassLike):
     # Attributes of the class itself
 
     @override
-    def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
+    def own_attribute(self, tx: Tx, name: str) -> Tracker | None:
         found = self.lookup(tx, name)
         return None if found is None else bind(tx, found, None, self)
 
     @override
-    def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
+    def missing_attribute(self, tx: Tx, name: str) -> Tracker:
         raise self.attribute_error(
             tx, name, f"type object '{self.message_name(tx)}' has no attribute '{name}'"
         )
 
     @override
-    def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+    def generic_setattr(self, tx: Tx, name: str, value: Tracker | None) -> None:
         if self.is_fixed:
             tx.bridge.run(type.__setattr__, self.real, name, None)  # raises CPython's own error
         super().generic_setattr(tx, name, value)
 
     @override
-    def set_own_attribute(self, tx: Tx, name: str, value: VariableTracker | None) -> bool:
+    def set_own_attribute(self, tx: Tx, name: str, value: Tracker | None) -> bool:
         if not super().set_own_attribute(tx, name, value):
             self.missing_attribute(tx, name)
         if self._stand_in_type is not None:
@@ -178,7 +176,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         return True
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         name = descriptor.__name__
         if name in ("__name__", "__qualname__"):
             return tx.constant(self.name(tx, name))
@@ -205,11 +203,11 @@ class ClassTracker(ObjectTracker, ClassLike):
         raise self.no_model(name)
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         return [], False
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         if function is operator.or_ and all(map(_is_union_member, args)):
             return tx.constant(operator.or_(*(arg.value for arg in args)))
         if function is not operator.getitem or self.special_owner(tx, "__getitem__") is not None:
@@ -221,7 +219,7 @@ class ClassTracker(ObjectTracker, ClassLike):
     # Calling
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if (model := model_of(self.real)) is not None:
             return model(tx, args, kwargs)
         if self._type is type:
@@ -229,7 +227,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         return super().call_function(tx, args, kwargs)
 
     @override
-    def instantiate(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def instantiate(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if (
             self.is_fixed
             and model_of(type_dict(self.real).get("__new__")) is None
@@ -247,9 +245,7 @@ class ClassTracker(ObjectTracker, ClassLike):
         return instance
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if owner is object and name in ("__getattribute__", "__setattr__", "__delattr__"):
             raise self.no_model(f"<object.{name}>")
         call = (name, len(args)) if owner is type else None
@@ -271,7 +267,7 @@ class ClassTracker(ObjectTracker, ClassLike):
             return tx.constant(repr(self.real) if self.is_fixed else f"<class '{path}'>")
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
-    def has_instance(self, tx: Tx, value: VariableTracker) -> bool:
+    def has_instance(self, tx: Tx, value: Tracker) -> bool:
         """`isinstance` with no metaclass in the way: by the real type, or else by `__class__`."""
         actual = tx.class_of(value.python_type())
         if actual.is_subclass(tx, self):
@@ -283,6 +279,6 @@ class ClassTracker(ObjectTracker, ClassLike):
         return isinstance(claimed, ClassTracker) and claimed.is_subclass(tx, self)
 
 
-def _is_union_member(value: VariableTracker) -> bool:
+def _is_union_member(value: Tracker) -> bool:
     """None, or an existing class with no metaclass to take part in `|`."""
     return value.is_constant_none() or (value.python_type() is type and value.realize().source is not None)

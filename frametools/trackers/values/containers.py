@@ -18,12 +18,10 @@ from frametools.errors import GraphBreak
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import abridged
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ
 from frametools.trackers.core.effects import Effect
-from frametools.trackers.core.failures import AsPythonConstantNotImplementedError, unsupported
+from frametools.trackers.core.failures import AsPythonConstantNotImplementedError
 from frametools.trackers.core.mutation import (
     AttributeMutationExisting,
     AttributeMutationNew,
@@ -116,7 +114,7 @@ class ContainerTracker(ObjectTracker):
         """Writes the statements that put the contents into the empty container in `variable`."""
         raise NotImplementedError
 
-    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> Tracker | None:
         """Calls a method without guarding all of the contents. Returns None if that can't be done."""
         return None
 
@@ -151,10 +149,10 @@ class ContainerTracker(ObjectTracker):
                 raise
         return tx.bridge.register(self.data, self)
 
-    def storable(self, tx: Tx, item: VariableTracker) -> Any:
+    def storable(self, tx: Tx, item: Tracker) -> Any:
         return item.shadow(tx) if self._is_settled else item
 
-    def real_length(self, tx: Tx) -> VariableTracker:
+    def real_length(self, tx: Tx) -> Tracker:
         """The length of the unloaded object. Like any scalar, it turns dynamic if it keeps changing."""
         tx.side_effects.note_read(self)
         measure = len if self.is_exact else self.base.__len__
@@ -169,9 +167,7 @@ class ContainerTracker(ObjectTracker):
     # Methods
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if self.data is None and not kwargs and (result := self.call_unloaded(tx, name, args)) is not None:
             return result
         data = self.load(tx)
@@ -196,7 +192,7 @@ class ContainerTracker(ObjectTracker):
     def blind_letters(self, name: str, args: Args) -> str | None:
         return self._blind.get(name)
 
-    def _argument(self, tx: Tx, letter: str, arg: VariableTracker) -> Any:
+    def _argument(self, tx: Tx, letter: str, arg: Tracker) -> Any:
         if letter == "i":
             return self.storable(tx, arg)
         arg = arg.realize()
@@ -226,7 +222,7 @@ class ContainerTracker(ObjectTracker):
                 lambda: setattr(self, "_baseline", None),
             )
 
-    def effect(self, exact_form: str, method: str, *operands: VariableTracker) -> Effect:
+    def effect(self, exact_form: str, method: str, *operands: Tracker) -> Effect:
         """A write to the real object.
 
         For a subclass it calls the builtin base's method, because an override has been traced already.
@@ -258,7 +254,7 @@ class ContainerTracker(ObjectTracker):
         return self.base(item.as_python_constant() for item in contents)
 
     @override
-    def is_python_equal(self, other: VariableTracker) -> bool:
+    def is_python_equal(self, other: Tracker) -> bool:
         return operations.is_true(self._tx, operations.binary_op(self._tx, "==", self, other))
 
     @override
@@ -308,7 +304,7 @@ def _short(item: Any) -> str:
     return str(item.source or item.debug_repr())
 
 
-def is_same(first: VariableTracker, second: VariableTracker) -> bool:
+def is_same(first: Tracker, second: Tracker) -> bool:
     """Whether two trackers certainly stand for one object, without adding a guard."""
     first, second = first.unwrap(), second.unwrap()
     if first is second:
@@ -323,7 +319,7 @@ class Feed:
     """A real iterator over a tracker's items, for C code that moves them without looking."""
 
     def __init__(
-        self, tx: Tx, iterator: VariableTracker, convert: Callable[[VariableTracker], Any] = lambda item: item
+        self, tx: Tx, iterator: Tracker, convert: Callable[[Tracker], Any] = lambda item: item
     ) -> None:
         self._tx, self._iterator, self._convert = tx, iterator, convert
         tx.bridge.register(self, iterator)

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 from typing_extensions import override
 
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import BreakKind, Codegen, Tracker, Tx, unsupported
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.lazy import LazyTracker
 from frametools.trackers.core.mutation import ValueMutationNew, now
 
 
 class Counted(NamedTuple):
-    length: VariableTracker
-    item_at: Callable[[VariableTracker], VariableTracker]
+    length: Tracker
+    item_at: Callable[[Tracker], Tracker]
 
 
 class DeferredIterator(LazyTracker):
@@ -29,7 +28,7 @@ class DeferredIterator(LazyTracker):
     def __init__(
         self,
         tx: Tx,
-        make: Callable[[], VariableTracker],
+        make: Callable[[], Tracker],
         count: Callable[[], Counted | None],
         lists: list[Any],
     ) -> None:
@@ -57,7 +56,7 @@ class DeferredIterator(LazyTracker):
         return self._count()
 
     @override
-    def realize(self) -> VariableTracker:
+    def realize(self) -> Tracker:
         if self._realized is None:
             self._check()
             assert self.mutation_type is not None

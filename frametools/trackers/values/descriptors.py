@@ -11,11 +11,8 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type, type_dict, type_name
 from frametools.guards import AttrSource, GuardKind, Source
 from frametools.guards.values import Pin, is_atom
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.models import add_model, model_of, models
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.functions import MethodTracker, RecordTracker
@@ -48,7 +45,7 @@ class DescriptorTracker(RecordTracker):
     def _is_slot(self) -> bool:
         return self._type is types.MemberDescriptorType and "__slots__" in type_dict(self.value.__objclass__)
 
-    def _receiver(self, tx: Tx, instance: VariableTracker) -> ObjectTracker:
+    def _receiver(self, tx: Tx, instance: Tracker) -> ObjectTracker:
         owner = tuple if self._type is _TupleGetter else self.value.__objclass__
         instance = instance.realize()
         if not tx.class_of(instance.python_type()).is_subclass(tx, tx.class_of(owner)):
@@ -63,7 +60,7 @@ class DescriptorTracker(RecordTracker):
         return instance
 
     @override
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if not args:
             tx.bridge.run(self.value)  # raises CPython's own error
         if (model := model_of(self.value)) is not None:
@@ -74,9 +71,7 @@ class DescriptorTracker(RecordTracker):
         return self._receiver(tx, args[0]).call_builtin_method(tx, owner, name, args[1:], kwargs)
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         receiver = owner if self._type is types.ClassMethodDescriptorType else instance
         if receiver is None:
             return self
@@ -114,9 +109,7 @@ class DescriptorTracker(RecordTracker):
         return lambda operation: operation(tx.bridge.register(blank, target), name)
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if (name, len(args)) not in (("__set__", 2), ("__delete__", 1)) or kwargs:
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         target, value = self._receiver(tx, args[0]), args[1] if name == "__set__" else None
@@ -131,7 +124,7 @@ class DescriptorTracker(RecordTracker):
         return tx.constant(None)
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ == "__doc__" and self._type in _BOUND_TYPES:
             return tx.constant(self.value.__doc__)
         return super().builtin_field(tx, descriptor)
@@ -151,7 +144,7 @@ class PropertyTracker(RecordTracker):
     _covers_subclasses = True
     _readable = frozenset({"fget", "fset", "fdel", "__doc__"})
 
-    def _access(self, tx: Tx, dunder: str, args: Args) -> VariableTracker:
+    def _access(self, tx: Tx, dunder: str, args: Args) -> Tracker:
         accessor = self.field(tx, _ACCESSORS[dunder])
         if not accessor.is_constant_none():
             return accessor.call_function(tx, args, {})
@@ -167,15 +160,11 @@ class PropertyTracker(RecordTracker):
         return tx.wrap(tx.bridge.run(getattr(property, dunder), real, blank, *[None] * len(args[1:])))
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         return self if instance is None else self._access(tx, "__get__", [instance])
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         call = None if kwargs else (name, len(args))
         if call in (("__set__", 2), ("__delete__", 1)):
             self._access(tx, name, args)
@@ -220,13 +209,13 @@ class WrapperTracker(RecordTracker):
     _readable = frozenset({"__func__", "__wrapped__"})
 
     @override
-    def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
+    def own_attribute(self, tx: Tx, name: str) -> Tracker | None:
         if self.source is None and name in ("__module__", "__name__", "__qualname__", "__doc__"):
             return super().own_attribute(tx, name) or self.fields["__func__"].var_getattr(tx, name)
         return super().own_attribute(tx, name)
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ == "__dict__" and self.source is None:
             raise self.no_model("__dict__")
         return super().builtin_field(tx, descriptor)
@@ -241,13 +230,11 @@ class StaticMethodTracker(WrapperTracker):
     _cpython_type = _record_type = staticmethod
 
     @override
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         return self.field(tx, "__func__").call_function(tx, args, kwargs)
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         return self.field(tx, "__func__")
 
 
@@ -255,9 +242,7 @@ class ClassMethodTracker(WrapperTracker):
     _cpython_type = _record_type = classmethod
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         function = self.field(tx, "__func__")
         if function.python_type() is not types.FunctionType and operations.has_special(
             tx, function, "__get__"
@@ -268,7 +253,7 @@ class ClassMethodTracker(WrapperTracker):
         return MethodTracker.new(__func__=function, __self__=owner)
 
 
-def _make_wrapper(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _make_wrapper(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     tx.bridge.run(real, *[None] * len(args), **dict.fromkeys(kwargs))  # refuses bad arguments
     if not is_fixed_type(args[0].python_type()):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{real.__name__}() of a callable object")
@@ -281,7 +266,7 @@ class SuperTracker(RecordTracker):
     _readable = frozenset({"__thisclass__", "__self__", "__self_class__"})
 
     @override
-    def generic_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def generic_getattr(self, tx: Tx, name: str) -> Tracker:
         this, receiver, start = self.read_fields(tx, "__thisclass__", "__self__", "__self_class__")
         start = start.realize()
         if name != "__class__" and isinstance(start, ClassTracker):
@@ -296,7 +281,7 @@ class SuperTracker(RecordTracker):
 
 
 @models(super)
-def make_super(tx: Tx, this: VariableTracker, receiver: VariableTracker) -> VariableTracker:
+def make_super(tx: Tx, this: Tracker, receiver: Tracker) -> Tracker:
     this, receiver = this.realize(), receiver.realize()
     if isinstance(this, ClassTracker):
         for start in (receiver, tx.class_of(receiver.python_type())):

@@ -17,12 +17,9 @@ from typing_extensions import override
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect, Place
-from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
+from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.mutation import AttrMutationKind
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.addresses import AddressTracker, call_by_address
@@ -37,7 +34,7 @@ _IGNORE_ORDER = ("__getitem__", "__contains__", "__len__", "get", "__eq__", "__n
 _FACTORY = vars(collections.defaultdict)["default_factory"]
 
 
-def plain_key(tx: Tx, key: VariableTracker) -> Any:
+def plain_key(tx: Tx, key: Tracker) -> Any:
     """The key itself, if guards can look it up in the real container; else MISSING."""
     if key.python_type() is not tuple and not is_atom(key.realize().value) and not key.is_dynamic_scalar():
         return MISSING
@@ -49,7 +46,7 @@ def _has_nan(value: Any) -> bool:
     return any(map(_has_nan, value)) if type(value) is tuple else bool(value != value)
 
 
-def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[VariableTracker]:
+def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[Tracker]:
     """Guards an existing dict's or set's keys and their order, and tracks them."""
     keys = list(via.__iter__(container.value))
     known = tuple(key if is_literal(key) else ANY_KEY for key in keys)
@@ -96,14 +93,14 @@ class DictTracker(ContainerTracker, NamespaceLike):
     _blind = _READS | _WRITES
     _mutators = frozenset({*_WRITES, "__missing__"})
     _nonvar_fields = ContainerTracker._nonvar_fields | {"holder", "_writes", "_found"}
-    holder: VariableTracker | None = None  # the new object or the class whose namespace this is
+    holder: Tracker | None = None  # the new object or the class whose namespace this is
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # Until the dict is loaded, this has each key that was used, with None for an absent one.
-        self._found: dict[Any, VariableTracker | None] = {}
-        self._by_address: dict[VariableTracker, VariableTracker] = {}  # its items, if its keys are ids
-        self._writes: list[tuple[Any, VariableTracker | None]] = []
+        self._found: dict[Any, Tracker | None] = {}
+        self._by_address: dict[Tracker, Tracker] = {}  # its items, if its keys are ids
+        self._writes: list[tuple[Any, Tracker | None]] = []
 
     @property
     @override
@@ -115,19 +112,19 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return self.holder is not None and issubclass(self.holder.python_type(), type)
 
     @override
-    def belong_to(self, holder: VariableTracker) -> None:
+    def belong_to(self, holder: Tracker) -> None:
         self.holder = holder
         self.mutation_type = copy.copy(holder.mutation_type)
 
     # Literal keys
 
     @override
-    def get(self, tx: Tx, key: Any) -> VariableTracker | None:
+    def get(self, tx: Tx, key: Any) -> Tracker | None:
         found = self._look_up(tx, key)
         tx.side_effects.note_read(self, key, found)
         return found
 
-    def _look_up(self, tx: Tx, key: Any) -> VariableTracker | None:
+    def _look_up(self, tx: Tx, key: Any) -> Tracker | None:
         if self.data is not None:
             found = tx.bridge.run(dict.get, self.data, key, MISSING)
             return None if found is MISSING else tx.wrap(found)
@@ -143,14 +140,12 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return {key for key, _ in self._writes} if self.data is None else set(self.data)
 
     @override
-    def holds(self, key: str, value: VariableTracker) -> bool:
+    def holds(self, key: str, value: Tracker) -> bool:
         known = self._found.get(key) if self.data is None else None
         return known is not None and known.unwrap() is value.unwrap()
 
     @override
-    def put(
-        self, tx: Tx, key: Any, value: VariableTracker | None, kind: AttrMutationKind | None = None
-    ) -> None:
+    def put(self, tx: Tx, key: Any, value: Tracker | None, kind: AttrMutationKind | None = None) -> None:
         if (value is not None and self.holds(key, value)) or self.put_in_graph(tx, key, value):
             return
         if self.value is vars(builtins) and key in self.value:
@@ -168,18 +163,18 @@ class DictTracker(ContainerTracker, NamespaceLike):
             tx.side_effects.add(effect, self._writes.clear)
 
     @override
-    def put_in_graph(self, tx: Tx, key: Any, value: VariableTracker | None) -> bool:
+    def put_in_graph(self, tx: Tx, key: Any, value: Tracker | None) -> bool:
         if value is None or self._type is not dict or self.is_of_a_class or self._baseline is not None:
             return False
 
-        def poke(held: VariableTracker) -> None:
+        def poke(held: Tracker) -> None:
             if self.data is None:
                 self._found[key] = held
                 self._writes.append((key, held))
             else:
                 self._store(tx, self.data, key, held)
 
-        def peek() -> VariableTracker | None:
+        def peek() -> Tracker | None:
             if self.source is None:
                 self.load(tx)
             return self._look_up(tx, key)
@@ -187,13 +182,13 @@ class DictTracker(ContainerTracker, NamespaceLike):
         place = Place(self, key, operator.setitem, peek, poke)
         return self.value is not vars(builtins) and tx.places.store(place, value)
 
-    def _store(self, tx: Tx, data: Any, key: Any, value: VariableTracker | None) -> None:
+    def _store(self, tx: Tx, data: Any, key: Any, value: Tracker | None) -> None:
         if value is None:
             tx.bridge.run(self.base.__delitem__, data, key)
         else:
             tx.bridge.run(self.base.__setitem__, data, key, self.storable(tx, value))
 
-    def _write(self, key: VariableTracker, value: VariableTracker | None) -> Effect:
+    def _write(self, key: Tracker, value: Tracker | None) -> Effect:
         if self.holder is not None and self.is_of_a_class:
             if value is None:
                 return Effect("type.__delattr__({0}, {1})", (self.holder, key))
@@ -203,7 +198,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return self.effect("{0}[{1}] = {2}", "__setitem__", key, value)
 
     @override
-    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> Tracker | None:
         if name == "__len__" and not args and not self._writes:
             return self.real_length(tx)
         arities = _BY_KEY.get(name, [])
@@ -232,7 +227,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     # The whole dict
 
-    def _real_pairs(self, tx: Tx) -> list[tuple[VariableTracker, VariableTracker]]:
+    def _real_pairs(self, tx: Tx) -> list[tuple[Tracker, Tracker]]:
         is_ordered = self.base is collections.OrderedDict
         if is_ordered and not all(map(is_literal, dict.keys(self.value))):
             raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
@@ -296,7 +291,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return super().parts() or [value for value in self._found.values() if value is not None]
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         attributes, has_more = super().children(tx, limit) if not self.is_exact else ([], False)
         if dict.__len__(self.value) <= limit:
             items = [part for pair in self._real_pairs(tx) for part in pair if part.source is not None]
@@ -310,9 +305,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return [*filter(None, (self.get(tx, key) for key in keys)), *attributes], True
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         is_store = name == "__setitem__" and len(args) == 2 and self.data is not None
         if (
             is_store
@@ -345,7 +338,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, "all of a dict whose keys are ids")
         return super().load(tx)
 
-    def _has_key(self, tx: Tx, key: VariableTracker) -> bool:
+    def _has_key(self, tx: Tx, key: Tracker) -> bool:
         if self.data is None and (plain := plain_key(tx, key)) is not MISSING:
             return self.get(tx, plain) is not None
         data, shadow = self.load(tx), key.shadow(tx)
@@ -354,12 +347,12 @@ class DictTracker(ContainerTracker, NamespaceLike):
         with unseen_hashing(tx):
             return bool(tx.bridge.run(dict.__contains__, data, shadow))
 
-    def _factory(self, tx: Tx) -> VariableTracker:
+    def _factory(self, tx: Tx) -> Tracker:
         if self.data is not None:
             return tx.wrap(_FACTORY.__get__(self.data))
         return self.existing_field(tx, _FACTORY) if self.source else tx.build(_FACTORY.__get__(self.value))
 
-    def _add_default(self, tx: Tx, key: VariableTracker) -> VariableTracker:
+    def _add_default(self, tx: Tx, key: Tracker) -> Tracker:
         """`defaultdict.__missing__`. Running the real one would guard every item."""
         factory = self._factory(tx)
         if factory.is_constant_none():
@@ -376,7 +369,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def differences(self, before: Any, after: Any) -> list[Effect]:
         """Keeps the keys that are still in their old order, and writes the others again at the end."""
         kept, old = 0, iter(before)
-        removed: list[VariableTracker] = []
+        removed: list[Tracker] = []
         changed = []
         for key, value in after:
             for old_key, old_value in old:
@@ -423,8 +416,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     @override
     def call_tree_map_branch(
-        self, tx: Tx, walk: TreeWalk[VariableTracker], rest: Sequence[VariableTracker], path: Path
-    ) -> VariableTracker | None:
+        self, tx: Tx, walk: TreeWalk[Tracker], rest: Sequence[Tracker], path: Path
+    ) -> Tracker | None:
         if not is_branch(self._type):
             return None
         pairs = self.contents()
@@ -444,7 +437,7 @@ _BY_KEY = {"__getitem__": [1], "__contains__": [1], "__delitem__": [1], "__setit
 _BY_KEY |= {"get": [1, 2], "pop": [1, 2], "setdefault": [1, 2]}
 
 
-def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) -> None:
+def check_rebuildable(container: ContainerTracker, keys: list[Tracker]) -> None:
     """Generated code will hash these keys for real. Raises `Unbuildable` if that could fail or be noticed."""
     tx = container._tx
     shadows = [key.shadow(tx) for key in keys if not is_atom(key.value)]
@@ -453,8 +446,8 @@ def check_rebuildable(container: ContainerTracker, keys: list[VariableTracker]) 
             is_sound = len(tx.bridge.run(dict.fromkeys, shadows)) == len({id(shadow) for shadow in shadows})
     except GraphBreak:
         is_sound = False
-    parts: list[VariableTracker] = []
-    VariableTracker.visit(parts.append, keys)
+    parts: list[Tracker] = []
+    Tracker.visit(parts.append, keys)
     changed = filter(tx.side_effects.is_modified, parts)  # these may be hashed before they are changed
     if not is_sound or any(part.special_owner(tx, "__hash__") is not object for part in changed):
         raise Unbuildable(container, f"a {container.python_type_name()} whose keys can't be hashed again")

@@ -11,11 +11,8 @@ from typing_extensions import override
 from frametools.frames.classes import type_name
 from frametools.guards import Source
 from frametools.guards.values import brief
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import ObservedException, Unbuildable, unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
 from frametools.trackers.values.instances import OpaqueTracker
 from frametools.trackers.values.objects import ObjectTracker
@@ -46,7 +43,7 @@ class ExceptionTracker(ObjectTracker):
     def __init__(self, tx: Tx, python_type: type, data: BaseException) -> None:
         super().__init__(python_type, mutation_type=AttributeMutationNew())
         self.data = tx.bridge.register(data, self)
-        self.fields: dict[str, VariableTracker] = {}
+        self.fields: dict[str, Tracker] = {}
         self.history: list[tuple[Any, Args, Kwargs]] = []  # the C calls to repeat when it is rebuilt
         self.has_ambient_context = False
         self._made_at = tx.side_effects.changes
@@ -100,12 +97,12 @@ class ExceptionTracker(ObjectTracker):
             raised.__traceback__ = None
         super().release()
 
-    def link(self, name: str) -> VariableTracker | None:
+    def link(self, name: str) -> Tracker | None:
         linked = self.fields.get(name)
         return None if linked is None or linked.is_constant_none() else linked
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         name = descriptor.__name__
         if name == "__context__" and self.has_ambient_context:
             tx.ambient_exception()
@@ -116,7 +113,7 @@ class ExceptionTracker(ObjectTracker):
         return super().builtin_field(tx, descriptor)
 
     @override
-    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         name = descriptor.__name__
         if descriptor.__objclass__ is object or name == "__dict__":
             super().set_builtin_field(tx, descriptor, value)
@@ -137,9 +134,7 @@ class ExceptionTracker(ObjectTracker):
             self.has_ambient_context = False
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "with_traceback" and len(args) == 1 and not kwargs:
             self.set_builtin_field(tx, vars(BaseException)["__traceback__"], args[0])
             return self
@@ -194,15 +189,13 @@ class ExistingExceptionTracker(OpaqueTracker):
     """Its attributes can be read. Raising it changes its traceback, so that has to happen for real."""
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if issubclass(descriptor.__objclass__, BaseException) and descriptor.__name__ != "__dict__":
             return self.existing_field(tx, descriptor)
         return super().builtin_field(tx, descriptor)
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         raise self.no_model(f"{name}()")
 
     @override

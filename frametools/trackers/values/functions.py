@@ -11,12 +11,9 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
 from frametools.guards.values import Pin, brief, find_in_class, is_one_of
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect, Place
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.models import add_model, model_of, models
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
 from frametools.trackers.core.operators import COMPARISON_DUNDERS
@@ -35,51 +32,47 @@ class RecordTracker(ObjectTracker):
         self.fields = dict(fields or {})
 
     @classmethod
-    def new(cls, **fields: VariableTracker) -> Self:
+    def new(cls, **fields: Tracker) -> Self:
         return cls(cls._record_type, fields, mutation_type=AttributeMutationNew())
 
-    def field(self, tx: Tx, name: str) -> VariableTracker:
+    def field(self, tx: Tx, name: str) -> Tracker:
         if name not in self.fields:
             if self.source is None or name not in self._readable:
                 raise self.no_model(name)
             self.fields[name] = self.existing_field(tx, vars(self._record_type)[name])
         return self.fields[name]
 
-    def read_fields(self, tx: Tx, *names: str) -> list[VariableTracker]:
+    def read_fields(self, tx: Tx, *names: str) -> list[Tracker]:
         return [self.field(tx, name) for name in names]
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ in self._readable:
             return self.field(tx, descriptor.__name__)
         return super().builtin_field(tx, descriptor)
 
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         """The C type's own `__call__`."""
         raise self.no_model("__call__")
 
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         """The C type's own `__get__`."""
         raise self.no_model("__get__")
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if is_fixed_type(self._type) and self.special_owner(tx, "__call__") is not None:
             return self.invoke(tx, args, kwargs)
         return super().call_function(tx, args, kwargs)
 
     @override
-    def bound_to(self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker) -> VariableTracker:
+    def bound_to(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         if is_fixed_type(self._type):
             return self.describe_for(tx, instance, owner)
         return super().bound_to(tx, instance, owner)
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__call__":
             return self.invoke(tx, args, kwargs)
         if name == "__get__" and 1 <= len(args) <= 2 and not kwargs:
@@ -105,11 +98,11 @@ class CellTracker(ObjectTracker):
 
     def __init__(self, python_type: type = types.CellType, **kwargs: Any) -> None:
         super().__init__(python_type, **kwargs)
-        self.contents: VariableTracker | None = None
+        self.contents: Tracker | None = None
         self._is_known = self.source is None
 
     @classmethod
-    def new(cls, contents: VariableTracker | None) -> Self:
+    def new(cls, contents: Tracker | None) -> Self:
         cell = cls(mutation_type=ValueMutationNew())
         cell.contents = contents
         return cell
@@ -119,7 +112,7 @@ class CellTracker(ObjectTracker):
     def existing_marker(cls, python_type: type) -> ValueMutationExisting:
         return ValueMutationExisting()
 
-    def get(self, tx: Tx) -> VariableTracker | None:
+    def get(self, tx: Tx) -> Tracker | None:
         if not self._is_known and self.source is not None:
             self._is_known = True
             if _is_empty(self.value):
@@ -130,10 +123,10 @@ class CellTracker(ObjectTracker):
         tx.side_effects.note_read(self, "cell_contents", self.contents)
         return self.contents
 
-    def _hold(self, value: VariableTracker | None) -> None:
+    def _hold(self, value: Tracker | None) -> None:
         self.contents, self._is_known = value, True
 
-    def set(self, tx: Tx, value: VariableTracker | None) -> None:
+    def set(self, tx: Tx, value: Tracker | None) -> None:
         held = self.contents if self._is_known else None
         if value is not None and held is not None and held.unwrap() is value.unwrap():
             return
@@ -148,7 +141,7 @@ class CellTracker(ObjectTracker):
             tx.side_effects.add(Effect("{0}.cell_contents = {1}", (self, value)))
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ != "cell_contents":
             return super().builtin_field(tx, descriptor)
         if (contents := self.get(tx)) is None:
@@ -156,7 +149,7 @@ class CellTracker(ObjectTracker):
         return contents
 
     @override
-    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         if descriptor.__name__ != "cell_contents":
             super().set_builtin_field(tx, descriptor, value)
         self.set(tx, value)
@@ -208,7 +201,7 @@ class FunctionTracker(RecordTracker):
         return code
 
     @override
-    def field(self, tx: Tx, name: str) -> VariableTracker:
+    def field(self, tx: Tx, name: str) -> Tracker:
         if name in self.fields:
             return self.fields[name]
         if self.source is not None:
@@ -229,14 +222,14 @@ class FunctionTracker(RecordTracker):
         )
 
     @override
-    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         name = descriptor.__name__
         if self.source or value is None or not issubclass(value.python_type(), _ASSIGNABLE.get(name, ())):
             raise self.no_model(f"{name} = ...")
         tx.side_effects.mutation(self)
         self.assign(name, value)
 
-    def assign(self, name: str, value: VariableTracker) -> None:
+    def assign(self, name: str, value: Tracker) -> None:
         # Assigning either of these two attributes resets the other.
         if name in ("__annotations__", "__annotate__"):
             for other in ("__annotations__", "__annotate__"):
@@ -247,13 +240,11 @@ class FunctionTracker(RecordTracker):
             self.assigned[name] = None
 
     @override
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         return tx.inline(self, args, kwargs)
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         return self if instance is None else MethodTracker.new(__func__=self, __self__=instance)
 
     @override
@@ -276,31 +267,27 @@ class MethodTracker(RecordTracker):
     _readable = frozenset({"__func__", "__self__"})
 
     @override
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         return self.field(tx, "__func__").call_function(tx, [self.field(tx, "__self__"), *args], kwargs)
 
     @override
-    def describe_for(
-        self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker
-    ) -> VariableTracker:
+    def describe_for(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         return self
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ in ("__doc__", "__name__"):
             return self.field(tx, "__func__").var_getattr(tx, descriptor.__name__)
         return super().builtin_field(tx, descriptor)
 
     @override
-    def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
+    def missing_attribute(self, tx: Tx, name: str) -> Tracker:
         if self._type is types.MethodType:
             return self.field(tx, "__func__").var_getattr(tx, name)
         return super().missing_attribute(tx, name)
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name not in COMPARISON_DUNDERS or len(args) != 1 or kwargs:
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         other = args[0].realize()
@@ -343,7 +330,7 @@ class BuiltinTracker(OpaqueTracker):
         return super().from_value(tx, value, source)
 
     @staticmethod
-    def _bound(tx: Tx, value: Any, source: Source) -> VariableTracker:
+    def _bound(tx: Tx, value: Any, source: Source) -> Tracker:
         """Such as `append = items.append`."""
         tx.guard(AttrSource(source, "__name__"), GuardKind.VALUE, value.__name__)
         receiver = tx.build(value.__self__, AttrSource(source, "__self__"))
@@ -353,15 +340,13 @@ class BuiltinTracker(OpaqueTracker):
         return method
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if (model := model_of(self.value)) is not None:
             return model(tx, args, kwargs)
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{brief(self.value)}()")
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__call__":
             return self.call_function(tx, args, kwargs)
         if (
@@ -377,7 +362,7 @@ class BuiltinTracker(OpaqueTracker):
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ in ("__name__", "__doc__"):
             return self.existing_field(tx, descriptor)
         return super().builtin_field(tx, descriptor)
@@ -395,7 +380,7 @@ class PartialTracker(RecordTracker):
     _readable = frozenset({"func", "args", "keywords"})
 
     @override
-    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def invoke(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         leading = self.field(tx, "args").unpack_var_sequence(tx)
         if any(arg.python_type() is _PLACEHOLDER_TYPE for arg in leading if not arg.unwrap().is_proxy()):
             raise self.no_model("<placeholder>")
@@ -413,7 +398,7 @@ class PartialTracker(RecordTracker):
         return name
 
 
-def _make_partial(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> VariableTracker:
+def _make_partial(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if not args or not operations.has_special(tx, args[0], "__call__") or isinstance(args[0], PartialTracker):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "partial() with this first argument")
     return PartialTracker.new(func=args[0], args=tx.wrap(tuple(args[1:])), keywords=tx.wrap(dict(kwargs)))
@@ -423,7 +408,7 @@ add_model(_make_partial, functools.partial)
 
 
 @models(types.MethodType)
-def _make_method(tx: Tx, function: VariableTracker, receiver: VariableTracker) -> VariableTracker:
+def _make_method(tx: Tx, function: Tracker, receiver: Tracker) -> Tracker:
     if receiver.is_constant_none() or not operations.has_special(tx, function, "__call__"):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, "MethodType() with these arguments")
     return MethodTracker.new(__func__=function, __self__=receiver)

@@ -13,10 +13,9 @@ from frametools.graph import Certainty, Node, ValueInfo, map_nodes
 from frametools.graph.operators import MATH
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import MISSING, Pin, is_atom, is_one_of
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker, tracker_class_for
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import ObservedException, in_users_words, unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, unsupported
+from frametools.trackers.core.base import tracker_class_for
+from frametools.trackers.core.failures import ObservedException, in_users_words
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE
 from frametools.trackers.core.shadows import check_size
@@ -31,7 +30,7 @@ _DEEPEST_ARGUMENT = 16
 SCALAR_TYPES = (bool, int, float, complex, str)
 
 
-class GraphValueTracker(VariableTracker):
+class GraphValueTracker(Tracker):
     """A value that a node of the graph computes.
 
     `example` is what the node gave while tracing, and `certainty` says how much of that holds on every call.
@@ -43,7 +42,7 @@ class GraphValueTracker(VariableTracker):
     `shape_basis` is the same for the shape of an array.
     """
 
-    _nonvar_fields = VariableTracker._nonvar_fields | {"node", "example", "formula", "_tx"}
+    _nonvar_fields = Tracker._nonvar_fields | {"node", "example", "formula", "_tx"}
     _nonvar_fields |= {"basis", "shape_basis", "kinds"}
     is_size = False  # it is a size of an array, and so never negative
     # If there are any, nothing is certain but that it is a scalar of one of these types.
@@ -107,7 +106,7 @@ class GraphValueTracker(VariableTracker):
         return type(self.example).__name__
 
     @override
-    def is_none_in_graph(self, tx: Tx, other: VariableTracker) -> VariableTracker | None:
+    def is_none_in_graph(self, tx: Tx, other: Tracker) -> Tracker | None:
         if not self.may_be_none or not other.is_constant_none():
             return None
         node = Node("call", operator.is_, (self.node, None), quiet=True)
@@ -121,7 +120,7 @@ class GraphValueTracker(VariableTracker):
         return False
 
     @override
-    def is_same_object(self, tx: Tx, other: VariableTracker) -> bool | None:
+    def is_same_object(self, tx: Tx, other: Tracker) -> bool | None:
         self.is_constant_none()  # which breaks if it may be
         if not other.is_realized() or not other.is_proxy():
             kind = other.python_type()
@@ -185,11 +184,11 @@ class Arguments:
 
     def __init__(self, tx: Tx, args: Args, kwargs: Kwargs) -> None:
         self.values: dict[Node, GraphValueTracker] = {}
-        self.refused: list[VariableTracker] = []
+        self.refused: list[Tracker] = []
         self.args = tuple(self._convert(tx, arg, 0) for arg in args)
         self.kwargs = {name: self._convert(tx, value, 0) for name, value in kwargs.items()}
 
-    def _convert(self, tx: Tx, tracker: VariableTracker, depth: int) -> Any:
+    def _convert(self, tx: Tx, tracker: Tracker, depth: int) -> Any:
         tracker = tracker.realize()
         if isinstance(tracker, ListTracker):
             tracker = tx.sequences.whole(tracker) or tracker
@@ -286,19 +285,19 @@ class DynamicScalarTracker(GraphValueTracker):
         return value
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         return tx.constant(self.shadow(tx)).var_getattr(tx, name)
 
     @override
-    def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
+    def call_obj_hasattr(self, tx: Tx, name: str) -> Tracker:
         return tx.constant(hasattr(self.python_type()(), name))
 
     @override
-    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         return tx.constant(self.shadow(tx)).call_method(tx, name, args, kwargs)
 
     @override
-    def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
+    def default_slot(self, tx: Tx, dunder: str, *args: Tracker) -> Tracker:
         is_foreign = args and not issubclass(args[0].python_type(), SCALAR_TYPES)
         if is_foreign and self.python_type() not in (str, bytes):
             return tx.constant(NotImplemented)
@@ -309,7 +308,7 @@ class DynamicScalarTracker(GraphValueTracker):
         return hash(self.shadow(tx)), False
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         plain = NOT_INPLACE.get(function, function)
         if plain not in _SCALAR_FUNCTIONS or kwargs:
             return None
@@ -328,7 +327,7 @@ class DynamicScalarTracker(GraphValueTracker):
         return _record(tx, plain, given, examples)
 
 
-def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) -> VariableTracker | None:
+def _record(tx: Tx, function: Any, given: Arguments, examples: tuple[Any, ...]) -> Tracker | None:
     basis = joint_basis(given.values.values())
     try:
         example = _try_example(

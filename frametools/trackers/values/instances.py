@@ -13,11 +13,7 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type, type_mro, type_name
 from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.objects import ObjectTracker
@@ -66,9 +62,7 @@ class InstanceTracker(ObjectTracker):
         return cls(python_type, mutation_type=AttributeMutationNew(tx.class_of(python_type).source))
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if owner is types.SimpleNamespace and name == "__init__" and not args:
             for key, value in kwargs.items():
                 self.set_own_attribute(tx, key, value)
@@ -76,7 +70,7 @@ class InstanceTracker(ObjectTracker):
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
     @override
-    def default_recipe(self, tx: Tx) -> VariableTracker:
+    def default_recipe(self, tx: Tx) -> Tracker:
         has_arguments = any(self.special_owner(tx, name) for name in ("__getnewargs__", "__getnewargs_ex__"))
         # An instance that is larger than a plain one has `__slots__`, or fields in a C struct.
         if has_arguments or type_basicsize(self._type) > _PLAIN_SIZE:
@@ -101,14 +95,12 @@ class OpaqueTracker(ObjectTracker):
         return tx.bridge.stand_in(self, faithful=False)
 
     @override
-    def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
+    def missing_attribute(self, tx: Tx, name: str) -> Tracker:
         # The type's C code may supply an attribute that its class doesn't list.
         raise self.no_model(name)
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if (
             name == "__iter__"
             and owner.__module__ in ("builtins", "itertools")
@@ -116,11 +108,11 @@ class OpaqueTracker(ObjectTracker):
         ):
             return self
         if name == "__call__":
-            return VariableTracker.call_function(self, tx, args, kwargs)
+            return Tracker.call_function(self, tx, args, kwargs)
         return super().call_builtin_method(tx, owner, name, args, kwargs)
 
 
-def is_loading(tx: Tx, spec: VariableTracker | None) -> bool:
+def is_loading(tx: Tx, spec: Tracker | None) -> bool:
     """Whether the module that has this `__spec__` is still being imported."""
     mark = None if spec is None else operations.optional_attribute(tx, spec, "_initializing")
     return mark is not None and operations.is_true(tx, mark)
@@ -131,7 +123,7 @@ class ModuleTracker(ObjectTracker):
     _covers_subclasses = True
 
     @override
-    def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
+    def missing_attribute(self, tx: Tx, name: str) -> Tracker:
         if (fallback := self.own_attribute(tx, "__getattr__")) is not None:
             return fallback.call_function(tx, [tx.constant(name)], {})
         module = self.own_attribute(tx, "__name__")
@@ -141,7 +133,7 @@ class ModuleTracker(ObjectTracker):
         raise self.attribute_error(tx, name, f"module '{module.shadow(tx)}' has no attribute '{name}'")
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         tx.guard(self.source, GuardKind.IDENTITY, Pin(self.value))
         return [], False
 
@@ -164,7 +156,7 @@ class ScalarTracker(ObjectTracker):
 
     @classmethod
     @override
-    def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Tracker:
         return ConstantTracker(shadow)
 
     @classmethod
@@ -192,9 +184,7 @@ class ScalarTracker(ObjectTracker):
         return self._data
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name in ("encode", "decode"):
             check_codecs(args, kwargs)
         return super().run_builtin_method(tx, owner, name, args, kwargs)
@@ -236,7 +226,7 @@ class ConstantTracker(ScalarTracker):
         return self.value is None
 
     @override
-    def is_python_equal(self, other: VariableTracker) -> bool:
+    def is_python_equal(self, other: Tracker) -> bool:
         return bool(self.value == other.guard_as_python_constant())
 
     @override
@@ -251,11 +241,11 @@ class ConstantTracker(ScalarTracker):
         return self.value
 
     @override
-    def bool_impl(self, tx: Tx) -> VariableTracker:
+    def bool_impl(self, tx: Tx) -> Tracker:
         return tx.native(bool, [self]) if self.value is NotImplemented else tx.constant(bool(self.value))
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         return [], False
 
     @override

@@ -14,11 +14,8 @@ from typing_extensions import override
 
 from frametools.frames.classes import is_fixed_type, type_dict
 from frametools.guards import Source
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
 from frametools.trackers.core.shadows import MOST_ITEMS
 from frametools.trackers.values.containers import ContainerTracker
@@ -57,7 +54,7 @@ class MadeByC(ObjectTracker):
     """
 
     _nonvar_fields = ObjectTracker._nonvar_fields | {"_way", "_keys"}
-    origin: VariableTracker | None = None  # the container or view that it reads
+    origin: Tracker | None = None  # the container or view that it reads
 
     def __init__(self, tx: Tx, data: Any, **kwargs: Any) -> None:
         super().__init__(type(data), **kwargs)
@@ -74,7 +71,7 @@ class MadeByC(ObjectTracker):
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
         return cls(tx, shadow, mutation_type=ValueMutationNew())
 
-    def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
+    def note_origin(self, origin: Tracker, way: Callable[[Any], Any]) -> None:
         self.origin, self._way = origin, way
 
     def container(self) -> ContainerTracker | None:
@@ -96,7 +93,7 @@ class IteratorTracker(MadeByC):
         self._type, self.mutation_type = subclass, AttributeMutationNew()
 
     @override
-    def note_origin(self, origin: VariableTracker, way: Callable[[Any], Any]) -> None:
+    def note_origin(self, origin: Tracker, way: Callable[[Any], Any]) -> None:
         super().note_origin(origin, way)
         self._keys = self._present_keys()
 
@@ -108,7 +105,7 @@ class IteratorTracker(MadeByC):
         return list(keys.__iter__(container.data))
 
     @override
-    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+    def next_or_none(self, tx: Tx) -> Tracker | None:
         if not is_fixed_type(self._type):
             return super().next_or_none(tx)
         tx.budget.spend()
@@ -118,9 +115,7 @@ class IteratorTracker(MadeByC):
         return None if item is _END else tx.wrap(item)
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__setstate__" and len(args) == 1 and self._type not in _COUNTED:
             tx.side_effects.mutation(self)
             return tx.wrap(tx.bridge.run(getattr(owner, name), self.data, args[0].shadow(tx)))
@@ -156,7 +151,7 @@ class IteratorTracker(MadeByC):
             codegen.line(f"{name}.__setstate__({codegen.constant(state[0])})")
         return name
 
-    def _check_unchanging(self, codegen: Codegen, read: Iterable[VariableTracker | None]) -> None:
+    def _check_unchanging(self, codegen: Codegen, read: Iterable[Tracker | None]) -> None:
         is_modified = self._tx.side_effects.is_modified
         if not codegen.effects_are_done and any(each and is_modified(each) for each in read):
             raise Unbuildable(self, "an iterator over a container that is about to change")
@@ -166,7 +161,7 @@ class ViewTracker(MadeByC):
     """`keys()`, `values()` or `items()` of a dict, or a read-only proxy of one."""
 
     _cpython_type = _pure_owners = (*{type(view) for view in _VIEWS}, types.MappingProxyType)
-    proxied_class: VariableTracker | None = None
+    proxied_class: Tracker | None = None
 
     @override
     def shadow(self, tx: Tx) -> Any:
@@ -175,9 +170,7 @@ class ViewTracker(MadeByC):
         return self.data
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if self._type is types.MappingProxyType and self.origin is not None and name in _PROXIED:
             return self.origin.call_method(tx, name, args, kwargs)
         if args or kwargs or name not in ("__iter__", "__reversed__", "__len__"):
@@ -224,10 +217,10 @@ class RangeTracker(ConstantTracker):
 
     @classmethod
     @override
-    def from_shadow(cls, tx: Tx, shadow: Any) -> VariableTracker:
+    def from_shadow(cls, tx: Tx, shadow: Any) -> Tracker:
         return cls(shadow)
 
-    def bounds(self, tx: Tx) -> list[VariableTracker]:
+    def bounds(self, tx: Tx) -> list[Tracker]:
         return [tx.constant(bound) for bound in (self.value.start, self.value.stop, self.value.step)]
 
     @override
@@ -237,9 +230,7 @@ class RangeTracker(ConstantTracker):
         return self.value
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__iter__" and not args and not kwargs:
             return RangeIteratorTracker(self)
         shadows = [arg.value if isinstance(arg, RangeTracker) else arg.shadow(tx) for arg in args]
@@ -247,7 +238,7 @@ class RangeTracker(ConstantTracker):
         return tx.wrap(tx.bridge.run(getattr(owner, name), self.value, *shadows, **keywords))
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__objclass__ is range:
             return tx.constant(descriptor.__get__(self.value))
         return super().builtin_field(tx, descriptor)
@@ -256,14 +247,14 @@ class RangeTracker(ConstantTracker):
 class DynamicRangeTracker(ObjectTracker):
     """A range with a bound that the graph computes. Any use but a loop has to guard the bounds' values."""
 
-    def __init__(self, bounds: Iterable[VariableTracker]) -> None:
+    def __init__(self, bounds: Iterable[Tracker]) -> None:
         super().__init__(range)
         self._bounds = list(bounds)
 
-    def bounds(self, tx: Tx) -> list[VariableTracker]:
+    def bounds(self, tx: Tx) -> list[Tracker]:
         return self._bounds
 
-    def specialised(self, tx: Tx) -> VariableTracker:
+    def specialised(self, tx: Tx) -> Tracker:
         return tx.native(range, self._bounds)
 
     @override
@@ -271,9 +262,7 @@ class DynamicRangeTracker(ObjectTracker):
         return self.specialised(tx).shadow(tx)
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__iter__" and not args and not kwargs:
             return RangeIteratorTracker(self)
         if name == "__reversed__" and not args and not kwargs and self._bounds[2].is_constant_match(1):
@@ -283,7 +272,7 @@ class DynamicRangeTracker(ObjectTracker):
         return self.specialised(tx).call_method(tx, name, args, kwargs)
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         return self.specialised(tx).var_getattr(tx, descriptor.__name__)
 
     @override
@@ -300,7 +289,7 @@ class RangeIteratorTracker(ObjectTracker):
         self._rest: Any = over
 
     @classmethod
-    def up_to(cls, tx: Tx, length: VariableTracker) -> Self:
+    def up_to(cls, tx: Tx, length: Tracker) -> Self:
         if length.is_proxy():
             return cls(DynamicRangeTracker([tx.constant(0), length, tx.constant(1)]))
         return cls(RangeTracker(range(length.value)))
@@ -320,7 +309,7 @@ class RangeIteratorTracker(ObjectTracker):
         self._rest = over
 
     @override
-    def next_or_none(self, tx: Tx) -> VariableTracker | None:
+    def next_or_none(self, tx: Tx) -> Tracker | None:
         tx.budget.spend()
         tx.side_effects.mutation(self)
         remaining = self._remaining(tx)
@@ -332,9 +321,7 @@ class RangeIteratorTracker(ObjectTracker):
         return known
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if args or kwargs or name not in ("__next__", "__iter__", "__length_hint__"):
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         if name == "__length_hint__":
@@ -355,7 +342,7 @@ class SliceTracker(ObjectTracker):
     _pure_owners = (slice,)
     NAMES = ("start", "stop", "step")
 
-    def __init__(self, bounds: Iterable[VariableTracker], **kwargs: Any) -> None:
+    def __init__(self, bounds: Iterable[Tracker], **kwargs: Any) -> None:
         super().__init__(slice, **kwargs)
         self.bounds = list(bounds)
 
@@ -382,13 +369,13 @@ class SliceTracker(ObjectTracker):
         return tx.bridge.register(slice(*(bound.shadow(tx) for bound in self.bounds)), self)
 
     @override
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         if descriptor.__name__ in self.NAMES:
             return self.bounds[self.NAMES.index(descriptor.__name__)]
         return super().builtin_field(tx, descriptor)
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         return self.bounds, False
 
     @override

@@ -14,12 +14,10 @@ from typing_extensions import override
 from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 from frametools.guards import GuardKind, NamespaceSource, SlotSource, Source
 from frametools.guards.values import find_in_class, is_one_of, read_slot
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import NO_SUCH_SUBOBJ, Args, ClassLike, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
+from frametools.trackers.core.base import NO_SUCH_SUBOBJ, ClassLike
 from frametools.trackers.core.effects import Effect, Place
-from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.failures import ObservedException
 from frametools.trackers.core.mutation import AttributeMutationExisting, AttrMutationKind, MutationType
 from frametools.trackers.core.operators import COMPARISON_DUNDERS, is_sequence_method
 from frametools.trackers.core.shadows import is_payload
@@ -36,18 +34,18 @@ _ATTRIBUTE_ARITIES = {"__getattribute__": 1, "__setattr__": 2, "__delattr__": 1}
 type_dictoffset: Callable[[type], int] = vars(type)["__dictoffset__"].__get__
 
 
-class ObjectTracker(VariableTracker):
+class ObjectTracker(Tracker):
     """Dispatches as CPython does, by looking in the class. A method written in C comes back to the tracker
     through `call_builtin_method`, and a field of a C struct through `builtin_field`."""
 
-    _nonvar_fields = VariableTracker._nonvar_fields | {"_type", "_namespace", "_slots", "_tx", "data"}
+    _nonvar_fields = Tracker._nonvar_fields | {"_type", "_namespace", "_slots", "_tx", "data"}
     _pure_owners: ClassVar[tuple[type, ...]] = ()  # C types whose methods may run on the shadow
 
     def __init__(self, python_type: type, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._type = python_type
         self._namespace: NamespaceLike | None = None
-        self._slots: dict[str, VariableTracker | None] = {}
+        self._slots: dict[str, Tracker | None] = {}
 
     @classmethod
     @override
@@ -106,11 +104,11 @@ class ObjectTracker(VariableTracker):
         return owner is not None and not is_sequence_method(owner, dunder)
 
     @override
-    def default_slot(self, tx: Tx, dunder: str, *args: VariableTracker) -> VariableTracker:
+    def default_slot(self, tx: Tx, dunder: str, *args: Tracker) -> Tracker:
         return self.call_special(tx, dunder, args, {})
 
     @override
-    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_special(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         cls = self.class_tracker(tx)
         method = cls.lookup(tx, name)
         if method is None:
@@ -118,23 +116,23 @@ class ObjectTracker(VariableTracker):
         return bind(tx, method, self, cls).call_function(tx, args, kwargs)
 
     @override
-    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         return self.var_getattr(tx, name).call_function(tx, args, kwargs)
 
     @override
-    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
         if self.special_owner(tx, "__call__") is None:
             raise tx.error(TypeError, f"'{self.type_name(tx)}' object is not callable")
         return self.call_special(tx, "__call__", args, kwargs)
 
-    def bound_to(self, tx: Tx, instance: VariableTracker | None, owner: VariableTracker) -> VariableTracker:
+    def bound_to(self, tx: Tx, instance: Tracker | None, owner: Tracker) -> Tracker:
         """Calls `__get__`. Like C code, it tells "no instance" (None) from the tracker of the object None."""
         method = self.class_tracker(tx).lookup(tx, "__get__")
         assert method is not None
         return method.call_function(tx, [self, instance or tx.constant(None), owner], {})
 
     @override
-    def tp_iteritem_impl(self, tx: Tx, index: VariableTracker) -> tuple[VariableTracker, VariableTracker]:
+    def tp_iteritem_impl(self, tx: Tx, index: Tracker) -> tuple[Tracker, Tracker]:
         try:
             item = self.sq_item_impl(tx, index)
         except ObservedException as raised:
@@ -145,12 +143,10 @@ class ObjectTracker(VariableTracker):
         raise tx.error(StopIteration)
 
     @override
-    def unpack_var_sequence(self, tx: Tx) -> list[VariableTracker]:
+    def unpack_var_sequence(self, tx: Tx) -> list[Tracker]:
         return list(operations.iterate(tx, self))
 
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         """`owner.name(self, *args, **kwargs)`, for a method written in C."""
         if name in _ATTRIBUTE_ARITIES and is_ordinary(owner) and not kwargs:
             if len(args) == _ATTRIBUTE_ARITIES[name] and operations.is_plain(args[0], str):
@@ -165,12 +161,10 @@ class ObjectTracker(VariableTracker):
             return self.run_builtin_method(tx, owner, name, args, kwargs)
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{type_name(owner)}.{name}()")
 
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         return tx.native(getattr(owner, name), [self, *args], kwargs)
 
-    def _call_object_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> VariableTracker:
+    def _call_object_method(self, tx: Tx, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         plain = not kwargs and len(args) == (1 if name in COMPARISON_DUNDERS else 0)
         if plain and name == "__init__":
             return tx.constant(None)
@@ -199,11 +193,11 @@ class ObjectTracker(VariableTracker):
             return tx.native(getattr(object, name), [self, *args], kwargs)
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"object.{name}()")
 
-    def default_recipe(self, tx: Tx) -> VariableTracker:
+    def default_recipe(self, tx: Tx) -> Tracker:
         """What `object.__reduce_ex__` gives `copy` and `pickle`."""
         raise self.no_model("__reduce_ex__()")
 
-    def _default_state(self, tx: Tx) -> VariableTracker:
+    def _default_state(self, tx: Tx) -> Tracker:
         find_slots = tx.constant(copyreg._slotnames)  # type: ignore[attr-defined]
         if not is_fixed_type(self._type) and operations.is_true(
             tx, find_slots.call_function(tx, [self.class_tracker(tx)], {})
@@ -215,7 +209,7 @@ class ObjectTracker(VariableTracker):
     # Attributes
 
     @override
-    def var_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def var_getattr(self, tx: Tx, name: str) -> Tracker:
         cls = self.class_tracker(tx)
         owner, _ = cls.find(tx, "__getattribute__")
         try:
@@ -227,7 +221,7 @@ class ObjectTracker(VariableTracker):
                 raise
         return self.call_special(tx, "__getattr__", [tx.constant(name)], {})
 
-    def generic_getattr(self, tx: Tx, name: str) -> VariableTracker:
+    def generic_getattr(self, tx: Tx, name: str) -> Tracker:
         """Data descriptors, then the instance's own attributes, then whatever else the class has."""
         cls = self.class_tracker(tx)
         found = cls.lookup(tx, name)
@@ -238,11 +232,11 @@ class ObjectTracker(VariableTracker):
             return self.missing_attribute(tx, name)
         return bind(tx, found, self, cls)
 
-    def own_attribute(self, tx: Tx, name: str) -> VariableTracker | None:
+    def own_attribute(self, tx: Tx, name: str) -> Tracker | None:
         namespace = self.namespace(tx)
         return None if namespace is None else namespace.get(tx, name)
 
-    def missing_attribute(self, tx: Tx, name: str) -> VariableTracker:
+    def missing_attribute(self, tx: Tx, name: str) -> Tracker:
         raise self.attribute_error(tx, name, f"'{self.type_name(tx)}' object has no attribute '{name}'")
 
     def attribute_error(self, tx: Tx, name: str, message: str) -> ObservedException:
@@ -251,17 +245,17 @@ class ObjectTracker(VariableTracker):
         return raised
 
     @override
-    def call_obj_hasattr(self, tx: Tx, name: str) -> VariableTracker:
+    def call_obj_hasattr(self, tx: Tx, name: str) -> Tracker:
         return tx.constant(operations.optional_attribute(tx, self, name) is not None)
 
     @override
-    def var_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+    def var_setattr(self, tx: Tx, name: str, value: Tracker | None) -> None:
         if value is None:
             self.call_special(tx, "__delattr__", [tx.constant(name)], {})
         else:
             self.call_special(tx, "__setattr__", [tx.constant(name), value], {})
 
-    def generic_setattr(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+    def generic_setattr(self, tx: Tx, name: str, value: Tracker | None) -> None:
         found = self.class_tracker(tx).lookup(tx, name)
         if found is not None and is_data_descriptor(tx, found):
             dunder, args = ("__delete__", [self]) if value is None else ("__set__", [self, value])
@@ -277,7 +271,7 @@ class ObjectTracker(VariableTracker):
             else:
                 tx.bridge.run(setattr, blank, name, None)
 
-    def set_own_attribute(self, tx: Tx, name: str, value: VariableTracker | None) -> bool:
+    def set_own_attribute(self, tx: Tx, name: str, value: Tracker | None) -> bool:
         """Writes to the instance's `__dict__`. Returns False if it has none, or lacks the name to delete."""
         namespace = self.namespace(tx)
         if namespace is None or (value is None and namespace.get(tx, name) is None):
@@ -315,12 +309,12 @@ class ObjectTracker(VariableTracker):
         owner = self.special_owner(tx, "__getattribute__")
         return owner is not None and is_fixed_type(owner) and is_ordinary(owner)
 
-    def read_slot(self, tx: Tx, name: str) -> VariableTracker | None:
+    def read_slot(self, tx: Tx, name: str) -> Tracker | None:
         found = self._slot_contents(tx, name)
         tx.side_effects.note_read(self, name, found)
         return found
 
-    def _slot_contents(self, tx: Tx, name: str) -> VariableTracker | None:
+    def _slot_contents(self, tx: Tx, name: str) -> Tracker | None:
         if name not in self._slots and self.source is not None:
             try:
                 value = read_slot(self.value, name)
@@ -333,7 +327,7 @@ class ObjectTracker(VariableTracker):
             return tx.build(value, source)
         return self._slots.get(name)
 
-    def write_slot(self, tx: Tx, name: str, value: VariableTracker | None) -> None:
+    def write_slot(self, tx: Tx, name: str, value: Tracker | None) -> None:
         old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
             return  # nothing changes, as when `self.weights -= step` stores the same array
@@ -350,7 +344,7 @@ class ObjectTracker(VariableTracker):
                 template, operands = "object.__setattr__({0}, {1}, {2})", [*operands, value]
             tx.side_effects.add(Effect(template, tuple(operands), AttrMutationKind.GENERIC_SETATTR))
 
-    def builtin_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
         """Reads an attribute that a C descriptor serves."""
         name, owner = descriptor.__name__, descriptor.__objclass__
         if name == "__class__" and owner is object:
@@ -363,7 +357,7 @@ class ObjectTracker(VariableTracker):
             return self.existing_field(tx, descriptor)
         raise self.no_model(name)
 
-    def existing_field(self, tx: Tx, descriptor: Any) -> VariableTracker:
+    def existing_field(self, tx: Tx, descriptor: Any) -> Tracker:
         assert self.source is not None
         try:
             value = descriptor.__get__(self.value)
@@ -371,12 +365,12 @@ class ObjectTracker(VariableTracker):
             raise self.no_model(descriptor.__name__) from None
         return tx.build(value, self.derived_source(f"{{}}.{descriptor.__name__}", descriptor.__get__))
 
-    def set_builtin_field(self, tx: Tx, descriptor: Any, value: VariableTracker | None) -> None:
+    def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         raise self.no_model(f"{descriptor.__name__} = ...")
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
-        found: list[VariableTracker | None] = []
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
+        found: list[Tracker | None] = []
         cls, has_more = self.class_tracker(tx), False
         for base in itertools.filterfalse(is_fixed_type, type_mro(self._type)):
             for name, member in list(type_dict(base).items()):
@@ -408,18 +402,16 @@ def is_ordinary(owner: type) -> bool:
     return owner.__module__ in _ORDINARY_MODULES and owner.__name__ not in _EXTRAORDINARY
 
 
-def _class_has(tx: Tx, value: VariableTracker, dunder: str) -> bool:
+def _class_has(tx: Tx, value: Tracker, dunder: str) -> bool:
     """Whether the value's class has the dunder. Asking only the class leaves a number's value unguarded."""
     return tx.class_of(value.python_type()).lookup(tx, dunder) is not None
 
 
-def is_data_descriptor(tx: Tx, value: VariableTracker) -> bool:
+def is_data_descriptor(tx: Tx, value: Tracker) -> bool:
     return _class_has(tx, value, "__set__") or _class_has(tx, value, "__delete__")
 
 
-def bind(
-    tx: Tx, attribute: VariableTracker, instance: VariableTracker | None, owner: VariableTracker
-) -> VariableTracker:
+def bind(tx: Tx, attribute: Tracker, instance: Tracker | None, owner: Tracker) -> Tracker:
     """What an attribute of a class gives when it is reached through `instance`, or through the class."""
     if not _class_has(tx, attribute, "__get__"):
         return attribute

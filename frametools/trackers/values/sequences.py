@@ -11,12 +11,9 @@ from typing_extensions import override
 
 from frametools.guards import DerivedSource, GuardKind, Source
 from frametools.guards.values import is_atom, is_literal
-from frametools.trackers.core import operations
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect
-from frametools.trackers.core.failures import Unbuildable, in_users_words, unsupported
+from frametools.trackers.core.failures import Unbuildable, in_users_words
 from frametools.trackers.core.trees import Path, TreeWalk, is_branch, mismatch
 from frametools.trackers.values.containers import ContainerTracker, is_same
 from frametools.trackers.values.instances import check_codecs
@@ -32,14 +29,14 @@ class SequenceTracker(ContainerTracker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # An existing sequence that isn't loaded records only what was appended to it and popped from it.
-        self.appended: list[VariableTracker] = []
+        self.appended: list[Tracker] = []
         self._popped = {"pop": 0, "popleft": 0}
 
-    def real_item(self, tx: Tx, index: int) -> VariableTracker:
+    def real_item(self, tx: Tx, index: int) -> Tracker:
         tx.side_effects.note_read(self)
         return tx.build(self.base.__getitem__(self.value, index), self.item_source(index))
 
-    def real_items(self, tx: Tx) -> list[VariableTracker]:
+    def real_items(self, tx: Tx) -> list[Tracker]:
         kept = range(self._popped["popleft"], self.guard_length(tx) - self._popped["pop"])
         return [self.real_item(tx, index) for index in kept] + self.appended
 
@@ -55,7 +52,7 @@ class SequenceTracker(ContainerTracker):
             self.base.__setitem__(self.data, index, item.shadow(tx))
 
     @override
-    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> Tracker | None:
         """Work at the ends needs no guard on the length, so a log or a queue doesn't cause retraces."""
         if self.source is None:
             return None
@@ -79,7 +76,7 @@ class SequenceTracker(ContainerTracker):
             return self._unloaded_item(tx, args[0].realize())
         return None
 
-    def _change_end(self, tx: Tx, method: str, *item: VariableTracker) -> None:
+    def _change_end(self, tx: Tx, method: str, *item: Tracker) -> None:
         tx.side_effects.mutation(self)
         statement = f"{{0}}.{method}({{1}})" if item else f"{{0}}.{method}()"
         tx.side_effects.add(self.effect(statement, method, *item), self._forget_ends)
@@ -87,7 +84,7 @@ class SequenceTracker(ContainerTracker):
     def _forget_ends(self) -> None:
         self.appended, self._popped = [], dict.fromkeys(self._popped, 0)
 
-    def _unloaded_item(self, tx: Tx, index: VariableTracker) -> VariableTracker | None:
+    def _unloaded_item(self, tx: Tx, index: Tracker) -> Tracker | None:
         assert self.source is not None
         formula: Source | None = getattr(index, "formula", None)
         position = index.example if formula else index.value  # type: ignore[attr-defined]
@@ -106,7 +103,7 @@ class SequenceTracker(ContainerTracker):
         return super().parts() or self.appended
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         size = self.guard_length(tx)
         attributes, has_more = super().children(tx, limit)
         items = [self.real_item(tx, index) for index in range(min(size, limit))]
@@ -132,8 +129,8 @@ class SequenceTracker(ContainerTracker):
 
     @override
     def call_tree_map_branch(
-        self, tx: Tx, walk: TreeWalk[VariableTracker], rest: Sequence[VariableTracker], path: Path
-    ) -> VariableTracker | None:
+        self, tx: Tx, walk: TreeWalk[Tracker], rest: Sequence[Tracker], path: Path
+    ) -> Tracker | None:
         if not self.is_exact and self.base is tuple:
             if operations.optional_attribute(tx, self.class_tracker(tx), "_fields") is None:
                 return None
@@ -160,7 +157,7 @@ class ListTracker(SequenceTracker):
     _mutators = frozenset({*_WRITES, "remove", "sort"})
     _nonvar_fields = SequenceTracker._nonvar_fields | {"is_iterated"}
     # Once the graph appends to it, only the graph knows its items. This then stands for it there.
-    in_graph: VariableTracker | None = None
+    in_graph: Tracker | None = None
     is_iterated = False  # an iterator may be reading it
 
     def _check_known(self) -> None:
@@ -182,15 +179,13 @@ class ListTracker(SequenceTracker):
         return super().parts() if self.in_graph is None else ()
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         if self.in_graph is not None:
             return self.in_graph.intercept(tx, function, args, kwargs)
         return tx.sequences.pick(self, args[1]) if _is_picked_by_data(function, args) else None
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "append" and len(args) == 1 and not kwargs and tx.sequences.append(self, args[0]):
             return tx.constant(None)
         self._check_known()
@@ -233,9 +228,7 @@ class DequeTracker(SequenceTracker):
         return data
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "__init__" and self.source is not None:
             raise self.no_model(name)
         return super().run_builtin_method(tx, owner, name, args, kwargs)
@@ -263,7 +256,7 @@ class TupleTracker(SequenceTracker):
     _shadow: Any = None
 
     @classmethod
-    def new(cls, tx: Tx, python_type: type, items: Iterable[VariableTracker]) -> VariableTracker:
+    def new(cls, tx: Tx, python_type: type, items: Iterable[Tracker]) -> Tracker:
         if python_type is tuple:
             return tx.wrap(tuple(items))
         stand_in_type = tx.class_of(python_type).stand_in_type(tx)
@@ -278,7 +271,7 @@ class TupleTracker(SequenceTracker):
         return tracker
 
     @override
-    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> VariableTracker | None:
+    def intercept(self, tx: Tx, function: Any, args: Args, kwargs: Kwargs) -> Tracker | None:
         is_picked = _is_picked_by_data(function, args) and args[0].unwrap() is self
         return tx.sequences.pick(self, args[1]) if is_picked else None
 
@@ -339,9 +332,7 @@ class BytearrayTracker(ContainerTracker):
         return bytearray(contents[0].value)
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name in ("decode", "__init__"):
             check_codecs(args if name == "decode" else args[1:], kwargs)
         result = super().run_builtin_method(tx, owner, name, args, kwargs)

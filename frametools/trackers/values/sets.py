@@ -11,11 +11,9 @@ from typing_extensions import override
 
 from frametools.guards import GuardKind
 from frametools.guards.values import MISSING, is_atom, is_literal
-from frametools.trackers.core.base import Args, Kwargs, Tx, VariableTracker
-from frametools.trackers.core.break_kinds import BreakKind
-from frametools.trackers.core.codegen import Codegen
+from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.effects import Effect
-from frametools.trackers.core.failures import Unbuildable, unsupported
+from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.dicts import check_rebuildable, plain_key, real_keys, unseen_hashing
 
@@ -87,7 +85,7 @@ class SetTracker(ContainerTracker):
         return data
 
     @override
-    def call_unloaded(self, tx: Tx, name: str, args: Args) -> VariableTracker | None:
+    def call_unloaded(self, tx: Tx, name: str, args: Args) -> Tracker | None:
         if name == "__len__" and not args:
             return self.real_length(tx)
         if name == "__contains__" and len(args) == 1 and (key := plain_key(tx, args[0])) is not MISSING:
@@ -98,9 +96,7 @@ class SetTracker(ContainerTracker):
         return None
 
     @override
-    def run_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name == "pop" and self.source is not None and len(self.contents()) > 1:
             # A set remembers where it last popped, which no guard can see.
             raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"{self.source}.pop()")
@@ -116,9 +112,7 @@ class SetTracker(ContainerTracker):
         return result
 
     @override
-    def call_builtin_method(
-        self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs
-    ) -> VariableTracker:
+    def call_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if name != "__reduce__" or owner is object or args or kwargs:
             return super().call_builtin_method(tx, owner, name, args, kwargs)
         items = tx.native(list, [self])
@@ -131,7 +125,7 @@ class SetTracker(ContainerTracker):
         return self.load(tx) if isinstance(receiver, SetTracker) else super().surface(tx, receiver, letter)
 
     @override
-    def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
+    def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         attributes, has_more = super().children(tx, limit)
         if self.base.__len__(self.value) > limit:
             self.guard_length(tx)
