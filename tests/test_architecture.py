@@ -16,12 +16,14 @@ from tests.processes import ROOT, output_of
 
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
-    "": """location errors native bytecode frames outside shadowing script report guards graph trackers arrays
-        machine backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
+    "": """location errors native bytecode frames outside shadowing script report payoff guards graph trackers
+        arrays machine backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),
     "report": "model values findings writers triggers".split(),
     "trackers": "core values calls context".split(),
+    "tracer": "planning state interpreter regions handlers segment capture".split(),
+    "dispatch": "cache entries driver_importlib_bootstrap linking tiers api tracing".split(),
     "machine": "workers ir llvm values runtime writer rules".split(),
     "machine/rules": "numbers arrays".split(),
     "machine/rules/arrays": "base loops elementwise indexing creating reducing".split(),
@@ -30,7 +32,7 @@ ORDERS = {
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    {"guards", "graph", "trackers", "arrays", "machine", "backends", "tracer", "dispatch", "tracking"},
+    set("payoff guards graph trackers arrays machine backends tracer dispatch tracking".split()),
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
 from frametools.backends import Compiled, fused, llvm, prepare_memory
-from frametools.dispatch import payoff
+from frametools.dispatch.estimating import estimate
 from frametools.graph import Certainty, Graph, Loop, Node
 from frametools.graph.to_function import to_function
 
@@ -20,10 +21,10 @@ def auto(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     if not has_numpy_2() or not has_llvm():
         return fused(graph, example_inputs)
     prepare_memory(graph)
-    seconds = payoff.estimate(graph)
-    if seconds >= payoff.COMPILED_AT_ONCE:
+    expected = estimate(graph)
+    if expected >= payoff.COMPILED_AT_ONCE:
         return llvm(graph, ())
-    if seconds < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
+    if expected < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
         return to_function(graph)
     return WhenItPays(graph, lambda: llvm(graph, ()))
 
@@ -53,9 +54,9 @@ class WhenItPays:
         self._plain, self._compile = to_function(graph), compile_graph
         self._compiled: Compiled | None = None
         self._has_won = False
-        self._spent, self._patience = 0.0, payoff.COMPILING
-        self._plain_times: collections.deque[float] = collections.deque(maxlen=payoff.CALLS_ON_TRIAL)
-        self._trial_times: list[float] = []
+        self._spent, self._patience = 0, payoff.COMPILING
+        self._plain_times: collections.deque[int] = collections.deque(maxlen=payoff.CALLS_ON_TRIAL)
+        self._trial_times: list[int] = []
 
     @property
     def coverage(self) -> Any:
@@ -65,9 +66,9 @@ class WhenItPays:
         compiled = self._compiled if self._spent > self._patience else None
         if compiled is not None and self._has_won:
             return compiled(*inputs)
-        started = time.perf_counter()
+        started = time.perf_counter_ns()
         outputs = (compiled or self._plain)(*inputs)
-        took = time.perf_counter() - started
+        took = time.perf_counter_ns() - started
         if compiled is not None:
             self._judge(took)
         elif took > payoff.ENTERING_MACHINE_CODE:
@@ -77,7 +78,7 @@ class WhenItPays:
             self._spent += took
         return outputs
 
-    def _judge(self, took: float) -> None:
+    def _judge(self, took: int) -> None:
         self._trial_times = times = [*self._trial_times, took]
         if len(times) >= payoff.CALLS_ON_TRIAL:
             self._has_won, self._trial_times = _median(times) < _median(self._plain_times.copy()), []
@@ -85,6 +86,6 @@ class WhenItPays:
                 self._patience *= payoff.WAIT_AFTER_A_LOST_TRIAL
 
 
-def _median(times: Iterable[float]) -> float:
+def _median(times: Iterable[int]) -> int:
     ordered = sorted(times)
     return ordered[len(ordered) // 2]

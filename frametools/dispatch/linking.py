@@ -6,11 +6,12 @@ import dataclasses
 from collections.abc import Callable, Container
 from typing import Any, Protocol
 
+from frametools import payoff
 from frametools.bytecode.flow import Shape
 from frametools.bytecode.reentry import Transfer
-from frametools.dispatch import payoff
 from frametools.dispatch.driver_importlib_bootstrap import MISS
 from frametools.dispatch.entries import Entry, Excerpt
+from frametools.dispatch.estimating import estimate
 from frametools.dispatch.meters import Meter, Meters
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.writer import define
@@ -76,7 +77,7 @@ class Linker:
         """Adds lines that charge for a crossing, and go to plain Python once that has cost too much."""
         owner, start = self._owner, self._entry.start
         loops = [] if self._entry is owner.first else owner.meters.around(start.offset)
-        debt = payoff.COST_OF_A_CROSSING - payoff.estimate(self._captured.graph)
+        debt = payoff.CROSSING - estimate(self._captured.graph)
 
         def charge(meter: Meter) -> str:
             return f"{self._named(meter.charge, 'charge')}({debt!r})"

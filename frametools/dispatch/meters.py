@@ -10,23 +10,23 @@ from __future__ import annotations
 
 from types import CodeType
 
+from frametools import payoff
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.lowering import lower
-from frametools.dispatch import payoff
 from frametools.location import SourceLocation
 
 
 class Meter:
     def __init__(self) -> None:
         self.is_spent = False
-        self._debt = 0.0
+        self._debt = 0
 
-    def charge(self, seconds: float) -> bool:
+    def charge(self, nanoseconds: int) -> bool:
         """A negative amount is work that has paid. None is saved up, so a change in the data soon shows."""
-        self._debt = debt = self._debt + seconds
+        self._debt = debt = self._debt + nanoseconds
         if debt < 0:
-            self._debt = 0.0
-        self.is_spent = self.is_spent or debt > payoff.MOST_DEBT
+            self._debt = 0
+        self.is_spent = self.is_spent or debt > payoff.MOST_DEBT_OF_CROSSINGS
         return self.is_spent
 
 

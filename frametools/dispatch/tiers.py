@@ -9,11 +9,12 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from frametools import payoff
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.flow import Shape
 from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import entry_shape, is_resumable
-from frametools.dispatch import patched_builtins, payoff
+from frametools.dispatch import patched_builtins
 from frametools.dispatch.cache import Cache, Segment, log
 from frametools.dispatch.callees import suits_compiling
 from frametools.dispatch.choosing import graph_level
@@ -122,7 +123,7 @@ class CompiledCode:
             is_spent = self.lessons.steps > payoff.MOST_STEPS_IN_ALL and not cache.fullgraph
             if is_spent or len(entry.segments) >= payoff.MOST_RETRACES:
                 return self._give_up(entry, reasons)
-            request = Request(payoff.TRACING, cache.fullgraph, cache.is_threaded, graph_level(cache.backend))
+            request = Request(cache.fullgraph, cache.is_threaded, graph_level(cache.backend))
             captured = capture(entry.start, state, request, self.lessons)
         except GraphBreak:
             raise

@@ -10,7 +10,6 @@ from typing import Any
 
 from frametools.bytecode import dialect
 from frametools.bytecode.reentry import entry_shape
-from frametools.dispatch import payoff
 from frametools.dispatch.api import original
 from frametools.dispatch.callees import is_traceable
 from frametools.dispatch.driver_importlib_bootstrap import bind_arguments
@@ -71,7 +70,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     code = function.__code__
     state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
     start = Start(code, scopes_of(function), 0, entry_shape(code))
-    captured = capture(start, state, Request(payoff.TRACING, whole=True), Lessons())
+    captured = capture(start, state, Request(whole=True), Lessons())
     if captured.tail.next is not None:
         raise unsupported(BreakKind.UNCAUGHT_EXCEPTION, captured.ending.raises, captured.location)
     captured.examples.clear()

@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from frametools import payoff
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import BOOL, FALSE, I8, I64, TRUE, ZERO, IRFunction, Label, Type, Value
 from frametools.machine.runtime import layout
@@ -22,7 +23,6 @@ from frametools.machine.values import Held, Reference, Unsupported
 
 # Work is counted in units of about a tenth of a nanosecond.
 WORK_BETWEEN_POLLS = 1 << 20
-_MOST_DEBT = 300_000  # nanoseconds
 _MOST_REPAID = 1 << 60  # so that the subtraction can't overflow
 
 _OUTSIDE = "its operands are outside what machine code handles"
@@ -193,7 +193,7 @@ class CodeWriter:
         b = self.b
         debt = b.op("smax", b.sub(b.get(self._debt), min(nanoseconds, _MOST_REPAID)), 0)
         b.set(self._debt, debt)
-        self.require(b.lt(debt, _MOST_DEBT))
+        self.require(b.lt(debt, payoff.MOST_DEBT_OF_CALL_OUTS))
 
     def charge(self, work: Value) -> None:
         """Counts work that is about to be done, so that the GIL is released and Ctrl-C is noticed."""

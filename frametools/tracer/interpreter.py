@@ -65,7 +65,7 @@ class Tracer(Context):
             root, plan, request.level, self.budget, calls, self.side_effects, self.hazards
         )
         self.places = Places(self, self.graph, plan, request.is_threaded)
-        self.sequences = Sequences(self, self.graph, self.places, calls, plan, request.thresholds)
+        self.sequences = Sequences(self, self.graph, self.places, calls, plan)
         self.unrolling = Unrolling(request, plan, self.graph, calls, self.cuts)
 
     @override

@@ -1,6 +1,7 @@
 import pytest
 
-from frametools.backends.fused import kernels, repeats, schedules
+from frametools import payoff
+from frametools.backends.fused import schedules
 from frametools.machine.workers import threads
 
 
@@ -22,8 +23,8 @@ def blocked(monkeypatch):
 @pytest.fixture
 def tiny(monkeypatch, blocked):
     """The same, with small arrays treated as large ones are."""
-    monkeypatch.setattr(kernels, "SMALLEST", 64)
-    monkeypatch.setattr(kernels, "LEAST_WORK", 1)
-    monkeypatch.setattr(repeats, "SMALLEST", 8)
+    monkeypatch.setattr(payoff, "SMALLEST_FUSED", 64)
+    monkeypatch.setattr(payoff, "LEAST_FUSED_WORK", 1)
+    monkeypatch.setattr(payoff, "SMALLEST_REPEAT", 8)
     monkeypatch.setattr(schedules, "BLOCK", 1600)
     return blocked

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.dispatch.payoff import MOST_RETRACES
+from frametools.payoff import MOST_RETRACES
 from frametools.tracer import interpreter
 from tests.differential import compare
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.backends.fused import kernels
+from frametools import payoff
 from frametools.trackers.core import metaclass, mutation
 from tests.processes import output_of
 
@@ -40,7 +40,7 @@ def work(x, names):
 
 def interrupt_often(backend, trials):
     """Prints how many trials changed something, and whether enough of them were interrupted."""
-    kernels.SMALLEST, kernels.LEAST_WORK = 64, 1
+    payoff.SMALLEST_FUSED, payoff.LEAST_FUSED_WORK = 64, 1
     args, rng, changed, interrupted = (np.ones(100), ["b", "A"]), random.Random(0), 0, 0
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     # An interrupt inside a weak reference's callback can only be printed. Anything else is a fault.

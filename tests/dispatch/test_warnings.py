@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.dispatch.payoff import MOST_RETRACES
+from frametools.payoff import MOST_RETRACES
 from tests.differential import compare
 
 

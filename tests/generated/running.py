@@ -11,7 +11,8 @@ from unittest import mock
 import numpy as np
 
 import frametools
-from frametools.backends.fused import kernels, repeats, schedules
+from frametools import payoff
+from frametools.backends.fused import schedules
 from frametools.dispatch.choosing import resolve
 from frametools.graph import Branch, Loop
 from frametools.machine.workers import threads
@@ -67,8 +68,7 @@ def fusing_small_arrays(seen):
         seen.add("fused")
 
     with (
-        mock.patch.multiple(kernels, SMALLEST=16, LEAST_WORK=1),
-        mock.patch.object(repeats, "SMALLEST", 8),
+        mock.patch.multiple(payoff, SMALLEST_FUSED=16, LEAST_FUSED_WORK=1, SMALLEST_REPEAT=8),
         mock.patch.object(schedules, "BLOCK", 256),
         mock.patch.object(schedules.Schedule, "run", counted),
         mock.patch.object(threads, "_chosen", 1),

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.dispatch import payoff
+from frametools import payoff
 from tests.soak import size
 
 MILLION = size(5_000, 1_000_000)
@@ -110,7 +110,8 @@ def broken(x, settings):
 
 @pytest.mark.parametrize("function", [whole, broken])
 def test_cache_hits(function, monkeypatch):
-    monkeypatch.setattr(payoff, "MOST_DEBT", math.inf)  # Otherwise so little work goes back to plain Python.
+    # Otherwise so little work goes back to plain Python.
+    monkeypatch.setattr(payoff, "MOST_DEBT_OF_CROSSINGS", math.inf)
     compiled, first = frametools.compile(function), (np.arange(8.0), Settings(2.0))
     alive = [weakref.ref(value) for value in (*first, compiled(*first))]
     del first

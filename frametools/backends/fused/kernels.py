@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools import payoff
 from frametools.arrays.error_state import call_with_errstate, errors_only_warn
 from frametools.backends.fused.blockwise import BlockOperation, StepKind, cost_of, dtype_of, is_array, is_view
 from frametools.backends.fused.chains import Chain
@@ -21,11 +22,7 @@ from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.machine.workers.threads import get_threads
 
-# With less than this, NumPy's own temporaries stay in cache, and blocks don't repay the cost of starting.
-SMALLEST = 1 << 20  # bytes in the widest array
-LEAST_WORK = 30  # times the smallest, with each step counted by its cost
 _MOST_SCHEDULES = 16
-_WORTH_A_SCHEDULE = 4  # times the smallest, for a chain whose shapes keep changing
 _LONGEST_REST = 64
 
 # What an operation may raise. Anything else is a signal handler's, and not ours to swallow.
@@ -39,7 +36,7 @@ def smallest_size(chain: Chain) -> int:
         cost += 1
     arrays = [array for node in chain.steps for array in (node, *node.operands) if is_array(array)]
     itemsize: int = max(dtype_of(array).itemsize for array in arrays)
-    return max(SMALLEST, SMALLEST * LEAST_WORK // cost) // itemsize
+    return max(payoff.SMALLEST_FUSED, payoff.SMALLEST_FUSED * payoff.LEAST_FUSED_WORK // cost) // itemsize
 
 
 def traps(modes: Any) -> dict[str, Any]:
@@ -161,7 +158,7 @@ class Kernel:
         is_full = len(self._schedules) >= _MOST_SCHEDULES
         if (
             is_full
-            and max(getattr(each, "size", 1) for each in operands) < _WORTH_A_SCHEDULE * self._smallest
+            and max(getattr(each, "size", 1) for each in operands) < payoff.WORTH_A_SCHEDULE * self._smallest
         ):
             return None
         try:

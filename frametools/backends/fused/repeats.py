@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools import payoff
 from frametools.arrays.canonical import REDUCTIONS
 from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.fused.blockwise import is_array, is_certain, is_numeric, shape_of
@@ -16,8 +17,6 @@ from frametools.backends.fused.kernels import FAILURES, fingerprint, traps
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
-
-SMALLEST = 1 << 16  # elements
 
 # On arrays that aren't empty, each makes a new result and warns only as `np.errstate` says.
 _METHODS = {*REDUCTIONS, "argmax", "argmin", "cumsum", "cumprod", "argsort", "dot"}
@@ -44,7 +43,7 @@ def _is_costly(node: Node) -> bool:
     if not arrays or not all(is_array(each) and is_certain(each) and is_numeric(each) for each in arrays):
         return False
     sizes = [math.prod(shape_of(array)) for array in arrays]
-    return min(sizes) > 0 and max(sizes) >= SMALLEST
+    return min(sizes) > 0 and max(sizes) >= payoff.SMALLEST_REPEAT
 
 
 class Repeated:

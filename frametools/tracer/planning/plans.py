@@ -7,7 +7,6 @@ import sys
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import NamedTuple
 
 from frametools.errors import GraphBreak
 from frametools.guards import Guard, Source
@@ -17,22 +16,10 @@ NOWHERE: frozenset[int] = frozenset()
 EVERYWHERE = range(sys.maxsize)
 
 
-class Thresholds(NamedTuple):
-    """Where one way of tracing starts to pay more than another. The caller decides that."""
-
-    short_loop: int  # passes that are unrolled without trying a region
-    most_unrolled_work: int  # array operations in a short loop, after which it is tried as a region too
-    most_passes: int  # passes that are unrolled when a region is impossible
-    long_list: int  # A list of more numbers is one value of the graph, and not a value for each item.
-    longest_table: int  # items of a list or tuple, for data to pick one of them
-    items_a_read: int  # A longer list is copied on each call, which takes a read for so many items to repay.
-
-
 @dataclass(frozen=True)
 class Request:
     """What is asked of a capture. It is the same for each attempt."""
 
-    thresholds: Thresholds
     whole: bool  # A break is an error, as with `fullgraph`.
     is_threaded: bool = False  # Other threads are alive, so the segment ends at a hazard.
     level: int = 2  # of the nodes that the back end takes

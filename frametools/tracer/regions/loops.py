@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from frametools import payoff
 from frametools.errors import GraphBreak
 from frametools.guards import LocalSource
 from frametools.tracer.interpreter import Tracer, handles
@@ -53,7 +54,7 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
     It does that if the loop is short, or if its body does what a region can't. The caller then unrolls a
     pass.
     """
-    header, thresholds = frame.instruction.offset, tx.request.thresholds
+    header = frame.instruction.offset
     visit, key = frame.loops.get(header), (frame.code, header)
     if visit is None or visit.passes > 1:
         return None
@@ -63,14 +64,14 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
     if positions is None:
         origin = getattr(iterator.realize(), "origin", None)
         size = origin.base.__len__(origin.data) if isinstance(origin, ContainerTracker) else 0
-        visit.is_long = size > thresholds.most_passes
+        visit.is_long = size > payoff.MOST_PASSES
         over = f"it goes over {in_users_words(origin or iterator.realize())}"
         visit.refusal = visit.refusal or unsupported(BreakKind.LONG_LOOP, over)
         return None
     known: range | None = positions.rest.value if isinstance(positions.rest, RangeTracker) else None
-    if known is not None and not _is_longer(known, 0 if is_forced else thresholds.short_loop - visit.passes):
+    if known is not None and not _is_longer(known, 0 if is_forced else payoff.SHORT_LOOP - visit.passes):
         return None
-    visit.is_long = known is not None and _is_longer(known, thresholds.most_passes)
+    visit.is_long = known is not None and _is_longer(known, payoff.MOST_PASSES)
     bounds = positions.rest.bounds(tx)
 
     def trace(from_middle: bool) -> TracedLoop:
@@ -109,7 +110,7 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
             passes = tx.bridge.run(range, *(bound.shadow(tx) for bound in bounds))
         except GraphBreak as unknown_length:
             raise detached(visit.refusal or unknown_length) from None
-        visit.is_long = _is_longer(passes, thresholds.most_passes)
+        visit.is_long = _is_longer(passes, payoff.MOST_PASSES)
     return None
 
 
@@ -190,7 +191,7 @@ def _while_region(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
         if tx.calls.may_catch():
             hint = "Put the `try` or `with` around the call of the compiled function."
             raise refuse("the handler of a `try` or `with` would miss what it did before Ctrl-C", hint)
-        traced = tracer.trace(0, tx.request.thresholds.most_passes)
+        traced = tracer.trace(0, payoff.MOST_PASSES)
         _make_dynamic(tx, tracer)
         return traced
 

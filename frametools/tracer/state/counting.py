@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from frametools import payoff
 from frametools.graph import Certainty
-from frametools.tracer.planning.plans import Thresholds
 from frametools.trackers import ListTracker, RangeTracker, TupleTracker
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.failures import in_users_words
@@ -18,10 +18,10 @@ from frametools.trackers.values.iterators import DynamicRangeTracker
 _OPTIONS = {zip: ("strict", bool), enumerate: ("start", int)}  # the one that each takes, and its type
 
 
-def _has_positions(value: Tracker, long_list: int) -> bool:
+def _has_positions(value: Tracker) -> bool:
     if isinstance(value, DeferredIterator):
         return not value.is_realized() and not value.is_taken and not value.is_named
-    if type(value.value) is list and len(value.value) > long_list:
+    if type(value.value) is list and len(value.value) > payoff.LONG_LIST:
         return True
     value = value.realize()
     if isinstance(value, ListTracker):
@@ -31,9 +31,7 @@ def _has_positions(value: Tracker, long_list: int) -> bool:
     return isinstance(value, RangeTracker | DynamicRangeTracker)
 
 
-def deferred(
-    tx: Tx, thresholds: Thresholds, function: Any, args: Args, kwargs: Kwargs, make: Model
-) -> DeferredIterator | None:
+def deferred(tx: Tx, function: Any, args: Args, kwargs: Kwargs, make: Model) -> DeferredIterator | None:
     """For a call of `iter`, `enumerate`, `zip` or `reversed` that can't fail."""
     iterables = args if function is zip else args[:1]
     options = [*args[len(iterables) :], *kwargs.values()]
@@ -41,8 +39,8 @@ def deferred(
     if not iterables or len(options) > 1 or set(kwargs) - {keyword}:
         return None
     if (
-        all(type(each.value) is range and not each.value[thresholds.short_loop :] for each in iterables)
-        or not all(_has_positions(each, thresholds.long_list) for each in iterables)
+        all(type(each.value) is range and not each.value[payoff.SHORT_LOOP :] for each in iterables)
+        or not all(map(_has_positions, iterables))
         or not all(operations.is_plain(each, option_type) for each in options)
     ):
         return None

@@ -7,9 +7,10 @@ import math
 import operator
 from typing import Any
 
+from frametools import payoff
 from frametools.graph import Certainty, Node, ValueInfo
 from frametools.guards import DerivedSource, GuardKind
-from frametools.tracer.planning.plans import Plan, Thresholds
+from frametools.tracer.planning.plans import Plan
 from frametools.tracer.planning.reasons import Abandon, ReadsAGrowingList
 from frametools.tracer.state import counting
 from frametools.tracer.state.builder import GraphBuilder
@@ -27,19 +28,11 @@ from frametools.trackers.values.sequences import ListTracker, SequenceTracker
 class Sequences:
     """Implements `SequencesOf`, whose docstrings say what its methods are for."""
 
-    def __init__(
-        self,
-        tx: Tx,
-        graph: GraphBuilder,
-        places: Places,
-        calls: CallStack,
-        plan: Plan,
-        thresholds: Thresholds,
-    ) -> None:
+    def __init__(self, tx: Tx, graph: GraphBuilder, places: Places, calls: CallStack, plan: Plan) -> None:
         # The scope of a list, for each time that what was known of it has ceased to hold.
         self.changed_scopes: list[int] = []
         self._tx, self._graph, self._places, self._calls = tx, graph, places, calls
-        self._plan, self._thresholds = plan, thresholds
+        self._plan = plan
         self._numbers: dict[Tracker, GraphListTracker] = {}
 
     def append(self, items: Tracker, item: Tracker) -> bool:
@@ -110,9 +103,9 @@ class Sequences:
         if not items.is_exact:
             return None
         size = len(items.contents() if items.source is None else items.value)
-        is_short = size <= self._thresholds.longest_table
+        is_short = size <= payoff.LONGEST_TABLE
         reads = math.prod(each.passes for each in self._graph.regions)
-        if not is_short and size > self._thresholds.items_a_read * reads:
+        if not is_short and size > payoff.ITEMS_A_READ * reads:
             return None
         if isinstance(items, ListTracker) and (whole := self.whole(items)) is not None:
             return whole.intercept(self._tx, operator.getitem, [items, index], {})
@@ -123,7 +116,7 @@ class Sequences:
         tx = self._tx
         if items.in_graph is not None or items.source is None:
             return items.in_graph
-        is_long = items.is_exact and len(items.value) > self._thresholds.long_list
+        is_long = items.is_exact and len(items.value) > payoff.LONG_LIST
         if not is_long or tx.side_effects.is_modified(items):
             return None
         if items not in self._numbers and (kind := type_of_numbers(items.value)):
@@ -138,4 +131,4 @@ class Sequences:
         return self._numbers.get(items)
 
     def defer(self, function: Any, args: Args, kwargs: Kwargs, make: Model) -> Tracker | None:
-        return counting.deferred(self._tx, self._thresholds, function, args, kwargs, make)
+        return counting.deferred(self._tx, function, args, kwargs, make)

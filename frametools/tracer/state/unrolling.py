@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from frametools import payoff
 from frametools.bytecode.control import is_handling
 from frametools.errors import GraphBreak
 from frametools.tracer.planning.breaks import LongLoop
@@ -41,7 +42,7 @@ class Unrolling:
                 self._cuts.latest, array_nodes, is_resumed=is_from_inside, refusal=self.refusals.get(key)
             )
             return key in self._plan.forced and self.may_be_region(key) and frame.is_while(header)
-        visit, thresholds = frame.loops[header], self._request.thresholds
+        visit = frame.loops[header]
         visit.passes += 1
         if visit.is_peeled:
             visit.is_peeled, visit.refusal = False, None
@@ -49,13 +50,11 @@ class Unrolling:
             return True
         work = array_nodes - visit.array_nodes
         is_busy = work > 0 or now.scope != TOP_SCOPE
-        if frame.is_while(header) and visit.passes > (
-            thresholds.short_loop if is_busy else thresholds.most_passes
-        ):
+        if frame.is_while(header) and visit.passes > (payoff.SHORT_LOOP if is_busy else payoff.MOST_PASSES):
             self.insist_on_region(key)
-        if work > thresholds.most_unrolled_work and visit.refusal is None:
+        if work > payoff.MOST_UNROLLED_WORK and visit.refusal is None:
             self.insist_on_region(key)
-        most_passes = _PASSES_OF_A_LONG_LOOP if visit.is_long else thresholds.most_passes
+        most_passes = _PASSES_OF_A_LONG_LOOP if visit.is_long else payoff.MOST_PASSES
         if visit.passes > most_passes and not self._request.whole:
             raise self._long_loop(frame, header)
         return False

@@ -229,9 +229,9 @@ def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monk
 
     def now():
         clock[0] += 0.001
-        return clock[0]
+        return round(clock[0] * 1e9)
 
-    monkeypatch.setattr(auto, "time", types.SimpleNamespace(perf_counter=now))
+    monkeypatch.setattr(auto, "time", types.SimpleNamespace(perf_counter_ns=now))
     monkeypatch.setattr(Variant, "run", timed_run)
     compiled, x = frametools.compile(smooth), ordinary("d", 10)
     results = {compiled(x, 30).tobytes() for _ in range(190)}

@@ -8,7 +8,7 @@ import pytest
 
 import frametools
 from frametools.backends import eager
-from tests.differential import compare
+from tests.differential import SOME, compare
 
 
 def of_level_1(graph, examples):
@@ -76,7 +76,7 @@ def test_a_node_of_level_2_is_a_break(function, words):
         return [np.arange(300.0)]
 
     compare(function, call, breaks=0)
-    compiled = compare(function, call, backend=of_level_1, breaks=None)
+    compiled = compare(function, call, backend=of_level_1, breaks=SOME)
     causes = [each for each in frametools.explain(compiled, *call()).breaks if words in each.context]
     assert causes and "graph_level" in causes[0].hints[0]
 

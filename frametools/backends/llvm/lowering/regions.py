@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from frametools import payoff
 from frametools.backends.llvm.grouping import is_pure
 from frametools.backends.llvm.lowering.statements import Results, StatementLowering, Tally, Variables
 from frametools.backends.llvm.runtime.resuming import Position
@@ -23,9 +24,6 @@ from frametools.machine.writer import Checkpoint
 
 _WORK_A_NODE = 10
 _FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all before it starts.
-# Both estimates are rough, so a loop with call-outs has to promise this much more than it costs.
-_MARGIN = 1.5
-_USUAL_PASSES = 100
 _ENDLESS = constant(1 << 61)  # The bound of a `while`, and the largest of any loop: a difference of two fits.
 _INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
 
@@ -185,13 +183,14 @@ class Lowering(StatementLowering):
             b.cut(mark)
             del w.outlined[functions:]
         tally, w.live, self.before_loops = self.tally, outer, before_loops
-        if tally.saved < tally.spent * _MARGIN:
+        if tally.saved < tally.spent * payoff.MARGIN:
             called_out = [node for node in loop.body.walk() if node in self.reasons]
             # An inner loop's reason is like ours, so any other comes first.
             called_out.sort(key=lambda node: isinstance(node, Loop))
             why = self.reasons[called_out[0]] if called_out else ""
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
-        saved = before.saved + (tally.saved - tally.spent) * (known(passes) or loop.passes or _USUAL_PASSES)
+        repeats = known(passes) or loop.passes or payoff.USUAL_INNER_PASSES
+        saved = before.saved + (tally.saved - tally.spent) * repeats
         self.tally = Tally(saved, before.spent, tally.instructions)
         results = [variables.get() for variables in carried]
         if not before_loops and any(node.is_effect for node in loop.body.walk()):

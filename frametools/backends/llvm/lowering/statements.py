@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from frametools import payoff
 from frametools.backends.llvm.grouping import Statement, may_exit, statements_of
 from frametools.backends.llvm.lowering.aliasing import escaping
 from frametools.backends.llvm.lowering.effects import EffectLowering
@@ -32,9 +33,6 @@ from frametools.machine.values import Held, Scalar, Unsupported
 from frametools.machine.writer import Checkpoint, NeedsFallback
 
 _MOST_INSTRUCTIONS = 12_000  # Later statements are left to Python, so that compiling takes seconds at most.
-# Rough times in nanoseconds. They only decide whether a loop with call-outs is worth compiling.
-_SAVED_ON_A_NUMBER, _SAVED_ON_AN_ARRAY, _SAVED_ON_AN_ELEMENT = 40, 500, 0.2
-_COST_OF_A_CALL_OUT, _COST_OF_A_NUMBER, _COST_OF_AN_ARRAY = 1200, 500, 1500
 Results = Sequence[Held | None]  # None is a variable that the program hasn't assigned on this path.
 
 
@@ -188,9 +186,9 @@ class StatementLowering:
 
     def _cost_of(self, statement: Statement, encodings: list[Encoding]) -> int:
         crossing = [*encodings, *(self.w.live[node][1] for node in statement.reads if node in self.w.live)]
-        return _COST_OF_A_CALL_OUT + sum(
-            _COST_OF_A_NUMBER if isinstance(each, NumberEncoding) else _COST_OF_AN_ARRAY for each in crossing
-        )
+        numbers = sum(1 for each in crossing if isinstance(each, NumberEncoding))
+        arrays = len(crossing) - numbers
+        return payoff.CALLING_OUT + numbers * payoff.PASSING_A_NUMBER + arrays * payoff.PASSING_AN_ARRAY
 
     def _lower(self, statement: Statement, position: Position) -> Results:
         w, root = self.w, statement.root
@@ -222,9 +220,10 @@ class StatementLowering:
                 lowered[node] = None
             else:
                 lowered[node] = _checked(node, lower_operation(w, node, args, kwargs))
-            self.tally.saved += (
-                _SAVED_ON_A_NUMBER if size is None else _SAVED_ON_AN_ARRAY + _SAVED_ON_AN_ELEMENT * size
-            )
+            if size is None:
+                self.tally.saved += payoff.SAVED_ON_A_NUMBER
+            else:
+                self.tally.saved += payoff.SAVED_ON_AN_ARRAY + payoff.SAVED_ON_AN_ELEMENT * size
         if isinstance(lowered[root], Lazy):  # Even if nothing uses it, it may warn.
             lowered[root] = materialised(w, lowered[root], is_result=True)
         if not all(isinstance(lowered[node], Held) for node in statement.results):

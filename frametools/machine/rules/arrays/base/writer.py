@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from frametools import payoff
 from frametools.graph import Node
 from frametools.machine.ir.model import (
     I64,
@@ -28,8 +29,6 @@ from frametools.machine.runtime import layout
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.writer import CodeWriter
 
-WORK_FOR_THREADS = 5_000_000  # Starting and joining a thread takes about a fifth of this.
-_COST_OF_AN_ALLOCATION = 2500  # nanoseconds
 _KEY_FACTOR = 0x9E3779B97F4A7C15  # It mixes a shape into a hash: 2**64 divided by the golden ratio.
 
 
@@ -123,7 +122,7 @@ class ArrayWriter(CodeWriter):
             for offset, word in enumerate((key, *shape)):
                 self.put(word, at + offset)
             if self.is_in_loop and known(key) is None:  # It may be asked for on every pass.
-                self.owe(_COST_OF_AN_ALLOCATION)
+                self.owe(payoff.ALLOCATING)
             answer = self.request(Allocation(dtype, order, at))
             b.set(variable, answer)
             b.return_if(b.eq(answer, layout.RAISED), layout.RAISED)
@@ -166,7 +165,7 @@ class ArrayWriter(CodeWriter):
         name = f"part{len(self.outlined)}"
         self.outlined.append(IRFunction(name, parameters, self._captures(body, parameters) + body))
         status = b.variable(I64)
-        is_large = b.op("and", b.le(WORK_FOR_THREADS, work), b.lt(1, count))
+        is_large = b.op("and", b.le(payoff.WORK_FOR_THREADS, work), b.lt(1, count))
         with b.when(is_large):
             at = self.reserve(2)
             self.put(count, at)

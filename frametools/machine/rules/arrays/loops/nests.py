@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from frametools import payoff
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import BOOL, I8, ONE, TRUE, ZERO, Value, constant, known
 from frametools.machine.llvm.jit import vector_bytes
@@ -27,11 +28,11 @@ from frametools.machine.rules.arrays.base.values import (
     padded,
     walk,
 )
-from frametools.machine.rules.arrays.base.writer import WORK_FOR_THREADS, ArrayWriter
+from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.loops.inner_loops import InnerLoop
 from frametools.machine.values import Parts, Scalar
 
-_MAY_GROW_LARGE = WORK_FOR_THREADS // 100  # elements, when it was traced
+_MAY_GROW_LARGE = payoff.WORK_FOR_THREADS // 100  # elements, when it was traced
 _BLOCK = 512  # elements that NumPy's loops are given at a time, few enough to stay in the nearest cache
 _WORK_OF_A_LOOP = 15  # for each element, where an inline operation counts as one and an array as two
 
@@ -155,7 +156,7 @@ def _stretched(array: Array, shape: Shape) -> Array:
 
 def _may_be_large(w: ArrayWriter, work: Value) -> bool:
     """Threads need the loop in a function of its own. A short loop in another would feel that call."""
-    if work.bounds[1] < WORK_FOR_THREADS or not w.has_soft_checks or w.follows_blas:
+    if work.bounds[1] < payoff.WORK_FOR_THREADS or not w.has_soft_checks or w.follows_blas:
         return False
     return known(work) is not None or not w.is_in_loop or w.expected_size > _MAY_GROW_LARGE
 
