@@ -1,4 +1,4 @@
-"""Turns the declarations in cdefs/ into the modules frametools/native/_layout_*.py.
+"""Turns the declarations in cdefs/ into the modules frametools/native/layouts/_layout_*.py.
 
 Each cdefs/3.*.h becomes an out-of-line ABI-mode cffi module, which describes that version's frames. Each
 cdefs/objects/3.*.h becomes a plain table of offsets, with which any version can read that version's objects.
@@ -65,7 +65,7 @@ def object_table(header: Path) -> str:
 
 def generate(root: Path) -> None:
     """Writes every layout module into the package under `root`."""
-    folder = root / "frametools" / "native"
+    folder = root / "frametools" / "native" / "layouts"
     for header in HEADERS:
         name = "_layout_" + header.stem.replace(".", "")
         ffi = parsed(header)

@@ -18,6 +18,9 @@ from tests.processes import ROOT, output_of
 ORDERS = {
     "": """location errors native bytecode frames outside shadowing script report payoff guards graph trackers
         arrays machine backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
+    "native": "pointer layouts slots system".split(),
+    "native/layouts": "releases structs memory selftest doctor internals".split(),
+    "native/slots": "frame_objects hooks atomic tables unwinding reader tailoring shortcuts stacks".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),
     "report": "model values findings writers triggers".split(),

@@ -100,7 +100,7 @@ def test_wheel(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert "frametools/py.typed" in names
-    assert sum(name.startswith("frametools/native/_layout_") for name in names) == 12
+    assert sum(name.startswith("frametools/native/layouts/_layout_") for name in names) == 12
     assert sum(name.startswith("frametools/bytecode/opcodes/3.") for name in names) == 5
     assert all(name.startswith("frametools") for name in names)
     assert install_and_use(tmp_path, wheel).is_relative_to(tmp_path / "venv")

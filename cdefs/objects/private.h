@@ -2,7 +2,7 @@
  *
  * Each is declared at its full size, and is used only for a class whose instances have exactly that size. Where
  * releases differ, the forms are named `name__form`, and the size chooses among them. The tests compare what is read
- * through each with what the object itself says. native/structs.py lists the classes that use each struct.
+ * through each with what the object itself says. native/layouts/structs.py lists the classes that use each struct.
  */
 typedef struct {
     PyObject ob_base;

@@ -25,7 +25,7 @@ def prepare_memory(graph: Graph) -> None:
     """A graph frees large arrays in another order than the program did, which must not cost page faults."""
     infos = [node.info for node in graph.walk() if node.info is not None and node.info.is_array]
     if any(info.certainty < Certainty.SHAPE or math.prod(info.shape) >= _LARGE for info in infos):
-        from frametools.native.foreign import settle_allocator
+        from frametools.native.system.foreign import settle_allocator
 
         settle_allocator()
 

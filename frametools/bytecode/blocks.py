@@ -68,7 +68,7 @@ class Blocks:
         self._origins: dict[int, Origin | None] = {}
         self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
         # The depths of the handlers that can move a frame back to each instruction. An instruction that can
-        # raise without adding to the traceback has no entry. `native/unwinding.py` needs both facts.
+        # raise without adding to the traceback has no entry. `native/slots/unwinding.py` needs both facts.
         self.cleanups: dict[int, tuple[int, ...]] = {}
         for start, stack in self._stacks.items():
             instruction = lowered.instructions[start]

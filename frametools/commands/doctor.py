@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from frametools import __version__
-from frametools.native.doctor import diagnose
+from frametools.native.layouts.doctor import diagnose
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

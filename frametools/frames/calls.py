@@ -13,11 +13,11 @@ from frametools.bytecode.call_sites import call_sites
 from frametools.frames.classes import special_method
 from frametools.frames.targets import PROBLEM, require_layout
 from frametools.location import SourceLocation
-from frametools.native.hooks import before_instructions
-from frametools.native.states import EMPTY
+from frametools.native.slots import EMPTY
+from frametools.native.slots.hooks import before_instructions
 
 if not PROBLEM:
-    from frametools.native.reader import Reading
+    from frametools.native.slots.reader import Reading
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # on 3.11, each runs in a frame of its own
 _REITERABLE = (tuple, list, str, bytes, range, dict, set, frozenset, deque)

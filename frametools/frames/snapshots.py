@@ -14,14 +14,14 @@ from frametools.frames.values import Value
 from frametools.frames.values.live import Classes, Live
 from frametools.frames.variables import visible_cells, visible_variables
 from frametools.location import SourceLocation
-from frametools.native import internals
-from frametools.native.states import EMPTY, NULL, RUNNING, SUSPENDED
+from frametools.native.layouts import internals
+from frametools.native.slots import EMPTY, NULL, RUNNING, SUSPENDED
 
 if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import Reading
+    from frametools.native.slots.reader import Reading
 
     internals.prepare()  # It imports modules, which is not safe to leave until a program is stuck.
 

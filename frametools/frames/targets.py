@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     Target: TypeAlias = FrameType | TracebackType | Iterator[Any] | Awaitable[Any] | AsyncIterator[Any] | None
 
 try:
-    import frametools.native.reader  # noqa: F401
+    import frametools.native.slots.reader  # noqa: F401
 except UnsupportedInterpreterError as error:
     PROBLEM: str | None = str(error)
 else:

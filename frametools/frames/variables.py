@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import CellType, CoroutineType, FrameType, GeneratorType
 
 from frametools.frames.targets import PROBLEM, require_layout, resolve
-from frametools.native.frame_objects import frame_of
-from frametools.native.states import EMPTY
+from frametools.native.slots import EMPTY
+from frametools.native.slots.frame_objects import frame_of
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
 if TYPE_CHECKING:
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import CODE_ATTRIBUTES, Reading
-    from frametools.native.shortcuts import read_regular, unwrap_cells
-    from frametools.native.slots import slot_table, tables
+    from frametools.native.slots.reader import CODE_ATTRIBUTES, Reading
+    from frametools.native.slots.shortcuts import read_regular, unwrap_cells
+    from frametools.native.slots.tables import slot_table, tables
 
 _MISSING: Any = object()
 

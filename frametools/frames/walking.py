@@ -13,15 +13,15 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import class_name, has_builtin_class
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
-from frametools.native.frame_objects import current_frames
-from frametools.native.states import RUNNING, SUSPENDED
+from frametools.native.slots import RUNNING, SUSPENDED
+from frametools.native.slots.frame_objects import current_frames
 
 if TYPE_CHECKING:
     from frametools.frames.targets import Target
 
 if not PROBLEM:
-    from frametools.native.reader import Reading, is_generator
-    from frametools.native.stacks import called_from, callers, thread_stack
+    from frametools.native.slots.reader import Reading, is_generator
+    from frametools.native.slots.stacks import called_from, callers, thread_stack
 
 _EXPECTED = "a frame, generator, coroutine, async generator, traceback, exception, thread or task"
 _traceback_of = vars(BaseException)["__traceback__"].__get__

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from frametools.bytecode.dialect import Dialect
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
-from frametools.native.layout import why_unbuilt
-from frametools.native.releases import Release
-from frametools.native.structs import Structs
+from frametools.native.layouts import why_unbuilt
+from frametools.native.layouts.releases import Release
+from frametools.native.layouts.structs import Structs
 from frametools.outside.images import Image
 from frametools.outside.symbols import Runtime
 

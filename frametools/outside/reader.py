@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from frametools.frames.values import Unreadable
-from frametools.native.structs import Shape
+from frametools.native.layouts.structs import Shape
 from frametools.outside.builds import Build
 from frametools.outside.images import PAGE, Image
 

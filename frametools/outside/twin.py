@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from frametools.errors import UnreadableProcessError
-from frametools.native.syscalls import own_runtime
+from frametools.native.system.calls import own_runtime
 from frametools.outside.images.own import OwnImage
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import Runtime

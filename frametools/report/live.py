@@ -28,8 +28,8 @@ from frametools.frames.values.live import Classes, Live
 from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
-from frametools.native.frame_objects import own_ident
-from frametools.native.layout import FREE_THREADED
+from frametools.native.layouts import FREE_THREADED
+from frametools.native.slots.frame_objects import own_ident
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
 from frametools.report.listing import programs_part

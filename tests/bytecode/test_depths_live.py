@@ -6,9 +6,9 @@ from frametools import snapshot
 from frametools.bytecode.blocks import blocks_of
 from frametools.bytecode.flow import stack_shapes
 from frametools.bytecode.lowering import lower
-from frametools.native.memory import LAYOUT, ints, word_at
-from frametools.native.reader import frame_address
-from frametools.native.slots import slot_table
+from frametools.native.layouts.memory import LAYOUT, ints, word_at
+from frametools.native.slots.reader import frame_address
+from frametools.native.slots.tables import slot_table
 from tests.frames.helpers import tracing, workload
 
 # 3.12 and 3.13 record the stack top for a line event only.

@@ -57,7 +57,7 @@ def test_the_command_imports_only_what_it_needs(paced):
         "json",
         "html",
         "frametools.tracer",
-        "frametools.native.reader",
+        "frametools.native.slots.reader",
     }
 
 

@@ -276,8 +276,8 @@ def test_doctor(capsys):
 def without_a_layout(*arguments, **options):
     program = """
 import sys
-from frametools.native.layout import NAME
-sys.modules["frametools.native._layout_" + NAME.replace(".", "")] = None
+from frametools.native.layouts import NAME
+sys.modules["frametools.native.layouts._layout_" + NAME.replace(".", "")] = None
 from frametools.commands import main
 sys.exit(main())
 """

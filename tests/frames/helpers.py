@@ -7,7 +7,7 @@ import types
 
 import pytest
 
-from frametools.native.frame_objects import current_frames
+from frametools.native.slots.frame_objects import current_frames
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 INLINED = sys.version_info >= (3, 12)

@@ -14,8 +14,8 @@ import time
 import traceback
 
 import frametools
-from frametools.native.frame_objects import current_frames
-from frametools.native.memory import LAYOUT, word_at
+from frametools.native.layouts.memory import LAYOUT, word_at
+from frametools.native.slots.frame_objects import current_frames
 
 counts = collections.Counter()
 stop = threading.Event()

@@ -14,7 +14,7 @@ import weakref
 import pytest
 
 from frametools import NULL, snapshot
-from frametools.native.frame_objects import current_frames
+from frametools.native.slots.frame_objects import current_frames
 from tests.frames.helpers import Blob, Manager, blocked, needs_gil, needs_inlining, pause, progress, tracing
 from tests.processes import output_of
 

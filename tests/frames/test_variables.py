@@ -11,7 +11,7 @@ import pytest
 import frametools
 from frametools import FrameBusyError, get_framelocals_mapping, get_local, get_locals
 from frametools.bytecode.reentry import entry_shape, excerpt
-from frametools.native.frame_objects import current_frames
+from frametools.native.slots.frame_objects import current_frames
 from tests.frames.helpers import (
     FREE_THREADED,
     INLINED,

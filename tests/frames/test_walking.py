@@ -8,7 +8,7 @@ import pytest
 
 from frametools import walk
 from frametools.frames.walking import walk_threads
-from frametools.native.frame_objects import current_frames, own_ident
+from frametools.native.slots.frame_objects import current_frames, own_ident
 from tests.frames.helpers import FREE_THREADED, Manager, blocked, needs_gil, pause
 
 

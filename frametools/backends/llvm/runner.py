@@ -27,7 +27,7 @@ from frametools.machine.runtime.executable import Executable
 from frametools.machine.runtime.helpers import IS_SUPPORTED
 from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import Unsupported
-from frametools.native.foreign import releasing_gil, settle_allocator
+from frametools.native.system.foreign import releasing_gil, settle_allocator
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
 Outputs = tuple[Any, ...]

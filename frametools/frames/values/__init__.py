@@ -10,7 +10,7 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from frametools.native.structs import PRIVATE_STRUCTS, Unreadable
+from frametools.native.layouts.structs import PRIVATE_STRUCTS, Unreadable
 
 __all__ = ["Class", "Unreadable", "Value", "attempt"]
 

@@ -23,7 +23,7 @@ from frametools.frames.classes import (
     type_size,
 )
 from frametools.frames.values import Class, Unreadable, Value
-from frametools.native.internals import read_private
+from frametools.native.layouts.internals import read_private
 
 _COPIERS: dict[str, Any] = {"int": int.__int__, "float": float.__float__, "complex": complex.__complex__}
 _STRINGS: dict[str, Any] = {"str": str, "bytes": bytes, "bytearray": bytearray}

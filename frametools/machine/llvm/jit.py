@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from frametools.native.layout import load_ffi
+from frametools.native.system.foreign import untracked_object
 
 # A child that was forked while another thread held llvmlite's own lock could never compile.
 _lock = threading.RLock()
@@ -25,9 +25,8 @@ class MachineCode:
 
     def __init__(self, assembly: str, names: list[str]) -> None:
         # LLVM's objects must be closed in order, and only when no finalizer can still call the code. The
-        # collector ensures neither for a cycle. But it doesn't track cffi's objects, so this one is the
-        # last to go.
-        self._token = load_ffi().new("char *")
+        # collector ensures neither for a cycle. An object that it doesn't track is the last to go.
+        self._token = untracked_object()
         owned: list[Any] = []
         weakref.finalize(self._token, _close, owned).atexit = False
         with _lock:

@@ -33,7 +33,7 @@ from frametools.machine.values import (
     members_of,
 )
 from frametools.machine.workers.threads import other_threads_are_alive
-from frametools.native.foreign import bit_generator_of, legacy_generator_of, twister_of
+from frametools.native.system.foreign import bit_generator_of, legacy_generator_of, twister_of
 
 _FORMATS = {BOOL: "?7x", I8: "b7x", I16: "h6x", I32: "i4x", I64: "q", F32: "f4x", F64: "d"}
 Words = Sequence[Any]

@@ -11,7 +11,7 @@ from frametools.machine.llvm.jit import MachineCode
 from frametools.machine.runtime import layout
 from frametools.machine.runtime.helpers import helper, note_address
 from frametools.machine.runtime.memory import CallMemory
-from frametools.native.foreign import holding_gil
+from frametools.native.system.foreign import holding_gil
 
 Request = Callable[[CallMemory], int]  # Something that machine code asks of Python. It returns the answer.
 

@@ -17,7 +17,7 @@ from frametools.machine.ir.verifying import verify
 from frametools.machine.llvm.assembly import to_assembly
 from frametools.machine.llvm.jit import MachineCode
 from frametools.machine.runtime import layout
-from frametools.native.foreign import c_function
+from frametools.native.system.foreign import c_function
 
 _POLL_EVERY = 25_000_000  # nanoseconds
 # The bits of <fenv.h> for an invalid operation, a division by zero and an overflow.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Hashable
 
 from frametools.frames.values import Unreadable
-from frametools.native.syscalls import read_own_memory
+from frametools.native.system.calls import read_own_memory
 from frametools.outside.images import Image
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
-from frametools.native.syscalls import release_thread, stop_thread
+from frametools.native.system.calls import release_thread, stop_thread
 from frametools.outside.images import PAGE
 from frametools.outside.images.process import ProcessImage, is_running
 

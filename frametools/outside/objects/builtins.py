@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from frametools.frames.values import Unreadable, attempt
-from frametools.native.structs import Shape
+from frametools.native.layouts.structs import Shape
 from frametools.outside.images import PAGE
 from frametools.outside.reader import WORD, Reader, packing
 

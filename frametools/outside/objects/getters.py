@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.frames.values import Unreadable, Value
-from frametools.native.structs import Shape
+from frametools.native.layouts.structs import Shape
 from frametools.outside.objects import arrays
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import Builtins

@@ -17,7 +17,7 @@ from _socket import MSG_PEEK, socket, socketpair
 from _thread import LockType, allocate_lock
 from collections.abc import Callable
 
-from frametools.native.layout import FREE_THREADED
+from frametools.native.layouts import FREE_THREADED
 from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
 
 # Bytes that are no signal's number. They are ours, and are not passed on.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from frametools.native.process import restore_default_action
+from frametools.native.system.calls import restore_default_action
 from frametools.report.triggers import spawning
 from frametools.report.triggers.background import PATIENCE, BackgroundThread
 from frametools.report.triggers.destination import Destination

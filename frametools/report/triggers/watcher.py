@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from frametools.native.process import allow_reading_by
+from frametools.native.system.calls import allow_reading_by
 from frametools.report.targets import Target
 from frametools.report.triggers.destination import Destination, complain
 from frametools.report.triggers.signals import PING, Descriptor, Relay, identity

@@ -14,7 +14,7 @@ from frametools.machine.rules.numbers.conversions import as_double, widened
 from frametools.machine.rules.numbers.integers import floor_divmod, integer_power, safe_divisor
 from frametools.machine.values import Parts, Scalar, Unsupported
 from frametools.machine.writer import CodeWriter
-from frametools.native.foreign import c_function
+from frametools.native.system.foreign import c_function
 
 _LARGEST_INLINE_EXPONENT = 16
 _MODERATE = 1e40

@@ -18,7 +18,7 @@ from frametools.machine.runtime.encodings import BOXED, Encoding, HandleEncoding
 from frametools.machine.runtime.layout import INDEX_BITS, POOL_SIZE
 from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import LARGEST_SIZE, Handle, Held, Number
-from frametools.native.foreign import array_data
+from frametools.native.system.foreign import array_data
 
 
 class Packing(enum.IntEnum):

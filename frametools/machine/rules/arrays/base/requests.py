@@ -16,7 +16,7 @@ from frametools.machine.rules.arrays.base.witnesses import Event
 from frametools.machine.runtime.layout import EXACT, HAS_WITNESS, LARGEST_SMALL
 from frametools.machine.runtime.memory import CallMemory, PoolIsFull
 from frametools.machine.workers.threads import get_threads, share
-from frametools.native.foreign import array_data
+from frametools.native.system.foreign import array_data
 
 ALIGNMENT = 64  # bytes: a cache line, and enough for any vector
 _SMALLEST_BUFFER = 256

@@ -27,7 +27,7 @@ from frametools.machine.rules.numbers.draws import (
 )
 from frametools.machine.rules.numbers.table import check_arguments
 from frametools.machine.values import Handle, Scalar, Unsupported
-from frametools.native.foreign import exported_function
+from frametools.native.system.foreign import exported_function
 
 _NEXT_DOUBLE = 3  # the word of NumPy's `bitgen_t` that has that function. The first has its argument.
 _HAS_SPARE, _SPARE = 6, 7  # the words just after it in a `RandomState`, for a normal number that is left over

@@ -17,7 +17,7 @@ from frametools.machine.rules.arrays.base.witnesses import Event
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.runtime import helpers
 from frametools.machine.values import Unsupported
-from frametools.native.foreign import array_data, holding_gil, ufunc_loops
+from frametools.native.system.foreign import array_data, holding_gil, ufunc_loops
 
 _CODES_BY_NUMBER: dict[int, str] = {np.dtype(code).num: code for code in CODES}
 _SAMPLES = 75

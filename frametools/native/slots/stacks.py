@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from types import FrameType
 
-from frametools.native.frame_objects import caller_of, current_frames
-from frametools.native.layout import FREE_THREADED
-from frametools.native.reader import Reading, frame_address, is_own
-from frametools.native.slots import RESUMABLE
+from frametools.native.layouts import FREE_THREADED
+from frametools.native.slots.frame_objects import caller_of, current_frames
+from frametools.native.slots.reader import Reading, frame_address, is_own
+from frametools.native.slots.tables import RESUMABLE
 
 _ATTEMPTS = 3
 

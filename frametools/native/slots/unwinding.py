@@ -37,9 +37,9 @@ from _operator import add, and_, attrgetter, call, contains, eq, getitem, is_, l
 from itertools import chain, compress, repeat
 from types import FrameType, TracebackType
 
-from frametools.native.frame_objects import frame_of
-from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, words
+from frametools.native.layouts import WORD
+from frametools.native.layouts.memory import LAYOUT, words
+from frametools.native.slots.frame_objects import frame_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,11 +12,19 @@ import sys
 from itertools import groupby, repeat, starmap, takewhile
 from keyword import iskeyword
 
-from frametools.native.atomic import copiers
-from frametools.native.frame_objects import ALLOCATION_COLLECTS
-from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, ints, objects, objects_through, octets, words, words_through
-from frametools.native.slots import SlotTable
+from frametools.native.layouts import WORD
+from frametools.native.layouts.memory import (
+    LAYOUT,
+    ints,
+    objects,
+    objects_through,
+    octets,
+    words,
+    words_through,
+)
+from frametools.native.slots.atomic import copiers
+from frametools.native.slots.frame_objects import ALLOCATION_COLLECTS
+from frametools.native.slots.tables import SlotTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

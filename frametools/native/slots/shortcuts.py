@@ -8,13 +8,13 @@ from __future__ import annotations
 import gc
 from types import CellType, FrameType
 
-from frametools.native.atomic import copiers
-from frametools.native.layout import FREE_THREADED, WORD
-from frametools.native.memory import LAYOUT, octets, words
-from frametools.native.reader import holder_of, is_own
-from frametools.native.slots import SlotTable
-from frametools.native.states import EMPTY
-from frametools.native.tailoring import tailor
+from frametools.native.layouts import FREE_THREADED, WORD
+from frametools.native.layouts.memory import LAYOUT, octets, words
+from frametools.native.slots import EMPTY
+from frametools.native.slots.atomic import copiers
+from frametools.native.slots.reader import holder_of, is_own
+from frametools.native.slots.tables import SlotTable
+from frametools.native.slots.tailoring import tailor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

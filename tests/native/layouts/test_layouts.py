@@ -13,10 +13,11 @@ import pytest
 
 import build_ffi
 from frametools import UnsupportedInterpreterError
-from frametools.native import layout, selftest
-from frametools.native.doctor import diagnose
-from frametools.native.memory import LAYOUT
-from frametools.native.structs import Structs
+from frametools.native import layouts as layout
+from frametools.native.layouts import selftest
+from frametools.native.layouts.doctor import diagnose
+from frametools.native.layouts.memory import LAYOUT
+from frametools.native.layouts.structs import Structs
 from tests.processes import ROOT, output_of
 
 
@@ -69,7 +70,7 @@ def test_every_declared_field_is_where_the_c_compiler_puts_it(tmp_path):
 
 @pytest.mark.parametrize("name", ["311", "312", "313", "314", "314t", "315"])
 def test_every_layout_is_generated_whatever_interpreter_built_it(name):
-    ffi = importlib.import_module(f"frametools.native._layout_{name}").ffi
+    ffi = importlib.import_module(f"frametools.native.layouts._layout_{name}").ffi
     declared = {"_PyInterpreterFrame", "PyFrameObject", "PyCodeObject", "PyFunctionObject"}
     assert declared <= set(ffi.list_types()[0])
 
@@ -96,11 +97,11 @@ def test_diagnosis_names_the_interpreter_and_the_layout():
 
 
 BREAKAGES = {
-    "there is no layout for 3.99": "import frametools.native.layout as layout; layout.NAME = '3.99'",
+    "there is no layout for 3.99": "import frametools.native.layouts as layout; layout.NAME = '3.99'",
     "it is not CPython": "sys.implementation.name = 'other'",
     "64-bit": "sys.maxsize = 2**31 - 1",
     "without ctypes": "sys.modules['ctypes'] = None",
-    "self-test failed at f_frame": "from frametools.native.memory import LAYOUT; LAYOUT.f_frame -= 8",
+    "self-test failed at f_frame": "from frametools.native.layouts.memory import LAYOUT; LAYOUT.f_frame -= 8",
 }
 
 
@@ -110,7 +111,7 @@ def test_an_unknown_interpreter_falls_back_or_refuses(reason):
         import sys
         {BREAKAGES[reason]}
         import frametools
-        from frametools.native.doctor import diagnose
+        from frametools.native.layouts.doctor import diagnose
 
         def stream(size):
             yield frametools.get_locals(), frametools.get_local(None, "size")
@@ -125,7 +126,7 @@ def test_an_unknown_interpreter_falls_back_or_refuses(reason):
             except frametools.UnsupportedInterpreterError as error:
                 print(error)
         print(diagnose().problem)
-        assert "frametools.native.reader" not in sys.modules
+        assert "frametools.native.slots.reader" not in sys.modules
     """)
     lines = out.splitlines()
     assert len(lines) == 5

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from frametools.native.layout import WORD, Layout, load_ffi, unsupported
+from frametools.native.layouts import WORD, Layout, load_ffi, unsupported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from types import CodeType, FrameType, GeneratorType
 
-from frametools.native.layout import WORD, Layout, unsupported
-from frametools.native.memory import ints, octets, word_at
+from frametools.native.layouts import WORD, Layout, unsupported
+from frametools.native.layouts.memory import ints, octets, word_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from frametools.native.layout import load_ffi
-from frametools.native.memory import words
+from frametools.native.layouts import load_ffi
+from frametools.native.layouts.memory import words
 
 _ffi = load_ffi()
 _DATA = _ffi.offsetof("numpy_array", "data")
@@ -37,6 +37,11 @@ def settle_allocator() -> None:
     """
     if sys.platform == "linux" and (block := releasing_gil(c_function("malloc"), 1)(_LARGEST_ON_THE_HEAP)):
         releasing_gil(c_function("free"), 1)(block)
+
+
+def untracked_object() -> object:
+    """A new object that can be weakly referred to, and that the collector never counts as part of a cycle."""
+    return _ffi.new("char *")
 
 
 def holding_gil(address: int, count: int) -> Callable[..., int]:
@@ -78,7 +83,7 @@ def ufunc_loops(ufunc: Any, codes: dict[int, str]) -> dict[str, tuple[int, int]]
 def exported_function(library: str, name: str) -> int | None:
     """The address of a function of an extension module that has been imported, if it exports one."""
     function = getattr(ctypes.CDLL(library), name, None)
-    return function and ctypes.cast(function, ctypes.c_void_p).value
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
 
 
 def _capsule_pointer(capsule: object, name: bytes) -> int:

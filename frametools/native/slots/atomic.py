@@ -31,9 +31,9 @@ from _thread import _local
 from itertools import repeat, starmap
 from types import CodeType, FunctionType
 
-from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, ctypes, ints, objects, octets, words
-from frametools.native.states import CLEARED, EMPTY, RETURNED, RUNNING, SUSPENDED
+from frametools.native.layouts import WORD
+from frametools.native.layouts.memory import LAYOUT, ctypes, ints, objects, octets, words
+from frametools.native.slots import CLEARED, EMPTY, RETURNED, RUNNING, SUSPENDED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

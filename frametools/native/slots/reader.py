@@ -7,13 +7,12 @@ import sys
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 
 from frametools.errors import FrameBusyError
-from frametools.native import selftest
-from frametools.native.atomic import capacity_for, copiers
-from frametools.native.layout import FREE_THREADED, WORD
-from frametools.native.memory import LAYOUT, objects, octets, word_at, words
-from frametools.native.slots import RESUMABLE, releasing_offsets, slot_table
-from frametools.native.states import EMPTY, RUNNING
-from frametools.native.unwinding import Examination
+from frametools.native.layouts import FREE_THREADED, WORD, selftest
+from frametools.native.layouts.memory import LAYOUT, objects, octets, word_at, words
+from frametools.native.slots import EMPTY, RUNNING
+from frametools.native.slots.atomic import capacity_for, copiers
+from frametools.native.slots.tables import RESUMABLE, releasing_offsets, slot_table
+from frametools.native.slots.unwinding import Examination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-    from frametools.native.atomic import Copied
+    from frametools.native.slots.atomic import Copied
 
 selftest.check(LAYOUT)
 

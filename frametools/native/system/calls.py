@@ -1,4 +1,7 @@
-"""The Linux system calls that `os` doesn't offer. They keep the GIL, so another thread can't delay them."""
+"""The system's calls that the standard library doesn't offer, most of them Linux's.
+
+They need no frame layout. They keep the GIL, so another thread can't delay them.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,27 @@ import struct
 import sys
 
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
+_PR_SET_PTRACER = 0x59616D61
 _VECTOR = struct.Struct("PN")  # This is a `struct iovec`.
 
 
 @functools.cache
 def _libc() -> ctypes.PyDLL:
     return ctypes.PyDLL(None, use_errno=True)
+
+
+def restore_default_action(signal_number: int) -> None:
+    """Like `signal.signal(number, SIG_DFL)`, which only the main thread may call."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    prototype(("PyOS_setsig", ctypes.pythonapi))(signal_number, None)
+
+
+def allow_reading_by(pid: int) -> None:
+    """Lets that process read this one's memory, where Linux's Yama module would let only an ancestor.
+
+    Without Yama the call fails, and nothing needs allowing.
+    """
+    _libc().prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
 
 
 def own_runtime() -> tuple[int, int]:

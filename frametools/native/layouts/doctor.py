@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from frametools.errors import UnsupportedInterpreterError
-from frametools.native import layout
+from frametools.native.layouts import INTERPRETER, NAME
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnosis:
+class Checkup:
     """`layout` is None if none matches, and `problem` is None if the self-test passed."""
 
     interpreter: str
@@ -17,14 +17,14 @@ class Diagnosis:
     problem: str | None
 
 
-def diagnose() -> Diagnosis:
+def diagnose() -> Checkup:
     """Chooses the layout and runs the self-test afresh."""
     chosen = None
     try:
-        from frametools.native import memory, selftest
+        from frametools.native.layouts import memory, selftest
 
-        chosen = layout.NAME
+        chosen = NAME
         selftest.check(memory.LAYOUT)
     except UnsupportedInterpreterError as error:
-        return Diagnosis(layout.INTERPRETER, chosen, str(error))
-    return Diagnosis(layout.INTERPRETER, chosen, None)
+        return Checkup(INTERPRETER, chosen, str(error))
+    return Checkup(INTERPRETER, chosen, None)

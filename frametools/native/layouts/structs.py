@@ -75,7 +75,9 @@ class Structs:
 
     def __init__(self, name: str) -> None:
         try:
-            table = importlib.import_module(f"frametools.native._layout_{name.replace('.', '')}_objects")
+            table = importlib.import_module(
+                f"frametools.native.layouts._layout_{name.replace('.', '')}_objects"
+            )
         except ModuleNotFoundError:
             raise LookupError(name) from None
         self.constants: dict[str, int] = table.CONSTANTS

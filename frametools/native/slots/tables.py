@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from _weakref import ref
 
-from frametools.native.atomic import capacity_for
-from frametools.native.layout import WORD
-from frametools.native.memory import LAYOUT, objects
+from frametools.native.layouts import WORD
+from frametools.native.layouts.memory import LAYOUT, objects
+from frametools.native.slots.atomic import capacity_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

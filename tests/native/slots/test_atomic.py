@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from frametools.native.atomic import capacity_for, copiers
+from frametools.native.slots.atomic import capacity_for, copiers
 
 
 def section(function):

@@ -1,10 +1,13 @@
-"""Chooses this interpreter's generated layout and works out the offsets that the reader needs."""
+"""Where each version of CPython keeps its fields, and the checks that this interpreter agrees.
+
+`build_ffi.py` generates the `_layout_*` modules here from `cdefs/`. This module chooses the one for this
+interpreter, and works out the offsets that a read of a frame needs.
+"""
 
 from __future__ import annotations
 
 import sys
 
-from frametools import native
 from frametools.errors import UnsupportedInterpreterError
 
 TYPE_CHECKING = False  # importing typing would slow the first read of a frame
@@ -14,11 +17,11 @@ if TYPE_CHECKING:
 WORD = 8
 
 FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
-NAME = "{}.{}{}".format(*sys.version_info[:2], "t" * FREE_THREADED)
+NAME = "{}.{}{}".format(*sys.version_info[:2], "t" if FREE_THREADED else "")
 INTERPRETER = "{} {}.{}.{}{}".format(
     sys.implementation.name.replace("cpython", "CPython"),
     *sys.version_info[:3],
-    " (free-threaded)" * FREE_THREADED,
+    " (free-threaded)" if FREE_THREADED else "",
 )
 
 
@@ -30,7 +33,7 @@ def why_unbuilt() -> str | None:
     """In a fresh checkout every layout is missing, and the version of Python is not to blame."""
     import pkgutil  # Only a refusal needs it.
 
-    if any(module.name.startswith("_layout_") for module in pkgutil.iter_modules(native.__path__)):
+    if any(module.name.startswith("_layout_") for module in pkgutil.iter_modules(__path__)):
         return None
     return "this copy of frametools has no layouts, so install it with pip or run `python build_ffi.py`"
 
@@ -41,7 +44,7 @@ def load_ffi() -> Any:
         raise unsupported("it is not CPython")
     if sys.maxsize != 2**63 - 1:
         raise unsupported("the layouts are for 64-bit builds")
-    module = "frametools.native._layout_" + NAME.replace(".", "")
+    module = f"{__name__}._layout_{NAME.replace('.', '')}"
     try:
         return __import__(module, fromlist=["ffi"]).ffi
     except ImportError as error:

@@ -1,4 +1,7 @@
-"""The markers for an empty slot, and the states that a frame can be in."""
+"""Reads the slots and value stacks of this process's frames. `atomic.py` argues why that is safe.
+
+This module has the markers for an empty slot, and the states that a frame can be in. They need no layout.
+"""
 
 
 class Null:

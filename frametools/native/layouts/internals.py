@@ -7,8 +7,8 @@ import gc
 from typing import Any
 
 from frametools.errors import UnsupportedInterpreterError
-from frametools.native.layout import NAME
-from frametools.native.structs import Structs, Unreadable
+from frametools.native.layouts import NAME
+from frametools.native.layouts.structs import Structs, Unreadable
 
 _ATTEMPTS = 3
 
@@ -17,7 +17,7 @@ _ATTEMPTS = 3
 def prepare() -> tuple[Structs, memoryview] | None:
     """This interpreter's structs and memory, if it has a layout. Reading another process needs neither."""
     try:
-        from frametools.native.memory import octets
+        from frametools.native.layouts.memory import octets
     except UnsupportedInterpreterError:
         return None
     return Structs(NAME), octets
