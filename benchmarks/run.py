@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-CHART = HERE.parent / "docs" / "backends.svg"
+CHART = HERE.parent / "docs" / "speeding-up" / "backends.svg"
 COLOURS = {"NumPy": "#9aa4ae", "numexpr": "#e69f00", "fused": "#0072b2", "llvm": "#009e73"}
 WIDTH, MARGIN, PANEL, BAR = 860, 170, 345, 13
 

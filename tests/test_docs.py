@@ -49,7 +49,7 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"(?m)^#+ (.+)", page.read_text("utf-8"))
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)

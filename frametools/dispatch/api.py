@@ -25,7 +25,7 @@ _collectors: list[list[Cache]] = []
 class CacheInfo(NamedTuple):
     """A call is a hit if a cached segment fits it at the function's start, and otherwise a miss.
 
-    `graphs` counts the segments that have a node or cover the whole function. `breaks` counts places.
+    `graphs` counts the segments that have a node or cover the whole function. `breaks` counts locations.
     """
 
     hits: int

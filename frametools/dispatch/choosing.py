@@ -29,6 +29,6 @@ def resolve(backend: str | Backend) -> Backend:
 
 
 def graph_level(backend: Backend) -> int:
-    """Which kinds of node it takes. docs/backends.md lists those of each level."""
+    """Which kinds of node it takes. docs/speeding-up/backends.md lists those of each level."""
     level: int = getattr(backend, "graph_level", 1)
     return level

@@ -1,4 +1,4 @@
-"""An explanation as one line of JSON. docs/explain.md gives the shape."""
+"""An explanation as one line of JSON. docs/speeding-up/explain.md gives the shape."""
 
 from __future__ import annotations
 

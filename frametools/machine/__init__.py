@@ -1,4 +1,4 @@
-"""Machine code: how it is written, compiled and called. docs/machine-code.md explains it.
+"""Machine code: how it is written, compiled and called. docs/speeding-up/machine-code.md explains it.
 
 Each part imports only from those before it.
 

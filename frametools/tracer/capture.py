@@ -53,7 +53,7 @@ def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Les
             plan = next_plan(plan, result)
             lessons.dynamic |= plan.dynamic
             lessons.boundaries |= plan.boundaries
-        raise RuntimeError("tracing found no place to end")
+        raise RuntimeError("tracing found no cut to end at")
     finally:
         now.scope, now.cut = outer
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from frametools.graph import Certainty, map_nodes
 
-# The rows of the table in docs/backends.md.
+# The rows of the table in docs/speeding-up/backends.md.
 KINDS = {1: {"call", "method", "attribute", "loop", "branch in a loop"}}
 KINDS[2] = KINDS[1] | {"branch outside loops", "while", "exit", "raise", "errstate", "effect", "draw"}
 

@@ -137,7 +137,7 @@ def test_json_has_the_documented_keys():
         "step": first["graph"][0],
         "location": first["location"],
     }
-    table = re.findall(r"(?m)^\| ([a-z]+) \| (`.*) \|$", (ROOT / "docs/explain.md").read_text())
+    table = re.findall(r"(?m)^\| ([a-z]+) \| (`.*) \|$", (ROOT / "docs/speeding-up/explain.md").read_text())
     assert {name: list(each) for name, each in objects.items()} == {
         name: re.findall(r"\w+", keys) for name, keys in table
     }

@@ -195,7 +195,7 @@ def test_dumping_while_threads_and_tasks_come_and_go():
 
 
 def test_the_json_shape_is_the_documented_one():
-    manual = (ROOT / "docs" / "report-json.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "diagnosing" / "report-json.md").read_text("utf-8")
     rows = [line.split("|")[1:3] for line in manual.splitlines() if line.startswith("| ")][1:]
     documented, name = {}, None
     for first, keys in rows:

@@ -1,4 +1,4 @@
-"""A report as one line of JSON. docs/report-json.md gives the shape."""
+"""A report as one line of JSON. docs/diagnosing/report-json.md gives the shape."""
 
 from __future__ import annotations
 

@@ -121,7 +121,7 @@ def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> Tracker:
 
 
 def _not_none(tx: Tracer, value: Tracker) -> Tracker:
-    """The same value, for a place that is reached only if it is a number."""
+    """The same value, for code that is reached only if it is a number."""
     form = Form.of(value)
     if form is None or not form.may_be_none or not value.is_proxy():
         return value

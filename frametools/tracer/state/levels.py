@@ -1,4 +1,4 @@
-"""Which nodes a back end has to ask for. docs/backends.md lists those of each level."""
+"""Which nodes a back end has to ask for. docs/speeding-up/backends.md lists those of each level."""
 
 from __future__ import annotations
 
