@@ -120,6 +120,16 @@ def circles(trees):
             yield package, error.args[1]
 
 
+def namesakes(trees):
+    """For each name that several classes have, their files. A leading underscore makes no difference."""
+    homes = collections.defaultdict(list)
+    for path, tree in trees.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(path)
+    return {name: paths for name, paths in homes.items() if len(paths) > 1}
+
+
 def wall(modules, parts, words=frozenset()):
     def breaches(path, tree):
         if not is_within(path, parts):
@@ -171,6 +181,18 @@ def test_the_package_obeys(check):
 
 def test_no_modules_import_each_other():
     assert dict(circles(parsed())) == {}
+
+
+def test_no_two_classes_share_a_name():
+    assert namesakes(parsed()) == {}
+
+
+def test_a_private_or_nested_namesake_is_found():
+    trees = {
+        "report/a.py": ast.parse("class Loop: pass\nclass Line: pass"),
+        "graph/a.py": ast.parse("def f():\n class _Loop: pass"),
+    }
+    assert namesakes(trees) == {"Loop": ["report/a.py", "graph/a.py"]}
 
 
 def test_a_circle_through_a_typing_import_is_found():

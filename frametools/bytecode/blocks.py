@@ -12,7 +12,7 @@ from frametools.bytecode.cache import per_code
 from frametools.bytecode.expressions import Expressions
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import Op, stack_effect
-from frametools.bytecode.origins import Origin, iterable_origin
+from frametools.bytecode.origins import Expression, iterable_origin
 from frametools.location import SourceLocation
 
 
@@ -40,7 +40,7 @@ class WithBlock(NamedTuple):
 
 class ForBlock(NamedTuple):
     entries: slice  # the iterator and, where the version has one, an index or NULL
-    origin: Origin | None
+    origin: Expression | None
     location: SourceLocation
     header: int  # The offset of the instruction that fetches each item.
 
@@ -65,7 +65,7 @@ class Blocks:
         self.lowered = lowered
         self._stacks = _mark_stacks(lowered)
         self._points: dict[int, Point] = {}
-        self._origins: dict[int, Origin | None] = {}
+        self._origins: dict[int, Expression | None] = {}
         self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
         # The depths of the handlers that can move a frame back to each instruction. An instruction that can
         # raise without adding to the traceback has no entry. `native/slots/unwinding.py` needs both facts.
@@ -129,7 +129,7 @@ class Blocks:
             instruction = self.lowered.at(instruction.offset - 2)
         return self.lowered.location(instruction)
 
-    def _origin(self, loop: _Mark) -> Origin | None:
+    def _origin(self, loop: _Mark) -> Expression | None:
         if loop.key not in self._origins:
             body = [
                 self.lowered.instructions[start] for start, stack in self._stacks.items() if loop in stack

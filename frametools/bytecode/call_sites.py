@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.dialect import HOST
-from frametools.bytecode.flow import Held, stack_shapes
+from frametools.bytecode.flow import Content, stack_shapes
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.operations import Op, stack_effect
 from frametools.location import SourceLocation
@@ -55,5 +55,7 @@ def call_sites(code: CodeType) -> dict[int, CallSite]:
         if instruction.ops and (op := instruction.ops[0]).name in ("call", "call_unpacked"):
             # In lowered code a method has NULL beside it. A value there is a decorator's argument.
             partner = stack[len(stack) - stack_effect(op)[0] + (not HOST.null_below_callee)]
-            sites[offset] = CallSite(op, len(stack), partner is not Held.VALUE, lowered.location(instruction))
+            sites[offset] = CallSite(
+                op, len(stack), partner is not Content.VALUE, lowered.location(instruction)
+            )
     return sites

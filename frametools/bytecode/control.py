@@ -7,7 +7,7 @@ from types import CodeType
 
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import Handler
-from frametools.bytecode.flow import Held, stack_shapes
+from frametools.bytecode.flow import Content, stack_shapes
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 
 # A handler made only of these tidies the frame and passes the exception on.
@@ -89,7 +89,7 @@ def join_after(
 
 def is_handling(code: CodeType, offset: int) -> bool:
     """Whether the frame is inside an `except` or `finally` block that an exception led to."""
-    return Held.HANDLING in stack_shapes(code)[offset]
+    return Content.HANDLING in stack_shapes(code)[offset]
 
 
 def intercepts(

@@ -6,31 +6,31 @@ import functools
 from typing import NamedTuple
 
 from frametools.bytecode.lowering import Instruction, Lowered
-from frametools.bytecode.origins import Origin, is_path, mentions, stored_name, values_on_top
+from frametools.bytecode.origins import Expression, is_path, mentions, stored_name, values_on_top
 
-_TRUE = Origin("const", True)
+_TRUE = Expression("const", True)
 _USES_OF_A_FLAG = ("pop", "return", "convert", "unary", "jump_if", "copy")
 
 
 class Holding(NamedTuple):
     """The locks that the code has taken on every way to an instruction, and those it may have let go of."""
 
-    taken: dict[Origin, int]  # With the offset of the call that took each.
-    released: frozenset[Origin]
+    taken: dict[Expression, int]  # With the offset of the call that took each.
+    released: frozenset[Expression]
 
 
-def _lock_acquired_by(call: Origin) -> Origin | None:
-    callee: Origin | None = call.value
+def _lock_acquired_by(call: Expression) -> Expression | None:
+    callee: Expression | None = call.value
     is_acquire = callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire"
     return callee.args[0] if callee and is_acquire else None
 
 
-def _always_succeeds(call: Origin) -> bool:
+def _always_succeeds(call: Expression) -> bool:
     """The keywords matter too, because the 1 in `acquire(timeout=1)` equals True."""
     return call.args in ((), (_TRUE,)) and call.keywords in ((), ("blocking",))
 
 
-def _without_wait_for(call: Origin) -> Origin:
+def _without_wait_for(call: Expression) -> Expression:
     """`await wait_for(lock.acquire(), 5)` goes on only if `await lock.acquire()` would have."""
     callee, first = call.value, next(iter(call.args), None)
     return first if callee and callee.value == "wait_for" and first and first.kind == "call" else call
@@ -41,11 +41,11 @@ class Expressions:
 
     def __init__(self, lowered: Lowered) -> None:
         self._lowered = lowered
-        self._paths: dict[int, list[Origin]] = {}  # By line.
+        self._paths: dict[int, list[Expression]] = {}  # By line.
         # By the edge after which a lock is held: the lock, and the offset of the call.
-        self._takes: dict[tuple[int, int], tuple[Origin, int]] = {}
-        self._releases: dict[int, Origin] = {}
-        self._enters: dict[int, Origin] = {}
+        self._takes: dict[tuple[int, int], tuple[Expression, int]] = {}
+        self._releases: dict[int, Expression] = {}
+        self._enters: dict[int, Expression] = {}
         acquired, before = set(), None
         for instruction, op, top in values_on_top(lowered):
             if op.name in ("enter_with", "load_special") and before and is_path(before):
@@ -66,10 +66,10 @@ class Expressions:
         self.released_for_others = self.released - acquired
 
     @functools.cached_property
-    def paths(self) -> list[Origin]:
+    def paths(self) -> list[Expression]:
         return list(dict.fromkeys(path for line in self._paths.values() for path in line))
 
-    def paths_on(self, lines: range) -> list[Origin]:
+    def paths_on(self, lines: range) -> list[Expression]:
         """A longer path comes after the shorter ones that it starts with."""
         return list(dict.fromkeys(path for line in lines for path in self._paths.get(line, ())))
 
@@ -79,7 +79,7 @@ class Expressions:
             return nothing
         return self._holdings.get(self._lowered.at(offset).offset, nothing)
 
-    def taken_by_return(self) -> list[Origin]:
+    def taken_by_return(self) -> list[Expression]:
         """The locks that the code holds whenever it returns, as an `__enter__` method may."""
         ends = [
             each

@@ -12,7 +12,7 @@ from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import stack_effect
 
 
-class Held(enum.Enum):
+class Content(enum.Enum):
     """What a slot or stack entry holds."""
 
     VALUE = enum.auto()
@@ -21,17 +21,17 @@ class Held(enum.Enum):
     HANDLING = enum.auto()  # part of the state of an exception that is being handled
 
 
-class Shape(NamedTuple):
-    slots: tuple[Held, ...]
-    stack: tuple[Held, ...]
+class FrameShape(NamedTuple):
+    slots: tuple[Content, ...]
+    stack: tuple[Content, ...]
 
 
 def flow(
     lowered: Lowered,
     start: int,
-    shape: Shape,
-    stops: Callable[[Instruction, Shape], bool] = lambda instruction, shape: False,
-) -> dict[int, Shape]:
+    shape: FrameShape,
+    stops: Callable[[Instruction, FrameShape], bool] = lambda instruction, shape: False,
+) -> dict[int, FrameShape]:
     """The shape at each offset that `start` can reach, exceptions included, without passing a stop."""
     shapes = {start: shape}
     pending = [start]
@@ -42,7 +42,7 @@ def flow(
             continue
         for offset, after in _edges(instruction, before):
             known = shapes.get(offset)
-            merged = after if known is None else Shape(*map(_merge, known, after))
+            merged = after if known is None else FrameShape(*map(_merge, known, after))
             if merged != known:
                 shapes[offset] = merged
                 pending.append(offset)
@@ -50,61 +50,61 @@ def flow(
 
 
 @per_code
-def stack_shapes(code: CodeType) -> dict[int, tuple[Held, ...]]:
+def stack_shapes(code: CodeType) -> dict[int, tuple[Content, ...]]:
     """The stack before each reachable instruction."""
-    return {offset: shape.stack for offset, shape in flow(lower(code), 0, Shape((), ())).items()}
+    return {offset: shape.stack for offset, shape in flow(lower(code), 0, FrameShape((), ())).items()}
 
 
 def stack_depths(code: CodeType) -> dict[int, int]:
     return {offset: len(stack) for offset, stack in stack_shapes(code).items()}
 
 
-def _edges(instruction: Instruction, before: Shape) -> Iterator[tuple[int, Shape]]:
+def _edges(instruction: Instruction, before: FrameShape) -> Iterator[tuple[int, FrameShape]]:
     if instruction.falls_through:
         yield instruction.end, _after(instruction, before, jumping=False)
     if instruction.target is not None:
         yield instruction.target, _after(instruction, before, jumping=True)
     if (handler := instruction.handler) is not None and len(before.stack) >= handler.depth:
-        pushed = (Held.HANDLING,) * (1 + handler.lasti)
-        yield handler.target, Shape(before.slots, before.stack[: handler.depth] + pushed)
+        pushed = (Content.HANDLING,) * (1 + handler.lasti)
+        yield handler.target, FrameShape(before.slots, before.stack[: handler.depth] + pushed)
 
 
-def _after(instruction: Instruction, before: Shape, jumping: bool) -> Shape:
+def _after(instruction: Instruction, before: FrameShape, jumping: bool) -> FrameShape:
     slots, stack = list(before.slots), list(before.stack)  # There are no slots if only the stack is wanted.
 
-    def exchange(slot: int, new: Held) -> Held:
+    def exchange(slot: int, new: Content) -> Content:
         if not slots:
-            return Held.EITHER
+            return Content.EITHER
         old, slots[slot] = slots[slot], new
         return old
 
     for op in instruction.ops:
         match op.name:
             case "null":
-                stack.append(Held.NULL)
+                stack.append(Content.NULL)
             case "copy":
                 stack.append(stack[-op.arg])
             case "swap":
                 stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
             case "save_fast":
-                stack.append(exchange(op.arg, Held.NULL))
+                stack.append(exchange(op.arg, Content.NULL))
             case "store_fast":
                 stored = stack.pop()
-                exchange(op.arg, Held.VALUE if stored is Held.HANDLING else stored)
+                exchange(op.arg, Content.VALUE if stored is Content.HANDLING else stored)
             case "delete_fast" | "make_cell":
-                exchange(op.arg, Held.NULL if op.name == "delete_fast" else Held.VALUE)
+                exchange(op.arg, Content.NULL if op.name == "delete_fast" else Content.VALUE)
             case _:
                 taken, left = stack_effect(op, jumping)
                 stack[len(stack) - taken :] = [
-                    Held.HANDLING if op.name == "enter_handler" else Held.VALUE
+                    Content.HANDLING if op.name == "enter_handler" else Content.VALUE
                 ] * left
-    return Shape(tuple(slots), tuple(stack))
+    return FrameShape(tuple(slots), tuple(stack))
 
 
-def _merge(first: tuple[Held, ...], second: tuple[Held, ...]) -> tuple[Held, ...]:
+def _merge(first: tuple[Content, ...], second: tuple[Content, ...]) -> tuple[Content, ...]:
     if first == second:
         return first
     return tuple(
-        a if a is b else Held.HANDLING if Held.HANDLING in (a, b) else Held.EITHER
+        a if a is b else Content.HANDLING if Content.HANDLING in (a, b) else Content.EITHER
         for a, b in zip(first, second, strict=True)
     )

@@ -13,7 +13,7 @@ from frametools.bytecode.lowering import Instruction, Lowered
 from frametools.bytecode.operations import Op, stack_effect
 
 
-class Origin(NamedTuple):
+class Expression(NamedTuple):
     """A "const" with its value; a "fast", "cell", "name" or "global" variable with its name; or a "call".
 
     A call's value is its callee's origin. An "attribute" has its name as value and its owner as the one
@@ -23,17 +23,17 @@ class Origin(NamedTuple):
 
     kind: str
     value: Any
-    args: tuple[Origin | None, ...] = ()
+    args: tuple[Expression | None, ...] = ()
     keywords: tuple[str, ...] = ()  # the names of the last arguments
 
 
-_NULL = Origin("null", None)
+_NULL = Expression("null", None)
 _VARIABLES = ("fast", "cell", "name", "global")
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
 _DEEPEST = 8
 
 
-def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) -> Origin | None:
+def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) -> Expression | None:
     """What the loop at offset `header` iterates over. A variable that the loop rebinds counts as unknown."""
     targets = {instruction.target for instruction in lowered.instructions.values()}
     run: list[Instruction] = []  # the straight-line code that leads into the loop
@@ -46,7 +46,7 @@ def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) 
         if instruction.target is not None or not instruction.falls_through:
             run.clear()
     rebound = {stored_name(lowered, op) for instruction in body for op in instruction.ops}
-    stack: list[Origin | None] = []
+    stack: list[Expression | None] = []
     for op in (op for instruction in run for op in instruction.ops):
         if (name := stored_name(lowered, op)) is not None:
             stack = [_forget(origin, name) for origin in stack]
@@ -57,10 +57,10 @@ def iterable_origin(lowered: Lowered, header: int, body: Iterable[Instruction]) 
     return origin
 
 
-def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Origin | None]]:
+def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Expression | None]]:
     """Each operation, with the origin of what is on top of the stack after it."""
     targets = {instruction.target for instruction in lowered.instructions.values()}
-    stack: list[Origin | None] = []
+    stack: list[Expression | None] = []
     for instruction in lowered.instructions.values():
         if instruction.offset in targets:
             stack.clear()
@@ -71,7 +71,7 @@ def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Origin | 
             stack.clear()
 
 
-def is_path(origin: Origin | None) -> bool:
+def is_path(origin: Expression | None) -> bool:
     """Whether it is a variable, followed by attributes and by subscripts that are constants or variables."""
     if origin is None or origin.kind not in ("attribute", "item"):
         return origin is not None and origin.kind in _VARIABLES
@@ -81,7 +81,7 @@ def is_path(origin: Origin | None) -> bool:
     return is_path(origin.args[0]) and all(key and key.kind in _VARIABLES for key in keys)
 
 
-def spell(origin: Origin | None) -> str:
+def spell(origin: Expression | None) -> str:
     """A path as source text."""
     if origin is None:
         return "..."
@@ -92,13 +92,13 @@ def spell(origin: Origin | None) -> str:
     return repr(origin.value) if origin.kind == "const" else str(origin.value)
 
 
-def mentions(path: Origin | None, name: str) -> bool:
+def mentions(path: Expression | None, name: str) -> bool:
     if path is None:
         return False
     return path.value == name if path.kind in _VARIABLES else any(mentions(each, name) for each in path.args)
 
 
-def _step(lowered: Lowered, op: Op, stack: list[Origin | None]) -> None:
+def _step(lowered: Lowered, op: Op, stack: list[Expression | None]) -> None:
     taken, left = stack_effect(op)
     reach = op.arg if op.name in ("swap", "copy") else taken
     stack[:0] = [None] * (reach - len(stack))  # what lay on the stack before the run is unknown
@@ -109,45 +109,45 @@ def _step(lowered: Lowered, op: Op, stack: list[Origin | None]) -> None:
         stack.append(stack[-op.arg])
     elif op == ("binary", "[]"):
         is_shallow = max(map(_depth, stack[-2:])) < _DEEPEST
-        stack[-2:] = [Origin("item", None, tuple(stack[-2:])) if is_shallow else None]
+        stack[-2:] = [Expression("item", None, tuple(stack[-2:])) if is_shallow else None]
     elif op.name in ("const", "null"):
-        stack.append(_NULL if op.name == "null" else Origin("const", op.arg))
+        stack.append(_NULL if op.name == "null" else Expression("const", op.arg))
     elif verb == "load" and kind in _VARIABLES:
-        stack.append(Origin(kind, _name(lowered, op)))
+        stack.append(Expression(kind, _name(lowered, op)))
     elif op.name == "load_attr":
-        stack[-1] = Origin("attribute", op.arg, (stack[-1],)) if _depth(stack[-1]) < _DEEPEST else None
+        stack[-1] = Expression("attribute", op.arg, (stack[-1],)) if _depth(stack[-1]) < _DEEPEST else None
     elif op.name == "binary" and op.arg in _ARITHMETIC:
         stack[-2:] = [_arithmetic(op.arg, *stack[-2:])]
     elif op == ("unary", "-"):
-        stack[-1] = _arithmetic("-", Origin("const", 0), stack[-1])
+        stack[-1] = _arithmetic("-", Expression("const", 0), stack[-1])
     elif op.name != "get_iter":
         operands = stack[len(stack) - taken :]
         stack[len(stack) - taken :] = [_call(op, operands)] if op.name == "call" else [None] * left
 
 
-def _arithmetic(symbol: str, *operands: Origin | None) -> Origin | None:
+def _arithmetic(symbol: str, *operands: Expression | None) -> Expression | None:
     """An operator counts as a call. Generated code may sum thousands of terms, so depth is limited."""
-    origin = Origin("call", Origin("const", _ARITHMETIC[symbol]), operands)
+    origin = Expression("call", Expression("const", _ARITHMETIC[symbol]), operands)
     return origin if _depth(origin) <= _DEEPEST else None
 
 
-def _depth(origin: Origin | None) -> int:
+def _depth(origin: Expression | None) -> int:
     if origin is None:
         return 0
     return 1 + max(map(_depth, (*origin.args, *[origin.value] * (origin.kind == "call"))), default=0)
 
 
-def _call(op: Op, operands: list[Origin | None]) -> Origin | None:
+def _call(op: Op, operands: list[Expression | None]) -> Expression | None:
     names = op.arg.names
     if names is None:
         given = operands.pop()
         names = given.value if given else None
     first, second, *args = operands
     if first is None and second is not _NULL and not args:  # A generator expression gets its iterator so.
-        return Origin("generator", None, (second,))
+        return Expression("generator", None, (second,))
     if names is None or (first is not _NULL and second is not _NULL):
         return None
-    origin = Origin("call", second if first is _NULL else first, tuple(args), names)
+    origin = Expression("call", second if first is _NULL else first, tuple(args), names)
     return origin if _depth(origin) <= 2 * _DEEPEST else None
 
 
@@ -165,7 +165,7 @@ def stored_name(lowered: Lowered, op: Op) -> str | None:
     return None if op.name.startswith("load") else variable_name(lowered, op)
 
 
-def _forget(origin: Origin | None, name: str | None) -> Origin | None:
+def _forget(origin: Expression | None, name: str | None) -> Expression | None:
     if origin is None or (origin.kind in _VARIABLES and origin.value == name):
         return None
     value = _forget(origin.value, name) if origin.kind == "call" else origin.value

@@ -1,6 +1,6 @@
 """Runs part of a function's real bytecode, from a state that was computed elsewhere.
 
-A *state* is a tuple of the slots and stack entries that hold a value, in that order; a `Shape` says
+A *state* is a tuple of the slots and stack entries that hold a value, in that order; a `FrameShape` says
 which those are. An *excerpt* is a code object that takes a state, restores it, and runs copies of the
 original instructions, with their lines and handlers. It returns or raises as the function would, or
 hands the next state back in a `Transfer` when it reaches an exit.
@@ -18,7 +18,7 @@ from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import slot_names
 from frametools.bytecode.dialect import HOST
-from frametools.bytecode.flow import Held, Shape, flow, stack_shapes
+from frametools.bytecode.flow import Content, FrameShape, flow, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -47,9 +47,9 @@ class _TransferMaker:
     __getitem__ = Transfer
 
 
-class Excerpt(NamedTuple):
+class ExcerptCode(NamedTuple):
     code: CodeType
-    exits: tuple[tuple[int, Shape], ...]  # offset and shape, by the number in a `Transfer`
+    exits: tuple[tuple[int, FrameShape], ...]  # offset and shape, by the number in a `Transfer`
 
 
 def is_resumable(code: CodeType) -> bool:
@@ -61,11 +61,11 @@ def argument_count(code: CodeType) -> int:
     return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
 
 
-def entry_shape(code: CodeType) -> Shape:
+def entry_shape(code: CodeType) -> FrameShape:
     """A call starts with its arguments and free variables."""
     arguments, free = argument_count(code), len(code.co_freevars)
     unbound = len(slot_names(code)) - arguments - free
-    return Shape((Held.VALUE,) * arguments + (Held.NULL,) * unbound + (Held.VALUE,) * free, ())
+    return FrameShape((Content.VALUE,) * arguments + (Content.NULL,) * unbound + (Content.VALUE,) * free, ())
 
 
 @per_code
@@ -88,7 +88,9 @@ def binder(code: CodeType) -> CodeType:
     )
 
 
-def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], throw: bool = False) -> Excerpt:
+def excerpt(
+    code: CodeType, start: int, shape: FrameShape, span: Container[int], throw: bool = False
+) -> ExcerptCode:
     """Runs from `start`, and exits at the first place outside `span` where the state can be handed over.
 
     With `throw`, the state has one more entry at its end: an exception, which is raised at `start`.
@@ -98,16 +100,16 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
 
     unbinding = _unbinding_exceptions(code)
 
-    def is_exit(instruction: Instruction, here: Shape) -> bool:
+    def is_exit(instruction: Instruction, here: FrameShape) -> bool:
         offset = instruction.offset
         if offset == start or offset in span or offset in unbinding or instruction.skippable:
             return False
-        return Held.HANDLING not in here.stack and Held.EITHER not in here.stack
+        return Content.HANDLING not in here.stack and Content.EITHER not in here.stack
 
     shapes = flow(lowered, start, shape, is_exit)
-    writer = _Writer(code)
+    writer = _ExcerptAssembler(code)
     writer.restore(lowered.instructions[start], shape, throw)
-    exits: list[tuple[int, Shape]] = []
+    exits: list[tuple[int, FrameShape]] = []
     headers = {
         i.target for i in lowered.instructions.values() if i.target is not None and i.target <= i.offset
     }
@@ -137,7 +139,7 @@ def excerpt(code: CodeType, start: int, shape: Shape, span: Container[int], thro
         co_nlocals=len(varnames),
         co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
     )
-    return Excerpt(result, tuple(exits))
+    return ExcerptCode(result, tuple(exits))
 
 
 @per_code
@@ -155,18 +157,18 @@ def _unbinding_exceptions(code: CodeType) -> frozenset[int]:
     )
 
 
-def _check(code: CodeType, start: int, shape: Shape) -> None:
+def _check(code: CodeType, start: int, shape: FrameShape) -> None:
     """A wrong shape would crash the interpreter, so it is compared with the static one first."""
     lowered, static = lower(code), stack_shapes(code).get(start)
     if is_resumable(code) or not code.co_flags & inspect.CO_OPTIMIZED:
         raise ValueError(f"{code.co_qualname} is not a plain function, so it can't be re-entered")
-    if static is None or lowered.instructions[start].skippable or Held.HANDLING in static:
+    if static is None or lowered.instructions[start].skippable or Content.HANDLING in static:
         raise ValueError(f"{code.co_qualname} can't be entered at offset {start}")
     fits = (
         len(shape.slots) == len(lowered.slot_names)
         and len(shape.stack) == len(static)
-        and {*shape.slots, *shape.stack} <= {Held.VALUE, Held.NULL}
-        and all(wanted in (given, Held.EITHER) for wanted, given in zip(static, shape.stack, strict=True))
+        and {*shape.slots, *shape.stack} <= {Content.VALUE, Content.NULL}
+        and all(wanted in (given, Content.EITHER) for wanted, given in zip(static, shape.stack, strict=True))
     )
     if not fits:
         raise ValueError(f"{shape} doesn't fit {code.co_qualname} at offset {start}")
@@ -177,7 +179,7 @@ def _bind(*parts: Any) -> object:
     return MethodType(parts[1], parts[0]) if len(parts) == 2 else parts[0]
 
 
-class _Writer(Assembler):
+class _ExcerptAssembler(Assembler):
     def __init__(self, code: CodeType) -> None:
         super().__init__(code)
         self._code = code
@@ -188,21 +190,21 @@ class _Writer(Assembler):
         self.position = instruction.position
         self.catch = instruction.handler
 
-    def restore(self, start: Instruction, shape: Shape, throw: bool) -> None:
+    def restore(self, start: Instruction, shape: FrameShape, throw: bool) -> None:
         """Writes code that unpacks the state into the slots and the stack.
 
         That code comes before RESUME, so that no debugger or signal handler meets a half-restored frame.
         """
         code, names = self._code, slot_names(self._code)
         first_free = len(names) - len(code.co_freevars)
-        bound = [slot for slot, held in enumerate(shape.slots) if held is Held.VALUE]
+        bound = [slot for slot, held in enumerate(shape.slots) if held is Content.VALUE]
         if start.position[0]:
             self.position = start.position
         if code.co_freevars:
             self.emit("COPY_FREE_VARS", len(code.co_freevars))
         size = len(bound)
-        for held in shape.stack + (Held.VALUE,) * throw:
-            if held is Held.NULL:
+        for held in shape.stack + (Content.VALUE,) * throw:
+            if held is Content.NULL:
                 self.emit("PUSH_NULL")
                 continue
             self.emit("LOAD_FAST", 0)
@@ -264,7 +266,7 @@ class _Writer(Assembler):
                 shift = self._shift if part in _SLOT_OPCODES else 0
                 self.emit(part, part_arg + shift, instruction.target)
 
-    def leave(self, instruction: Instruction, shape: Shape, number: int) -> None:
+    def leave(self, instruction: Instruction, shape: FrameShape, number: int) -> None:
         """Writes code that packs the state and returns it in a `Transfer`.
 
         That code makes no call. A signal handler may raise after a call, and the function's own exception
@@ -275,16 +277,16 @@ class _Writer(Assembler):
             self.position = instruction.position
         count = 0
         for slot, held in enumerate(shape.slots):
-            if held is Held.VALUE:
+            if held is Content.VALUE:
                 self.emit(_PLAIN_LOAD, slot + self._shift)
-            elif held is Held.EITHER:
+            elif held is Content.EITHER:
                 self._load_or_empty(slot + self._shift, len(shape.stack) + count)
-            count += held is not Held.NULL
+            count += held is not Content.NULL
         self.emit("BUILD_TUPLE", count)
         self.load(())
         for held in reversed(shape.stack):
             self.emit("SWAP", 3)  # entry slots packed -> packed slots entry
-            if held is Held.NULL:
+            if held is Content.NULL:
                 self.emit("STORE_FAST", 0)  # POP_TOP may crash on a NULL
                 self.emit("SWAP", 2)
             else:
@@ -293,7 +295,7 @@ class _Writer(Assembler):
                 self.emit("SWAP", 3)
                 self.emit("BINARY_OP", 0)  # slots (entry,)+packed
         self.emit("BINARY_OP", 0)
-        if Held.NULL in shape.stack and not self._shift and shape.slots[0] is Held.VALUE:
+        if Content.NULL in shape.stack and not self._shift and shape.slots[0] is Content.VALUE:
             self.emit("COPY", 1)  # puts the first variable back, for whoever still looks at the frame
             self.load(0)
             self._subscript()

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from frametools.bytecode.control import intercepts
-from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import EMPTY, Transfer, excerpt
 from frametools.dispatch import patched_builtins
@@ -23,7 +23,7 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 
 State = tuple[Any, ...]
 Segments = tuple[Callable[..., Any], ...]
-EntryAt = Callable[[int, Shape], "Entry"]  # gives another entry of the same code, by its offset and shape
+EntryAt = Callable[[int, FrameShape], "Entry"]  # gives another entry of the same code, by offset and shape
 
 
 class Entry:
@@ -65,8 +65,8 @@ class Excerpt:
         self._start, self._entry_at, self._span, self._throw = start, entry_at, span, throw
         self._code: CodeType | None = None
         self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
-        self._exits: list[Entry | tuple[int, Shape]] = []
-        free, bound = len(start.code.co_freevars), start.shape.slots.count(Held.VALUE)
+        self._exits: list[Entry | tuple[int, FrameShape]] = []
+        free, bound = len(start.code.co_freevars), start.shape.slots.count(Content.VALUE)
         self._cells = slice(bound - free, bound)
 
     def prepare(self, state: State) -> Callable[[State], Any]:
@@ -82,7 +82,7 @@ class Excerpt:
         code, exits = excerpt(start.code, start.offset, start.shape, self._span, self._throw)
         # Where a variable may or may not be bound, only the state can tell which entry follows.
         self._exits = [
-            (offset, shape) if Held.EITHER in shape.slots else self._entry_at(offset, shape)
+            (offset, shape) if Content.EITHER in shape.slots else self._entry_at(offset, shape)
             for offset, shape in exits
         ]
         return code
@@ -94,9 +94,10 @@ class Excerpt:
             return taken
         (offset, shape), values = taken, iter(transfer[1])
         slots = [
-            Held.NULL if held is Held.NULL or next(values) is EMPTY else Held.VALUE for held in shape.slots
+            Content.NULL if held is Content.NULL or next(values) is EMPTY else Content.VALUE
+            for held in shape.slots
         ]
-        entry = self._entry_at(offset, Shape(tuple(slots), shape.stack))
+        entry = self._entry_at(offset, FrameShape(tuple(slots), shape.stack))
         transfer[:] = entry, tuple(value for value in transfer[1] if value is not EMPTY)
         return entry
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 from typing import Any, Protocol
 
 from frametools import payoff
-from frametools.bytecode.flow import Shape
+from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.reentry import Transfer
 from frametools.dispatch.driver_importlib_bootstrap import MISS
 from frametools.dispatch.entries import Entry, Excerpt
@@ -25,7 +25,7 @@ class Surroundings(Protocol):
     first: Entry
     meters: Meters
 
-    def entry(self, offset: int, shape: Shape) -> Entry: ...
+    def entry(self, offset: int, shape: FrameShape) -> Entry: ...
     def threaded(self) -> Surroundings: ...
     def adapt(self, callee: Any) -> Any: ...
     def go_plain(self) -> None: ...

@@ -11,7 +11,7 @@ from typing import Any
 
 from frametools import payoff
 from frametools.bytecode.control import loop_bodies
-from frametools.bytecode.flow import Shape
+from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import entry_shape, is_resumable
 from frametools.dispatch import patched_builtins
@@ -60,10 +60,10 @@ class CompiledCode:
         self.cache, self.code, self.scopes = cache, code, scopes
         self.rank = len(cache.codes)  # a caller is met before its callees, so it has the lower rank
         self.lessons, self.meters = Lessons(), Meters(code)
-        self.entries: dict[tuple[int, Shape], Entry] = {}
+        self.entries: dict[tuple[int, FrameShape], Entry] = {}
         self.first = self.entry(0, entry_shape(code))
 
-    def entry(self, offset: int, shape: Shape) -> Entry:
+    def entry(self, offset: int, shape: FrameShape) -> Entry:
         if (offset, shape) not in self.entries:
             start = Start(self.code, self.scopes, offset, shape)
             made = Entry(start, self.entry, self._extend, self.cache.fullgraph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.origins import Expression
 from frametools.frames.values import Value
 from frametools.frames.values.live import look_at
 from frametools.frames.views import Scope
@@ -12,7 +12,7 @@ _NAMED_TUPLE_FIELDS = ("collections._tuplegetter", "_collections._tuplegetter")
 _DESCRIPTORS = ("property", "classmethod", "staticmethod", *_NAMED_TUPLE_FIELDS)
 
 
-def resolve(path: Origin | None, scope: Scope) -> Value | None:
+def resolve(path: Expression | None, scope: Scope) -> Value | None:
     if path is None or path.kind in ("call", "generator"):
         return None
     if path.kind == "const":

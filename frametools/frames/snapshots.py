@@ -11,7 +11,7 @@ from frametools.frames import progress
 from frametools.frames.classes import is_a, special_method
 from frametools.frames.targets import PROBLEM, require_layout, resolve
 from frametools.frames.values import Value
-from frametools.frames.values.live import Classes, Live
+from frametools.frames.values.live import Live, LiveClasses
 from frametools.frames.variables import visible_cells, visible_variables
 from frametools.location import SourceLocation
 from frametools.native.layouts import internals
@@ -25,12 +25,12 @@ if not PROBLEM:
 
     internals.prepare()  # It imports modules, which is not safe to leave until a program is stuck.
 
-__all__ = ["NULL", "Context", "Loop", "Snapshot", "snapshot"]
+__all__ = ["NULL", "ActiveContext", "ActiveLoop", "Snapshot", "snapshot"]
 
 _record = tuple.__new__  # makes a named tuple in half the time that calling its class takes
 
 
-class Context(NamedTuple):
+class ActiveContext(NamedTuple):
     """A `with` block that has been entered and has not begun to exit. `manager` is None if unknown."""
 
     manager: Any
@@ -38,7 +38,7 @@ class Context(NamedTuple):
     location: SourceLocation
 
 
-class Loop(NamedTuple):
+class ActiveLoop(NamedTuple):
     """A `for` loop under way. `position` counts the items handed out. What cannot be known is None."""
 
     position: int | None
@@ -57,8 +57,8 @@ class Snapshot:
     locals: dict[str, Any] = field(default_factory=dict)
     cells: dict[str, CellType] = field(default_factory=dict)
     stack: tuple[Any, ...] = ()
-    contexts: tuple[Context, ...] = ()
-    loops: tuple[Loop, ...] = ()
+    contexts: tuple[ActiveContext, ...] = ()
+    loops: tuple[ActiveLoop, ...] = ()
     readable: bool = True
     offset: int = 0  # Of the current instruction in the bytecode.
 
@@ -69,7 +69,7 @@ class Snapshot:
 class LiveScope:
     """Where the names in a frame's code are looked up."""
 
-    def __init__(self, function: Any, variables: dict[str, Any], classes: Classes) -> None:
+    def __init__(self, function: Any, variables: dict[str, Any], classes: LiveClasses) -> None:
         self._function, self._variables, self._classes = function, variables, classes
 
     def variable(self, name: str) -> Value | None:
@@ -110,15 +110,15 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     # An exception pops blocks while the frame still seems to be inside them. A recorded top shows which
     # remain.
     depth = len(stack) if reading.has_top else code.co_stacksize
-    contexts: tuple[Context, ...] = ()
+    contexts: tuple[ActiveContext, ...] = ()
     for held in point.withs:
         if held.entries.start < depth:
             manager = _manager(stack[held.entries], held.is_async)
-            contexts += (_record(Context, (manager, held.is_async, held.location)),)
-    loops: tuple[Loop, ...] = ()
+            contexts += (_record(ActiveContext, (manager, held.is_async, held.location)),)
+    loops: tuple[ActiveLoop, ...] = ()
     for block in point.loops:
         if block.entries.start < depth:
-            scope = LiveScope(function, variables, classes := Classes())
+            scope = LiveScope(function, variables, classes := LiveClasses())
             clues = progress.Clues(block.origin, scope, fetching=block is point.fetching)
             loops += (_loop(block, stack[block.entries], clues, classes),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
@@ -136,7 +136,9 @@ def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
     """
     if reading.state is not RUNNING or len(reading.values) != reading.table.count + loop.entries.start:
         return False
-    clues = progress.Clues(loop.origin, LiveScope(reading.function, visible_variables(reading), Classes()))
+    clues = progress.Clues(
+        loop.origin, LiveScope(reading.function, visible_variables(reading), LiveClasses())
+    )
     return bool(clues.arguments("enumerate") or clues.arguments("zip"))
 
 
@@ -155,14 +157,16 @@ def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
     )
 
 
-def _loop(block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues, classes: Classes) -> Loop:
+def _loop(
+    block: ForBlock, entries: tuple[Any, ...], clues: progress.Clues, classes: LiveClasses
+) -> ActiveLoop:
     if len(entries) != block.entries.stop - block.entries.start:
-        return Loop(None, None, block.location)
+        return ActiveLoop(None, None, block.location)
     if len(entries) == 2 and type(entries[1]) is int:
         found = progress.of_index(Live(entries[0], classes), entries[1])
     else:
         found = progress.of_iterator(Live(entries[0], classes), clues)
-    return _record(Loop, (found.position, found.total, block.location, found.remaining))
+    return _record(ActiveLoop, (found.position, found.total, block.location, found.remaining))
 
 
 def _manager(entries: tuple[Any, ...], is_async: bool) -> object:

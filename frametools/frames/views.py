@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from frametools.bytecode.blocks import Blocks, ForBlock, Point, WithBlock
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.origins import Expression
 from frametools.frames.values import Unreadable, Value
 from frametools.location import SourceLocation
 
@@ -89,7 +89,7 @@ class Frame(abc.ABC):
         """Whether the frame is that of the module's function with that qualified name."""
         return self.routine.name == name and self.module() == module
 
-    def paths_on_line(self) -> list[Origin]:
+    def paths_on_line(self) -> list[Expression]:
         """The variables and attributes that the current line names, such as `self.total`."""
         return self.routine.blocks.expressions.paths_on(self.location._shown_lines())
 

@@ -17,7 +17,7 @@ from frametools.outside.images import Image
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import Reader, Seen
 from frametools.outside.symbols import Runtime
-from frametools.outside.threads import CallStack, gil_holder, interpreters, thread_states, top_frame
+from frametools.outside.threads import FrameChain, gil_holder, interpreters, thread_states, top_frame
 
 if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
@@ -38,7 +38,7 @@ class OutsideProgram(Program):
         self._reader = Reader(image, build)
         self.heap = Heap(self._reader)
         self._frames = Frames(self.heap)
-        self._stacks: list[CallStack] = []
+        self._stacks: list[FrameChain] = []
         self._notes: list[str] = []
         try:
             main = interpreters(self._reader)[0]
@@ -78,7 +78,7 @@ class OutsideProgram(Program):
                     yield greenlet, self.frames_of_greenlet(greenlet)
 
     def frames_of_greenlet(self, greenlet: Value) -> list[Frame]:
-        return list(CallStack(self._frames, lambda: tasks.top_of_greenlet(self.heap, greenlet)).frames)
+        return list(FrameChain(self._frames, lambda: tasks.top_of_greenlet(self.heap, greenlet)).frames)
 
     def frame_of(self, generator: Value) -> Frame | None:
         return self._frames.of_generator(generator)
@@ -159,7 +159,7 @@ class OutsideProgram(Program):
             ident, native_id = state["thread_id"], state["native_thread_id"]
             activity = functools.partial(self.image.activity, native_id)
             has_run = _differs(activity) if self.can_move else bool
-            stack = CallStack(self._frames, functools.partial(top_frame, reader, address, native_id))
+            stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
             yield Thread(
                 ident,
@@ -174,7 +174,7 @@ class OutsideProgram(Program):
         if not are_all:
             raise Unreadable("the list of threads keeps changing")
 
-    def _has_moved(self, stack: CallStack, has_run: Callable[[], bool]) -> bool:
+    def _has_moved(self, stack: FrameChain, has_run: Callable[[], bool]) -> bool:
         return (has_run() or self._reader.pages is not None) and stack.has_changed()
 
     def _awaits(self, awaited: Value | int | None, owner: list[Seen]) -> Iterator[Frame]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from frametools.frames.values import Unreadable
-from frametools.native.layouts.structs import Shape
+from frametools.native.layouts.structs import StructShape
 from frametools.outside.builds import Build
 from frametools.outside.images import PAGE, Image
 
@@ -81,7 +81,7 @@ class Reader:
             raise Unreadable(f"no object has {layout.size} bytes at {address:#x}")
         return layout.unpack(self.read_bytes(address, layout.size))
 
-    def glance(self, address: int, shape: Shape) -> dict[str, Any]:
+    def glance(self, address: int, shape: StructShape) -> dict[str, Any]:
         """As `peek`, for some fields of the struct at `address`."""
         return dict(zip(shape.names, self.peek(shape.packing, address + shape.start), strict=True))
 

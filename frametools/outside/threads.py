@@ -73,7 +73,7 @@ def gil_holder(reader: Reader, interpreter: int) -> int:
     return int(gil["last_holder"]) if gil["locked"] > 0 and gil.get("enabled", True) else 0
 
 
-class CallStack:
+class FrameChain:
     """The frames below the one that `top` gives.
 
     A frame that has returned stays in memory, and looks as alive as any. Only the chain from the top tells

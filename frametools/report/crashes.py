@@ -10,7 +10,7 @@ from frametools.frames.values.live import Live, look_at
 from frametools.frames.walking import walk
 from frametools.location import SourceLocation, inert
 from frametools.report.live import LiveProgram
-from frametools.report.model import Failure, Report
+from frametools.report.model import ErrorRecord, Report
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import describe
 from frametools.report.values.masking import mask_forms
@@ -43,7 +43,7 @@ class _Collector:
         self.seen: set[int] = set()
         self.room = _MOST_EXCEPTIONS
 
-    def chain(self, exception: BaseException, depth: int) -> list[Failure]:
+    def chain(self, exception: BaseException, depth: int) -> list[ErrorRecord]:
         """Oldest first. A long chain keeps its root and its newest exceptions."""
         links: list[tuple[BaseException, _Link]] = []
         older: BaseException | None = exception
@@ -59,7 +59,7 @@ class _Collector:
         self.room -= len(links)
         return [self.failure(*each, cut if n == 1 else 0, depth) for n, each in enumerate(links)]
 
-    def failure(self, exception: BaseException, link: _Link, omitted_before: int, depth: int) -> Failure:
+    def failure(self, exception: BaseException, link: _Link, omitted_before: int, depth: int) -> ErrorRecord:
         group = _attribute(exception, "exceptions") if is_a(exception, BaseExceptionGroup) else ()
         members = [
             self.chain(member, depth + 1)
@@ -70,7 +70,7 @@ class _Collector:
         notes = notes[:_MOST_NOTES] if type(notes) is list else []
         traceback = _attribute(exception, "__traceback__")
         location = _syntax_location(exception)
-        return Failure(
+        return ErrorRecord(
             type=label(look_at(exception).cls.full_name()),
             message=self.text(_attribute(exception, "msg") if location else self.message(exception)),
             notes=[self.text(note) for note in notes],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable
 
-from frametools.report.model import Finding, Loop, Report, Stack
+from frametools.report.model import Finding, LoopRecord, Report, Stack
 from frametools.report.wording import duration
 
 _READINGS = 30  # A rate is the average over at most so many readings, so that it follows a change of pace.
@@ -19,7 +19,7 @@ class _Course:
         self._moved_at = self._longest_gap = 0.0
         self._state: object = None
 
-    def add(self, loop: Loop, done: int, variables: dict[str, str], now: float) -> None:
+    def add(self, loop: LoopRecord, done: int, variables: dict[str, str], now: float) -> None:
         # The position of a source behind the iterator can stand still for many passes of the loop. Then the
         # frame's variables show that those go on.
         state = done, None if loop.is_exact else variables

@@ -24,7 +24,7 @@ from frametools.errors import FrameBusyError
 from frametools.frames.classes import exact_str, is_a
 from frametools.frames.snapshots import NULL, LiveScope, Snapshot, snapshot
 from frametools.frames.values import Unreadable, Value
-from frametools.frames.values.live import Classes, Live
+from frametools.frames.values.live import Live, LiveClasses
 from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
@@ -117,7 +117,7 @@ class LiveProgram(Program):
     standard_library = _STANDARD_LIBRARY
 
     def __init__(self) -> None:
-        self.pid, self.classes, self.has_used_twin = os.getpid(), Classes(), False
+        self.pid, self.classes, self.has_used_twin = os.getpid(), LiveClasses(), False
         self._loops: list[object] = []
 
     @functools.cached_property

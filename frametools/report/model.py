@@ -29,14 +29,14 @@ class Quoted(SourceLocation):
 
 
 @dataclass(slots=True)
-class Context:
+class WithRecord:
     manager: str
     is_async: bool
     location: SourceLocation
 
 
 @dataclass(slots=True)
-class Loop:
+class LoopRecord:
     position: int | None
     total: int | None
     remaining: int | None
@@ -50,15 +50,15 @@ class Loop:
 
 
 @dataclass(slots=True)
-class Frame:
+class FrameRecord:
     function: str
     location: SourceLocation
     library: bool
     readable: bool
     variables: dict[str, str]
     omitted_variables: int
-    contexts: list[Context]
-    loops: list[Loop]
+    contexts: list[WithRecord]
+    loops: list[LoopRecord]
     omitted_before: int
     expressions: dict[str, str] = field(default_factory=dict)
     source_changed: bool = False
@@ -69,7 +69,7 @@ class Stack:
     kind: StackKind
     name: str
     id: int
-    frames: list[Frame]
+    frames: list[FrameRecord]
     awaiting: str | None = None
     holds_gil: bool | None = None
     waiting_for: str | None = None
@@ -88,17 +88,17 @@ class Finding:
 
 
 @dataclass(slots=True)
-class Failure:
+class ErrorRecord:
     """One exception of a chain. `link` says how it follows from the one before."""
 
     type: str
     message: str
     notes: list[str]
-    frames: list[Frame]
+    frames: list[FrameRecord]
     location: SourceLocation | None  # That of a syntax error.
     link: Literal["cause", "context"] | None
     omitted_before: int
-    members: list[list[Failure]]  # Those of a group, each a chain.
+    members: list[list[ErrorRecord]]  # Those of a group, each a chain.
     omitted_members: int
 
 
@@ -106,7 +106,7 @@ class Failure:
 class Report:
     kind: Literal["dump", "crash"]
     stacks: list[Stack] = field(default_factory=list)
-    exceptions: list[Failure] = field(default_factory=list)  # The oldest comes first.
+    exceptions: list[ErrorRecord] = field(default_factory=list)  # The oldest comes first.
     thread: str | None = None  # The one that crashed, unless it is the main one.
     time: str = field(default_factory=lambda: time.strftime("%Y-%m-%dT%H:%M:%S%z"))
     pid: int = field(default_factory=os.getpid)
@@ -116,13 +116,13 @@ class Report:
     notes: list[str] = field(default_factory=list)
     clock: float = field(default_factory=lambda: time.monotonic(), repr=False)
 
-    def failures(self) -> Iterator[Failure]:
+    def failures(self) -> Iterator[ErrorRecord]:
         """Every exception, the members of groups too."""
         pending = list(self.exceptions)
         while pending:
             yield (failure := pending.pop())
             pending += [each for member in failure.members for each in member]
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self) -> Iterator[FrameRecord]:
         yield from (frame for stack in self.stacks for frame in stack.frames)
         yield from (frame for failure in self.failures() for frame in failure.frames)

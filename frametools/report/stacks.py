@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from frametools.bytecode.blocks import ForBlock, WithBlock
-from frametools.bytecode.origins import Origin, spell
-from frametools.frames import progress, views
+from frametools.bytecode.origins import Expression, spell
+from frametools.frames import progress
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
+from frametools.frames.views import Frame, Program
 from frametools.report.listing import runner_frames
-from frametools.report.model import Context, Frame, Loop, Report
+from frametools.report.model import FrameRecord, LoopRecord, Report, WithRecord
 from frametools.report.redaction import redact
 from frametools.report.sources import Sources
 from frametools.report.values.describing import UNREADABLE, description
@@ -32,12 +33,12 @@ _DEFINITIONS = ("module", "function", "builtin_function_or_method", "type")
 class Summariser:
     """Describes the frames of one report. `finish` has to come last."""
 
-    def __init__(self, program: views.Program, mask: bool) -> None:
+    def __init__(self, program: Program, mask: bool) -> None:
         self.program, self.sources = program, Sources(program)
         self.secrets = Secrets() if mask else None
         self._described: dict[tuple[int, bool], tuple[Value, str]] = {}
 
-    def frames(self, frames: Sequence[views.Frame]) -> list[Frame]:
+    def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
         frames = [each for each in frames if attempt(getattr, each, "location")]
         kept = _worth_showing(frames)
@@ -58,12 +59,12 @@ class Summariser:
             redact(report, self.sources, self.secrets)
         return report
 
-    def _frame(self, frame: views.Frame, omitted_before: int) -> Frame:
+    def _frame(self, frame: Frame, omitted_before: int) -> FrameRecord:
         paths = frame.paths_on_line()
         names = _variable_names(frame, paths)
         loops = [self._loop(frame, block) for block in reversed(frame.loops())][::-1]
         variables = {label(name): self._variable(frame, name) for name in names[:_MOST_VARIABLES]}
-        return Frame(
+        return FrameRecord(
             function=label(frame.routine.name),
             location=self.sources.quote(frame.location, frame.routine),
             library=self.sources.is_library(frame.routine.filename),
@@ -77,17 +78,17 @@ class Summariser:
             source_changed=self.sources.has_changed(frame.routine),
         )
 
-    def _variable(self, frame: views.Frame, name: str) -> str | None:
+    def _variable(self, frame: Frame, name: str) -> str | None:
         """None if it has been unbound since the names were listed."""
         try:
             return frame.confirmed(lambda: (value := frame.variable(name)) and self.describe(value, name))
         except Unreadable:
             return UNREADABLE
 
-    def _expressions(self, frame: views.Frame, paths: list[Origin]) -> dict[str, str]:
+    def _expressions(self, frame: Frame, paths: list[Expression]) -> dict[str, str]:
         """The globals and plain attributes on the current line. `a.b.c` is shown in place of `a.b`."""
 
-        def read(path: Origin) -> str | None:
+        def read(path: Expression) -> str | None:
             value = resolve(path, frame)
             is_a_variable = path.kind == "name" and frame.variable(path.value)
             if value is None or is_a_variable or value.is_a(*_DEFINITIONS):
@@ -95,7 +96,7 @@ class Summariser:
             # A part of a secret is a secret, whatever its own name is.
             return self.describe(value, next(filter(looks_secret, _names_along(path)), path.value))
 
-        found: dict[Origin | None, str] = {}
+        found: dict[Expression | None, str] = {}
         for path in paths:
             is_wanted = path.kind in ("global", "name", "attribute") and len(found) < _MOST_EXPRESSIONS
             if is_wanted and (text := attempt(frame.confirmed, functools.partial(read, path))):
@@ -103,14 +104,14 @@ class Summariser:
                 found.pop(path.args[0] if path.args else None, None)
         return {label(spell(path)): text for path, text in found.items()}
 
-    def _context(self, frame: views.Frame, block: WithBlock) -> Context:
+    def _context(self, frame: Frame, block: WithBlock) -> WithRecord:
         def read() -> str | None:
             return (manager := frame.manager(block)) and self.describe(manager)
 
         text = attempt(frame.confirmed, read, block) or "<unknown>"
-        return Context(text, block.is_async, self.sources.quote(block.location, frame.routine))
+        return WithRecord(text, block.is_async, self.sources.quote(block.location, frame.routine))
 
-    def _loop(self, frame: views.Frame, block: ForBlock) -> Loop:
+    def _loop(self, frame: Frame, block: ForBlock) -> LoopRecord:
         def read() -> tuple[progress.Progress, int]:
             iterator = frame.entry(block.entries.start)
             found = progress.of_loop(frame, block, progress.Clues(block.origin, frame, self.program))
@@ -126,10 +127,10 @@ class Summariser:
             found, iterator = reading()
         location = self.sources.quote(block.location, frame.routine)
         counts = found.position, found.total, found.remaining
-        return Loop(*counts, location, found.unit, iterator=iterator, is_exact=found.is_exact)
+        return LoopRecord(*counts, location, found.unit, iterator=iterator, is_exact=found.is_exact)
 
 
-def _variable_names(frame: views.Frame, paths: list[Origin]) -> list[str]:
+def _variable_names(frame: Frame, paths: list[Expression]) -> list[str]:
     """Those worth a line. If there are too many, the ones on the current line come first."""
 
     def is_data(name: str) -> bool:
@@ -145,14 +146,14 @@ def _variable_names(frame: views.Frame, paths: list[Origin]) -> list[str]:
     return names
 
 
-def _names_along(path: Origin | None) -> Iterator[str]:
+def _names_along(path: Expression | None) -> Iterator[str]:
     """Those that lead to the path's value. `self` in `self.token` is one."""
     if path is not None:
         yield from [path.value] * (type(path.value) is str)
         yield from (name for each in path.args for name in _names_along(each))
 
 
-def _worth_showing(frames: Sequence[views.Frame]) -> list[int]:
+def _worth_showing(frames: Sequence[Frame]) -> list[int]:
     seen: Counter[tuple[str, int]] = Counter()
     kept: list[int] = []
     for index, each in enumerate(frames):

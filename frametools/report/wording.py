@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from frametools.location import SourceLocation, inert
-from frametools.report.model import Context, Loop, Quoted, Report
+from frametools.report.model import LoopRecord, Quoted, Report, WithRecord
 
 LINKS = {
     "cause": "The above exception was the direct cause of the following exception:",
@@ -68,13 +68,13 @@ def first_line(location: SourceLocation) -> str:
     return "".join(lines[0]) if lines else ""
 
 
-def heading(block: Context | Loop) -> str:
+def heading(block: WithRecord | LoopRecord) -> str:
     """How a `with` or `for` statement is referred to; by its keyword if the source is not to be had."""
-    keyword = "for" if isinstance(block, Loop) else "async with" if block.is_async else "with"
+    keyword = "for" if isinstance(block, LoopRecord) else "async with" if block.is_async else "with"
     return f"line {block.location.lineno}: {first_line(block.location) or keyword + ' ...:'}"
 
 
-def progress(loop: Loop) -> str:
+def progress(loop: LoopRecord) -> str:
     if loop.position is None:
         return "position unknown" if loop.remaining is None else f"{counted(loop.remaining, 'item')} to go"
     if loop.unit == "bytes":
@@ -82,11 +82,11 @@ def progress(loop: Loop) -> str:
     return f"item {loop.position:,}" + ("" if loop.total is None else f" of {loop.total:,}")
 
 
-def fraction(loop: Loop) -> float | None:
+def fraction(loop: LoopRecord) -> float | None:
     return min(loop.position, loop.total) / loop.total if loop.position is not None and loop.total else None
 
 
-def pace(loop: Loop) -> str:
+def pace(loop: LoopRecord) -> str:
     """The rate and the time left. It is empty until a loop has been seen twice."""
     if loop.seconds_stalled is not None:
         return f"no progress for {duration(loop.seconds_stalled)}"

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from frametools import arrays
-from frametools.bytecode.flow import Held
+from frametools.bytecode.flow import Content
 from frametools.errors import GraphBreak
 from frametools.graph import Graph, Origin
 from frametools.guards import LocalSource
@@ -66,7 +66,7 @@ class _Attempt:
         )
         given = iter(values)
         slots, stack = (
-            [next(given) if held is Held.VALUE else None for held in part] for part in start.shape
+            [next(given) if held is Content.VALUE else None for held in part] for part in start.shape
         )
         self.frame = TracedFrame(start.code, slots, global_scope, builtin_scope)
         self.frame.stack, self.frame.offset = stack, start.offset

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.lowering import lower
 from frametools.graph import Graph, Node
 from frametools.guards import GuardSet, LocalSource, Source
@@ -31,7 +31,7 @@ class Start:
     code: CodeType
     scopes: Scopes
     offset: int
-    shape: Shape
+    shape: FrameShape
 
     def sources(self) -> list[Source]:
         """A source for each value of the state, in the state's order."""
@@ -39,7 +39,7 @@ class Start:
         names = [name if name not in names[:i] else f"{name} (free)" for i, name in enumerate(names)]
         sources = [*map(LocalSource, names), *self.stack_sources()]
         held = self.shape.slots + self.shape.stack
-        return [source for source, kind in zip(sources, held, strict=True) if kind is Held.VALUE]
+        return [source for source, kind in zip(sources, held, strict=True) if kind is Content.VALUE]
 
     def stack_sources(self) -> list[Source]:
         return [LocalSource(f"<stack {depth}>") for depth in range(len(self.shape.stack))]
@@ -53,7 +53,7 @@ class Tail(NamedTuple):
 
     lines: list[str]  # the effects, and the statements that build the results
     results: list[str]  # the return value, or the next state
-    next: tuple[int, Shape] | None  # the offset and shape at which the call goes on; None if it returns
+    next: tuple[int, FrameShape] | None  # the offset and shape at which the call goes on; None if it returns
 
 
 @dataclass
@@ -135,7 +135,7 @@ def _write_tail(tx: Tracer, codegen: Codegen, frame: TracedFrame, returned: Trac
     live = _values_in([*frame.slots, *frame.stack]) if returned is None else [returned]
     results = [codegen.expression(value) for value in live]
     codegen.flush()
-    shape = Shape(_held_in(frame.slots), _held_in(frame.stack))
+    shape = FrameShape(_held_in(frame.slots), _held_in(frame.stack))
     return Tail(codegen.lines, results, (frame.offset, shape) if returned is None else None)
 
 
@@ -143,8 +143,8 @@ def _values_in(entries: list[Tracker | None]) -> list[Tracker]:
     return [value for value in entries if value is not None]
 
 
-def _held_in(entries: list[Tracker | None]) -> tuple[Held, ...]:
-    return tuple(Held.NULL if value is None else Held.VALUE for value in entries)
+def _held_in(entries: list[Tracker | None]) -> tuple[Content, ...]:
+    return tuple(Content.NULL if value is None else Content.VALUE for value in entries)
 
 
 def _move_to(tx: Tracer, frame: TracedFrame, state: TracedState) -> None:

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from frametools.bytecode.flow import Held, Shape
+from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.reentry import EMPTY, Transfer, entry_shape, excerpt
 from tests.processes import python
 
@@ -55,10 +55,10 @@ def in_excerpts(function, args, repeats, made):
             offset, shape = made[place][1][result[0]]
             values = iter(result[1])
             slots = [
-                Held.NULL if held is Held.NULL or next(values) is EMPTY else Held.VALUE
+                Content.NULL if held is Content.NULL or next(values) is EMPTY else Content.VALUE
                 for held in shape.slots
             ]
-            place = offset, Shape(tuple(slots), shape.stack)
+            place = offset, FrameShape(tuple(slots), shape.stack)
             state = tuple(value for value in result[1] if value is not EMPTY)
     return result, steps
 
@@ -90,9 +90,9 @@ def test_stepping_through_a_function(traced):
 @pytest.mark.parametrize(
     ("offset", "change"),
     [
-        (0, {"stack": (Held.VALUE,)}),
+        (0, {"stack": (Content.VALUE,)}),
         (0, {"slots": ()}),
-        (0, {"slots": (Held.EITHER,)}),
+        (0, {"slots": (Content.EITHER,)}),
         (1, {}),
         (10_000, {}),
     ],

@@ -12,7 +12,7 @@ import pytest
 
 from frametools import dump
 from frametools.report import format_exception
-from frametools.report.model import Finding, Loop
+from frametools.report.model import Finding, LoopRecord
 from frametools.report.wording import progress
 from frametools.report.writers.as_json import members
 from tests.processes import ROOT, output_of
@@ -62,8 +62,8 @@ def test_loops_of_unknown_length():
 
 
 def test_a_loop_that_knows_only_what_is_left():
-    assert progress(Loop(None, None, 1200, None)) == "1,200 items to go"
-    assert progress(Loop(7, None, None, None)) == "item 7"
+    assert progress(LoopRecord(None, None, 1200, None)) == "1,200 items to go"
+    assert progress(LoopRecord(7, None, None, None)) == "item 7"
 
 
 def test_the_default_is_the_current_stderr(capsys):

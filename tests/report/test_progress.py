@@ -10,7 +10,7 @@ import pytest
 from frametools import dump, snapshot
 from frametools.report import inside
 from frametools.report.history import History
-from frametools.report.model import Frame, Loop, Report, Stack
+from frametools.report.model import FrameRecord, LoopRecord, Report, Stack
 from frametools.report.wording import pace, progress
 from tests.targets import both_reports, frame_of, stacks_of
 
@@ -148,8 +148,8 @@ def readings(*moments):
     """The loops of the last of some reports, each made at a time, with the positions of nested loops."""
     history = History()
     for clock, *positions in moments:
-        loops = [Loop(n, 1000, 1000 - n, depth) for depth, n in enumerate(positions)]
-        frame = Frame("f", None, False, True, {}, 0, [], loops, 0)
+        loops = [LoopRecord(n, 1000, 1000 - n, depth) for depth, n in enumerate(positions)]
+        frame = FrameRecord("f", None, False, True, {}, 0, [], loops, 0)
         history.compare(Report("dump", [Stack("thread", "t", 1, [frame])], clock=clock))
     return [pace(loop) for loop in loops]
 
@@ -196,5 +196,5 @@ def test_a_loop_moves_while_its_source_stands_still():
 
 
 def test_bytes_in_words():
-    loop = Loop(1_500_000, 2 * 10**9, None, None, "bytes", 2500.0, 7300.0)
+    loop = LoopRecord(1_500_000, 2 * 10**9, None, None, "bytes", 2500.0, 7300.0)
     assert (progress(loop), pace(loop)) == ("1.5 MB of 2.0 GB", "2.5 kB/s, 2 h 1 min left")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Literal, NamedTuple
 
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.origins import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Program, Scope
@@ -36,16 +36,16 @@ class Clues(NamedTuple):
     `fetching` an item, it may have updated some of its fields and not yet the others.
     """
 
-    origin: Origin | None
+    origin: Expression | None
     scope: Scope
     program: Program | None = None
     fetching: bool = False
     depth: int = 0
 
-    def about(self, origin: Origin | None) -> Clues:
+    def about(self, origin: Expression | None) -> Clues:
         return Clues(origin, self.scope, self.program, self.fetching, self.depth + 1)
 
-    def arguments(self, callee: str) -> tuple[Origin | None, ...]:
+    def arguments(self, callee: str) -> tuple[Expression | None, ...]:
         """The arguments if the origin is a call of the fixed class or builtin with that key, or else none."""
         origin = self.origin
         if origin is None or origin.kind != "call" or (found := self.value(origin.value)) is None:
@@ -63,14 +63,14 @@ class Clues(NamedTuple):
         positional = len(arguments) - len(self.origin.keywords) if self.origin else 0
         return self.about(arguments[index] if index < positional else None)
 
-    def value(self, origin: Origin | None) -> Value | None:
+    def value(self, origin: Expression | None) -> Value | None:
         """The present value of a variable, or of a module's attribute."""
         if origin and origin.kind == "attribute":
             module = self.value(origin.args[0])
             return module.stored(origin.value) if module and module.cls.key == "module" else None
         return None if origin is None or origin.kind in ("const", "item") else resolve(origin, self.scope)
 
-    def integer(self, origin: Origin | None) -> int | None:
+    def integer(self, origin: Expression | None) -> int | None:
         """Only constants and fast locals are sure to be what they were: other code can rebind the rest."""
         if origin is None or self.depth > DEEPEST:
             return None

@@ -43,7 +43,7 @@ _ATTEMPTS = 3
 
 
 class LiveClass(Class):
-    def __init__(self, cls: type, classes: Classes) -> None:
+    def __init__(self, cls: type, classes: LiveClasses) -> None:
         bases = [classes.of(base) for base in (type_mro(cls) or ())[1:] if base is not cls]
         super().__init__(
             exact_str(type_name(cls)), type_module(cls), is_fixed_type(cls), type_size(cls), bases
@@ -77,7 +77,7 @@ class LiveClass(Class):
         return next(each.type for each in self._lineage if each.is_fixed and each.key == key)
 
 
-class Classes:
+class LiveClasses:
     """The classes met in one look at the program.
 
     It keeps them alive, and notices no later change to them.
@@ -97,14 +97,14 @@ class Classes:
 
 
 def look_at(value: object) -> Live:
-    return Live(value, Classes())
+    return Live(value, LiveClasses())
 
 
 class Live(Value):
     __slots__ = ("_classes", "object")
     cls: LiveClass
 
-    def __init__(self, value: Any, classes: Classes) -> None:
+    def __init__(self, value: Any, classes: LiveClasses) -> None:
         self.object, self._classes = value, classes
         self.address, self.cls = id(value), classes.of(type(value))
 

@@ -11,7 +11,7 @@ class Unreadable(Exception):
     """A value is not what its reader expects, or can't be confirmed."""
 
 
-class Shape(NamedTuple):
+class StructShape(NamedTuple):
     """How to unpack some fields of a struct from the bytes that begin `start` bytes into it."""
 
     start: int
@@ -89,8 +89,8 @@ class Structs:
             for usual, other in synonyms:
                 if other in self._fields[each]:
                     self._fields[each][usual] = self._fields[each].pop(other)
-        self._shapes: dict[tuple[str, tuple[str, ...]], Shape] = {}
-        self._private: dict[tuple[str, int], Shape] = {}
+        self._shapes: dict[tuple[str, tuple[str, ...]], StructShape] = {}
+        self._private: dict[tuple[str, int], StructShape] = {}
 
     def has(self, name: str, field: str) -> bool:
         return field in self._fields.get(name, ())
@@ -107,7 +107,7 @@ class Structs:
         self._fields[name][field] = offset, self._fields[name][field][1]
         self._shapes.clear()
 
-    def shape(self, name: str, *wanted: str) -> Shape:
+    def shape(self, name: str, *wanted: str) -> StructShape:
         """For the wanted fields, by default all."""
         if (found := self._shapes.get((name, wanted))) is None:
             fields = sorted((*self._fields[name][field], field) for field in wanted or self.fields(name))
@@ -118,10 +118,10 @@ class Structs:
                 codes += f"{gap}x{code.replace('O', 'Q')}"
             names = tuple(field for _, _, field in fields)
             objects = {field: offset for offset, code, field in fields if code == "O"}
-            found = self._shapes[name, wanted] = Shape(start, struct.Struct(codes), names, objects)
+            found = self._shapes[name, wanted] = StructShape(start, struct.Struct(codes), names, objects)
         return found
 
-    def private(self, cls: str, size: int) -> Shape:
+    def private(self, cls: str, size: int) -> StructShape:
         """The form of a C class's private struct that has the size of its instances."""
         if (cls, size) not in self._private:
             for name, declared in self.sizes.items():

@@ -56,7 +56,7 @@ if sys.version_info >= (3, 12):
 
 else:
 
-    class _Tracer:
+    class _TraceHook:
         """A trace function that passes every event on to the one that it displaced."""
 
         def __init__(self, places: Places, callback: Callback) -> None:
@@ -88,7 +88,7 @@ else:
     @contextmanager
     def before_instructions(places: Places, callback: Callback) -> Iterator[None]:
         """Calls `callback(frame, offset)` in frames that this thread enters or resumes from now on."""
-        tracer = _Tracer(places, callback)
+        tracer = _TraceHook(places, callback)
         sys.settrace(tracer)
         try:
             yield
@@ -96,6 +96,6 @@ else:
             tracer.active = False
             installed: object = sys.gettrace()
             if installed is tracer:
-                while isinstance(tracer.displaced, _Tracer) and not tracer.displaced.active:
+                while isinstance(tracer.displaced, _TraceHook) and not tracer.displaced.active:
                     tracer = tracer.displaced
                 sys.settrace(tracer.displaced)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from frametools.frames.values import Unreadable, attempt
-from frametools.native.layouts.structs import Shape
+from frametools.native.layouts.structs import StructShape
 from frametools.outside.images import PAGE
 from frametools.outside.reader import WORD, Reader, packing
 
@@ -35,7 +35,7 @@ class Builtins:
         self.reader.rely_on([(WORD, address + self._type_at, (cls,))])
         return cls
 
-    def glance(self, address: int, cls: int, shape: Shape) -> dict[str, Any]:
+    def glance(self, address: int, cls: int, shape: StructShape) -> dict[str, Any]:
         """Fields of an instance of `cls` that are expected to change, and so can't be confirmed.
 
         Its memory may serve some other end for a moment, so they are read in one call with its header.

@@ -32,7 +32,7 @@ class Attributes(NamedTuple):
 
 
 class RemoteClass(Class):
-    def __init__(self, address: int, classes: Classes, bases: list[RemoteClass]) -> None:
+    def __init__(self, address: int, classes: RemoteClasses, bases: list[RemoteClass]) -> None:
         self.address, self._classes = address, classes
         self._builtins = builtins = classes.builtins
         self._reader = reader = builtins.reader
@@ -124,7 +124,7 @@ class RemoteClass(Class):
         return found
 
 
-class Classes:
+class RemoteClasses:
     """The classes met so far."""
 
     def __init__(self, builtins: Builtins, value_at: Callable[[int], Value]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.frames.values import Unreadable, Value
-from frametools.native.layouts.structs import Shape
+from frametools.native.layouts.structs import StructShape
 from frametools.outside.objects import arrays
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import Builtins
@@ -28,7 +28,7 @@ def _field(struct: str, field: str) -> Getter:
     return lambda value, builtins: Pointer(builtins.reader.get(value.address, struct, field))
 
 
-def private_shape(value: Value, reader: Reader) -> Shape:
+def private_shape(value: Value, reader: Reader) -> StructShape:
     """The form of the value's private struct. This refuses an instance of an unknown size."""
     owner = value.cls.private_owner()
     return reader.structs.private(owner.key, owner.size)

@@ -11,7 +11,7 @@ from frametools.frames.values.live import look_at
 from frametools.outside.objects import arrays, arrow
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import MOST_ITEMS, Builtins
-from frametools.outside.objects.classes import Classes, Member, RemoteClass
+from frametools.outside.objects.classes import Member, RemoteClass, RemoteClasses
 from frametools.outside.objects.getters import GETTERS, SPELLINGS, private_shape
 from frametools.outside.reader import WORD, Reader, packing
 
@@ -29,7 +29,7 @@ class Heap:
 
     def __init__(self, reader: Reader) -> None:
         self.reader, self.builtins = reader, Builtins(reader)
-        self.classes = Classes(self.builtins, self.at)
+        self.classes = RemoteClasses(self.builtins, self.at)
 
     def at(self, address: int) -> Remote:
         decoded = self.reader.decoded

@@ -10,7 +10,7 @@ from frametools.frames.views import Frame
 _MOST_ARGUMENTS = 12
 
 
-class Call(NamedTuple):
+class CCall(NamedTuple):
     owner: Value  # The object whose method it is, or the module whose function it is.
     name: str
     args: list[Value] | None  # None if they can't be told.
@@ -24,7 +24,7 @@ class Call(NamedTuple):
         return found and found.get()
 
 
-def call_in_progress(frame: Frame) -> Call | None:
+def call_in_progress(frame: Frame) -> CCall | None:
     blocks = frame.routine.blocks
     if frame.offset not in blocks.live or not (ops := blocks.lowered.at(frame.offset).ops):
         return None
@@ -38,9 +38,9 @@ def call_in_progress(frame: Frame) -> Call | None:
     if op.name == "enter_with" and (found := operands(1)):
         # 3.11 has already put the bound `__exit__` in the manager's place.
         manager = found[0].get("__self__") if found[0].is_a("builtin_function_or_method") else found[0]
-        return manager and Call(manager, "__enter__", [], {})
+        return manager and CCall(manager, "__enter__", [], {})
     if (loop := frame.point.fetching) and isinstance(iterator := frame.entry(loop.entries.start), Value):
-        return Call(iterator, "__next__", [], {})
+        return CCall(iterator, "__next__", [], {})
     if op.name == "call" and op.arg.argc <= _MOST_ARGUMENTS:
         # The callable takes two entries. If the code doesn't give the keywords, a tuple of them comes last.
         names = op.arg.names
@@ -58,12 +58,12 @@ def call_in_progress(frame: Frame) -> Call | None:
     return None
 
 
-def _bind(parts: list[Value], kwargs: dict[str, Value]) -> Call | None:
+def _bind(parts: list[Value], kwargs: dict[str, Value]) -> CCall | None:
     """`parts` is the callable and its positional arguments. None unless the callable is written in C."""
     if parts and parts[0].cls.key == "method":
         parts = [parts[0].at("__func__"), parts[0].at("__self__"), *parts[1:]]
     if parts and parts[0].is_a("builtin_function_or_method") and (owner := parts[0].get("__self__")):
-        return Call(owner, parts[0].as_a(str, "__name__"), parts[1:], kwargs)
+        return CCall(owner, parts[0].as_a(str, "__name__"), parts[1:], kwargs)
     if len(parts) > 1 and parts[0].cls.key == "method_descriptor":
-        return Call(parts[1], parts[0].as_a(str, "__name__"), parts[2:], kwargs)
+        return CCall(parts[1], parts[0].as_a(str, "__name__"), parts[2:], kwargs)
     return None

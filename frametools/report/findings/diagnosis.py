@@ -17,7 +17,7 @@ from frametools.frames.values import Unreadable, attempt
 from frametools.report.findings import graph
 from frametools.report.findings.holders import managers_in
 from frametools.report.findings.messages import Messages
-from frametools.report.findings.patience import Patience, Watch
+from frametools.report.findings.patience import Patience, Vigil
 from frametools.report.findings.scene import Scene, Wait
 from frametools.report.findings.waits import wait_of
 from frametools.report.listing import StackView
@@ -121,15 +121,15 @@ class Diagnosis:
         order = {stack: place for place, stack in enumerate(self._scene.stacks)}.__getitem__
         cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
         cycles.sort(key=lambda cycle: order(cycle[0]))
-        proven, watches = [], {}
+        proven, vigils = [], {}
         for number, cycle in enumerate(cycles):
             members = [each for each in cycle if each not in waits_for_loop]
             if any(self._scene.stacks[each].kind == "task" for each in members):
-                watches[number] = Watch(members)
+                vigils[number] = Vigil(members)
             elif self._patience.stand_still(members):
                 proven.append(number)
         crowds = graph.behind(stuck, cycles)
-        for number in sorted(proven + self._patience.lasting(watches)):
+        for number in sorted(proven + self._patience.lasting(vigils)):
             yield self.messages.deadlock(cycles[number], sorted(crowds[number], key=order), waits_for_loop)
 
     def _lasting_waits(self, stuck: graph.Needs) -> Iterator[Finding]:
@@ -139,7 +139,7 @@ class Diagnosis:
             if wait.lock is not None:
                 queues.setdefault(wait.lock, []).append(stack)
         holders: dict[int, int | None] = {}
-        proven, watches = set(), {}
+        proven, vigils = set(), {}
         for lock, waiters in queues.items():
             wait = self.waits[waiters[0]]
             holder, *others = wait.needs[0] if wait.needs and wait.needs[0] else [None]
@@ -148,10 +148,10 @@ class Diagnosis:
                 continue
             holders[lock] = holder
             if not self._is_held_up_by_us(waiters[0]):
-                watches[lock] = self._patience.on_lock(waiters, wait)
+                vigils[lock] = self._patience.on_lock(waiters, wait)
             elif holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)]):
                 proven.add(lock)
-        proven.update(self._patience.lasting(watches))
+        proven.update(self._patience.lasting(vigils))
         blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
         for waiters, holder in [(queues[lock], holders[lock]) for lock in holders if lock in proven]:
             if holder is None:
@@ -192,7 +192,7 @@ class Diagnosis:
         waiting = [
             each.id for each in self._in_callback if each.id in self.waits and each.id not in deadlocked
         ]
-        for thread in self._patience.lasting({each: Watch([each]) for each in waiting}):
+        for thread in self._patience.lasting({each: Vigil([each]) for each in waiting}):
             yield self.messages.event_loop_blocked(
                 self._scene.stacks[thread], self._scene.running_tasks.get(thread)
             )

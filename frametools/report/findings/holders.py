@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.origins import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
@@ -36,7 +36,7 @@ class Claim(NamedTuple):
     evidence: Evidence
 
 
-class _Held(NamedTuple):
+class _Hold(NamedTuple):
     manager: Value
     evidence: Evidence
 
@@ -133,7 +133,7 @@ class _Search:
         self._program, self._releasers = program, releasers
         self.released: set[int] = set()  # The addresses of the locks that any of those has let go of.
 
-    def held_by(self, frame: Frame, depth: int) -> Iterator[tuple[_Held, SourceLocation]]:
+    def held_by(self, frame: Frame, depth: int) -> Iterator[tuple[_Hold, SourceLocation]]:
         for block in frame.withs():
             with contextlib.suppress(Unreadable):
                 if manager := frame.manager(block):
@@ -144,7 +144,7 @@ class _Search:
                     yield from ((held, loop.location) for held in self._in_generator(iterator, depth))
         yield from self._acquired_by(frame)
 
-    def _acquired_by(self, frame: Frame) -> Iterator[tuple[_Held, SourceLocation]]:
+    def _acquired_by(self, frame: Frame) -> Iterator[tuple[_Hold, SourceLocation]]:
         blocks = frame.routine.blocks
         taken, released = blocks.expressions.holding(frame.offset)
         self.released |= _addresses(released, frame)
@@ -153,10 +153,10 @@ class _Search:
         for path, offset in taken.items():
             if lock := resolve(path, frame):
                 evidence = Evidence.PAIRED_CALL if path in blocks.expressions.released else Evidence.LONE_CALL
-                yield _Held(lock, evidence), blocks.at(offset).location
+                yield _Hold(lock, evidence), blocks.at(offset).location
 
-    def _entered(self, manager: Value, depth: int) -> Iterator[_Held]:
-        yield _Held(manager, Evidence.BLOCK)
+    def _entered(self, manager: Value, depth: int) -> Iterator[_Hold]:
+        yield _Hold(manager, Evidence.BLOCK)
         if depth == _DEEPEST or manager.cls.is_fixed:
             return
         if manager.is_a("contextlib._GeneratorContextManagerBase"):
@@ -168,19 +168,19 @@ class _Search:
         else:
             yield from self._acquired_on_entering(manager)
 
-    def _acquired_on_entering(self, manager: Value) -> Iterator[_Held]:
+    def _acquired_on_entering(self, manager: Value) -> Iterator[_Hold]:
         enter = manager.cls.inherited("__enter__") or manager.cls.inherited("__aenter__")
         if enter and enter.is_a("function"):
             routine = self._program.routine_of(enter)
             for path in routine.blocks.expressions.taken_by_return():
                 if lock := resolve(path, FunctionScope(enter, routine, manager)):
-                    yield _Held(lock, Evidence.PAIRED_CALL)
+                    yield _Hold(lock, Evidence.PAIRED_CALL)
 
-    def _in_generator(self, generator: Value, depth: int) -> Iterator[_Held]:
+    def _in_generator(self, generator: Value, depth: int) -> Iterator[_Hold]:
         is_generator = depth < _DEEPEST and generator.is_a("generator", "async_generator")
         if is_generator and (frame := self._program.frame_of(generator)):
             yield from (held for held, _ in self.held_by(frame, depth + 1))
 
 
-def _addresses(locks: Iterable[Origin], frame: Frame) -> set[int]:
+def _addresses(locks: Iterable[Expression], frame: Frame) -> set[int]:
     return {lock_of(found).address for path in locks if (found := resolve(path, frame))}

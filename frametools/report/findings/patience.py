@@ -15,7 +15,7 @@ _PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many s
 _LOOKS = 16
 
 
-class Watch(NamedTuple):
+class Vigil(NamedTuple):
     """The stacks that have to stand still for a finding to hold, and what else has to stay true."""
 
     stacks: Sequence[int]
@@ -33,7 +33,7 @@ class Patience:
         self.has_seen_a_move |= has_run
         return not has_run
 
-    def on_lock(self, waiters: list[int], wait: Wait) -> Watch:
+    def on_lock(self, waiters: list[int], wait: Wait) -> Vigil:
         """A release would wake one of the waiters, move the holder on, and change who is first in line."""
         tests = [claim.frame.is_unmoved for claim in wait.claims if claim.stack.kind == "task"]
         first = self._scene.stacks[waiters[0]]
@@ -44,10 +44,10 @@ class Patience:
         if first.kind == "task":
             before = attempt(first_in_line)
             tests.append(lambda: first_in_line() == before)
-        return Watch(waiters, tests)
+        return Vigil(waiters, tests)
 
-    def lasting(self, watches: Mapping[int, Watch]) -> list[int]:
-        """The keys of the watches that hold until the patience has run out.
+    def lasting(self, vigils: Mapping[int, Vigil]) -> list[int]:
+        """The keys of the vigils that hold until the patience has run out.
 
         A thread that has run can't hide it, so the time since it was listed counts. But a task that has may
         be back at the same `await`, with a new future at the same address. So tasks are looked at several
@@ -55,18 +55,18 @@ class Patience:
         """
         stacks = self._scene.stacks
         has_tasks = any(
-            each.tests or not all(stacks[n].thread for n in each.stacks) for each in watches.values()
+            each.tests or not all(stacks[n].thread for n in each.stacks) for each in vigils.values()
         )
         began = time.monotonic() if has_tasks else self._threads_listed_at
         for look in range(_LOOKS if self._scene.program.can_move else 0):
-            if not (watches := {key: each for key, each in watches.items() if self._holds(each)}):
+            if not (vigils := {key: each for key, each in vigils.items() if self._holds(each)}):
                 break
             rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
             # gevent's `time.sleep` would run the program's greenlets.
             with contextlib.suppress(_queue.Empty):
                 _queue.SimpleQueue().get(timeout=max(rest, 0))
-        return [key for key, each in watches.items() if self.stand_still(each.stacks)]
+        return [key for key, each in vigils.items() if self.stand_still(each.stacks)]
 
-    def _holds(self, watch: Watch) -> bool:
+    def _holds(self, vigil: Vigil) -> bool:
         """One look, which takes in only the first few stacks so that it is short."""
-        return self.stand_still(watch.stacks[:_LOOKS]) and all(map(attempt, watch.tests))
+        return self.stand_still(vigil.stacks[:_LOOKS]) and all(map(attempt, vigil.tests))

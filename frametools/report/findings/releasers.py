@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from frametools.bytecode.origins import Origin
+from frametools.bytecode.origins import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Value
 from frametools.frames.views import Frame, Program, Routine, Scope
@@ -49,7 +49,7 @@ class Releasers:
         paths = routine.blocks.expressions.paths if depth < _DEEPEST_CALL else ()
         return any(self._leads_to_one(path, scope, depth) for path in paths)
 
-    def _leads_to_one(self, path: Origin, scope: Scope, depth: int) -> bool:
+    def _leads_to_one(self, path: Expression, scope: Scope, depth: int) -> bool:
         function = resolve(path, scope)
         if function is None or not function.is_a("function"):
             return False

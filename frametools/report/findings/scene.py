@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from frametools.bytecode.origins import Origin, spell
+from frametools.bytecode.origins import Expression, spell
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame, Program
@@ -160,7 +160,7 @@ def place(location: SourceLocation) -> str:
     return f"{label(os.path.basename(location.filename))}:{location.lineno}"
 
 
-def _paths_to(value: Value, frame: Frame) -> Iterator[Origin]:
+def _paths_to(value: Value, frame: Frame) -> Iterator[Expression]:
     """The expressions on the frame's current line that give the value, or a condition around it."""
     for path in frame.paths_on_line():
         if (found := resolve(path, frame)) and value.address in (found.address, lock_of(found).address):

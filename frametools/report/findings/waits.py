@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from frametools.frames.values import Value
 from frametools.frames.views import Frame
-from frametools.report.findings.calls import Call, call_in_progress
+from frametools.report.findings.calls import CCall, call_in_progress
 from frametools.report.findings.holders import lock_of
 from frametools.report.findings.scene import Scene, Wait
 from frametools.report.listing import StackView
@@ -90,7 +90,7 @@ def _of_thread(scene: Scene, stack: StackView) -> Wait | None:
     return (wait := _for_lock(scene, stack, call.owner)) and replace(wait, is_timed=is_timed)
 
 
-def _is_timed(call: Call, blocking: str) -> bool | None:
+def _is_timed(call: CCall, blocking: str) -> bool | None:
     """For a call like `acquire(blocking, timeout)`. None if it doesn't wait at all."""
     if call.name == "_acquire_restore":  # Its argument is the state of the lock.
         return False
@@ -100,7 +100,7 @@ def _is_timed(call: Call, blocking: str) -> bool | None:
     return timeout is not None and timeout.plain() >= 0
 
 
-def _other_call(call: Call) -> Wait | None:
+def _other_call(call: CCall) -> Wait | None:
     owner = call.owner
     if owner.is_a("_queue.SimpleQueue") and call.name == "get":
         is_timed = _is_timed(call, "block")

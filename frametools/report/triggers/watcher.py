@@ -50,7 +50,9 @@ class Watcher:
                 try:
                     os.setsid()
                     if (watcher := os.fork()) == 0:
-                        watch = _Watch(program, lifeline, relay, self._shared, destination, on_signal, mask)
+                        watch = _WatcherProcess(
+                            program, lifeline, relay, self._shared, destination, on_signal, mask
+                        )
                         watch.run(every)
                     else:
                         self._shared[4:] = watcher.to_bytes(4)
@@ -70,7 +72,7 @@ class Watcher:
         self._held.close()
 
 
-class _Watch:
+class _WatcherProcess:
     """The watcher's side."""
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from frametools.report import wording
-from frametools.report.model import Failure, Finding, Frame, Loop, Report
+from frametools.report.model import ErrorRecord, Finding, FrameRecord, LoopRecord, Report
 from frametools.report.wording import LINKS, counted, heading, omitted
 from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.page import Markup, page, source, tag
@@ -39,7 +39,7 @@ def _group(group: Group, unfold: bool) -> Markup:
     return tag("section", title, moved, *(part for run in runs for part in run))
 
 
-def _run(run: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) -> Iterable[Markup]:
+def _run(run: list[FrameRecord], unfold: bool, spread: dict[int, list[LoopRecord]]) -> Iterable[Markup]:
     """Several library frames in a row fold into one line."""
     frames = _frames(run, unfold, spread)
     if len(run) == 1 or not is_plumbing(run[0]):
@@ -48,7 +48,7 @@ def _run(run: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) -> Itera
     return [tag("details", tag("summary", words, class_="dim"), *frames)]
 
 
-def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:
+def _chain(failures: list[ErrorRecord], unfold: bool) -> Iterator[Markup]:
     for failure in failures:
         if failure.omitted_before:
             yield _aside(omitted(failure.omitted_before, "chained exception"))
@@ -65,7 +65,7 @@ def _chain(failures: list[Failure], unfold: bool) -> Iterator[Markup]:
             yield _aside(omitted(failure.omitted_members, "exception"))
 
 
-def _frames(frames: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) -> Iterator[Markup]:
+def _frames(frames: list[FrameRecord], unfold: bool, spread: dict[int, list[LoopRecord]]) -> Iterator[Markup]:
     for frame in frames:
         if frame.omitted_before:
             yield _aside(omitted(frame.omitted_before, "frame"))
@@ -75,7 +75,7 @@ def _frames(frames: list[Frame], unfold: bool, spread: dict[int, list[Loop]]) ->
         yield tag("details", summary, *_contents(frame, spread), open=unfold or not frame.library)
 
 
-def _contents(frame: Frame, spread: dict[int, list[Loop]]) -> Iterator[Markup]:
+def _contents(frame: FrameRecord, spread: dict[int, list[LoopRecord]]) -> Iterator[Markup]:
     yield source(frame.location)
     if not frame.readable:
         yield _aside(wording.UNREADABLE)
@@ -90,7 +90,7 @@ def _contents(frame: Frame, spread: dict[int, list[Loop]]) -> Iterator[Markup]:
         yield _aside(omitted(frame.omitted_variables, "variable"))
 
 
-def _loop(loop: Loop, alike: list[Loop]) -> Markup:
+def _loop(loop: LoopRecord, alike: list[LoopRecord]) -> Markup:
     if summary := loop_summary(alike):
         return _inside(heading(loop), summary)
     fraction, pace = wording.fraction(loop), wording.pace(loop)

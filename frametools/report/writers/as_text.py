@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from frametools.location import SourceLocation, inert, underline
 from frametools.report import wording
-from frametools.report.model import Failure, Frame, Loop, Report
+from frametools.report.model import ErrorRecord, FrameRecord, LoopRecord, Report
 from frametools.report.wording import counted, heading, omitted
 from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.terminal import Paint
@@ -16,7 +16,7 @@ _BAR = 20
 
 
 def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
-    return "".join(f"{line}\n" for report in reports for line in _Writer(unfold, paint).report(report))
+    return "".join(f"{line}\n" for report in reports for line in _Printer(unfold, paint).report(report))
 
 
 def top_lines(report: Report, paint: Paint) -> Iterator[str]:
@@ -28,7 +28,7 @@ def top_lines(report: Report, paint: Paint) -> Iterator[str]:
         yield from ("", paint("red", headline), *evidence)
 
 
-def loop_progress(loop: Loop, paint: Paint) -> str:
+def loop_progress(loop: LoopRecord, paint: Paint) -> str:
     text = wording.progress(loop)
     if (fraction := wording.fraction(loop)) is not None:
         done = int(fraction * _BAR)
@@ -37,10 +37,10 @@ def loop_progress(loop: Loop, paint: Paint) -> str:
 
 
 @dataclass
-class _Writer:
+class _Printer:
     unfold: bool
     paint: Paint
-    spread: dict[int, list[Loop]] = field(default_factory=dict)
+    spread: dict[int, list[LoopRecord]] = field(default_factory=dict)
 
     def report(self, report: Report) -> Iterator[str]:
         yield from top_lines(report, self.paint)
@@ -60,7 +60,7 @@ class _Writer:
             else:
                 yield from self.frames(run, self.unfold)
 
-    def plumbing(self, run: list[Frame], is_innermost: bool) -> Iterator[str]:
+    def plumbing(self, run: list[FrameRecord], is_innermost: bool) -> Iterator[str]:
         """A run of library frames takes one line.
 
         At the inner end, the frame that the program called takes another.
@@ -69,7 +69,7 @@ class _Writer:
         skipped = counted(len(run) - 1 - is_innermost, "library frame")
         yield self.paint("dim", f"{_place(run[-1])}{run[-1].function} (after {skipped})")
 
-    def chain(self, failures: list[Failure]) -> Iterator[str]:
+    def chain(self, failures: list[ErrorRecord]) -> Iterator[str]:
         for failure in failures:
             if failure.omitted_before:
                 yield from ("", self.paint("dim", omitted(failure.omitted_before, "chained exception")))
@@ -91,7 +91,7 @@ class _Writer:
             if failure.omitted_members:
                 yield self.paint("dim", f"  {omitted(failure.omitted_members, 'exception')}")
 
-    def frames(self, frames: list[Frame], unfold: bool) -> Iterator[str]:
+    def frames(self, frames: list[FrameRecord], unfold: bool) -> Iterator[str]:
         for frame in frames:
             if frame.omitted_before:
                 yield self.paint("dim", f"  {omitted(frame.omitted_before, 'frame')}")
@@ -120,14 +120,14 @@ class _Writer:
             if span and partial:
                 yield "    " + self.paint("red", underline(before, span))
 
-    def contexts(self, frame: Frame) -> Iterator[str]:
+    def contexts(self, frame: FrameRecord) -> Iterator[str]:
         for context in frame.contexts:
             yield f"      {self.paint('yellow', 'inside ' + heading(context))}  {context.manager}"
 
-    def loop(self, loop: Loop) -> str:
+    def loop(self, loop: LoopRecord) -> str:
         text = loop_summary(self.spread.get(id(loop), [loop])) or loop_progress(loop, self.paint)
         return f"      {self.paint('yellow', 'inside ' + heading(loop))}  {text}"
 
 
-def _place(frame: Frame) -> str:
+def _place(frame: FrameRecord) -> str:
     return f'  File "{inert(frame.location.filename)}", line {frame.location.lineno}, in '

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from frametools.report.model import Context, Frame, Loop, Report, Stack
+from frametools.report.model import FrameRecord, LoopRecord, Report, Stack, WithRecord
 from frametools.report.wording import counted, fraction, progress, some_of
 
 _SAMPLES = 4
@@ -16,8 +16,8 @@ _ROOM = 100
 
 class Group(NamedTuple):
     stacks: list[Stack]
-    frames: list[Frame]  # The first stack's, in which each value that differs has become a list of samples.
-    spread: dict[int, list[Loop]]  # By the id of a loop in those frames: that loop in each of the stacks.
+    frames: list[FrameRecord]  # The first stack's, with a few samples in place of each value that differs.
+    spread: dict[int, list[LoopRecord]]  # By the id of a loop in those frames: that loop in every stack.
 
     @property
     def is_idle(self) -> bool:
@@ -59,7 +59,7 @@ def groups_of(report: Report, unfold: bool) -> list[Group]:
     return [_group(stacks, unfold) for stacks in alike.values()]
 
 
-def loop_summary(loops: list[Loop]) -> str:
+def loop_summary(loops: list[LoopRecord]) -> str:
     """How far a group's stacks have got in one loop. It is empty if they are all at the same item."""
     if len({progress(each) for each in loops}) == 1:
         return ""
@@ -67,18 +67,18 @@ def loop_summary(loops: list[Loop]) -> str:
     return f"from {progress(ordered[0])} to {progress(ordered[-1])}"
 
 
-def is_plumbing(frame: Frame) -> bool:
+def is_plumbing(frame: FrameRecord) -> bool:
     return frame.library and not frame.contexts and not frame.omitted_before
 
 
-def runs_of(frames: list[Frame], unfold: bool) -> list[list[Frame]]:
+def runs_of(frames: list[FrameRecord], unfold: bool) -> list[list[FrameRecord]]:
     """Splits a stack into runs of plumbing, which a writer may fold into one line, and runs of the rest."""
     if unfold:
         return [[frame] for frame in frames]
     return [list(run) for _, run in groupby(_without_conditions_waited_on(frames), is_plumbing)]
 
 
-def _without_conditions_waited_on(frames: list[Frame]) -> list[Frame]:
+def _without_conditions_waited_on(frames: list[FrameRecord]) -> list[FrameRecord]:
     """A thread in `Event.wait` or `Queue.get` is inside a `with` block whose lock it has let go of."""
     if len(frames) < 2 or frames[-1].function != "Condition.wait" or not frames[-2].library:
         return frames
@@ -114,14 +114,14 @@ def _group(stacks: list[Stack], unfold: bool) -> Group:
     return Group(stacks, [*map(_merged_frame, columns)], spread)
 
 
-def _merged_frame(frames: Sequence[Frame]) -> Frame:
+def _merged_frame(frames: Sequence[FrameRecord]) -> FrameRecord:
     managers = zip(*(each.contexts for each in frames), strict=True)
     return dataclasses.replace(
         frames[0],
         variables=_merged_tables([each.variables for each in frames]),
         expressions=_merged_tables([each.expressions for each in frames]),
         contexts=[
-            Context(_merged([c.manager for c in each]), each[0].is_async, each[0].location)
+            WithRecord(_merged([c.manager for c in each]), each[0].is_async, each[0].location)
             for each in managers
         ],
     )

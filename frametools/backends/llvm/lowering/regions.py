@@ -8,7 +8,7 @@ from typing import Any
 
 from frametools import payoff
 from frametools.backends.llvm.grouping import is_pure
-from frametools.backends.llvm.lowering.statements import Results, StatementLowering, Tally, Variables
+from frametools.backends.llvm.lowering.statements import Balance, Results, StatementLowering, Variables
 from frametools.backends.llvm.runtime.resuming import Position
 from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nodes_in
 from frametools.machine.ir.builder import Builder
@@ -93,12 +93,12 @@ class Lowering(StatementLowering):
         w, b = self.w, self.b
         condition = truth_of(w, self._held(branch.args[0]))
         w.settle()
-        live, checkpoint, before = w.live, w.checkpoint, dataclasses.replace(self.tally)
+        live, checkpoint, before = w.live, w.checkpoint, dataclasses.replace(self.balance)
         blocks: tuple[Block, Block] = [], []
         encodings: list[Encoding | None] = [None] * len(branch.results)
         ends, costs = [], []
         for arm, block in zip(branch.regions, blocks, strict=True):
-            w.live, w.checkpoint, self.tally.spent = dict(live), checkpoint, 0
+            w.live, w.checkpoint, self.balance.spent = dict(live), checkpoint, 0
             with b.inside(block):
                 if arm.nodes and arm.nodes[-1].op == "raise":  # Its message is of no use before that.
                     w.begin_statement()
@@ -107,9 +107,10 @@ class Lowering(StatementLowering):
                     self.region(arm, position)
                 ends.append([self._held(output) for output in arm.outputs])
                 encodings = list(map(self.join, encodings, ends[-1]))
-            costs.append(self.tally.spent)
+            costs.append(self.balance.spent)
         w.live, w.checkpoint = live, checkpoint
-        self.tally.saved, self.tally.spent = (before.saved + self.tally.saved) / 2, before.spent + min(costs)
+        self.balance.saved = (before.saved + self.balance.saved) / 2
+        self.balance.spent = before.spent + min(costs)
         results = [Variables(b, encoding) for encoding in encodings]
         if self.before_loops and is_pure(branch) and all(may_speculate(b, block) for block in blocks):
             speculate(b, condition, blocks[0])
@@ -162,9 +163,9 @@ class Lowering(StatementLowering):
         is_prepaid = passes.bounds[1] <= _FEW_PASSES
         if is_prepaid:
             w.charge(b.mul(passes, work))
-        before, mark, functions = self.tally, b.mark(), len(w.outlined)
+        before, mark, functions = self.balance, b.mark(), len(w.outlined)
         while True:
-            self.tally = Tally(instructions=before.instructions)
+            self.balance = Balance(instructions=before.instructions)
             carried = [Variables(b, encoding) for encoding in encodings]
             for variables, value in zip(carried, starts, strict=True):
                 variables.set(value)
@@ -182,16 +183,16 @@ class Lowering(StatementLowering):
             encodings = self._carried[loop] = opened.encodings
             b.cut(mark)
             del w.outlined[functions:]
-        tally, w.live, self.before_loops = self.tally, outer, before_loops
-        if tally.saved < tally.spent * payoff.MARGIN:
+        balance, w.live, self.before_loops = self.balance, outer, before_loops
+        if balance.saved < balance.spent * payoff.MARGIN:
             called_out = [node for node in loop.body.walk() if node in self.reasons]
             # An inner loop's reason is like ours, so any other comes first.
             called_out.sort(key=lambda node: isinstance(node, Loop))
             why = self.reasons[called_out[0]] if called_out else ""
             raise Unsupported(f"calling out on each pass would cost more than the rest gains ({why})")
         repeats = known(passes) or loop.passes or payoff.USUAL_INNER_PASSES
-        saved = before.saved + (tally.saved - tally.spent) * repeats
-        self.tally = Tally(saved, before.spent, tally.instructions)
+        saved = before.saved + (balance.saved - balance.spent) * repeats
+        self.balance = Balance(saved, before.spent, balance.instructions)
         results = [variables.get() for variables in carried]
         if not before_loops and any(node.is_effect for node in loop.body.walk()):
             w.live = outer | {
@@ -214,7 +215,7 @@ class Lowering(StatementLowering):
         debts = self.w.debts
         self.region(loop.body, position)
         if self.w.debts > debts:
-            self.w.repay(int(self.tally.saved))
+            self.w.repay(int(self.balance.saved))
         self._carry(opened, [self._held(output) for output in loop.body.outputs], clears=False)
 
 

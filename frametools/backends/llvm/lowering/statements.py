@@ -58,7 +58,7 @@ class Variables:
 
 
 @dataclasses.dataclass
-class Tally:
+class Balance:
     """What has been lowered so far. It is put back when an attempt is given up."""
 
     saved: float = 0  # nanoseconds, compared with plain Python
@@ -78,7 +78,7 @@ class StatementLowering:
         self.w = ArrayWriter(is_strict, self._is_temporary, any(map(wakes_blas_threads, graph.walk())))
         self.b = self.w.b
         self.reasons: dict[Node, str] = {}  # for each node that is called out, why
-        self.tally = Tally()
+        self.balance = Balance()
         self._uses = collections.Counter(graph.uses())
         returned = collections.Counter(nodes_in(graph.outputs))
         self._only_returned = {node for node, count in returned.items() if count == self._uses[node]}
@@ -126,7 +126,7 @@ class StatementLowering:
             self._mark_checkpoint(position, is_needed=True)
         for statement in position.statements:
             w.begin_statement()
-            if self.tally.instructions > _MOST_INSTRUCTIONS:
+            if self.balance.instructions > _MOST_INSTRUCTIONS:
                 if outer is not None:
                     raise Unsupported("the graph is too long")
                 left = [node for each in position.statements[position.number :] for node in each.nodes]
@@ -138,10 +138,10 @@ class StatementLowering:
             is_large = _size_of(statement) is not None or isinstance(statement.root, Loop)
             if is_large:
                 self._mark_checkpoint(position)
-            before, start, functions = self.tally.instructions, len(self.b.block), len(w.outlined)
+            before, start, functions = self.balance.instructions, len(self.b.block), len(w.outlined)
             results = self._statement(statement, position)
             written = [self.b.block[start:], *(each.body for each in w.outlined[functions:])]
-            self.tally.instructions = before + sum(1 for block in written for _ in walk(block))
+            self.balance.instructions = before + sum(1 for block in written for _ in walk(block))
             for node in statement.dying:
                 w.live.pop(node, None)
             for node, value in zip(statement.results, results, strict=True):
@@ -157,7 +157,7 @@ class StatementLowering:
         w, b = self.w, self.b
         mark, watched, functions = b.mark(), b.watched(), len(w.outlined)
         live, checkpoint, modes = dict(w.live), w.checkpoint, w.modes
-        before_loops, tally = self.before_loops, dataclasses.replace(self.tally)
+        before_loops, balance = self.before_loops, dataclasses.replace(self.balance)
         for lower in (self._lower, self._lower_with_fallback):
             try:
                 return lower(statement, position)
@@ -171,7 +171,7 @@ class StatementLowering:
             b.cut(mark)
             b.restore_watched(watched)
             w.live, w.checkpoint, w.modes = dict(live), checkpoint, modes
-            self.before_loops, self.tally = before_loops, dataclasses.replace(tally)
+            self.before_loops, self.balance = before_loops, dataclasses.replace(balance)
             del w.outlined[functions:]
             w.begin_statement()
             if reason:
@@ -181,7 +181,7 @@ class StatementLowering:
             BOXED if node in self._only_returned else self._learnt.get(node) or expected_encoding(node)
             for node in statement.results
         ]
-        self.tally.spent += self._cost_of(statement, encodings)
+        self.balance.spent += self._cost_of(statement, encodings)
         return [_rooted(value, statement) for value in self._call_out(statement, position, encodings)]
 
     def _cost_of(self, statement: Statement, encodings: list[Encoding]) -> int:
@@ -221,9 +221,9 @@ class StatementLowering:
             else:
                 lowered[node] = _checked(node, lower_operation(w, node, args, kwargs))
             if size is None:
-                self.tally.saved += payoff.SAVED_ON_A_NUMBER
+                self.balance.saved += payoff.SAVED_ON_A_NUMBER
             else:
-                self.tally.saved += payoff.SAVED_ON_AN_ARRAY + payoff.SAVED_ON_AN_ELEMENT * size
+                self.balance.saved += payoff.SAVED_ON_AN_ARRAY + payoff.SAVED_ON_AN_ELEMENT * size
         if isinstance(lowered[root], Lazy):  # Even if nothing uses it, it may warn.
             lowered[root] = materialised(w, lowered[root], is_result=True)
         if not all(isinstance(lowered[node], Held) for node in statement.results):
