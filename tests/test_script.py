@@ -96,7 +96,10 @@ def test_sources_and_endings(tmp_path, source, succeeds):
     (tmp_path / "program.py").write_bytes(source)
     plain, ours = both(tmp_path, "program.py")
     assert (plain.returncode == 0) == succeeds
-    assert ours.stderr.splitlines()[-1:] == plain.stderr.splitlines()[-1:] or "SyntaxError" in plain.stderr
+    if "SyntaxError" in plain.stderr:  # `compile` and the interpreter's reader of files word it differently.
+        assert ours.stderr.splitlines()[-1].startswith("SyntaxError: ")
+    else:
+        assert ours.stderr.splitlines()[-1:] == plain.stderr.splitlines()[-1:]
     assert "frametools/script.py" not in ours.stderr
 
 

@@ -93,7 +93,7 @@ def test_a_set_is_reported_with_its_old_members():
 def test_depth_says_how_much_is_realised():
     frame = holding([[1]], 2)
     lazy = track(frame, depth=0)
-    assert not any(tracker.is_realized() for tracker in lazy.variables.values())
+    assert {tracker.is_realized() for tracker in lazy.variables.values()} == {False}
     assert len(lazy.guards) == 0
     assert lazy.changes(holding("other")) == []
     assert track(frame, depth=1).truncated == {"a[0]": "deeper than 1 level"}

@@ -23,8 +23,9 @@ def test_a_kernel_is_bit_identical_and_whole(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_claims_in_a_kernels_graph_hold(name):
     kernel = KERNELS[name]
-    compiled = frametools.compile(kernel.function, backend=Audit())
+    compiled = frametools.compile(kernel.function, backend=(audit := Audit()))
     for seed, size in enumerate([12, 12, 14, 4]):
         assert observe(compiled, kernel.inputs(size, seed)) == observe(
             kernel.function, kernel.inputs(size, seed)
         )
+    assert audit.seen

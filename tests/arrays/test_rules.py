@@ -43,6 +43,7 @@ def test_its_claims_hold_on_other_data_and_shapes(text):
         except Exception as error:
             with pytest.raises(type(error)):
                 function(*arguments(names, seed, n))
+    assert compiled.cache_info().graphs
 
 
 def from_source(graph, example_inputs):
@@ -59,6 +60,7 @@ def test_its_printed_source_runs(text):
     sides = function, frametools.compile(function, backend=from_source)
     plain, ours = (observe(side, arguments(names, 0, 4)) for side in sides)
     assert (ours["outcome"], ours["arguments"]) == (plain["outcome"], plain["arguments"])
+    assert sides[1].cache_info().graphs
 
 
 def test_every_rule_has_an_expression():
@@ -86,8 +88,9 @@ def _signatures():
 
 
 def test_no_parameter_that_writes_or_picks_an_axis_is_taken_for_data():
-    faults = []
-    for path, parameters, rule in _signatures():
+    faults, signatures = [], list(_signatures())
+    assert len(signatures) > 150
+    for path, parameters, rule in signatures:
         names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         for _, role, name in rule.bind(names, {}):
             is_option = name in ("axis", "axes", "keepdims", "dtype", "order", "copy", "overwrite_input")

@@ -66,7 +66,8 @@ def form_of(value):
 _function_of = functools.cache(function_of)  # Every dtype uses the same thousands of functions.
 
 
-def false_claims(text, dtype, inputs):
+def false_claims(text, dtype, inputs, reused):
+    """`reused` gains the text if a graph that was made for one form of result has given another."""
     function, names = _function_of(text)
     forms = {}
     for given in inputs:
@@ -83,6 +84,8 @@ def false_claims(text, dtype, inputs):
         try:
             for given in (first, second):
                 assert form_of(compiled(*arguments(given, names, dtype))) in forms
+            if compiled.cache_info().hits and compiled.cache_info().graphs:
+                reused.add(text)
         except (AssertionError, FalseClaim) as error:
             yield f"{text} on {dtype}: {str(error).splitlines()[0]}"
 
@@ -92,4 +95,6 @@ def false_claims(text, dtype, inputs):
 def test_the_whole_table(dtype):
     inputs = [variables(0, size) for size in _SIZES] + [variables(1, 4)]
     inputs.append({name: value * 0 if name in "vwrt" else value for name, value in inputs[0].items()})
-    assert [claim for text in set(single_expressions()) for claim in false_claims(text, dtype, inputs)] == []
+    texts, reused = set(single_expressions()), set()
+    assert [claim for text in texts for claim in false_claims(text, dtype, inputs, reused)] == []
+    assert len(reused) > 10

@@ -228,10 +228,10 @@ def test_colour_on_a_real_terminal(tmp_path, variables, start):
     (tmp_path / "program.py").write_text("1 / 0")
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "frametools", "run", "program.py"]
-    subprocess.run(
+    done = subprocess.run(
         command, cwd=tmp_path, env=environment(TERM="xterm", **variables), stderr=theirs, timeout=60
     )
-    assert os.read(ours, 100).startswith(start)
+    assert done.returncode == 1 and os.read(ours, 100).startswith(start)
     os.close(ours), os.close(theirs)
 
 

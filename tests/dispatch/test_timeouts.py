@@ -89,6 +89,7 @@ def test_at_any_moment_of_tracing(stride, monkeypatch):
         assert compiled(*arguments()) == expected and compiled.cache_info()[2:] == (1, 0)
         if not was_sent:
             break
+    assert moment > 3 * stride
     assert moment > 2 * stride
 
 

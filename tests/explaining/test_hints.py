@@ -126,8 +126,19 @@ def test_a_break_that_only_follows_from_another_says_so():
             time.sleep(0)
 
     first, *others = frametools.explain(run, np.ones(3)).breaks
-    assert "sleep()" in first.context
+    assert "sleep()" in first.context and others
     assert all("sleep()" in each.context or "another break" in each.context for each in others)
+
+
+def test_an_exit_from_a_loop_that_has_another_break_says_so():
+    def run(x):
+        for i in range(50):
+            time.sleep(0)
+            if x[0] > i:
+                break
+
+    first, second = frametools.explain(run, np.ones(3)).breaks
+    assert first.context == "sleep()" and second.context.endswith("its loop has another break")
 
 
 def crossing(x, passes):

@@ -83,6 +83,7 @@ def test_a_hot_function_that_returns_at_every_opcode_of_the_reader():
     passes("""
         import queue, threading
         from tests.frames.stress import Value, check
+        from tests.processes import HAS_GIL
 
         def job(started, gate):
             v_a, v_b = Value("v_a"), Value("v_b")
@@ -100,6 +101,7 @@ def test_a_hot_function_that_returns_at_every_opcode_of_the_reader():
                 thread.join()
             return trace
 
+        answers = 0
         for last in range(1, 150):
             started, gate, events = queue.SimpleQueue(), threading.Lock(), 0
             gate.acquire()
@@ -115,11 +117,13 @@ def test_a_hot_function_that_returns_at_every_opcode_of_the_reader():
                 sys.settrace(None)
                 check(seen)
                 assert "v_a" in seen
+                answers += 1
             except frametools.FrameBusyError:
                 pass
             if events < last:
                 gate.release()
             thread.join()
+        assert answers > 100 or not HAS_GIL, answers  # Without the GIL, another thread's frames are busy.
     """)
 
 

@@ -131,6 +131,10 @@ class Compiled:
             each.reason for runner in self.runners if runner.coverage for each in runner.coverage.called_out
         ]
 
+    @property
+    def has_machine_code(self):
+        return any(runner.coverage and runner.coverage.compiled for runner in self.runners)
+
     def agrees(self, make_arguments):
         plain = observe(self.function, make_arguments())
         with detours() as seen:

@@ -172,7 +172,7 @@ def test_a_masked_value_is_masked_wherever_it_is():
     with pytest.raises(ValueError) as caught:
         wrapper("reader", SECRET)
     reports = [format_exception(caught.value, format) for format in ("text", "json", "html")]
-    assert not any(SECRET[:6] in each for each in reports)
+    assert all("greeting" in each and SECRET[:6] not in each for each in reports)
     text = format_exception(caught.value)
     assert "args = ('reader', '<masked>')" in text and "greeting = 'hello <masked>!'" in text
     assert "ValueError: <masked> was refused for reader" in text

@@ -218,7 +218,7 @@ def test_tracing_keeps_no_argument_alive(name):
         with contextlib.suppress(Exception):
             compiled(x)
         reference, x = weakref.ref(x), None
-        assert reference() is None
+        assert reference() is None and compiled.cache_info().graphs
     finally:
         gc.enable()
 

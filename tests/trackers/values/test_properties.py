@@ -4,7 +4,7 @@ import collections
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
@@ -130,10 +130,12 @@ def test_where_the_guards_pass_the_answer_is_the_same(program, firsts, seconds, 
     action, traced = program
     firsts, seconds = firsts.split("; "), seconds.split("; ")
     first, second, form = (data.draw(st.sampled_from(each)) for each in (firsts, seconds, PAIRS))
+    values = maker(NAMES, form.format(first, second))()
     try:
-        replay = capture(traced, maker(NAMES, form.format(first, second))())
+        replay = capture(traced, values)
     except GraphBreak:
-        return
+        reject()  # Hypothesis fails the test if it has to reject most examples.
+    assert replay(values) is not None
     others = [form.format(*pair) for pair in itertools.product(firsts, [second])]
     others += [form.format(first, other) for other in seconds]
     others += [other.format(first, each) for other in PAIRS for each in (first, second)]

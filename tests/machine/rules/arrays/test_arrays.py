@@ -47,6 +47,7 @@ LAYOUTS = {
 def together(parameters, expressions, *args):
     """One function with a line for each that NumPy accepts, as compiling is what takes time."""
     valid = [each for each in expressions if works(from_source(parameters, each), *args)]
+    assert valid, "NumPy accepts none of them"
     return from_source(parameters, "return (", *(f"{each}," for each in valid), ")")
 
 
@@ -64,23 +65,26 @@ def test_each_pair_of_dtypes(some):
             a,
             np.where(b.real > 0, b, 1).astype(second),
         )
-        check(together("a, b", ON_TWO, a, b), plain, (a, b), tame, is_native=False)
+        assert check(together("a, b", ON_TWO, a, b), plain, (a, b), tame, is_native=False).has_machine_code
 
 
 @pytest.mark.slow
 def test_each_dtype(some):
     for code in some(CODES, 2):
         a = np.tile(edges(code), 7)
-        check(together("a", ON_ONE, a), (ordinary(code, a.shape),), (a,), is_native=False)
+        compiled = check(together("a", ON_ONE, a), (ordinary(code, a.shape),), (a,), is_native=False)
+        assert compiled.has_machine_code
 
 
 def test_stores_between_each_pair_of_dtypes(some):
+    compiled = []
     for line, first, second in some(itertools.product(STORES, CODES, CODES), 30):
         a, b = all_pairs(first, second)
         if "**" in line and b.dtype.kind == "i" and np.result_type(a, b) != a.dtype:
             b = np.maximum(b, 0)  # As it raises, NumPy would copy an uninitialised buffer to `a`.
         plain = ordinary(first, a.shape), ordinary(second, a.shape, 1)
-        check(from_source("a, b", line), plain, (a, b), is_native=False)
+        compiled.append(check(from_source("a, b", line), plain, (a, b), is_native=False))
+    assert sum(each.has_machine_code for each in compiled) >= 5  # NumPy refuses many of the casts.
 
 
 @pytest.mark.parametrize("code", "Bifd")
@@ -305,11 +309,14 @@ def test_arguments_that_overlap(some):
     ]
     views = ["x[:8]", "x[1:9]", "x[4:12]", "x[:16:2]", "x[7::-1]", "x[15::-2]", "x[8:16]"]
     k = np.array([7, 0, 0, 1, 2, 5, 5, 3])
+    compiled = []
     for line, first, second in some(itertools.product(lines, views, views), 25):
         if "exp" in line and "x[8:16]" in (first, second) and np.lib.NumpyVersion(np.__version__) < "2.0.2":
             continue  # Those releases round differently where two arrays touch, which the manual allows.
         make = from_source("x", f"return {first}, {second}, x")
-        check(from_source("a, b, x, k", line), lambda: (*make(ordinary("d", 16)), k), is_native=False)
+        function = from_source("a, b, x, k", line)
+        compiled.append(check(function, lambda: (*make(ordinary("d", 16)), k), is_native=False))
+    assert sum(each.has_machine_code for each in compiled) > len(compiled) / 2
 
 
 @pytest.mark.parametrize("change", [lambda a: a.astype("e"), lambda a: a.astype(">f8"), lambda a: a[0, ...]])
