@@ -55,7 +55,7 @@ def _examples(docstring):
 
 @pytest.mark.slow
 def test_numpys_examples_agree_and_nearly_all_are_captured_whole():
-    broken, count = [], 0
+    broken, count, captured = [], 0, 0
     for docstring in {each.__doc__: None for each in _documented() if each is not None and each.__doc__}:
         for text, function, data in _examples(docstring):
             plain = observe(function, copy.deepcopy(data))
@@ -66,5 +66,7 @@ def test_numpys_examples_agree_and_nearly_all_are_captured_whole():
                 count += 1
                 if compiled.cache_info().breaks:
                     broken.append(text)
+                elif compiled.cache_info().graphs:
+                    captured += 1
     assert count > 1500
-    assert len(broken) < count // 10, "\n".join(broken)
+    assert count - captured < count // 10, "\n".join(broken)

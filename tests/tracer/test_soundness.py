@@ -74,6 +74,7 @@ def test_a_change_to_anything_that_was_read_is_seen(change):
 
     before = outcome(compiled)
     assert before == outcome(module.f) == outcome(compiled)
+    assert compiled.cache_info() == (1, 1, 1, 0)
     exec(change, vars(module))
     assert outcome(compiled) == outcome(module.f) != before
     assert compiled.cache_info().breaks == 0
@@ -210,7 +211,7 @@ def test_the_callers_exception_is_seen():
             return type(error.__context__)
 
     compiled = frametools.compile(f)
-    assert compiled() is type(None)
+    assert compiled() is type(None) and compiled.cache_info().graphs
     try:
         raise OSError
     except OSError:

@@ -140,6 +140,9 @@ class Compiled:
         with detours() as seen:
             ours = observe(self.compiled, make_arguments())
         assert ours == plain, first_difference(plain, ours)
+        assert self.runners or self.compiled.cache_info().breaks, (
+            "nothing was captured, and no break says why"
+        )
         return seen
 
 

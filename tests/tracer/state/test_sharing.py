@@ -61,6 +61,7 @@ def test_each_job_is_taken_once(fullgraph, beside_plain):
     versions = [compiled, work] if beside_plain else [compiled]
     on_four_threads(*(lambda version=version: version(jobs, done, X) for version in versions))
     assert sorted(job for job, _ in done) == list(range(400))
+    assert compiled.cache_info().graphs
 
 
 @pytest.mark.parametrize("lock", [threading.Lock(), threading.Semaphore(), contextlib.nullcontext()])
@@ -82,7 +83,7 @@ def test_no_count_is_lost(lock):
 
     compiled, st = frametools.compile(count_under_a_lock if is_locked else count), {"n": 0}
     on_four_threads(lambda: compiled(st, X))
-    assert st == {"n": 400}
+    assert st == {"n": 400} and compiled.cache_info().graphs
 
 
 class Slotted:
@@ -198,6 +199,7 @@ def test_a_swap_loses_no_item():
     on_four_threads(lambda: swap(items, 0, 1, X), lambda: swap(items, 1, 2, X))
     on_four_threads(lambda: swap_attributes(s, X))
     assert set(items) == before and (s.a, s.b) == (200, 200)
+    assert swap.cache_info().graphs and swap_attributes.cache_info().graphs
 
 
 @pytest.mark.parametrize("kind", [list, collections.deque, dict])
