@@ -1,6 +1,7 @@
 /* CPython 3.11: what a reader of its memory needs, beyond the frames. */
 #include "../3.11.h"
 #include "builtins.h"
+#include "with_gil.h"
 #include "private.h"
 #include "futures_3.11.h"
 
@@ -30,17 +31,6 @@ typedef union {
 typedef union {
     AT(8, void *current_frame);
 } _PyCFrame;
-
-typedef union {
-    AT(24, char *tp_name);
-    AT(32, ssize_t tp_basicsize);
-    AT(40, ssize_t tp_itemsize);
-    AT(168, unsigned long tp_flags);
-    AT(240, void *tp_members);
-    AT(264, PyObject *tp_dict);
-    AT(288, ssize_t tp_dictoffset);
-    AT(344, PyObject *tp_mro);
-} PyTypeObject;
 
 typedef union {
     AT(360, PyObject *ht_type__tp_subclasses);

@@ -1,6 +1,10 @@
 /* CPython 3.15: what a reader of its memory needs, beyond the frames. */
 #include "../3.15.h"
 #include "builtins.h"
+#include "since_3.12.h"
+#include "since_3.13.h"
+#include "with_gil.h"
+#include "with_gil_since_3.12.h"
 #include "private.h"
 #include "futures_3.14.h"
 
@@ -33,34 +37,14 @@ typedef union {
 } _PyThreadStateImpl;
 
 typedef union {
-    AT(8, void *last_holder);
-    AT(16, int locked);
-} _gil_runtime_state;
-
-typedef union {
     AT(104, void *lines);
     AT(120, void *per_instruction_opcodes);
 } _PyCoMonitoringData;
 
 typedef union {
-    AT(8, void *executors[1]);
-} _PyExecutorArray;
-
-typedef union {
     AT(32, uint8_t vm_data__opcode);
     AT(33, uint8_t vm_data__oparg);
 } _PyExecutorObject;
-
-typedef union {
-    AT(24, char *tp_name);
-    AT(32, ssize_t tp_basicsize);
-    AT(40, ssize_t tp_itemsize);
-    AT(168, unsigned long tp_flags);
-    AT(240, void *tp_members);
-    AT(264, PyObject *tp_dict);
-    AT(288, ssize_t tp_dictoffset);
-    AT(344, PyObject *tp_mro);
-} PyTypeObject;
 
 typedef union {
     AT(360, PyObject *ht_type__tp_subclasses);
@@ -71,31 +55,6 @@ typedef union {
 typedef union {
     AT(32, PyObject *ob_item[1]);
 } PyTupleObject;
-
-typedef struct {
-    PyObject ob_base;
-    uintptr_t long_value__lv_tag;
-    uint32_t long_value__ob_digit[1];
-} PyLongObject;
-
-typedef struct {
-    PyObject ob_base;
-    ssize_t length;
-    ssize_t unread_hash;
-    uint32_t state;
-} PyASCIIObject;
-
-typedef union {
-    AT(56, void *data);
-} PyUnicodeObject;
-
-typedef struct {
-    uint8_t capacity;
-    uint8_t size;
-    uint8_t embedded;
-    uint8_t valid;
-    PyObject *values[1];
-} PyDictValues;
 
 typedef union {
     AT(40, uint64_t runtime_state__interpreters_head);
