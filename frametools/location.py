@@ -1,4 +1,4 @@
-"""A place in a source file."""
+"""A span of a source file, and how to show it."""
 
 from __future__ import annotations
 

@@ -36,9 +36,9 @@ def _is_shadowed(name: str, folder: str) -> bool:
     if name not in sys.modules:
         return True
     loaded = getattr(sys.modules[name], "__spec__", None)
-    return bool(
-        loaded and loaded.has_location and os.path.realpath(found.origin) != os.path.realpath(loaded.origin)
-    )
+    if not (loaded and loaded.has_location):
+        return False
+    return os.path.realpath(found.origin) != os.path.realpath(str(loaded.origin))
 
 
 class _Importer:
@@ -53,11 +53,8 @@ class _Importer:
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         arguments = name, globals, locals, fromlist, level
-        if (
-            level
-            or name.partition(".")[0] not in self._names
-            or not _is_for_frametools(sys._getframe().f_back)
-        ):
+        is_shadowed = not level and name.partition(".")[0] in self._names
+        if not (is_shadowed and _is_for_frametools(sys._getframe().f_back)):
             return self._plain_import(*arguments)
         if name in self._standard and "." not in name:
             return self._standard[name]

@@ -14,6 +14,9 @@ from frametools.bytecode.dialect import HOST
 
 Catch = tuple[Hashable, int, bool]  # label, depth, lasti
 
+_STARTS_AN_ENTRY = 0x80  # This bit marks an entry's first byte, in both of a code object's tables.
+_LONG_FORM, _NO_LOCATION = 14, 15
+
 
 @dataclass(slots=True)
 class _Unit:
@@ -26,9 +29,8 @@ class _Unit:
     def encode(self) -> bytes:
         prefix = [(dis.EXTENDED_ARG, self.arg >> shift & 255) for shift in (24, 16, 8) if self.arg >> shift]
         pairs = [*prefix, (dis.opmap[self.name], self.arg & 255)]
-        return bytes(byte for pair in pairs for byte in pair) + bytes(
-            2 * HOST.opcodes.caches.get(self.name, 0)
-        )
+        caches = bytes(2 * HOST.opcodes.caches.get(self.name, 0))
+        return bytes(byte for pair in pairs for byte in pair) + caches
 
 
 class Assembler:
@@ -96,13 +98,15 @@ class Assembler:
         current = self._template.co_firstlineno
         for unit, start, end in zip(self._units, starts, starts[1:], strict=False):
             line, end_line, column, end_column = unit.position
-            for chunk in range(start, end, 8):
-                table.append(0x80 | (15 if line is None else 14) << 3 | min(end - chunk, 8) - 1)
+            form = _NO_LOCATION if line is None else _LONG_FORM
+            for chunk in range(start, end, 8):  # An entry has three bits for its length.
+                table.append(_STARTS_AN_ENTRY | form << 3 | (min(end - chunk, 8) - 1))
                 if line is None:
                     continue
                 step, current = line - current, line
                 columns = (0 if c is None else c + 1 for c in (column, end_column))
-                for number in (abs(step) << 1 | (step < 0), (end_line or line) - line, *columns):
+                signed_step = -step << 1 | 1 if step < 0 else step << 1  # The lowest bit is the sign.
+                for number in (signed_step, (end_line or line) - line, *columns):
                     table += _varint(_digits(number))
         return bytes(table)
 
@@ -117,7 +121,7 @@ class Assembler:
             head = len(table)
             for number in (start, end - start, starts[self._labels[label]], depth << 1 | lasti):
                 table += _varint(_digits(number)[::-1])
-            table[head] |= 0x80
+            table[head] |= _STARTS_AN_ENTRY
         return bytes(table)
 
 

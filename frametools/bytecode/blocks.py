@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.expressions import Expressions
@@ -55,7 +55,7 @@ class Point:
     awaited: int | None  # the entry that an `await` or `yield from` is delegating to
     plain_slots: frozenset[int]  # slots in which an inlined comprehension keeps a value and no cell
     fetching: ForBlock | None = None  # The loop whose next item this instruction asks for.
-    awaited_index: int | None = None  # From 3.15, this entry has the index if `awaited` is a sequence.
+    delegate: slice | None = None  # The entry `awaited` and, where the version has one, an index or NULL.
 
 
 class Blocks:
@@ -84,7 +84,7 @@ class Blocks:
 
     @functools.cached_property
     def yields(self) -> int:
-        """How many places in the code can yield."""
+        """How many instructions can yield."""
         return sum(op.name == "yield" for each in self.lowered.instructions.values() for op in each.ops)
 
     @functools.cached_property
@@ -108,20 +108,18 @@ class Blocks:
                 awaited = index
             elif mark.role == "with":
                 calls_exit = lowered.instructions[mark.key]
-                is_async = _is(lowered.instructions[calls_exit.end], "GET_AWAITABLE")
-                withs.append(
-                    WithBlock(
-                        slice(index, index + lowered.dialect.exit_width), is_async, self._locate(calls_exit)
-                    )
-                )
+                is_async = lowered.instructions[calls_exit.end].opcode == "GET_AWAITABLE"
+                entries = slice(index, index + lowered.dialect.exit_width)
+                withs.append(WithBlock(entries, is_async, self._locate(calls_exit)))
             else:
                 header = lowered.instructions[mark.key]
                 entries = slice(index, index + _iterator_width(lowered, header))
                 loops.append(ForBlock(entries, self._origin(mark), self._locate(header), mark.key))
         plain = frozenset(slot for slot, role in saved.items() if role == "plain")
         fetching = loops[-1] if loops and loops[-1].header == instruction.offset else None
-        beside = awaited + 1 if awaited is not None and lowered.dialect.iterator_width > 1 else None
-        return Point(self._locate(instruction), tuple(withs), tuple(loops), awaited, plain, fetching, beside)
+        delegate = None if awaited is None else slice(awaited, awaited + lowered.dialect.iterator_width)
+        location = self._locate(instruction)
+        return Point(location, tuple(withs), tuple(loops), awaited, plain, fetching, delegate)
 
     def _locate(self, instruction: Instruction) -> SourceLocation:
         """An instruction that the compiler made up has no line, and takes that of the one before."""
@@ -131,9 +129,7 @@ class Blocks:
 
     def _origin(self, loop: _Mark) -> Expression | None:
         if loop.key not in self._origins:
-            body = [
-                self.lowered.instructions[start] for start, stack in self._stacks.items() if loop in stack
-            ]
+            body = [self.lowered.instructions[at] for at, stack in self._stacks.items() if loop in stack]
             self._origins[loop.key] = iterable_origin(self.lowered, loop.key, body)
         return self._origins[loop.key]
 
@@ -143,17 +139,12 @@ def blocks_of(code: CodeType) -> Blocks:
     return Blocks(lower(code))
 
 
-def _is(instruction: Instruction, opcode: str) -> bool:
-    return instruction.raw[-1][0] == opcode
-
-
 def _iterator_width(lowered: Lowered, instruction: Instruction) -> int:
-    return 1 if _is(instruction, "GET_ANEXT") else lowered.dialect.iterator_width
+    return 1 if instruction.opcode == "GET_ANEXT" else lowered.dialect.iterator_width
 
 
 def _reraises(op: Op) -> bool:
-    arg: Any = op.arg
-    ends_async_for = op.name == "other" and arg[0] == "END_ASYNC_FOR"
+    ends_async_for = op.name == "other" and op.arg[0] == "END_ASYNC_FOR"
     return op.name in ("reraise", "cleanup_throw") or op == ("raise", 0) or ends_async_for
 
 
@@ -164,22 +155,20 @@ def _cleanup_depths(lowered: Lowered, instruction: Instruction) -> tuple[int, ..
     while (handler := instruction.handler) is not None and handler.lasti and handler.target not in seen:
         seen.add(handler.target)
         instruction = lowered.instructions[handler.target]
-        if _is(instruction, "COPY"):  # COPY 3, POP_EXCEPT, RERAISE 1
+        if instruction.opcode == "COPY":  # COPY 3, POP_EXCEPT, RERAISE 1
             depths.append(handler.depth)
     return tuple(depths)
 
 
 def _below_operands(lowered: Lowered, instruction: Instruction, depth: int) -> int:
-    if _is(instruction, "SWAP"):  # It calls nothing and frees nothing, so its operands stay valid.
+    if instruction.opcode == "SWAP":  # It calls nothing and frees nothing, so its operands stay valid.
         return depth
     lowest = depth
     for op in instruction.ops:
         taken, left = stack_effect(op)
-        touched = (
-            op.arg
-            if op.name == "swap"
-            else taken + lowered.dialect.iterator_width * (op.name == "cleanup_throw")
-        )
+        touched = op.arg if op.name == "swap" else taken
+        if op.name == "cleanup_throw":  # It also lets go of what was being awaited.
+            touched += lowered.dialect.iterator_width
         lowest = min(lowest, depth - touched)
         depth += left - taken
     return lowest
@@ -187,23 +176,17 @@ def _below_operands(lowered: Lowered, instruction: Instruction, depth: int) -> i
 
 def _mark_stacks(lowered: Lowered) -> dict[int, _Stack]:
     """The marks before each reachable instruction. Where paths meet, only the marks that all have stay."""
-    if not lowered.instructions:
-        return {}
-    stacks: dict[int, _Stack] = {0: ()}
-    pending = [0]
-    while pending:
-        instruction = lowered.instructions[pending.pop()]
-        for offset, stack in _edges(instruction, stacks[instruction.offset]):
-            stack = _arrive(lowered, lowered.instructions[offset], stack)
+
+    def edges(instruction: Instruction, before: _Stack) -> Iterator[tuple[int, _Stack]]:
+        for offset, stack in _edges(instruction, before):
             if len(stack) > lowered.stack_size + _SLACK:
                 raise ValueError("the bytecode overflows its own stack")
-            known = stacks.get(offset)
-            if known is not None and known != stack:
-                stack = tuple(a if a == b else None for a, b in zip(known, stack, strict=True))
-            if stack != known:
-                stacks[offset] = stack
-                pending.append(offset)
-    return stacks
+            yield offset, _arrive(lowered, lowered.instructions[offset], stack)
+
+    def shared(known: _Stack, arrived: _Stack) -> _Stack:
+        return tuple(a if a == b else None for a, b in zip(known, arrived, strict=True))
+
+    return lowered.propagate(0, (), edges, shared) if lowered.instructions else {}
 
 
 def _edges(instruction: Instruction, before: _Stack) -> Iterator[tuple[int, _Stack]]:
@@ -211,13 +194,10 @@ def _edges(instruction: Instruction, before: _Stack) -> Iterator[tuple[int, _Sta
         yield instruction.end, _after(instruction, before, jumping=False)
     if instruction.target is not None:
         # Only an exhausted loop or a finished await jumps from the instruction that its mark names.
-        after = _after(instruction, before, jumping=True)
-        yield (
-            instruction.target,
-            _without(after, _Mark("for", instruction.offset), _Mark("await", instruction.offset)),
-        )
+        ended = _Mark("for", instruction.offset), _Mark("await", instruction.offset)
+        yield instruction.target, _without(_after(instruction, before, jumping=True), *ended)
     if (handler := instruction.handler) is not None and len(before) >= handler.depth:
-        yield handler.target, before[: handler.depth] + (None,) * (1 + handler.lasti)
+        yield handler.target, before[: handler.depth] + (None,) * handler.pushed
 
 
 def _without(stack: _Stack, *marks: _Mark) -> _Stack:
@@ -232,15 +212,15 @@ def _arrive(lowered: Lowered, instruction: Instruction, stack: _Stack) -> _Stack
         ... exit | body        ->  handler:  PUSH_EXC_INFO, WITH_EXCEPT_START
     """
     marks = list(stack)
-    if _is(instruction, "FOR_ITER") or _is(instruction, "GET_ANEXT"):
+    if instruction.opcode in ("FOR_ITER", "GET_ANEXT"):
         marks[-_iterator_width(lowered, instruction)] = _Mark("for", instruction.offset)
-    elif _is(instruction, "SEND"):
+    elif instruction.opcode == "SEND":
         marks[-1 - lowered.dialect.iterator_width] = _Mark("await", instruction.offset)
-    elif _is(instruction, "WITH_EXCEPT_START"):
+    elif instruction.opcode == "WITH_EXCEPT_START":
         return _without(stack, _Mark("with", instruction.offset))
     if (handler := instruction.handler) is not None and len(marks) >= handler.depth:
         second = lowered.instructions.get(lowered.instructions[handler.target].end)
-        if second is not None and _is(second, "WITH_EXCEPT_START"):
+        if second is not None and second.opcode == "WITH_EXCEPT_START":
             marks[handler.depth - lowered.dialect.exit_width] = _Mark("with", second.offset)
     return tuple(marks)
 

@@ -17,7 +17,7 @@ from frametools.location import SourceLocation
 
 class Operands(NamedTuple):
     callee: Any
-    receiver: tuple[Any, ...]  # Holds self, if the interpreter passed that beside the function.
+    receiver: Sequence[Any]  # Holds self, if the interpreter passed that beside the function.
     args: Any  # a tuple, or whatever follows a lone `*`
     kwargs: dict[str, Any]
 
@@ -32,11 +32,10 @@ class CallSite:
     def operands(self, stack: Sequence[Any], null: object) -> Operands:
         """Takes the call apart, given the whole stack and what stands in it for an empty entry."""
         first, second, *rest = stack[self.depth - stack_effect(self.op)[0] : self.depth]
-        callee, leading = (second, ()) if first is null else (first, () if second is null else (second,))
+        callee, *leading = (each for each in (first, second) if each is not null)
         if self.op.name == "call_unpacked":
-            return Operands(
-                callee, leading, rest[0], {} if rest[-1] is null or len(rest) == 1 else dict(rest[1])
-            )
+            has_keywords = len(rest) > 1 and rest[1] is not null
+            return Operands(callee, leading, rest[0], dict(rest[1]) if has_keywords else {})
         names = rest.pop() if self.op.arg.names is None else self.op.arg.names
         split = len(rest) - len(names)
         kwargs = dict(zip(names, rest[split:], strict=True))
@@ -54,8 +53,8 @@ def call_sites(code: CodeType) -> dict[int, CallSite]:
         instruction = lowered.instructions[offset]
         if instruction.ops and (op := instruction.ops[0]).name in ("call", "call_unpacked"):
             # In lowered code a method has NULL beside it. A value there is a decorator's argument.
-            partner = stack[len(stack) - stack_effect(op)[0] + (not HOST.null_below_callee)]
-            sites[offset] = CallSite(
-                op, len(stack), partner is not Content.VALUE, lowered.location(instruction)
-            )
+            lower_entry, upper_entry = stack[-stack_effect(op)[0] :][:2]
+            partner = lower_entry if HOST.null_below_callee else upper_entry
+            may_be_method = partner is not Content.VALUE
+            sites[offset] = CallSite(op, len(stack), may_be_method, lowered.location(instruction))
     return sites

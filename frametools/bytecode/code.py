@@ -32,6 +32,10 @@ class Handler(NamedTuple):
     depth: int
     lasti: bool
 
+    @property
+    def pushed(self) -> int:
+        return 2 if self.lasti else 1
+
 
 def record_of(code: CodeType) -> Code:
     return Code(
@@ -54,6 +58,17 @@ def slot_names(code: CodeType) -> tuple[str, ...]:
     return (*names, *(name for name in code.co_cellvars if name not in names), *code.co_freevars)
 
 
+def nested_code(code: CodeType) -> list[CodeType]:
+    """The code of the functions, lambdas, comprehensions and classes that `code` defines."""
+    return [each for each in code.co_consts if type(each) is CodeType]
+
+
+def inner_function(source: Any, filename: str) -> CodeType:
+    """Compiles the text or tree of one function, and gives the code of the closure that it defines."""
+    (outer,) = nested_code(compile(source, filename, "exec", dont_inherit=True))
+    return nested_code(outer)[0]
+
+
 def handlers_of(code: Code) -> dict[int, Handler]:
     """The handler of each offset that has one."""
     numbers, number = [], 0
@@ -63,7 +78,8 @@ def handlers_of(code: Code) -> dict[int, Handler]:
             numbers.append(number)
             number = 0
     handlers, covered = dict[int, Handler](), 0
-    for start, length, target, flags in zip(*[iter(numbers)] * 4, strict=False):
+    for at in range(0, len(numbers) - 3, 4):
+        start, length, target, flags = numbers[at : at + 4]
         # Entries are in order and never overlap. Holding a damaged table to that keeps the work linear.
         offsets = range(max(2 * start, covered), min(2 * (start + length), len(code.bytecode)), 2)
         handlers |= dict.fromkeys(offsets, Handler(2 * target, flags >> 1, bool(flags & 1)))

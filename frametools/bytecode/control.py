@@ -58,8 +58,8 @@ def live_slots(code: CodeType) -> dict[int, int]:
                     bits |= 1 << op.arg
             if instruction.handler is not None:
                 bits |= live[instruction.handler.target]
-            changed |= bits != live[instruction.offset]
-            live[instruction.offset] = bits
+            if bits != live[instruction.offset]:
+                live[instruction.offset], changed = bits, True
     return live
 
 
@@ -93,11 +93,11 @@ def is_handling(code: CodeType, offset: int) -> bool:
 
 
 def intercepts(
-    lowered: Lowered, handler: Handler | None, is_silent: Callable[[list[int]], bool] = lambda places: False
+    lowered: Lowered, handler: Handler | None, is_silent: Callable[[list[int]], bool] = lambda indices: False
 ) -> bool:
     """Whether an exception sent to `handler` runs any of the program's own code in this frame.
 
-    For a `with` block, `is_silent` is given the places on the stack at which its `__exit__` may be.
+    For a `with` block, `is_silent` is given the indices in the stack at which its `__exit__` may be.
     """
     while handler is not None:
         instruction = lowered.instructions[handler.target]

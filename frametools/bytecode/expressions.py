@@ -6,6 +6,7 @@ import functools
 from typing import NamedTuple
 
 from frametools.bytecode.lowering import Instruction, Lowered
+from frametools.bytecode.operations import Op
 from frametools.bytecode.origins import Expression, is_path, mentions, stored_name, values_on_top
 
 _TRUE = Expression("const", True)
@@ -19,10 +20,19 @@ class Holding(NamedTuple):
     released: frozenset[Expression]
 
 
+_NOTHING = Holding({}, frozenset())
+
+
+def _on_both_ways(known: Holding, arrived: Holding) -> Holding:
+    taken = {path: at for path, at in known.taken.items() if path in arrived.taken}
+    return Holding(taken, known.released | arrived.released)
+
+
 def _lock_acquired_by(call: Expression) -> Expression | None:
     callee: Expression | None = call.value
-    is_acquire = callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire"
-    return callee.args[0] if callee and is_acquire else None
+    if callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire":
+        return callee.args[0]
+    return None
 
 
 def _always_succeeds(call: Expression) -> bool:
@@ -32,7 +42,7 @@ def _always_succeeds(call: Expression) -> bool:
 
 def _without_wait_for(call: Expression) -> Expression:
     """`await wait_for(lock.acquire(), 5)` goes on only if `await lock.acquire()` would have."""
-    callee, first = call.value, next(iter(call.args), None)
+    callee, first = call.value, call.args[0] if call.args else None
     return first if callee and callee.value == "wait_for" and first and first.kind == "call" else call
 
 
@@ -56,7 +66,8 @@ class Expressions:
                 if top.kind == "attribute" and top.value == "release" and top.args[0]:
                     self._releases[instruction.offset] = top.args[0]
             elif top and op.name == "call" and top.kind == "call":
-                if not (lock := _lock_acquired_by(call := _without_wait_for(top))):
+                call = _without_wait_for(top)
+                if not (lock := _lock_acquired_by(call)):
                     continue
                 acquired.add(lock)
                 if edge := self._edge_after_success(instruction, is_sure=_always_succeeds(call)):
@@ -74,31 +85,27 @@ class Expressions:
         return list(dict.fromkeys(path for line in lines for path in self._paths.get(line, ())))
 
     def holding(self, offset: int) -> Holding:
-        nothing = Holding({}, frozenset())
         if not (self._takes or self._releases):
-            return nothing
-        return self._holdings.get(self._lowered.at(offset).offset, nothing)
+            return _NOTHING
+        return self._holdings.get(self._lowered.at(offset).offset, _NOTHING)
 
     def taken_by_return(self) -> list[Expression]:
         """The locks that the code holds whenever it returns, as an `__enter__` method may."""
-        ends = [
-            each
-            for each in self._lowered.instructions.values()
-            if any(op.name == "return" for op in each.ops)
-        ]
-        held = [self.holding(each.offset).taken for each in ends]
+        instructions = self._lowered.instructions.values()
+        held = [self.holding(each.offset).taken for each in instructions if Op("return") in each.ops]
         return [path for path in held[0] if all(path in each for each in held)] if held else []
 
     def _edge_after_success(self, call: Instruction, is_sure: bool) -> tuple[int, int] | None:
         """A call with a timeout has taken the lock only on the branch where its result is true."""
         instructions, truth = self._lowered.instructions, True
         after = instructions.get(call.end)
-        if after and after.raw[-1][0] == "GET_AWAITABLE":
+        if after and after.opcode == "GET_AWAITABLE":
             return self._edge_after_await(after) if is_sure else None
         if is_sure:
             return (call.offset, call.end) if after and self._uses_a_flag(after) else None
         while after and after.ops in ((("convert", bool),), (("unary", "not"),)):
-            truth ^= after.ops[0].name == "unary"
+            if after.ops[0].name == "unary":
+                truth = not truth
             after = instructions.get(after.end)
         if after and after.target is not None and [op.name for op in after.ops] == ["jump_if"]:
             return after.offset, after.target if after.ops[0].arg == truth else after.end
@@ -107,35 +114,28 @@ class Expressions:
     def _edge_after_await(self, start: Instruction) -> tuple[int, int] | None:
         instructions = self._lowered.instructions
         send: Instruction | None = start
-        while send and send.raw[-1][0] != "SEND":
+        while send and send.opcode != "SEND":
             send = instructions.get(send.end)
         if not (send and send.target and (end := instructions.get(send.target))):
             return None
         # From 3.12 an `await` has two ways out, which meet at this instruction.
-        return (end.offset, end.end) if end.raw[-1][0] == "END_SEND" else (send.offset, end.offset)
+        return (end.offset, end.end) if end.opcode == "END_SEND" else (send.offset, end.offset)
 
     def _uses_a_flag(self, instruction: Instruction) -> bool:
         """An `acquire()` that is passed on, or stored in a coroutine, may be asyncio's and yet to run."""
         if any(stored_name(self._lowered, op) for op in instruction.ops[:1]):
-            return all(each.raw[-1][0] != "GET_AWAITABLE" for each in self._lowered.instructions.values())
+            return all(each.opcode != "GET_AWAITABLE" for each in self._lowered.instructions.values())
         return any(op.name in _USES_OF_A_FLAG for op in instruction.ops[:1])
 
     @functools.cached_property
     def _holdings(self) -> dict[int, Holding]:
-        states, pending = {0: Holding({}, frozenset())}, [0]
-        while pending:
-            instruction = self._lowered.instructions[pending.pop()]
-            before = states[instruction.offset]
-            edges = [(target, self._after(instruction, target, before)) for target in instruction.successors]
-            edges += [(instruction.handler.target, before)] if instruction.handler else []
-            for target, state in edges:
-                if (known := states.get(target)) is not None:
-                    taken = {path: at for path, at in known.taken.items() if path in state.taken}
-                    state = Holding(taken, known.released | state.released)
-                if state != known and target in self._lowered.instructions:
-                    states[target] = state
-                    pending.append(target)
-        return states
+        return self._lowered.propagate(0, _NOTHING, self._edges, _on_both_ways)
+
+    def _edges(self, instruction: Instruction, before: Holding) -> list[tuple[int, Holding]]:
+        edges = [(target, self._after(instruction, target, before)) for target in instruction.successors]
+        if instruction.handler:
+            edges.append((instruction.handler.target, before))
+        return [(target, state) for target, state in edges if target in self._lowered.instructions]
 
     def _after(self, instruction: Instruction, target: int, before: Holding) -> Holding:
         taken, released = before
@@ -146,5 +146,6 @@ class Expressions:
         if path := self._enters.get(instruction.offset):
             released -= {path}
         if take := self._takes.get((instruction.offset, target)):
-            taken, released = taken | dict([take]), released - {take[0]}
+            lock, call = take
+            taken, released = taken | {lock: call}, released - {lock}
         return Holding(taken, released)

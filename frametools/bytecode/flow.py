@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
@@ -27,36 +27,21 @@ class FrameShape(NamedTuple):
 
 
 def flow(
-    lowered: Lowered,
-    start: int,
-    shape: FrameShape,
-    stops: Callable[[Instruction, FrameShape], bool] = lambda instruction, shape: False,
+    lowered: Lowered, start: int, shape: FrameShape, stops: Callable[[Instruction, FrameShape], bool]
 ) -> dict[int, FrameShape]:
     """The shape at each offset that `start` can reach, exceptions included, without passing a stop."""
-    shapes = {start: shape}
-    pending = [start]
-    while pending:
-        instruction = lowered.instructions[pending.pop()]
-        before = shapes[instruction.offset]
-        if stops(instruction, before):
-            continue
-        for offset, after in _edges(instruction, before):
-            known = shapes.get(offset)
-            merged = after if known is None else FrameShape(*map(_merge, known, after))
-            if merged != known:
-                shapes[offset] = merged
-                pending.append(offset)
-    return shapes
+
+    def edges(instruction: Instruction, before: FrameShape) -> Iterable[tuple[int, FrameShape]]:
+        return () if stops(instruction, before) else _edges(instruction, before)
+
+    return lowered.propagate(start, shape, edges, _merge)
 
 
 @per_code
 def stack_shapes(code: CodeType) -> dict[int, tuple[Content, ...]]:
     """The stack before each reachable instruction."""
-    return {offset: shape.stack for offset, shape in flow(lower(code), 0, FrameShape((), ())).items()}
-
-
-def stack_depths(code: CodeType) -> dict[int, int]:
-    return {offset: len(stack) for offset, stack in stack_shapes(code).items()}
+    shapes = lower(code).propagate(0, FrameShape((), ()), _edges, _merge)
+    return {offset: shape.stack for offset, shape in shapes.items()}
 
 
 def _edges(instruction: Instruction, before: FrameShape) -> Iterator[tuple[int, FrameShape]]:
@@ -65,7 +50,7 @@ def _edges(instruction: Instruction, before: FrameShape) -> Iterator[tuple[int, 
     if instruction.target is not None:
         yield instruction.target, _after(instruction, before, jumping=True)
     if (handler := instruction.handler) is not None and len(before.stack) >= handler.depth:
-        pushed = (Content.HANDLING,) * (1 + handler.lasti)
+        pushed = (Content.HANDLING,) * handler.pushed
         yield handler.target, FrameShape(before.slots, before.stack[: handler.depth] + pushed)
 
 
@@ -95,16 +80,17 @@ def _after(instruction: Instruction, before: FrameShape, jumping: bool) -> Frame
                 exchange(op.arg, Content.NULL if op.name == "delete_fast" else Content.VALUE)
             case _:
                 taken, left = stack_effect(op, jumping)
-                stack[len(stack) - taken :] = [
-                    Content.HANDLING if op.name == "enter_handler" else Content.VALUE
-                ] * left
+                result = Content.HANDLING if op.name == "enter_handler" else Content.VALUE
+                stack[len(stack) - taken :] = [result] * left
     return FrameShape(tuple(slots), tuple(stack))
 
 
-def _merge(first: tuple[Content, ...], second: tuple[Content, ...]) -> tuple[Content, ...]:
-    if first == second:
-        return first
-    return tuple(
-        a if a is b else Content.HANDLING if Content.HANDLING in (a, b) else Content.EITHER
-        for a, b in zip(first, second, strict=True)
-    )
+def _merge(first: FrameShape, second: FrameShape) -> FrameShape:
+    slots = map(_either, zip(first.slots, second.slots, strict=True))
+    return FrameShape(tuple(slots), tuple(map(_either, zip(first.stack, second.stack, strict=True))))
+
+
+def _either(pair: tuple[Content, Content]) -> Content:
+    if pair[0] is pair[1]:
+        return pair[0]
+    return Content.HANDLING if Content.HANDLING in pair else Content.EITHER

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
+from typing import TypeVar
 
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import NOWHERE, Code, Handler, Position, handlers_of, record_of
@@ -14,6 +15,8 @@ from frametools.bytecode.operations import ENDS_FLOW, CallShape, Op
 from frametools.bytecode.rules import RULES
 from frametools.errors import UnsupportedInterpreterError
 from frametools.location import SourceLocation
+
+T = TypeVar("T")
 
 _PREFIXES = frozenset({"KW_NAMES", "PRECALL"})
 _JUMPS = frozenset({"jump", "jump_if", "jump_or_pop", "for_iter", "send"})
@@ -31,6 +34,10 @@ class Instruction:
     position: Position
     raw: tuple[tuple[str, int], ...]  # the opcode names and arguments, prefixes first
     skippable: bool  # CPython jumps past this one when a loop ends, so nothing may be put in its place.
+
+    @property
+    def opcode(self) -> str:
+        return self.raw[-1][0]
 
     @property
     def falls_through(self) -> bool:
@@ -57,6 +64,29 @@ class Lowered:
         while offset > 0 and offset not in self.instructions:
             offset -= 2
         return self.instructions[max(offset, 0)]
+
+    def propagate(
+        self,
+        start: int,
+        first: T,
+        edges: Callable[[Instruction, T], Iterable[tuple[int, T]]],
+        merge: Callable[[T, T], T],
+    ) -> dict[int, T]:
+        """What is known before each instruction that `start` can reach, if `first` is known there.
+
+        `edges` gives each offset that an instruction leads to, with what is known on the way. Where ways
+        meet, `merge` joins what was known with what has arrived, until nothing changes.
+        """
+        facts, pending = {start: first}, [start]
+        while pending:
+            instruction = self.instructions[pending.pop()]
+            for offset, arrived in edges(instruction, facts[instruction.offset]):
+                known = facts.get(offset)
+                merged = arrived if known is None or known == arrived else merge(known, arrived)
+                if merged != known:
+                    facts[offset] = merged
+                    pending.append(offset)
+        return facts
 
     def location(self, instruction: Instruction) -> SourceLocation:
         line, end_line, column, end_column = instruction.position

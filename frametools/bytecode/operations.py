@@ -60,7 +60,7 @@ _EFFECTS: dict[str, Effect | Callable[[Any], Effect]] = {
     "store_item": (3, 0),
     "delete_item": (2, 0),
     "convert": (1, 1),  # arg: a builtin to apply
-    "format": lambda has_spec: (1 + has_spec, 1),
+    "format": lambda has_spec: (2 if has_spec else 1, 1),
     "build": lambda arg: (arg[1], 1),  # arg: type, entries
     "build_keyed_dict": lambda count: (count + 1, 1),
     "extend": lambda arg: (2 if arg[0] == "__setitem__" else 1, 0),  # arg: method, depth of the container
@@ -68,7 +68,7 @@ _EFFECTS: dict[str, Effect | Callable[[Any], Effect]] = {
     "merge_keywords": (1, 0),  # the same, and refuses a repeated key
     "unpack": lambda arg: (1, arg[0] if arg[1] is None else arg[0] + 1 + arg[1]),  # before, after the star
     # calls
-    "call": lambda shape: (2 + shape.argc + (shape.names is None), 1),
+    "call": lambda shape: (shape.argc + (3 if shape.names is None else 2), 1),
     "call_unpacked": lambda entries: (entries, 1),
     "make_function": (1, 1),
     "set_function_attribute": (2, 1),

@@ -75,10 +75,13 @@ def is_path(origin: Expression | None) -> bool:
     """Whether it is a variable, followed by attributes and by subscripts that are constants or variables."""
     if origin is None or origin.kind not in ("attribute", "item"):
         return origin is not None and origin.kind in _VARIABLES
-    keys = [
-        key for key in origin.args[1:] if not (key and key.kind == "const" and type(key.value) in (int, str))
-    ]
-    return is_path(origin.args[0]) and all(key and key.kind in _VARIABLES for key in keys)
+    return is_path(origin.args[0]) and all(map(_is_plain_key, origin.args[1:]))
+
+
+def _is_plain_key(key: Expression | None) -> bool:
+    if key and key.kind == "const":
+        return type(key.value) in (int, str)
+    return key is not None and key.kind in _VARIABLES
 
 
 def spell(origin: Expression | None) -> str:
@@ -134,7 +137,8 @@ def _arithmetic(symbol: str, *operands: Expression | None) -> Expression | None:
 def _depth(origin: Expression | None) -> int:
     if origin is None:
         return 0
-    return 1 + max(map(_depth, (*origin.args, *[origin.value] * (origin.kind == "call"))), default=0)
+    parts = (*origin.args, origin.value) if origin.kind == "call" else origin.args
+    return 1 + max(map(_depth, parts), default=0)
 
 
 def _call(op: Op, operands: list[Expression | None]) -> Expression | None:

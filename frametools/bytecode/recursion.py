@@ -6,7 +6,7 @@ from types import CellType, CodeType, FunctionType
 
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.code import slot_names
+from frametools.bytecode.code import inner_function, slot_names
 from frametools.bytecode.dialect import HOST
 from frametools.bytecode.lowering import lower
 
@@ -18,18 +18,9 @@ def calling_itself(code: CodeType) -> CodeType | None:
     None if it has no such call.
     """
     instructions, names, name = list(lower(code).instructions.values()), slot_names(code), code.co_name
-    own_cell = names.index(name) if name in code.co_freevars else None
-    stores = {
-        ("store_global", name),
-        ("delete_global", name),
-        ("store_cell", own_cell),
-        ("delete_cell", own_cell),
-    }
-    if any(
-        op.name.startswith(("store", "delete")) and tuple(op) in stores
-        for each in instructions
-        for op in each.ops
-    ):
+    cell = names.index(name) if name in code.co_freevars else None
+    stores = ("store_global", name), ("delete_global", name), ("store_cell", cell), ("delete_cell", cell)
+    if any(op in stores for each in instructions for op in each.ops):
         return None
     writer, is_changed = Assembler(code), False
     writer.emit("COPY_FREE_VARS", len(code.co_freevars) + 1)
@@ -37,14 +28,15 @@ def calling_itself(code: CodeType) -> CodeType | None:
         writer.position, writer.catch = instruction.position, instruction.handler
         writer.label(instruction.offset)
         opcode, arg = instruction.raw[-1]
-        beside = instructions[(index - 1 if HOST.null_below_callee else index + 1) % len(instructions)]
+        following = instructions[(index + 1) % len(instructions)]
+        beside = instructions[index - 1] if HOST.null_below_callee else following
+        is_owner = any(op.name == "load_attr" for op in following.ops[:1])  # as in `name.attribute()`
+        # The lowest bit of a global's argument asks for the NULL that goes with a callee.
         if opcode == "LOAD_GLOBAL" and arg & 1 and code.co_names[arg >> 1] == name:
             steps = [("PUSH_NULL", 0), ("LOAD_DEREF", len(names))]
-            steps, is_changed = steps if HOST.null_below_callee else steps[::-1], True
-        elif (opcode, arg) == ("LOAD_DEREF", own_cell) and beside.raw[-1][0] == "PUSH_NULL":
-            following = instructions[index + 1].ops
-            is_callee = not following or following[0].name != "load_attr"
-            steps, is_changed = [(opcode, len(names) if is_callee else arg)], is_changed or is_callee
+            steps, is_changed = (steps if HOST.null_below_callee else steps[::-1]), True
+        elif (opcode, arg) == ("LOAD_DEREF", cell) and beside.opcode == "PUSH_NULL" and not is_owner:
+            steps, is_changed = [(opcode, len(names))], True
         else:
             steps = [step for step in instruction.raw if step[0] != "COPY_FREE_VARS"]
         for step, step_arg in steps:
@@ -74,8 +66,6 @@ def _definition(code: CodeType) -> CodeType:
     """
     names = ", ".join(f"cell{number:05}" for number in range(len(code.co_freevars) + 1))
     source = f"def outer({names}):\n def define():\n  def copy(): {names}\n  return copy"
-    define = compile(source, "<frametools>", "exec", dont_inherit=True)
-    for _ in range(2):
-        define = next(each for each in define.co_consts if isinstance(each, CodeType))
+    define = inner_function(source, "<frametools>")
     constants = (calling_itself(code) if isinstance(each, CodeType) else each for each in define.co_consts)
     return define.replace(co_consts=tuple(constants))

@@ -26,6 +26,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 _SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal))
 _CHECKED_LOAD = "LOAD_FAST_CHECK" if "LOAD_FAST_CHECK" in dis.opmap else "LOAD_FAST"
 _PLAIN_LOAD = "LOAD_CLOSURE" if dis.opmap["LOAD_CLOSURE"] < 256 else "LOAD_FAST"  # takes any kind of slot
+_ADD = 0  # the argument of BINARY_OP for `+`
 
 EMPTY = object()  # A state has this for a slot that might have been bound, and turned out not to be.
 
@@ -91,13 +92,12 @@ def binder(code: CodeType) -> CodeType:
 def excerpt(
     code: CodeType, start: int, shape: FrameShape, span: Container[int], throw: bool = False
 ) -> ExcerptCode:
-    """Runs from `start`, and exits at the first place outside `span` where the state can be handed over.
+    """Runs from `start`, and exits at the first offset outside `span` where the state can be handed over.
 
     With `throw`, the state has one more entry at its end: an exception, which is raised at `start`.
     """
     lowered = lower(code)
     _check(code, start, shape)
-
     unbinding = _unbinding_exceptions(code)
 
     def is_exit(instruction: Instruction, here: FrameShape) -> bool:
@@ -110,15 +110,12 @@ def excerpt(
     writer = _ExcerptAssembler(code)
     writer.restore(lowered.instructions[start], shape, throw)
     exits: list[tuple[int, FrameShape]] = []
-    headers = {
-        i.target for i in lowered.instructions.values() if i.target is not None and i.target <= i.offset
-    }
-    highest = max(
-        (len(here.stack) for at, here in shapes.items() if is_exit(lowered.instructions[at], here)), default=0
-    )
+    jumps = [(each.offset, each.target) for each in lowered.instructions.values() if each.target is not None]
+    headers = {target for offset, target in jumps if target <= offset}
+    leaving = {at for at, here in shapes.items() if is_exit(lowered.instructions[at], here)}
+    highest = max((len(shapes[at].stack) for at in leaving), default=0)
     for offset in sorted(shapes):
-        instruction = lowered.instructions[offset]
-        leaves = is_exit(instruction, shapes[offset])
+        instruction, leaves = lowered.instructions[offset], offset in leaving
         if offset in headers:
             # Up to 3.12, a signal at a backward jump goes to the handler of whatever precedes the target.
             writer.catch = None if leaves else instruction.handler
@@ -137,6 +134,7 @@ def excerpt(
         co_flags=code.co_flags & ~_STARRED,
         co_varnames=varnames,
         co_nlocals=len(varnames),
+        # The stack, an unpacked state above it, and the few entries that packing and unpacking work with.
         co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
     )
     return ExcerptCode(result, tuple(exits))
@@ -152,7 +150,7 @@ def _unbinding_exceptions(code: CodeType) -> frozenset[int]:
     return frozenset(
         each.offset
         for index, (first, last) in enumerate(zip(instructions, instructions[3:], strict=False))
-        if first.raw[-1][0] == "POP_EXCEPT" and last.raw[-1][0].startswith("DELETE_")
+        if first.opcode == "POP_EXCEPT" and last.opcode.startswith("DELETE_")
         for each in instructions[index + 1 : index + 4]
     )
 
@@ -186,10 +184,6 @@ class _ExcerptAssembler(Assembler):
         # The state arrives in slot 0. Code with no plain variable gets one, which moves its cells up.
         self._shift = 0 if code.co_varnames else 1
 
-    def _follow(self, instruction: Instruction) -> None:
-        self.position = instruction.position
-        self.catch = instruction.handler
-
     def restore(self, start: Instruction, shape: FrameShape, throw: bool) -> None:
         """Writes code that unpacks the state into the slots and the stack.
 
@@ -203,7 +197,7 @@ class _ExcerptAssembler(Assembler):
         if code.co_freevars:
             self.emit("COPY_FREE_VARS", len(code.co_freevars))
         size = len(bound)
-        for held in shape.stack + (Content.VALUE,) * throw:
+        for held in (*shape.stack, Content.VALUE) if throw else shape.stack:
             if held is Content.NULL:
                 self.emit("PUSH_NULL")
                 continue
@@ -241,12 +235,12 @@ class _ExcerptAssembler(Assembler):
         in advance, so those are replaced by forms that always push the same kind, as the lowering assumes.
         That slows a method call down, so it isn't done above the highest stack that any exit has.
         """
-        self._follow(instruction)
+        self.position, self.catch = instruction.position, instruction.handler
         name, arg = instruction.raw[-1]
         flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and HOST.method_flag_in_load_attr)
         is_method = name == "LOAD_METHOD" or (flagged and arg & 1)
         if is_method and (may_be_handed_over or name == "LOAD_SUPER_ATTR"):
-            self.emit(*((name, arg & ~1) if flagged else ("LOAD_ATTR", arg)))
+            self.emit(name if flagged else "LOAD_ATTR", arg & ~1 if flagged else arg)
             self.emit("PUSH_NULL")
             if HOST.null_below_callee:
                 self.emit("SWAP", 2)
@@ -281,7 +275,8 @@ class _ExcerptAssembler(Assembler):
                 self.emit(_PLAIN_LOAD, slot + self._shift)
             elif held is Content.EITHER:
                 self._load_or_empty(slot + self._shift, len(shape.stack) + count)
-            count += held is not Content.NULL
+            if held is not Content.NULL:
+                count += 1
         self.emit("BUILD_TUPLE", count)
         self.load(())
         for held in reversed(shape.stack):
@@ -293,8 +288,8 @@ class _ExcerptAssembler(Assembler):
                 self.emit("BUILD_TUPLE", 1)
                 self.emit("SWAP", 2)
                 self.emit("SWAP", 3)
-                self.emit("BINARY_OP", 0)  # slots (entry,)+packed
-        self.emit("BINARY_OP", 0)
+                self.emit("BINARY_OP", _ADD)  # slots (entry,)+packed
+        self.emit("BINARY_OP", _ADD)
         if Content.NULL in shape.stack and not self._shift and shape.slots[0] is Content.VALUE:
             self.emit("COPY", 1)  # puts the first variable back, for whoever still looks at the frame
             self.load(0)

@@ -32,8 +32,12 @@ def _numbered(name: str) -> Rule:
     return lambda code, arg: [Op(name, arg)]
 
 
-def _named(name: str, shift: int = 0) -> Rule:
-    return lambda code, arg: [Op(name, code.names[arg >> shift])]
+def _named(name: str) -> Rule:
+    return lambda code, arg: [Op(name, code.names[arg])]
+
+
+def _negatable(symbol: str) -> Rule:
+    return lambda code, arg: [Op("binary", symbol), Op("unary", "not")] if arg else [Op("binary", symbol)]
 
 
 def _pair(first: str, second: str) -> Rule:
@@ -69,12 +73,14 @@ def _load_attr(code: Code, arg: int) -> Sequence[Op]:
 
 
 def _compare(code: Code, arg: int) -> Sequence[Op]:
+    """The comparison is in the argument's high bits. From 3.13, the bit below them asks for a bool."""
     shift = {(3, 11): 0, (3, 12): 4}.get(code.dialect.version, 5)
     compare = Op("binary", _COMPARISONS[arg >> shift])
     return [compare, Op("convert", bool)] if shift == 5 and arg & 16 else [compare]
 
 
 def _format_value(code: Code, arg: int) -> Sequence[Op]:
+    """The two low bits choose a conversion, and the next says that a format spec lies above the value."""
     convert = [Op("convert", _CONVERSIONS[arg & 3])] if arg & 3 else []
     if arg & 4:
         return [_SWAP, *convert, _SWAP, Op("format", True)]
@@ -82,9 +88,9 @@ def _format_value(code: Code, arg: int) -> Sequence[Op]:
 
 
 def _make_function(code: Code, flags: int) -> Sequence[Op]:
-    given = [
-        name for flag, name in _FUNCTION_ATTRIBUTES.items() if flags & flag and code.dialect.version < (3, 13)
-    ]
+    if code.dialect.version >= (3, 13):  # Each attribute has an instruction of its own.
+        return [Op("make_function")]
+    given = [name for flag, name in _FUNCTION_ATTRIBUTES.items() if flags & flag]
     return [Op("make_function"), *(Op("set_function_attribute", name) for name in given)]
 
 
@@ -204,8 +210,8 @@ RULES: dict[str, Rule] = {
     "TO_BOOL": _fixed(Op("convert", bool)),
     "BINARY_OP": lambda code, arg: [Op("binary", code.dialect.opcodes.binary_operators[arg])],
     "COMPARE_OP": _compare,
-    "IS_OP": lambda code, arg: [Op("binary", "is"), *[Op("unary", "not")] * arg],
-    "CONTAINS_OP": lambda code, arg: [Op("binary", "in"), *[Op("unary", "not")] * arg],
+    "IS_OP": _negatable("is"),
+    "CONTAINS_OP": _negatable("in"),
     "BINARY_SUBSCR": _fixed(Op("binary", "[]")),
     "BINARY_SLICE": _fixed(Op("build", (slice, 2)), Op("binary", "[]")),
     "STORE_SUBSCR": _fixed(Op("store_item")),

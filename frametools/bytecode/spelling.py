@@ -95,5 +95,6 @@ def _stands_at(lowered: Lowered, op: Op, line: bytes, start: int, end: int) -> b
         is_checked = len(span) == len(text) + 2 and span[0] in b"'\"" and not {*b"*%{\\"} & {*span}
         return not is_checked or span == span[:1] + text + span[:1]
     if op.name == "const" and type(op.arg) in (int, float) and _PLAIN_NUMBER.fullmatch(span):
-        return (float if b"." in span else int)(span.replace(b"_", b"")) == op.arg and ends_a_word
+        digits = span.replace(b"_", b"")
+        return op.arg == (float(digits) if b"." in span else int(digits)) and ends_a_word
     return op.name != "binary" or op.arg not in _OPERATORS or op.arg.encode() in span

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Literal
 
 from frametools.commands.following import add_target_options, follow, standard_output
 from frametools.commands.options import UsageError, add_detail_options, add_output_options, format_of, protect
@@ -25,8 +24,8 @@ def act(options: argparse.Namespace) -> int:
     if (options.pid is None) == (options.core is None):
         raise UsageError("give either a process id or --core FILE")
     wrong = ["executable"] if options.core is None else ["children", "every", "pause"]
-    for name in filter(lambda name: getattr(options, name), wrong):
-        raise UsageError(f"--{name} goes with {'--core' if options.core is None else 'a process id'}")
+    if given := [name for name in wrong if getattr(options, name)]:
+        raise UsageError(f"--{given[0]} goes with {'--core' if options.core is None else 'a process id'}")
     for source in (options.core, options.executable):
         protect(options.output, source, "a file that the command reads")
     format, shown = format_of(options), False
@@ -36,11 +35,10 @@ def act(options: argparse.Namespace) -> int:
         nonlocal shown
         if options.output is None:
             with standard_output() as stdout:
-                return output.write_all(reports, stdout, format, options.unfold, options.app)
+                return output.writer_to(stdout, format, options.unfold, options.app)(reports)
         try:
-            mode: Literal["w", "a"] = "a" if shown and format != "html" else "w"
-            with open(options.output, mode, encoding="utf-8") as file:
-                output.write_all(reports, file, format, options.unfold, options.app)
+            with open(options.output, "a" if shown and format != "html" else "w", encoding="utf-8") as file:
+                output.writer_to(file, format, options.unfold, options.app)(reports)
             shown = True
         except OSError as error:
             raise UsageError(f"can't write to {options.output!r}: {error.strerror}") from None

@@ -17,6 +17,7 @@ from frametools.report.model import Report
 from frametools.report.targets import Target
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
+_MOST_DIGITS = 10  # A pid has 32 bits.
 _LONGEST_SLEEP = 0.25  # A long interval is slept in pieces, to notice soon that the process has ended.
 
 
@@ -24,17 +25,15 @@ def add_target_options(parser: argparse.ArgumentParser, optional: bool = False) 
     add = parser.add_argument
     add("pid", type=_pid, nargs="?" if optional else None, metavar="PID", help="the id of the process")
     add("--children", action="store_true", help="report on every Python process below it too")
-    add(
-        "--every", type=seconds, metavar="SECONDS", help="repeat until the process ends or Ctrl-C, with rates"
-    )
+    repeat = "repeat until the process ends or Ctrl-C, with rates"
+    add("--every", type=seconds, metavar="SECONDS", help=repeat)
     add("--pause", action="store_true", help="hold the process still for a moment while its memory is read")
 
 
 def follow(options: argparse.Namespace, show: Callable[[list[Report]], None]) -> None:
     """Shows the reports once or, with `--every`, until the process ends or Ctrl-C is pressed."""
-    target = Target(
-        options.pid, children=options.children, pause=options.pause, mask=not options.show_secrets
-    )
+    mask = not options.show_secrets
+    target = Target(options.pid, children=options.children, pause=options.pause, mask=mask)
     with target, _collecting_seldom():
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {options.pid} ended while it was being read")
@@ -76,6 +75,6 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 def _pid(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text)):
+    if not (text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS and int(text) > 0):
         raise argparse.ArgumentTypeError(f"expected a process id, not {text!r}")
     return int(text)

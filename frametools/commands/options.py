@@ -46,8 +46,7 @@ def protect(output: str | None, source: str | None, what: str = "a Python progra
     """Refuses an `--output` that would overwrite a Python program, or the file that the command reads."""
     if output is None:
         return
-    is_source = (
-        source and os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source)
-    )
-    if is_source or output.lower().endswith((".py", ".pyw")):
-        raise UsageError(f"--output {output!r} would overwrite {what if is_source else 'a Python program'}")
+    if source and os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
+        raise UsageError(f"--output {output!r} would overwrite {what}")
+    if output.lower().endswith((".py", ".pyw")):
+        raise UsageError(f"--output {output!r} would overwrite a Python program")

@@ -7,8 +7,9 @@ import argparse
 from frametools.commands.options import UsageError, add_detail_options, add_output_options, seconds
 from frametools.commands.program import destination_of, start_program
 from frametools.errors import UnsupportedInterpreterError
+from frametools.report.triggers.destination import Settings
 from frametools.report.triggers.hooks import report_crashes
-from frametools.report.triggers.supervising import Settings, cover_program
+from frametools.report.triggers.supervising import cover_program
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

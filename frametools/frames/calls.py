@@ -10,6 +10,7 @@ from types import CodeType, FrameType, FunctionType, MethodDescriptorType, Metho
 from typing import Any
 
 from frametools.bytecode.call_sites import call_sites
+from frametools.bytecode.code import nested_code
 from frametools.frames.classes import special_method
 from frametools.frames.targets import PROBLEM, require_layout
 from frametools.location import SourceLocation
@@ -58,9 +59,8 @@ def _watch(function: FunctionType) -> Iterator[list[Call]]:
             reading.read_slots(0, 0)
         # Several closures can share one code object, so the function itself is compared.
         if reading.function is function and not _is_comprehension(callee):
-            calls.append(
-                Call(_bind(callee, *receiver) if receiver else callee, _spread(args), kwargs, site.location)
-            )
+            callee = _bind(callee, *receiver) if receiver else callee
+            calls.append(Call(callee, _spread(args), kwargs, site.location))
 
     with before_instructions({id(code): (code, call_sites(code)) for code in _codes(own_code)}, record):
         yield calls
@@ -68,9 +68,9 @@ def _watch(function: FunctionType) -> Iterator[list[Call]]:
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
     yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType and constant.co_name in _COMPREHENSIONS:
-            yield from _codes(constant)
+    for inner in nested_code(code):
+        if inner.co_name in _COMPREHENSIONS:
+            yield from _codes(inner)
 
 
 def _is_comprehension(callee: object) -> bool:

@@ -47,10 +47,6 @@ def class_name(instance: object) -> str:
     return str.__str__(type_name(type(instance)))
 
 
-def has_builtin_class(instance: object) -> bool:
-    return is_fixed_type(type(instance))
-
-
 def special_method(instance: object, name: str) -> object:
     """What the interpreter would find for a special method, unbound, or None."""
     for base in type_mro(type(instance)):

@@ -52,8 +52,9 @@ def _item(container: Value, key: Value | None) -> Value | None:
         return None
     wanted = key.plain()
     if container.is_a("list", "tuple") and type(wanted) is int:
-        index = wanted + container.length() * (wanted < 0)
-        return next(iter(container.items(1, index)), None) if 0 <= index < container.length() else None
+        index = wanted + container.length() if wanted < 0 else wanted
+        found = container.items(1, index) if 0 <= index < container.length() else []
+        return found[0] if found else None
     if not container.is_a("dict"):
         return None
     if type(wanted) is str:

@@ -13,6 +13,7 @@ from frametools.frames.targets import PROBLEM, require_layout, resolve
 from frametools.frames.values import Value
 from frametools.frames.values.live import Live, LiveClasses
 from frametools.frames.variables import visible_cells, visible_variables
+from frametools.frames.views import Scope
 from frametools.location import SourceLocation
 from frametools.native.layouts import internals
 from frametools.native.slots import EMPTY, NULL, RUNNING, SUSPENDED
@@ -66,9 +67,7 @@ class Snapshot:
         return f"<Snapshot of {self.code.co_qualname} at {self.location.filename}:{self.location.lineno}>"
 
 
-class LiveScope:
-    """Where the names in a frame's code are looked up."""
-
+class LiveScope(Scope):
     def __init__(self, function: Any, variables: dict[str, Any], classes: LiveClasses) -> None:
         self._function, self._variables, self._classes = function, variables, classes
 
@@ -76,7 +75,9 @@ class LiveScope:
         return Live(self._variables[name], self._classes) if name in self._variables else None
 
     def global_(self, name: str) -> Value | None:
-        for scope in (self._function.__globals__, self._function.__builtins__) if self._function else ():
+        if not self._function:
+            return None
+        for scope in (self._function.__globals__, self._function.__builtins__):
             if is_a(scope, dict) and (found := dict.get(scope, name, EMPTY)) is not EMPTY:
                 return Live(found, self._classes)
         return None
@@ -118,13 +119,13 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
     loops: tuple[ActiveLoop, ...] = ()
     for block in point.loops:
         if block.entries.start < depth:
-            scope = LiveScope(function, variables, classes := LiveClasses())
+            classes = LiveClasses()
+            scope = LiveScope(function, variables, classes)
             clues = progress.Clues(block.origin, scope, fetching=block is point.fetching)
             loops += (_loop(block, stack[block.entries], clues, classes),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
-    return Snapshot(
-        code, function, location, variables, cells, stack, contexts, loops, True, reading.offset
-    ), awaited
+    taken = Snapshot(code, function, location, variables, cells, stack, contexts, loops, True, reading.offset)
+    return taken, awaited
 
 
 def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
@@ -150,11 +151,8 @@ def raised_at(code: CodeType, traceback: TracebackType) -> SourceLocation:
     """
     location = blocks_of(code).at(traceback.tb_lasti).location
     line = traceback.tb_lineno
-    return (
-        location
-        if not line or line < 0 or line == location.lineno
-        else SourceLocation(code.co_filename, line)
-    )
+    is_made_up = line and line > 0 and line != location.lineno
+    return SourceLocation(code.co_filename, line) if is_made_up else location
 
 
 def _loop(

@@ -18,13 +18,19 @@ from frametools.location import SourceLocation
 
 T = TypeVar("T")
 
+GENERATORS = ("generator", "coroutine", "async_generator")
+# CPython wraps one of those in these. No attribute leads to it, but it is the first thing that they refer to.
+WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
 
-class Scope(Protocol):
+
+class Scope(abc.ABC):
     """Where the names in a piece of code are looked up."""
 
+    @abc.abstractmethod
     def variable(self, name: str) -> Value | None:
         """One of the frame's own variables, unless it is unbound."""
 
+    @abc.abstractmethod
     def global_(self, name: str) -> Value | None:
         """A global, or else a builtin."""
 
@@ -44,7 +50,7 @@ class Routine(Protocol):
         """The code of the functions, lambdas and classes that it defines."""
 
 
-class Frame(abc.ABC):
+class Frame(Scope):
     routine: Routine
     offset: int
     readable = True
@@ -63,12 +69,6 @@ class Frame(abc.ABC):
         """Those of the bound variables, in the order of `get_locals`."""
 
     @abc.abstractmethod
-    def variable(self, name: str) -> Value | None: ...
-
-    @abc.abstractmethod
-    def global_(self, name: str) -> Value | None: ...
-
-    @abc.abstractmethod
     def globals(self) -> Value | None:
         """The dict itself."""
 
@@ -79,6 +79,9 @@ class Frame(abc.ABC):
     @abc.abstractmethod
     def manager(self, block: WithBlock) -> Value | None:
         """The object that a `with` statement entered, if that can be told."""
+
+    def entries(self, span: slice) -> list[Value | int | None]:
+        return [self.entry(index) for index in range(span.start, span.stop)]
 
     def module(self) -> str:
         """The name of the module that the code runs in, or "" if it has none."""
@@ -121,6 +124,11 @@ class Frame(abc.ABC):
         return read()
 
 
+def never() -> bool:
+    """Says that a stack has not run, or not moved, where it can't have."""
+    return False
+
+
 @dataclass(slots=True)
 class Thread:
     ident: int
@@ -131,8 +139,8 @@ class Thread:
     holds_gil: bool | None = None
     is_reporting: bool = False  # It is the very thread that is making the report.
     # Whether the thread has run since it was listed, and whether that changed anything that was read.
-    has_run: Callable[[], bool] = bool
-    has_moved: Callable[[], bool] = bool
+    has_run: Callable[[], bool] = never
+    has_moved: Callable[[], bool] = never
 
 
 class OpenFile(NamedTuple):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-from types import CodeType, FrameType, TracebackType
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from frametools.bytecode.blocks import blocks_of
 from frametools.errors import FrameBusyError
-from frametools.frames.classes import class_name, has_builtin_class
+from frametools.frames.classes import class_name, is_fixed_type
 from frametools.frames.snapshots import Snapshot, raised_at, take
 from frametools.frames.targets import PROBLEM, require_layout, resolve
+from frametools.frames.views import WRAPPERS
 from frametools.native.slots import RUNNING, SUSPENDED
 from frametools.native.slots.frame_objects import current_frames
 
@@ -25,10 +26,6 @@ if not PROBLEM:
 
 _EXPECTED = "a frame, generator, coroutine, async generator, traceback, exception, thread or task"
 _traceback_of = vars(BaseException)["__traceback__"].__get__
-# CPython wraps a generator or coroutine in these, and they have no attribute that leads to what they wrap.
-_WRAPPERS = frozenset(
-    {"coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable"}
-)
 
 
 def walk(target: Target | BaseException | threading.Thread = None) -> list[Snapshot]:
@@ -90,7 +87,8 @@ def _walk_awaits(awaited: object, caller: FrameType) -> list[Snapshot]:
     seen: set[object] = set()  # another thread may rearrange the chain as it is followed
     while (generator := _generator_behind(awaited)) is not None and generator not in seen:
         seen.add(generator)
-        taken, awaited = _take(reading := Reading(generator))
+        reading = Reading(generator)
+        taken, awaited = _take(reading)
         if taken.readable and reading.state is not SUSPENDED:
             if reading.state is not RUNNING:
                 break
@@ -103,7 +101,7 @@ def _walk_awaits(awaited: object, caller: FrameType) -> list[Snapshot]:
 def _generator_behind(awaited: object) -> object:
     if is_generator(awaited):
         return awaited
-    if has_builtin_class(awaited) and class_name(awaited) in _WRAPPERS:
+    if is_fixed_type(type(awaited)) and class_name(awaited) in WRAPPERS:
         referents = gc.get_referents(awaited)
         return _generator_behind(referents[0]) if referents else None
     return None
@@ -113,7 +111,7 @@ def _take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Sna
     try:
         return take(reading, traceback)
     except FrameBusyError:
-        code: CodeType = reading.code
+        code = reading.code
         offset = reading.target.f_lasti if type(reading.target) is FrameType else 0
         location = blocks_of(code).at(offset).location if traceback is None else raised_at(code, traceback)
         return Snapshot(code, None, location, readable=False, offset=offset), None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import random
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
+from frametools.bytecode.code import inner_function
 from frametools.graph.emit import Emitter
 from frametools.graph.nodes import Node, Origin, Region
 from frametools.guards.writer import Names
@@ -88,8 +89,6 @@ def _define(
     outer.body = [definition]
     definition.lineno = definition.end_lineno = line
     definition.col_offset = definition.end_col_offset = -1
-    code = compile(ast.fix_missing_locations(module), origin.filename, "exec", dont_inherit=True)
-    for _ in range(2):
-        code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+    code = inner_function(ast.fix_missing_locations(module), origin.filename)
     cells = tuple(CellType(constants[free]) for free in code.co_freevars)
     return FunctionType(code.replace(co_name=name, co_qualname=name), origin.namespace, name, None, cells)

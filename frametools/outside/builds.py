@@ -57,11 +57,11 @@ def identify(image: Image, runtime: Runtime) -> Build:
         is_free_threaded = release.publishes_offsets and any(flag)
         if not release.is_stable:
             raise LookupError(release.name)
-        structs = Structs("{}.{}{}".format(*release.version, "t" * is_free_threaded))
+        structs = Structs("{}.{}{}".format(*release.version, "t" if is_free_threaded else ""))
         if release.publishes_offsets:
             _adopt_published_offsets(image, runtime.address, structs)
     except LookupError:
-        what = f"{'free-threaded ' * is_free_threaded}Python {release.name}"
+        what = f"{'free-threaded ' if is_free_threaded else ''}Python {release.name}"
         reason = why_unbuilt() or "frametools knows 3.11 to 3.15, and free-threaded 3.14"
         raise UnreadableProcessError(f"{image.title} is {what}, and {reason}") from None
     except Unreadable:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from frametools.bytecode.blocks import ForBlock, Point, WithBlock
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
 from frametools.outside.objects.builtins import MOST_ITEMS
 from frametools.outside.objects.remote import Heap
-from frametools.outside.reader import Seen
+from frametools.outside.reader import Seen, packing
 from frametools.outside.routines import RemoteRoutine
 
 T = TypeVar("T")
 
 _FRAME = "_PyInterpreterFrame"
+_SIGNED_WORD = packing("q")
 _TAG_BITS = 3  # From 3.14 these low bits of a slot are flags. If both are set, the rest is a bare number.
 
 
@@ -59,7 +60,8 @@ class Frames:
             index = reader.get(link.address, _FRAME, "tlbc_index")
             copies = reader.get(routine.address, "PyCodeObject", "co_tlbc")
             start = reader.word(copies + reader.structs.offset("_PyCodeArray", "entries") + 8 * index)
-        if not -2 <= (offset := link.instruction - start) < routine.size or offset % 2:
+        offset = link.instruction - start  # Up to 3.12, a frame that has not begun is just before its code.
+        if not -2 <= offset < routine.size or offset % 2:
             raise Unreadable("the frame is not at an instruction of its code")
         return offset
 
@@ -84,8 +86,9 @@ class Frames:
         finished = constants.get("FRAME_COMPLETED") or constants["FRAME_CLEARED"]
 
         def is_unfinished() -> bool:
-            state = reader.unlogged(lambda: reader.get(generator.address, "PyGenObject", "gi_frame_state"))
-            return bool(state < finished and self.heap.builtins.type_of(generator.address)) and is_held()
+            state = reader.sample(generator.address, "PyGenObject", "gi_frame_state")
+            # `type_of` refuses an object that has been freed.
+            return state < finished and bool(self.heap.builtins.type_of(generator.address)) and is_held()
 
         if not is_unfinished():
             return None
@@ -119,14 +122,14 @@ class RemoteFrame(Frame):
 
     def names(self) -> list[str]:
         own = [name for name, slots in self.routine.slots.items() if any(map(self._is_bound, slots))]
-        before = [] if self.routine.is_function else self._names_in(self._namespace())
+        before = [] if self.routine.is_function else self._names_in(self._field("f_locals"))
         return list(dict.fromkeys([*before, *own, *self._names_in(self._extras())]))
 
     def variable(self, name: str) -> Value | None:
         for slot in self.routine.slots.get(name, ()):
             if self._is_visible(slot) and (found := self._slot(slot)) is not None:
                 return found
-        found = None if self.routine.is_function else self._look_in(self._namespace(), name)
+        found = None if self.routine.is_function else self._look_in(self._field("f_locals"), name)
         return found or self._look_in(self._extras(), name)
 
     def global_(self, name: str) -> Value | None:
@@ -140,10 +143,9 @@ class RemoteFrame(Frame):
             raise Unreadable("the entry is outside the stack")
         at = self._slots + 8 * (len(self.routine.slot_names) + index)
         # A bare number is a loop's index, which changes with each pass, so it is not confirmed.
-        word = self._reader.unlogged(lambda: self._reader.word(at))
+        word: int = self._reader.peek(_SIGNED_WORD, at)[0]
         if self._reader.build.release.has_tagged_references and word & _TAG_BITS == _TAG_BITS:
-            signed = word - 2**64 if word >= 2**63 else word
-            return signed >> 2
+            return word >> 2
         return self._object_at(at)
 
     def manager(self, block: WithBlock) -> Value | None:
@@ -152,7 +154,7 @@ class RemoteFrame(Frame):
         The method's owner is the manager only if that is its class's own exit method. A class could as well
         have borrowed a bound method of some other object.
         """
-        method, *rest = map(self.entry, range(block.entries.start, block.entries.stop))
+        method, *rest = self.entries(block.entries)
         if not isinstance(method, Value):
             return None
         owner = rest[0] if rest and isinstance(rest[0], Value) else None
@@ -163,11 +165,11 @@ class RemoteFrame(Frame):
         if owner is None:
             return None
         own = owner.cls.inherited("__aexit__" if block.is_async else "__exit__")
+        is_own = own is not None and own.address == method.address
         if own is None or own.cls.key != "function":
             is_builtin = method.is_a("builtin_function_or_method", "method_descriptor")
-            is_own = is_builtin and method.as_a(str, "__name__").endswith("exit__")
-            return owner if is_own or (own and own.address == method.address) else None
-        return owner if own.address == method.address else None
+            is_own = (is_builtin and method.as_a(str, "__name__").endswith("exit__")) or is_own
+        return owner if is_own else None
 
     def confirmed(self, read: Callable[[], T], block: WithBlock | ForBlock | None = None) -> T:
         def holds() -> bool:
@@ -198,18 +200,15 @@ class RemoteFrame(Frame):
         now = self._frames.link(self.link.address)
         return (now.code, now.instruction) == (self.link.code, self.link.instruction) and self._is_alive()
 
-    def _field(self, name: str) -> Any:
+    def _field(self, name: str) -> int:
         return self._reader.get(self.link.address, _FRAME, name)
-
-    def _namespace(self) -> int:
-        return int(self._field("f_locals"))
 
     def _extras(self) -> int:
         """The dict of the names that a debugger has added to the frame, from 3.13."""
         if not self._reader.structs.has("PyFrameObject", "f_extra_locals"):
             return 0
-        frame_object = self._reader.unlogged(lambda: self._field("frame_obj"))
-        return int(frame_object and self._reader.get(frame_object, "PyFrameObject", "f_extra_locals"))
+        frame_object = self._reader.sample(self.link.address, _FRAME, "frame_obj")
+        return self._reader.get(frame_object, "PyFrameObject", "f_extra_locals") if frame_object else 0
 
     def _names_in(self, mapping: int) -> list[str]:
         builtins = self._heap.builtins

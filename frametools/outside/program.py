@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from frametools.frames.values import Unreadable, Value
-from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
+from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Program, Routine, Thread, never
 from frametools.outside import tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, RemoteFrame
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_GENERATORS = ("generator", "coroutine", "async_generator")
-# The interpreter's stand-ins for a generator or coroutine. The first thing that each holds is the real one.
-_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _LONGEST_CHAIN = 2000
 
 
@@ -45,7 +42,7 @@ class OutsideProgram(Program):
             system = self.heap.at(self._reader.get(main, "PyInterpreterState", "sysdict"))
             folder = system.lookup("_stdlib_dir")
             self.standard_library = folder.as_a(str) if folder and folder.cls.key == "str" else ""
-            self._modules(main)
+            self._modules(main)  # This refuses a build in which they are not where they should be.
         except (Unreadable, IndexError):
             raise unknown_build(image, build.release.name) from None
 
@@ -158,7 +155,7 @@ class OutsideProgram(Program):
         for address, state in states.items():
             ident, native_id = state["thread_id"], state["native_thread_id"]
             activity = functools.partial(self.image.activity, native_id)
-            has_run = _differs(activity) if self.can_move else bool
+            has_run = _differs(activity) if self.can_move else never
             stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
             yield Thread(
@@ -182,10 +179,11 @@ class OutsideProgram(Program):
         for _ in range(_LONGEST_CHAIN):
             if not isinstance(awaited, Value):
                 return
-            if awaited.cls.key in _WRAPPERS:
-                awaited = next(iter(awaited.held()), None)
+            if awaited.cls.key in WRAPPERS:
+                held = awaited.held()
+                awaited = held[0] if held else None
                 continue
-            if awaited.cls.key not in _GENERATORS:
+            if awaited.cls.key not in GENERATORS:
                 return
             is_held = _awaiting(frame) if frame else lambda: True
             if (frame := self._frames.of_generator(awaited, is_held)) is None:

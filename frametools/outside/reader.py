@@ -30,6 +30,7 @@ WORD = struct.Struct("Q")
 _ROUNDS = 12
 _ATTEMPTS = 4
 _LONGEST_READ = 2**24
+_LONGEST_C_STRING = 256
 _SHOWN_EXACTLY = 64
 
 packing = functools.lru_cache(maxsize=1024)(struct.Struct)
@@ -113,10 +114,22 @@ class Reader:
     def octets(self, address: int, count: int) -> bytes:
         return b"".join(self.array("s", address, count))
 
-    def get(self, address: int, name: str, field: str) -> Any:
-        """One field of the struct at `address`."""
+    def c_string(self, address: int) -> str:
+        data = b""
+        while b"\0" not in data and len(data) < _LONGEST_C_STRING:
+            at = address + len(data)  # The page after the string may not exist, so no read crosses into it.
+            data += self.peek(packing(f"{min(64, PAGE - at % PAGE)}s"), at)[0]
+        return data.partition(b"\0")[0].decode(errors="backslashreplace")
+
+    def get(self, address: int, name: str, field: str) -> int:
+        """A number or a pointer in the struct at `address`."""
         shape = self.structs.shape(name, field)
-        return self.take(shape.packing, address + shape.start)[0]
+        found: int = self.take(shape.packing, address + shape.start)[0]
+        return found
+
+    def sample(self, address: int, name: str, field: str) -> int:
+        """As `get`, for a field that is expected to change, and so is not logged."""
+        return self.unlogged(lambda: self.get(address, name, field))
 
     def record(self, address: int, name: str, *fields: str) -> dict[str, Any]:
         """Some fields, by default all, read in one call."""

@@ -24,15 +24,8 @@ _LONGEST_TABLE = 2**22
 _LONGEST_CONSTANT = 200
 # Analysing code that makes no sense raises one of these.
 _DAMAGE = (UnsupportedInterpreterError, LookupError, ValueError, TypeError, AttributeError)
-_IDENTITY = (
-    "co_consts",
-    "co_localsplusnames",
-    "co_filename",
-    "co_qualname",
-    "co_linetable",
-    "co_firstlineno",
-)
-_SIZES = ("ob_size", "co_flags", "co_stacksize", "_co_firsttraceable", "co_names", "co_exceptiontable")
+_FIELDS = """ob_size co_flags co_stacksize _co_firsttraceable co_consts co_names co_exceptiontable
+    co_localsplusnames co_localspluskinds co_filename co_qualname co_linetable co_firstlineno"""
 
 
 class RemoteRoutine:
@@ -41,7 +34,7 @@ class RemoteRoutine:
         reader, builtins = heap.reader, heap.builtins
         if heap.at(address).cls.key != "code":
             raise Unreadable(f"the object at {address:#x} is no code")
-        shape = reader.structs.shape("PyCodeObject", *_IDENTITY, *_SIZES, "co_localspluskinds")
+        shape = reader.structs.shape("PyCodeObject", *_FIELDS.split())
         found = reader.take(shape.packing, address + shape.start)
         # Code can be freed, and other code made in its place. That would not have all the same parts.
         self.witness: Seen = shape.packing, address + shape.start, found
@@ -148,14 +141,11 @@ class RemoteRoutine:
     def _monitoring(self, field: str) -> int:
         reader = self._heap.reader
         data = reader.get(self.address, "PyCodeObject", "_co_monitoring")
-        return int(reader.get(data, "_PyCoMonitoringData", field))
+        return reader.get(data, "_PyCoMonitoringData", field)
 
 
 def _copy(constant: Value, may_be_tuple: bool = True) -> Any:
-    """A copy of None, a number, a short string or a short tuple of those.
-
-    `...` stands for any other constant.
-    """
+    """A copy of None, a number, a short string or a short tuple of those. `...` stands for all else."""
     try:
         if may_be_tuple and constant.cls.key == "tuple" and constant.length() <= _LONGEST_CONSTANT:
             return tuple(_copy(each, False) for each in constant.items(_LONGEST_CONSTANT))

@@ -12,6 +12,8 @@ from frametools.outside.images import Image, Mapping
 _ELF_64 = b"\x7fELF\x02\x01"
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
+_SEGMENT = struct.Struct("=I12xQ8xQ16x")  # an `Elf64_Phdr`
+_MOST_SEGMENTS = 64
 _LONGEST_CHAIN = 1000
 _LARGEST_TABLE = 65536
 _COOKIE = b"xdebugpy"
@@ -59,8 +61,8 @@ def _segments(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, 
     if not header.startswith(_ELF_64):
         raise Unreadable("the file is not a 64-bit binary")
     offset, count = struct.unpack_from("32xQ16xH", header)
-    table = image.read(binary.start + offset, min(56 * count, 56 * 64))
-    segments: list[tuple[int, int, int]] = list(struct.iter_unpack("=I12xQ8xQ16x", table))
+    table = image.read(binary.start + offset, _SEGMENT.size * min(count, _MOST_SEGMENTS))
+    segments: list[tuple[int, int, int]] = list(_SEGMENT.iter_unpack(table))
     return binary.start - min((start for kind, start, _ in segments if kind == _PT_LOAD), default=0), segments
 
 
@@ -72,11 +74,10 @@ def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str
     try:
         shift, segments = _segments(image, binary)
         start, size = next((start, size) for kind, start, size in segments if kind == _PT_DYNAMIC)
-        tags = dict(struct.iter_unpack("qQ", image.read(shift + start, min(size, _LARGEST_TABLE) & ~15)))
+        tags = dict(struct.iter_unpack("qQ", image.read(shift + start, min(size, _LARGEST_TABLE) // 16 * 16)))
         # glibc moves these addresses along with the binary, and musl leaves them as the file has them.
-        strings, symbols, hashes = (
-            tags[tag] + shift * (tags[tag] < binary.start) for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH)
-        )
+        tables = (tags[tag] for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH))
+        strings, symbols, hashes = (at + shift if at < binary.start else at for at in tables)
         found = {name: _look_up(image, strings, symbols, hashes, name.encode()) for name in names}
     except (Unreadable, StopIteration, KeyError):
         return {}
@@ -85,9 +86,9 @@ def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str
 
 def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes) -> int:
     """The symbol's address in the file, or zero, by way of the GNU hash table."""
-    code = 5381
+    code = 5381  # This is Bernstein's hash, which the format prescribes.
     for byte in name:
-        code = code * 33 + byte & 0xFFFFFFFF
+        code = (code * 33 + byte) & 0xFFFFFFFF
     bucket_count, first, bloom_words = struct.unpack("III", image.read(hashes, 12))
     buckets = hashes + 16 + 8 * bloom_words
     start = _number(image, "I", buckets + 4 * (code % bucket_count)) if bucket_count else 0

@@ -25,7 +25,8 @@ def registered_tasks(heap: Heap, module: Value) -> Iterator[int]:
         is_weak = tasks.cls.key != "set"
         for address in heap.builtins.set_items((tasks.at("data") if is_weak else tasks).address, MOST_ITEMS):
             try:
-                if task := heap.at(address).referent() if is_weak else heap.at(address):
+                member = heap.at(address)
+                if task := (member.referent() if is_weak else member):
                     yield task.address
             except Unreadable:  # It has just gone.
                 continue
@@ -34,7 +35,7 @@ def registered_tasks(heap: Heap, module: Value) -> Iterator[int]:
 def listed_tasks(heap: Heap, holder: int, name: str) -> list[int]:
     """From 3.14, the addresses of the tasks in a thread state's or an interpreter's own list.
 
-    Bug-fix releases move the head of that list by a few words. So it is looked for near its declared place,
+    Bug-fix releases move the head of that list by a few words. So it is looked for near its declared offset,
     as the word that a task points back at.
     """
     reader = heap.reader
@@ -56,13 +57,15 @@ def listed_tasks(heap: Heap, holder: int, name: str) -> list[int]:
 def _ring(heap: Heap, head: int) -> Iterable[int]:
     """A task that ends as we pass it breaks the ring. Going round both ways gets the tasks on each side."""
     found: dict[int, None] = {}
-    for attempt in range(2 * _ATTEMPTS):
-        way, seen = 8 * (attempt % 2), {head}  # A node is a link to the next, and one to the previous.
+    for way in (0, 8) * _ATTEMPTS:  # A node is a link to the next, and then one to the previous.
+        seen = {head}
         try:
             at = heap.reader.word(head + way)
             while at not in seen and len(seen) < MOST_ITEMS:
                 seen.add(at)
-                found[at], at = None, heap.reader.word(at + way)
+                following = heap.reader.word(at + way)
+                found[at] = None  # A node counts only if it could be read.
+                at = following
         except Unreadable:
             continue
         if at == head:
@@ -100,7 +103,7 @@ def top_of_greenlet(heap: Heap, greenlet: Value) -> int:
             break
         try:
             if word and heap.at(word).cls.key == "frame":
-                return int(heap.reader.get(word, "PyFrameObject", "f_frame"))
+                return heap.reader.get(word, "PyFrameObject", "f_frame")
         except Unreadable:
             continue
     return 0

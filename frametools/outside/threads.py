@@ -17,7 +17,7 @@ _ATTEMPTS = 20
 
 
 def linked(first: int, following: Callable[[int], int], most: int) -> Iterator[int]:
-    """The addresses in a list that ends with NULL."""
+    """The addresses in a list that ends with NULL. `following` is asked only once a node has been yielded."""
     seen: set[int] = set()
     while first:
         if first in seen or len(seen) == most:
@@ -30,12 +30,9 @@ def linked(first: int, following: Callable[[int], int], most: int) -> Iterator[i
 def interpreters(reader: Reader) -> list[int]:
     """The main one first."""
 
-    def following(address: int) -> int:
-        return int(reader.get(address, "PyInterpreterState", "next"))
-
     def read() -> list[int]:
         head = reader.get(reader.build.runtime, "_PyRuntimeState", "interpreters__head")
-        return list(linked(head, following, _MOST_INTERPRETERS))
+        return list(linked(head, lambda at: reader.get(at, "PyInterpreterState", "next"), _MOST_INTERPRETERS))
 
     return reader.confirmed(read)[::-1]
 
@@ -46,19 +43,16 @@ def thread_states(reader: Reader, interpreter: int) -> tuple[dict[int, dict[str,
     A thread that ends takes its link out of the list, so the list may break off as it is followed.
     """
     states: dict[int, dict[str, Any]] = {}
-
-    def following(address: int) -> int:
-        state = reader.record(address, "PyThreadState", "next", "interp", "thread_id", "native_thread_id")
-        if state["interp"] != interpreter:
-            raise Unreadable("the thread state has been freed")
-        states[address] = state
-        return int(state["next"])
-
+    fields = "next", "interp", "thread_id", "native_thread_id"
     for _ in range(_ATTEMPTS):
         states.clear()
         try:
             head = reader.get(interpreter, "PyInterpreterState", "threads__head")
-            list(linked(head, following, _MOST_THREADS))
+            for address in linked(head, lambda at: states[at]["next"], _MOST_THREADS):
+                state = reader.record(address, "PyThreadState", *fields)
+                if state["interp"] != interpreter:
+                    raise Unreadable("the thread state has been freed")
+                states[address] = state
         except Unreadable:
             continue
         return dict(reversed(states.items())), True
@@ -68,7 +62,7 @@ def thread_states(reader: Reader, interpreter: int) -> tuple[dict[int, dict[str,
 def gil_holder(reader: Reader, interpreter: int) -> int:
     """The thread state that holds the interpreter's GIL, or zero."""
     if reader.structs.has("_PyRuntimeState", "gilstate__tstate_current"):
-        return int(reader.get(reader.build.runtime, "_PyRuntimeState", "gilstate__tstate_current"))
+        return reader.get(reader.build.runtime, "_PyRuntimeState", "gilstate__tstate_current")
     gil = reader.record(reader.get(interpreter, "PyInterpreterState", "ceval__gil"), "_gil_runtime_state")
     return int(gil["last_holder"]) if gil["locked"] > 0 and gil.get("enabled", True) else 0
 
@@ -98,12 +92,8 @@ class FrameChain:
 
     def _links(self) -> list[Link]:
         found: list[Link] = []
-
-        def following(address: int) -> int:
+        for address in linked(self._reader.unlogged(self._top), lambda _: found[-1].previous, _DEEPEST_STACK):
             found.append(self._frames.link(address))
-            return found[-1].previous
-
-        list(linked(self._reader.unlogged(self._top), following, _DEEPEST_STACK))
         return found[::-1]
 
     def _steady_links(self) -> list[Link]:
@@ -156,5 +146,5 @@ def top_frame(reader: Reader, state: int, native_id: int) -> int:
     if reader.get(state, "PyThreadState", "native_thread_id") != native_id:
         raise Unreadable("the thread has ended")
     if reader.structs.has("PyThreadState", "cframe"):
-        return int(reader.get(reader.get(state, "PyThreadState", "cframe"), "_PyCFrame", "current_frame"))
-    return int(reader.get(state, "PyThreadState", "current_frame"))
+        return reader.get(reader.get(state, "PyThreadState", "cframe"), "_PyCFrame", "current_frame")
+    return reader.get(state, "PyThreadState", "current_frame")

@@ -38,7 +38,7 @@ class _Survey:
         self.report = Report("dump", pid=program.pid, python=program.python)
         threads, listed_at = program.threads(), time.monotonic()
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
-        pairs.sort(key=lambda pair: _place(pair[0]))
+        pairs.sort(key=lambda pair: _rank(pair[0]))
         scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
         self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads}, listed_at)
         for view, stack in pairs:
@@ -60,14 +60,14 @@ class _Survey:
 
     def _awaiting(self, task: StackView) -> str | None:
         def read() -> str | None:
-            waiter = task.value and task.value.get("_fut_waiter")
+            waiter = task.value.get("_fut_waiter") if task.value else None
             is_same = waiter and task.waiter and waiter.address == task.waiter.address
             return self.summariser.describe(waiter) if waiter and is_same else UNREADABLE
 
         return attempt(self.summariser.program.confirmed, read) or UNREADABLE
 
 
-def _place(view: StackView) -> tuple[int, int, str, int]:
+def _rank(view: StackView) -> tuple[int, int, str, int]:
     """Threads keep their order. The rest go by name, with Task-2 before Task-10."""
     return (0, 0, "", 0) if view.thread else (_KINDS.index(view.kind), len(view.name), view.name, view.id)
 

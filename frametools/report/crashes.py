@@ -31,8 +31,8 @@ def collect(exception: BaseException | None, mask: bool, thread: str | None = No
         return Report("crash", notes=[NO_EXCEPTION])
     if not is_a(exception, BaseException):
         raise TypeError(f"expected an exception, not {describe(exception)}")
-    collector = _Collector(mask)
-    report = Report("crash", exceptions=collector.chain(exception, 0), thread=thread and label(thread))
+    collector, name = _Collector(mask), None if thread is None else label(thread)
+    report = Report("crash", exceptions=collector.chain(exception, 0), thread=name)
     return collector.summariser.finish(report)
 
 
@@ -49,7 +49,8 @@ class _Collector:
         older: BaseException | None = exception
         while older is not None:
             self.seen.add(id(older))
-            exception, (older, link) = older, _predecessor(older)
+            exception = older
+            older, link = _predecessor(exception)
             if id(older) in self.seen:
                 older = link = None
             links.append((exception, link))
@@ -75,7 +76,7 @@ class _Collector:
             message=self.text(_attribute(exception, "msg") if location else self.message(exception)),
             notes=[self.text(note) for note in notes],
             frames=self.summariser.frames(self.program.frames(walk(exception))) if traceback else [],
-            location=location and self.summariser.sources.quote(location),
+            location=self.summariser.sources.quote(location) if location else None,
             link=link,
             omitted_before=omitted_before,
             members=members,

@@ -37,7 +37,7 @@ class _Course:
         if now <= then or done == done_then:
             return
         loop.rate = (done - done_then) / (now - then)
-        if loop.remaining is not None and loop.remaining < 1e300:
+        if loop.remaining is not None and loop.remaining < 1e300:  # A larger one would overflow a float.
             loop.seconds_left = loop.remaining / loop.rate
 
 
@@ -56,7 +56,9 @@ class History:
             around: Hashable = stack.id
             for frame, loop in ((each, loop) for each in stack.frames for loop in each.loops):
                 key = around, loop.location, loop.iterator, loop.unit, loop.position is None
-                done = loop.position if loop.position is not None else loop.remaining and -loop.remaining
+                done = loop.position
+                if done is None and loop.remaining is not None:
+                    done = -loop.remaining  # Only its changes matter.
                 if done is not None:
                     courses[key] = self._courses.get(key) or _Course()
                     courses[key].add(loop, done, frame.variables, report.clock)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterable
 from typing import TextIO
 
 from frametools.errors import UnreadableProcessError
@@ -31,7 +29,7 @@ def dump(
     *,
     mask: bool = True,
     unfold: bool = False,
-    app: Iterable[str | os.PathLike[str]] = (),
+    app: output.AppPaths = (),
     pid: int | None = None,
     children: bool = False,
     pause: bool = False,
@@ -42,18 +40,17 @@ def dump(
     that counts as your own. With `pid`, the report is on that process, and `children` and `pause` are as for
     `frametools dump`. `UnreadableProcessError` says why a process can't be read.
     """
-    output.check(file, format)
-    own = [os.fspath(each) for each in ([app] if isinstance(app, str | os.PathLike) else app)]
+    write = output.writer_to(file, format, unfold, app)
     if pid is None:
         if children or pause:
             raise ValueError("children and pause go with pid")
-        return output.write(collect(mask), file, format, unfold, own)
+        return write([collect(mask)])
     if type(pid) is not int:
         raise TypeError(f"pid must be an int, not {type(pid).__name__}")
     with Target(pid, children=children, pause=pause, mask=mask) as target:
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {pid} ended while it was being read")
-    output.write_all(reports, file, format, unfold, own)
+    write(reports)
 
 
 def format_exception(
@@ -63,6 +60,6 @@ def format_exception(
 
     None means the exception that is being handled.
     """
-    output.check(None, format)
+    output.check_format(format)
     report = crashes.collect(sys.exception() if exc is None else exc, mask)
     return output.render([report], format, unfold, uncoloured)

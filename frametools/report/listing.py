@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from frametools.frames.values import Unreadable, Value, attempt
-from frametools.frames.views import Frame, Program, Thread
+from frametools.frames.views import Frame, Program, Thread, never
 from frametools.report.model import StackKind
 from frametools.report.wording import label
 
@@ -30,7 +30,7 @@ class StackView:
     thread: Thread | None = None
     value: Value | None = None  # The task, the greenlet or the `threading.Thread`.
     waiter: Value | None = None  # The future that an asyncio task is waiting for.
-    has_run: Callable[[], bool] = bool  # Whether it has run since it was listed.
+    has_run: Callable[[], bool] = never  # Whether it has run since it was listed.
 
 
 class _Known(NamedTuple):
@@ -75,17 +75,17 @@ def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]
     def read(thread: Value) -> tuple[int, _Known]:
         native_id = thread.get("_native_id")
         name = label(thread.as_a(str, "_name"))
-        return thread.as_a(int, "_ident"), _Known(name, native_id and native_id.as_a(int), thread)
+        return thread.as_a(int, "_ident"), _Known(name, native_id.as_a(int) if native_id else None, thread)
 
-    def listed(modules: Value) -> list[tuple[Value, Value]]:
-        table = (module := modules.lookup("threading")) and module.get("_active")
-        return table.entries(_MOST) if table else []
+    def listed(modules: Value) -> list[Value]:
+        module = modules.lookup("threading")
+        table = module.get("_active") if module else None
+        return [thread for _, thread in table.entries(_MOST)] if table else []
 
     known: dict[int, _Known] = {}
     for modules in {each.interpreter: each.modules for each in threads if each.modules}.values():
         # Threads that come and go keep the table from being confirmed, so each is confirmed by itself.
-        tables = (attempt(listed, modules) for _ in range(_ATTEMPTS))
-        for _, thread in next((each for each in tables if each is not None), []):
+        for thread in _persistently(partial(listed, modules)):
             if found := attempt(program.confirmed, partial(read, thread)):
                 known.setdefault(*found)
     return known
@@ -101,15 +101,13 @@ def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]
             thread = replace(thread, holds_gil=thread.holds_gil or outer.thread.holds_gil)
         entry = _entry_for(thread, known, is_first=thread is threads[0])
         # A process that never imports `threading` has a main thread all the same.
-        name = entry.name if entry else "unnamed" if known or thread is not threads[0] else "MainThread"
+        unknown = "MainThread" if thread is threads[0] and not known else "unnamed"
+        name, value = (entry.name, entry.value) if entry else (unknown, None)
         name += f" (in interpreter {thread.interpreter})" if thread.interpreter else ""
-        views[thread.ident] = StackView(
-            "thread", name, thread.ident, frames, thread, entry and entry.value, None, thread.has_run
-        )
-    order = {each.value.address: place for place, each in enumerate(known.values())}
-    return sorted(
-        views.values(), key=lambda view: order.get(view.value.address if view.value else 0, len(order))
-    )
+        view = StackView("thread", name, thread.ident, frames, thread, value, has_run=thread.has_run)
+        views[thread.ident] = view
+    ranks = {each.value.address: rank for rank, each in enumerate(known.values())}
+    return sorted(views.values(), key=lambda view: ranks[view.value.address] if view.value else len(ranks))
 
 
 def _entry_for(thread: Thread, known: dict[int, _Known], is_first: bool) -> _Known | None:
@@ -120,7 +118,9 @@ def _entry_for(thread: Thread, known: dict[int, _Known], is_first: bool) -> _Kno
     entry = known.get(thread.ident)
     if entry and (is_first or thread.native_id in (None, entry.native_id)):
         return entry
-    return next((each for each in known.values() if each.native_id == thread.native_id is not None), None)
+    if thread.native_id is None:
+        return None
+    return next((each for each in known.values() if each.native_id == thread.native_id), None)
 
 
 def _asyncio_task(program: Program, task: Value) -> list[StackView]:
@@ -129,8 +129,10 @@ def _asyncio_task(program: Program, task: Value) -> list[StackView]:
     name, coroutine = label(task.as_a(str, "_name")), task.at("_coro")
 
     def waiting() -> tuple[Value | None, tuple[int, str] | None]:
-        waiter = task.get("_fut_waiter")
-        return waiter, waiter and (waiter.address, state.as_a(str) if (state := waiter.get("_state")) else "")
+        if (waiter := task.get("_fut_waiter")) is None:
+            return None, None
+        state = waiter.get("_state")
+        return waiter, (waiter.address, state.as_a(str) if state else "")
 
     def has_run() -> bool:
         try:
@@ -153,14 +155,20 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
     def listed() -> list[Value]:
         return frame.needed("runner").at("tasks").items(_MOST) if frame.module() == "trio._core._run" else []
 
-    tasks = next(filter(None, (attempt(listed) for _ in range(_ATTEMPTS))), [])
-    return filter(None, (attempt(program.confirmed, partial(read, task)) for task in tasks))
+    return filter(None, (attempt(program.confirmed, partial(read, task)) for task in _persistently(listed)))
+
+
+def _persistently(listed: Callable[[], list[Value]]) -> list[Value]:
+    """A container that another thread is changing may be unreadable for a moment."""
+    for _ in range(_ATTEMPTS):
+        if (found := attempt(listed)) is not None:
+            return found
+    return []
 
 
 def _greenlet_name(program: Program, greenlet: Value, known: dict[int, _Known]) -> str:
-    if (thread := known.get(greenlet.address)) and not thread.value.is_a(
-        "threading._MainThread", "threading._DummyThread"
-    ):
+    thread = known.get(greenlet.address)
+    if thread and not thread.value.is_a("threading._MainThread", "threading._DummyThread"):
         return thread.name
-    name = attempt(program.confirmed, lambda: (given := greenlet.stored("name")) and given.as_a(str))
+    name = attempt(program.confirmed, lambda: given.as_a(str) if (given := greenlet.stored("name")) else None)
     return label(name or f"{greenlet.cls.name}-{greenlet.address:x}")

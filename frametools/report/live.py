@@ -20,12 +20,13 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from frametools.bytecode.blocks import Blocks, ForBlock, WithBlock, blocks_of
+from frametools.bytecode.code import nested_code
 from frametools.errors import FrameBusyError
 from frametools.frames.classes import exact_str, is_a
 from frametools.frames.snapshots import NULL, LiveScope, Snapshot, snapshot
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import Live, LiveClasses
-from frametools.frames.views import Frame, OpenFile, Program, Routine, Thread
+from frametools.frames.views import GENERATORS, Frame, OpenFile, Program, Routine, Thread, never
 from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.layouts import FREE_THREADED
@@ -35,8 +36,6 @@ from frametools.outside.twin import this_process
 from frametools.report.listing import programs_part
 
 T = TypeVar("T")
-
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class LiveRoutine:
@@ -50,16 +49,14 @@ class LiveRoutine:
         return blocks_of(self._code)
 
     def nested(self) -> list[Routine]:
-        return [LiveRoutine(each) for each in self._code.co_consts if type(each) is CodeType]
+        return [LiveRoutine(each) for each in nested_code(self._code)]
 
 
-class LiveFrame(Frame):
-    def __init__(
-        self, taken: Snapshot, program: LiveProgram, twin: Callable[[], Frame | None] | None
-    ) -> None:
+class LiveFrame(LiveScope, Frame):
+    def __init__(self, taken: Snapshot, program: LiveProgram, twin: Callable[[], Frame | None]) -> None:
         self.routine, self.offset, self.readable = LiveRoutine(taken.code), taken.offset, taken.readable
         self._taken, self._program, self._find_twin = taken, program, twin
-        self._scope = LiveScope(taken.function, taken.locals, program.classes)
+        super().__init__(taken.function, taken.locals, program.classes)
 
     @property
     def location(self) -> SourceLocation:
@@ -68,14 +65,8 @@ class LiveFrame(Frame):
     def names(self) -> list[str]:
         return [name for name in self._taken.locals if type(name) is str]
 
-    def variable(self, name: str) -> Value | None:
-        return self._scope.variable(name)
-
-    def global_(self, name: str) -> Value | None:
-        return self._scope.global_(name)
-
     def globals(self) -> Value | None:
-        return self._taken.function and self._program.look_at(self._taken.function.__globals__)
+        return self._program.look_at(self._taken.function.__globals__) if self._taken.function else None
 
     def withs(self) -> Sequence[WithBlock]:
         """A frame that an exception has left is inside no block any more."""
@@ -88,11 +79,11 @@ class LiveFrame(Frame):
         if index >= len(self._taken.stack):
             return self._twin().entry(index)
         held = self._taken.stack[index]
-        indices = [
-            loop.entries.start + 1 for loop in self.point.loops if loop.entries.stop - loop.entries.start == 2
-        ]
-        is_index = type(held) is int and index in (*indices, self.point.awaited_index)
-        return held if is_index else None if held is NULL else self._program.look_at(held)
+        if type(held) is int:  # Above a sequence that is being iterated, it is the next item's index.
+            spans = [*(loop.entries for loop in self.point.loops), self.point.delegate]
+            if any(span and span.start < index < span.stop for span in spans):
+                return held
+        return None if held is NULL else self._program.look_at(held)
 
     def manager(self, block: WithBlock) -> Value | None:
         if block.entries.stop > len(self._taken.stack):
@@ -105,7 +96,7 @@ class LiveFrame(Frame):
 
     def _twin(self) -> Frame:
         self._program.has_used_twin = True
-        twin = self._find_twin and self._find_twin()
+        twin = self._find_twin()
         is_this = twin and (twin.routine.address, twin.offset) == (self.routine.address, self.offset)
         if not (twin and is_this and twin.is_unmoved()):
             raise Unreadable("the frame has moved on")
@@ -114,7 +105,7 @@ class LiveFrame(Frame):
 
 class LiveProgram(Program):
     python = sys.version.split()[0]
-    standard_library = _STANDARD_LIBRARY
+    standard_library = sysconfig.get_path("stdlib")
 
     def __init__(self) -> None:
         self.pid, self.classes, self.has_used_twin = os.getpid(), LiveClasses(), False
@@ -131,11 +122,11 @@ class LiveProgram(Program):
         """`twins` are the same frames as the twin sees them. They take over if the snapshots lack values."""
         if twins and not (snapshots and all(each.readable for each in snapshots)):
             return list(twins)
-        finders = [functools.partial(twins.__getitem__, depth) for depth in range(len(twins))]
-        return [
-            LiveFrame(each, self, finders[n] if n < len(finders) else None)
-            for n, each in enumerate(snapshots)
-        ]
+
+        def twin_at(depth: int) -> Frame | None:
+            return twins[depth] if depth < len(twins) else None
+
+        return [LiveFrame(each, self, functools.partial(twin_at, n)) for n, each in enumerate(snapshots)]
 
     def threads(self) -> list[Thread]:
         # The twin goes first, because whether a thread has run is counted from when the twin lists it.
@@ -151,9 +142,9 @@ class LiveProgram(Program):
             # values would live on in it until the next collection.
             thread.frames = programs_part(self.frames(snapshots, thread.frames))
             if snapshots and all(each.readable for each in snapshots):
-                thread.has_moved = bool  # A snapshot is of one moment.
+                thread.has_moved = never  # A snapshot is of one moment.
             if ident == own:
-                thread.is_reporting, thread.has_run = True, bool
+                thread.is_reporting, thread.has_run = True, never
             thread.modules = modules
             self._loops += [
                 each.locals.get("self") for each in snapshots if each.code.co_name == "run_forever"
@@ -170,16 +161,15 @@ class LiveProgram(Program):
         # asyncio keeps no list of its loops, but an instance refers to its class. The collector doesn't
         # search what `gc.freeze` has set aside, hence the loops that were seen in frames.
         base = asyncio.AbstractEventLoop
-        loops = {
-            id(each): each
-            for each in [*self._loops, *gc.get_referrers(*_subclasses(base))]
-            if is_a(each, base)
-        }
+        candidates = [*self._loops, *gc.get_referrers(*_subclasses(base))]
+        loops = {id(each): each for each in candidates if is_a(each, base)}
         return [self.look_at(task) for loop in loops.values() for task in asyncio.all_tasks(loop)]
 
     def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
         base = getattr(sys.modules.get("greenlet"), "greenlet", None)
-        for each in [each for each in gc.get_objects() if is_a(each, base)] if type(base) is type else []:
+        if type(base) is not type:
+            return
+        for each in [each for each in gc.get_objects() if is_a(each, base)]:
             greenlet = self.look_at(each)
             if isinstance(top := greenlet.get("gr_frame"), Live):
                 twins = self._from_twin(OutsideProgram.frames_of_greenlet, greenlet)
@@ -199,7 +189,7 @@ class LiveProgram(Program):
         return None if taken.function is None else LiveFrame(taken, self, twin)
 
     def awaits(self, coroutine: Value) -> list[Frame]:
-        is_own = isinstance(coroutine, Live) and coroutine.is_a("coroutine", "generator", "async_generator")
+        is_own = isinstance(coroutine, Live) and coroutine.is_a(*GENERATORS)
         snapshots = walk(coroutine.object) if is_own and isinstance(coroutine, Live) else []
         is_suspended = coroutine.is_a("coroutine") and not coroutine.as_a(bool, "cr_running")
         if is_own and is_suspended and all(each.readable for each in snapshots):

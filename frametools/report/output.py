@@ -12,12 +12,15 @@ from frametools.report.model import Report
 from frametools.report.writers.terminal import Paint, paint_for
 
 FORMATS = ("text", "json", "html")
+AppPaths = Iterable[str | os.PathLike[str]]
 
 
-def render(reports: Sequence[Report], format: str, unfold: bool, paint: Paint) -> str:
+def render(
+    reports: Sequence[Report], format: str, unfold: bool, paint: Paint, app: Iterable[str] = ()
+) -> str:
     """Each writer is imported only when it is wanted, to keep the start of `frametools dump` short."""
     writer = importlib.import_module(f"frametools.report.writers.as_{format}")
-    text: str = writer.render(reports, unfold, paint)
+    text: str = writer.render([with_own_code(each, app) for each in reports], unfold, paint)
     return text
 
 
@@ -34,22 +37,20 @@ def with_own_code(report: Report, app: Iterable[str]) -> Report:
     return report
 
 
-def check(file: TextIO | None, format: str) -> None:
+def check_format(format: str) -> None:
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+
+
+def writer_to(
+    file: TextIO | None, format: str, unfold: bool, app: AppPaths
+) -> Callable[[list[Report]], None]:
+    """Checks the options at once, before any report is made."""
+    check_format(format)
     if file is not None and not hasattr(file, "write"):
         raise TypeError(f"file must be an open text file, not {type(file).__name__}")
-
-
-def write(report: Report, file: TextIO | None, format: str, unfold: bool, app: Iterable[str] = ()) -> None:
-    write_all([report], file, format, unfold, app)
-
-
-def write_all(
-    reports: list[Report], file: TextIO | None, format: str, unfold: bool, app: Iterable[str]
-) -> None:
-    reports = [with_own_code(each, app) for each in reports]
-    write_rendered(lambda paint: render(reports, format, unfold, paint), file)
+    own = [os.fspath(each) for each in ([app] if isinstance(app, str | os.PathLike) else app)]
+    return lambda reports: write_rendered(lambda paint: render(reports, format, unfold, paint, own), file)
 
 
 def write_rendered(render: Callable[[Paint], str], file: TextIO | None) -> None:

@@ -16,7 +16,7 @@ def redact(report: Report, sources: Sources, secrets: Secrets) -> None:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     described = functools.cache(functools.partial(hide, secrets=secrets))
     prose = functools.cache(secrets.in_prose)
-    report.thread = report.thread and prose(report.thread)
+    report.thread = None if report.thread is None else prose(report.thread)
     for frame in report.frames():
         for table in (frame.variables, frame.expressions):
             table.update({name: described(text) for name, text in table.items()})
@@ -24,8 +24,8 @@ def redact(report: Report, sources: Sources, secrets: Secrets) -> None:
             context.manager = described(context.manager)
     for stack in report.stacks:
         stack.name = prose(stack.name)
-        stack.awaiting = stack.awaiting and described(stack.awaiting)
-        stack.waiting_for = stack.waiting_for and prose(stack.waiting_for)
+        stack.awaiting = None if stack.awaiting is None else described(stack.awaiting)
+        stack.waiting_for = None if stack.waiting_for is None else prose(stack.waiting_for)
     for finding in report.findings:
         finding.message = prose(finding.message)
     for failure in report.failures():

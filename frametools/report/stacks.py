@@ -40,7 +40,7 @@ class Summariser:
 
     def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
-        frames = [each for each in frames if attempt(getattr, each, "location")]
+        frames = [each for each in frames if attempt(getattr, each, "location")]  # It may be unreadable.
         kept = _worth_showing(frames)
         gaps = {index: index - before - 1 for before, index in zip([-1, *kept], kept, strict=False)}
         # The innermost frame changes soonest, so it is read first.
@@ -58,6 +58,9 @@ class Summariser:
         if self.secrets:
             redact(report, self.sources, self.secrets)
         return report
+
+    def _describe_any(self, value: Value | None, name: str | None = None) -> str | None:
+        return self.describe(value, name) if value else None
 
     def _frame(self, frame: Frame, omitted_before: int) -> FrameRecord:
         paths = frame.paths_on_line()
@@ -81,7 +84,7 @@ class Summariser:
     def _variable(self, frame: Frame, name: str) -> str | None:
         """None if it has been unbound since the names were listed."""
         try:
-            return frame.confirmed(lambda: (value := frame.variable(name)) and self.describe(value, name))
+            return frame.confirmed(lambda: self._describe_any(frame.variable(name), name))
         except Unreadable:
             return UNREADABLE
 
@@ -101,20 +104,19 @@ class Summariser:
             is_wanted = path.kind in ("global", "name", "attribute") and len(found) < _MOST_EXPRESSIONS
             if is_wanted and (text := attempt(frame.confirmed, functools.partial(read, path))):
                 found[path] = text
-                found.pop(path.args[0] if path.args else None, None)
+                if path.args:
+                    found.pop(path.args[0], None)
         return {label(spell(path)): text for path, text in found.items()}
 
     def _context(self, frame: Frame, block: WithBlock) -> WithRecord:
-        def read() -> str | None:
-            return (manager := frame.manager(block)) and self.describe(manager)
-
-        text = attempt(frame.confirmed, read, block) or "<unknown>"
-        return WithRecord(text, block.is_async, self.sources.quote(block.location, frame.routine))
+        text = attempt(frame.confirmed, lambda: self._describe_any(frame.manager(block)), block)
+        location = self.sources.quote(block.location, frame.routine)
+        return WithRecord(text or "<unknown>", block.is_async, location)
 
     def _loop(self, frame: Frame, block: ForBlock) -> LoopRecord:
         def read() -> tuple[progress.Progress, int]:
             iterator = frame.entry(block.entries.start)
-            found = progress.of_loop(frame, block, progress.Clues(block.origin, frame, self.program))
+            found = progress.of_iteration(frame, progress.Clues(block.origin, frame, self.program), block)
             return found, iterator.address if isinstance(iterator, Value) else 0
 
         def reading() -> tuple[progress.Progress, int]:
@@ -149,7 +151,8 @@ def _variable_names(frame: Frame, paths: list[Expression]) -> list[str]:
 def _names_along(path: Expression | None) -> Iterator[str]:
     """Those that lead to the path's value. `self` in `self.token` is one."""
     if path is not None:
-        yield from [path.value] * (type(path.value) is str)
+        if type(path.value) is str:
+            yield path.value
         yield from (name for each in path.args for name in _names_along(each))
 
 

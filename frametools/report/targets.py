@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Self
 
 from frametools.errors import UnreadableProcessError
 from frametools.outside.images.core import CoreImage
@@ -83,7 +82,7 @@ def _lines(stack: Stack) -> list[object]:
     return [(frame.location, frame.variables) for frame in stack.frames]
 
 
-class Target:
+class Target(contextlib.AbstractContextManager["Target"]):
     """The Python process that a pid stands for, or with `children`, that and all those below it."""
 
     def __init__(self, pid: int, *, children: bool = False, pause: bool = False, mask: bool = True) -> None:
@@ -93,14 +92,9 @@ class Target:
         self._notes: list[str] = []
         try:
             self._open[pid] = _Process(pid)
-        except UnreadableProcessError as refusal:
+        except (NotPython, Forbidden) as refusal:
             # A shell is not Python, and `sudo` can't be read by the user who ran it. What they run may be.
-            if not isinstance(refusal, NotPython | Forbidden):
-                raise
             self._look_below(refusal)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         for process in self._open.values():
@@ -120,8 +114,8 @@ class Target:
             report = process.report(self._mask, self._pause)
             if not process.image.has_ended():
                 found.append(dataclasses.replace(report, parent=parents.get(pid)))
-        for report in found[:1]:
-            report.notes += self._notes + problems
+        if found:
+            found[0].notes += self._notes + problems
         return found
 
     def _attach(self, pids: dict[int, int]) -> Iterator[UnreadableProcessError]:
@@ -155,6 +149,5 @@ class Target:
             raise UnreadableProcessError(
                 f"{refusal}, and has the Python processes {pids} below it: choose one, or use --children"
             )
-        self._notes.append(
-            f"Process {self._pid} is a wrapper, so this is the Python below it, process {[*self._open][0]}."
-        )
+        (only,) = self._open
+        self._notes = [f"Process {self._pid} is a wrapper, so this is the Python below it, process {only}."]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from frametools.location import SourceLocation, inert
-from frametools.report.model import LoopRecord, Quoted, Report, WithRecord
+from frametools.report.model import LoopRecord, Report, WithRecord
 
 LINKS = {
     "cause": "The above exception was the direct cause of the following exception:",
@@ -26,7 +27,7 @@ def label(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -61,16 +62,15 @@ def origin(report: Report) -> str:
 
 
 def first_line(location: SourceLocation) -> str:
-    if isinstance(location, Quoted):
-        lines = Quoted(location.filename, location.lineno, lines=location.lines).excerpt()
-    else:
-        lines = SourceLocation(location.filename, location.lineno).excerpt()
+    lines = dataclasses.replace(location, end_lineno=None, col_offset=None, end_col_offset=None).excerpt()
     return "".join(lines[0]) if lines else ""
 
 
 def heading(block: WithRecord | LoopRecord) -> str:
     """How a `with` or `for` statement is referred to; by its keyword if the source is not to be had."""
-    keyword = "for" if isinstance(block, LoopRecord) else "async with" if block.is_async else "with"
+    keyword = "for"
+    if isinstance(block, WithRecord):
+        keyword = "async with" if block.is_async else "with"
     return f"line {block.location.lineno}: {first_line(block.location) or keyword + ' ...:'}"
 
 
@@ -100,13 +100,13 @@ def pace(loop: LoopRecord) -> str:
 
 
 def duration(seconds: float) -> str:
-    for limit, size, unit, smaller, part in (
-        (86400, 86400, "d", 3600, "h"),
-        (3600, 3600, "h", 60, "min"),
-        (120, 60, "min", 1, "s"),
-    ):
-        if seconds >= limit:
-            return f"{seconds // size:,.0f} {unit} {seconds % size // smaller:.0f} {part}"
+    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    if days >= 1:
+        return f"{days:,.0f} d {seconds % 86400 // 3600:.0f} h"
+    if hours >= 1:
+        return f"{hours:.0f} h {minutes % 60:.0f} min"
+    if minutes >= 2:
+        return f"{minutes:.0f} min {seconds % 60 // 1:.0f} s"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 

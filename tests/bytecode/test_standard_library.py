@@ -21,7 +21,7 @@ from frametools.bytecode.blocks import blocks_of
 from frametools.bytecode.call_sites import call_sites
 from frametools.bytecode.code import decode_positions
 from frametools.bytecode.expressions import Expressions
-from frametools.bytecode.flow import stack_depths
+from frametools.bytecode.flow import stack_shapes
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.operations import stack_effect
 from frametools.bytecode.spelling import is_spelled_by
@@ -138,7 +138,7 @@ def meaning(code):
 
 
 def check_lowering(code):
-    assert max(stack_depths(code).values()) <= code.co_stacksize
+    assert max(map(len, stack_shapes(code).values())) <= code.co_stacksize
     for instruction in lower(code).instructions.values():
         assert all(op.name in HANDLERS for op in instruction.ops)
         for jumping in [False] if instruction.target is None else [False, True]:

@@ -2,6 +2,6 @@
 
 from frametools.frames.progress.clues import UNKNOWN, Clues, Progress
 from frametools.frames.progress.iterators import of_index, of_iterator
-from frametools.frames.progress.sources import of_loop
+from frametools.frames.progress.sources import of_iteration
 
-__all__ = ["UNKNOWN", "Clues", "Progress", "of_index", "of_iterator", "of_loop"]
+__all__ = ["UNKNOWN", "Clues", "Progress", "of_index", "of_iterator", "of_iteration"]

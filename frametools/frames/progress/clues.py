@@ -52,7 +52,8 @@ class Clues(NamedTuple):
             return ()
         if found.cls.key == "builtin_function_or_method":
             module = found.get("__module__")
-            is_it = module and module.plain() == "builtins" and found.as_a(str, "__name__") == callee
+            is_builtin = module is not None and module.plain() == "builtins"
+            is_it = is_builtin and found.as_a(str, "__name__") == callee
         else:
             is_it = found.cls.key == "type" and (cls := found.as_class()).is_fixed and cls.key == callee
         return origin.args if is_it else ()
@@ -69,6 +70,12 @@ class Clues(NamedTuple):
             module = self.value(origin.args[0])
             return module.stored(origin.value) if module and module.cls.key == "module" else None
         return None if origin is None or origin.kind in ("const", "item") else resolve(origin, self.scope)
+
+    def start_among(self, bounds: tuple[Expression | None, ...]) -> int | None:
+        """Where arguments like those of `range` say to start."""
+        if len(bounds) == 1:
+            return 0
+        return self.integer(bounds[0]) if bounds else None
 
     def integer(self, origin: Expression | None) -> int | None:
         """Only constants and fast locals are sure to be what they were: other code can rebind the rest."""
@@ -101,7 +108,7 @@ def range_of(value: Value) -> range:
 
 
 def range_length(numbers: range) -> int:
-    """Unlike `len`, this doesn't overflow."""
+    """Unlike `len`, this doesn't overflow. Negating before and after makes the division round up."""
     return -((numbers.start - numbers.stop) // numbers.step) if numbers else 0
 
 

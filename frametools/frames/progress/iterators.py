@@ -18,6 +18,7 @@ from frametools.frames.progress.clues import (
     range_of,
 )
 from frametools.frames.values import Unreadable, Value
+from frametools.native.layouts.structs import PRIVATE_STRUCTS
 
 Measure = Callable[[Value, Clues], Progress]
 
@@ -26,6 +27,7 @@ EXACT: dict[str, Measure] = {}
 BY_SOURCE: dict[str, Measure] = {}
 
 _MOST_MEMBERS = 1000
+_COUNTING_DOWN = ("dict_iterator", "deque_iterator", "set_iterator")  # These structs have a `remaining`.
 _SEQUENCES = ("list", "tuple", "str", "bytes", "bytearray", "array.array", "numpy.ndarray")
 
 
@@ -89,11 +91,7 @@ def _sure_length(sequence: Value) -> int | None:
     return sequence.length() if sequence.cls.key in _SEQUENCES else None
 
 
-@measures(
-    EXACT, *(f"dict_{way}{part}iterator" for way in ("", "reverse") for part in ("key", "value", "item"))
-)
-@measures(EXACT, *(f"{_}collections._deque_{way}iterator" for _ in ("", "_") for way in ("", "reverse_")))
-@measures(EXACT, "set_iterator")
+@measures(EXACT, *(cls for cls, struct in PRIVATE_STRUCTS.items() if struct in _COUNTING_DOWN))
 def _counted(iterator: Value, clues: Clues) -> Progress:
     state = iterator.internals()
     total = pointee(state, "container").length()
@@ -116,11 +114,10 @@ def _range(iterator: Value, clues: Clues) -> Progress:
     if (whole := _whole_range(clues)) is not None:
         position, stray = divmod(start - whole.start, step)
         # The iterator moves `start` on before it counts `length` down, and may be between the two.
-        total = range_length(whole)
-        if whole.step == step and not stray and 0 <= position + length - total <= clues.fetching:
+        total, slack = range_length(whole), 1 if clues.fetching else 0
+        if whole.step == step and not stray and 0 <= position + length - total <= slack:
             return from_total(position, total)
-    arguments = clues.arguments("range")
-    first = None if not arguments else 0 if len(arguments) == 1 else clues.integer(arguments[0])
+    first = clues.start_among(clues.arguments("range"))
     if first is None or (start - first) % step or (start - first) // step < 0:
         return Progress(remaining=length)
     position = (start - first) // step

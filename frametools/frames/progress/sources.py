@@ -15,13 +15,16 @@ _MOST_PARTS = 1000
 _PARSER_READS_AHEAD = 256 * 1024  # This is how many bytes pandas' parser takes at a time.
 
 
-def of_loop(frame: Frame, block: ForBlock, clues: Clues) -> Progress:
-    """The progress of one of a frame's loops."""
-    iterator, *rest = map(frame.entry, range(block.entries.start, block.entries.stop))
+def of_iteration(frame: Frame, clues: Clues, block: ForBlock | None = None) -> Progress:
+    """The progress of one of a frame's loops or, with no block, of what it is yielding from, if anything."""
+    entries = block.entries if block else frame.point.delegate
+    iterator, *rest = frame.entries(entries) if entries else [None]
     if not isinstance(iterator, Value):
         return UNKNOWN
     if rest and isinstance(rest[0], int):
         return of_index(iterator, rest[0])
+    if block is None:
+        return of_iterator(iterator, clues)
     # In a process that runs on, the iterator may be caught between updating two of its fields. That rarely
     # happens twice running. If the process stands still there, its frame is at the start of the loop.
     for _ in range(_ATTEMPTS):
@@ -61,17 +64,11 @@ def _csv(iterator: Value, clues: Clues) -> Progress:
     return _loosely(of_iterator(iterator.inner("source"), clues.about(None)))
 
 
-@measures(BY_SOURCE, "csv.DictReader")
-def _csv_dicts(iterator: Value, clues: Clues) -> Progress:
-    return of_iterator(iterator.at("reader"), clues.about(None))
-
-
 @measures(BY_SOURCE, "itertools.islice")
 def _islice(iterator: Value, clues: Clues) -> Progress:
     state = iterator.internals()
     source = of_iterator(pointee(state, "source"), clues.about_argument("itertools.islice", 0))
-    bounds = clues.arguments("itertools.islice")[1:]
-    start = None if not bounds else 0 if len(bounds) == 1 else clues.integer(bounds[0])
+    start = clues.start_among(clues.arguments("itertools.islice")[1:])
     ends = [state["stop"]] if state["stop"] >= 0 else []
     if source.is_exact and source.remaining is not None:
         if source.total is not None and (clues.fetching or iterator.internals()["next"] != state["next"]):
@@ -90,7 +87,8 @@ def _batched(iterator: Value, clues: Clues) -> Progress:
     source = of_iterator(pointee(state, "source"), clues.about_argument("itertools.batched", 0))
     if not source.is_exact or state["size"] < 1:
         return source
-    position, total, remaining = (None if n is None else -(-n // state["size"]) for n in source[:3])
+    size = state["size"]  # A last batch that is not full counts too.
+    position, total, remaining = (None if n is None else (n + size - 1) // size for n in source[:3])
     return Progress(position, total, remaining)
 
 
@@ -150,10 +148,11 @@ def _text_file(file: Value, clues: Clues) -> Progress:
     return _in_bytes(below.position - round(ahead), below.total) if 0 <= ahead <= below.position else below
 
 
-def _through(*path: str) -> Callable[[Value, Clues], Progress]:
-    return lambda wrapper, clues: of_iterator(wrapper.at(*path), clues.about(None))
+def _through(name: str) -> Callable[[Value, Clues], Progress]:
+    return lambda wrapper, clues: of_iterator(wrapper.at(name), clues.about(None))
 
 
+BY_SOURCE["csv.DictReader"] = _through("reader")
 # A compressed file is measured by the compressed bytes, as nothing says how many there will be unpacked.
 BY_SOURCE["gzip.GzipFile"] = _through("fileobj")
 BY_SOURCE.update(dict.fromkeys(["bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile"], _through("_fp")))
@@ -173,7 +172,7 @@ def _chunks_of_a_table(reader: Value, clues: Clues) -> Progress:
 def _pool_results(iterator: Value, clues: Clues) -> Progress:
     """`_index` counts the results that have arrived, and `_items` has those that haven't been handed out."""
     arrived, total = iterator.as_a(int, "_index"), iterator.get("_length")
-    return from_total(arrived - iterator.at("_items").length(), total and total.as_a(int))
+    return from_total(arrived - iterator.at("_items").length(), total.as_a(int) if total else None)
 
 
 @measures(BY_SOURCE, "asyncio._AsCompletedIterator")
@@ -196,20 +195,11 @@ def _generator(generator: Value, clues: Clues) -> Progress:
             # A generator expression is handed its iterator, so the code that made it says what that is.
             given = clues.about(clues.origin.args[0])
         # A loop with a single pass, as over one file, would say from the start that all is done.
-        if (found := of_loop(frame, block, given)) != UNKNOWN and found.total != 1:
+        if (found := of_iteration(frame, given, block)) != UNKNOWN and found.total != 1:
             return _loosely(found)
     # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
-    found = _of_delegate(frame, inside)
+    found = of_iteration(frame, inside)
     return found if frame.routine.blocks.yields == 1 and not frame.loops() else _loosely(found)
-
-
-def _of_delegate(frame: Frame, clues: Clues) -> Progress:
-    """The progress of what the frame is yielding from, if anything."""
-    delegate = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
-    if not isinstance(delegate, Value):
-        return UNKNOWN
-    index = None if frame.point.awaited_index is None else frame.entry(frame.point.awaited_index)
-    return of_index(delegate, index) if isinstance(index, int) else of_iterator(delegate, clues)
 
 
 def _completed_futures(frame: Frame, clues: Clues) -> Progress:
@@ -218,8 +208,8 @@ def _completed_futures(frame: Frame, clues: Clues) -> Progress:
 
 def _mapped_futures(frame: Frame, clues: Clues) -> Progress:
     """With a `buffersize`, the list has only the next few futures."""
-    is_buffered = (size := frame.variable("buffersize")) and size.get()
-    return UNKNOWN if is_buffered else Progress(remaining=frame.needed("fs").length())
+    size = frame.variable("buffersize")
+    return UNKNOWN if size and size.get() else Progress(remaining=frame.needed("fs").length())
 
 
 def _arrow_column(frame: Frame, clues: Clues) -> Progress:
@@ -229,14 +219,14 @@ def _arrow_column(frame: Frame, clues: Clues) -> Progress:
 
 def _column_of_times(frame: Frame, clues: Clues) -> Progress:
     """It converts a chunk at a time, and yields from that."""
-    total, within = frame.needed("length").as_a(int), _of_delegate(frame, clues).position
+    total, within = frame.needed("length").as_a(int), of_iteration(frame, clues).position
     if within is None:
         return Progress(total=total)
     return from_total(frame.needed("start_i").as_a(int) + within, total)
 
 
 def _range_index(frame: Frame, clues: Clues) -> Progress:
-    remaining = _of_delegate(frame, clues).remaining
+    remaining = of_iteration(frame, clues).remaining
     total = length_of(frame.needed("self").at("_range"))
     return UNKNOWN if remaining is None else from_remaining(remaining, total)
 

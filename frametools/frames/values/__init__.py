@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from frametools.native.layouts.structs import PRIVATE_STRUCTS, Unreadable
 
@@ -48,7 +48,10 @@ class Class(abc.ABC):
 
     def inherited(self, name: str) -> Value | None:
         """What the class or its nearest base holds under that name. Fixed classes are not searched."""
-        return next(filter(None, (each.member(name) for each in self.mro if not each.is_fixed)), None)
+        for each in self.mro:
+            if not each.is_fixed and (found := each.member(name)):
+                return found
+        return None
 
     def is_extension(self) -> bool:
         """Whether the class is written in C. Cython's are, although they can be patched."""
@@ -80,10 +83,6 @@ class Value(abc.ABC):
     __slots__ = ("address", "cls")
     address: int  # What `id` gives in the object's own process.
     cls: Class
-
-    if TYPE_CHECKING:  # This tells a type checker that `x and y` gives `x` only if that is None.
-
-        def __bool__(self) -> Literal[True]: ...
 
     @abc.abstractmethod
     def stored(self, name: str) -> Value | None:
@@ -155,10 +154,11 @@ class Value(abc.ABC):
         return not self.cls.keys.isdisjoint(keys)
 
     def get(self, *path: str) -> Value | None:
-        """Follows a chain of attributes. It gives None if one is absent or is Python's None."""
+        """Follows a chain of attributes, if any. It gives None if one is absent or is Python's None."""
         value: Value | None = self
         for name in path:
-            value = value and (value.computed(name) or value.stored(name))
+            if value is not None:
+                value = value.computed(name) or value.stored(name)
         return None if value is None or value.cls.base == "NoneType" else value
 
     def at(self, *path: str) -> Value:

@@ -45,9 +45,8 @@ _ATTEMPTS = 3
 class LiveClass(Class):
     def __init__(self, cls: type, classes: LiveClasses) -> None:
         bases = [classes.of(base) for base in (type_mro(cls) or ())[1:] if base is not cls]
-        super().__init__(
-            exact_str(type_name(cls)), type_module(cls), is_fixed_type(cls), type_size(cls), bases
-        )
+        name = exact_str(type_name(cls))
+        super().__init__(name, type_module(cls), is_fixed_type(cls), type_size(cls), bases)
         self.type = cls
         self._lineage = [self, *bases]
         self._members: dict[str, list[Any]] = {}
@@ -78,10 +77,7 @@ class LiveClass(Class):
 
 
 class LiveClasses:
-    """The classes met in one look at the program.
-
-    It keeps them alive, and notices no later change to them.
-    """
+    """The classes met in one look at the program. It keeps them alive, and notices no later change."""
 
     _fixed: dict[int, LiveClass] = {}
 
@@ -92,7 +88,8 @@ class LiveClasses:
         found = self._fixed.get(id(cls)) or self._others.get(id(cls))
         if found is None:
             found = LiveClass(cls, self)
-            (self._fixed if all(each.is_fixed for each in found.mro) else self._others)[id(cls)] = found
+            table = self._fixed if all(each.is_fixed for each in found.mro) else self._others
+            table[id(cls)] = found
         return found
 
 
@@ -199,14 +196,15 @@ class Live(Value):
                     return str(self._call(key, "isoformat"))
                 # The zone's methods are the program's, so its offset is left out.
                 return str(self.cls.fixed(key)(*(self.as_a(int, name) for name in names)).isoformat())
-        for key in keys & _SPELLED_BY.keys():
-            return str(self._call(key, _SPELLED_BY[key]))
+        for key, method in _SPELLED_BY.items():
+            if key in keys:
+                return str(self._call(key, method))
         raise Unreadable(f"a {self.cls.key} doesn't spell itself")
 
     def internals(self) -> dict[str, Any]:
         if self.cls.base == "longrange_iterator":  # The collector doesn't know what this one refers to.
             _, (numbers,), index = self.object.__reduce__()
-            length = -((numbers.start - numbers.stop) // numbers.step)
+            length = -((numbers.start - numbers.stop) // numbers.step)  # `len` would overflow.
             fields = {"index": index, "start": numbers.start, "step": numbers.step, "length": max(length, 0)}
             return {name: number for name, number in fields.items() if number is not None}
         owner = self.cls.private_owner()
@@ -255,7 +253,7 @@ class Live(Value):
         return {}
 
     def _in(self, mapping: dict[object, object], key: str) -> Value | None:
-        found = dict.get(mapping, key, self)
+        found = dict.get(mapping, key, self)  # No dict of the program's holds this wrapper.
         return None if found is self else self._wrap(found)
 
 

@@ -21,9 +21,9 @@ from typing import Any
 
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.machine.workers.cores import usable_cores
+from frametools.native.system.threads import wait_until_gone
 
 _VARIABLE = "FRAMETOOLS_THREADS"
-_LONGEST_EXIT = 1.0  # seconds that a fork waits for the system to be rid of a thread that has ended
 _chosen: int | None = None
 _ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
 _MAIN_THREAD = threading.main_thread().ident
@@ -146,12 +146,10 @@ def _sample_arithmetic(tiny: float = sys.float_info.min) -> tuple[float, ...]:
     return 1.0 + tiny, 1.0 - tiny, -1.0 + tiny, tiny / 2 * 4
 
 
-def _wait_until_gone() -> None:
-    """A join returns a moment before the system removes a thread, and `fork` would warn if it counted one."""
+def _wait_for_ended_threads() -> None:
     for native_id, ended_at in _ended.copy():
-        while time.monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"/proc/self/task/{native_id}"):
-            time.sleep(1e-5)
+        wait_until_gone(native_id, ended_at)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_until_gone)
+    os.register_at_fork(before=_wait_for_ended_threads)

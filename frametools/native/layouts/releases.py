@@ -10,9 +10,8 @@ class Release:
         """The argument is laid out like `sys.hexversion`."""
         self.version = version = hexadecimal >> 24, hexadecimal >> 16 & 255
         micro, level, serial = hexadecimal >> 8 & 255, hexadecimal >> 4 & 15, hexadecimal & 15
-        self.name = "{}.{}.{}".format(*version, micro) + (
-            f"{_LEVELS[level]}{serial}" if level in _LEVELS else ""
-        )
+        suffix = f"{_LEVELS[level]}{serial}" if level in _LEVELS else ""
+        self.name = "{}.{}.{}{}".format(*version, micro, suffix)
         # Opcodes and structs keep changing until the first release candidate.
         self.is_stable = level >= 0xC
         # `_PyRuntime` starts with `_Py_DebugOffsets`.

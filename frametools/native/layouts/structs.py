@@ -58,15 +58,11 @@ _USERS = {
 }
 PRIVATE_STRUCTS = {cls: name for name, classes in _USERS.items() for cls in classes.split()}
 
-# A field's names, where versions differ. Callers use the first.
+# Where versions name a field differently: the name that callers use, and the other.
 _SYNONYMS = {
-    "_PyInterpreterFrame": [
-        ("f_executable", "f_code"),
-        ("f_funcobj", "f_func"),
-        ("instr_ptr", "prev_instr"),
-    ],
-    "PyLongObject": [("long_value__ob_digit", "ob_digit")],
-    "PyInterpreterState": [("imports__modules", "modules")],
+    "_PyInterpreterFrame": {"f_executable": "f_code", "f_funcobj": "f_func", "instr_ptr": "prev_instr"},
+    "PyLongObject": {"long_value__ob_digit": "ob_digit"},
+    "PyInterpreterState": {"imports__modules": "modules"},
 }
 
 
@@ -86,7 +82,7 @@ class Structs:
             each: dict(fields) for each, (_, fields) in table.STRUCTS.items()
         }
         for each, synonyms in _SYNONYMS.items():
-            for usual, other in synonyms:
+            for usual, other in synonyms.items():
                 if other in self._fields[each]:
                     self._fields[each][usual] = self._fields[each].pop(other)
         self._shapes: dict[tuple[str, tuple[str, ...]], StructShape] = {}
@@ -94,10 +90,6 @@ class Structs:
 
     def has(self, name: str, field: str) -> bool:
         return field in self._fields.get(name, ())
-
-    def fields(self, name: str) -> list[str]:
-        """Those after the object header, if there is one."""
-        return [field for field in self._fields[name] if field not in self._fields["PyObject"]]
 
     def offset(self, name: str, field: str) -> int:
         return self._fields[name][field][0]
@@ -108,9 +100,10 @@ class Structs:
         self._shapes.clear()
 
     def shape(self, name: str, *wanted: str) -> StructShape:
-        """For the wanted fields, by default all."""
+        """For the wanted fields, by default all that follow the object header."""
         if (found := self._shapes.get((name, wanted))) is None:
-            fields = sorted((*self._fields[name][field], field) for field in wanted or self.fields(name))
+            chosen = wanted or self._fields[name].keys() - self._fields["PyObject"].keys()
+            fields = sorted((*self._fields[name][field], field) for field in chosen)
             start, codes = fields[0][0], "="
             for offset, code, _ in fields:
                 if (gap := offset - start - struct.calcsize(codes)) < 0:

@@ -198,7 +198,7 @@ class _Copiers(dict[int, "Callable[..., Copied]"]):
             "octets": octets,
             "buffer": buffer,
             "scratch": scratch,
-            "odd": (False, True) * 128,
+            "odd": (False, True) * 128,  # by a byte's value; the interpreter indexes faster than it masks
             "empty": id(EMPTY),
             "objects": words,
             "scratch_objects": scratch,

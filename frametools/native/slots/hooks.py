@@ -10,17 +10,17 @@ from types import CodeType, FrameType
 from typing import Any
 
 Callback = Callable[[FrameType, int], None]
-Places = Mapping[int, tuple[CodeType, Container[int]]]  # by the code's id: the code, and offsets in it
+Sites = Mapping[int, tuple[CodeType, Container[int]]]  # by the code's id: the code, and offsets in it
 
 if sys.version_info >= (3, 12):
     _lock = threading.RLock()
-    _watches: list[tuple[Places, Callback]] = []
+    _watches: list[tuple[Sites, Callback]] = []
     _tool = -1
     _INSTRUCTION = sys.monitoring.events.INSTRUCTION
 
     def _dispatch(code: CodeType, offset: int) -> None:
-        for places, callback in tuple(_watches):
-            if id(code) in places and offset in places[id(code)][1]:
+        for sites, callback in tuple(_watches):
+            if id(code) in sites and offset in sites[id(code)][1]:
                 callback(sys._getframe(1), offset)
 
     def _claim_tool() -> int:
@@ -32,22 +32,22 @@ if sys.version_info >= (3, 12):
         raise RuntimeError("all six sys.monitoring tool identifiers are in use")
 
     @contextmanager
-    def before_instructions(places: Places, callback: Callback) -> Iterator[None]:
+    def before_instructions(sites: Sites, callback: Callback) -> Iterator[None]:
         """Calls `callback(frame, offset)` in every thread. All watches share one monitoring tool."""
         global _tool
-        watch = places, callback
+        watch = sites, callback
         with _lock:
             if not _watches:
                 _tool = _claim_tool()
             _watches.append(watch)
-            for code, _ in places.values():
+            for code, _ in sites.values():
                 sys.monitoring.set_local_events(_tool, code, _INSTRUCTION)
         try:
             yield
         finally:
             with _lock:
                 _watches[:] = [other for other in _watches if other is not watch]
-                for key, (code, _) in places.items():
+                for key, (code, _) in sites.items():
                     if not any(key in others for others, _ in _watches):
                         sys.monitoring.set_local_events(_tool, code, 0)
                 if not _watches:
@@ -59,18 +59,18 @@ else:
     class _TraceHook:
         """A trace function that passes every event on to the one that it displaced."""
 
-        def __init__(self, places: Places, callback: Callback) -> None:
-            self.places, self.callback = places, callback
+        def __init__(self, sites: Sites, callback: Callback) -> None:
+            self.sites, self.callback = sites, callback
             self.displaced: Any = sys.gettrace()
             self.active = True
 
         def __call__(self, frame: FrameType, event: str, arg: object) -> Any:
-            other = self.displaced and self.displaced(frame, event, arg)
+            other = self.displaced(frame, event, arg) if self.displaced else None
             if self.active and sys.gettrace() is self.displaced:
                 sys.settrace(self)  # a tracer written in C reinstalls itself when it is called
-            if not self.active or id(frame.f_code) not in self.places:
+            if not self.active or id(frame.f_code) not in self.sites:
                 return other
-            offsets = self.places[id(frame.f_code)][1]
+            offsets = self.sites[id(frame.f_code)][1]
             other_wants_opcodes, frame.f_trace_opcodes = frame.f_trace_opcodes, True
 
             def local(frame: FrameType, event: str, arg: object) -> Any:
@@ -86,9 +86,9 @@ else:
             return local
 
     @contextmanager
-    def before_instructions(places: Places, callback: Callback) -> Iterator[None]:
+    def before_instructions(sites: Sites, callback: Callback) -> Iterator[None]:
         """Calls `callback(frame, offset)` in frames that this thread enters or resumes from now on."""
-        tracer = _TraceHook(places, callback)
+        tracer = _TraceHook(sites, callback)
         sys.settrace(tracer)
         try:
             yield

@@ -90,7 +90,8 @@ class Reading:
                 return
             if self.table.releases is None:
                 self.table.releases = releasing_offsets(self.code)
-            depth = live[offset] - (offset in self.table.releases and offset != trusted_loop)
+            may_be_freeing = offset in self.table.releases and offset != trusted_loop
+            depth = live[offset] - 1 if may_be_freeing else live[offset]
             entries = range(count, count + depth)
             examination = Examination(self.target, address, offset, entries, cleanups[offset])
             while address := self._read(0, count, room, (live, offset, depth, *examination.steps())):
@@ -144,7 +145,8 @@ class Reading:
 
         for _ in range(_ATTEMPTS):
             held = {id(each): each for each in (EMPTY, holder, *gc.get_referents(holder))}
-            (self.state, self.offset, size, self.has_top, _, integers), out, header = seen = look()
+            copied, out, header = seen = look()
+            self.state, self.offset, size, self.has_top, _, integers = copied
             if self.state is RUNNING or seen != look():
                 continue
             try:
@@ -204,7 +206,8 @@ def holder_of(target: Any) -> Any:
     if frame_address(target) != inside and target.f_code.co_flags & RESUMABLE:
         # If there are other threads, f_generator could return a generator that one of them is freeing.
         alone = len(sys._current_exceptions()) == 1
-        for each in [target.f_generator] if alone else gc.get_referrers(target):  # type: ignore[attr-defined, unused-ignore]
+        owners = [target.f_generator] if alone else gc.get_referrers(target)  # type: ignore[attr-defined, unused-ignore]
+        for each in owners:
             if is_generator(each) and frame_address(each) == frame_address(target):
                 return each
     if frame_address(target) == inside:

@@ -1,6 +1,7 @@
 """Quick ways to read the variables of an ordinary function's or generator's frame.
 
 They apply to code whose slot table is `regular`, and give None whenever the general reader is needed.
+They are on the path of every `get_locals`, so an address becomes a word's index by `>> 3`, without a global.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def _read_without_gil(holder: Any, table: SlotTable) -> dict[str, Any] | None:
     """Reads a suspended generator or a finished frame, by the method that `Reading._read_shared` explains."""
     held = {id(each): each for each in gc.get_referents(holder)}
     address, is_generator = id(holder), type(holder) is not FrameType
-    base = address + (_IN_GENERATOR if is_generator else _IN_FRAME_OBJECT) >> 3
+    base = (address + (_IN_GENERATOR if is_generator else _IN_FRAME_OBJECT)) >> 3
     view = words[base + _SLOTS : base + _SLOTS + table.count]
     copied = view.tobytes()
     if (is_generator and octets[address + _STATE] >= _EXECUTING) or copied != view.tobytes():
@@ -60,7 +61,7 @@ def _read_without_gil(holder: Any, table: SlotTable) -> dict[str, Any] | None:
     found = {}
     try:
         frame = held[word] if is_generator and (word := words[base + _FRAME_OBJECT]) else holder
-        if type(frame) is FrameType and words[id(frame) + (_EXTRA_LOCALS or 0) >> 3]:
+        if type(frame) is FrameType and words[(id(frame) + (_EXTRA_LOCALS or 0)) >> 3]:
             return None
         for name, word in zip(table.names, memoryview(copied).cast("q").tolist()):  # noqa: B905
             if (value := held.get(word, EMPTY)) is not EMPTY:

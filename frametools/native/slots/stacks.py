@@ -7,7 +7,6 @@ from types import FrameType
 from frametools.native.layouts import FREE_THREADED
 from frametools.native.slots.frame_objects import caller_of, current_frames
 from frametools.native.slots.reader import Reading, frame_address, is_own
-from frametools.native.slots.tables import RESUMABLE
 
 _ATTEMPTS = 3
 
@@ -18,12 +17,14 @@ def callers(top: FrameType) -> list[Reading]:
     readings = []
     frame: FrameType | None = top
     while frame is not None:
-        readings.append(reading := Reading(frame, own))
+        readings.append(Reading(frame, own))
         # Without the GIL, `f_back` is unsafe on another thread's generator: the generator can yield, and its
         # caller return, while a frame object is being made for that caller. An ordinary function is safe,
         # because its return waits for a lock that `f_back` holds.
-        if FREE_THREADED and not own and reading.code.co_flags & RESUMABLE and not (own := is_own(frame)):
-            break
+        if FREE_THREADED and not own and readings[-1].table.resumable:
+            own = is_own(frame)
+            if not own:
+                break
         frame = caller_of(frame)
     return readings
 
@@ -33,7 +34,7 @@ def thread_stack(ident: int, caller: FrameType) -> list[Reading]:
         top = current_frames(caller).get(ident)
         readings = [] if top is None else callers(top)
         # If the outermost frame is a generator's, it yielded meanwhile and lost the link to its caller.
-        if FREE_THREADED or not readings or not readings[-1].code.co_flags & RESUMABLE:
+        if FREE_THREADED or not readings or not readings[-1].table.resumable:
             break
     return readings
 

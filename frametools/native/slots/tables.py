@@ -24,6 +24,7 @@ class SlotTable:
 
     def __init__(self, code: CodeType) -> None:
         key = id(code)
+        # The callback holds `tables.pop` itself, as it may run at exit, when this module's globals have gone.
         self._watch = ref(code, lambda _, forget=tables.pop: forget(key, None))  # type: ignore[misc]
         self.names: tuple[str, ...] = objects[(key + LAYOUT.slot_names) // WORD]
         kinds: bytes = objects[(key + LAYOUT.slot_kinds) // WORD]
@@ -61,9 +62,8 @@ def _borrowed(code: CodeType, cells: tuple[int, ...]) -> tuple[int, ...]:
     from opcode import opmap
 
     # These two bytes can also occur by chance, across two instructions. That only makes reading slower.
-    return tuple(
-        [slot for slot in cells if bytes((opmap["LOAD_FAST_AND_CLEAR"], slot & 255)) in code.co_code]
-    )
+    saves = opmap["LOAD_FAST_AND_CLEAR"]
+    return tuple([slot for slot in cells if bytes((saves, slot & 255)) in code.co_code])
 
 
 def releasing_offsets(code: CodeType) -> frozenset[int]:

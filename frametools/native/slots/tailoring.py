@@ -45,6 +45,7 @@ def read(anchor, is_generator):
 
 # A closed generator's slots do dangle, so its state and its slots are read in one step, by the rules that
 # `atomic.py` sets out. Slicing allocates a list, so on 3.11 the collector is switched off for that step.
+# No call may interrupt the step, so `None in lazy_map` and a loop of one pass call C functions in its stead.
 _GENERATOR = """
 def read(anchor, is_generator):
     record = Record()
@@ -100,8 +101,7 @@ def tailor(table: SlotTable, bound: Container[str]) -> None:
         "has_extras": f"words[anchor + {LAYOUT.extra_locals} >> 3]" if LAYOUT.extra_locals else "False",
     }
     if table.resumable:
-        # Generators of one code are often paused at different places, so the reader only ever gets more
-        # general.
+        # Generators of one code are often paused at different yields, so the reader only gets more general.
         table.always_bound = {name for name in table.always_bound if name in bound}
         source = _GENERATOR.format(
             **fields,
@@ -113,10 +113,11 @@ def tailor(table: SlotTable, bound: Container[str]) -> None:
     else:
         slots = list(enumerate(table.names, LAYOUT.slots // WORD))
         others = " or ".join([f"raw[{word}]" for word, name in slots if name not in bound])
+        # The first test makes `raw`, so that a reader with no such test doesn't pay for making it.
+        others = others.replace("raw", f"(raw := words_through(anchor + {LAYOUT.f_frame}))", 1)
         source = _FUNCTION.format(
             **fields,
-            has_unexpected=others.replace("raw", f"(raw := words_through(anchor + {LAYOUT.f_frame}))", 1)
-            or "False",
+            has_unexpected=others or "False",
             items=", ".join([f"{name!r}: slots[{word}]" for word, name in slots if name in bound]),
         )
     scope: dict[str, Any] = _SCOPE | {"Record": type("Record", (), {"__slots__": ("__dict__",)})}
@@ -137,14 +138,14 @@ def _is_plain_attribute(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not iskeyword(name) and not name.startswith("__")
 
 
-def _assignments(slots: list[tuple[int, str]], always_bound: Container[str], place: str) -> Iterator[str]:
+def _assignments(slots: list[tuple[int, str]], always_bound: Container[str], target: str) -> Iterator[str]:
     """One slice for each run of variables that are always bound, and a test for each of the others."""
     for is_bound, group in groupby(slots, lambda slot: slot[1] in always_bound):
         run = list(group)
         if is_bound:
-            targets = "".join([place.format(name) + ", " for _, name in run])
+            targets = "".join([target.format(name) + ", " for _, name in run])
             start = f"at + {run[0][0]}" if run[0][0] else "at"
             yield f"{targets}= generator_slots[{start} : at + {run[-1][0] + 1}]"
         else:
             for slot, name in run:
-                yield f"if raw_slots[slot := at + {slot}]: {place.format(name)} = generator_slots[slot]"
+                yield f"if raw_slots[slot := at + {slot}]: {target.format(name)} = generator_slots[slot]"

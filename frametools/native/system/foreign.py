@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from frametools.native.layouts import load_ffi
-from frametools.native.layouts.memory import words
+from frametools.native.layouts import WORD, load_ffi
+from frametools.native.layouts.memory import word_at, words
 
 _ffi = load_ffi()
 _DATA = _ffi.offsetof("numpy_array", "data")
-_WORD = ctypes.c_int64
+_INTEGER = ctypes.c_int64
 _LARGEST_ON_THE_HEAP = 31 << 20  # bytes. glibc always maps a block of 32 MiB by itself.
 
 
@@ -46,16 +46,16 @@ def untracked_object() -> object:
 
 def holding_gil(address: int, count: int) -> Callable[..., int]:
     """A function of `count` integers. If it leaves a Python exception set, the call raises that."""
-    return ctypes.PYFUNCTYPE(_WORD, *[_WORD] * count)(address)
+    return ctypes.PYFUNCTYPE(_INTEGER, *[_INTEGER] * count)(address)
 
 
 def releasing_gil(address: int, count: int) -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(_WORD, *[_WORD] * count)(address)
+    return ctypes.CFUNCTYPE(_INTEGER, *[_INTEGER] * count)(address)
 
 
 def array_data(array: Any) -> int:
     """The address of an `ndarray`'s first element. It is several times faster than `array.ctypes.data`."""
-    address: int = words[(id(array) + _DATA) >> 3]
+    address: int = words[(id(array) + _DATA) // WORD]
     return address
 
 
@@ -87,7 +87,7 @@ def exported_function(library: str, name: str) -> int | None:
 
 
 def _capsule_pointer(capsule: object, name: bytes) -> int:
-    get = ctypes.PYFUNCTYPE(_WORD, ctypes.py_object, ctypes.c_char_p)(c_function("PyCapsule_GetPointer"))
+    get = ctypes.PYFUNCTYPE(_INTEGER, ctypes.py_object, ctypes.c_char_p)(c_function("PyCapsule_GetPointer"))
     address: int = get(capsule, name)
     return address
 
@@ -98,15 +98,12 @@ def bit_generator_of(generator: Any) -> int:
 
 
 def legacy_generator_of(random_state: Any) -> int | None:
-    """The address of the `bitgen_t` inside a `RandomState`.
-
-    It is found by the pointer to it that follows it.
-    """
-    original = _capsule_pointer(random_state._bit_generator.capsule, b"BitGenerator") >> 3
-    first, size = id(random_state) >> 3, _ffi.sizeof("numpy_bit_generator") >> 3
-    for at in range(first, first + (type(random_state).__basicsize__ >> 3) - size - 2):
-        if words[at + size] == at << 3 and words[at] == words[original]:
-            return at << 3
+    """The address of the `bitgen_t` inside a `RandomState`. It is found by the pointer to it that follows."""
+    original = _capsule_pointer(random_state._bit_generator.capsule, b"BitGenerator")
+    size, end = _ffi.sizeof("numpy_bit_generator"), id(random_state) + type(random_state).__basicsize__
+    for at in range(id(random_state), end - size - 2 * WORD, WORD):
+        if word_at(at + size) == at and word_at(at) == word_at(original):
+            return at
     return None
 
 

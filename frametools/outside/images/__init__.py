@@ -45,8 +45,9 @@ class Image(abc.ABC):
 
     def file_contents(self, filename: str) -> bytes:
         """Empty unless it is a regular file. The target gives the name, which could be that of a device."""
+        path = self.reach(filename)
         try:
-            found = os.stat(path := self.reach(filename))
+            found = os.stat(path)
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST_FILE:
                 return b""
             with open(path, "rb") as file:

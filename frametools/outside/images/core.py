@@ -8,7 +8,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, NamedTuple
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
@@ -32,7 +32,7 @@ class _Part(NamedTuple):
     path: str = ""
 
 
-class CoreImage(Image):
+class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
     can_move = False
     signal: int
     signalled_thread: int
@@ -61,9 +61,6 @@ class CoreImage(Image):
             if executable is not None:
                 self._substitute(self._open_given(executable), executable)
             self._opened = closer.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
@@ -171,15 +168,16 @@ def _part_at(parts: list[_Part], address: int) -> _Part | None:
 def _notes(data: bytes) -> Iterator[tuple[int, bytes]]:
     """pyelftools would believe a damaged note's counts, and then take minutes."""
     at = 0
-    while at + 12 <= len(data):
+    while at + 12 <= len(data):  # Three numbers come first. The name and the note are each padded to 4 bytes.
         name_size, size, kind = struct.unpack_from("III", data, at)
-        start = at + 12 + (name_size + 3 & ~3)
+        start = at + 12 + (name_size + 3) // 4 * 4
         if data[at + 12 : at + 16] == b"CORE":
             yield kind, data[start : start + size]
-        at = start + (size + 3 & ~3)
+        at = start + (size + 3) // 4 * 4
 
 
 def _mapped_files(note: bytes) -> Iterator[_Part]:
+    """The note has two words, then three for each mapping, and then all the paths."""
     count, page = struct.unpack_from("QQ", note)
     spans, paths = note[16 : 16 + 24 * count], note[16 + 24 * count :].split(b"\0")
     for (start, end, pages), path in zip(struct.iter_unpack("QQQ", spans), paths, strict=False):

@@ -44,13 +44,14 @@ class Pages:
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
+        runs = _runs(sorted(self._wanted))
         # A collection in this process would keep the GIL from the thread that has to end the pause.
         collecting = gc.isenabled()
         gc.disable()
         holder = self._holder = _Holder(self._image)
         try:
             holder.begin()
-            for run in _runs(sorted(self._wanted)):
+            for run in runs:
                 if time.monotonic() > holder.deadline - _LONGEST_PAUSE / 3:
                     break
                 with contextlib.suppress(Unreadable):
@@ -159,14 +160,12 @@ class _Holder(threading.Thread):
         return seen is not None
 
 
-def _runs(pages: list[int]) -> Iterator[range]:
+def _runs(pages: list[int]) -> list[range]:
     """Joins neighbouring pages, to read them in one call."""
-    run = range(0)
+    runs: list[range] = []
     for page in pages:
-        if page != run.stop or len(run) * PAGE == _LONGEST_RUN:
-            if run:
-                yield run
-            run = range(page, page)
-        run = range(run.start, page + PAGE, PAGE)
-    if run:
-        yield run
+        if runs and page == runs[-1].stop and len(runs[-1]) * PAGE < _LONGEST_RUN:
+            runs[-1] = range(runs[-1].start, page + PAGE, PAGE)
+        else:
+            runs.append(range(page, page + PAGE, PAGE))
+    return runs

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
 import sys
 from collections.abc import Hashable, Iterator
-from typing import Self
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
@@ -65,7 +65,7 @@ def family(pid: int) -> list[tuple[int, int]]:
     return found
 
 
-class ProcessImage(Image):
+class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
     """The open file keeps to this one process, even if the process ends and its pid is given to another."""
 
     def __init__(self, pid: int) -> None:
@@ -85,9 +85,6 @@ class ProcessImage(Image):
             raise Forbidden(why_forbidden(pid, status(f"{self._folder}/status"))) from None
         except OSError as error:
             raise UnreadableProcessError(f"process {pid} has no memory to read: {error.strerror}") from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         os.close(self._memory)
@@ -158,14 +155,11 @@ class ProcessImage(Image):
         return None if None in each.values() else tuple(each.items())
 
     def _activity(self, thread: int) -> Hashable | None:
-        found = self._thread(thread)
+        found = status(f"{self._folder}/task/{thread}/status")
         # In a pid namespace, the target knows its threads by other numbers than we do.
         self._outer_ids[int(found.get("NSpid", str(thread)).split()[-1])] = thread
         switches = found.get("voluntary_ctxt_switches"), found.get("nonvoluntary_ctxt_switches")
         return None if found.get("State", "R")[0] == "R" or None in switches else switches
-
-    def _thread(self, thread: int) -> dict[str, str]:
-        return status(f"{self._folder}/task/{thread}/status")
 
     def _maps(self) -> Iterator[tuple[range, str, int, str]]:
         """Each mapping's addresses, access, offset in its file, and path."""

@@ -66,12 +66,15 @@ def array_items(array: Value, reader: Reader, limit: int, start: int) -> list[An
     dtype, data = array.inner("dtype"), reader.get(array.address, "ndarray__start", "data")
     name, state = dtype.text(), reader.record(dtype.address, "dtype__start")
     items = []
-    for flat in range(start, min(start + limit, math.prod(shape) if min(shape, default=1) > 0 else 0)):
+    count = math.prod(shape) if all(size > 0 for size in shape) else 0
+    for flat in range(start, min(start + limit, count)):
         address = data
         for size, stride in zip(shape[::-1], strides[::-1], strict=True):
             flat, index = divmod(flat, size)
             address += index * stride
-        raw = reader.octets(address, state["size"] if state["size"] <= _LONGEST_ITEM else -1)
+        if state["size"] > _LONGEST_ITEM:
+            raise Unreadable("the items are too large to copy")
+        raw = reader.octets(address, state["size"])
         items.append(_decode(raw, name, ">" if state["order"] == ord(">") else "<"))
     return items
 
@@ -101,10 +104,12 @@ def moment_text(moment: Value, reader: Reader) -> str:
     ticks, unit, count = reader.take(struct.Struct("qii"), moment.address + reader.structs.sizes["PyObject"])
     if ticks == -(2**63):
         return "NaT"
-    digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}.get(name := _UNITS.get(unit, ""), 0)
+    name = _UNITS.get(unit, "")
+    digits = {"ms": 3, "us": 6, "ns": 9}.get(name, 0)
     seconds_in, characters = {"D": (86400, 10), "h": (3600, 13), "m": (60, 16)}.get(name, (1, 19))
     seconds, fraction = divmod(ticks * count * seconds_in, 10**digits)
-    if not 4 <= unit <= 10 or not -6e10 < seconds < 2.5e11:
+    is_in_range = -6e10 < seconds < 2.5e11  # A `datetime` holds the years from 1 to 9999.
+    if name not in ("D", "h", "m", "s", "ms", "us", "ns") or not is_in_range:
         raise Unreadable("the moment is out of range")
     text = (datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)).isoformat()[:characters]
     return f"{text}.{fraction:0{digits}}" if digits else text

@@ -51,7 +51,7 @@ def _chunks(array: Value, reader: Reader) -> list[_Chunk]:
     for pointer in _shared_pointers(first, end, reader):
         kind, count, offset, *buffers = reader.take(_DATA, *reader.take(_ARRAY, pointer))
         chunks.append(_Chunk(kind, count, offset, _shared_pointers(buffers[0], buffers[1], reader)))
-    if sum(chunk.length for chunk in chunks) != total or any(min(chunk[1:3]) < 0 for chunk in chunks):
+    if sum(each.length for each in chunks) != total or any(min(c.length, c.offset) < 0 for c in chunks):
         raise Unreadable("the chunks don't add up")
     return chunks
 
@@ -66,9 +66,9 @@ def _string(chunk: _Chunk, index: int, reader: Reader) -> str:
     code = _OFFSET_CODES.get(reader.take(_TYPE, chunk.type)[0])
     if code is None or len(chunk.buffers) != 3:
         raise Unreadable("the array is not of strings")
-    validity, offsets, text = (each and reader.take(_BUFFER, each) for each in chunk.buffers)
+    validity, offsets, text = (reader.take(_BUFFER, each) if each else None for each in chunk.buffers)
     at, width = chunk.offset + index, struct.calcsize(code)
-    is_missing = validity and not reader.octets(validity[0] + at // 8, 1)[0] >> at % 8 & 1
+    is_missing = validity and not reader.octets(validity[0] + at // 8, 1)[0] & (1 << at % 8)  # a bit for each
     if is_missing or not offsets or not text or (at + 2) * width > offsets[1]:
         raise Unreadable("the string is missing")
     start, end = reader.array(code, offsets[0] + at * width, 2)

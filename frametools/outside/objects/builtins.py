@@ -8,7 +8,6 @@ from typing import Any
 
 from frametools.frames.values import Unreadable, attempt
 from frametools.native.layouts.structs import StructShape
-from frametools.outside.images import PAGE
 from frametools.outside.reader import WORD, Reader, packing
 
 MOST_ITEMS = 2**20  # No more of one container's slots are looked at.
@@ -56,7 +55,7 @@ class Builtins:
 
     def flags_of(self, cls: int) -> int:
         if cls not in self._flags:
-            self._flags[cls] = self.reader.unlogged(lambda: self.reader.get(cls, "PyTypeObject", "tp_flags"))
+            self._flags[cls] = self.reader.sample(cls, "PyTypeObject", "tp_flags")
         return self._flags[cls]
 
     def is_a(self, address: int, kind: str) -> bool:
@@ -67,13 +66,6 @@ class Builtins:
     def require(self, address: int, kind: str) -> None:
         if not self.is_a(address, kind):
             raise Unreadable(f"the object at {address:#x} is no {kind.lower()}")
-
-    def c_string(self, address: int) -> str:
-        data = b""
-        while b"\0" not in data and len(data) < 256:  # The page after the string may not exist.
-            at = address + len(data)
-            data += self.reader.peek(packing(f"{min(64, PAGE - at % PAGE)}s"), at)[0]
-        return data.partition(b"\0")[0].decode(errors="backslashreplace")
 
     def name(self, address: int) -> str:
         """The text of a short string, which the object has to be."""
@@ -111,8 +103,9 @@ class Builtins:
     def digit_count(self, address: int) -> int:
         """How many digits an int has. It is negative if the int is."""
         if not self.reader.structs.has("PyLongObject", "long_value__lv_tag"):
-            return int(self.reader.get(address, "PyLongObject", "ob_size"))
-        tag: int = self.reader.get(address, "PyLongObject", "long_value__lv_tag")
+            return self.reader.get(address, "PyLongObject", "ob_size")
+        # The tag's two lowest bits are 0 for a positive number, 1 for zero and 2 for a negative one.
+        tag = self.reader.get(address, "PyLongObject", "long_value__lv_tag")
         return (tag >> 3) * (1 - (tag & 3))
 
     def integer(self, address: int) -> int:
@@ -124,8 +117,9 @@ class Builtins:
         return -number if count < 0 else number
 
     def bit_length(self, address: int) -> int:
-        count = abs(self.digit_count(address))
-        return count and (count - 1) * _DIGIT_BITS + self._digits(address, count - 1, 1)[0].bit_length()
+        if not (count := abs(self.digit_count(address))):
+            return 0
+        return (count - 1) * _DIGIT_BITS + self._digits(address, count - 1, 1)[0].bit_length()
 
     def _digits(self, address: int, start: int, count: int) -> tuple[int, ...]:
         first = address + self._offset("PyLongObject", "long_value__ob_digit") + 4 * start
@@ -145,12 +139,12 @@ class Builtins:
         count = min(self.reader.count(address, "PyVarObject", "ob_size") - start, limit, MOST_ITEMS)
         return self.reader.array("Q", items + 8 * start, max(count, 0))
 
-    def set_items(self, address: int, limit: int) -> list[int]:
+    def set_items(self, address: int, limit: int, start: int = 0) -> list[int]:
         table = self.reader.record(address, "PySetObject", "mask", "table")
         # A slot is a key and its hash. The hash of a key that has been removed is -1.
         slots = self._slots(table["table"], table["mask"] + 1, 16)
         used = (at for at, (key, code) in slots if key and code != -1)
-        return [self.reader.word(at) for at in islice(used, limit)]
+        return [self.reader.word(at) for at in islice(used, start + limit)][start:]
 
     def dict_entries(self, address: int, limit: int) -> list[tuple[int, int]]:
         self.require(address, "DICT")
@@ -186,7 +180,7 @@ class Builtins:
             key, value = self._entry(first + index * width, values, index)
             if not key or attempt(self.name, key) == name:
                 return value
-            del self._indexes[keys, count]  # Another table has taken this one's place.
+            del self._indexes[keys, count]  # Another table has been made at this address.
         raise Unreadable("the dict keeps changing")
 
     def forget(self) -> None:

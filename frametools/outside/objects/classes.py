@@ -50,7 +50,7 @@ class RemoteClass(Class):
             module = builtins.name(held) if held and builtins.is_a(held, "UNICODE") else ""
             name = builtins.name(found[0])
         else:
-            module, _, name = builtins.c_string(self._type["tp_name"]).rpartition(".")
+            module, _, name = reader.c_string(self._type["tp_name"]).rpartition(".")
             module = module or "builtins"
         super().__init__(name, module, self._has("IMMUTABLETYPE"), self._type["tp_basicsize"], bases)
         self._lineage = [self, *bases]
@@ -59,7 +59,7 @@ class RemoteClass(Class):
         """From 3.12 the namespace of a builtin class is kept elsewhere. Nothing needs to look in one."""
         if name not in self._members:
             namespace = self._type["tp_dict"]
-            found = namespace and self._builtins.dict_lookup(namespace, name)
+            found = self._builtins.dict_lookup(namespace, name) if namespace else 0
             self._members[name] = self._classes.value_at(found) if found else None
         return self._members[name]
 
@@ -84,7 +84,7 @@ class RemoteClass(Class):
             if offset < 0:  # It is counted from the end of an instance whose size varies.
                 count = abs(reader.get(instance, "PyVarObject", "ob_size"))
                 offset += (self.size + count * self._type["tp_itemsize"] + 7) // 8 * 8
-            return Attributes(offset and reader.word(instance + offset))
+            return Attributes(reader.word(instance + offset) if offset else 0)
         where = instance + reader.constants.get("MANAGED_DICT_OFFSET", _DICT_BEFORE_INSTANCE)
         mapping, values = reader.word(where), 0
         if release.has_tagged_dict:
@@ -92,11 +92,10 @@ class RemoteClass(Class):
         elif "Py_TPFLAGS_INLINE_VALUES" not in reader.constants:
             values = reader.word(where - 8)
         elif not mapping and self._has("INLINE_VALUES"):
-            inline = instance + (
-                self.size if release.inlines_after_slots else reader.structs.sizes["PyObject"]
-            )
+            header = reader.structs.sizes["PyObject"]
+            inline = instance + (self.size if release.inlines_after_slots else header)
             values = inline if reader.get(inline, "PyDictValues", "valid") else 0
-        keys = values and reader.get(self.address, "PyHeapTypeObject", "ht_cached_keys")
+        keys = reader.get(self.address, "PyHeapTypeObject", "ht_cached_keys") if values else 0
         return Attributes(mapping, keys, values)
 
     def with_subclasses(self) -> list[int]:
@@ -116,11 +115,13 @@ class RemoteClass(Class):
 
     def _read_members(self) -> dict[str, Member]:
         found, first, size = {}, self._type["tp_members"], self._reader.structs.sizes["PyMemberDef"]
-        for at in range(first, first and first + size * _MOST_MEMBERS, size):
+        if not first:
+            return {}
+        for at in range(first, first + size * _MOST_MEMBERS, size):
             if not (name := self._reader.word(at)):
                 break
             definition = self._reader.record(at, "PyMemberDef")
-            found[self._builtins.c_string(name)] = Member(definition["type"], definition["offset"])
+            found[self._reader.c_string(name)] = Member(definition["type"], definition["offset"])
         return found
 
 
@@ -153,7 +154,5 @@ class RemoteClasses:
 
     def _mro(self, address: int) -> tuple[int, ...]:
         self.builtins.require(address, "TYPE")
-        mro = self.builtins.tuple_items(
-            self.builtins.reader.get(address, "PyTypeObject", "tp_mro"), _LONGEST_MRO
-        )
-        return address, *(each for each in mro if each != address)
+        mro = self.builtins.reader.get(address, "PyTypeObject", "tp_mro")
+        return address, *(each for each in self.builtins.tuple_items(mro, _LONGEST_MRO) if each != address)

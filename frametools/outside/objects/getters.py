@@ -11,11 +11,10 @@ from frametools.frames.values import Unreadable, Value
 from frametools.native.layouts.structs import StructShape
 from frametools.outside.objects import arrays
 from frametools.outside.objects.arrays import Pointer
-from frametools.outside.objects.builtins import Builtins
 from frametools.outside.reader import Reader
 
 # A getter gives a `Value`, a `Pointer`, or a plain object of our own.
-Getter = Callable[[Value, Builtins], Any]
+Getter = Callable[[Value, Reader], Any]
 
 _FUTURE_STATES = {0: "PENDING", 1: "CANCELLED", 2: "FINISHED"}
 _GENERATORS = {"generator": "gi", "coroutine": "cr", "async_generator": "ag"}
@@ -25,7 +24,7 @@ _ZONE_FOLDERS = ("/usr/share/zoneinfo", "/usr/lib/zoneinfo", "/usr/share/lib/zon
 
 
 def _field(struct: str, field: str) -> Getter:
-    return lambda value, builtins: Pointer(builtins.reader.get(value.address, struct, field))
+    return lambda value, reader: Pointer(reader.get(value.address, struct, field))
 
 
 def private_shape(value: Value, reader: Reader) -> StructShape:
@@ -34,38 +33,37 @@ def private_shape(value: Value, reader: Reader) -> StructShape:
     return reader.structs.private(owner.key, owner.size)
 
 
-def _private(struct: str, field: str) -> Callable[[Value, Reader], Any]:
+def _private(value: Value, reader: Reader, struct: str, field: str) -> int:
     """Unlike `internals`, this confirms the number, and none of the struct's pointers."""
-
-    def read(value: Value, reader: Reader) -> Any:
-        private_shape(value, reader)
-        return reader.get(value.address, struct, field)
-
-    return read
+    private_shape(value, reader)
+    return reader.get(value.address, struct, field)
 
 
-def _task_name(task: Value, builtins: Builtins) -> Any:
+def _task_name(task: Value, reader: Reader) -> Any:
     """From 3.12 a task keeps only its number until someone asks for its name."""
     name = task.inner("name")
     return f"Task-{name.plain()}" if name.cls.key == "int" else name
 
 
 def _zone(struct: str) -> Getter:
-    def read(moment: Value, builtins: Builtins) -> Any:
-        is_aware = builtins.reader.get(moment.address, struct, "hastzinfo")
-        return _field(struct, "tzinfo")(moment, builtins) if is_aware else None
+    def read(moment: Value, reader: Reader) -> Any:
+        is_aware = reader.get(moment.address, struct, "hastzinfo")
+        return _field(struct, "tzinfo")(moment, reader) if is_aware else None
 
     return read
 
 
-def _is_running(generator: Value, builtins: Builtins) -> bool:
-    state = builtins.reader.unlogged(
-        lambda: builtins.reader.get(generator.address, "PyGenObject", "gi_frame_state")
-    )
-    return bool(state == builtins.reader.constants["FRAME_EXECUTING"])
+def _is_running(generator: Value, reader: Reader) -> bool:
+    state = reader.sample(generator.address, "PyGenObject", "gi_frame_state")
+    return state == reader.constants["FRAME_EXECUTING"]
 
 
-def _timeout(socket: Value, builtins: Builtins) -> float | None:
+def _function_name(function: Value, reader: Reader) -> str:
+    """A `PyMethodDef` starts with its name."""
+    return reader.c_string(reader.word(reader.get(function.address, "PyCFunctionObject", "m_ml")))
+
+
+def _timeout(socket: Value, reader: Reader) -> float | None:
     nanoseconds: int = socket.internals()["timeout"]
     return None if nanoseconds < 0 else nanoseconds / 1e9
 
@@ -79,10 +77,7 @@ GETTERS: dict[str, dict[str, Getter]] = {
     },
     "builtin_function_or_method": {
         "__self__": _field("PyCFunctionObject", "m_self"),
-        # A `PyMethodDef` starts with its name.
-        "__name__": lambda function, builtins: builtins.c_string(
-            builtins.reader.word(builtins.reader.get(function.address, "PyCFunctionObject", "m_ml"))
-        ),
+        "__name__": _function_name,
     },
     **{
         kind: {"__qualname__": _field("PyGenObject", "gi_qualname"), f"{prefix}_running": _is_running}
@@ -90,17 +85,13 @@ GETTERS: dict[str, dict[str, Getter]] = {
     },
     "datetime.datetime": {"tzinfo": _zone("PyDateTime_DateTime")},
     "datetime.time": {"tzinfo": _zone("PyDateTime_Time")},
-    "_io.FileIO": {"closed": lambda file, builtins: _private("raw_file", "fd")(file, builtins.reader) < 0},
+    "_io.FileIO": {"closed": lambda file, reader: _private(file, reader, "raw_file", "fd") < 0},
     "_socket.socket": {"timeout": _timeout},
     "_thread._ThreadHandle": {
-        "ident": lambda handle, builtins: builtins.reader.word(
-            handle.internals()["handle"] + _IDENT_IN_HANDLE
-        )
+        "ident": lambda handle, reader: reader.word(handle.internals()["handle"] + _IDENT_IN_HANDLE)
     },
     "_asyncio.Future": {
-        "_state": lambda future, builtins: _FUTURE_STATES.get(
-            _private("future", "state")(future, builtins.reader)
-        ),
+        "_state": lambda future, reader: _FUTURE_STATES.get(_private(future, reader, "future", "state")),
         "_loop": _field("future", "loop"),
     },
     "_asyncio.Task": {
@@ -108,11 +99,11 @@ GETTERS: dict[str, dict[str, Getter]] = {
         "_coro": _field("task", "coroutine"),
         "_fut_waiter": _field("task", "waiter"),
     },
-    "array.array": {"typecode": lambda array, builtins: arrays.type_code(array, builtins.reader)},
+    "array.array": {"typecode": arrays.type_code},
     "numpy.ndarray": {
         "dtype": _field("ndarray__start", "dtype"),
-        "shape": lambda array, builtins: arrays.shape_of(array, builtins.reader),
-        "size": lambda array, builtins: math.prod(arrays.shape_of(array, builtins.reader)),
+        "shape": arrays.shape_of,
+        "size": lambda array, reader: math.prod(arrays.shape_of(array, reader)),
     },
 }
 
@@ -124,7 +115,8 @@ def _lock(lock: Value, reader: Reader) -> str:
 
 def _reentrant_lock(lock: Value, reader: Reader) -> str:
     state = lock.internals()
-    count = state["count"] if "count" in state else (state["reentries"] + 1) * (state["locked"] & 1)
+    if (count := state.get("count")) is None:  # The newer struct counts only the entries after the first.
+        count = state["reentries"] + 1 if state["locked"] & 1 else 0
     name = lock.cls.full_name() if lock.cls.is_fixed else lock.cls.name
     held = f"owner={state['owner']} count={count}"
     return f"<{'locked' if count else 'unlocked'} {name} object {held} at {lock.address:#x}>"
@@ -138,9 +130,11 @@ def _decimal(number: Value, reader: Reader) -> str:
     if state["length"] > _MOST_DECIMAL_WORDS:
         raise Unreadable("the decimal is too long to copy")
     words = reader.array("Q", state["words"], state["length"])
-    digits = str(sum(word * 10 ** (19 * place) for place, word in enumerate(words))) if words else ""
+    # A word has 19 digits, and the least come first. The lowest flag is the sign, and the next three a kind.
+    digits = str(sum(word * 10 ** (19 * index) for index, word in enumerate(words))) if words else ""
     special = {2: "Infinity", 4: f"NaN{digits}", 8: f"sNaN{digits}"}.get(state["flags"] & 14)
-    return str(decimal.Decimal("-" * (state["flags"] & 1) + (special or f"{digits}E{state['exponent']}")))
+    sign = "-" if state["flags"] & 1 else ""
+    return str(decimal.Decimal(sign + (special or f"{digits}E{state['exponent']}")))
 
 
 def _interval(delta: Value) -> datetime.timedelta:
@@ -149,7 +143,8 @@ def _interval(delta: Value) -> datetime.timedelta:
 
 def _moment(kind: Any, struct: str) -> Callable[[Value, Reader], str]:
     def spell(moment: Value, reader: Reader) -> str:
-        state = reader.record(moment.address, struct, "data", *["fold"] * (kind is not datetime.date))
+        fields = ["data"] if kind is datetime.date else ["data", "fold"]
+        state = reader.record(moment.address, struct, *fields)
         # A date is two bytes of year, the month and the day. A time is three fields, and three bytes of
         # microseconds. A datetime is both.
         data = state["data"]

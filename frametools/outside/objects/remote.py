@@ -44,11 +44,6 @@ class Heap:
     def maybe(self, address: int) -> Remote | None:
         return self.at(address) if address else None
 
-    def wrap(self, found: Any) -> Value | None:
-        if isinstance(found, Pointer):
-            return self.maybe(found)
-        return found if isinstance(found, Value) else look_at(found)
-
     def forget(self) -> None:
         self.reader.forget()
         self.builtins.forget()
@@ -72,12 +67,15 @@ class Remote(Value):
         mapping, keys, values = self.cls.attributes(self.address)
         if values:
             return self._heap.maybe(self._builtins.lookup(keys, values, name))
-        return self._heap.maybe(mapping and self._builtins.dict_lookup(mapping, name))
+        return self._heap.maybe(self._builtins.dict_lookup(mapping, name)) if mapping else None
 
     def computed(self, name: str) -> Value | None:
         for key in self.cls.fixed_keys:
             if key in GETTERS and name in GETTERS[key]:
-                return self._heap.wrap(GETTERS[key][name](self, self._builtins))
+                found = GETTERS[key][name](self, self._reader)
+                if isinstance(found, Pointer):
+                    return self._heap.maybe(found)
+                return found if isinstance(found, Value) else look_at(found)
         return None
 
     def fields(self, limit: int) -> list[tuple[str, Value]]:
@@ -98,7 +96,11 @@ class Remote(Value):
         return self._by(_MEASURES, "has no length")(self._heap, self)
 
     def items(self, limit: int, start: int = 0) -> list[Value]:
-        found = self._by(_LISTERS, "has no items")(self._heap, self, min(limit, MOST_ITEMS), start)
+        limit = min(limit, MOST_ITEMS)
+        for key, lister in _BUILTIN_LISTERS.items():
+            if key in self.cls.fixed_keys:
+                return [*map(self._heap.at, lister(self._builtins, self.address, limit, start))]
+        found = self._by(_LISTERS, "has no items")(self, self._reader, limit, start)
         return [self._heap.at(each) if isinstance(each, Pointer) else look_at(each) for each in found]
 
     def entries(self, limit: int) -> list[tuple[Value, Value]]:
@@ -185,25 +187,25 @@ def _size(heap: Heap, value: Value) -> int:
 
 
 def _first_dimension(heap: Heap, array: Value) -> int:
-    for size in arrays.shape_of(array, heap.reader):
-        return size
-    raise Unreadable("the array has no dimension")
+    if not (shape := arrays.shape_of(array, heap.reader)):
+        raise Unreadable("the array has no dimension")
+    return shape[0]
 
 
-def _deque_items(heap: Heap, deque: Value, limit: int, start: int) -> Iterable[int]:
+def _deque_items(deque: Value, reader: Reader, limit: int, start: int) -> Iterable[Pointer]:
     """A block is a link to the block before, the items, and a link to the next."""
-    private_shape(deque, heap.reader)
-    state = heap.reader.record(deque.address, "deque", "left_block", "left_index")
+    private_shape(deque, reader)
+    state = reader.record(deque.address, "deque", "left_block", "left_index")
     block, index = state["left_block"], state["left_index"]
     wanted = min(deque.length(), start + limit, MOST_ITEMS)
     if not 0 <= index < _DEQUE_BLOCK:
         raise Unreadable("the deque is damaged")
     found: list[int] = []
     while True:
-        found += heap.reader.array("Q", block + 8 + 8 * index, min(_DEQUE_BLOCK - index, wanted - len(found)))
+        found += reader.array("Q", block + 8 + 8 * index, min(_DEQUE_BLOCK - index, wanted - len(found)))
         if len(found) == wanted:
-            return found[start:]
-        block, index = heap.reader.word(block + 8 + 8 * _DEQUE_BLOCK), 0
+            return map(Pointer, found[start:])
+        block, index = reader.word(block + 8 + 8 * _DEQUE_BLOCK), 0
 
 
 def _queue_length(heap: Heap, queue: Value) -> int:
@@ -211,16 +213,14 @@ def _queue_length(heap: Heap, queue: Value) -> int:
     return int(state["count"] if "count" in state else queue.inner("list").length() - state["first"])
 
 
-def _queue_items(heap: Heap, queue: Value, limit: int, start: int) -> Iterable[int]:
+def _queue_items(queue: Value, reader: Reader, limit: int, start: int) -> Iterable[Pointer]:
     state = queue.internals()
     if "list" in state:
-        return [each.address for each in queue.inner("list").items(limit, max(state["first"], 0) + start)]
-    places = range(start, min(state["count"], state["capacity"], start + limit))
-    return [heap.reader.word(state["ring"] + 8 * ((state["first"] + n) % state["capacity"])) for n in places]
-
-
-def _pointers(lister: Callable[[Heap, Value, int, int], Iterable[int]]) -> Callable[..., Iterable[Pointer]]:
-    return lambda heap, value, limit, start: map(Pointer, lister(heap, value, limit, start))
+        items = queue.inner("list").items(limit, max(state["first"], 0) + start)
+        return [Pointer(each.address) for each in items]
+    ring, first, capacity = state["ring"], state["first"], state["capacity"]
+    indices = range(start, min(state["count"], capacity, start + limit))
+    return [Pointer(reader.word(ring + 8 * ((first + index) % capacity))) for index in indices]
 
 
 _COPIERS: dict[str, Callable[[Heap, Value, int], Any]] = {
@@ -250,24 +250,18 @@ _MEASURES: dict[str, Callable[[Heap, Value], int]] = {
     "pyarrow.ChunkedArray": lambda heap, value: arrow.length(value, heap.reader),
     "_queue.SimpleQueue": _queue_length,
 }
-_LISTERS: dict[str, Callable[[Heap, Value, int, int], Iterable[Any]]] = {
-    "list": _pointers(
-        lambda heap, value, limit, start: heap.builtins.list_items(value.address, limit, start)
-    ),
-    "tuple": _pointers(
-        lambda heap, value, limit, start: heap.builtins.tuple_items(value.address, limit, start)
-    ),
-    **dict.fromkeys(
-        ["set", "frozenset"],
-        _pointers(
-            lambda heap, value, limit, start: heap.builtins.set_items(value.address, start + limit)[start:]
-        ),
-    ),
-    "collections.deque": _pointers(_deque_items),
-    "_queue.SimpleQueue": _pointers(_queue_items),
-    "pyarrow.ChunkedArray": lambda heap, value, limit, start: arrow.strings(value, heap.reader, limit, start),
-    "array.array": lambda heap, value, limit, start: arrays.plain_array_items(
-        value, heap.reader, limit, start
-    ),
-    "numpy.ndarray": lambda heap, value, limit, start: arrays.array_items(value, heap.reader, limit, start),
+# A lister takes a limit and a start. These give addresses.
+_BUILTIN_LISTERS: dict[str, Callable[[Builtins, int, int, int], Iterable[int]]] = {
+    "list": Builtins.list_items,
+    "tuple": Builtins.tuple_items,
+    "set": Builtins.set_items,
+    "frozenset": Builtins.set_items,
+}
+# These give a `Pointer` or a plain object of our own for each item.
+_LISTERS: dict[str, Callable[[Value, Reader, int, int], Iterable[Any]]] = {
+    "collections.deque": _deque_items,
+    "_queue.SimpleQueue": _queue_items,
+    "pyarrow.ChunkedArray": arrow.strings,
+    "array.array": arrays.plain_array_items,
+    "numpy.ndarray": arrays.array_items,
 }

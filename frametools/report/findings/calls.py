@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from frametools.bytecode.operations import stack_effect
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
 
@@ -21,7 +22,7 @@ class CCall(NamedTuple):
         if self.args is None:
             raise Unreadable("the call's arguments are not on the stack")
         found = self.args[index] if index < len(self.args) else self.kwargs.get(name)
-        return found and found.get()
+        return found.get() if found else None
 
 
 def call_in_progress(frame: Frame) -> CCall | None:
@@ -32,19 +33,17 @@ def call_in_progress(frame: Frame) -> CCall | None:
 
     def operands(count: int) -> list[Value]:
         """The first entries of the instruction's operands, without any NULL."""
-        entries = map(frame.entry, range(first, first + count))
-        return [each for each in entries if isinstance(each, Value)]
+        return [each for each in frame.entries(slice(first, first + count)) if isinstance(each, Value)]
 
     if op.name == "enter_with" and (found := operands(1)):
-        # 3.11 has already put the bound `__exit__` in the manager's place.
+        # 3.11 has already put the bound `__exit__` in place of the manager.
         manager = found[0].get("__self__") if found[0].is_a("builtin_function_or_method") else found[0]
-        return manager and CCall(manager, "__enter__", [], {})
+        return CCall(manager, "__enter__", [], {}) if manager else None
     if (loop := frame.point.fetching) and isinstance(iterator := frame.entry(loop.entries.start), Value):
         return CCall(iterator, "__next__", [], {})
     if op.name == "call" and op.arg.argc <= _MOST_ARGUMENTS:
-        # The callable takes two entries. If the code doesn't give the keywords, a tuple of them comes last.
-        names = op.arg.names
-        found = operands(2 + op.arg.argc + (names is None))
+        # If the code doesn't give the keywords, a tuple of them comes last.
+        names, found = op.arg.names, operands(stack_effect(op)[0])
         if names is None and found:
             names = [each.as_a(str) for each in found.pop().items(_MOST_ARGUMENTS)]
         split = len(found) - len(names or ())
@@ -52,7 +51,8 @@ def call_in_progress(frame: Frame) -> CCall | None:
     if op.name == "call_unpacked" and len(found := operands(op.arg)) > 1:
         if not found[1].is_a("tuple"):
             # Up to 3.13, `f(*iterable)` makes a tuple that only the interpreter's C code holds.
-            return (call := _bind(found[:1], {})) and call._replace(args=None)
+            call = _bind(found[:1], {})
+            return call._replace(args=None) if call else None
         named = {key.as_a(str): each for table in found[2:] for key, each in table.entries(_MOST_ARGUMENTS)}
         return _bind([found[0], *found[1].items(_MOST_ARGUMENTS)], named)
     return None

@@ -49,7 +49,7 @@ class Diagnosis:
             if stack.kind == "task" and (thread := attempt(scene.loop_thread, stack)):
                 self._loop_threads[stack.id] = thread.id
         self._mark_timeouts()
-        self._in_callback = [thread for thread in scene.threads if self._is_in_callback(thread)]
+        self._in_callback = [thread.id for thread in scene.threads if self._is_in_callback(thread)]
         self.messages = Messages(scene, self.waits)
 
     @property
@@ -69,7 +69,7 @@ class Diagnosis:
 
     def _with_owner_checked(self, wait: Wait) -> Wait:
         """An RLock's owner may be none of the stacks: a thread that has exited, or one that we can't see."""
-        if wait.lock is None or not wait.needs or next(iter(wait.needs[0])) in self._scene.stacks:
+        if wait.lock is None or not wait.needs or wait.needs[0] <= self._scene.stacks.keys():
             return wait
         has_exited = wait.needs[0].isdisjoint(self._idents) and not self._scene.program.notes()
         return replace(wait, needs=[frozenset()] if has_exited else [])
@@ -102,7 +102,7 @@ class Diagnosis:
         frames = [frame for frame in stack.frames if frame.withs()] if stack.kind == "task" else []
         managers = (manager for frame in frames for manager in managers_in(self._scene.program, frame))
         try:
-            return any((deadline := each.cls.choose(_TIMEOUTS)) and each.get(deadline) for each in managers)
+            return any(each.get(deadline) for each in managers if (deadline := each.cls.choose(_TIMEOUTS)))
         except Unreadable:
             return True
 
@@ -118,7 +118,7 @@ class Diagnosis:
         waits_for_loop = {
             task for task, thread in self._loop_threads.items() if stuck.get(task) == [frozenset({thread})]
         }
-        order = {stack: place for place, stack in enumerate(self._scene.stacks)}.__getitem__
+        order = {stack: rank for rank, stack in enumerate(self._scene.stacks)}.__getitem__
         cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
         cycles.sort(key=lambda cycle: order(cycle[0]))
         proven, vigils = [], {}
@@ -153,7 +153,8 @@ class Diagnosis:
                 proven.add(lock)
         proven.update(self._patience.lasting(vigils))
         blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
-        for waiters, holder in [(queues[lock], holders[lock]) for lock in holders if lock in proven]:
+        for lock in [each for each in holders if each in proven]:
+            waiters, holder = queues[lock], holders[lock]
             if holder is None:
                 yield self._without_holder(waiters, has_exited=bool(self.waits[waiters[0]].needs))
             else:
@@ -189,13 +190,10 @@ class Diagnosis:
         return is_so and self._patience.stand_still(thread.id for thread in self._scene.threads)
 
     def _blocked_loops(self, deadlocked: set[int]) -> Iterator[Finding]:
-        waiting = [
-            each.id for each in self._in_callback if each.id in self.waits and each.id not in deadlocked
-        ]
+        waiting = [each for each in self._in_callback if each in self.waits and each not in deadlocked]
         for thread in self._patience.lasting({each: Vigil([each]) for each in waiting}):
-            yield self.messages.event_loop_blocked(
-                self._scene.stacks[thread], self._scene.running_tasks.get(thread)
-            )
+            task = self._scene.running_tasks.get(thread)
+            yield self.messages.event_loop_blocked(self._scene.stacks[thread], task)
 
     def _is_held_up_by_us(self, stack: int) -> bool:
         """Whether it is a task of the loop that is making the report. Waiting would then prove nothing."""

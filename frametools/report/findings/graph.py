@@ -31,11 +31,7 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
                 unmet[stack].remove(group)
                 if not unmet[stack]:
                     free.append(stack)
-    return {
-        stack: [group for group in needs[stack] if group in groups]
-        for stack, groups in unmet.items()
-        if groups
-    }
+    return {stack: [each for each in needs[stack] if each in left] for stack, left in unmet.items() if left}
 
 
 def cycles(needs: Needs) -> list[list[int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from frametools.report.findings.scene import Scene, Wait, place
+from frametools.report.findings.scene import Scene, Wait, file_and_line
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
 from frametools.report.wording import census, counted, some_of
@@ -37,9 +37,8 @@ class Messages:
         for each in members[:_MOST_ROWS]:
             what = "its event loop" if each.id in waits_for_loop else self._waits[each.id].what
             waits = f"waits for {what} ({self._scene.where(each)})"
-            rows.append(
-                [each.name, held[each.id], f"and {waits}"] if each.id in held else [each.name, "", waits]
-            )
+            holds = held.get(each.id, "")
+            rows.append([each.name, holds, f"and {waits}" if holds else waits])
         lines = _table(rows)
         if len(members) > _MOST_ROWS:
             lines.append(f"... and {len(members) - _MOST_ROWS:,} more in the cycle.")
@@ -58,13 +57,13 @@ class Messages:
     def unknown_holder(self, waiters: list[int]) -> Finding:
         what = self._waits[waiters[0]].what
         headline = f"Blocked: {self._who_wait(waiters)} for {what}, whose holder is unknown."
-        return Finding("blocked", _message(headline, self._places(waiters)), [])
+        return Finding("blocked", _message(headline, self._whereabouts(waiters)), [])
 
     def abandoned(self, waiters: list[int]) -> Finding:
         wait = self._waits[waiters[0]]
         why = "whose owner has exited" if wait.needs else "and no thread is left that could release it"
         headline = f"Abandoned: {self._who_wait(waiters)} for {wait.what}, {why}."
-        return Finding("abandoned", _message(headline, self._places(waiters)), waiters)
+        return Finding("abandoned", _message(headline, self._whereabouts(waiters)), waiters)
 
     def event_loop_blocked(self, thread: StackView, task: StackView | None) -> Finding:
         culprit = f"task {task.name}" if task else "a callback"
@@ -87,7 +86,7 @@ class Messages:
             for holder in frozenset().union(*wait.needs):
                 held.setdefault(holder, f"holds {wait.what}")
             for claim in wait.claims:
-                held[claim.stack.id] = f"holds {wait.what} ({place(claim.location)})"
+                held[claim.stack.id] = f"holds {wait.what} ({file_and_line(claim.location)})"
         return held
 
     def _who_wait(self, waiters: list[int]) -> str:
@@ -96,7 +95,7 @@ class Messages:
             return f"{stacks[0].kind} {stacks[0].name} waits"
         return f"{census(each.kind for each in stacks)} wait"
 
-    def _places(self, waiters: list[int]) -> list[str]:
+    def _whereabouts(self, waiters: list[int]) -> list[str]:
         names: dict[str, list[str]] = {}
         for stack in map(self._stacks.__getitem__, waiters):
             names.setdefault(self._scene.where(stack), []).append(stack.name)

@@ -61,6 +61,7 @@ class Patience:
         for look in range(_LOOKS if self._scene.program.can_move else 0):
             if not (vigils := {key: each for key, each in vigils.items() if self._holds(each)}):
                 break
+            # The power makes the intervals uneven, so that no loop of the program's keeps step with them.
             rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
             # gevent's `time.sleep` would run the program's greenlets.
             with contextlib.suppress(_queue.Empty):

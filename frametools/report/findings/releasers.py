@@ -17,7 +17,7 @@ _DEEPEST_CALL = 3
 _MOST_FUNCTIONS = 300
 
 
-class FunctionScope:
+class FunctionScope(Scope):
     """What is known of a function's names while it isn't running: its closure, its globals and `self`."""
 
     def __init__(self, function: Value, routine: Routine, instance: Value | None) -> None:

@@ -64,14 +64,14 @@ class Scene:
 
     def loop_thread(self, task: StackView) -> StackView | None:
         """The thread that is running the task's event loop."""
-        loop = task.value and task.value.get("_loop")
-        ident = loop and loop.stored("_thread_id")
+        loop = task.value.get("_loop") if task.value else None
+        ident = loop.stored("_thread_id") if loop else None
         return self.stacks.get(ident.plain()) if ident else None
 
     def _thread_running(self, task: StackView) -> StackView | None:
         """A loop that is written in C, like uvloop, doesn't name its thread. The frames can still tell."""
-        places = _places(task.frames)
-        alike = [each for each in self.threads if places and _places(each.frames[-len(places) :]) == places]
+        own = _positions(task.frames)
+        alike = [each for each in self.threads if own and _positions(each.frames[-len(own) :]) == own]
         return alike[0] if len(alike) == 1 else None
 
     def working_on(self, future: Value) -> list[frozenset[int]]:
@@ -117,7 +117,7 @@ class Scene:
     def where(self, stack: StackView) -> str:
         frames = self.own_frames(stack)
         frames = [each for each in frames if not self.sources.is_library(each.routine.filename)] or frames
-        return place(frames[0].location) if frames else "?"
+        return file_and_line(frames[0].location) if frames else "?"
 
     def name_of(self, value: Value, stack: StackView, kind: str) -> str:
         """What the program calls an object that `stack` waits for. No two objects get the same name."""
@@ -156,7 +156,7 @@ class Scene:
         return self._globals[namespace.address]
 
 
-def place(location: SourceLocation) -> str:
+def file_and_line(location: SourceLocation) -> str:
     return f"{label(os.path.basename(location.filename))}:{location.lineno}"
 
 
@@ -172,7 +172,7 @@ def _is_running(stack: StackView) -> bool:
     return task is not None and task.as_a(bool, "_coro", "cr_running")
 
 
-def _places(frames: list[Frame]) -> list[tuple[int, int]]:
+def _positions(frames: list[Frame]) -> list[tuple[int, int]]:
     return [(frame.routine.address, frame.offset) for frame in frames]
 
 

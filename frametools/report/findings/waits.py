@@ -25,7 +25,7 @@ _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
 _SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
 
 _SLEEP, _SOCKET, _EVENTS, _CHILD = "a sleep to end", "a socket", "I/O events", "a child process"
-_READ, _WRITE = "input", "a write to finish"
+_READ, _WRITE, _SHARED_LOCK = "input", "a write to finish", "a lock that is shared between processes"
 _FILE_CALLS = {
     **dict.fromkeys(["read", "read1", "readline", "readlines", "readinto", "readall", "__next__"], _READ),
     **dict.fromkeys(["write", "writelines", "flush"], _WRITE),
@@ -48,9 +48,7 @@ _OUTER_CALLS = {
         ["_accept", "connect", "recv", "recv_into", "recvfrom", "recvmsg", "send", "sendall"], _SOCKET
     ),
     "_ssl._SSLSocket": dict.fromkeys(["read", "write", "do_handshake"], _SOCKET),
-    "_multiprocessing.SemLock": dict.fromkeys(
-        ["acquire", "__enter__"], "a lock that is shared between processes"
-    ),
+    "_multiprocessing.SemLock": dict.fromkeys(["acquire", "__enter__"], _SHARED_LOCK),
     **dict.fromkeys(
         ["_io.FileIO", "_io.BufferedReader", "_io.BufferedWriter", "_io.TextIOWrapper"], _FILE_CALLS
     ),
@@ -81,13 +79,15 @@ def _of_thread(scene: Scene, stack: StackView) -> Wait | None:
     if (call := call_in_progress(innermost)) is None:
         return None
     if not (call.owner.is_a(*_LOCKS) and call.name in _TAKES_A_LOCK):
-        return (wait := _other_call(call)) and _refined(scene, stack, wait)
+        wait = _other_call(call)
+        return _refined(scene, stack, wait) if wait else None
     if (is_timed := _is_timed(call, "blocking")) is None:
         return None
     is_signal = innermost.routine.name in _SIGNALLED and scene.program.is_standard(innermost.routine.filename)
     if is_signal and call.name not in ("_acquire_restore", "__enter__"):
         return _refined(scene, stack, Wait("a notification", is_timed=is_timed))
-    return (wait := _for_lock(scene, stack, call.owner)) and replace(wait, is_timed=is_timed)
+    wait = _for_lock(scene, stack, call.owner)
+    return replace(wait, is_timed=is_timed) if wait else None
 
 
 def _is_timed(call: CCall, blocking: str) -> bool | None:
@@ -113,7 +113,7 @@ def _other_call(call: CCall) -> Wait | None:
         return Wait("the other threads to end")
     calls = _OUTER_CALLS.get(module) if module else owner.cls.choose(_OUTER_CALLS)
     never_blocks = owner.is_a("_socket.socket") and owner.internals()["timeout"] == 0
-    what = calls and not never_blocks and calls.get(call.name)
+    what = calls.get(call.name) if calls and not never_blocks else None
     return Wait(what, is_internal=False) if what else None
 
 
@@ -122,7 +122,7 @@ def _refined(scene: Scene, stack: StackView, wait: Wait) -> Wait:
     for frame in reversed(stack.frames):
         if not scene.program.is_standard(frame.routine.filename):
             break
-        rule = frame.routine.name in _RULES and _RULES[frame.routine.name].get(frame.module())
+        rule = _RULES[frame.routine.name].get(frame.module()) if frame.routine.name in _RULES else None
         if rule and (found := rule(scene, stack, frame)):
             is_internal = found.is_internal and wait.is_internal
             wait = replace(found, is_timed=found.is_timed or wait.is_timed, is_internal=is_internal)
@@ -207,7 +207,7 @@ def _join(scene: Scene, stack: StackView, frame: Frame) -> Wait:
 def _shutdown(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     if frame is not stack.frames[-1]:
         return None
-    others = [each for each in scene.threads if each is not stack and each.value]
+    others = [each for each in scene.threads if each is not stack]
     needs = [frozenset({each.id}) for each in others if each.value and not each.value.as_a(bool, "_daemonic")]
     return Wait("the other threads to end", needs)
 
@@ -329,7 +329,7 @@ def _behind(scene: Scene, future: Value, depth: int = 0) -> Wait:
         return Wait(counted(len(pending), "gathered task"), needs)
     # `run_in_executor` ties its future to the executor's by a callback, whose closure has that as `source`.
     callback = future.internals().get("callback") if future.cls.base == "_asyncio.Future" else None
-    source = callback and callback.is_a("function") and callback.free_variable("source")
+    source = callback.free_variable("source") if callback and callback.is_a("function") else None
     if source and source.is_a("concurrent.Future"):
         return _for_future(scene, source)
     return Wait("a future", is_internal=False)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
-from _thread import allocate_lock, get_native_id, start_new_thread  # by name, since gevent replaces them
+from _thread import LockType, allocate_lock, get_native_id, start_new_thread  # by name: gevent replaces them
 from collections.abc import Callable
-from time import monotonic, sleep
+from time import monotonic
+
+from frametools.native.system.threads import wait_until_gone
 
 PATIENCE = 10.0  # seconds to wait for a thread, whose file may be blocked
-_THREADS = "/proc/self/task"
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 
 
@@ -22,10 +22,7 @@ class BackgroundThread:
     """
 
     def __init__(self, work: Callable[[], None]) -> None:
-        self._running = allocate_lock()
-        self._running.acquire()
-        self._started = allocate_lock()
-        self._started.acquire()
+        self._running, self._started = held_lock(), held_lock()
         self._native_id = 0
         self._start(work)
         # `faulthandler` takes a thread that hasn't begun for a freed one, and lists no stack after it.
@@ -54,7 +51,7 @@ class BackgroundThread:
     def join(self, patience: float = PATIENCE) -> None:
         if self._native_id != get_native_id() and self._running.acquire(timeout=patience):
             self._running.release()
-            wait_until_gone(self._native_id)
+            wait_until_gone(self._native_id, monotonic())
 
 
 def wait_for_c_calls() -> None:
@@ -66,16 +63,8 @@ def wait_for_c_calls() -> None:
     sys._current_exceptions()
 
 
-def native_ids() -> set[int]:
-    """This process's threads, or none if the system doesn't list them."""
-    try:
-        return set(map(int, os.listdir(_THREADS)))
-    except OSError:  # There is no /proc, or the program has used up its file descriptors.
-        return set()
-
-
-def wait_until_gone(native_id: int) -> None:
-    """The system removes a thread a moment after it has ended, and `os.fork` counts it until then."""
-    deadline = monotonic() + 1.0
-    while os.path.exists(f"{_THREADS}/{native_id}") and monotonic() < deadline:
-        sleep(0.0001)
+def held_lock() -> LockType:
+    """A lock that serves as an event: one thread waits to acquire it, until another releases it."""
+    lock = allocate_lock()
+    lock.acquire()
+    return lock

@@ -20,12 +20,8 @@ from time import monotonic
 from types import FrameType
 from typing import Any, NoReturn
 
-from frametools.report.triggers.background import (
-    BackgroundThread,
-    native_ids,
-    wait_for_c_calls,
-    wait_until_gone,
-)
+from frametools.native.system import threads
+from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls
 
 _THIS_FOLDER = os.path.dirname(__file__)
 _GRACE = 3.0  # seconds that each timer leaves to the one before
@@ -60,14 +56,13 @@ class Deadline:
         atexit.register(self.end_threads)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget
+                before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget_alarm
             )
 
     def start(self, seconds: float) -> None:
         self.report, self._due = None, monotonic() + seconds
-        self._has_alarm = (
-            hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-        )
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._has_alarm = is_main_thread and hasattr(signal, "setitimer")
         if self._has_alarm:
             self._previous_handler = signal.signal(signal.SIGALRM, self._on_alarm)
             signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
@@ -88,23 +83,21 @@ class Deadline:
             self._end_watchdog()
 
     def _start_watchdog(self, seconds: float) -> None:
-        before = native_ids()
+        before = threads.native_ids()
         faulthandler.dump_traceback_later(seconds, file=self._descriptor, exit=True)
         # If the program started a thread just now too, there is no telling which is whose.
-        started = native_ids() - before
+        started = threads.native_ids() - before
         self._watchdog = started.pop() if len(started) == 1 else None
 
     def _end_watchdog(self) -> None:
         faulthandler.cancel_dump_traceback_later()
         watchdog, self._watchdog = self._watchdog, None
         if watchdog is not None:
-            wait_until_gone(watchdog)
-
-    def _forget(self) -> None:
-        if self._due is not None:
-            self._forget_alarm()
+            threads.wait_until_gone(watchdog, monotonic())
 
     def _forget_alarm(self) -> None:
+        if self._due is None:
+            return
         self._due = None
         if self._has_alarm and signal.getsignal(signal.SIGALRM) == self._on_alarm:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -120,7 +113,8 @@ class Deadline:
 
     def _on_alarm(self, number: int, frame: FrameType | None) -> None:
         # Raising into the code that cancels the alarm would leave it ringing. It rings again if it must.
-        if self._due is None or (frame and os.path.dirname(frame.f_code.co_filename) == _THIS_FOLDER):
+        filename = frame.f_code.co_filename if frame else ""
+        if self._due is None or os.path.dirname(filename) == _THIS_FOLDER or filename == threads.__file__:
             return
         if self.report is None:
             # However long the report takes, no timer may cut it short, and the cleanup gets its full time.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from frametools.report import output
 from frametools.report.model import Report
@@ -45,9 +45,7 @@ class Destination:
         self._write(render, self._pid)
 
     def _renderer(self, report: Report) -> Callable[[Paint], str]:
-        return lambda paint: output.render(
-            [output.with_own_code(report, self._app)], self.format, self._unfold, paint
-        )
+        return lambda paint: output.render([report], self.format, self._unfold, paint, self._app)
 
     def _write(self, render: Callable[[Paint], str], pid: int) -> None:
         if self.path is not None:
@@ -81,12 +79,20 @@ class Destination:
         return None
 
 
+class Settings(NamedTuple):
+    """What `frametools run` has been asked for, in the program and in each of its workers."""
+
+    destination: Destination
+    every: float | None
+    on_signal: bool
+    mask: bool
+
+
 def complain(error: BaseException) -> None:
     """Says that a report failed, without raising into the program."""
     try:
         if sys.stderr is not sys.__stderr__ or os.get_inheritable(_STDERR):
-            message = f"frametools: cannot write a report: {type(error).__name__}: {error}\n"
-            sys.stderr.write(message)
+            sys.stderr.write(f"frametools: cannot write a report: {type(error).__name__}: {error}\n")
             sys.stderr.flush()
     except Exception:  # stderr may be closed, or be any object
         pass

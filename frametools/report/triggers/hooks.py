@@ -51,11 +51,8 @@ def report_crashes(destination: Destination, mask: bool) -> None:
     """Installs the hooks. Python's own traceback still appears unless stderr got the report."""
     hide_runner_frames()
     report_fatal_errors()
-    plain_hook, plain_thread_hook, plain_unraisable_hook = (
-        sys.excepthook,
-        threading.excepthook,
-        sys.unraisablehook,
-    )
+    plain_hook, plain_thread_hook = sys.excepthook, threading.excepthook
+    plain_unraisable_hook = sys.unraisablehook
 
     def reached_stderr(exception: BaseException, thread: str | None = None) -> bool:
         try:
@@ -88,11 +85,8 @@ def report_crashes(destination: Destination, mask: bool) -> None:
 
     def thread_hook(event: threading.ExceptHookArgs) -> None:
         name = event.thread.name if event.thread else "unnamed"
-        if (
-            event.exc_type is SystemExit
-            or event.exc_value is None
-            or not reached_stderr(event.exc_value, name)
-        ):
+        exception = None if event.exc_type is SystemExit else event.exc_value
+        if exception is None or not reached_stderr(exception, name):
             plain_thread_hook(event)
 
     def unraisable_hook(event: Any) -> None:

@@ -17,7 +17,7 @@ from frametools.frames.targets import require_layout
 from frametools.report import inside, output
 from frametools.report.history import History
 from frametools.report.model import Report
-from frametools.report.triggers.background import BackgroundThread
+from frametools.report.triggers.background import BackgroundThread, held_lock
 from frametools.report.triggers.destination import complain
 from frametools.report.triggers.signals import Relay
 
@@ -34,12 +34,11 @@ def monitor(
     format: str = "text",
     mask: bool = True,
     unfold: bool = False,
-    app: Iterable[str | os.PathLike[str]] = (),
+    app: output.AppPaths = (),
 ) -> Monitor:
     """Does a `dump` every so many seconds, and on SIGUSR1 where that exists, while the program carries on."""
-    output.check(file, format)
-    own = [os.fspath(each) for each in ([app] if isinstance(app, str | os.PathLike) else app)]
-    return Monitor(lambda report: output.write(report, file, format, unfold, own), every, on_signal, mask)
+    write = output.writer_to(file, format, unfold, app)
+    return Monitor(lambda report: write([report]), every, on_signal, mask)
 
 
 class Monitor:
@@ -102,8 +101,7 @@ class Monitor:
 
     def _finish_jobs(self, patience: float) -> None:
         if self._thread is not None:
-            done = allocate_lock()
-            done.acquire()
+            done = held_lock()
             self._jobs.put(done.release)
             done.acquire(timeout=patience)
 

@@ -94,18 +94,15 @@ class _Timeouts:
         report = inside.collect(True)
         for stack in report.stacks:
             # What runs a test is of no interest, unless that is where it is stuck.
-            from_pytest = list(
-                dropwhile(lambda frame: "_pytest" not in frame.location.filename, stack.frames)
-            )
+            from_pytest = dropwhile(lambda frame: "_pytest" not in frame.location.filename, stack.frames)
             stack.frames = list(dropwhile(lambda frame: frame.library, from_pytest)) or stack.frames
         text = output.render([report], "text", False, uncoloured)
         return f"Timeout: still running after {self._seconds:g} s\n\n{text}"
 
     def _give_up(self, report: str) -> None:
+        verdict = f"FAILED {self._test} - it can't be interrupted, so its process ends here"
         with open(self._stderr, "w", errors="backslashreplace", closefd=False) as file:
-            file.write(
-                f"\n{report}\nFAILED {self._test} - it can't be interrupted, so its process ends here\n"
-            )
+            file.write(f"\n{report}\n{verdict}\n")
 
 
 def _fail(report: str) -> NoReturn:

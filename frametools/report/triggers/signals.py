@@ -14,11 +14,11 @@ import os
 import select
 import signal
 from _socket import MSG_PEEK, socket, socketpair
-from _thread import LockType, allocate_lock
+from _thread import LockType
 from collections.abc import Callable
 
 from frametools.native.layouts import FREE_THREADED
-from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
+from frametools.report.triggers.background import PATIENCE, BackgroundThread, held_lock, wait_for_c_calls
 
 # Bytes that are no signal's number. They are ours, and are not passed on.
 PING, _MARK, _STOP = 253, 254, 255
@@ -96,8 +96,7 @@ class Relay:
         if (current := _set_wakeup_fd(self.sender.number, warn_on_full_buffer=False)) != self.sender.number:
             self._programs_descriptor = current  # taken back, for the signals to come
             return False
-        waiter = allocate_lock()
-        waiter.acquire()
+        waiter = held_lock()
         if self._thread is not None:
             self._waiters.append(waiter)
             if self._send(_MARK):

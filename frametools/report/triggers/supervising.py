@@ -8,24 +8,17 @@ import signal
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from frametools.native.system.calls import restore_default_action
 from frametools.report.triggers import spawning
 from frametools.report.triggers.background import PATIENCE, BackgroundThread
-from frametools.report.triggers.destination import Destination
+from frametools.report.triggers.destination import Settings
 from frametools.report.triggers.hooks import report_fatal_errors
 from frametools.report.triggers.monitoring import REQUEST, Monitor, catch_up, relay
 from frametools.report.triggers.watcher import Watcher
 
 _LAST_WORDS = 5.0  # seconds that a report may delay the end that SIGTERM asks for
-
-
-class Settings(NamedTuple):
-    destination: Destination
-    every: float | None
-    on_signal: bool
-    mask: bool
 
 
 def cover_program(settings: Settings) -> None:
@@ -50,8 +43,9 @@ class _WorkerMonitor(Monitor):
         self._settings = settings
         super().__init__(settings.destination.write, settings.every, settings.on_signal, settings.mask)
         # A monitor puts the earlier handler back when it stops, and SIGUSR1 would then kill the process.
-        if self._request is not None and (handlers := self._handlers[self._request])[1] == signal.SIG_DFL:
-            self._handlers[self._request] = handlers[0], _ignore
+        if self._request is not None:
+            ours, previous = self._handlers[self._request]
+            self._handlers[self._request] = ours, _ignore if previous == signal.SIG_DFL else previous
 
     def _forked(self) -> None:
         if self._is_stopped:
@@ -67,7 +61,7 @@ class _ProgramMonitor(_WorkerMonitor):
         self._is_terminating = False
         self._watcher = None
         if sys.platform == "linux" and os.getpid() != 1:  # process 1 would inherit the watcher as its child
-            self._watcher = Watcher(relay(), *settings)
+            self._watcher = Watcher(relay(), settings)
         super().__init__(settings)
         if self._watcher is not None:
             self._listen()

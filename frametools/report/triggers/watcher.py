@@ -25,7 +25,7 @@ from typing import Any
 
 from frametools.native.system.calls import allow_reading_by
 from frametools.report.targets import Target
-from frametools.report.triggers.destination import Destination, complain
+from frametools.report.triggers.destination import Settings, complain
 from frametools.report.triggers.signals import PING, Descriptor, Relay, identity
 
 _STALL = 1.0  # seconds after which unread bytes mean that the GIL is held
@@ -37,9 +37,7 @@ _LONGEST_SLEEP = 86400.0
 class Watcher:
     """The program's handle on the watcher. Make it while the process has one thread."""
 
-    def __init__(
-        self, relay: Relay, destination: Destination, every: float | None, on_signal: bool, mask: bool
-    ) -> None:
+    def __init__(self, relay: Relay, settings: Settings) -> None:
         # Byte 0 says whether SIGTERM would kill the program. The last four bring back the watcher's pid.
         self._shared = mmap.mmap(-1, 8)
         program = os.getpid()
@@ -50,10 +48,7 @@ class Watcher:
                 try:
                     os.setsid()
                     if (watcher := os.fork()) == 0:
-                        watch = _WatcherProcess(
-                            program, lifeline, relay, self._shared, destination, on_signal, mask
-                        )
-                        watch.run(every)
+                        _WatcherProcess(program, lifeline, relay, self._shared, settings).run()
                     else:
                         self._shared[4:] = watcher.to_bytes(4)
                 finally:
@@ -76,18 +71,12 @@ class _WatcherProcess:
     """The watcher's side."""
 
     def __init__(
-        self,
-        program: int,
-        lifeline: int,
-        relay: Relay,
-        shared: mmap.mmap,
-        destination: Destination,
-        on_signal: bool,
-        mask: bool,
+        self, program: int, lifeline: int, relay: Relay, shared: mmap.mmap, settings: Settings
     ) -> None:
         self._program, self._lifeline, self._shared = program, lifeline, shared
         self._sender, self._receiver = relay.sender.number, socket.socket(fileno=relay.receiver.number)
-        self._destination, self._on_signal, self._mask = destination, on_signal, mask
+        self._destination, every, self._on_signal, self._mask = settings
+        self._period = max(every or math.inf, _GLANCE)
         self._due = math.inf
         self._target: Target | None = None
         self._has_complained = False
@@ -101,17 +90,16 @@ class _WatcherProcess:
             if number != 2 or self._stderr_pipe:
                 os.dup2(self._null, number)
 
-    def run(self, every: float | None) -> None:
-        period = max(every or math.inf, _GLANCE)
-        self._due = monotonic() + period
+    def run(self) -> None:
+        self._due = monotonic() + self._period
         while True:
             self._wait(min(max(self._due - monotonic(), 0), _LONGEST_SLEEP), self._receiver)
             if monotonic() >= self._due and not self._unread():
                 os.write(self._sender, bytes([PING]))
-                self._due = monotonic() + period
-            self._follow_stall(period)
+                self._due = monotonic() + self._period
+            self._follow_stall()
 
-    def _follow_stall(self, period: float) -> None:
+    def _follow_stall(self) -> None:
         """Returns as soon as the program reads the socket."""
         start, unread, answered, kill_at = monotonic(), b"", 0, math.inf
         while (latest := self._unread()) and latest.startswith(unread) and not self._is_suspended():
@@ -125,7 +113,7 @@ class _WatcherProcess:
                 is_requested = self._on_signal and signal.SIGUSR1 in new
                 if must_end or is_requested or PING in new or monotonic() >= self._due:
                     self._report()
-                    self._due = monotonic() + period
+                    self._due = monotonic() + self._period
                 if must_end:
                     kill_at = min(kill_at, monotonic() + _BEFORE_KILLING)
             self._wait(_GLANCE)

@@ -49,8 +49,8 @@ def _string(line: Line, value: Value) -> str:
     text = start if is_text else start.decode("latin-1")
     if line.secrets is not None:
         text = mask_forms(text, line.secrets.learn_text)
-    count = CHARACTERS
-    while len(shown := repr(text[:count] if is_text else text[:count].encode("latin-1"))) > ROOM:
+    count, literal = CHARACTERS, text if is_text else text.encode("latin-1")
+    while len(shown := repr(literal[:count])) > ROOM:
         count //= 2  # Escapes take more room than their characters.
     if len(text) > count or length > _SEARCHED:
         shown += f"... {length:,} {'characters' if is_text else 'bytes'}"
@@ -59,10 +59,11 @@ def _string(line: Line, value: Value) -> str:
 
 def listed(line: Line, items: list[Value], count: int) -> str:
     """The items may be a command line, where an option's argument can be a secret."""
-    words = [as_name(each) or "" for each in items] if line.secrets is not None else []
-    after = ["secret" if is_secret_argument(*pair) else None for pair in pairwise(words)]
-    entries = zip([None, *after, *[None] * len(items)], items, strict=False)
-    return line.join(list(entries), lambda entry: line.under(*entry), count)
+    names: list[str | None] = [None] * len(items)
+    if line.secrets is not None:
+        for index, pair in enumerate(pairwise(as_name(each) or "" for each in items), 1):
+            names[index] = "secret" if is_secret_argument(*pair) else None
+    return line.join(list(zip(names, items, strict=True)), lambda entry: line.under(*entry), count)
 
 
 @describes("list", "collections.deque")
@@ -84,7 +85,7 @@ def _tuple(line: Line, value: Value) -> str:
     if (names := value.cls.inherited("_fields")) and names.cls.key == "tuple" and names.length() == count:
         fields = [(name.as_a(str), item) for name, item in zip(names.items(ITEMS + 1), items, strict=True)]
         return f"{name_of(value)}({line.join(fields, line.field)})"
-    return labelled(value, "tuple", f"({_pair_or_items(line, items, count)}{',' * (count == 1)})")
+    return labelled(value, "tuple", f"({_pair_or_items(line, items, count)}{',' if count == 1 else ''})")
 
 
 def _pair_or_items(line: Line, items: list[Value], count: int) -> str:
@@ -122,10 +123,8 @@ def _proxy(line: Line, value: Value) -> str:
 @describes("range", "slice")
 def _span(line: Line, value: Value) -> str:
     bounds = [value.stored(name) or look_at(None) for name in ("start", "stop", "step")]
-    usual_step = value.get("step") is None or (
-        value.is_a("range") and bounds[2].length() == 1 == bounds[2].plain()
-    )
-    return line.call(value, *bounds[: 2 if usual_step else 3])
+    steps_by_one = value.is_a("range") and bounds[2].length() == 1 and bounds[2].plain() == 1
+    return line.call(value, *(bounds[:2] if steps_by_one or value.get("step") is None else bounds))
 
 
 @describes("BaseException")

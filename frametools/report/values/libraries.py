@@ -14,18 +14,7 @@ from frametools.report.values.standard import zone_suffix
 
 _SMALL_ARRAY = 16
 _NARROW_FLOATS = {"float16": "e", "float32": "f", "complex64": "f"}
-_SHOWN_DTYPES = (
-    "bool",
-    "int",
-    "uint",
-    "float16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-    "str",
-    "bytes",
-)
+_SHOWN_DTYPES = ("bool", "int", "uint", "float64", "complex128", "str", "bytes", "object", *_NARROW_FLOATS)
 
 
 def _shortest(number: Any, dtype: str) -> Any:
@@ -51,15 +40,10 @@ def _scalar(line: Line, value: Value) -> str:
     return f"{name_of(value)}({_shortest(value.plain(), value.cls.base.removeprefix('numpy.'))})"
 
 
-@describes("numpy.datetime64")
-def _instant(line: Line, value: Value) -> str:
-    return f"{name_of(value)}({value.text()})"
-
-
 def _elements(line: Line, array: Value, shape: list[int], start: int = 0) -> str:
     """Nested lists, as far as there is room."""
     dtype = array.at("dtype").text()
-    if not dtype.startswith((*_SHOWN_DTYPES, "object")):
+    if not dtype.startswith(_SHOWN_DTYPES):
         raise Unreadable(f"items of {dtype} are not shown")
     if len(shape) > 1:
         starts = range(start, start + math.prod(shape), math.prod(shape[1:]))
@@ -79,10 +63,9 @@ def _shape(array: Value) -> list[int]:
 def _array(line: Line, value: Value) -> str:
     """A subclass's items are left out, as it may give them another meaning, like a masked array does."""
     shape, dtype = _shape(value), value.at("dtype").text()
-    is_small = 0 < math.prod(shape) <= _SMALL_ARRAY and dtype.startswith((*_SHOWN_DTYPES, "object"))
-    values = (
-        f", values={_elements(line, value, shape)}" if is_small and value.cls.key == "numpy.ndarray" else ""
-    )
+    is_small = 0 < math.prod(shape) <= _SMALL_ARRAY and dtype.startswith(_SHOWN_DTYPES)
+    shows_items = is_small and value.cls.key == "numpy.ndarray"
+    values = f", values={_elements(line, value, shape)}" if shows_items else ""
     return f"{name_of(value)}(dtype={dtype}, shape={tuple(shape)}{values})"
 
 
@@ -179,7 +162,7 @@ def _request(line: Line, value: Value) -> str:
 @describes("requests.Response", "httpx.Response")
 def _response(line: Line, value: Value) -> str:
     url = value.get("url") or value.get("_request", "url")
-    return line.call(value, value.at("status_code"), url and _url(url))
+    return line.call(value, value.at("status_code"), _url(url) if url else None)
 
 
 @describes("httpx.URL")
@@ -192,18 +175,9 @@ def _url(url: Value) -> Value:
         return url
     reference = url.at("_uri_reference")
     names = reference.cls.inherited("_fields")
-    part = {
-        k.plain(): v.plain() for k, v in zip(names.items(8) if names else [], reference.items(8), strict=True)
-    }
+    keys = names.items(8) if names else []
+    part = {key.plain(): each.plain() for key, each in zip(keys, reference.items(8), strict=True)}
     host = f"[{part['host']}]" if ":" in part["host"] else part["host"]
-    pieces = [
-        part["scheme"] and f"{part['scheme']}:",
-        host and "//",
-        part["userinfo"] and f"{part['userinfo']}@",
-        host,
-        part["port"] and f":{part['port']}",
-        part["path"],
-        part["query"] and f"?{part['query']}",
-        part["fragment"] and f"#{part['fragment']}",
-    ]
-    return look_at("".join(filter(None, pieces)))
+    pieces = [("{}:", part["scheme"]), ("//", host), ("{}@", part["userinfo"]), ("{}", host)]
+    pieces += [(":{}", part["port"]), ("{}", part["path"]), ("?{}", part["query"]), ("#{}", part["fragment"])]
+    return look_at("".join(form.format(text) for form, text in pieces if text))

@@ -52,7 +52,7 @@ class Line:
             except Exception:
                 self.room = room
         del self._open[depth:]
-        self.room = room - len(text) - 2
+        self.room = room - len(text) - len(", ")
         return text
 
     def is_inside(self, *keys: str) -> bool:
@@ -87,7 +87,7 @@ class Line:
         parts: list[str] = []
         for item in items:
             if len(parts) == ITEMS or self.room <= 0 or len(self._open) > _DEPTH:
-                parts.append("..." if count is None else f"... {count:,} item{'s' * (count != 1)}")
+                parts.append("..." if count is None else f"... {count:,} {'item' if count == 1 else 'items'}")
                 break
             parts.append(show(item))
         return ", ".join(parts)
@@ -135,6 +135,7 @@ def _is_left_out(value: Value, name: str) -> bool:
         return True
     for table in ("__dataclass_fields__", "__pydantic_fields__"):
         if (declared := value.cls.inherited(table)) and declared.cls.key == "dict":
-            shown = (field := declared.lookup(name)) and field.stored("repr")
+            field = declared.lookup(name)
+            shown = field.stored("repr") if field else None
             return bool(shown and shown.cls.key == "bool" and not shown.plain())
     return False

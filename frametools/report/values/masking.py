@@ -53,6 +53,7 @@ _NAMED = r"""(?x)(?<![\w.-])([\w.-]{2,100}+)((?:]|%5[Dd])?=|\\*+["']\ ?:\s*+|:[\
 _QUOTED = r"""(?xs)\\++"((?>(?:[^\\"]|\\++(?!"))*)) | "((?>(?:\\.|[^"])*)) | '([^']*+)"""
 _GROUP = r"""\{|\[\s*+\\*+["'{\[]"""
 _BRACKET_OR_STRING = r"""[\[\]{}]|'[^']*+'?|"[^"]*+"?"""
+_NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 _VALUE_AFTER = {
     "=": r"""(?i:basic |bearer |token )?[^\s&;"']++""",
     ";": r"""[^\r\n;"']++""",  # In a connection string, a value may have spaces.
@@ -82,7 +83,7 @@ def is_secret_argument(option: str, word: str) -> bool:
     return option.startswith("-") and "=" not in option and looks_secret(option)
 
 
-def mask_forms(text: str, found: Callable[[str], object] = len) -> str:
+def mask_forms(text: str, found: Callable[[str], object] = lambda secret: None) -> str:
     """Hides the secrets that `text` has by their form, and passes each to `found`."""
     if len(text) < 6 or text.isalpha():
         return text
@@ -102,7 +103,7 @@ def _named_spans(text: str) -> list[tuple[int, int]]:
         name, separator = match[1], match[2]
         kind = next((each for each in "=:" if each in separator), " ")
         in_query = text.endswith(("?", "&"), 0, match.start()) and name.lower() in _SECRET_PARAMETERS
-        if spans and match.start() < spans[-1][1] or not (in_query or looks_secret(name)):
+        if (spans and match.start() < spans[-1][1]) or not (in_query or looks_secret(name)):
             continue
         if kind == " " and not name.startswith("-"):
             continue
@@ -124,7 +125,7 @@ def _closing_bracket(text: str, opening: int) -> int:
     """Its index, or the end of a text that is cut off."""
     depth = 0
     for token in _compiled(_BRACKET_OR_STRING).finditer(text, opening):
-        depth += (token[0] in "[{") - (token[0] in "]}")
+        depth += _NESTING.get(token[0], 0)
         if not depth:
             return token.start()
     return len(text)

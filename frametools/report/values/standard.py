@@ -5,7 +5,7 @@ from __future__ import annotations
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import look_at
 from frametools.report.values.builtins import listed
-from frametools.report.values.line import CHARACTERS, ITEMS, Line, describes, name_of, opaque
+from frametools.report.values.line import CHARACTERS, ITEMS, RULES, Line, Rule, describes, name_of, opaque
 
 _MOST_PATH_PARTS = 64
 _SOCKET_FAMILIES = {1: "AF_UNIX", 2: "AF_INET", 10: "AF_INET6"}
@@ -17,8 +17,8 @@ def _spelled(line: Line, value: Value) -> str:
     return value.text()
 
 
-@describes("decimal.Decimal")
-def _decimal(line: Line, value: Value) -> str:
+@describes("decimal.Decimal", "numpy.datetime64")
+def _spelled_inside_a_call(line: Line, value: Value) -> str:
     return f"{name_of(value)}({value.text()})"
 
 
@@ -129,11 +129,6 @@ def _event(line: Line, value: Value) -> str:
     return f"<{name_of(value)} {'set' if flag.as_a(bool) else 'not set'} at {value.address:#x}>"
 
 
-@describes("threading.Condition", "asyncio.Condition")
-def _condition(line: Line, value: Value) -> str:
-    return line.call(value, value.at("_lock"))
-
-
 @describes("threading.Semaphore", "asyncio.Semaphore")
 def _semaphore(line: Line, value: Value) -> str:
     return f"{name_of(value)}(value={value.as_a(int, '_value')})"
@@ -141,19 +136,17 @@ def _semaphore(line: Line, value: Value) -> str:
 
 @describes("asyncio.Lock")
 def _asyncio_lock(line: Line, value: Value) -> str:
-    return (
-        f"<{'locked' if value.as_a(bool, '_locked') else 'unlocked'} {name_of(value)} at {value.address:#x}>"
-    )
+    state = "locked" if value.as_a(bool, "_locked") else "unlocked"
+    return f"<{state} {name_of(value)} at {value.address:#x}>"
 
 
-@describes("re.Pattern")
-def _pattern(line: Line, value: Value) -> str:
-    return line.call(value, value.at("pattern"))
+def _by_attribute(name: str) -> Rule:
+    return lambda line, value: line.call(value, value.at(name))
 
 
-@describes("logging.Logger")
-def _logger(line: Line, value: Value) -> str:
-    return line.call(value, value.at("name"))
+RULES["threading.Condition"] = RULES["asyncio.Condition"] = _by_attribute("_lock")
+RULES["re.Pattern"] = _by_attribute("pattern")
+RULES["logging.Logger"] = _by_attribute("name")
 
 
 @describes("_asyncio.Future", "asyncio.Future", "concurrent.Future")

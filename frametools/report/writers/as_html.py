@@ -27,9 +27,8 @@ def _report(report: Report, unfold: bool) -> Iterator[Markup]:
 
 def _finding(finding: Finding) -> Markup:
     headline, _, evidence = finding.message.partition("\n")
-    return tag(
-        "div", tag("b", headline, class_="bad"), tag("pre", evidence) if evidence else "", class_="verdict"
-    )
+    details = tag("pre", evidence) if evidence else ""
+    return tag("div", tag("b", headline, class_="bad"), details, class_="verdict")
 
 
 def _group(group: Group, unfold: bool) -> Markup:
@@ -69,9 +68,9 @@ def _frames(frames: list[FrameRecord], unfold: bool, spread: dict[int, list[Loop
     for frame in frames:
         if frame.omitted_before:
             yield _aside(omitted(frame.omitted_before, "frame"))
-        place = tag("span", f" {frame.location.filename}:{frame.location.lineno}", class_="dim")
+        where = tag("span", f" {frame.location.filename}:{frame.location.lineno}", class_="dim")
         held = tag("span", " (inside a with block)", class_="held") if frame.contexts else ""
-        summary = tag("summary", tag("span" if frame.library else "b", frame.function), place, held)
+        summary = tag("summary", tag("span" if frame.library else "b", frame.function), where, held)
         yield tag("details", summary, *_contents(frame, spread), open=unfold or not frame.library)
 
 
@@ -95,7 +94,7 @@ def _loop(loop: LoopRecord, alike: list[LoopRecord]) -> Markup:
         return _inside(heading(loop), summary)
     fraction, pace = wording.fraction(loop), wording.pace(loop)
     bar = "" if fraction is None else tag("progress", value=f"{fraction:.4f}")
-    return _inside(heading(loop), bar, wording.progress(loop), pace and f", {pace}")
+    return _inside(heading(loop), bar, wording.progress(loop), f", {pace}" if pace else "")
 
 
 def _inside(statement: str, *details: str) -> Markup:

@@ -55,19 +55,17 @@ class _Printer:
         self.spread = group.spread
         runs = runs_of(group.frames, self.unfold)
         for run in runs:
-            if is_plumbing(run[0]) and len(run) > 1 + (run is runs[-1]):
+            if is_plumbing(run[0]) and len(run) > (2 if run is runs[-1] else 1):
                 yield from self.plumbing(run, is_innermost=run is runs[-1] and len(runs) > 1)
             else:
                 yield from self.frames(run, self.unfold)
 
     def plumbing(self, run: list[FrameRecord], is_innermost: bool) -> Iterator[str]:
-        """A run of library frames takes one line.
-
-        At the inner end, the frame that the program called takes another.
-        """
-        yield from self.frames(run[:is_innermost], unfold=False)
-        skipped = counted(len(run) - 1 - is_innermost, "library frame")
-        yield self.paint("dim", f"{_place(run[-1])}{run[-1].function} (after {skipped})")
+        """A run of library frames takes one line. At the inner end, the first of them takes another."""
+        called = run[:1] if is_innermost else []
+        yield from self.frames(called, unfold=False)
+        skipped = counted(len(run) - len(called) - 1, "library frame")
+        yield self.paint("dim", f"{_file_line(run[-1])}{run[-1].function} (after {skipped})")
 
     def chain(self, failures: list[ErrorRecord]) -> Iterator[str]:
         for failure in failures:
@@ -77,9 +75,8 @@ class _Printer:
                 yield from ("", wording.LINKS[failure.link], "")
             if failure.frames:
                 yield "Traceback (most recent call last):"
-            yield from self.frames(
-                failure.frames, self.unfold or all(frame.library for frame in failure.frames)
-            )
+            is_all_library = all(frame.library for frame in failure.frames)
+            yield from self.frames(failure.frames, self.unfold or is_all_library)
             if failure.location:
                 yield from failure.location.format().splitlines()
             message = f": {failure.message}" if failure.message else ""
@@ -96,10 +93,10 @@ class _Printer:
             if frame.omitted_before:
                 yield self.paint("dim", f"  {omitted(frame.omitted_before, 'frame')}")
             if frame.library and not unfold:
-                yield self.paint("dim", _place(frame) + frame.function)
+                yield self.paint("dim", _file_line(frame) + frame.function)
                 yield from self.contexts(frame)  # A lock that a library holds matters as much as any.
                 continue
-            yield _place(frame) + self.paint("bold", frame.function)
+            yield _file_line(frame) + self.paint("bold", frame.function)
             yield from self.source(frame.location)
             if frame.source_changed:
                 yield self.paint("dim", f"      ({wording.SOURCE_CHANGED})")
@@ -129,5 +126,5 @@ class _Printer:
         return f"      {self.paint('yellow', 'inside ' + heading(loop))}  {text}"
 
 
-def _place(frame: FrameRecord) -> str:
+def _file_line(frame: FrameRecord) -> str:
     return f'  File "{inert(frame.location.filename)}", line {frame.location.lineno}, in '

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from frametools.report.model import FrameRecord, LoopRecord, Report, Stack, WithRecord
+from frametools.report.model import FrameRecord, LoopRecord, Report, Stack
 from frametools.report.wording import counted, fraction, progress, some_of
 
 _SAMPLES = 4
@@ -39,22 +39,23 @@ class Group(NamedTuple):
         awaits = [each.awaiting for each in self.stacks if each.awaiting]
         if self.is_idle:
             return ""
-        parts = ["holding the GIL"] * bool(self.stacks[0].holds_gil)
+        gil = ", holding the GIL" if self.stacks[0].holds_gil else ""
         if waits and waits[0] != "a future":
-            return ", ".join(["", *parts, f"waiting for {_merged(waits)}"])
-        return ", ".join(["", *parts, *[f"awaiting {_merged(awaits)}"] * bool(awaits)])
+            return f"{gil}, waiting for {_merged(waits)}"
+        return f"{gil}, awaiting {_merged(awaits)}" if awaits else gil
 
 
 def groups_of(report: Report, unfold: bool) -> list[Group]:
     """Those that a finding names come first, and idle workers last."""
-    named = {
-        each: place for place, finding in reversed([*enumerate(report.findings)]) for each in finding.stacks
-    }
+    # For each stack, the index of the first finding that names it.
+    named = {each: n for n, finding in reversed([*enumerate(report.findings)]) for each in finding.stacks}
+
+    def rank(stack: Stack) -> tuple[int, bool]:
+        is_last = stack.is_idle and not unfold and stack.id not in named
+        return named.get(stack.id, len(report.findings)), is_last
+
     alike: dict[Hashable, list[Stack]] = {}
-    for stack in sorted(
-        report.stacks,
-        key=lambda each: named.get(each.id, len(report.findings) + (each.is_idle and not unfold)),
-    ):
+    for stack in sorted(report.stacks, key=rank):
         alike.setdefault(id(stack) if unfold else _key(stack, named.get(stack.id), report), []).append(stack)
     return [_group(stacks, unfold) for stacks in alike.values()]
 
@@ -121,8 +122,7 @@ def _merged_frame(frames: Sequence[FrameRecord]) -> FrameRecord:
         variables=_merged_tables([each.variables for each in frames]),
         expressions=_merged_tables([each.expressions for each in frames]),
         contexts=[
-            WithRecord(_merged([c.manager for c in each]), each[0].is_async, each[0].location)
-            for each in managers
+            dataclasses.replace(each[0], manager=_merged([c.manager for c in each])) for each in managers
         ],
     )
 
@@ -135,13 +135,8 @@ def _merged_tables(tables: list[dict[str, str]]) -> dict[str, str]:
 def _merged(texts: list[str]) -> str:
     """The text if all are the same, or else the first few different ones."""
     different = list(dict.fromkeys(texts))
-    shown = list(_fitting(different))
-    return " | ".join(shown) + f" | ... {len(different):,} different" * (len(shown) < len(different))
-
-
-def _fitting(texts: list[str]) -> Iterator[str]:
-    room = _ROOM
-    for count, text in enumerate(texts[:_SAMPLES]):
-        if (room := room - len(text)) < 0 and count:
-            return
-        yield text
+    shown = different[:_SAMPLES]
+    while len(shown) > 1 and sum(map(len, shown)) > _ROOM:
+        shown.pop()
+    rest = f" | ... {len(different):,} different" if len(shown) < len(different) else ""
+    return " | ".join(shown) + rest

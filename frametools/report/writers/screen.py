@@ -25,7 +25,8 @@ def lines_of(report: Report, unfold: bool, paint: Paint) -> Iterator[str]:
 
 def _position(group: Group, unfold: bool, paint: Paint) -> Iterator[str]:
     own = [frame for frame in group.frames if unfold or not frame.library]
-    for frame in (own or group.frames)[-1:]:
+    if group.frames:
+        frame = (own or group.frames)[-1]
         filename = inert(os.path.basename(frame.location.filename))
         where = f"{filename}:{frame.location.lineno} in {frame.function}"
         yield f"  {paint('dim', where)}  {wording.first_line(frame.location)}".rstrip()
@@ -33,9 +34,7 @@ def _position(group: Group, unfold: bool, paint: Paint) -> Iterator[str]:
         yield f"    {paint('yellow', wording.heading(loop))}"
         loops = group.spread.get(id(loop), [loop])
         if 1 < len(loops) <= _SEPARATE_LOOPS and loop_summary(loops):
-            yield from (
-                f"      {s.name}: {loop_progress(each, paint)}"
-                for s, each in zip(group.stacks, loops, strict=True)
-            )
+            for stack, each in zip(group.stacks, loops, strict=True):
+                yield f"      {stack.name}: {loop_progress(each, paint)}"
         else:
             yield f"      {loop_summary(loops) or loop_progress(loop, paint)}"
