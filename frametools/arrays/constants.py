@@ -28,16 +28,12 @@ _DTYPE_DUNDERS = frozenset(f"__{function.__name__}__" for function in (*_DTYPE_F
 class FrozenTracker(Tracker):
     """Guards pin its `value` down, so its attributes are constants."""
 
-    def __init__(self, value: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.value = value
-
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         if not isinstance(source, PinnedSource):
             cls.pin(tx, value, source)
-        return cls(value, source=source)
+        return cls(value=value, source=source)
 
     @staticmethod
     def pin(tx: Tx, value: Any, source: Source) -> None:
@@ -90,7 +86,7 @@ class DtypeTracker(FrozenTracker):
     @classmethod
     @override
     def from_shadow(cls, tx: Tx, shadow: Any) -> Self:
-        return cls(shadow)
+        return cls(value=shadow)
 
     @override
     def shadow(self, tx: Tx) -> Any:

@@ -63,15 +63,8 @@ class RandomGeneratorTracker(GraphValueTracker):
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Tracker:
         example = np.random.default_rng(0) if type(value) is np.random.Generator else np.random.RandomState(0)
-        tracker = cls(
-            tx,
-            tx.graph.add_input(source, value, ValueInfo(type(value))),
-            example,
-            is_external=True,
-            source=source,
-        )
-        tracker.value = value
-        return tracker
+        node = tx.graph.add_input(source, value, ValueInfo(type(value)))
+        return cls(tx, node, example, is_external=True, value=value, source=source)
 
     def _refuse(self, name: str) -> Exception:
         return unsupported(BreakKind.RANDOM_NUMBERS, f"{in_users_words(self)}.{name}")

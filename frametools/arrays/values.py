@@ -236,9 +236,9 @@ class ArrayTracker(NumpyTracker):
                 tx.guard(strides, GuardKind.METADATA, value.strides)
         example = examples.private_copy(value) if tx.graph.copies_inputs else examples.read_only_view(value)
         node = tx.graph.add_input(source, value, describe_example(value, certainty))
-        tracker = cls(tx, node, example, shape_basis={shape: value.shape}, is_external=True, source=source)
-        tracker.value = value
-        return tracker
+        return cls(
+            tx, node, example, shape_basis={shape: value.shape}, is_external=True, value=value, source=source
+        )
 
     @override
     def is_array(self) -> bool:
@@ -276,9 +276,8 @@ class NumpyScalarTracker(NumpyTracker):
         can_guard = is_atom(value.item()) and not tx.graph.is_dynamic(number)
         basis: dict[Source, Any] | None = {number: value.item()} if can_guard else None
         node = tx.graph.add_input(source, value, describe_example(value, Certainty.SHAPE))
-        tracker = cls(tx, node, value, basis={} if isinstance(source, PinnedSource) else basis, source=source)
-        tracker.value = value
-        return tracker
+        basis = {} if isinstance(source, PinnedSource) else basis
+        return cls(tx, node, value, basis=basis, value=value, source=source)
 
     @classmethod
     @override

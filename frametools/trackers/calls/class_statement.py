@@ -209,8 +209,7 @@ def _create(
             isinstance(generated, types.MemberDescriptorType | types.GetSetDescriptorType)
             and key not in members
         ):
-            members[key] = DescriptorTracker(type(generated))
-            members[key].value = generated
+            members[key] = DescriptorTracker(type(generated), value=generated)
     members.setdefault("__doc__", tx.constant(None))
     if "__eq__" in members and "__hash__" not in members:
         members["__hash__"] = tx.constant(None)

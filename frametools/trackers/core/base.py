@@ -57,10 +57,13 @@ class VariableTracker(
     def __init__(
         self,
         *,
+        value: Any = NO_SUCH_SUBOBJ,
         source: Source | None = None,
         mutation_type: MutationType | None = None,
         source_location: SourceLocation | None = None,
     ) -> None:
+        if value is not NO_SUCH_SUBOBJ:  # Else a subclass may have set it already.
+            self.value = value
         self.source = source
         self.mutation_type = mutation_type
         self.source_location = source_location

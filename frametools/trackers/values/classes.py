@@ -15,7 +15,7 @@ from frametools.guards.values import Pin, message_name
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.base import ClassLike, Found
 from frametools.trackers.core.models import model_of
-from frametools.trackers.core.mutation import AttributeMutationExisting, ValueMutationExisting
+from frametools.trackers.core.mutation import AttributeMutationExisting
 from frametools.trackers.core.shadows import is_forwarded, is_payload
 from frametools.trackers.values.dicts import DictTracker, real_keys
 from frametools.trackers.values.iterators import ViewTracker
@@ -45,9 +45,7 @@ class ClassTracker(ObjectTracker, ClassLike):
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         tx.guard(source, GuardKind.IDENTITY, Pin(value))
         marker = None if is_fixed_type(value) else AttributeMutationExisting()
-        tracker = cls(type(value), value, source=source, mutation_type=marker)
-        tracker.value = value
-        return tracker
+        return cls(type(value), value, value=value, source=source, mutation_type=marker)
 
     @override
     def as_python_constant(self) -> Any:
@@ -117,8 +115,8 @@ class ClassTracker(ObjectTracker, ClassLike):
         if self._namespace is None:
             assert self.source is not None
             source = NamespaceSource(self.source, of_class=True, direct=self._type is type)
-            self._namespace = DictTracker(tx, dict, source=source, mutation_type=ValueMutationExisting())
-            self._namespace.value = gc.get_referents(type_dict(self.real))[0]  # the dict behind the proxy
+            real = gc.get_referents(type_dict(self.real))[0]  # the dict behind the proxy
+            self._namespace = DictTracker.from_value(tx, real, source)
             self._namespace.holder = self
         return self._namespace
 

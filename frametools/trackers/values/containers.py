@@ -58,9 +58,8 @@ class ContainerTracker(ObjectTracker):
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
         """Without a source, the tracker stands for a new copy of the value."""
-        tracker = cls(tx, type(value), source=source, mutation_type=cls._marker(type(value), source is None))
-        tracker.value = value
-        return tracker
+        marker = cls._marker(type(value), is_new=source is None)
+        return cls(tx, type(value), value=value, source=source, mutation_type=marker)
 
     @classmethod
     @override

@@ -335,9 +335,8 @@ class BuiltinTracker(OpaqueTracker):
         tx.guard(AttrSource(source, "__name__"), GuardKind.VALUE, value.__name__)
         receiver = tx.build(value.__self__, AttrSource(source, "__self__"))
         descriptor = tx.constant(find_in_class(receiver.python_type(), value.__name__))
-        method = MethodTracker(type(value), {"__func__": descriptor, "__self__": receiver}, source=source)
-        method.value = value
-        return method
+        fields = {"__func__": descriptor, "__self__": receiver}
+        return MethodTracker(type(value), fields, value=value, source=source)
 
     @override
     def call_function(self, tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:

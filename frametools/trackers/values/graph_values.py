@@ -269,9 +269,7 @@ class DynamicScalarTracker(GraphValueTracker):
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
         node = tx.graph.add_input(source, value, ValueInfo(type(value)))
-        tracker = cls(tx, node, value, basis={source: value}, formula=source, source=source)
-        tracker.value = value
-        return tracker
+        return cls(tx, node, value, basis={source: value}, formula=source, value=value, source=source)
 
     @override
     def is_dynamic_scalar(self) -> bool:

@@ -204,8 +204,7 @@ class ConstantTracker(ScalarTracker):
     _pure_owners: ClassVar[tuple[type, ...]] = _SINGLETON_TYPES
 
     def __init__(self, value: object, **kwargs: Any) -> None:
-        super().__init__(type(value), **kwargs)
-        self.value = value
+        super().__init__(type(value), value=value, **kwargs)
 
     @classmethod
     @override

@@ -349,10 +349,9 @@ class SliceTracker(ObjectTracker):
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source | None) -> Self:
-        tracker = cls([], source=source)
+        tracker = cls([], value=value, source=source)
         for name, read in _SLICE_FIELDS.items():
             tracker.bounds.append(tx.build(read(value), tracker.derived_source(f"{{}}.{name}", read)))
-        tracker.value = value
         return tracker
 
     @classmethod

@@ -50,9 +50,7 @@ class ObjectTracker(Tracker):
     @classmethod
     @override
     def from_value(cls, tx: Tx, value: Any, source: Source) -> Self:
-        tracker = cls(type(value), source=source, mutation_type=cls.existing_marker(type(value)))
-        tracker.value = value
-        return tracker
+        return cls(type(value), value=value, source=source, mutation_type=cls.existing_marker(type(value)))
 
     @classmethod
     def existing_marker(cls, python_type: type) -> MutationType | None:

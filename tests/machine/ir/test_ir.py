@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from frametools.machine.ir.model import BOOL, F64, I64, IRFunction, IRInstruction, Label, Register, constant
-from frametools.machine.ir.printing import to_text
 from frametools.machine.ir.verifying import InvalidIR, verify
 from frametools.machine.rules.arrays.loops import nests
 from tests.backends.llvm.harness import check, from_source
+from tests.machine.ir.printing import to_text
 
 GOLDEN = {
     "running_total": "for i in range(1, 40): a[i] += a[i - 1]",
