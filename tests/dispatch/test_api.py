@@ -211,7 +211,7 @@ def test_the_cache_keeps_no_argument_alive():
     try:
         compiled(*args)
         args.clear()
-        assert [watch() for watch in watches] == [None] * 3
+        assert [watch() for watch in watches] == [None] * 3 and compiled.cache_info().graphs
     finally:
         gc.enable()
 

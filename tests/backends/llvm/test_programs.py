@@ -1,6 +1,7 @@
 """Whole programs: the benchmarks, those on which other compilers go wrong, and generated ones."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from benchmarks.kernels import KERNELS
 from benchmarks.programs import PROGRAMS
 from tests.backends.llvm.harness import Compiled, check, from_source
 from tests.generated import numerical
+from tests.processes import output_of
 
 # What NumPy still does for each program. In all the others, every operation is machine code.
 CALLED_OUT = {
@@ -99,7 +101,8 @@ def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
 
 @pytest.mark.portable
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [3218, 3930, 4130, 4465, 5411, 6339])
-def test_generated_programs_with_rare_forms(seed):
+def test_generated_programs_with_rare_forms():
     """Nested loops that share their variable, a `break` inside an errstate, and warnings from `np.outer`."""
-    assert numerical.hunt(range(seed, seed + 1))[0] == []
+    seeds = [3218, 3930, 4130, 4465, 5411, 6339]
+    lines = output_of("-c", f"from tests.generated.numerical import work; work({seeds})").splitlines()
+    assert [list(json.loads(line)) for line in lines] == [["seen"]] * len(seeds), lines

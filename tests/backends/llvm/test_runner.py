@@ -94,16 +94,17 @@ def smooth(x, passes):
 
 
 def test_threads_call_at_once():
-    compiled, inputs = frametools.compile(smooth, backend="llvm"), [ordinary("d", 5000, n) for n in range(4)]
+    compiled, inputs = Compiled(smooth), [ordinary("d", 5000, n) for n in range(4)]
     results = {}
 
     def work(n):
-        results[n] = {compiled(inputs[n], 50).tobytes() for _ in range(20)}
+        results[n] = {compiled.compiled(inputs[n], 50).tobytes() for _ in range(20)}
 
     threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
     for step in threading.Thread.start, threading.Thread.join:
         list(map(step, threads))
     assert results == {n: {smooth(x, 50).tobytes()} for n, x in enumerate(inputs)}
+    assert compiled.has_machine_code
 
 
 def test_a_forked_child_runs_old_code_and_compiles_new():
@@ -177,7 +178,7 @@ def test_a_call_keeps_no_array_alive():
     compiled(x, 20)
     references = weakref.ref(compiled(x, 20)), weakref.ref(x)
     del x
-    assert [each() is None for each in references] == [True, True]
+    assert [each() is None for each in references] == [True, True] and compiled.cache_info().graphs == 1
 
 
 @pytest.mark.parametrize("how", ["filter", "errstate"])
@@ -194,7 +195,7 @@ def test_a_warning_that_raises_comes_after_exactly_the_earlier_writes(how, line)
             with pytest.raises((RuntimeWarning, FloatingPointError)) as raised:
                 version(a, b)
         seen.append((raised.type, str(raised.value), a.tobytes()))
-    assert seen[0] == seen[1] and compiled.reasons == []
+    assert seen[0] == seen[1] and compiled.reasons == [] and compiled.has_machine_code
 
 
 def test_auto_leaves_tiny_arrays_alone():
