@@ -73,7 +73,7 @@ def running(*command, env=None, patience=60, **options):
         stdout=subprocess.PIPE,
         env=environment(**env or {}),
         encoding="utf-8",
-        start_new_session=True,
+        process_group=0,  # With a session of its own, Linux would give a busy program half of all the cores.
         **options,
     ) as process:
         try:

@@ -115,8 +115,8 @@ int main(int count, char **arguments) {
 """
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("linking", ["shared", "static"])
+# The static one is among the quick tests, as conda-forge's interpreters in CI have no static library.
+@pytest.mark.parametrize("linking", [pytest.param("shared", marks=pytest.mark.slow), "static"])
 def test_a_program_that_embeds_python(tmp_path, stuck, linking):
     """The static one exports no symbols."""
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}"

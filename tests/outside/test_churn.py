@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from frametools.report.targets import Target
-from tests.processes import ROOT
+from tests.processes import HAS_GIL, ROOT
 from tests.targets import running
 
 REPORTS = 1000 if os.environ.get("FRAMETOOLS_SOAK") else 40
@@ -58,7 +58,11 @@ def check(report, seen):
 @pytest.mark.parametrize("pause", [False, True])
 def test_no_false_value_and_no_harm(pause):
     seen = collections.Counter()
-    with running(sys.executable, ROOT / "tests" / "outside" / "churn.py", stdin=subprocess.PIPE) as process:
+    command = [sys.executable, ROOT / "tests" / "outside" / "churn.py"]
+    if not HAS_GIL:
+        # Its three busy threads would starve the reader on a busy machine. So they get one thread's share.
+        command = ["nice", "-n", "5", *command]
+    with running(*command, stdin=subprocess.PIPE) as process:
         with Target(process.pid, pause=pause) as target:
             for _ in range(REPORTS):
                 (report,) = target.reports()

@@ -181,6 +181,7 @@ def test_a_damaged_image(target):
     assert len(found) == 80 * SCALE and found.count("reported") > len(found) / 4
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gcore"), reason="needs gdb")
 def test_a_damaged_core(target, tmp_path):

@@ -187,6 +187,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.portable
 @pytest.mark.slow
 def test_a_healthy_busy_program_has_no_findings(tmp_path):
     with running(sys.executable, script(tmp_path, BUSY)) as process:

@@ -119,7 +119,8 @@ def abstract_by_its_class():
     ],
 )
 def test_what_a_stand_in_cannot_answer_is_a_break(function):
-    compare(function, graphs=(0, 1), breaks=SOME)
+    # An address that differs on the second call makes graphs of the arithmetic on it.
+    compare(function, graphs=range(10), breaks=SOME)
 
 
 def test_collecting_asks_for_the_length():
