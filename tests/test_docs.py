@@ -53,3 +53,26 @@ def test_every_link_leads_somewhere():
         for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+
+
+def test_every_path_in_the_project_that_is_named_exists():
+    """A page may leave out the folders that a path begins with."""
+    folders = ("frametools", "tests", "benchmarks", "cdefs", "docs", "examples")
+    known = [
+        path.as_posix() + ("/" if path.is_dir() else "")
+        for top in folders
+        for path in (ROOT / top).rglob("*")
+    ]
+    known += [f"{(ROOT / top).as_posix()}/" for top in folders]
+    sources = [path for path in (ROOT / "frametools").rglob("*.py") if "_layout_" not in path.name]
+    named = [
+        (file.name, path)
+        for file in [*PAGES, ROOT / "CONTRIBUTING.md", *sources]
+        for path in re.findall(
+            r"(?<![\w/.<-])((?:[a-z_]+/)+(?:\w+\.(?:py|md)\b|(?=`)))", file.read_text("utf-8")
+        )
+    ]
+    assert len(named) > 100
+    assert [
+        (name, path) for name, path in named if not any(each.endswith(f"/{path}") for each in known)
+    ] == []
