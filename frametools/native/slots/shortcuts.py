@@ -15,7 +15,9 @@ from frametools.native.slots import EMPTY
 from frametools.native.slots.atomic import copiers
 from frametools.native.slots.reader import holder_of, is_own
 from frametools.native.slots.tables import SlotTable
-from frametools.native.slots.tailoring import tailor
+
+if not LAYOUT.tagged:  # No other version can use it, and each import slows the first read.
+    from frametools.native.slots.tailoring import tailor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
