@@ -197,7 +197,8 @@ class _ExcerptAssembler(Assembler):
         if code.co_freevars:
             self.emit("COPY_FREE_VARS", len(code.co_freevars))
         size = len(bound)
-        for held in (*shape.stack, Content.VALUE) if throw else shape.stack:
+        entries = (*shape.stack, Content.VALUE) if throw else shape.stack
+        for held in entries:
             if held is Content.NULL:
                 self.emit("PUSH_NULL")
                 continue
@@ -238,7 +239,7 @@ class _ExcerptAssembler(Assembler):
         self.position, self.catch = instruction.position, instruction.handler
         name, arg = instruction.raw[-1]
         flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and HOST.method_flag_in_load_attr)
-        is_method = name == "LOAD_METHOD" or (flagged and arg & 1)
+        is_method = name == "LOAD_METHOD" or (flagged and bool(arg & 1))
         if is_method and (may_be_handed_over or name == "LOAD_SUPER_ATTR"):
             self.emit(name if flagged else "LOAD_ATTR", arg & ~1 if flagged else arg)
             self.emit("PUSH_NULL")

@@ -128,7 +128,8 @@ def _lookup(owner: Any, name: str) -> Any:
                 return value
     if not slots:
         reading.read_slots(0, min(table.count, 1))
-    for names in (reading.extras,) if table.optimized else (reading.namespace, reading.extras):
+    mappings = (reading.extras,) if table.optimized else (reading.namespace, reading.extras)
+    for names in mappings:
         if issubclass(type(names), dict) and (value := dict.get(names, name, _MISSING)) is not _MISSING:
             return value
     return _MISSING
