@@ -35,6 +35,7 @@ _SHARES = {
     "arrays": "with arrays in a graph, so run under each back end",
     "loop": "with a loop region",
     "branch": "with a branch region",
+    "level 2": "with a branch or an effect outside any loop, which only level 2 has",
     "fused": "ran a fused kernel",
     "repeated warning": "repeated a warning in a rerun",
 }

@@ -18,7 +18,7 @@ from frametools.graph import Branch, Loop
 from frametools.machine.workers import threads
 from tests.differential import Picture, observe
 
-EXACT_BACK_ENDS = ("eager", "fused")
+EXACT_BACK_ENDS = [("eager", 1), ("eager", 2), ("fused", 2)]  # A user's own is of level 1 unless it asks.
 _WORLD_FILE = Path(__file__).with_name("world.py")
 _WORLD = compile(_WORLD_FILE.read_text(encoding="utf-8"), str(_WORLD_FILE), "exec")
 _GLOBALS = ("LOG", "G", "GX", "GS", "GL", "GD", "GO", "GA", "GF")
@@ -79,14 +79,15 @@ def fusing_small_arrays(seen):
 class _Watched:
     """A back end that notes which regions its graphs have, and what they raise."""
 
-    def __init__(self, name, seen):
-        self.backend, self.seen, self.errors = resolve(name), seen, []
+    def __init__(self, name, level, seen):
+        self.backend, self.graph_level, self.seen, self.errors = resolve(name), level, seen, []
 
     def __call__(self, graph, examples):
         self.seen.update(
             type(node).__name__.lower() for node in graph.walk() if isinstance(node, Loop | Branch)
         )
         self.seen.update(["nodes"] if graph.nodes else [])
+        self.seen.update("level 2" for node in graph.nodes if node.op == "branch" or node.is_effect)
         self.seen.update("arrays" for node in graph.walk() if node.info and node.info.is_array)
         run = self.backend(graph, examples)
 
@@ -153,10 +154,10 @@ def run_plain(code):
 def compare(code, expected=None):
     """Raises `Difference`, or returns words for what the program exercised, such as "whole" and "loop"."""
     expected, seen = expected or run_plain(code), set()
-    for name in EXACT_BACK_ENDS:
+    for name, level in EXACT_BACK_ENDS:
         if name == "fused" and "arrays" not in seen:
             continue  # it gives a graph without arrays to "eager", so the run would be the same one again
-        scope, backend = load(code), _Watched(name, seen)
+        scope, backend = load(code), _Watched(name, level, seen)
         compiled = frametools.compile(scope["main"], backend=backend)
         try:
             with fusing_small_arrays(seen) if name == "fused" else contextlib.nullcontext():

@@ -40,7 +40,7 @@ def test_a_batch_agrees_and_is_really_captured():
     assert {seed: each["failure"] for seed, each in outcomes.items() if "failure" in each} == {}
     seen = collections.Counter(word for each in outcomes.values() for word in each["seen"])
     assert len(outcomes) == 200 and 100 < seen["whole"] < 190 and seen["graph"] > 140
-    assert min(seen["loop"], seen["branch"], seen["fused"]) >= 3
+    assert min(seen["loop"], seen["branch"], seen["fused"], seen["level 2"]) >= 3
 
 
 @pytest.mark.slow
