@@ -1,7 +1,8 @@
-"""Every figure that decides what pays. None of them can change a result. Times are in nanoseconds.
+"""The figures that decide what pays. None of them can change a result. Times are in nanoseconds.
 
 `dispatch/` makes most of the decisions. The figures stand here because the tracer and the back ends, which
-come before it, weigh things too. The limits that only keep one piece of work from running away stand by it.
+come before it, weigh things too. A limit that keeps one piece of work from running away stands by that work,
+and so does a size at which one rule picks another algorithm.
 """
 
 _MICROSECOND, _MILLISECOND = 1_000, 1_000_000

@@ -96,9 +96,10 @@ def _default_rng(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     given = Arguments(tx, args, kwargs)
     if len(seeds) > 1 or set(kwargs) - {"seed"} or not is_number or not given.is_complete:
         raise unsupported(BreakKind.RANDOM_NUMBERS, f"{real.__name__}() with this seed")
-    node = Node("call", real, given.args, given.kwargs)
+    example = real(0)
+    node = Node("call", real, given.args, given.kwargs, ValueInfo(type(example)))
     tx.graph.record(node)
-    return graph_value(tx, node, real(0), Certainty.SHAPE)
+    return graph_value(tx, node, example, Certainty.SHAPE)
 
 
 def _draw_from_the_global(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:

@@ -9,10 +9,10 @@ from types import CodeType
 from typing import NamedTuple
 
 from frametools.bytecode.cache import per_code
-from frametools.bytecode.expressions import Expressions
+from frametools.bytecode.expressions import Expression, iterable_expression
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import Op, stack_effect
-from frametools.bytecode.origins import Expression, iterable_origin
+from frametools.bytecode.uses import Uses
 from frametools.location import SourceLocation
 
 
@@ -40,7 +40,7 @@ class WithBlock(NamedTuple):
 
 class ForBlock(NamedTuple):
     entries: slice  # the iterator and, where the version has one, an index or NULL
-    origin: Expression | None
+    expression: Expression | None
     location: SourceLocation
     header: int  # The offset of the instruction that fetches each item.
 
@@ -65,7 +65,7 @@ class Blocks:
         self.lowered = lowered
         self._stacks = _mark_stacks(lowered)
         self._points: dict[int, Point] = {}
-        self._origins: dict[int, Expression | None] = {}
+        self._expressions: dict[int, Expression | None] = {}
         self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
         # The depths of the handlers that can move a frame back to each instruction. An instruction that can
         # raise without adding to the traceback has no entry. `native/slots/unwinding.py` needs both facts.
@@ -88,8 +88,8 @@ class Blocks:
         return sum(op.name == "yield" for each in self.lowered.instructions.values() for op in each.ops)
 
     @functools.cached_property
-    def expressions(self) -> Expressions:
-        return Expressions(self.lowered)
+    def uses(self) -> Uses:
+        return Uses(self.lowered)
 
     def _point(self, offset: int) -> Point:
         lowered = self.lowered
@@ -114,7 +114,7 @@ class Blocks:
             else:
                 header = lowered.instructions[mark.key]
                 entries = slice(index, index + _iterator_width(lowered, header))
-                loops.append(ForBlock(entries, self._origin(mark), self._locate(header), mark.key))
+                loops.append(ForBlock(entries, self._expression(mark), self._locate(header), mark.key))
         plain = frozenset(slot for slot, role in saved.items() if role == "plain")
         fetching = loops[-1] if loops and loops[-1].header == instruction.offset else None
         delegate = None if awaited is None else slice(awaited, awaited + lowered.dialect.iterator_width)
@@ -127,11 +127,11 @@ class Blocks:
             instruction = self.lowered.at(instruction.offset - 2)
         return self.lowered.location(instruction)
 
-    def _origin(self, loop: _Mark) -> Expression | None:
-        if loop.key not in self._origins:
+    def _expression(self, loop: _Mark) -> Expression | None:
+        if loop.key not in self._expressions:
             body = [self.lowered.instructions[at] for at, stack in self._stacks.items() if loop in stack]
-            self._origins[loop.key] = iterable_origin(self.lowered, loop.key, body)
-        return self._origins[loop.key]
+            self._expressions[loop.key] = iterable_expression(self.lowered, loop.key, body)
+        return self._expressions[loop.key]
 
 
 @per_code

@@ -69,22 +69,22 @@ def stored_slots(lowered: Lowered, offsets: frozenset[int]) -> list[int]:
 
 
 def join_after(
-    lowered: Lowered, origin: int, ways: Iterable[int], within: Container[int] | None = None
+    lowered: Lowered, fork: int, ways: Iterable[int], within: Container[int] | None = None
 ) -> int | None:
-    """Where the ways on from `origin` meet, or None if not before a return or the next pass of a loop.
+    """Where the ways on from `fork` meet, or None if not before a return or the next pass of a loop.
 
     A way that raises, or that leaves `within`, is not waited for.
     """
     pending = {offset for offset in ways if within is None or offset in within}
-    while len(pending) > 1 and min(pending) > origin:
+    while len(pending) > 1 and min(pending) > fork:
         instruction = lowered.instructions[min(pending)]
         pending.remove(instruction.offset)
         if instruction.ops and instruction.ops[-1].name == "return":
             return None
-        # A jump back to a loop that began after the origin leads nowhere new.
-        ahead = (each for each in instruction.successors if not origin < each <= instruction.offset)
+        # A jump back to a loop that began after the fork leads nowhere new.
+        ahead = (each for each in instruction.successors if not fork < each <= instruction.offset)
         pending.update(offset for offset in ahead if within is None or offset in within)
-    return min(pending) if len(pending) == 1 and min(pending) > origin else None
+    return min(pending) if len(pending) == 1 and min(pending) > fork else None
 
 
 def is_handling(code: CodeType, offset: int) -> bool:

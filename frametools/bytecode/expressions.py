@@ -1,151 +1,176 @@
-"""The names and attributes that a code object uses, and the locks that it takes by calling `acquire`."""
+"""The expression that a value on the stack came from, as far as the bytecode shows it.
+
+An iterator can forget where it began (a range iterator does from 3.12), but `range(n)` in the code remembers.
+"""
 
 from __future__ import annotations
 
-import functools
-from typing import NamedTuple
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from frametools.bytecode.lowering import Instruction, Lowered
-from frametools.bytecode.operations import Op
-from frametools.bytecode.origins import Expression, is_path, mentions, stored_name, values_on_top
-
-_TRUE = Expression("const", True)
-_USES_OF_A_FLAG = ("pop", "return", "convert", "unary", "jump_if", "copy")
+from frametools.bytecode.operations import Op, stack_effect
 
 
-class Holding(NamedTuple):
-    """The locks that the code has taken on every way to an instruction, and those it may have let go of."""
+class Expression(NamedTuple):
+    """A "const" with its value; a "fast", "cell", "name" or "global" variable with its name; or a "call".
 
-    taken: dict[Expression, int]  # With the offset of the call that took each.
-    released: frozenset[Expression]
+    A call's value is its callee's expression. An "attribute" has its name as value and its owner as the one
+    argument. An "item" has its container and key as arguments, and a "generator" expression its iterable.
+    None stands for an expression that is not understood.
+    """
 
-
-_NOTHING = Holding({}, frozenset())
-
-
-def _on_both_ways(known: Holding, arrived: Holding) -> Holding:
-    taken = {path: at for path, at in known.taken.items() if path in arrived.taken}
-    return Holding(taken, known.released | arrived.released)
-
-
-def _lock_acquired_by(call: Expression) -> Expression | None:
-    callee: Expression | None = call.value
-    if callee and is_path(callee) and callee.kind == "attribute" and callee.value == "acquire":
-        return callee.args[0]
-    return None
+    kind: str
+    value: Any
+    args: tuple[Expression | None, ...] = ()
+    keywords: tuple[str, ...] = ()  # the names of the last arguments
 
 
-def _always_succeeds(call: Expression) -> bool:
-    """The keywords matter too, because the 1 in `acquire(timeout=1)` equals True."""
-    return call.args in ((), (_TRUE,)) and call.keywords in ((), ("blocking",))
+_NULL = Expression("null", None)
+_VARIABLES = ("fast", "cell", "name", "global")
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_DEEPEST = 8
 
 
-def _without_wait_for(call: Expression) -> Expression:
-    """`await wait_for(lock.acquire(), 5)` goes on only if `await lock.acquire()` would have."""
-    callee, first = call.value, call.args[0] if call.args else None
-    return first if callee and callee.value == "wait_for" and first and first.kind == "call" else call
+def iterable_expression(lowered: Lowered, header: int, body: Iterable[Instruction]) -> Expression | None:
+    """What the loop at offset `header` iterates over. A variable that the loop rebinds counts as unknown."""
+    targets = {instruction.target for instruction in lowered.instructions.values()}
+    run: list[Instruction] = []  # the straight-line code that leads into the loop
+    for instruction in lowered.instructions.values():
+        if instruction.offset >= header:
+            break
+        if instruction.offset in targets:
+            run.clear()
+        run.append(instruction)
+        if instruction.target is not None or not instruction.falls_through:
+            run.clear()
+    rebound = {stored_name(lowered, op) for instruction in body for op in instruction.ops}
+    stack: list[Expression | None] = []
+    for op in (op for instruction in run for op in instruction.ops):
+        if (name := stored_name(lowered, op)) is not None:
+            stack = [_forget(expression, name) for expression in stack]
+        _step(lowered, op, stack)
+    expression = next((each for each in reversed(stack) if each is not _NULL), None)
+    for name in rebound:
+        expression = _forget(expression, name)
+    return expression
 
 
-class Expressions:
-    """A *path* is a variable, followed by any attributes and subscripts, as in `self.locks[index]`."""
+def values_on_top(lowered: Lowered) -> Iterator[tuple[Instruction, Op, Expression | None]]:
+    """Each operation, with the expression of what is on top of the stack after it."""
+    targets = {instruction.target for instruction in lowered.instructions.values()}
+    stack: list[Expression | None] = []
+    for instruction in lowered.instructions.values():
+        if instruction.offset in targets:
+            stack.clear()
+        for op in instruction.ops:
+            _step(lowered, op, stack)
+            yield instruction, op, stack[-1] if stack else None
+        if not instruction.falls_through:
+            stack.clear()
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
-        self._paths: dict[int, list[Expression]] = {}  # By line.
-        # By the edge after which a lock is held: the lock, and the offset of the call.
-        self._takes: dict[tuple[int, int], tuple[Expression, int]] = {}
-        self._releases: dict[int, Expression] = {}
-        self._enters: dict[int, Expression] = {}
-        acquired, before = set(), None
-        for instruction, op, top in values_on_top(lowered):
-            if op.name in ("enter_with", "load_special") and before and is_path(before):
-                self._enters[instruction.offset] = before
-            before = top
-            if top and is_path(top) and (op.name.startswith("load_") or op.name == "binary"):
-                self._paths.setdefault(instruction.position[0] or 0, []).append(top)
-                if top.kind == "attribute" and top.value == "release" and top.args[0]:
-                    self._releases[instruction.offset] = top.args[0]
-            elif top and op.name == "call" and top.kind == "call":
-                call = _without_wait_for(top)
-                if not (lock := _lock_acquired_by(call)):
-                    continue
-                acquired.add(lock)
-                if edge := self._edge_after_success(instruction, is_sure=_always_succeeds(call)):
-                    self._takes[edge] = lock, instruction.offset
-        self.released = set(self._releases.values())
-        # The code releases these for someone else, so whoever took them needn't be holding them.
-        self.released_for_others = self.released - acquired
 
-    @functools.cached_property
-    def paths(self) -> list[Expression]:
-        return list(dict.fromkeys(path for line in self._paths.values() for path in line))
+def is_path(expression: Expression | None) -> bool:
+    """Whether it is a variable, followed by attributes and by subscripts that are constants or variables."""
+    if expression is None or expression.kind not in ("attribute", "item"):
+        return expression is not None and expression.kind in _VARIABLES
+    return is_path(expression.args[0]) and all(map(_is_plain_key, expression.args[1:]))
 
-    def paths_on(self, lines: range) -> list[Expression]:
-        """A longer path comes after the shorter ones that it starts with."""
-        return list(dict.fromkeys(path for line in lines for path in self._paths.get(line, ())))
 
-    def holding(self, offset: int) -> Holding:
-        if not (self._takes or self._releases):
-            return _NOTHING
-        return self._holdings.get(self._lowered.at(offset).offset, _NOTHING)
+def _is_plain_key(key: Expression | None) -> bool:
+    if key and key.kind == "const":
+        return type(key.value) in (int, str)
+    return key is not None and key.kind in _VARIABLES
 
-    def taken_by_return(self) -> list[Expression]:
-        """The locks that the code holds whenever it returns, as an `__enter__` method may."""
-        instructions = self._lowered.instructions.values()
-        held = [self.holding(each.offset).taken for each in instructions if Op("return") in each.ops]
-        return [path for path in held[0] if all(path in each for each in held)] if held else []
 
-    def _edge_after_success(self, call: Instruction, is_sure: bool) -> tuple[int, int] | None:
-        """A call with a timeout has taken the lock only on the branch where its result is true."""
-        instructions, truth = self._lowered.instructions, True
-        after = instructions.get(call.end)
-        if after and after.opcode == "GET_AWAITABLE":
-            return self._edge_after_await(after) if is_sure else None
-        if is_sure:
-            return (call.offset, call.end) if after and self._uses_a_flag(after) else None
-        while after and after.ops in ((("convert", bool),), (("unary", "not"),)):
-            if after.ops[0].name == "unary":
-                truth = not truth
-            after = instructions.get(after.end)
-        if after and after.target is not None and [op.name for op in after.ops] == ["jump_if"]:
-            return after.offset, after.target if after.ops[0].arg == truth else after.end
+def spell(expression: Expression | None) -> str:
+    """A path as source text."""
+    if expression is None:
+        return "..."
+    if expression.kind == "attribute":
+        return f"{spell(expression.args[0])}.{expression.value}"
+    if expression.kind == "item":
+        return f"{spell(expression.args[0])}[{spell(expression.args[1])}]"
+    return repr(expression.value) if expression.kind == "const" else str(expression.value)
+
+
+def mentions(path: Expression | None, name: str) -> bool:
+    if path is None:
+        return False
+    return path.value == name if path.kind in _VARIABLES else any(mentions(each, name) for each in path.args)
+
+
+def _step(lowered: Lowered, op: Op, stack: list[Expression | None]) -> None:
+    taken, left = stack_effect(op)
+    reach = op.arg if op.name in ("swap", "copy") else taken
+    stack[:0] = [None] * (reach - len(stack))  # what lay on the stack before the run is unknown
+    verb, _, kind = op.name.partition("_")
+    if op.name == "swap":
+        stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+    elif op.name == "copy":
+        stack.append(stack[-op.arg])
+    elif op == ("binary", "[]"):
+        is_shallow = max(map(_depth, stack[-2:])) < _DEEPEST
+        stack[-2:] = [Expression("item", None, tuple(stack[-2:])) if is_shallow else None]
+    elif op.name in ("const", "null"):
+        stack.append(_NULL if op.name == "null" else Expression("const", op.arg))
+    elif verb == "load" and kind in _VARIABLES:
+        stack.append(Expression(kind, _name(lowered, op)))
+    elif op.name == "load_attr":
+        stack[-1] = Expression("attribute", op.arg, (stack[-1],)) if _depth(stack[-1]) < _DEEPEST else None
+    elif op.name == "binary" and op.arg in _ARITHMETIC:
+        stack[-2:] = [_arithmetic(op.arg, *stack[-2:])]
+    elif op == ("unary", "-"):
+        stack[-1] = _arithmetic("-", Expression("const", 0), stack[-1])
+    elif op.name != "get_iter":
+        operands = stack[len(stack) - taken :]
+        stack[len(stack) - taken :] = [_call(op, operands)] if op.name == "call" else [None] * left
+
+
+def _arithmetic(symbol: str, *operands: Expression | None) -> Expression | None:
+    """An operator counts as a call. Generated code may sum thousands of terms, so depth is limited."""
+    expression = Expression("call", Expression("const", _ARITHMETIC[symbol]), operands)
+    return expression if _depth(expression) <= _DEEPEST else None
+
+
+def _depth(expression: Expression | None) -> int:
+    if expression is None:
+        return 0
+    parts = (*expression.args, expression.value) if expression.kind == "call" else expression.args
+    return 1 + max(map(_depth, parts), default=0)
+
+
+def _call(op: Op, operands: list[Expression | None]) -> Expression | None:
+    names = op.arg.names
+    if names is None:
+        given = operands.pop()
+        names = given.value if given else None
+    first, second, *args = operands
+    if first is None and second is not _NULL and not args:  # A generator expression gets its iterator so.
+        return Expression("generator", None, (second,))
+    if names is None or (first is not _NULL and second is not _NULL):
         return None
+    expression = Expression("call", second if first is _NULL else first, tuple(args), names)
+    return expression if _depth(expression) <= 2 * _DEEPEST else None
 
-    def _edge_after_await(self, start: Instruction) -> tuple[int, int] | None:
-        instructions = self._lowered.instructions
-        send: Instruction | None = start
-        while send and send.opcode != "SEND":
-            send = instructions.get(send.end)
-        if not (send and send.target and (end := instructions.get(send.target))):
-            return None
-        # From 3.12 an `await` has two ways out, which meet at this instruction.
-        return (end.offset, end.end) if end.opcode == "END_SEND" else (send.offset, end.offset)
 
-    def _uses_a_flag(self, instruction: Instruction) -> bool:
-        """An `acquire()` that is passed on, or stored in a coroutine, may be asyncio's and yet to run."""
-        if any(stored_name(self._lowered, op) for op in instruction.ops[:1]):
-            return all(each.opcode != "GET_AWAITABLE" for each in self._lowered.instructions.values())
-        return any(op.name in _USES_OF_A_FLAG for op in instruction.ops[:1])
+def _name(lowered: Lowered, op: Op) -> str:
+    return lowered.slot_names[op.arg] if isinstance(op.arg, int) else str(op.arg)
 
-    @functools.cached_property
-    def _holdings(self) -> dict[int, Holding]:
-        return self._lowered.propagate(0, _NOTHING, self._edges, _on_both_ways)
 
-    def _edges(self, instruction: Instruction, before: Holding) -> list[tuple[int, Holding]]:
-        edges = [(target, self._after(instruction, target, before)) for target in instruction.successors]
-        if instruction.handler:
-            edges.append((instruction.handler.target, before))
-        return [(target, state) for target, state in edges if target in self._lowered.instructions]
+def variable_name(lowered: Lowered, op: Op) -> str | None:
+    """The variable that the operation loads, stores or deletes, if any."""
+    verb, _, kind = op.name.partition("_")
+    return _name(lowered, op) if verb in ("load", "store", "delete", "save") and kind in _VARIABLES else None
 
-    def _after(self, instruction: Instruction, target: int, before: Holding) -> Holding:
-        taken, released = before
-        for name in filter(None, (stored_name(self._lowered, op) for op in instruction.ops)):
-            taken = {path: at for path, at in taken.items() if not mentions(path, name)}
-        if path := self._releases.get(instruction.offset):
-            taken, released = {each: at for each, at in taken.items() if each != path}, released | {path}
-        if path := self._enters.get(instruction.offset):
-            released -= {path}
-        if take := self._takes.get((instruction.offset, target)):
-            lock, call = take
-            taken, released = taken | {lock: call}, released - {lock}
-        return Holding(taken, released)
+
+def stored_name(lowered: Lowered, op: Op) -> str | None:
+    return None if op.name.startswith("load") else variable_name(lowered, op)
+
+
+def _forget(expression: Expression | None, name: str | None) -> Expression | None:
+    if expression is None or (expression.kind in _VARIABLES and expression.value == name):
+        return None
+    value = _forget(expression.value, name) if expression.kind == "call" else expression.value
+    return expression._replace(value=value, args=tuple(_forget(each, name) for each in expression.args))

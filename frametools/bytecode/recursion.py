@@ -30,7 +30,7 @@ def calling_itself(code: CodeType) -> CodeType | None:
         opcode, arg = instruction.raw[-1]
         following = instructions[(index + 1) % len(instructions)]
         beside = instructions[index - 1] if HOST.null_below_callee else following
-        is_owner = any(op.name == "load_attr" for op in following.ops[:1])  # as in `name.attribute()`
+        is_owner = bool(following.ops) and following.ops[0].name == "load_attr"  # as in `name.attribute()`
         # The lowest bit of a global's argument asks for the NULL that goes with a callee.
         if opcode == "LOAD_GLOBAL" and arg & 1 and code.co_names[arg >> 1] == name:
             steps = [("PUSH_NULL", 0), ("LOAD_DEREF", len(names))]

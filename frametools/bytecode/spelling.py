@@ -11,9 +11,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from frametools.bytecode.expressions import variable_name
 from frametools.bytecode.lowering import Instruction, Lowered
 from frametools.bytecode.operations import Op
-from frametools.bytecode.origins import variable_name
 
 _WORD = re.compile(rb"[\w\x80-\xff]")
 _PLAIN_NUMBER = re.compile(rb"0|[1-9][\d_]{0,30}|\d{1,20}\.\d{1,20}")

@@ -15,7 +15,8 @@ from frametools.dispatch.callees import is_compiled, is_traceable, looks_at_its_
 from frametools.dispatch.choosing import resolve
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
 from frametools.dispatch.pass_through import pass_through
-from frametools.dispatch.tiers import compiled_code, scopes_of
+from frametools.dispatch.tiers import compiled_code
+from frametools.tracer.segment import Start
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -71,9 +72,7 @@ def compile(fn: Any = None, backend: str | Backend = "auto", fullgraph: bool = F
     if traceable and not fullgraph and looks_at_its_caller(fn.__code__):
         log.info("%s looks at its caller's frame, so it runs as plain Python", cache.name)
         traceable = False
-    wrapper: Any = (
-        make_caller(fn, compiled_code(cache, fn.__code__, scopes_of(fn))) if traceable else pass_through(fn)
-    )
+    wrapper: Any = make_caller(fn, compiled_code(cache, Start.of_call(fn))) if traceable else pass_through(fn)
     functools.update_wrapper(wrapper, fn, updated=("__dict__",) if type(fn) is FunctionType else ())
     wrapper.cache_info = functools.partial(_cache_info, cache)
     wrapper.cache_clear = cache.clear

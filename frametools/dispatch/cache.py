@@ -23,7 +23,7 @@ _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
-class Segment:
+class SegmentRecord:
     """What is kept of one trace, for the log and for `explain`."""
 
     function: str
@@ -62,7 +62,7 @@ class Cache:
         # Counting with `next` is atomic, and with `+=` it is not.
         self.hit_counter, self.miss_counter = itertools.count(), itertools.count()
         self._hits_cleared = self._misses_cleared = 0
-        self.segments: list[Segment] = []
+        self.segments: list[SegmentRecord] = []
         self.breaks: dict[object, GraphBreak] = {}
         self._loops_around: dict[object, int] = {}
 

@@ -6,16 +6,16 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from frametools import payoff
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.recursion import calling_itself
-from frametools.bytecode.reentry import entry_shape, is_resumable
+from frametools.bytecode.reentry import is_resumable
 from frametools.dispatch import patched_builtins
-from frametools.dispatch.cache import Cache, Segment, log
+from frametools.dispatch.cache import Cache, SegmentRecord, log
 from frametools.dispatch.callees import suits_compiling
 from frametools.dispatch.choosing import graph_level
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
@@ -30,7 +30,7 @@ from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.workers.threads import other_threads_are_alive
 from frametools.tracer.capture import capture
 from frametools.tracer.planning.plans import Lessons, Request
-from frametools.tracer.segment import Capture, Scopes, Start
+from frametools.tracer.segment import Capture, Start
 from frametools.trackers.core import BreakKind, unsupported
 
 # The functions below have to run whatever builtins the program has patched.
@@ -41,27 +41,22 @@ _MOST_RACES = 8  # traces in a row that another thread may spoil, before the err
 _SEGMENTS_COMPARED, _FAILURES_FOUND, _FAILURES_TOLD = 3, 200, 5
 
 
-def compiled_code(cache: Cache, code: CodeType, scopes: Scopes) -> CompiledCode:
-    key = id(code), id(scopes[0])
-    found: CompiledCode = cache.codes.get(key) or cache.codes.setdefault(
-        key, CompiledCode(cache, code, scopes)
-    )
+def compiled_code(cache: Cache, start: Start) -> CompiledCode:
+    """`start` is that of a call."""
+    key = id(start.code), id(start.scopes[0])
+    found: CompiledCode = cache.codes.get(key) or cache.codes.setdefault(key, CompiledCode(cache, start))
     return found
-
-
-def scopes_of(function: FunctionType) -> Scopes:
-    return function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
 
 
 class CompiledCode:
     """One code object with its globals. Closures share it, as their cells are part of the state."""
 
-    def __init__(self, cache: Cache, code: CodeType, scopes: Scopes) -> None:
-        self.cache, self.code, self.scopes = cache, code, scopes
+    def __init__(self, cache: Cache, start: Start) -> None:
+        self.cache, self.code, self.scopes = cache, start.code, start.scopes
         self.rank = len(cache.codes)  # a caller is met before its callees, so it has the lower rank
-        self.lessons, self.meters = Lessons(), Meters(code)
+        self.lessons, self.meters = Lessons(), Meters(self.code)
         self.entries: dict[tuple[int, FrameShape], Entry] = {}
-        self.first = self.entry(0, entry_shape(code))
+        self.first = self.entry(start.offset, start.shape)
 
     def entry(self, offset: int, shape: FrameShape) -> Entry:
         if (offset, shape) not in self.entries:
@@ -81,16 +76,14 @@ class CompiledCode:
         """The same code, in the cache that is used while other threads are alive."""
         cache = self.cache.threaded()
         for each in list(self.cache.codes.values()):  # in order, so that they keep their ranks
-            compiled_code(cache, each.code, each.scopes)
-        return compiled_code(cache, self.code, self.scopes)
+            compiled_code(cache, each.first.start)
+        return compiled_code(cache, self.first.start)
 
     def caller_for_new_code(self, function: FunctionType, counts: bool) -> Callable[..., Any]:
         """What to call once the function's `__code__` has been replaced."""
         if is_resumable(function.__code__):
             return function
-        return make_caller(
-            function, compiled_code(self.cache, function.__code__, scopes_of(function)), counts
-        )
+        return make_caller(function, compiled_code(self.cache, Start.of_call(function)), counts)
 
     def adapt(self, callee: Any) -> Any:
         """What to call instead of a callee that couldn't be inlined."""
@@ -103,7 +96,7 @@ class CompiledCode:
         known = self.cache.codes.get((id(callee.__code__), id(callee.__globals__)))
         if known is None and (len(self.cache.codes) > payoff.MOST_CALLEES or not suits_compiling(callee)):
             return callee
-        other = known or compiled_code(self.cache, callee.__code__, scopes_of(callee))
+        other = known or compiled_code(self.cache, Start.of_call(callee))
         # Recursion stays plain: each level would cost several frames of the recursion limit.
         return make_caller(callee, other, counts=False) if other.rank > self.rank else callee
 
@@ -141,7 +134,7 @@ class CompiledCode:
         if cause is not None:
             around = [body for body in loop_bodies(self.code).values() if following and following[0] in body]
             cache.note_break(cause, loops=len(around))
-        record = Segment(
+        record = SegmentRecord(
             function=self.code.co_qualname,
             location=entry.location,
             graph=captured.graph,

@@ -9,11 +9,9 @@ from types import MethodType
 from typing import Any
 
 from frametools.bytecode import dialect
-from frametools.bytecode.reentry import entry_shape
 from frametools.dispatch.api import original
 from frametools.dispatch.callees import is_traceable
 from frametools.dispatch.driver_importlib_bootstrap import bind_arguments
-from frametools.dispatch.tiers import scopes_of
 from frametools.graph import Graph
 from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards import GuardSet
@@ -67,10 +65,8 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
         name = getattr(fn, "__qualname__", type(fn).__name__)
         raise unsupported(BreakKind.NOT_A_PLAIN_FUNCTION, name)
     dialect.require_supported()
-    code = function.__code__
     state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
-    start = Start(code, scopes_of(function), 0, entry_shape(code))
-    captured = capture(start, state, Request(whole=True), Lessons())
+    captured = capture(Start.of_call(function), state, Request(whole=True), Lessons())
     if captured.tail.next is not None:
         raise unsupported(BreakKind.UNCAUGHT_EXCEPTION, captured.ending.raises, captured.location)
     captured.examples.clear()

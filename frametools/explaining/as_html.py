@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from frametools.dispatch.cache import Segment
+from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.drawing import Row, draw, rows_of
 from frametools.explaining.model import (
@@ -116,7 +116,7 @@ def _heading(label: str, colour: str, text: str, location: SourceLocation | None
     return tag("p", tag("b", label, class_=colour), f" {text}", where)
 
 
-def _summary(function: Function, number: int, segment: Segment) -> Markup:
+def _summary(function: Function, number: int, segment: SegmentRecord) -> Markup:
     size = counted(sum(1 for _ in segment.graph.walk()), "operation")
     facts = [function.ending(segment), size, "a retrace" if segment.retraced_because else ""]
     start = f" {segment.function} from line {segment.location.lineno}"
@@ -124,7 +124,7 @@ def _summary(function: Function, number: int, segment: Segment) -> Markup:
     return tag("summary", tag("b", f"Segment {number}"), start, more)
 
 
-def _segment(segment: Segment) -> Iterator[Markup]:
+def _segment(segment: SegmentRecord) -> Iterator[Markup]:
     if segment.graph.nodes:
         rows = rows_of(steps_of(segment.graph))
         shown = rows[:_MOST_ROWS]
@@ -154,7 +154,8 @@ def _source_lines(rows: list[Row]) -> Iterator[Markup]:
             yield tag("div", tag("i"), f"input {step.source}" if step.source else "", class_="dim")
             continue
         where = _file_and_line(step.location)
-        before, span, after = next(iter(step.location.excerpt()), ("", "", ""))
+        lines = step.location.excerpt()
+        before, span, after = lines[0] if lines else ("", "", "")
         before = before.lstrip()
         if len(before + span) > _SOURCE_WIDTH and len(before) > _LONGEST_LEAD:
             before = "..." + before[-_LONGEST_LEAD:]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from frametools.backends.coverage import Coverage
-from frametools.dispatch.cache import Segment
+from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.model import Function, masked, operation_name
 from frametools.explaining.steps import Step, steps_of
@@ -37,7 +37,7 @@ def _break(cause: GraphBreak) -> dict[str, object]:
     return {name: getattr(cause, name) for name in ("kind", "context", "explanation", "hints", "location")}
 
 
-def _segment(function: Function, segment: Segment) -> dict[str, object]:
+def _segment(function: Function, segment: SegmentRecord) -> dict[str, object]:
     number = function.break_number(segment.ends_with)
     return {
         "function": segment.function,

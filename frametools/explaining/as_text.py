@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from frametools.dispatch.cache import Segment
+from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.model import (
     NOTHING_COMPILED,
@@ -56,7 +56,7 @@ def _break(number: int, cause: GraphBreak, paint: Paint) -> Iterator[str]:
     yield from (f"  {paint('cyan', 'Hint:')} {inert(hint)}" for hint in cause.hints)
 
 
-def _segment(segment: Segment, paint: Paint) -> Iterator[str]:
+def _segment(segment: SegmentRecord, paint: Paint) -> Iterator[str]:
     if segment.graph.nodes:
         yield from _listed(str(segment.graph).split("\n"), "  ", paint, _MOST_GRAPH_LINES)
     else:

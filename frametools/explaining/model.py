@@ -9,7 +9,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from frametools.dispatch.auto import auto, has_llvm
-from frametools.dispatch.cache import Cache, Segment
+from frametools.dispatch.cache import Cache, SegmentRecord
 from frametools.dispatch.tiers import CompiledCode
 from frametools.errors import GraphBreak
 from frametools.graph import Node
@@ -38,7 +38,7 @@ class Function:
     backend: str
     hits: int
     misses: int
-    segments: list[Segment]
+    segments: list[SegmentRecord]
     breaks: list[GraphBreak]
     notes: list[str]  # other reasons for which it is no faster
 
@@ -57,7 +57,7 @@ class Function:
         )
 
     @property
-    def with_graphs(self) -> list[Segment]:
+    def with_graphs(self) -> list[SegmentRecord]:
         """The segments that `cache_info` counts as graphs."""
         return [segment for segment in self.segments if segment.counts_as_graph]
 
@@ -94,7 +94,7 @@ class Function:
         key = None if cause is None else (cause.location, cause.kind)
         return keys.index(key) + 1 if key is not None and key in keys else None
 
-    def ending(self, segment: Segment) -> str:
+    def ending(self, segment: SegmentRecord) -> str:
         facts = []
         if number := self.break_number(segment.ends_with):
             facts.append(f"up to break {number}")
@@ -123,7 +123,7 @@ def _uncompiled(cache: Cache) -> Iterator[str]:
         yield 'There has been too little work so far to repay machine code. backend="llvm" compiles at once.'
 
 
-def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
+def guard_lines(segment: SegmentRecord) -> tuple[list[str], list[str]]:
     """A line for each value: first of the variables, which a caller can act on, and then of the globals."""
     groups: dict[Source, list[Guard]] = {}
     for guard in segment.guards:
@@ -139,7 +139,7 @@ def guard_lines(segment: Segment) -> tuple[list[str], list[str]]:
     return on_variables, on_globals
 
 
-def machine_code_lines(segment: Segment) -> list[str]:
+def machine_code_lines(segment: SegmentRecord) -> list[str]:
     """How much of the graph became machine code, and then each thing that is called out, with the reason."""
     if (coverage := segment.coverage) is None:
         return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from frametools.bytecode.origins import Expression
+from frametools.bytecode.expressions import Expression
 from frametools.frames.values import Value
 from frametools.frames.values.live import look_at
 from frametools.frames.views import Scope

@@ -121,7 +121,7 @@ def take(reading: Reading, traceback: TracebackType | None = None) -> tuple[Snap
         if block.entries.start < depth:
             classes = LiveClasses()
             scope = LiveScope(function, variables, classes)
-            clues = progress.Clues(block.origin, scope, fetching=block is point.fetching)
+            clues = progress.Clues(block.expression, scope, fetching=block is point.fetching)
             loops += (_loop(block, stack[block.entries], clues, classes),)
     awaited = stack[point.awaited] if point.awaited is not None and point.awaited < len(stack) else None
     taken = Snapshot(code, function, location, variables, cells, stack, contexts, loops, True, reading.offset)
@@ -138,7 +138,7 @@ def _lacks_a_safe_iterator(reading: Reading, loop: ForBlock) -> bool:
     if reading.state is not RUNNING or len(reading.values) != reading.table.count + loop.entries.start:
         return False
     clues = progress.Clues(
-        loop.origin, LiveScope(reading.function, visible_variables(reading), LiveClasses())
+        loop.expression, LiveScope(reading.function, visible_variables(reading), LiveClasses())
     )
     return bool(clues.arguments("enumerate") or clues.arguments("zip"))
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from frametools.bytecode.blocks import Blocks, ForBlock, Point, WithBlock
-from frametools.bytecode.origins import Expression
+from frametools.bytecode.expressions import Expression
 from frametools.frames.values import Unreadable, Value
 from frametools.location import SourceLocation
 
@@ -94,7 +94,7 @@ class Frame(Scope):
 
     def paths_on_line(self) -> list[Expression]:
         """The variables and attributes that the current line names, such as `self.total`."""
-        return self.routine.blocks.expressions.paths_on(self.location._shown_lines())
+        return self.routine.blocks.uses.paths_on(self.location._shown_lines())
 
     def needed(self, name: str) -> Value:
         """A variable that has to be bound."""

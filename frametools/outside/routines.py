@@ -8,8 +8,8 @@ from typing import Any
 
 from frametools.bytecode.blocks import Blocks, Point
 from frametools.bytecode.code import Code, decode_positions
+from frametools.bytecode.expressions import variable_name
 from frametools.bytecode.lowering import lower_record
-from frametools.bytecode.origins import variable_name
 from frametools.bytecode.restoring import lines_only, restore
 from frametools.errors import UnsupportedInterpreterError
 from frametools.frames.values import Unreadable, Value
@@ -118,7 +118,7 @@ class RemoteRoutine:
         for op in (op for instruction in lowered.instructions.values() for op in instruction.ops):
             variable_name(lowered, op)
         blocks = Blocks(lowered)
-        blocks.expressions.holding(0)
+        blocks.uses.holding(0)
         return blocks
 
     def before_instruction_event(self, unit: int) -> int:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from frametools.bytecode.blocks import ForBlock, WithBlock
-from frametools.bytecode.origins import Expression, spell
+from frametools.bytecode.expressions import Expression, spell
 from frametools.frames import progress
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
@@ -116,7 +116,7 @@ class Summariser:
     def _loop(self, frame: Frame, block: ForBlock) -> LoopRecord:
         def read() -> tuple[progress.Progress, int]:
             iterator = frame.entry(block.entries.start)
-            found = progress.of_iteration(frame, progress.Clues(block.origin, frame, self.program), block)
+            found = progress.of_iteration(frame, progress.Clues(block.expression, frame, self.program), block)
             return found, iterator.address if isinstance(iterator, Value) else 0
 
         def reading() -> tuple[progress.Progress, int]:

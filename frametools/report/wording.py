@@ -56,7 +56,7 @@ def title(report: Report) -> str:
     return census(stack.kind for stack in report.stacks) or "0 threads"
 
 
-def origin(report: Report) -> str:
+def byline(report: Report) -> str:
     parent = "" if report.parent is None else f", child of {report.parent}"
     return f"process {report.pid}{parent}, Python {report.python}, {report.time}"
 

@@ -12,18 +12,28 @@ from typing import Any
 from frametools import arrays
 from frametools.bytecode.flow import Content
 from frametools.errors import GraphBreak
-from frametools.graph import Graph, Origin
+from frametools.graph import Branch, Graph, Origin
 from frametools.guards import LocalSource
 from frametools.tracer.handlers import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import LongLoop, NeedsFrame, UnsafeWrite, detached
-from frametools.tracer.planning.plans import EVERYWHERE, NO_BREAK, NOWHERE, Ending, Lessons, Plan, Request
+from frametools.tracer.planning.plans import (
+    EVERYWHERE,
+    NO_BREAK,
+    NOWHERE,
+    Ending,
+    Lessons,
+    Plan,
+    Request,
+    ShortLoops,
+)
 from frametools.tracer.planning.reasons import (
     Abandon,
     BrokeBesideARegion,
     CantEnd,
     LongArrayLoop,
     MustEnd,
+    NeedsAConstant,
     Reason,
     next_plan,
 )
@@ -35,6 +45,7 @@ from frametools.trackers.core import BreakKind, unsupported
 from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 
+_FROM_DATA = (BreakKind.DATA_DEPENDENT, BreakKind.ARRAY_OPERATION_RAISES)  # A constant might avoid these.
 _MOST_ATTEMPTS = 500  # `next_plan` says why they end. This bounds the time that they take.
 
 
@@ -105,6 +116,8 @@ class _Attempt:
         if isinstance(failure, ObservedException) and not self.has_ended:
             return MustEnd(cut, Ending(raises=str(failure), guards=tuple(tx.guards)))
         cause = _as_break(failure, self.frame)
+        if self._depends_on_short_loops(cause):
+            return NeedsAConstant(cause.location)
         if tx.request.whole:
             if tx.graph.has_regions and tx.plan.uses_regions:
                 return BrokeBesideARegion()
@@ -120,6 +133,14 @@ class _Attempt:
                 return LongArrayLoop(failure.cut, cause, failure.header)
             return MustEnd(failure.cut, Ending(cause, self.frame.loop_bodies[failure.header]))
         return MustEnd(cut, self._ending_at_break(failure, cause))
+
+    def _depends_on_short_loops(self, cause: GraphBreak) -> bool:
+        """Whether unrolling them may mend this break, or has been tried for it in vain."""
+        plan, graph = self.tx.plan, self.tx.graph
+        if plan.short_loops is ShortLoops.UNROLLED:
+            return cause.location == plan.wanted_at
+        is_untried = plan.short_loops is ShortLoops.REGIONS and cause.kind in _FROM_DATA
+        return is_untried and graph.has_loops and not graph.accepts(Branch("branch"))
 
     def _ending_at_break(self, failure: Exception, cause: GraphBreak) -> Ending:
         depth = self.tx.calls.depth_at_break

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.lowering import lower
+from frametools.bytecode.reentry import entry_shape
 from frametools.graph import Graph, Node
 from frametools.guards import GuardSet, LocalSource, Source
 from frametools.guards.guard_set import Fetcher
@@ -32,6 +33,11 @@ class Start:
     scopes: Scopes
     offset: int
     shape: FrameShape
+
+    @classmethod
+    def of_call(cls, function: FunctionType) -> Start:
+        scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
+        return cls(function.__code__, scopes, 0, entry_shape(function.__code__))
 
     def sources(self) -> list[Source]:
         """A source for each value of the state, in the state's order."""

@@ -53,6 +53,9 @@ def from_source(graph, example_inputs):
     return namespace["case"]
 
 
+from_source.graph_level = 2
+
+
 @pytest.mark.parametrize("text", EXPRESSIONS)
 @pytest.mark.slow
 def test_its_printed_source_runs(text):

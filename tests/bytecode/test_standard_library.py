@@ -20,11 +20,11 @@ from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.blocks import blocks_of
 from frametools.bytecode.call_sites import call_sites
 from frametools.bytecode.code import decode_positions
-from frametools.bytecode.expressions import Expressions
 from frametools.bytecode.flow import stack_shapes
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.operations import stack_effect
 from frametools.bytecode.spelling import is_spelled_by
+from frametools.bytecode.uses import Uses
 from frametools.tracer import capture
 from frametools.tracer.interpreter import HANDLERS
 
@@ -151,7 +151,7 @@ def check_lowering(code):
 def check_positions(code, lines):
     assert decode_positions(code.co_linetable, code.co_firstlineno) == list(code.co_positions())
     assert is_spelled_by(lower(code), lines), code
-    assert not Expressions(lower(code)).holding(0).taken
+    assert not Uses(lower(code)).holding(0).taken
 
 
 @pytest.fixture

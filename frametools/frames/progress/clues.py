@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Literal, NamedTuple
 
-from frametools.bytecode.origins import Expression
+from frametools.bytecode.expressions import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Program, Scope
@@ -36,19 +36,19 @@ class Clues(NamedTuple):
     `fetching` an item, it may have updated some of its fields and not yet the others.
     """
 
-    origin: Expression | None
+    expression: Expression | None
     scope: Scope
     program: Program | None = None
     fetching: bool = False
     depth: int = 0
 
-    def about(self, origin: Expression | None) -> Clues:
-        return Clues(origin, self.scope, self.program, self.fetching, self.depth + 1)
+    def about(self, expression: Expression | None) -> Clues:
+        return Clues(expression, self.scope, self.program, self.fetching, self.depth + 1)
 
     def arguments(self, callee: str) -> tuple[Expression | None, ...]:
-        """The arguments if the origin is a call of the fixed class or builtin with that key, or else none."""
-        origin = self.origin
-        if origin is None or origin.kind != "call" or (found := self.value(origin.value)) is None:
+        """The arguments if it is a call of the fixed class or builtin with that key, or else none."""
+        expression = self.expression
+        if expression is None or expression.kind != "call" or (found := self.value(expression.value)) is None:
             return ()
         if found.cls.key == "builtin_function_or_method":
             module = found.get("__module__")
@@ -56,20 +56,24 @@ class Clues(NamedTuple):
             is_it = is_builtin and found.as_a(str, "__name__") == callee
         else:
             is_it = found.cls.key == "type" and (cls := found.as_class()).is_fixed and cls.key == callee
-        return origin.args if is_it else ()
+        return expression.args if is_it else ()
 
     def about_argument(self, callee: str, index: int) -> Clues:
-        """The clues for one positional argument, if the origin is a call of `callee`."""
+        """The clues for one positional argument, if the expression is a call of `callee`."""
         arguments = self.arguments(callee)
-        positional = len(arguments) - len(self.origin.keywords) if self.origin else 0
+        positional = len(arguments) - len(self.expression.keywords) if self.expression else 0
         return self.about(arguments[index] if index < positional else None)
 
-    def value(self, origin: Expression | None) -> Value | None:
+    def value(self, expression: Expression | None) -> Value | None:
         """The present value of a variable, or of a module's attribute."""
-        if origin and origin.kind == "attribute":
-            module = self.value(origin.args[0])
-            return module.stored(origin.value) if module and module.cls.key == "module" else None
-        return None if origin is None or origin.kind in ("const", "item") else resolve(origin, self.scope)
+        if expression and expression.kind == "attribute":
+            module = self.value(expression.args[0])
+            return module.stored(expression.value) if module and module.cls.key == "module" else None
+        return (
+            None
+            if expression is None or expression.kind in ("const", "item")
+            else resolve(expression, self.scope)
+        )
 
     def start_among(self, bounds: tuple[Expression | None, ...]) -> int | None:
         """Where arguments like those of `range` say to start."""
@@ -77,24 +81,24 @@ class Clues(NamedTuple):
             return 0
         return self.integer(bounds[0]) if bounds else None
 
-    def integer(self, origin: Expression | None) -> int | None:
+    def integer(self, expression: Expression | None) -> int | None:
         """Only constants and fast locals are sure to be what they were: other code can rebind the rest."""
-        if origin is None or self.depth > DEEPEST:
+        if expression is None or self.depth > DEEPEST:
             return None
-        if origin.kind == "const":
-            return origin.value if type(origin.value) is int else None
-        if origin.kind == "fast":
-            value = self.value(origin)
+        if expression.kind == "const":
+            return expression.value if type(expression.value) is int else None
+        if expression.kind == "fast":
+            value = self.value(expression)
             return value.as_a(int) if value and value.cls.key == "int" else None
-        if origin.kind != "call":
+        if expression.kind != "call":
             return None
-        sized = self.about(origin).arguments("len")
+        sized = self.about(expression).arguments("len")
         if len(sized) == 1 and sized[0] and sized[0].kind == "fast":
             container = self.value(sized[0])  # A list may have had another length when the loop began.
             return length_of(container) if container and container.cls.key in _IMMUTABLE else None
-        callee = origin.value.value if origin.value and origin.value.kind == "const" else None
-        if len(origin.args) == 2 and any(callee is each for each in _ARITHMETIC):
-            left, right = map(self.about(None).integer, origin.args)
+        callee = expression.value.value if expression.value and expression.value.kind == "const" else None
+        if len(expression.args) == 2 and any(callee is each for each in _ARITHMETIC):
+            left, right = map(self.about(None).integer, expression.args)
             if left is not None and right is not None and (right or callee is not operator.floordiv):
                 return int(callee(left, right))  # type: ignore[misc]
         return None

@@ -132,7 +132,7 @@ def _whole_range(clues: Clues) -> range | None:
     if backwards := clues.arguments("reversed"):
         whole = _whole_range(clues.about(backwards[0])) if clues.depth < DEEPEST else None
         return None if whole is None else whole[::-1]
-    variable = clues.value(clues.origin)
+    variable = clues.value(clues.expression)
     return range_of(variable) if variable and variable.cls.base == "range" else None
 
 
@@ -141,7 +141,7 @@ def _enumerate(iterator: Value, clues: Clues) -> Progress:
     state = iterator.internals()
     inner = of_iterator(pointee(state, "source"), clues.about_argument("enumerate", 0))
     arguments = clues.arguments("enumerate")
-    if not arguments or (clues.origin and "iterable" in clues.origin.keywords):
+    if not arguments or (clues.expression and "iterable" in clues.expression.keywords):
         return inner
     start = 0 if len(arguments) == 1 else clues.integer(arguments[1])
     if start is None or state.get("long_count", start) is not None:

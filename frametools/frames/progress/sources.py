@@ -190,10 +190,11 @@ def _generator(generator: Value, clues: Clues) -> Progress:
     if known := _GENERATORS.get((frame.module(), frame.routine.name)):
         return known(frame, inside)
     for block in frame.loops():
-        given = inside._replace(origin=block.origin)
-        if block.origin and block.origin.value == ".0" and clues.origin and clues.origin.kind == "generator":
+        given = inside._replace(expression=block.expression)
+        is_of_the_argument = block.expression is not None and block.expression.value == ".0"
+        if is_of_the_argument and clues.expression and clues.expression.kind == "generator":
             # A generator expression is handed its iterator, so the code that made it says what that is.
-            given = clues.about(clues.origin.args[0])
+            given = clues.about(clues.expression.args[0])
         # A loop with a single pass, as over one file, would say from the start that all is done.
         if (found := of_iteration(frame, given, block)) != UNKNOWN and found.total != 1:
             return _loosely(found)

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from frametools.bytecode.origins import Expression
+from frametools.bytecode.expressions import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
@@ -90,7 +90,7 @@ class Holders:
         """Whether running code may come to release a lock that it didn't take, and we can't tell which."""
 
         def may(frame: Frame) -> bool:
-            own = frame.routine.blocks.expressions.released_for_others
+            own = frame.routine.blocks.uses.released_for_others
             return not all(resolve(path, frame) for path in own) or self._releasers.are_in_reach_of(frame)
 
         frames = {frame.routine.address: frame for stack in self._stacks for frame in stack.frames}
@@ -115,7 +115,7 @@ class Holders:
     def _changes_in(self, stack: StackView, frame: Frame) -> tuple[list[tuple[int, Claim]], set[int]]:
         """By address: the locks that the frame holds, and those that it has let go of for the time being."""
         if not self._program.is_standard(frame.routine.filename):
-            self._signals |= _addresses(frame.routine.blocks.expressions.released_for_others, frame)
+            self._signals |= _addresses(frame.routine.blocks.uses.released_for_others, frame)
         elif frame.routine.name == "Condition.wait":
             return [], {lock_of(frame.needed("self")).address}
         search = _Search(self._program, self._releasers)
@@ -146,13 +146,13 @@ class _Search:
 
     def _acquired_by(self, frame: Frame) -> Iterator[tuple[_Hold, SourceLocation]]:
         blocks = frame.routine.blocks
-        taken, released = blocks.expressions.holding(frame.offset)
+        taken, released = blocks.uses.holding(frame.offset)
         self.released |= _addresses(released, frame)
         if not taken or self._releasers.are_in_reach_of(frame):  # A helper may have released it since.
             return
         for path, offset in taken.items():
             if lock := resolve(path, frame):
-                evidence = Evidence.PAIRED_CALL if path in blocks.expressions.released else Evidence.LONE_CALL
+                evidence = Evidence.PAIRED_CALL if path in blocks.uses.released else Evidence.LONE_CALL
                 yield _Hold(lock, evidence), blocks.at(offset).location
 
     def _entered(self, manager: Value, depth: int) -> Iterator[_Hold]:
@@ -172,7 +172,7 @@ class _Search:
         enter = manager.cls.inherited("__enter__") or manager.cls.inherited("__aenter__")
         if enter and enter.is_a("function"):
             routine = self._program.routine_of(enter)
-            for path in routine.blocks.expressions.taken_by_return():
+            for path in routine.blocks.uses.taken_by_return():
                 if lock := resolve(path, FunctionScope(enter, routine, manager)):
                     yield _Hold(lock, Evidence.PAIRED_CALL)
 

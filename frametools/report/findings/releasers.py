@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from frametools.bytecode.origins import Expression
+from frametools.bytecode.expressions import Expression
 from frametools.frames.paths import resolve
 from frametools.frames.values import Value
 from frametools.frames.views import Frame, Program, Routine, Scope
@@ -46,7 +46,7 @@ class Releasers:
         # A module defines all of its functions, which doesn't mean that it uses them.
         if routine.is_function and _any_releases(routine.nested()):
             return True
-        paths = routine.blocks.expressions.paths if depth < _DEEPEST_CALL else ()
+        paths = routine.blocks.uses.paths if depth < _DEEPEST_CALL else ()
         return any(self._leads_to_one(path, scope, depth) for path in paths)
 
     def _leads_to_one(self, path: Expression, scope: Scope, depth: int) -> bool:
@@ -65,4 +65,4 @@ class Releasers:
 
 
 def _any_releases(routines: Iterable[Routine]) -> bool:
-    return any(routine.blocks.expressions.released_for_others for routine in routines)
+    return any(routine.blocks.uses.released_for_others for routine in routines)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from frametools.bytecode.origins import Expression, spell
+from frametools.bytecode.expressions import Expression, spell
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame, Program

@@ -19,7 +19,7 @@ def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
 
 def _report(report: Report, unfold: bool) -> Iterator[Markup]:
     yield tag("h1", wording.title(report))
-    yield from map(_aside, [wording.origin(report), *report.notes])
+    yield from map(_aside, [wording.byline(report), *report.notes])
     yield from map(_finding, report.findings)
     yield from (_group(group, unfold) for group in groups_of(report, unfold))
     yield from _chain(report.exceptions, unfold)

@@ -21,7 +21,7 @@ def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
 
 def top_lines(report: Report, paint: Paint) -> Iterator[str]:
     """The title, the notes and the findings."""
-    yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.origin(report)})")
+    yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.byline(report)})")
     yield from (paint("dim", inert(note)) for note in report.notes)
     for finding in report.findings:
         headline, *evidence = finding.message.split("\n")

@@ -10,6 +10,7 @@ from types import CodeType
 
 from frametools.errors import GraphBreak
 from frametools.guards import Guard, Source
+from frametools.location import SourceLocation
 
 LoopKey = tuple[CodeType, int]  # the offset is that of its header
 NOWHERE: frozenset[int] = frozenset()
@@ -51,6 +52,14 @@ class Writes(enum.IntEnum):
     PUT_OFF_FOR_GOOD = 2
 
 
+class ShortLoops(enum.IntEnum):
+    """What becomes of a loop that could be either a region or unrolled, in the order of trying."""
+
+    REGIONS = 0
+    UNROLLED = 1
+    REGIONS_FOR_GOOD = 2
+
+
 @dataclass(frozen=True)
 class Ending:
     """Why a segment ends before the function does, and what happens there."""
@@ -77,6 +86,8 @@ class Plan:
     ending: Ending = NO_BREAK  # what happens there
     copies_inputs: bool = False  # The trace writes to an input array, so it works on copies.
     uses_regions: bool = True
+    short_loops: ShortLoops = ShortLoops.REGIONS
+    wanted_at: SourceLocation | None = None  # where the constant is needed for which they are unrolled
     writes: Writes = Writes.PUT_OFF
     follows_lists: bool = False  # Loops carry the length and the last item of each list that they append to.
     forced: frozenset[LoopKey] = frozenset()  # loops that can't be unrolled

@@ -11,7 +11,8 @@ from typing import assert_never
 
 from frametools.errors import GraphBreak
 from frametools.guards import Source
-from frametools.tracer.planning.plans import NOWHERE, Ending, Fold, LoopKey, Plan, Writes
+from frametools.location import SourceLocation
+from frametools.tracer.planning.plans import NOWHERE, Ending, Fold, LoopKey, Plan, ShortLoops, Writes
 
 
 class WritesToAnInput:
@@ -32,6 +33,13 @@ class ReadsAGrowingList:
 
 class BrokeBesideARegion:
     """No break is allowed, and the values that were needed may be known if loops are unrolled."""
+
+
+@dataclass(frozen=True)
+class NeedsAConstant:
+    """Python needs a value that a region may have turned into data, and the back end can't branch on data."""
+
+    location: SourceLocation | None
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,7 @@ Reason = (
     | WritesCantBeNodes
     | ReadsAGrowingList
     | BrokeBesideARegion
+    | NeedsAConstant
     | KeepChanging
     | CantUnroll
     | MustUnroll
@@ -125,7 +134,8 @@ def next_plan(plan: Plan, reason: Reason) -> Plan:
     - It has learnt something. A switch has moved on, or a source, loop or generator expression has gone from
       one way of tracing to a later one. A loop goes from unrolled by choice, to forced, to forked or unrolled
       for good. No reason leads back, and a reason is given only while the plan lacks what it asks for. The
-      code has only so many of those things.
+      code has only so many of those things. Forced loops are forgotten when the switch for short loops moves
+      on, but that happens at most twice.
     - It ends earlier, since an attempt fails before the cut at which it was to stop, or else can't end there.
       A hazard may keep the cut and change only the ending, but it does so once.
 
@@ -142,6 +152,9 @@ def next_plan(plan: Plan, reason: Reason) -> Plan:
             return replace(plan, follows_lists=True)
         case BrokeBesideARegion():
             return replace(plan, uses_regions=False)
+        case NeedsAConstant(location):
+            short_loops = ShortLoops(plan.short_loops + 1)
+            return replace(plan, short_loops=short_loops, wanted_at=location, forced=frozenset())
         case KeepChanging(sources):
             return replace(plan, dynamic=plan.dynamic | sources)
         case CantUnroll(loop):

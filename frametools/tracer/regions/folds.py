@@ -96,7 +96,7 @@ def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> Tracker
     result = _held(tx, best)
     if (is_empty := result.is_none_in_graph(tx, none)) is not None:
         tx.graph.record(Node("call", function, ((),)))  # It raises the real one's error.
-        failing = Graph(nodes=[tx.graph.block.nodes.pop()])
+        failing = Graph(nodes=[tx.graph.body.nodes.pop()])
         tx.graph.record(Branch("branch", args=(is_empty.as_proxy(),), then=failing))
     result = _not_none(tx, result)
     _number(result)

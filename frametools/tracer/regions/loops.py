@@ -69,7 +69,8 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
         visit.refusal = visit.refusal or unsupported(BreakKind.LONG_LOOP, over)
         return None
     known: range | None = positions.rest.value if isinstance(positions.rest, RangeTracker) else None
-    if known is not None and not _is_longer(known, 0 if is_forced else payoff.SHORT_LOOP - visit.passes):
+    most_unrolled = payoff.MOST_PASSES if tx.unrolling.is_preferred else payoff.SHORT_LOOP
+    if known is not None and not _is_longer(known, 0 if is_forced else most_unrolled - visit.passes):
         return None
     visit.is_long = known is not None and _is_longer(known, payoff.MOST_PASSES)
     bounds = positions.rest.bounds(tx)
@@ -163,9 +164,8 @@ def _try(
             break
     if is_final:
         tx.unrolling.refusals[key] = refusal
-        if (
-            len(tx.sequences.changed_scopes) > lists_changed
-        ):  # A list that has gone into the graph can't come back.
+        # A list that has gone into the graph can't come back.
+        if len(tx.sequences.changed_scopes) > lists_changed:
             raise Abandon(MustUnroll(key, refusal))
     return None
 

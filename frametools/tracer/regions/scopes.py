@@ -56,8 +56,8 @@ def adopt(tx: Tracer, frame: TracedFrame, state: TracedState) -> None:
 
 
 @contextlib.contextmanager
-def region(tx: Tracer, frame: TracedFrame, block: Graph, stop: Callable[[int], bool]) -> Iterator[OpenRegion]:
-    """Traces into `block` until `stop`. However that ends, the frame and the places are then put back."""
+def region(tx: Tracer, frame: TracedFrame, body: Graph, stop: Callable[[int], bool]) -> Iterator[OpenRegion]:
+    """Traces into `body` until `stop`. However that ends, the frame and the places are then put back."""
     frame_before = frame.progress()
     # After Ctrl-C the `finally` may run when `tx` has been emptied, so it uses only these variables.
     handled, generators = tx.calls.handled, tx.calls.generators
@@ -67,7 +67,7 @@ def region(tx: Tracer, frame: TracedFrame, block: Graph, stop: Callable[[int], b
     frame.stop = stop
     try:
         with region_scope() as scope:
-            opened = OpenRegion(scope, block)
+            opened = OpenRegion(scope, body)
             regions.append(opened)
             try:
                 yield opened

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from frametools.errors import GraphBreak
 from frametools.graph import Errstate, Graph, Node, ValueInfo
 from frametools.graph.enclosing import Modes, enclose
 from frametools.guards import Source
@@ -24,7 +25,7 @@ from frametools.trackers.core.mutation import TOP_SCOPE
 @dataclass
 class OpenRegion:
     scope: int
-    block: Graph
+    body: Graph
     passes: int = 1  # how often it would run on the examples
     changed: dict[Place, Tracker] = field(default_factory=dict)  # with what each held when it began
 
@@ -62,13 +63,17 @@ class GraphBuilder:
         self._objects: dict[Tracker, Node] = {}
 
     @property
-    def block(self) -> Graph:
+    def body(self) -> Graph:
         """Where new nodes go."""
-        return self.regions[-1].block
+        return self.regions[-1].body
 
     @property
     def is_in_region(self) -> bool:
         return len(self.regions) > 1
+
+    @property
+    def has_loops(self) -> bool:
+        return any(node.op == "loop" for node in self._root.nodes)
 
     def finish(self, outputs: list[Node]) -> tuple[Graph, list[Any]]:
         """The graph, and an example for each of its inputs."""
@@ -112,9 +117,16 @@ class GraphBuilder:
 
     # Nodes
 
+    def accepts(self, node: Node) -> bool:
+        return self._refusal(node) is None
+
+    def _refusal(self, node: Node) -> GraphBreak | None:
+        """The one test of the back end's level."""
+        return levels.refusal(node, self._level, self.is_in_region)
+
     def _admit(self, node: Node) -> None:
-        """The one test of the back end's level. The rest of the tracer takes a refusal as any other break."""
-        refusal = levels.refusal(node, self._level, self.is_in_region)
+        """The rest of the tracer takes a refusal as it does any other break."""
+        refusal = self._refusal(node)
         if refusal is None:
             return
         if node.is_effect and self._plan.writes is Writes.AS_NODES:
@@ -124,7 +136,7 @@ class GraphBuilder:
     def add(self, node: Node) -> None:
         """Appends a loop, a branch or an exit. Those can't fail by themselves, unlike an operation."""
         self._admit(node)
-        self.block.nodes.append(node)
+        self.body.nodes.append(node)
 
     def record(self, node: Node, external: bool = False) -> None:
         self._admit(node)
@@ -138,7 +150,7 @@ class GraphBuilder:
             self.tally.array_nodes += 1
         if self.errstates and node.op != "raise":
             self._modes[node] = self.errstates[-1]
-        self.block.nodes.append(node)
+        self.body.nodes.append(node)
         if not node.quiet and any(info is not None and info.is_array for info in infos):
             self._hazards.may_switch_threads()
 

@@ -6,6 +6,7 @@ from frametools.errors import GraphBreak
 from frametools.graph import Node
 from frametools.trackers.core import BreakKind
 
+_GENERATORS = ("Generator", "RandomState", "Random")
 _OF_LEVEL_2 = {
     "branch": (BreakKind.UNSUPPORTED_SYNTAX, "a branch outside a loop"),
     "while": (BreakKind.UNSUPPORTED_SYNTAX, "a `while`"),
@@ -13,7 +14,8 @@ _OF_LEVEL_2 = {
     "raise": (BreakKind.UNSUPPORTED_SYNTAX, "a `raise`"),
     "errstate": (BreakKind.NUMPY_SETTINGS, "errstate()"),
     "effect": (BreakKind.SIDE_EFFECT_IN_A_REGION, "an effect"),
-    "draw": (BreakKind.RANDOM_NUMBERS, "a random generator"),
+    "list": (BreakKind.UNSUPPORTED_ARGUMENT, "a list as one value"),
+    "random": (BreakKind.RANDOM_NUMBERS, "a random generator"),
 }
 
 
@@ -34,6 +36,8 @@ def _kind_of(node: Node, is_in_region: bool) -> str:
         return "while"
     if node.op == "branch" and is_in_region:  # If that is another branch, the outer one is refused.
         return "branch in a loop"
-    if node.op == "method" and any(each.info and each.info.dtype is None for each in node.writes):
-        return "draw"  # Any other method that writes does so to an array.
+    if node.op == "input" and node.info is not None and node.info.type is list:
+        return "list"
+    if any(each.info is not None and each.info.type.__name__ in _GENERATORS for each in (node, *node.writes)):
+        return "random"
     return node.op

@@ -86,7 +86,7 @@ class Sequences:
         info = ValueInfo(list, certainty=Certainty.NOTHING)
         node = Node("call", list, args, info=info, name=items.name_hint, quiet=True)
         older = [each for each in self._graph.regions if each.scope <= marker.scope]
-        older[-1].block.nodes.append(node)
+        older[-1].body.nodes.append(node)
         whole = GraphListTracker(tx, node, [])
         tx.own(whole)  # Its example may hold an array of the caller's.
         whole.expected[None] = len(contents)
@@ -117,7 +117,8 @@ class Sequences:
         if items.in_graph is not None or items.source is None:
             return items.in_graph
         is_long = items.is_exact and len(items.value) > payoff.LONG_LIST
-        if not is_long or tx.side_effects.is_modified(items):
+        as_input = Node("input", info=ValueInfo(list))
+        if not is_long or tx.side_effects.is_modified(items) or not self._graph.accepts(as_input):
             return None
         if items not in self._numbers and (kind := type_of_numbers(items.value)):
             kinds = DerivedSource("the type of each item of {}", type_of_numbers, (items.source,))

@@ -6,7 +6,7 @@ from frametools import payoff
 from frametools.bytecode.control import is_handling
 from frametools.errors import GraphBreak
 from frametools.tracer.planning.breaks import LongLoop
-from frametools.tracer.planning.plans import LoopKey, Plan, Request
+from frametools.tracer.planning.plans import LoopKey, Plan, Request, ShortLoops
 from frametools.tracer.planning.reasons import Abandon, CantUnroll
 from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.calls import CallStack
@@ -23,6 +23,11 @@ class Unrolling:
     ) -> None:
         self.refusals: dict[LoopKey, GraphBreak | None] = dict(plan.unrolled)  # the loops to unroll, and why
         self._request, self._plan, self._graph, self._calls, self._cuts = request, plan, graph, calls, cuts
+
+    @property
+    def is_preferred(self) -> bool:
+        """Whether a loop is unrolled here unless it is too long for that."""
+        return self._plan.short_loops is ShortLoops.UNROLLED and now.scope == TOP_SCOPE
 
     def may_be_region(self, key: LoopKey) -> bool:
         return self._plan.uses_regions and key not in self.refusals
@@ -52,7 +57,7 @@ class Unrolling:
         is_busy = work > 0 or now.scope != TOP_SCOPE
         if frame.is_while(header) and visit.passes > (payoff.SHORT_LOOP if is_busy else payoff.MOST_PASSES):
             self.insist_on_region(key)
-        if work > payoff.MOST_UNROLLED_WORK and visit.refusal is None:
+        if work > payoff.MOST_UNROLLED_WORK and visit.refusal is None and not self.is_preferred:
             self.insist_on_region(key)
         most_passes = _PASSES_OF_A_LONG_LOOP if visit.is_long else payoff.MOST_PASSES
         if visit.passes > most_passes and not self._request.whole:

@@ -116,7 +116,6 @@ def true_cycles(edges):
             yield sorted(path)
 
 
-@pytest.mark.portable
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(PROCESSES))
 @pytest.mark.parametrize("generate", [of_threads, of_tasks])
@@ -187,7 +186,6 @@ time.sleep(600)
 """
 
 
-@pytest.mark.portable
 @pytest.mark.slow
 def test_a_healthy_busy_program_has_no_findings(tmp_path):
     with running(sys.executable, script(tmp_path, BUSY)) as process:

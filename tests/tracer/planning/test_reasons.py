@@ -40,6 +40,8 @@ def ends_at(plan):
 
 def is_further(before, after):
     old, new = learnt(before), learnt(after)
+    if after.short_loops != before.short_loops:
+        return after.short_loops > before.short_loops
     forgets_nothing = all(new.get(key, 0) >= value for key, value in old.items())
     return forgets_nothing and (new != old or ends_at(after) < ends_at(before))
 
@@ -93,6 +95,7 @@ BOX = types.SimpleNamespace(count=0)
 SEEN = set()
 OBJECTS = [types.SimpleNamespace(count=n) for n in range(300)]
 OTHERS = [
+    needs_a_value_from_a_loop,
     writes_to_both,
     counts_in_an_attribute,
     keeps_a_generator,

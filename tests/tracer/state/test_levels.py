@@ -101,3 +101,73 @@ def test_writes_that_cannot_be_nodes_cost_one_break_between_them():
 
     compare(update, call, breaks=0)
     compare(update, call, backend=of_level_1, breaks=1)
+
+
+def counts_in_a_dict(x):
+    seen = {"passes": 0}
+    for _ in range(20):
+        x = x + 1
+        seen["passes"] += 1
+    return x / seen["passes"] if seen["passes"] else x
+
+
+def counts_in_a_cell(x):
+    passes = 0
+
+    def count():
+        nonlocal passes
+        passes += 1
+
+    for _ in range(20):
+        x = x + 1
+        count()
+    return x.repeat(passes).reshape(passes, -1), {passes: 0}
+
+
+def counts_heavy_work(x):
+    passes = 0
+    for _ in range(8):
+        for _ in range(8):
+            x, passes = x * 0.5 + 1, passes + 1
+    return x if passes > 3 else -x
+
+
+def counts_after_a_long_loop(x):
+    for _ in range(10_000):
+        x = x * 0.5 + 1
+    total = 0
+    for weight in (1.0,) * 40:
+        x, total = x + weight, total + weight
+    return counts_in_a_dict(x / total if total else x)
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize(
+    "function", [counts_in_a_dict, counts_in_a_cell, counts_heavy_work, counts_after_a_long_loop]
+)
+def test_short_loops_are_unrolled_if_that_saves_a_branch_on_data(function, fullgraph):
+    compare(function, lambda: [np.ones(3)], backend=of_level_1, graphs=1, fullgraph=fullgraph)
+
+
+def test_they_stay_regions_if_it_does_not():
+    def run(x):
+        for _ in range(20):
+            x = x + 1
+        return branches(x)
+
+    compiled = compare(run, lambda: [np.ones(3)], backend=of_level_1, breaks=1)
+    assert [node.op for node in frametools.explain(compiled, np.ones(3)).graphs[0].nodes] == ["loop"]
+
+
+def test_it_is_given_no_list_and_makes_no_generator():
+    kinds = set()
+
+    def noting(graph, examples):
+        kinds.update(node.info.type for node in [*graph.inputs, *graph.walk()] if node.info)
+        return eager(graph, examples)
+
+    def run(x, weights):
+        return draws(x + np.array(weights))
+
+    compare(run, lambda: [np.ones(40), [1.0] * 40], backend=noting, breaks=SOME)
+    assert np.ndarray in kinds and kinds.isdisjoint({list, np.random.Generator})

@@ -5,7 +5,7 @@ import dis
 import pytest
 
 from frametools.bytecode.blocks import blocks_of
-from frametools.bytecode.origins import spell
+from frametools.bytecode.expressions import spell
 
 HELD = [
     "def f(lock): lock.acquire(); here()",
@@ -36,5 +36,5 @@ def test_locks_taken_by_a_call(source):
     exec(source, namespace := {})
     code = namespace["f"].__code__
     (offset,) = [each.offset for each in dis.get_instructions(code) if each.argval == "here"]
-    taken = blocks_of(code).expressions.holding(offset).taken
+    taken = blocks_of(code).uses.holding(offset).taken
     assert [*map(spell, taken)] == ["lock"] * (source in HELD)
