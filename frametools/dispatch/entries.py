@@ -62,7 +62,8 @@ class Excerpt:
     is_excerpt = True
 
     def __init__(self, start: Start, entry_at: EntryAt, span: Container[int], throw: bool = False) -> None:
-        self._start, self._entry_at, self._span, self._throw = start, entry_at, span, throw
+        self._start, self._entry_at = start, entry_at
+        self._build = functools.partial(excerpt, start.code, start.offset, start.shape, span, throw)
         self._code: CodeType | None = None
         self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
         self._exits: list[Entry | tuple[int, FrameShape]] = []
@@ -71,21 +72,19 @@ class Excerpt:
 
     def prepare(self, state: State) -> Callable[[State], Any]:
         if self._code is None:
-            self._code = patched_builtins.call_with_genuine(self._build)
+            # The function may have lowered the recursion limit, so this takes as few frames as it can.
+            code, exits = patched_builtins.call_with_genuine(self._build)
+            self._exits = patched_builtins.call_with_genuine(lambda: list(map(self._leading_to, exits)))
+            self._code = code
         function = FunctionType(self._code, self._start.scopes[0], None, None, state[self._cells])
         if not self._start.code.co_freevars:
             self.function = function
         return function
 
-    def _build(self) -> CodeType:
-        start = self._start
-        code, exits = excerpt(start.code, start.offset, start.shape, self._span, self._throw)
-        # Where a variable may or may not be bound, only the state can tell which entry follows.
-        self._exits = [
-            (offset, shape) if Content.EITHER in shape.slots else self._entry_at(offset, shape)
-            for offset, shape in exits
-        ]
-        return code
+    def _leading_to(self, way_out: tuple[int, FrameShape]) -> Entry | tuple[int, FrameShape]:
+        """Where a variable may or may not be bound, only the state can tell which entry follows."""
+        offset, shape = way_out
+        return way_out if Content.EITHER in shape.slots else self._entry_at(offset, shape)
 
     def entry_after(self, transfer: Transfer) -> Entry:
         """The entry that an exit of this excerpt leads to. Unbound variables are taken out of the state."""
