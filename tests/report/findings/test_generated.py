@@ -165,6 +165,9 @@ def work(first, second):
     while True:
         with gate, first, second:  # The gate makes the two orders safe.
             time.sleep(0.001)
+def produce():  # A worker that did this would wait here, and not for the gate, whenever the consumer is slow.
+    while True:
+        time.sleep(0.001)
         jobs.put(jobs.qsize())
 def consume():
     while True:
@@ -177,7 +180,7 @@ async def main():
     lock = asyncio.Lock()
     await asyncio.gather(*(serve(lock) for _ in range(4)))
 workers = [start(work, a, b), start(work, b, a), start(work, a, b)]
-start(consume), start(asyncio.run, main())
+start(produce), start(produce), start(consume), start(asyncio.run, main())
 start(workers[0].join)
 import frametools
 for _ in range(8):
