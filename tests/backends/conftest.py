@@ -11,8 +11,8 @@ def blocked(monkeypatch):
     finished = []
     run = schedules.Schedule.run
 
-    def spy(schedule, *args):
-        run(schedule, *args)
+    def spy(schedule, *args, **options):
+        run(schedule, *args, **options)
         finished.append(schedule)
 
     monkeypatch.setattr(schedules.Schedule, "run", spy)

@@ -20,7 +20,7 @@ from frametools.backends.fused.schedules import Schedule, StepList, Unsuitable, 
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
-from frametools.machine.workers.threads import get_threads
+from frametools.machine.workers.threads import get_threads, without_handlers
 
 _MOST_SCHEDULES = 16
 _LONGEST_REST = 64
@@ -133,15 +133,20 @@ class Kernel:
         results = [np.empty(shape, dtype, schedule.order) for shape, dtype in result_types]
         if is_direct:
             results += destinations
-        schedule.run(operands, results, threads)
-        if destinations and not is_direct:
-            schedule.copy(results[-1], destinations[0], threads)
+            if not without_handlers(lambda: schedule.run(operands, results, threads, must_finish=True)):
+                return None
+        else:
+            schedule.run(operands, results, threads)
+            if destinations and not without_handlers(
+                lambda: schedule.copy(results[-1], destination, threads)
+            ):
+                return None
         results += passed
         return [results[pick] for pick in self._picks] or [None]  # An empty list would mean failure.
 
     def _can_store_directly(self, destination: Any, reads: tuple[Any, ...], modes: Any) -> bool:
-        """Giving up half way must do no harm: the nodes must then find their operands as they were, and be
-        sure to get as far as writing the whole destination."""
+        """Giving up after the store must do no harm: the nodes must then find their operands as they were,
+        and be sure to get as far as writing the destination."""
         return (
             self._may_store_directly
             and (self._stored_kind is StepKind.EXACT or destination.strides[-1] == destination.itemsize)

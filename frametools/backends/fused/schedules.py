@@ -135,7 +135,10 @@ class Schedule:
         self._allocating = [value for value, step in steps.items() if step.allocates]
         self._register_count = next(spare)
 
-    def run(self, operands: Sequence[Any], results: Sequence[Any], threads: int) -> None:
+    def run(
+        self, operands: Sequence[Any], results: Sequence[Any], threads: int, must_finish: bool = False
+    ) -> None:
+        """With `must_finish`, the results are written whole even if a trapped error is then raised."""
         arrays = [(register, self._align(operands[n], ndim)) for (n, ndim), register in self._sliced.items()]
         for users, result in zip(self._result_registers, results, strict=True):
             arrays += [(register, result.T if self.order == "F" else result) for register in users]
@@ -157,8 +160,13 @@ class Schedule:
                 for register in self._allocating:
                     registers[register] = None
 
-        # Each thread has buffers of its own, so with few blocks each they would save no memory.
-        share(work, self.blocks, min(threads, max(2, len(self.blocks) // _FEWEST_BLOCKS)))
+        try:
+            # Each thread has buffers of its own, so with few blocks each they would save no memory.
+            share(work, self.blocks, min(threads, max(2, len(self.blocks) // _FEWEST_BLOCKS)))
+        except (FloatingPointError, MemoryError):  # Any other error comes before the first block is stored.
+            if must_finish:
+                call_with_errstate({"all": "ignore"}, work, iter(self.blocks))
+            raise
 
     def copy(self, result: Any, destination: Any, threads: int) -> None:
         if self.order == "F":

@@ -20,14 +20,15 @@ from frametools.backends.llvm.runtime.resuming import ResumePoint
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
 from frametools.machine.rules.arrays.base.probes import BUFFER
-from frametools.machine.rules.arrays.base.requests import SharedLoop, new_scratch
+from frametools.machine.rules.arrays.base.requests import new_scratch
 from frametools.machine.runtime import layout
 from frametools.machine.runtime.encodings import BOXED, Encoding
 from frametools.machine.runtime.executable import Executable
 from frametools.machine.runtime.helpers import IS_SUPPORTED
 from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import Unsupported
-from frametools.native.system.foreign import releasing_gil, settle_allocator
+from frametools.machine.workers.threads import get_threads
+from frametools.native.system.foreign import settle_allocator
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
 Outputs = tuple[Any, ...]
@@ -42,6 +43,7 @@ class Variant:
         w = lowering.w
         self.graph, self.is_strict = lowering.graph, w.is_strict
         self._words, self._scratch_bytes = w.words, w.scratch_bytes
+        self._may_share = bool(w.outlined)
         self._effects, self._events = lowering.effects.pending, w.events
         self._points = [ResumePoint(position, slots) for position, slots in w.exits]
         self._fits = [encoding.fits for encoding in encodings]
@@ -51,10 +53,6 @@ class Variant:
         )
         if self.is_worthwhile:
             self._code = Executable(self.functions, w.requests)
-            for request in w.requests:
-                if isinstance(request, SharedLoop) and request.name in self._code.addresses:
-                    request.function = releasing_gil(self._code.addresses[request.name], 4)
-                    request.scratch_bytes = w.scratch_bytes
 
     def accepts(self, inputs: Sequence[Any], is_strict: bool) -> bool:
         return is_strict == self.is_strict and all(map(operator.call, self._fits, inputs))
@@ -64,6 +62,8 @@ class Variant:
         memory = CallMemory(self._words, inputs)
         for index, (slot, value) in enumerate(zip(self._inputs, inputs, strict=True), layout.POOL_SIZE):
             slot.write(memory, value, index)
+        if self._may_share:
+            memory.words[layout.MOST_THREADS] = get_threads()
         _scratch, scratch_address = new_scratch(self._scratch_bytes) if self._scratch_bytes else (None, 0)
         try:
             status = self._code.run(memory, scratch_address)

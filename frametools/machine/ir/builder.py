@@ -147,6 +147,10 @@ class Builder:
         else:
             self.emit("store", *args, when)
 
+    def fetch_and_add(self, address: Value, amount: Operand) -> Register:
+        """Adds to a word that other threads may add to as well, and gives what it held before."""
+        return self.produce("fetch_and_add", I64, address, _value(amount, I64))
+
     def variable(self, kind: Type, start: Operand | None = None) -> Variable:
         variable = Variable(kind, next(self._numbers))
         if start is not None:
@@ -165,6 +169,10 @@ class Builder:
 
     def call(self, address: int | Value, *args: Operand, gives: Type = I64) -> Register:
         return self.produce("call", gives, *(_value(each, I64) for each in (address, *args)))
+
+    def address_of(self, function: str) -> Register:
+        """For another function of the module."""
+        return self.produce("address_of", I64, detail=function)
 
     def once(self, key: object, compute: Callable[[], Value]) -> Value:
         """Computes something that has no effect, unless every path to this point has done so."""

@@ -113,12 +113,14 @@ class IRInstruction:
 
     load base, index, scale           reads at `base + index * scale`
     store base, index, scale, value   writes there, unless a fifth argument is false
+    fetch_and_add address, amount     adds to a word atomically, and gives what it held before
     scratch <offset>                  an address in memory that is private to the thread
     get <variable>                    reads a variable
     set value <variable>              writes it
     accumulate value <variable>       adds an integer to it
     call address, arguments...        calls a C function
     invoke arguments... <name>        calls another function of the module
+    address_of <name>                 gives the address of one
     if condition <is_rare>            runs its first block, or else its second
     for low, high <lanes>             its result counts from `low` to before `high`, `lanes` passes at once
     block <label>, loop <label>       runs its block once, or again and again

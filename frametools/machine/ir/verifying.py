@@ -32,6 +32,8 @@ _RULES: dict[str, Callable[[Types, Type | None, IRInstruction], bool]] = {
     "store": lambda args, result, _: (
         args[:3] == _ADDRESS and args[3] is not BOOL and args[4:] in ([], [BOOL])
     ),
+    "fetch_and_add": lambda args, result, _: args == [I64, I64] and result is I64,
+    "address_of": lambda args, result, _: not args and result is I64,
     "scratch": lambda args, result, _: not args and result is I64,
     "get": lambda args, result, each: not args and result is each.detail.type,
     "set": lambda args, result, each: args == [each.detail.type],

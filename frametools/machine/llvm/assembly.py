@@ -214,6 +214,10 @@ class _AssemblyWriter:
         with self.if_any_lane(mask, lanes):  # Some processors take long over a masked store of no lanes.
             self.lines.append(line)
 
+    def write_fetch_and_add(self, each: IRInstruction, lanes: int) -> str:
+        pointer = self.assign(f"inttoptr {self.typed(each.args[0])} to ptr")
+        return self.assign(f"atomicrmw add ptr {pointer}, {self.typed(each.args[1])} monotonic")
+
     def write_scratch(self, each: IRInstruction, lanes: int) -> str:
         return self.assign(f"add {self.typed(self.function.parameters[1])}, {each.detail}")
 
@@ -242,6 +246,9 @@ class _AssemblyWriter:
 
     def write_invoke(self, each: IRInstruction, lanes: int) -> str:
         return self.assign(f"call i64 @{each.detail}({', '.join(map(self.typed, each.args))})")
+
+    def write_address_of(self, each: IRInstruction, lanes: int) -> str:
+        return self.assign(f"ptrtoint ptr @{each.detail} to i64")
 
     def write_if(self, each: IRInstruction, lanes: int) -> None:
         then, otherwise, end = self.fresh(), self.fresh(), self.fresh()

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, IRFunction, Type, Value, constant
+from frametools.machine.ir.model import BOOL, F64, FALSE, I8, I32, I64, TRUE, IRFunction, Type, Value
 from frametools.machine.ir.verifying import verify
 from frametools.machine.llvm.assembly import to_assembly
 from frametools.machine.llvm.jit import MachineCode
@@ -49,6 +49,14 @@ def _take_gil(b: Builder) -> None:
 
 def _with_pinned(b: Builder, needed: Value) -> Value:
     return b.op("or", needed, b.load(I64, b.memory, layout.PINNED))
+
+
+def _claim(b: Builder, witness: Value) -> Value:
+    """Whether this is the first to find the witness empty. The threads that share a loop may all try."""
+    is_first = b.variable(BOOL, FALSE)
+    with b.when(b.eq(b.load(I64, witness), 0)):
+        b.set(is_first, b.eq(b.fetch_and_add(witness, 1), 0))
+    return b.get(is_first)
 
 
 @_helper
@@ -101,8 +109,9 @@ def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
 def _record(b: Builder, at: Value, first: Value, second: Value) -> None:
     """Keeps the bits of two operands as the witness at that word. Zero means that none is wanted."""
     b.return_if(b.eq(at, 0), 0)
+    b.return_if(b.not_(_claim(b, b.add(b.memory, b.mul(at, 8)))), 0)
     b.store(1, b.memory, layout.HAS_WITNESS)
-    for offset, value in (0, constant(1)), (1, first), (3, second):
+    for offset, value in (1, first), (3, second):
         b.store(value, b.memory, b.add(at, offset))
 
 
@@ -150,9 +159,8 @@ def _checked_call(b: Builder, at: Value, function: Value, data: Value, call: Val
     with b.count(0, length):
         flags = run()
         for kind in range(WITNESS_KINDS):
-            with b.when(is_new(flags, kind)):
-                witness = b.add(b.memory, b.mul(b.add(at, kind * WITNESS_WORDS), 8))
-                b.store(1, witness)
+            witness = b.add(b.memory, b.mul(b.add(at, kind * WITNESS_WORDS), 8))
+            with b.when(is_new(flags, kind)), b.when(_claim(b, witness)):
                 b.store(1, b.memory, layout.HAS_WITNESS)
                 with b.count(0, inputs) as operand:
                     source, target = b.load(I64, call, operand), b.add(witness, b.add(b.mul(operand, 16), 8))

@@ -21,7 +21,7 @@ from typing import Any
 
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.machine.workers.cores import usable_cores
-from frametools.native.system.threads import wait_until_gone
+from frametools.native.system.threads import run_on_a_thread, wait_until_gone
 
 _VARIABLE = "FRAMETOOLS_THREADS"
 _chosen: int | None = None
@@ -85,17 +85,28 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
             with busy:
                 pass
         raise
-    if job.error is not None:
-        try:
-            raise job.error
-        finally:
-            job.error = None  # or it would be a cycle through the traceback
+    job.raise_error()
+
+
+def without_handlers(work: Callable[[], None]) -> bool:
+    """Calls `work` in the caller's context, so that a signal handler runs only before it or after it.
+
+    Another thread stands in for the caller, as handlers run only on the main one. Returns False, with nothing
+    done, if there is none to be had.
+    """
+    job = _Job(lambda items: [each() for each in items], [work])
+    try:
+        run_on_a_thread(functools.partial(contextvars.copy_context().run, job.help))
+    except RuntimeError:
+        reraise_interrupt()
+    job.raise_error()
+    return not job.items
 
 
 class _Job:
     """Items that any thread may take."""
 
-    def __init__(self, work: Callable[[Iterator[Any]], None], items: Iterable[Any]) -> None:
+    def __init__(self, work: Callable[[Iterator[Any]], object], items: Iterable[Any]) -> None:
         self.items = collections.deque(items)
         self.error: Exception | None = None
         self.busy: list[threading.Lock] = []  # each helper holds one while it works
@@ -108,6 +119,13 @@ class _Job:
                 yield self.items.popleft()
         except IndexError:
             return
+
+    def raise_error(self) -> None:
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None  # or it would be a cycle through the traceback
 
     def help(self) -> None:
         busy = threading.Lock()

@@ -28,6 +28,10 @@ def c_function(name: str) -> int:
     return address
 
 
+def has_c_function(name: str) -> bool:
+    return hasattr(ctypes.pythonapi, name)
+
+
 @functools.cache
 def settle_allocator() -> None:
     """Frees one large block that was never touched, as any program with large temporaries comes to do.

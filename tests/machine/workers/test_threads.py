@@ -175,18 +175,19 @@ def test_no_thread_outlives_a_call():
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the modes' numbers vary"
 )
-def test_a_rounding_mode_that_is_set_later_is_honoured():
+@pytest.mark.parametrize("backend", ["fused", "llvm"])
+def test_a_rounding_mode_that_is_set_later_is_honoured(backend):
     program = """
-import ctypes
+import ctypes, sys
 def f(x):
     return np.sqrt(x / 3 + 0.1) * x / 7 + x / 11
-compiled, x = frametools.compile(f, backend="fused"), np.linspace(0, 1, 2_000_000)
+compiled, x = frametools.compile(f, backend=sys.argv[1]), np.linspace(0, 1, 2_000_000)
 nearest = compiled(x).tobytes()
 for mode in (0x400, 0x800, 0xC00):
     ctypes.CDLL("libm.so.6").fesetround(mode)
     print(nearest != f(x).tobytes() == compiled(x).tobytes())
 """
-    assert output_of("-c", PRELUDE + program).split() == ["True"] * 3
+    assert output_of("-c", PRELUDE + program, backend).split() == ["True"] * 3
 
 
 @pytest.mark.slow
@@ -215,3 +216,19 @@ print(works())
 def test_at_exit():
     program = "import atexit; set_threads(4); atexit.register(lambda: print(fused(x, expected)))"
     assert output_of("-c", PRELUDE + program).strip() == "None"
+
+
+def test_machine_code_leaves_no_thread_for_a_fork_to_warn_of():
+    pytest.importorskip("llvmlite")
+    program = """
+compiled = frametools.compile(plain, backend="llvm")
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    for _ in range(20):
+        compiled(x, out := np.empty_like(x))
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+print(len(caught), np.array_equal(out, expected))
+"""
+    assert output_of("-c", PRELUDE + program, env={"OPENBLAS_NUM_THREADS": "1"}) == "0 True\n"

@@ -38,10 +38,6 @@ class Event:
     def _witnesses(self, words: array.array[int]) -> Iterator[int]:
         return (at for at in range(self.at, self.at + EVENT_WORDS, WITNESS_WORDS) if words[at])
 
-    def copy(self, source: array.array[int], target: array.array[int]) -> None:
-        for at in self._witnesses(source):
-            target[at : at + WITNESS_WORDS] = source[at : at + WITNESS_WORDS]
-
     def replay(self, words: array.array[int]) -> None:
         for at in self._witnesses(words):
             operands = [

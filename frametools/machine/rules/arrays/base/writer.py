@@ -11,7 +11,6 @@ from frametools import payoff
 from frametools.graph import Node
 from frametools.machine.ir.model import (
     I64,
-    ZERO,
     Block,
     IRFunction,
     Label,
@@ -22,11 +21,12 @@ from frametools.machine.ir.model import (
     known,
     walk,
 )
-from frametools.machine.rules.arrays.base.requests import ALIGNMENT, Allocation, SharedLoop, aligned
+from frametools.machine.rules.arrays.base.requests import Allocation, aligned
 from frametools.machine.rules.arrays.base.values import Array, Dtype, Order, Shape, c_order, dense_strides
 from frametools.machine.rules.arrays.base.witnesses import EVENT_WORDS, Event
 from frametools.machine.runtime import layout
 from frametools.machine.runtime.helpers import helper
+from frametools.machine.runtime.sharing import CACHE_LINE, share_address
 from frametools.machine.writer import CodeWriter
 
 _KEY_FACTOR = 0x9E3779B97F4A7C15  # It mixes a shape into a hash: 2**64 divided by the golden ratio.
@@ -104,6 +104,7 @@ class ArrayWriter(CodeWriter):
 
         Only allocations and call-outs free memory, so a statement's last array is in no mask.
         """
+        assert not self._has_written, "Python would run in the middle of a store"
         b, order = self.b, order or c_order(shape)
         size: Value = constant(dtype.itemsize)
         key: Value = constant(hash((dtype.num, order)))
@@ -142,7 +143,7 @@ class ArrayWriter(CodeWriter):
     def scratch(self, size: int) -> Value:
         """Memory for this statement. It ends in a gap, as NumPy takes arrays that touch to overlap."""
         offset = self._scratch_used
-        self._scratch_used += aligned(size + ALIGNMENT)
+        self._scratch_used += aligned(size + CACHE_LINE)
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_used)
         return self.b.produce("scratch", I64, detail=offset)
 
@@ -164,19 +165,12 @@ class ArrayWriter(CodeWriter):
         parameters = [b.memory, b.scratch_base, low, high]
         name = f"part{len(self.outlined)}"
         self.outlined.append(IRFunction(name, parameters, self._captures(body, parameters) + body))
-        status = b.variable(I64)
-        is_large = b.op("and", b.le(payoff.WORK_FOR_THREADS, work), b.lt(1, count))
-        with b.when(is_large):
-            at = self.reserve(2)
-            self.put(count, at)
-            self.put(work, at + 1)
-            answer = self.request(SharedLoop(name, at, self.events))
-            b.set(status, answer)
-            b.return_if(b.eq(answer, layout.RAISED), layout.RAISED)
-        with b.when(b.not_(is_large)):
-            b.set(status, b.produce("invoke", I64, b.memory, b.scratch_base, ZERO, count, detail=name))
+        threads = b.select(b.le(payoff.WORK_FOR_THREADS, work), self.take(I64, layout.MOST_THREADS), 1)
+        status = b.call(
+            share_address(), b.memory, b.scratch_base, b.address_of(name), count, threads, self._scratch_used
+        )
         if may_fail:
-            self.prefer(b.eq(b.get(status), 0))
+            self.prefer(b.eq(status, 0))
 
     def _captures(self, body: Block, parameters: list[Register]) -> Block:
         """Passes the registers that a loop uses to its own function. Returns the code that receives them."""
