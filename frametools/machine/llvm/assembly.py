@@ -196,8 +196,11 @@ class _AssemblyWriter:
         assert each.result is not None
         # LLVM is told that a note touches no memory that it knows of, though it writes to the call's.
         load = "load volatile" if each.args[0] is self.function.parameters[0] else "load"
-        pointer = self.pointer(*each.args)
-        return self.assign(f"{load} {_type(each.result.type, lanes)}, ptr {pointer}, align 1")
+        kind = _type(each.result.type, lanes)
+        value = self.assign(f"{load} {kind}, ptr {self.pointer(*each.args)}, align 1")
+        # Another thread may be writing there. Without this, LLVM could let a check and a use of an index see
+        # different values.
+        return value if each.result.type.is_float else self.assign(f"freeze {kind} {value}")
 
     def write_store(self, each: IRInstruction, lanes: int) -> None:
         base, index, scale, stored, *conditions = each.args

@@ -57,7 +57,7 @@ def caster(w: ArrayWriter, source: Dtype, target: Dtype, warns: bool = True) -> 
         return result
 
     def convert(parts: Parts) -> Parts:
-        converted = tuple(map(convert_part, parts))
+        converted = tuple(map(convert_part, parts[:1] if source.kind == "b" else parts))
         return (*converted, constant(0, kind)) if target.kind == "c" and source.kind != "c" else converted
 
     is_narrowed = machine_types(source)[0] is F64 and kind is F32

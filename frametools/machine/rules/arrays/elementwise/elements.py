@@ -134,9 +134,9 @@ _REAL: dict[str, dict[str, Callable[..., Value]]] = {
         "u": lambda e, x: e.b.op("umin", x, 1),
         "f": _float_sign,
     },
-    "floor": {"biu": _same, "f": _plain("floor")},
-    "ceil": {"biu": _same, "f": _plain("ceil")},
-    "trunc": {"biu": _same, "f": _plain("ftrunc")},
+    "floor": {"iu": _same, "f": _plain("floor")},
+    "ceil": {"iu": _same, "f": _plain("ceil")},
+    "trunc": {"iu": _same, "f": _plain("ftrunc")},
     "rint": {"f": _plain("rint")},
     "maximum": {
         "b": _plain("or"),

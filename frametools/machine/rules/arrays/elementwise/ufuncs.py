@@ -30,7 +30,7 @@ from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.elementwise.casts import cast, convert
 from frametools.machine.rules.arrays.elementwise.elements import HAS_CHECKS, Element, float_event, inline
 from frametools.machine.rules.arrays.loops.inner_loops import inner_loop
-from frametools.machine.rules.arrays.loops.nests import call_on_scalars, materialised
+from frametools.machine.rules.arrays.loops.nests import byte_of, call_on_scalars, materialised
 from frametools.machine.rules.numbers.mixed import by_cases, to_scalar
 from frametools.machine.values import Number, Parts, Scalar, Unsupported, as_number, members_of
 
@@ -237,6 +237,9 @@ def _where(w: ArrayWriter, condition: Any, x: Any, y: Any, /) -> Lazy:
     operands = [converted(w, test, BOOLEAN), *(converted(w, each, dtype) for each in choices)]
 
     def compute(test: Parts, first: Parts, second: Parts) -> Parts:
+        if dtype.kind == "b":
+            byte = w.b.select(test[0], byte_of(w.b, first), byte_of(w.b, second))
+            return w.b.select(test[0], first[0], second[0]), byte
         return tuple(w.b.select(test[0], *pair) for pair in zip(first, second, strict=True))
 
     return combine(w, dtype, operands, compute)

@@ -37,6 +37,7 @@ from frametools.machine.rules.arrays.loops.nests import (
     NestRow,
     for_each,
     load,
+    load_to_copy,
     materialised,
     rows,
     store,
@@ -93,7 +94,7 @@ def _get(w: ArrayWriter, container: Any, key: Any) -> Any:
         return _compress(w, container, parts[0])
     if any(map(_is_array, parts)):
         dtype, addresses = container.dtype, copied(_addresses(w, container, parts))
-        loaded = replace(addresses, dtype=dtype, compute=lambda at: load(w.b, dtype, at[0]))
+        loaded = replace(addresses, dtype=dtype, compute=lambda at: load_to_copy(w.b, dtype, at[0]))
         return replace(loaded, also_reads=(container,))
     if _is_element(container, parts):
         return Scalar(container.dtype.type, load(w.b, container.dtype, *_element(w, container, parts)))
@@ -235,9 +236,9 @@ def _walk_picked(w: ArrayWriter, array: Array, mask: Array, picked: Array, is_re
         here, is_picked = b.get(position), at.get(mask)[0]
         packed = b.select(b.op("ult", here, end), here, spare)
         if is_reading:
-            store(b, load(b, array.dtype, at.get(addresses)[0]), packed)
+            store(b, load_to_copy(b, array.dtype, at.get(addresses)[0]), packed)
         else:
-            store(b, load(b, array.dtype, packed), b.select(is_picked, at.get(addresses)[0], spare))
+            store(b, load_to_copy(b, array.dtype, packed), b.select(is_picked, at.get(addresses)[0], spare))
         b.set(position, b.add(here, b.mul(b.op("zext", is_picked, to=I64), size)))
 
     def visit_each(row: NestRow, low: Value, high: Value) -> None:

@@ -46,12 +46,28 @@ def load(b: Builder, dtype: Dtype, base: Value, index: Value = ZERO, step: Value
     )
 
 
+def load_to_copy(b: Builder, dtype: Dtype, base: Value, index: Value = ZERO, step: Value = ZERO) -> Parts:
+    """A truth value comes with its byte as a second part, as NumPy's copies keep one that isn't 0 or 1.
+
+    `store` writes that byte. Whatever computes with the value takes only the first part.
+    """
+    if dtype.kind != "b":
+        return load(b, dtype, base, index, step)
+    byte = b.load(I8, base, index, step)
+    return b.op("ne", byte, 0), byte
+
+
+def byte_of(b: Builder, truth: Parts) -> Value:
+    return truth[1] if len(truth) > 1 else b.op("zext", truth[0], to=I8)
+
+
 def store(
     b: Builder, parts: Parts, base: Value, index: Value = ZERO, step: Value = ZERO, when: Value = TRUE
 ) -> None:
+    if parts[0].type is BOOL:
+        parts = (byte_of(b, parts),)
     for part, value in enumerate(parts):
-        stored = b.op("zext", value, to=I8) if value.type is BOOL else value
-        b.store(stored, b.add(base, part * value.type.bits // 8), index, step, when)
+        b.store(value, b.add(base, part * value.type.bits // 8), index, step, when)
 
 
 @dataclass
@@ -87,7 +103,7 @@ class Cursor:
             base, step = self._addressing[operand]
             if isinstance(operand, Addresses):
                 return (b.add(base, b.mul(self.index, step)),)
-            return load(b, operand.dtype, base, ZERO if step == ZERO else self.index, step)
+            return load_to_copy(b, operand.dtype, base, ZERO if step == ZERO else self.index, step)
         assert isinstance(operand, Lazy) and operand.compute is not None
         return operand.compute(*map(self.get, operand.operands))
 
@@ -251,7 +267,8 @@ def only_element(w: ArrayWriter, source: Operand) -> Scalar:
             computed[each] = (each.data,) if isinstance(each, Addresses) else load(w.b, each.dtype, each.data)
         else:
             computed[each] = each.parts
-    return Scalar(dtype_of(source).type, computed[source])
+    dtype = dtype_of(source)
+    return Scalar(dtype.type, computed[source][: len(machine_types(dtype))])
 
 
 def fill(

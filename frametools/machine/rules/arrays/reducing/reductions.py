@@ -139,6 +139,8 @@ class _Reduction:
         long = long_axes(self.given)
         if len(self.axes) == 1 and 0 < (known(self.count) or 0) * len(machine_types(self.dtype)) < PAIRWISE:
             return self._unrolled()
+        if self.kept and self.start is None and self.dtype == BOOLEAN:  # NumPy would copy a lone row's bytes.
+            self.w.prefer(self.b.op("ne", self.count, 1))
         if self.kept and self.dtype.kind in "fc":  # NumPy would pass over an axis of one element.
             innermost = [axis for axis in long[-1:] if len(long) > 2 or axis in self.kept]
             self.w.prefer(self.b.all(self.b.op("ne", self.shape[axis], 1) for axis in innermost))
@@ -381,7 +383,7 @@ def _search(ufunc: Any) -> Callable[..., Operand]:
             best_index, position = b.variable(I64), b.variable(I64, 0)
 
             def visit(at: Cursor) -> None:
-                (value,), so_far, here = at.get(row), b.get(best), b.get(position)
+                value, so_far, here = at.get(row)[0], b.get(best), b.get(position)
                 is_better = beats((value,), (so_far,))[0]
                 if value.type.is_float:  # The first NaN wins.
                     is_better = b.op("or", is_better, b.op("and", b.is_nan(value), b.not_(b.is_nan(so_far))))
