@@ -9,6 +9,7 @@ from typing import Any
 
 from frametools.graph import Certainty, Graph
 from frametools.graph.to_function import to_function
+from frametools.guards.shelter import sheltered
 
 Compiled = Callable[..., tuple[Any, ...]]  # from the graph's inputs to its outputs
 Backend = Callable[[Graph, Sequence[Any]], Compiled]
@@ -46,6 +47,7 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     return to_function(fuse(graph))
 
 
+@sheltered
 def llvm(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Machine code with NumPy's exact results. It is compiled when it is first called."""
     from frametools.backends.llvm.runner import Runner

@@ -11,6 +11,7 @@ from typing import Any
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import is_resumable
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
 
@@ -51,6 +52,7 @@ def as_plain_python(function: FunctionType, code: CodeType) -> FunctionType:
             cells[code.co_freevars.index(name)].cell_contents if is_free else function.__globals__.get(name)
         )
     except ValueError:  # the cell is empty
+        reraise_interrupt()
         return function
     if not is_compiled(named) or vars(named).get("__wrapped__") is not function or not calling_itself(code):
         return function

@@ -17,6 +17,7 @@ from frametools.bytecode.reentry import Transfer, argument_count, binder
 from frametools.dispatch.callees import as_plain_python
 from frametools.dispatch.entries import Entry, Segments, State
 from frametools.guards.interrupts import is_interrupt
+from frametools.guards.shelter import came_through_a_relay
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
 
@@ -79,8 +80,9 @@ def miss(entry: Entry, state: State, tried: Segments) -> Any:
     while True:
         try:
             segments = entry.segments_after(tried, state)
-        except RecursionError:  # there is no room to trace here, but there may be enough for the real code
-            if entry.fullgraph:
+        except RecursionError as error:
+            # There is no room to trace here, but there may be enough for the real code.
+            if entry.fullgraph or came_through_a_relay(error):
                 raise
             segments = None
         if segments is None:

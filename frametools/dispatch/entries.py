@@ -13,6 +13,7 @@ from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import EMPTY, Transfer, excerpt
 from frametools.dispatch import patched_builtins
 from frametools.guards import GuardSet
+from frametools.guards.shelter import came_through_a_relay, sheltered
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.location import SourceLocation
 from frametools.tracer.planning.plans import EVERYWHERE
@@ -24,6 +25,7 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 State = tuple[Any, ...]
 Segments = tuple[Callable[..., Any], ...]
 EntryAt = Callable[[int, FrameShape], "Entry"]  # gives another entry of the same code, by offset and shape
+_sheltered_excerpt = sheltered(excerpt)
 
 
 class Entry:
@@ -64,6 +66,7 @@ class Excerpt:
     def __init__(self, start: Start, entry_at: EntryAt, span: Container[int], throw: bool = False) -> None:
         self._start, self._entry_at = start, entry_at
         self._build = functools.partial(excerpt, start.code, start.offset, start.shape, span, throw)
+        self._build_sheltered = functools.partial(_sheltered_excerpt, *self._build.args)
         self._code: CodeType | None = None
         self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
         self._exits: list[Entry | tuple[int, FrameShape]] = []
@@ -72,8 +75,13 @@ class Excerpt:
 
     def prepare(self, state: State) -> Callable[[State], Any]:
         if self._code is None:
-            # The function may have lowered the recursion limit, so this takes as few frames as it can.
-            code, exits = patched_builtins.call_with_genuine(self._build)
+            try:
+                code, exits = patched_builtins.call_with_genuine(self._build_sheltered)
+            except RecursionError as error:
+                if came_through_a_relay(error):
+                    raise
+                # The function may have lowered the recursion limit, so this takes as few frames as it can.
+                code, exits = patched_builtins.call_with_genuine(self._build)
             self._exits = patched_builtins.call_with_genuine(lambda: list(map(self._leading_to, exits)))
             self._code = code
         function = FunctionType(self._code, self._start.scopes[0], None, None, state[self._cells])

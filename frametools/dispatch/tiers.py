@@ -25,6 +25,7 @@ from frametools.dispatch.meters import Meters
 from frametools.errors import GraphBreak
 from frametools.guards import Failure, GuardKind
 from frametools.guards.interrupts import reraise_interrupt
+from frametools.guards.shelter import exposed, sheltered
 from frametools.guards.values import find_in_class
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.workers.threads import other_threads_are_alive
@@ -109,6 +110,7 @@ class CompiledCode:
         self.cache.call_locked(lambda: self._trace(entry, state) if entry.segments is tried else None)
         return entry.segments
 
+    @sheltered
     def _trace(self, entry: Entry, state: State) -> None:
         cache = self.cache
         try:
@@ -155,7 +157,11 @@ class CompiledCode:
         graph = captured.graph
         if not graph.nodes and not graph.outputs:
             return None
-        run_graph = self.cache.backend(graph, captured.examples)
+        backend = self.cache.backend
+        if str(getattr(backend, "__module__", "")).startswith("frametools."):
+            run_graph = backend(graph, captured.examples)
+        else:
+            run_graph = exposed(backend, graph, captured.examples)
         if not callable(run_graph):
             raise TypeError(f"the back end must return a callable, not {type(run_graph).__name__}")
         return run_graph

@@ -7,24 +7,25 @@ be lost, or be cached as a fact about the program.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import inspect
 import itertools
-import signal
 import sys
 import traceback
 from types import CodeType, FrameType, FunctionType, MethodType
 
+from frametools.guards.shelter import came_through_a_relay, unwind_if_interrupted
 from frametools.guards.writer import GENUINE_BUILTINS
 
 # Guards call the functions below, so they have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
-_SIGNALS = tuple(signal.valid_signals())
+_SIGNALS = tuple(_signal.valid_signals())
 
 
 def is_interrupt(error: BaseException) -> bool:
     """Whether it is no `Exception`, as Ctrl-C isn't, or has a signal handler in its traceback."""
-    if not isinstance(error, Exception):
+    if not isinstance(error, Exception) or came_through_a_relay(error):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     calls = [(caller, frame) for caller, frame in itertools.pairwise(frames) if _takes_two(frame.f_code)]
@@ -36,6 +37,7 @@ def is_interrupt(error: BaseException) -> bool:
 
 def reraise_interrupt() -> None:
     """Call this first in an `except` block. If the caught exception is an interrupt, it is raised again."""
+    unwind_if_interrupted()
     error = sys.exception()
     if error is not None and is_interrupt(error):
         try:
@@ -57,6 +59,6 @@ def _was_given(frame: FrameType, caller: FrameType) -> bool:
 
 def _handler_codes() -> set[CodeType]:
     handlers = (
-        each.__func__ if type(each) is MethodType else each for each in map(signal.getsignal, _SIGNALS)
+        each.__func__ if type(each) is MethodType else each for each in map(_signal.getsignal, _SIGNALS)
     )
     return {handler.__code__ for handler in handlers if type(handler) is FunctionType}

@@ -1,4 +1,8 @@
-"""Comparing, naming and holding values without running user code."""
+"""Comparing, naming and holding values without running user code.
+
+Guards call these functions, so none runs Python code inside a generator or `map`. A `StopIteration` from a
+signal handler would be changed or lost there.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def message_name(cls: type) -> str:
 
 def is_one_of(cls: type, *classes: type) -> bool:
     """Unlike `in`, never calls a metaclass's `__eq__`."""
-    return any(cls is each for each in classes)
+    return id(cls) in map(id, classes)
 
 
 def is_atom(value: object) -> bool:
@@ -49,7 +53,7 @@ def is_atom(value: object) -> bool:
 def is_literal(value: Any, depth: int = _DEEPEST_LITERAL) -> bool:
     """An atom, or tuples of them."""
     if type(value) is tuple:
-        return depth > 0 and all(is_literal(item, depth - 1) for item in value)
+        return depth > 0 and False not in [is_literal(item, depth - 1) for item in value]
     return is_atom(value)
 
 
@@ -63,7 +67,9 @@ def same_value(value: Any, expected: Any) -> bool:
     if kind is float:
         return _pack(value) == _pack(expected)
     if kind is tuple:
-        return len(value) == len(expected) and all(map(same_value, value, expected))
+        if len(value) != len(expected):
+            return False
+        return False not in [same_value(*pair) for pair in zip(value, expected, strict=True)]
     if kind is complex:
         return same_value((value.real, value.imag), (expected.real, expected.imag))
     if kind is range:
@@ -99,9 +105,14 @@ def read_slot(instance: object, name: str) -> object:
 
 
 def is_empty_slot(instance: object, name: str) -> bool:
+    member = find_in_class(type(instance), name)
+    if type(member) is not types.MemberDescriptorType:
+        return True
     try:
-        read_slot(instance, name)
-    except AttributeError:
+        member.__get__(instance)
+    except AttributeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+            raise  # It comes from Python code, which can only be a signal handler.
         return True
     return False
 

@@ -14,6 +14,7 @@ from frametools.bytecode.flow import Content
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Graph, Origin
 from frametools.guards import LocalSource
+from frametools.guards.shelter import sheltered, unwind_if_interrupted
 from frametools.tracer.handlers import expressions, generators, introspection, patterns, statements, variables  # noqa: F401  (they fill HANDLERS)
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import LongLoop, NeedsFrame, UnsafeWrite, detached
@@ -49,6 +50,7 @@ _FROM_DATA = (BreakKind.DATA_DEPENDENT, BreakKind.ARRAY_OPERATION_RAISES)  # A c
 _MOST_ATTEMPTS = 500  # `next_plan` says why they end. This bounds the time that they take.
 
 
+@sheltered
 def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Lessons) -> Capture:
     """Traces from `start`. If the request is for the whole, a break is raised and doesn't end the segment."""
     plan = Plan(lessons.dynamic, lessons.boundaries)
@@ -56,6 +58,7 @@ def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Les
     try:
         for _ in range(_MOST_ATTEMPTS):
             arrays.activate()
+            unwind_if_interrupted()
             now.scope, now.cut = TOP_SCOPE, 0
             root = Graph(start.code.co_name, Origin(start.code.co_filename, start.scopes[0]))
             result = _Attempt(Tracer(request, plan, lessons, root), start, state).make()

@@ -1,5 +1,7 @@
 """An ordinary exception from a signal handler is not the traced code's error, and not a bug of ours."""
 
+import contextlib
+import faulthandler
 import functools
 import itertools
 import signal
@@ -11,6 +13,8 @@ import pytest
 
 import frametools
 from frametools.backends import eager
+from frametools.guards.shelter import sheltered
+from tests.processes import output_of
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs a spare signal")
 
@@ -41,7 +45,7 @@ def restore_the_handler():
     signal.signal(signal.SIGUSR1, previous)
 
 
-def call_with_a_signal(moment, function, *args):
+def call_with_a_signal(moment, function, *args, expected=TimeoutError):
     """Sends the signal as the `moment`th C function returns. Says if it was sent, and if it came out.
 
     A real timer would leave to chance which moments are tried.
@@ -57,7 +61,7 @@ def call_with_a_signal(moment, function, *args):
     sys.setprofile(profile)
     try:
         function(*args)
-    except TimeoutError:
+    except expected:
         return bool(sent), True
     finally:
         sys.setprofile(previous)
@@ -90,7 +94,6 @@ def test_at_any_moment_of_tracing(stride, monkeypatch):
         if not was_sent:
             break
     assert moment > 3 * stride
-    assert moment > 2 * stride
 
 
 def test_at_any_moment_of_a_cached_call():
@@ -120,3 +123,113 @@ def test_in_a_graph_it_reaches_the_open_blocks(handler):
 
     log = []
     assert str(frametools.compile(limited, signalling)(np.ones(1), log)) == "too slow" and log == ["disarmed"]
+
+
+def scale(x, by=2):
+    return x * by
+
+
+class Slotted:
+    __slots__ = ("unset",)
+
+
+def probing(x, slotted, pair):
+    return [scale(x=n) for n in (x, x)], hasattr(slotted, "unset"), pair[0] + 0.0, sorted({"a": 1})
+
+
+@pytest.mark.parametrize(
+    "cls", [TypeError, AttributeError, KeyError, StopIteration, NotImplementedError, RecursionError]
+)
+@pytest.mark.parametrize(("is_cached", "stride"), [(False, 397), (True, 1)])
+def test_no_class_of_exception_is_taken_for_an_answer(cls, is_cached, stride):
+    def handler(signum, frame):
+        raise cls("from the handler")
+
+    signal.signal(signal.SIGUSR1, handler)
+    compiled, args = frametools.compile(probing), (1, Slotted(), (0.0,))
+    for moment in itertools.count(0, stride):
+        compiled.cache_clear()
+        if is_cached:
+            compiled(*args)
+        was_sent, came_out = call_with_a_signal(moment, compiled, *args, expected=cls)
+        assert came_out == was_sent and signal.getsignal(signal.SIGUSR1) is handler
+        assert compiled(*args) == probing(*args) and compiled.cache_info()[2:] == (1, 0)
+        if not was_sent:
+            break
+    assert moment > 3 * stride
+
+
+def test_work_that_catches_everything_loses_nothing():
+    @sheltered
+    def careless():
+        try:
+            signal.raise_signal(signal.SIGUSR1)
+        except BaseException:
+            return "caught"
+
+    with pytest.raises(TimeoutError) as caught:
+        careless()
+    assert caught.value.__context__ is None
+
+
+def test_a_handler_gets_and_sets_the_programs_own_handlers():
+    seen = []
+
+    def first(signum, frame):
+        seen.extend([signal.getsignal(signum), signal.signal(signum, time_out)])
+
+    @sheltered
+    def twice():
+        signal.raise_signal(signal.SIGUSR1)
+        with contextlib.suppress(TimeoutError):
+            signal.raise_signal(signal.SIGUSR1)
+        seen.append("went on")
+
+    signal.signal(signal.SIGUSR1, first)
+    with pytest.raises(TimeoutError):
+        twice()
+    assert seen == [first, first] and signal.getsignal(signal.SIGUSR1) is time_out
+
+
+def test_tracing_leaves_a_handler_of_c_code_in_place(tmp_path):
+    with open(tmp_path / "stack", "w") as file:
+        faulthandler.register(signal.SIGUSR1, file)
+        try:
+            frametools.compile(scale)(1)
+            signal.raise_signal(signal.SIGUSR1)
+        finally:
+            faulthandler.unregister(signal.SIGUSR1)
+    assert "most recent call first" in (tmp_path / "stack").read_text()
+
+
+IN_EACH_IMPORT = """
+import os, signal, sys, numpy as np, frametools
+def total(a):
+    s = 0.0
+    for x in a:
+        s += x
+    return s
+def time_out(signum, frame):
+    sent.append(signum)
+    raise TimeoutError
+def profile(frame, event, arg):
+    if event == "c_return" and arg is os.stat and "importlib" in frame.f_code.co_filename:
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGUSR1)
+signal.signal(signal.SIGUSR1, time_out)
+compiled, sent, caught = frametools.compile(total, "llvm"), [], 0
+while caught == len(sent):
+    try:
+        sys.setprofile(profile)
+        result = compiled(np.ones(50))
+        break
+    except TimeoutError:
+        caught += 1
+print(result, caught == len(sent) > 1)
+"""
+
+
+@pytest.mark.slow
+def test_our_lazy_imports_lose_nothing():
+    pytest.importorskip("llvmlite")
+    assert output_of("-c", IN_EACH_IMPORT) == "50.0 True\n"

@@ -19,6 +19,7 @@ from frametools.backends.llvm.lowering.regions import Lowering
 from frametools.backends.llvm.runtime.resuming import ResumePoint
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
+from frametools.guards.shelter import sheltered
 from frametools.machine.rules.arrays.base.probes import BUFFER
 from frametools.machine.rules.arrays.base.requests import new_scratch
 from frametools.machine.runtime import layout
@@ -109,6 +110,7 @@ class Runner:
         outcome = variant.run(inputs)
         return outcome if isinstance(outcome, tuple) else outcome()
 
+    @sheltered
     def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Variant:
         self._compilations += 1
         settle_allocator()

@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from frametools.graph import Node
 from frametools.guards import DerivedSource, GuardKind, Source
+from frametools.guards.shelter import STAND_INS
 from frametools.guards.values import Pin, is_one_of
 from frametools.trackers.core import (
     Args,
@@ -128,6 +129,14 @@ def _print_in_region(tx: Tx, args: Args, kwargs: Kwargs) -> Tracker:
 
 add_model(_make_buffer, io.StringIO)
 add_model(_print, print)
+
+
+def _refuse_stand_in(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    """While we trace, `signal` calls functions of ours in place of its C code."""
+    raise unsupported(BreakKind.UNSUPPORTED_CALL, f"_signal.{STAND_INS[real].__name__}()")
+
+
+add_model(_refuse_stand_in, *STAND_INS)
 
 
 @models(sys.getrecursionlimit)

@@ -10,6 +10,7 @@ from typing import Any, Self
 from typing_extensions import override
 
 from frametools.guards import DerivedSource, GuardKind, Source
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import is_atom, is_literal
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect
@@ -357,6 +358,7 @@ def _is_exported(instance: bytearray) -> bool:
         # This deletes nothing, but fails as a real deletion would if a memoryview holds the buffer.
         bytearray.__delitem__(instance, slice(0, 0, 2))
     except BufferError:
+        reraise_interrupt()
         return True
     return False
 
