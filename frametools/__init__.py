@@ -64,6 +64,7 @@ _EXPORTS = {
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 _PACKAGES = ("report", "trackers")
+_TRACING = ("dispatch", "explaining")  # Another thread may fork while these are imported.
 
 __all__ = sorted(_HOMES)
 __version__ = "0.1.0"
@@ -74,7 +75,10 @@ def __getattr__(name: str) -> object:
         return __import__(f"{__name__}.{name}", fromlist=["_"])
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+    home = f"{__name__}.{_HOMES[name]}"
+    if _HOMES[name].startswith(_TRACING):
+        __import__(f"{__name__}.forking", fromlist=["_"]).import_whole(home)
+    value = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
     return value
 
 

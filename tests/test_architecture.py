@@ -16,8 +16,9 @@ from tests.processes import ROOT, output_of
 
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
-    "": """location errors native bytecode frames outside shadowing script report payoff guards graph trackers
-        arrays machine backends tracer dispatch tracking explaining commands pytest_plugin""".split(),
+    "": """location errors native bytecode frames outside shadowing script report payoff forking guards graph
+        trackers arrays machine backends tracer dispatch tracking explaining commands
+        pytest_plugin""".split(),
     "native": "pointer layouts slots system".split(),
     "native/layouts": "releases structs memory selftest doctor internals".split(),
     "native/slots": "frame_objects hooks atomic tables unwinding reader tailoring shortcuts stacks".split(),
@@ -35,14 +36,14 @@ ORDERS = {
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    set("payoff guards graph trackers arrays machine backends tracer dispatch tracking".split()),
+    set("payoff forking guards graph trackers arrays machine backends tracer dispatch tracking".split()),
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}
 VERSION_NAMES = {"version_info", "hexversion", "python_version_tuple", "get_python_version", "cache_tag"}
 OPCODE_NAMES = {name for name in opcode.opmap if "_" in name}  # COPY or CALL may be anybody's word
 NUMPY_FOLDERS = {"arrays", "machine/rules/arrays", "backends"}
-IMPORTERS = {"__import__", "import_module"}
+IMPORTERS = {"__import__", "import_module", "import_whole"}
 
 
 def part_of(path):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-
 from frametools.arrays.loaded import has_numpy_2
+from frametools.forking import import_whole
 
 
 def activate() -> None:
     """Registers the models of each part of NumPy 2 that the program has imported by now."""
     if has_numpy_2():
-        importlib.import_module("frametools.arrays.registry").register_loaded()
+        import_whole("frametools.arrays.registry").register_loaded()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,23 @@ from frametools.arrays.loaded import is_loaded
 from frametools.arrays.recording import record
 from frametools.arrays.refusals import REFUSED, RefusedTracker
 from frametools.arrays.values import ArrayTracker, NumpyTracker
+from frametools.forking import without_forks
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.models import Model, add_model
 
 _waiting = ["numpy", "numpy.fft", "numpy.random", *rules.SCIPY]  # NumPy imports its parts on first use
-_lock = threading.RLock()
 
 
 def register_loaded() -> None:
     """Registers each part of NumPy that the program has imported since the last call."""
     if any(map(is_loaded, tuple(_waiting))):
-        with _lock:
-            for name in list(filter(is_loaded, _waiting)):
-                register(name)
-                _waiting.remove(name)
+        without_forks(_register_waiting)
+
+
+def _register_waiting() -> None:
+    for name in list(filter(is_loaded, _waiting)):
+        register(name)
+        _waiting.remove(name)
 
 
 def register(module: str) -> None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from frametools.graph import Certainty, Graph
+from frametools.backends.coverage import Coverage
+from frametools.forking import import_whole
+from frametools.graph import Graph
 from frametools.graph.to_function import to_function
 from frametools.guards.shelter import sheltered
+from frametools.native.system.room import TOO_LITTLE_ROOM, has_room
 
 Compiled = Callable[..., tuple[Any, ...]]  # from the graph's inputs to its outputs
 Backend = Callable[[Graph, Sequence[Any]], Compiled]
-_LARGE = 4096  # elements
+_ROOM_TO_IMPORT = 1 << 25  # bytes, several times what a back end's own modules take
 
 # The first import of a sub-package binds its name here. That must happen before the functions of the same
 # names are defined below, or it would replace them. The sub-packages' own `__init__` are empty, so NumPy
@@ -22,37 +24,28 @@ importlib.import_module("frametools.backends.fused")
 importlib.import_module("frametools.backends.llvm")
 
 
-def prepare_memory(graph: Graph) -> None:
-    """A graph frees large arrays in another order than the program did, which must not cost page faults."""
-    infos = [node.info for node in graph.walk() if node.info is not None and node.info.is_array]
-    if any(info.certainty < Certainty.SHAPE or math.prod(info.shape) >= _LARGE for info in infos):
-        from frametools.native.system.foreign import settle_allocator
-
-        settle_allocator()
-
-
 def eager(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """The graph as plain Python."""
-    prepare_memory(graph)
     return to_function(graph)
 
 
 def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Elementwise chains in cache-sized blocks, on threads. The results are those of `eager`, bit for bit."""
-    if not any(node.info is not None and node.info.is_array for node in graph.walk()):
+    has_arrays = any(node.info is not None and node.info.is_array for node in graph.walk())
+    if not has_arrays or not has_room(_ROOM_TO_IMPORT):
         return to_function(graph)
-    from frametools.backends.fused.fusion import fuse
-
-    prepare_memory(graph)
-    return to_function(fuse(graph))
+    return to_function(import_whole("frametools.backends.fused.fusion").fuse(graph))
 
 
 @sheltered
 def llvm(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """Machine code with NumPy's exact results. It is compiled when it is first called."""
-    from frametools.backends.llvm.runner import Runner
-
-    return Runner(graph)
+    if not has_room(_ROOM_TO_IMPORT):
+        plain = to_function(graph)
+        vars(plain)["coverage"] = Coverage.of_nothing(graph, TOO_LITTLE_ROOM)
+        return plain
+    runner: Compiled = import_whole("frametools.backends.llvm.runner").Runner(graph)
+    return runner
 
 
 for _each in eager, fused, llvm:

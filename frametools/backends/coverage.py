@@ -28,6 +28,10 @@ class Coverage:
         called_out = [CalledOut(node, reasons[node]) for node in nodes if node in reasons]
         return cls(len(nodes) - len(called_out), called_out, seconds, compilations)
 
+    @classmethod
+    def of_nothing(cls, graph: Graph, reason: str) -> Coverage:
+        return cls.of(graph, dict.fromkeys(graph.nodes, reason), 0.0, 0)
+
 
 def _reached(graph: Region, reasons: dict[Node, str]) -> Iterator[Node]:
     """A region that is called out counts as one operation."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
-from frametools.backends import Compiled, fused, llvm, prepare_memory
+from frametools.backends import Compiled, fused, llvm
 from frametools.dispatch.estimating import estimate
 from frametools.graph import Certainty, Graph, Loop, Node
 from frametools.graph.to_function import to_function
@@ -20,7 +20,6 @@ def auto(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
     """The best back end that is installed, for work that is likely to repay it."""
     if not has_numpy_2() or not has_llvm():
         return fused(graph, example_inputs)
-    prepare_memory(graph)
     expected = estimate(graph)
     if expected >= payoff.COMPILED_AT_ONCE:
         return llvm(graph, ())

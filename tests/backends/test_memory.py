@@ -1,4 +1,4 @@
-"""What a compiled function costs in page faults and in peak memory, each measured in a new process."""
+"""What a compiled function costs in memory, each measured in a new process."""
 
 import platform
 
@@ -8,37 +8,28 @@ from tests.processes import output_of
 
 pytestmark = pytest.mark.portable
 
-FAULTS = """
-import resource, sys, numpy as np, frametools
-def unrolled(x):
-    for size in 1, 2, 4, 8:
-        doubled = np.repeat(x[::2], 2) * size
-        shifted = np.roll(doubled, 1) + x
-        x = np.sort(shifted - doubled)
+KEPT = """
+import sys, numpy as np, frametools
+def step(x):
+    for _ in range(20):
+        x = np.sqrt(x * x + 1)
     return x
-def long(x):
-    for _ in range(40):
-        doubled = x * 2
-        shifted = doubled + x
-        x = np.sort(shifted - doubled)
-    return x
-x = np.ones(200_000)
-for function in unrolled, long:
-    function = frametools.compile(function, backend=sys.argv[1])
-    function(x), function(x)
-    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-    function(x)
-    print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * 4096
+frametools.compile(step, backend=sys.argv[1])(np.ones(5000))
+before = resident()
+arrays = [np.ones(1 << 20) for _ in range(12)]
+pins = [np.ones(1 << 16) for _ in range(30)]  # If they lie on the heap, they keep it from shrinking.
+del arrays
+print(resident() - before - sum(pin.nbytes for pin in pins))
 """
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
-@pytest.mark.parametrize("backend", ["eager", "fused", "auto"])
-def test_no_array_is_faulted_in_again(backend):
-    """A graph frees its arrays in another order than the program did."""
-    pages_of_one_array = 200_000 * 8 // 4096
-    assert max(map(int, output_of("-c", FAULTS, backend).split())) < pages_of_one_array
+@pytest.mark.parametrize("backend", ["eager", "fused", "auto", "llvm"])
+def test_freed_arrays_go_back_to_the_system(backend):
+    assert int(output_of("-c", KEPT, backend)) < 8 << 20
 
 
 # Without the GIL, CPython gives each new thread 8 bytes for every class and code object in the process. After

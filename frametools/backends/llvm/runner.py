@@ -19,7 +19,9 @@ from frametools.backends.llvm.lowering.regions import Lowering
 from frametools.backends.llvm.runtime.resuming import ResumePoint
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.shelter import sheltered
+from frametools.machine.llvm.jit import NoMachineCode
 from frametools.machine.rules.arrays.base.probes import BUFFER
 from frametools.machine.rules.arrays.base.requests import new_scratch
 from frametools.machine.runtime import layout
@@ -29,7 +31,7 @@ from frametools.machine.runtime.helpers import IS_SUPPORTED
 from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import Unsupported
 from frametools.machine.workers.threads import get_threads
-from frametools.native.system.foreign import settle_allocator
+from frametools.native.system.room import TOO_LITTLE_ROOM
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
 Outputs = tuple[Any, ...]
@@ -98,13 +100,21 @@ class Runner:
         if modes["under"] != "ignore" or np.getbufsize() != BUFFER:
             return self._plain(*inputs)
         is_strict = not errors_only_warn(modes)
+        variant: Variant | None
         for variant in self.variants:
             if variant.accepts(inputs, is_strict):
                 break
         else:
             if self._compilations >= _MOST_COMPILATIONS:
                 return self._plain(*inputs)
-            variant = self._compile(inputs, is_strict)
+            try:
+                variant = self._compile(inputs, is_strict)
+            except (NoMachineCode, MemoryError) as error:
+                reraise_interrupt()
+                self._give_up(str(error) or TOO_LITTLE_ROOM)
+                variant = None
+        if variant is None:
+            return self._plain(*inputs)
         if not variant.is_worthwhile or (variant.uses_scipy and _scipy_reports_errors()):
             return self._plain(*inputs)
         outcome = variant.run(inputs)
@@ -113,7 +123,6 @@ class Runner:
     @sheltered
     def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Variant:
         self._compilations += 1
-        settle_allocator()
         started = time.perf_counter()
         lowering = Lowering(self.graph, is_strict, dict(self._learnt), _Learner(self))
         variant = Variant(lowering, list(map(encoding_for, self.graph.inputs, inputs)))
@@ -122,6 +131,11 @@ class Runner:
         seconds = time.perf_counter() - started + (self.coverage.seconds if self.coverage else 0)
         self.coverage = Coverage.of(self.graph, lowering.reasons, seconds, self._compilations)
         return variant
+
+    def _give_up(self, reason: str) -> None:
+        if not self.variants:
+            self.coverage = Coverage.of_nothing(self.graph, reason)
+        self._compilations = _MOST_COMPILATIONS
 
     def learn(self, node: Node, value: Any) -> None:
         """A call-out has given something unexpected. The next call compiles the graph to allow for it."""

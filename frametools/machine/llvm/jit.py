@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
-import threading
+import importlib
 import weakref
 from typing import Any
 
-import llvmlite.binding as llvm
-
+from frametools.forking import take_at_forks, without_forks
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.native.system.foreign import untracked_object
-
-# A child that was forked while another thread held llvmlite's own lock could never compile.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+from frametools.native.system.room import TOO_LITTLE_ROOM, can_make_code, has_room
 
 _LONGEST_OPTIMISED = 12_000  # lines. Past that, some of LLVM's passes take more than linear time.
+# LLVM takes a fifth of this for good. Under a tighter limit, the program may need that for itself.
+_ROOM_TO_LOAD = 1 << 30  # bytes of address space
+_ROOM_TO_COMPILE, _ROOM_A_LINE = 1 << 26, 1 << 14  # several times what it takes
+
+
+class NoMachineCode(Exception):
+    """None can be had in this process, at least for now. Nothing has run, and the message says why."""
 
 
 class MachineCode:
@@ -29,18 +32,30 @@ class MachineCode:
         self._token = untracked_object()
         owned: list[Any] = []
         weakref.finalize(self._token, _close, owned).atexit = False
-        with _lock:
-            is_long = assembly.count("\n") > _LONGEST_OPTIMISED
-            machine = _target_machine(1 if is_long else 2)
-            # Each is listed as soon as it exists, so that it is closed even if the next step fails.
-            owned.append(context := llvm.create_context())
-            owned.append(module := llvm.parse_assembly(assembly, context))
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            _optimise(module, machine, is_long)
-            owned.append(engine := llvm.create_mcjit_compiler(module, machine))
-            engine.finalize_object()
-            self.addresses: dict[str, int] = {name: engine.get_function_address(name) for name in names}
+        self.addresses: dict[str, int] = without_forks(_compile, assembly, names, owned)
+
+
+def _compile(assembly: str, names: list[str], owned: list[Any]) -> dict[str, int]:
+    llvm, lines = load(), assembly.count("\n")
+    _check_system(_ROOM_TO_COMPILE + lines * _ROOM_A_LINE)
+    is_long = lines > _LONGEST_OPTIMISED
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(
+        llvm.get_host_cpu_name(), _features().flatten(), opt=_level(is_long), jit=True
+    )
+    # Each is listed as soon as it exists, so that it is closed even if the next step fails.
+    owned.append(context := llvm.create_context())
+    owned.append(module := llvm.parse_assembly(assembly, context))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    _optimise(llvm, module, machine, is_long)
+    owned.append(engine := llvm.create_mcjit_compiler(module, machine))
+    engine.finalize_object()
+    return {name: engine.get_function_address(name) for name in names}
+
+
+def _level(is_long: bool) -> int:
+    return 1 if is_long else 2
 
 
 def _close(owned: list[Any]) -> None:
@@ -48,12 +63,37 @@ def _close(owned: list[Any]) -> None:
         each.close()
 
 
+def _check_system(room: int) -> None:
+    """LLVM would abort for want of memory, and wouldn't notice that its code can't be run."""
+    if not has_room(room):
+        raise NoMachineCode(TOO_LITTLE_ROOM)
+    if not can_make_code():
+        raise NoMachineCode("the system gives this process no executable memory")
+
+
+@functools.cache
+def load() -> Any:
+    """Gives `llvmlite.binding`, ready for use."""
+    _check_system(_ROOM_TO_LOAD)
+    try:
+        return without_forks(_load)
+    except Exception as error:
+        reraise_interrupt()
+        raise NoMachineCode(f"llvmlite failed to load: {type(error).__name__}: {error}") from None
+
+
+def _load() -> Any:
+    llvm = importlib.import_module("llvmlite.binding")
+    with contextlib.suppress(AttributeError):  # It is private.
+        take_at_forks(llvm.ffi.lib._lock._lock)
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
 @functools.cache
 def _features() -> Any:
-    with _lock:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        return llvm.get_host_cpu_features()
+    return load().get_host_cpu_features()
 
 
 def vector_bytes() -> int:
@@ -67,13 +107,7 @@ def has_fused_multiply_add() -> bool:
     return bool(_features().get("fma") or _features().get("neon"))
 
 
-def _target_machine(level: int) -> Any:
-    features = _features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=level, jit=True)
-
-
-def _optimise(module: Any, machine: Any, is_long: bool) -> None:
+def _optimise(llvm: Any, module: Any, machine: Any, is_long: bool) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
@@ -83,4 +117,9 @@ def _optimise(module: Any, machine: Any, is_long: bool) -> None:
         passes.add_simplify_cfg_pass()
     else:
         passes = builder.getModulePassManager()
-    passes.run(module, builder)
+    try:
+        passes.run(module, builder)
+    finally:
+        # Its `close` frees nothing, as the class inherits an empty `_dispose` ahead of the real one.
+        llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+        passes.detach()

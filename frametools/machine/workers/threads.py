@@ -21,9 +21,12 @@ from typing import Any
 
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.machine.workers.cores import usable_cores
+from frametools.native.system.room import has_room, is_memory_limited
 from frametools.native.system.threads import run_on_a_thread, wait_until_gone
 
 _VARIABLE = "FRAMETOOLS_THREADS"
+# A thread that can't get memory once it has started may abort. Its stack and its heap also stay reserved.
+_ROOM_FOR_A_THREAD = 1 << 28  # bytes of address space
 _chosen: int | None = None
 _ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
 _MAIN_THREAD = threading.main_thread().ident
@@ -70,6 +73,8 @@ def share(work: Callable[[Iterator[Any]], None], items: Iterable[Any], threads: 
     try:
         joins = []
         for _ in range(threads - 1):
+            if not _has_room_for_a_thread():
+                break
             try:
                 joins.append(_start(functools.partial(contextvars.copy_context().run, job.help)))
             except RuntimeError:  # the system has no more threads, or the interpreter is shutting down
@@ -94,6 +99,8 @@ def without_handlers(work: Callable[[], None]) -> bool:
     Another thread stands in for the caller, as handlers run only on the main one. Returns False, with nothing
     done, if there is none to be had.
     """
+    if not _has_room_for_a_thread():
+        return False
     job = _Job(lambda items: [each() for each in items], [work])
     try:
         run_on_a_thread(functools.partial(contextvars.copy_context().run, job.help))
@@ -101,6 +108,10 @@ def without_handlers(work: Callable[[], None]) -> bool:
         reraise_interrupt()
     job.raise_error()
     return not job.items
+
+
+def _has_room_for_a_thread() -> bool:
+    return not is_memory_limited() or has_room(_ROOM_FOR_A_THREAD)
 
 
 class _Job:

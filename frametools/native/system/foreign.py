@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,6 @@ from frametools.native.layouts.memory import word_at, words
 _ffi = load_ffi()
 _DATA = _ffi.offsetof("numpy_array", "data")
 _INTEGER = ctypes.c_int64
-_LARGEST_ON_THE_HEAP = 31 << 20  # bytes. glibc always maps a block of 32 MiB by itself.
 
 
 @functools.cache
@@ -32,17 +30,6 @@ def has_c_function(name: str) -> bool:
     return hasattr(ctypes.pythonapi, name)
 
 
-@functools.cache
-def settle_allocator() -> None:
-    """Frees one large block that was never touched, as any program with large temporaries comes to do.
-
-    Until it has seen one, glibc gives the memory of arrays of a few megabytes back to the system as they are
-    freed, and faults it in again for the next. Whether that happens depends on the order in which they die.
-    """
-    if sys.platform == "linux" and (block := releasing_gil(c_function("malloc"), 1)(_LARGEST_ON_THE_HEAP)):
-        releasing_gil(c_function("free"), 1)(block)
-
-
 def untracked_object() -> object:
     """A new object that can be weakly referred to, and that the collector never counts as part of a cycle."""
     return _ffi.new("char *")
@@ -51,10 +38,6 @@ def untracked_object() -> object:
 def holding_gil(address: int, count: int) -> Callable[..., int]:
     """A function of `count` integers. If it leaves a Python exception set, the call raises that."""
     return ctypes.PYFUNCTYPE(_INTEGER, *[_INTEGER] * count)(address)
-
-
-def releasing_gil(address: int, count: int) -> Callable[..., int]:
-    return ctypes.CFUNCTYPE(_INTEGER, *[_INTEGER] * count)(address)
 
 
 def array_data(array: Any) -> int:

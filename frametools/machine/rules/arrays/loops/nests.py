@@ -64,7 +64,7 @@ def byte_of(b: Builder, truth: Parts) -> Value:
 def store(
     b: Builder, parts: Parts, base: Value, index: Value = ZERO, step: Value = ZERO, when: Value = TRUE
 ) -> None:
-    if parts[0].type is BOOL:
+    if parts and parts[0].type is BOOL:  # `None` has no parts.
         parts = (byte_of(b, parts),)
     for part, value in enumerate(parts):
         b.store(value, b.add(base, part * value.type.bits // 8), index, step, when)
