@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import BOOL, F64, FALSE, I8, I32, I64, TRUE, IRFunction, Type, Value
+from frametools.machine.ir.model import BOOL, F64, FALSE, I8, I32, I64, TRUE, IRFunction, Type, Value, walk
 from frametools.machine.ir.verifying import verify
 from frametools.machine.llvm.assembly import to_assembly
 from frametools.machine.llvm.jit import MachineCode
@@ -203,17 +203,17 @@ def _next_word(b: Builder, generator: Value) -> None:
     b.return_if(TRUE, b.op("zext", bits, to=I64))
 
 
-@functools.cache
-def _compiled() -> MachineCode:
-    functions = []
-    for name, write in _WRITERS.items():
-        b = Builder()
-        count = write.__code__.co_argcount - 1  # after the builder
-        parameters = [b.register(I64) for _ in range(count)]
-        write(b, *parameters)
-        functions.append(IRFunction(name, [b.memory, *parameters], b.block))
-        verify(functions[-1])
-    return MachineCode(to_assembly(functions, note_address), list(_WRITERS))
+def _written(name: str) -> list[IRFunction]:
+    """The helper, and those that it invokes."""
+    b, write = Builder(), _WRITERS[name]
+    count = write.__code__.co_argcount - 1  # after the builder
+    parameters = [b.register(I64) for _ in range(count)]
+    write(b, *parameters)
+    function = IRFunction(name, [b.memory, *parameters], b.block)
+    verify(function)
+    invoked = dict.fromkeys(each.detail for each in walk(b.block) if each.name == "invoke")
+    others = {each.name: each for other in invoked for each in _written(other)}
+    return [function, *others.values()]
 
 
 _kept: list[MachineCode] = []  # Two threads may each fill a cache, and then either one's code may be in use.
@@ -221,8 +221,8 @@ _kept: list[MachineCode] = []  # Two threads may each fill a cache, and then eit
 
 @functools.cache
 def helper(name: str) -> int:
-    """Its address. Each takes the call's memory first."""
-    code = _compiled()
+    """Its address. Each takes the call's memory first. It is compiled only when some code needs it."""
+    code = MachineCode(to_assembly(_written(name), note_address), [name])
     _kept.append(code)
     return code.addresses[name]
 

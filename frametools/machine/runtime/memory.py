@@ -40,13 +40,29 @@ class CallMemory:
         self._sites: dict[object, tuple[int, int]] = {}  # the entries and the bytes that each has asked for
         self.spans: dict[int, tuple[Any, int]] = {}  # by index: what views are made of, and its address
 
-    def release(self) -> None:
-        """Frees what machine code no longer needs."""
+    def release(self, keeps_a_buffer: bool = True) -> None:
+        """Frees what machine code no longer needs, but for the buffer that lies highest in memory.
+
+        A heap whose top is free goes back to the system, and has to be faulted in again for the next array.
+        """
         dead = self._occupied & ~self.words[NEEDED] & ~self._loose
+        if dead and keeps_a_buffer:
+            dead &= ~self._highest_buffer(dead)
         while dead:
             index = dead.bit_length() - 1
             self._drop(index)
             dead ^= 1 << index
+
+    def _highest_buffer(self, entries: int) -> int:
+        """Its bit, or zero if none of the entries is a buffer that could be used again."""
+        highest = bit = 0
+        while entries:
+            index = entries.bit_length() - 1
+            at = POOL + POOL_WORDS * index
+            if self.words[at + 1] > 0 and self.words[at] > highest:
+                highest, bit = self.words[at], 1 << index
+            entries ^= 1 << index
+        return bit
 
     def _drop(self, index: int) -> None:
         self.objects[index] = None
@@ -80,7 +96,7 @@ class CallMemory:
         entries, total = self._sites.get(site, (0, 0))
         if total > LARGEST_KEPT:
             self._loose, entries, total = self._loose & ~entries, 0, 0
-        self.release()
+        self.release(keeps_a_buffer=False)
         owner, address, size = allocate()
         index, words = self.hold(owner), self.words
         self._sites[site] = entries | 1 << index, total + size
