@@ -17,6 +17,7 @@ from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import is_atom
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.core.settings import guard_computation
 from frametools.trackers.values import mixed
 from frametools.trackers.values.graph_values import (
     Arguments,
@@ -248,7 +249,10 @@ class Operation:
         for written in self.node.writes:
             if self.examples[written] is result and is_array and values[written].certainty >= Certainty.TYPE:
                 return values[written]
-        return tx.constant(result) if basis == {} and is_atom(result) else tracker
+        if basis == {} and is_atom(result):
+            guard_computation(tx, node)
+            return tx.constant(result)
+        return tracker
 
     def _aliased(self) -> list[GraphValueTracker]:
         """The operands that the result may share memory with."""

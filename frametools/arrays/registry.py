@@ -47,6 +47,7 @@ def register(module: str) -> None:
         add_model(_as_array, np.asarray, np.asanyarray)
         add_model(_describe, np.shape, np.size)
         add_model(_call_method, *filter(None, map(vars(np.ndarray).get, rules.METHODS)))
+        add_model(_refuse(BreakKind.ARRAY_CHANGES_SHAPE), np.ndarray.resize)
         add_model(_load_submodule, vars(np)["__getattr__"])
         add_model(control.make_errstate, np.errstate)
         add_model(control.make_index_iterator, np.ndindex)

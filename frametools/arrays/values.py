@@ -125,6 +125,8 @@ class NumpyTracker(GraphValueTracker):
         if name == "strides" and self.is_array() and self.source is not None:
             tx.guard(AttrSource(self.source, name), GuardKind.METADATA, self.value.strides)
             return tx.constant(self.value.strides)
+        if name == "resize":  # The whole call has to be real, with its arguments, and so it breaks here.
+            raise unsupported(REFUSED_METHODS[name], f"{self.python_type_name()}.{name}()")
         member = getattr(type(self.example), name, None)
         is_method = type(member) in (types.MethodDescriptorType, types.WrapperDescriptorType)
         if is_method and (self.certainty >= Certainty.TYPE or name in rules.METHODS):
@@ -265,6 +267,14 @@ def _is_new(node: Node) -> bool:
     return node.op in ("call", "method") and not node.aliases
 
 
+def _legacy_printing() -> object:
+    """The one print option that changes the text of a scalar."""
+    return np.get_printoptions()["legacy"]
+
+
+_LEGACY_PRINTING = DerivedSource("np.get_printoptions()['legacy']", _legacy_printing, ())
+
+
 class NumpyScalarTracker(NumpyTracker):
     _cpython_type = examples.SCALAR_TYPES
 
@@ -289,6 +299,7 @@ class NumpyScalarTracker(NumpyTracker):
     @override
     def shadow(self, tx: Tx) -> Any:
         value = self.guard_as_python_constant()
+        tx.bridge.text_settings[_LEGACY_PRINTING] = _legacy_printing()
         return value if type(value) is np.bool_ else tx.bridge.register(value, self)  # there are only two
 
     @override

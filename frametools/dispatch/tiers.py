@@ -33,6 +33,7 @@ from frametools.tracer.capture import capture
 from frametools.tracer.planning.plans import Lessons, Request
 from frametools.tracer.segment import Capture, Start
 from frametools.trackers.core import BreakKind, unsupported
+from frametools.trackers.core.settings import rounds_to_nearest
 
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
@@ -105,7 +106,8 @@ class CompiledCode:
 
     def _extend(self, entry: Entry, tried: Segments, state: State) -> Segments | None:
         """Traces a segment for `state`, unless another thread has just added one."""
-        if entry.is_closed or patched_builtins.replaced():
+        # In another rounding mode, a float in generated source may not be read back as it was written.
+        if entry.is_closed or patched_builtins.replaced() or not rounds_to_nearest():
             return None
         self.cache.call_locked(lambda: self._trace(entry, state) if entry.segments is tried else None)
         return entry.segments

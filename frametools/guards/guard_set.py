@@ -19,6 +19,13 @@ _FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 _ON_CONTENTS = (GuardKind.LENGTH, GuardKind.KEYS, GuardKind.HAS_KEY, GuardKind.LACKS_KEY)
 
 
+class _Whole(NamedTuple):
+    """A container that is read whole."""
+
+    size: int
+    via: type | None = None  # the builtin whose storage is read, for an instance of a subclass
+
+
 class Fetcher:
     """Writes the lines that bring sources into variables, each once."""
 
@@ -27,7 +34,7 @@ class Fetcher:
         self.lines: list[str] = []
         self._variables = dict(roots)
         self._fetched = set(roots)
-        self._read_whole: dict[Source, int] = {}  # with the length that each must have
+        self._read_whole: dict[Source, _Whole] = {}
         self._copies: dict[Source, str] = {}
         self._otherwise = ""  # the statement to run if a guard fails
 
@@ -55,8 +62,13 @@ class Fetcher:
         if source in self._read_whole and source not in self._copies:
             self._copies[source] = self.out.names.fresh(f"{variable} copy")
             # One of another length would fail its guards, and may be too large to copy for nothing.
-            self.lines.append(f"if len({variable}) != {self._read_whole[source]}: {self._otherwise}")
-            self.lines.append(f"{self._copies[source]} = {variable}.copy()")
+            size, via = self._read_whole[source]
+            length, copy = f"len({variable})", f"{variable}.copy()"
+            if via is not None:
+                base = self.out.constant(via)
+                length, copy = f"{base}.__len__({variable})", f"{base}({base}.__iter__({variable}))"
+            self.lines.append(f"if {length} != {size}: {self._otherwise}")
+            self.lines.append(f"{self._copies[source]} = {copy}")
         return self._copies.get(source, variable)
 
     def fetch_reserved(self) -> None:
@@ -83,7 +95,7 @@ class Fetcher:
         return ["try:", *indent(self.lines), "except Exception:", *indent(handler)]
 
 
-def _read_whole(guards: list[Guard]) -> dict[Source, int]:
+def _read_whole(guards: list[Guard]) -> dict[Source, _Whole]:
     """The containers whose length or keys are guarded, if copying them runs none of the program's code."""
     copyable = list, dict, collections.deque, collections.defaultdict
     typed = {g.source for g in guards if g.kind is GuardKind.TYPE and is_one_of(g.expected.get(), *copyable)}
@@ -91,7 +103,9 @@ def _read_whole(guards: list[Guard]) -> dict[Source, int]:
     sizes |= {
         g.source: len(g.expected) for g in guards if g.kind is GuardKind.KEYS and ANY_KEY not in g.expected
     }
-    return {source: size for source, size in sizes.items() if size and source in typed}
+    exact = {source: _Whole(size) for source, size in sizes.items() if size and source in typed}
+    measured = [g for g in guards if g.kind is GuardKind.LENGTH and g.via in (list, collections.deque)]
+    return exact | {g.source: _Whole(g.expected, g.via) for g in measured if g.expected}
 
 
 class Failure(NamedTuple):

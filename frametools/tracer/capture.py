@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from frametools import arrays
-from frametools.bytecode.flow import Content
+from frametools.bytecode.flow import Content, stack_shapes
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Graph, Origin
 from frametools.guards import LocalSource
@@ -135,7 +135,25 @@ class _Attempt:
             if failure.has_array_work:
                 return LongArrayLoop(failure.cut, cause, failure.header)
             return MustEnd(failure.cut, Ending(cause, self.frame.loop_bodies[failure.header]))
+        is_call = all(op.name != "store_attr" for op in self.frame.instruction.ops)
+        if cause.kind == BreakKind.ARRAY_CHANGES_SHAPE and is_call and tx.calls.depth_at_break == 1:
+            return self._whole_call_for_real(cause)
         return MustEnd(cut, self._ending_at_break(failure, cause))
+
+    def _whole_call_for_real(self, cause: GraphBreak) -> MustEnd:
+        """`ndarray.resize` counts the references to its array. From 3.14 the stack only borrows a variable's,
+        but owns whatever a state has put on it. So the call runs for real from its first operand on.
+        """
+        instructions, cuts = self.frame.lowered.instructions, self.tx.cuts.offsets
+        depths = {offset: len(stack) for offset, stack in stack_shapes(self.frame.code).items()}
+        broken = self.frame.instruction
+        floor = min(depths[broken.offset], depths[broken.end]) - 1  # the stack's depth below the call
+        first = max((cut for cut, offset in enumerate(cuts) if depths[offset] <= floor), default=0)
+        real, offset = {*cuts[first:]}, broken.offset
+        while depths.get(offset, floor) > floor:
+            real.add(offset)
+            offset = instructions[offset].end
+        return MustEnd(first, Ending(cause, frozenset(real)))
 
     def _depends_on_short_loops(self, cause: GraphBreak) -> bool:
         """Whether unrolling them may mend this break, or has been tried for it in vain."""

@@ -13,12 +13,14 @@ from typing_extensions import override
 from frametools.bytecode.reentry import argument_count, binder
 from frametools.errors import GraphBreak
 from frametools.graph import Graph
+from frametools.guards import Source
 from frametools.tracer.planning.plans import Lessons, Plan, Request
 from frametools.tracer.state.budget import Budget
 from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import Outcome, TracedFrame
+from frametools.tracer.state.lifetimes import Lifetimes
 from frametools.tracer.state.places import Places
 from frametools.tracer.state.sequences import Sequences
 from frametools.tracer.state.sharing import Hazards
@@ -67,12 +69,19 @@ class Tracer(Context):
         self.places = Places(self, self.graph, plan, request.is_threaded)
         self.sequences = Sequences(self, self.graph, self.places, calls, plan)
         self.unrolling = Unrolling(request, plan, self.graph, calls, self.cuts)
+        self._lifetimes = Lifetimes(self, self.cuts, self.hazards, request.whole)
+        self.cuts.on_cut = self._lifetimes.check
 
     @override
     def close(self) -> None:
         for part in (self.graph, self.sequences, self.calls):  # A tracker or a traceback may lead to one.
             vars(part).clear()
+        vars(self._lifetimes).clear()
         super().close()
+
+    @override
+    def note_replaced(self, old: object, source: Source | None) -> None:
+        self._lifetimes.note_replaced(old, None if source is None else self._by_source.get(source))
 
     # Running
 

@@ -148,6 +148,9 @@ class Context:
         self.guard(_AMBIENT, GuardKind.VALUE, None)
         return self.constant(None)
 
+    def note_replaced(self, old: object, source: Source | None) -> None:
+        """Only the tracer can have it die on time."""
+
     def own(self, tracker: Tracker) -> None:
         self._owned.append(tracker)
 
@@ -160,7 +163,7 @@ class Context:
         for tracker in (*self._owned, *self._copies.values(), *self._classes.values()):
             tracker.release()
         vars(self.side_effects).clear()
-        vars(self.bridge).clear()
+        self.bridge.close()
         vars(self).clear()
 
     def inline(

@@ -16,6 +16,7 @@ from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import DictTracker
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, operations, unsupported
 from frametools.trackers.core.models import add_model, models
+from frametools.trackers.core.settings import require_no_audit_hooks
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 
@@ -60,6 +61,7 @@ def _locals(tx: Tracer) -> Tracker:
 
 
 def _compile(tx: Tracer, frame: TracedFrame, source: Any, filename: str, mode: str) -> CodeType:
+    require_no_audit_hooks(tx, "compile()")
     flags = frame.code.co_flags & _FUTURE_FLAGS
     tx.budget.spend(len(source) // 16)
     code: CodeType = tx.bridge.run(compile, source, filename, mode, flags, dont_inherit=True)
@@ -86,6 +88,7 @@ def _evaluate(tx: Tracer, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if source is None or not is_usual or not isinstance(local_scope, DictTracker):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{what} with these arguments")
     assert isinstance(global_scope, DictTracker)
+    require_no_audit_hooks(tx, what)
     if (builtin_scope := global_scope.get(tx, "__builtins__")) is None:
         builtin_scope = frame.builtin_scope
         global_scope.put(tx, "__builtins__", builtin_scope)

@@ -3,60 +3,31 @@
 from __future__ import annotations
 
 import builtins
-import gc
 import sys
 import types
-import weakref
-from typing import Any
 
-from frametools.guards.values import MISSING, find_in_class, is_atom, is_one_of
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import CellTracker, ObservedException
 from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.instances import is_loading
-from frametools.trackers.values.sequences import SequenceTracker
 
-_MOST_PARTS = 100  # of a container that is dropped, to look at for finalizers
 _IMPORT = builtins.__import__
-_LONG_LIVED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.CodeType)
 
 handles("const")(lambda tx, frame, value: frame.push(tx.constant(value)))
 handles("null")(lambda tx, frame, _: frame.push(None))
 handles("copy")(lambda tx, frame, depth: frame.push(frame.stack[-depth]))
-handles("pop")(lambda tx, frame, _: _release(tx, frame, frame.stack.pop()))
+
+
+@handles("pop")
+def _pop(tx: Tracer, frame: TracedFrame, _: None) -> None:
+    frame.stack.pop()
 
 
 @handles("swap")
 def _swap(tx: Tracer, frame: TracedFrame, depth: int) -> None:
     frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
-
-
-def _release(tx: Tracer, frame: TracedFrame, dropped: Tracker | None) -> None:
-    """If the program may notice this object's death, the segment ends, so that it dies on time."""
-    if dropped is None or tx.request.whole or frame is not tx.calls.frames[0]:
-        return
-    is_new_sequence = (
-        dropped.source is None and isinstance(dropped, SequenceTracker) and dropped.data is not None
-    )
-    parts = dropped.contents()[:_MOST_PARTS] if is_new_sequence else [dropped]  # type: ignore[attr-defined]
-    for part in parts:
-        if part.source is not None and _death_is_seen(part.value, depth=2):
-            held = [each for each in (*frame.slots, *frame.stack) if each]
-            tx.cuts.ends_at_next |= not any(each is dropped or each.value is part.value for each in held)
-
-
-def _death_is_seen(value: Any, depth: int) -> bool:
-    """Whether it, or something up to `depth` references away, has a finalizer or a weak reference."""
-    if is_atom(value) or issubclass(type(value), _LONG_LIVED):
-        return False
-    if find_in_class(type(value), "__del__") is not MISSING or weakref.getweakrefcount(value):
-        return True
-    is_big = is_one_of(type(value), list, tuple, dict, set) and len(value) > _MOST_PARTS
-    return (
-        depth > 0 and not is_big and any(_death_is_seen(part, depth - 1) for part in gc.get_referents(value))
-    )
 
 
 def _unbound(tx: Tracer, frame: TracedFrame, slot: int) -> Exception:
@@ -83,19 +54,16 @@ def _load_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
 
 @handles("store_fast")
 def _store_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
-    value = frame.stack.pop()
-    old, frame.slots[slot] = frame.slots[slot], value
+    value = frame.slots[slot] = frame.stack.pop()
     if value is not None:
         value.set_name_hint(frame.lowered.slot_names[slot])
-    _release(tx, frame, old)
 
 
 @handles("delete_fast")
 def _delete_fast(tx: Tracer, frame: TracedFrame, slot: int) -> None:
-    old, frame.slots[slot] = frame.slots[slot], None
-    if old is None:
+    if frame.slots[slot] is None:
         raise _unbound(tx, frame, slot)
-    _release(tx, frame, old)
+    frame.slots[slot] = None
 
 
 @handles("save_fast")
@@ -131,10 +99,9 @@ def _store_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
 
 @handles("delete_cell")
 def _delete_cell(tx: Tracer, frame: TracedFrame, slot: int) -> None:
-    if (old := cell_at(frame, slot).get(tx)) is None:
+    if cell_at(frame, slot).get(tx) is None:
         raise _unbound(tx, frame, slot)
     cell_at(frame, slot).set(tx, None)
-    _release(tx, frame, old)
 
 
 @handles("load_global")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from frametools.bytecode.control import is_handling
 from frametools.tracer.planning.plans import Plan
 from frametools.tracer.state.frame import TracedFrame
@@ -11,7 +13,7 @@ from frametools.trackers.core.mutation import now
 class Cuts:
     def __init__(self, plan: Plan) -> None:
         self.offsets: list[int] = []  # of the instruction at each cut so far
-        self.ends_at_next = False  # An object has to die on time.
+        self.on_cut: Callable[[TracedFrame], None] = lambda frame: None
         self._plan = plan
 
     @property
@@ -28,5 +30,6 @@ class Cuts:
             return False
         now.cut = cut = len(self.offsets)
         self.offsets.append(frame.offset)
-        is_boundary = self.ends_at_next or frame.offset in self._plan.boundaries
+        self.on_cut(frame)
+        is_boundary = frame.offset in self._plan.boundaries
         return (is_boundary and cut > 0) or cut == self._plan.stop

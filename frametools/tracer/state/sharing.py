@@ -93,6 +93,13 @@ class Hazards:
                 self._note(start, real, broken)
         self._end_segment()
 
+    def note_real_instruction(self, cut: int) -> Hazard:
+        """The instruction at this cut may let an object die, so a piece leaves it to real bytecode."""
+        if self.first is None or cut < self.first.cut:
+            self.first = Hazard(cut, frozenset(), True, self._frames[0].location)
+        self._end_segment()
+        return self.first
+
     def _first_read_on_line(self, frame: TracedFrame) -> int:
         """The cut of the first read on the outermost frame's present line, or else the present cut."""
         instructions, line = frame.lowered.instructions, frame.instruction.position[0]

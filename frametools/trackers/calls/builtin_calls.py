@@ -13,6 +13,7 @@ from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, opera
 from frametools.trackers.core.base import drain
 from frametools.trackers.core.models import add_model, models
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE, UNARY
+from frametools.trackers.core.settings import require_no_audit_hooks
 from frametools.trackers.values.addresses import AddressTracker
 from frametools.trackers.values.containers import Feed
 from frametools.trackers.values.graph_values import GraphValueTracker
@@ -25,6 +26,7 @@ from frametools.trackers.values.iterators import (
     SliceTracker,
 )
 from frametools.trackers.values.sequences import ListTracker, TupleTracker
+from frametools.trackers.values.sets import SetTracker
 
 # Pure functions, which run for real on shadows.
 
@@ -47,8 +49,19 @@ def _convert(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     return result
 
 
+def _sorted(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
+    """The order of a set, which may not be known, makes no difference if its items have a total order."""
+    given = args[0].realize() if len(args) == 1 and "key" not in kwargs else None
+    if isinstance(given, SetTracker) and given.is_exact:
+        items = given.contents()
+        if any(all(operations.is_plain(item, kind) for item in items) for kind in (int, str)):
+            args = [tx.wrap(items)]
+    return _pure(tx, real, args, kwargs)
+
+
+add_model(_sorted, sorted)
 add_model(_convert, str, bytes)
-add_model(_pure, ascii, bin, chr, format, hex, oct, ord, pow, round, sorted, bool, int, float, complex)
+add_model(_pure, ascii, bin, chr, format, hex, oct, ord, pow, round, bool, int, float, complex)
 add_model(_pure, map, filter, *ITERTOOLS, functools.reduce, str.maketrans, bytes.maketrans)
 add_model(
     _pure, operator.attrgetter, operator.itemgetter, operator.concat, operator.countOf, operator.indexOf
@@ -132,7 +145,10 @@ def _hash(tx: Tx, value: Tracker) -> Tracker:
     return tx.constant(result)
 
 
-models(id)(lambda tx, value: AddressTracker(value))
+@models(id)
+def _id(tx: Tx, value: Tracker) -> Tracker:
+    require_no_audit_hooks(tx, "id()")
+    return AddressTracker(value)
 
 
 # Iteration.

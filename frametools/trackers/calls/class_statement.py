@@ -17,12 +17,11 @@ from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.models import add_model
 from frametools.trackers.core.mutation import AttributeMutationNew
+from frametools.trackers.core.settings import require_no_audit_hooks
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.descriptors import (
-    ClassMethodTracker,
     DescriptorTracker,
-    StaticMethodTracker,
     make_super,
 )
 from frametools.trackers.values.dicts import DictTracker
@@ -30,11 +29,7 @@ from frametools.trackers.values.functions import CellTracker, FunctionTracker
 from frametools.trackers.values.objects import is_data_descriptor
 
 _BASE_TYPE = 1 << 10
-_IMPLICIT = {
-    "__new__": StaticMethodTracker,
-    "__init_subclass__": ClassMethodTracker,
-    "__class_getitem__": ClassMethodTracker,
-}
+_IMPLICIT = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
 _FIXED_AT_CREATION = ("__qualname__", "__slots__")
 
 
@@ -58,6 +53,7 @@ class NewClassTracker(ClassTracker):
     @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         name = descriptor.__name__
+        require_no_audit_hooks(tx, f"{name} = ...")
         if value is not None and name == "__doc__":
             self.set_own_attribute(tx, name, value)
         elif value is not None and name in ("__name__", "__qualname__") and operations.is_plain(value, str):
@@ -203,7 +199,7 @@ def _create(
     tx.add_class(real, made)
     for key, wrapper in _IMPLICIT.items():
         if key in members and members[key].python_type() is types.FunctionType:
-            members[key] = wrapper.new(__func__=members[key], __wrapped__=members[key])
+            members[key] = tx.class_of(wrapper).call_function(tx, [members[key]], {})
     for key, generated in type_dict(real).items():
         if (
             isinstance(generated, types.MemberDescriptorType | types.GetSetDescriptorType)

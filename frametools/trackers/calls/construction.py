@@ -21,6 +21,7 @@ from frametools.trackers.values.exceptions import ExceptionTracker
 from frametools.trackers.values.instances import InstanceTracker, ScalarTracker, check_codecs, payload_base
 from frametools.trackers.values.iterators import IteratorTracker
 from frametools.trackers.values.sequences import TupleTracker
+from frametools.trackers.values.sets import make_frozenset
 
 _ABSTRACT = 1 << 20
 _PLAIN_BASES = (types.SimpleNamespace, typing.Generic)
@@ -61,6 +62,8 @@ def _allocate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if base is tuple and len(args) == 1 and not kwargs and operations.is_only_iterated(tx, args[0]):
         is_same = cls.real is tuple and args[0].python_type() is tuple
         return args[0] if is_same else TupleTracker.new(tx, cls.real, list(operations.iterate(tx, args[0])))
+    if base is frozenset and not kwargs:
+        return make_frozenset(tx, cls, args)
     tracker_class = tracker_class_for(payload_base(cls.real))
     if issubclass(tracker_class, ContainerTracker) and not tracker_class._is_immutable:
         # A mutable container's `__new__` ignores its arguments, which are meant for `__init__`.

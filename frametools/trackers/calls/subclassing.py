@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import abc
+import sys
 import types
 
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import DerivedSource, GuardKind
-from frametools.guards.values import is_atom
+from frametools.guards.values import find_in_class, is_atom
 from frametools.trackers.calls.class_statement import NewClassTracker
 from frametools.trackers.core import BreakKind, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.models import add_model, models
+from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.classes import ClassTracker
 from frametools.trackers.values.descriptors import PropertyTracker, WrapperTracker
 from frametools.trackers.values.objects import ObjectTracker
@@ -57,6 +59,8 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
         abc.get_cache_token(),
     )
     if cls.source is not None and base.source is not None:
+        if not _is_cached(base.real, cls.real) and _filling_may_be_noticed(base.real, cls.real):
+            raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the first check of a class by {base.name(tx)}")
         return tx.constant(tx.bridge.run(abc.ABCMeta.__subclasscheck__, base.real, cls.real))
     verdict = base.call_method(tx, "__subclasshook__", [cls], {})
     if verdict.python_type() is bool:
@@ -68,6 +72,40 @@ def _abstract_subclass(tx: Tx, base: Tracker, cls: Tracker) -> Tracker:
 
 
 _STANDARD_ABSTRACT_MODULES = ("collections.abc", "_collections_abc", "contextlib", "os")
+_HARMLESS_MODULES = {*sys.stdlib_module_names, "typing_extensions"}
+_get_dump = abc._get_dump  # type: ignore[attr-defined]
+
+
+def _is_cached(base: type, cls: type) -> bool:
+    _, known, unrelated, version = _get_dump(base)
+    cached = [*known, *unrelated] if version == abc.get_cache_token() else known
+    return any(reference() is cls for reference in cached)
+
+
+def _filling_may_be_noticed(base: type, cls: type) -> bool:
+    """An abstract class asks those that derive from it or are registered, whose hooks may be the program's.
+
+    And it keeps an answer although the class changes later, so it must not be asked in a region, which the
+    program may never run.
+    """
+    if now.scope != TOP_SCOPE and not is_fixed_type(cls) and not type.__subclasscheck__(base, cls):
+        return True
+    pending, seen = [base], set()
+    while pending:
+        each = pending.pop()
+        if each is None or id(each) in seen:
+            continue
+        seen.add(id(each))
+        check = find_in_class(type(each), "__subclasscheck__")
+        if check is vars(type)["__subclasscheck__"]:
+            continue
+        hooks = check, getattr(find_in_class(each, "__subclasshook__"), "__func__", None)
+        modules = [hook.__module__ for hook in hooks if type(hook) is types.FunctionType]
+        if any(str(module).partition(".")[0] not in _HARMLESS_MODULES for module in modules):
+            return True
+        if issubclass(type(each), abc.ABCMeta):
+            pending += [*type.__subclasses__(each), *(reference() for reference in _get_dump(each)[0])]
+    return False
 
 
 @models(abc._abc_instancecheck)  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from typing_extensions import TypeIs
 from frametools.frames.classes import type_mro, type_name
 from frametools.graph import Node
 from frametools.guards import AttrSource, DerivedSource, Guard, GuardKind, Source
-from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal
+from frametools.guards.values import MISSING, Pin, Sentinel, brief, is_literal, is_one_of
 from frametools.location import SourceLocation
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.codegen import Codegen
@@ -151,6 +151,17 @@ class VariableTracker(
     def parts(self) -> Iterable[Any]:
         """The fields in which `visit` looks for trackers."""
         return [field for name, field in vars(self).items() if name not in self._nonvar_fields]
+
+    def references(self) -> list[VariableTracker]:
+        """The trackers of the objects that this one refers to directly."""
+        found, pending = [], list(self.parts())
+        while pending:
+            part = pending.pop()
+            if is_tracker(part):
+                found.append(part)
+            elif is_one_of(type(part), list, tuple, dict):
+                pending += part.values() if type(part) is dict else part
+        return found
 
     def children(self, tx: Tx, limit: int) -> tuple[list[VariableTracker], bool]:
         """For `track`: the trackers of up to `limit` items or attributes, and whether there are more."""

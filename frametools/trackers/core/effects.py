@@ -78,6 +78,7 @@ class SideEffects:
         self._log: list[Effect | Callable[[], list[Effect]]] = []
         self._modified: dict[TrackerLike, None] = {}
         self._kept_apart: set[int] = set()  # the ids of the types that `note_identity` was called for
+        self._escaped: set[TrackerLike] = set()  # the new objects that an effect leads to
         self._apart: set[TrackerLike] = set()
         self._attributes: dict[TrackerLike, dict[str, TrackerLike | None]] = {}
         self._after_apply: list[Callable[[], None]] = []
@@ -91,6 +92,11 @@ class SideEffects:
         return [
             effect for entry in self._log for effect in ([entry] if isinstance(entry, Effect) else entry())
         ]
+
+    @property
+    def modified(self) -> list[TrackerLike]:
+        """The existing objects that have been changed."""
+        return list(self._modified)
 
     def is_modified(self, tracker: TrackerLike) -> bool:
         return tracker.unwrap() in self._modified
@@ -109,6 +115,9 @@ class SideEffects:
             raise unsupported(BreakKind.SIDE_EFFECT_IN_A_REGION, f"a change to {in_users_words(tracker)}")
         if self.listener is not None and tracker.source is not None:
             self.listener.write(tracker, key)
+        elif self.listener is not None and tracker in self._escaped:
+            # It is built in its final state, so others would see this change as soon as they saw the object.
+            self.listener.read(tracker, WHOLE, None)
         self.changes = marker.last_change = self.changes + 1
         if isinstance(marker, ValueMutationExisting):
             marker.is_modified = True
@@ -124,8 +133,17 @@ class SideEffects:
         `reset` is called once the effects have been applied to the real objects.
         """
         self._log.append(effect)
+        if self.listener is not None and isinstance(effect, Effect):
+            self._note_escape(list(effect.operands))
         if reset is not None:
             self._after_apply.append(reset)
+
+    def _note_escape(self, pending: list[TrackerLike]) -> None:
+        while pending:
+            tracker = pending.pop()
+            if tracker.source is None and tracker not in self._escaped:
+                self._escaped.add(tracker)
+                pending += tracker.references()
 
     def note_attribute(self, tracker: TrackerLike, name: str, value: TrackerLike | None) -> None:
         self._attributes.setdefault(tracker, {})[name] = value

@@ -16,11 +16,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from frametools.frames.classes import is_fixed_type, type_name
+from frametools.guards import Source
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.values import brief, is_atom
+from frametools.native.system.interpreter import unlist_class
 from frametools.trackers.core.base import Args, Kwargs, Tracker, Tx, is_tracker, tracker_class_for
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import ObservedException, unsupported
+from frametools.trackers.core.settings import guard_call
 from frametools.trackers.core.warning_trap import WarningTrap
 
 MOST_ITEMS = 20_000  # in a container that is traced item by item
@@ -68,9 +71,13 @@ class Bridge:
         # then on, a TypeError may be the stand-in's fault and not the program's.
         self.is_faithful = True
         self.calls_running = 0
+        # The settings on which a shadow's text depends, with their values, to guard if C code makes text.
+        self.text_settings: dict[Source, object] = {}
         self._tx = tx
         self._trackers: dict[int, tuple[object, Tracker]] = {}  # by the id of the shadow
         self._stand_ins: dict[Tracker, object] = {}
+        self._hashes: dict[Tracker, int] = {}  # what each object's own `__hash__` first gave
+        self._classes: list[type] = []  # all that were made for this trace
         self._in_flight: dict[int, ObservedException] = {}  # raised by a callback, and passing through C code
         self._failure: BaseException | None = None  # a break or an interrupt that a callback met
 
@@ -105,7 +112,17 @@ class Bridge:
             raise unsupported(BreakKind.OVER_BUDGET, "a value that is nested too deeply") from None
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls C code, and turns what it raises into the traced program's exception."""
+        """Calls C code, turns what it raises into the traced program's exception, and guards the settings of
+        the process that it may depend on."""
+        result = None
+        try:
+            result = self.try_out(function, *args, **kwargs)
+        finally:
+            guard_call(self._tx, function, args, result)
+        return result
+
+    def try_out(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The same without the guards, for a call that the graph makes again each time."""
         ambient, warned = sys.exception(), self.warnings.count
         result = error = None
         self.calls_running += 1
@@ -200,8 +217,22 @@ class Bridge:
         for special, is_none in specials:
             if is_forwarded(special):
                 namespace[special] = None if is_none else self._forwarder(special)
-        made: type = self.run(type, name, bases, namespace | members)
+        return self._new_class(name, bases, namespace | members)
+
+    def blank(self, name: str, members: dict[str, Any]) -> object:
+        """An instance of a class with just these members, on which to provoke one of CPython's errors."""
+        return self._new_class(name, (), members)()
+
+    def _new_class(self, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
+        made: type = self.run(type, name, bases, members)
+        self._classes.append(made)
         return made
+
+    def close(self) -> None:
+        """Drops everything. A class dies only in a collection, and the program must not find it till then."""
+        for cls in self._classes:
+            unlist_class(cls)
+        vars(self).clear()
 
     def update_type(self, cls: type, name: str, value: Tracker | None) -> None:
         """Gives a class of stand-ins the special method that the program has just set or deleted."""
@@ -234,7 +265,11 @@ class Bridge:
                 self.fake_hashes += 1
             return value
         keywords = {key: self.wrap(value) for key, value in kwargs.items()}
-        return tracker.call_special(tx, name, [self.wrap(arg) for arg in args], keywords).shadow(tx)
+        result = tracker.call_special(tx, name, [self.wrap(arg) for arg in args], keywords).shadow(tx)
+        if name == "__hash__" and type(result) is int and self._hashes.setdefault(tracker, result) != result:
+            # A dict or set keeps a key under its old hash, which one that is rebuilt would not.
+            raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "an object whose hash has changed")
+        return result
 
 
 def check_size(value: Any) -> None:

@@ -9,6 +9,8 @@ replaced by its shadow, and stays so.
 from __future__ import annotations
 
 import collections
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -17,7 +19,7 @@ from typing_extensions import override
 from frametools.errors import GraphBreak
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import GuardKind, Source
-from frametools.guards.values import abridged
+from frametools.guards.values import abridged, find_in_class, is_one_of
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ
 from frametools.trackers.core.effects import Effect
@@ -33,6 +35,7 @@ from frametools.trackers.core.shadows import MOST_ITEMS
 from frametools.trackers.values.instances import payload_base
 from frametools.trackers.values.objects import ObjectTracker
 
+_C_SLOT = type(object.__eq__)
 _SETTINGS = {collections.deque: ["maxlen"], collections.defaultdict: ["default_factory"]}
 
 
@@ -85,6 +88,16 @@ class ContainerTracker(ObjectTracker):
     def via(self) -> type | None:
         """The builtin base whose methods guards call, so that no override runs. None for an exact type."""
         return None if self.is_exact else self.base
+
+    @functools.cached_property
+    def has_comparing_keys(self) -> bool:
+        """Whether a look-up in the real dict or set could call a key's own `__eq__`.
+
+        It is then made on the shadow, where that call is traced. A huge one is judged by its first keys.
+        """
+        storage: Any = dict if issubclass(self.base, dict) else self.base
+        keys = list(itertools.islice(storage.__iter__(self.value), MOST_ITEMS))
+        return _may_compare(keys)
 
     def item_source(self, key: Any) -> Source | None:
         return None if self.source is None else self.source.item(key, self.via)
@@ -293,6 +306,15 @@ class ContainerTracker(ObjectTracker):
         if self.is_exact:
             return {list: "[]", dict: "{}"}.get(self.base) or f"{base}({', '.join(args)})"
         return f"{base}.__new__({', '.join([codegen.expression(self.class_tracker(self._tx)), *args])})"
+
+
+def _may_compare(keys: list[Any]) -> bool:
+    kinds = list(map(type, keys))
+    distinct = dict(zip(map(id, kinds), kinds, strict=True)).values()
+    if any(type(find_in_class(kind, "__eq__")) is not _C_SLOT for kind in distinct):
+        return True
+    has_tuples = is_one_of(tuple, *distinct)
+    return has_tuples and _may_compare([part for key in keys if type(key) is tuple for part in key])
 
 
 def _short(item: Any) -> str:

@@ -51,7 +51,7 @@ class DescriptorTracker(RecordTracker):
         if not tx.class_of(instance.python_type()).is_subclass(tx, tx.class_of(owner)):
             if self._type in _BOUND_TYPES and is_fixed_type(owner):
                 # Calling it on an empty class of the same name raises with CPython's own message.
-                tx.bridge.run(self.value, type(instance.type_name(tx), (), {})())
+                tx.bridge.run(self.value, tx.bridge.blank(instance.type_name(tx), {}))
             raise instance.no_model(f"<{self._type.__name__} of another class>")
         if instance.is_dynamic_scalar():
             instance = tx.constant(instance.guard_as_python_constant())
@@ -105,7 +105,7 @@ class DescriptorTracker(RecordTracker):
         """Tries an operation on an empty slot of the same name, to get CPython's own error message."""
         cls, name = target.class_tracker(tx), self.value.__name__
         names = {key: cls.var_getattr(tx, key).shadow(tx) for key in ("__module__", "__qualname__")}
-        blank = type(cls.name(tx), (), {"__slots__": (name,), **names})()
+        blank = tx.bridge.blank(cls.name(tx), {"__slots__": (name,), **names})
         return lambda operation: operation(tx.bridge.register(blank, target), name)
 
     @override
@@ -139,7 +139,18 @@ _ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
 _COPIERS = {"getter": "fget", "setter": "fset", "deleter": "fdel"}
 
 
-class PropertyTracker(RecordTracker):
+class CopyingTracker(RecordTracker):
+    """A descriptor that copies its function's doc, or more of its attributes, at the moment it is made."""
+
+    made_at = 0  # what `SideEffects.changes` was then
+
+    def check_copied(self, function: Tracker) -> None:
+        marker = function.unwrap().mutation_type if function.is_realized() else None
+        if marker is not None and marker.last_change > self.made_at:
+            raise Unbuildable(self, f"a {self.python_type_name()} whose function has changed since")
+
+
+class PropertyTracker(CopyingTracker):
     _cpython_type = _record_type = property
     _covers_subclasses = True
     _readable = frozenset({"fget", "fset", "fdel", "__doc__"})
@@ -156,7 +167,7 @@ class PropertyTracker(RecordTracker):
         else:
             tx.guard(self.source, GuardKind.IDENTITY, Pin(real))
         qualname = tx.class_of(args[0].python_type()).var_getattr(tx, "__qualname__").shadow(tx)
-        blank = type("blank", (), {"__qualname__": qualname})()
+        blank = tx.bridge.blank("blank", {"__qualname__": qualname})
         return tx.wrap(tx.bridge.run(getattr(property, dunder), real, blank, *[None] * len(args[1:])))
 
     @override
@@ -183,6 +194,7 @@ class PropertyTracker(RecordTracker):
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
+        self.check_copied(self.fields["fget"])
         parts = map(codegen.finished, self.read_fields(codegen.tx, *_PARAMETERS))
         variable = codegen.allocate(self, f"property({', '.join(parts)})")
         if "name" in self.fields:
@@ -199,10 +211,12 @@ def _make_property(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> PropertyTra
         if not is_fixed_type(fields["fget"].python_type()):
             raise unsupported(BreakKind.UNSUPPORTED_CALL, "property() of a callable object")
         doc = fields["fget"].var_getattr(tx, "__doc__")
-    return PropertyTracker.new(**fields, __doc__=doc)
+    made = PropertyTracker.new(**fields, __doc__=doc)
+    made.made_at = tx.side_effects.changes
+    return made
 
 
-class WrapperTracker(RecordTracker):
+class WrapperTracker(CopyingTracker):
     """What `staticmethod` and `classmethod` share."""
 
     _covers_subclasses = True
@@ -211,6 +225,7 @@ class WrapperTracker(RecordTracker):
     @override
     def own_attribute(self, tx: Tx, name: str) -> Tracker | None:
         if self.source is None and name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            self.check_copied(self.fields["__func__"])
             return super().own_attribute(tx, name) or self.fields["__func__"].var_getattr(tx, name)
         return super().own_attribute(tx, name)
 
@@ -222,6 +237,7 @@ class WrapperTracker(RecordTracker):
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:
+        self.check_copied(self.fields["__func__"])
         allocation = f"{self._type.__name__}({codegen.finished(self.fields['__func__'])})"
         return self.allocate(codegen, allocation)
 
@@ -258,7 +274,9 @@ def _make_wrapper(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     if not is_fixed_type(args[0].python_type()):
         raise unsupported(BreakKind.UNSUPPORTED_CALL, f"{real.__name__}() of a callable object")
     tracker_class = StaticMethodTracker if real is staticmethod else ClassMethodTracker
-    return tracker_class.new(__func__=args[0], __wrapped__=args[0])
+    made = tracker_class.new(__func__=args[0], __wrapped__=args[0])
+    made.made_at = tx.side_effects.changes
+    return made
 
 
 class SuperTracker(RecordTracker):

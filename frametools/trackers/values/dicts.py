@@ -16,7 +16,7 @@ from typing_extensions import override
 
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind, Source
-from frametools.guards.values import ANY_KEY, MISSING, brief, is_atom, is_literal
+from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_atom, is_literal
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect, Place
 from frametools.trackers.core.failures import ObservedException, Unbuildable
@@ -49,21 +49,38 @@ def _has_nan(value: Any) -> bool:
 def real_keys(tx: Tx, container: ContainerTracker, via: Any) -> list[Tracker]:
     """Guards an existing dict's or set's keys and their order, and tracks them."""
     keys = list(via.__iter__(container.value))
-    known = tuple(key if is_literal(key) else ANY_KEY for key in keys)
-    source = container.source
+    if all(map(is_literal, keys)):
+        _guard_keys(tx, container.source, keys, None if container.is_exact else via)
+        return list(map(tx.constant, keys))
+    # The guard and the keys' sources read one list, so they agree whatever another thread does.
+    in_order = container.derived_source("{}", via.__iter__)
+    listed = None if in_order is None else DerivedSource("{}", list, (in_order,))
+    return _track_keys(tx, listed, keys)
+
+
+def _guard_keys(tx: Tx, source: Source | None, keys: list[Any], via: type | None = None) -> None:
     if any(_has_nan(key) for key in keys if is_literal(key)):
         raise unsupported(BreakKind.ADDRESS_DEPENDENT, f"a NaN key in {source}")
-    tx.guard(source, GuardKind.KEYS, known, None if container.is_exact else via)
-    in_order = container.derived_source("{}", via.__iter__)
+    tx.guard(source, GuardKind.KEYS, tuple(key if is_literal(key) else ANY_KEY for key in keys), via)
+
+
+def _track_keys(tx: Tx, listed: Source | None, keys: list[Any]) -> list[Tracker]:
+    _guard_keys(tx, listed, keys)
     return [
-        tx.build(key, _nth(in_order, index)) if known[index] is ANY_KEY else tx.constant(key)
+        tx.constant(key) if is_literal(key) else tx.build(key, _nth("list({})", listed, index))
         for index, key in enumerate(keys)
     ]
 
 
-def _nth(iterable: Source | None, index: int) -> Source | None:
-    """The source of an item that no literal key leads to."""
-    return None if iterable is None else DerivedSource("list({})", list, (iterable,)).item(index)
+def _nth(text: str, listed: Source | None, index: int) -> Source | None:
+    """The source of an item of a list of keys or values. `text` spells the list."""
+    return None if listed is None else DerivedSource(text + "[{}]", operator.getitem, (listed, index))
+
+
+def _columns(mapping: Any, via: Any, size: int) -> tuple[list[Any], list[Any]]:
+    """The keys and the values, read in one step as `list(mapping.items())` reads them."""
+    pairs = list(itertools.islice(via.items(mapping), size + 1))  # One more shows that it has grown.
+    return [key for key, _ in pairs], [value for _, value in pairs]
 
 
 def _order_is_intact(ordered: Any) -> bool:
@@ -125,6 +142,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
         return found
 
     def _look_up(self, tx: Tx, key: Any) -> Tracker | None:
+        if self.data is None and self.has_comparing_keys:
+            self.load(tx)
         if self.data is not None:
             found = tx.bridge.run(dict.get, self.data, key, MISSING)
             return None if found is MISSING else tx.wrap(found)
@@ -164,6 +183,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     @override
     def put_in_graph(self, tx: Tx, key: Any, value: Tracker | None) -> bool:
+        if self.source is not None and not self.has_comparing_keys:
+            tx.note_replaced(dict.get(self.value, key), self.item_source(key))
         if value is None or self._type is not dict or self.is_of_a_class or self._baseline is not None:
             return False
 
@@ -204,7 +225,7 @@ class DictTracker(ContainerTracker, NamespaceLike):
         arities = _BY_KEY.get(name, [])
         if len(args) not in arities or (not self.is_exact and name in ("setdefault", "pop")):
             return None
-        if (key := plain_key(tx, args[0])) is MISSING:
+        if self.has_comparing_keys or (key := plain_key(tx, args[0])) is MISSING:
             return None
         if name == "__setitem__":
             self.put(tx, key, args[1])
@@ -227,22 +248,28 @@ class DictTracker(ContainerTracker, NamespaceLike):
 
     # The whole dict
 
-    def _real_pairs(self, tx: Tx) -> list[tuple[Tracker, Tracker]]:
+    def _real_pairs(self, tx: Tx, in_one_step: bool = True) -> list[tuple[Tracker, Tracker]]:
         is_ordered = self.base is collections.OrderedDict
         if is_ordered and not all(map(is_literal, dict.keys(self.value))):
             raise self.no_model("<keys that aren't literals>")  # its iterator hashes them
         if is_ordered and not _order_is_intact(self.value):
             raise self.no_model("<that was changed through dict's methods>")
-        keys = real_keys(tx, self, self.base if is_ordered else dict)
-        values, reals = self.derived_source("{}.values()", dict.values), list(dict.values(self.value))
-        pairs = []
-        for index, key in enumerate(keys):
-            if is_literal(key.value):
-                value = tx.build(dict.get(self.value, key.value), self.item_source(key.value))
-            else:
-                value = tx.build(reals[index], _nth(values, index))
-            pairs.append((key, value))
-        return pairs
+        via, size = self.base if is_ordered else dict, dict.__len__(self.value)
+        keys, values = _columns(self.value, via, size)
+        is_copied = self.is_exact and not is_ordered  # by the code that checks the guards
+        if all(map(is_literal, keys)) and (is_copied or not in_one_step):
+            _guard_keys(tx, self.source, keys, None if self.is_exact else via)
+            pairs = zip(keys, values, strict=True)
+            return [(tx.constant(key), tx.build(value, self.item_source(key))) for key, value in pairs]
+        key_list = value_list = None
+        if self.source is not None:
+            columns = DerivedSource("{}", _columns, (self.source, Pin(via), size))
+            key_list, value_list = (DerivedSource("{}", operator.getitem, (columns, side)) for side in (0, 1))
+        trackers = _track_keys(tx, key_list, keys)
+        return [
+            (key, tx.build(values[index], _nth("list({}.values())", value_list, index)))
+            for index, key in enumerate(trackers)
+        ]
 
     @override
     def read_contents(self, tx: Tx) -> Any:
@@ -294,7 +321,8 @@ class DictTracker(ContainerTracker, NamespaceLike):
     def children(self, tx: Tx, limit: int) -> tuple[list[Tracker], bool]:
         attributes, has_more = super().children(tx, limit) if not self.is_exact else ([], False)
         if dict.__len__(self.value) <= limit:
-            items = [part for pair in self._real_pairs(tx) for part in pair if part.source is not None]
+            pairs = self._real_pairs(tx, in_one_step=False)  # so that a value's source follows its key
+            items = [part for pair in pairs for part in pair if part.source is not None]
             return items + attributes, has_more
         self.guard_length(tx)
         keys = [
@@ -437,13 +465,14 @@ _BY_KEY = {"__getitem__": [1], "__contains__": [1], "__delitem__": [1], "__setit
 _BY_KEY |= {"get": [1, 2], "pop": [1, 2], "setdefault": [1, 2]}
 
 
-def check_rebuildable(container: ContainerTracker, keys: list[Tracker]) -> None:
+def check_rebuildable(container: ContainerTracker, keys: list[Tracker], may_be_equal: bool = False) -> None:
     """Generated code will hash these keys for real. Raises `Unbuildable` if that could fail or be noticed."""
     tx = container._tx
     shadows = [key.shadow(tx) for key in keys if not is_atom(key.value)]
     try:
         with unseen_hashing(tx):
-            is_sound = len(tx.bridge.run(dict.fromkeys, shadows)) == len({id(shadow) for shadow in shadows})
+            distinct = tx.bridge.run(dict.fromkeys, shadows)
+        is_sound = may_be_equal or len(distinct) == len({id(shadow) for shadow in shadows})
     except GraphBreak:
         is_sound = False
     parts: list[Tracker] = []

@@ -10,6 +10,7 @@ from typing_extensions import override
 
 from frametools.frames.classes import is_fixed_type
 from frametools.guards import AttrSource, CellSource, DerivedSource, GuardKind, Source
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.values import Pin, brief, find_in_class, is_one_of
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect, Place
@@ -17,6 +18,7 @@ from frametools.trackers.core.failures import Unbuildable
 from frametools.trackers.core.models import add_model, model_of, models
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationExisting, ValueMutationNew
 from frametools.trackers.core.operators import COMPARISON_DUNDERS
+from frametools.trackers.core.settings import require_no_audit_hooks
 from frametools.trackers.values.instances import OpaqueTracker
 from frametools.trackers.values.objects import ObjectTracker
 
@@ -130,6 +132,8 @@ class CellTracker(ObjectTracker):
         held = self.contents if self._is_known else None
         if value is not None and held is not None and held.unwrap() is value.unwrap():
             return
+        if self.source is not None and not _is_empty(self.value):
+            tx.note_replaced(self.value.cell_contents, CellSource(self.source))
         place = Place(self, "cell_contents", setattr, lambda: self.get(tx), self._hold)
         if value is not None and tx.places.store(place, value):
             return
@@ -167,6 +171,7 @@ def _is_empty(cell: types.CellType) -> bool:
     try:
         cell.cell_contents  # noqa: B018
     except ValueError:
+        reraise_interrupt()
         return True
     return False
 
@@ -183,6 +188,7 @@ _ASSIGNABLE: dict[str, tuple[type, ...]] = {
     "__annotate__": (types.FunctionType, types.NoneType),
     "__type_params__": (tuple,),
 }
+_AUDITED = ("__code__", "__defaults__", "__kwdefaults__")
 
 
 class FunctionTracker(RecordTracker):
@@ -222,8 +228,16 @@ class FunctionTracker(RecordTracker):
         )
 
     @override
+    def builtin_field(self, tx: Tx, descriptor: Any) -> Tracker:
+        if descriptor.__name__ in _AUDITED:
+            require_no_audit_hooks(tx, descriptor.__name__)
+        return super().builtin_field(tx, descriptor)
+
+    @override
     def set_builtin_field(self, tx: Tx, descriptor: Any, value: Tracker | None) -> None:
         name = descriptor.__name__
+        if name in _AUDITED:
+            require_no_audit_hooks(tx, name)
         if self.source or value is None or not issubclass(value.python_type(), _ASSIGNABLE.get(name, ())):
             raise self.no_model(f"{name} = ...")
         tx.side_effects.mutation(self)

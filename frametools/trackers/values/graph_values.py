@@ -18,6 +18,7 @@ from frametools.trackers.core.base import tracker_class_for
 from frametools.trackers.core.failures import ObservedException, in_users_words
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.operators import BINARY, COMPARISONS, INPLACE
+from frametools.trackers.core.settings import guard_computation, guard_if_long
 from frametools.trackers.core.shadows import check_size
 from frametools.trackers.values import mixed
 from frametools.trackers.values.classes import ClassTracker
@@ -91,6 +92,7 @@ class GraphValueTracker(Tracker):
         elif self.basis is not None:
             for source, value in self.basis.items():
                 self._tx.guard(source, GuardKind.VALUE, value)
+            guard_computation(self._tx, self.node)
         else:
             raise self.unknown("the value")
         return self.example
@@ -278,6 +280,7 @@ class DynamicScalarTracker(GraphValueTracker):
     @override
     def shadow(self, tx: Tx) -> Any:
         value = self.guard_as_python_constant()
+        guard_if_long(tx, value)
         if value != value:  # containers find a NaN by identity
             tx.guard(self.source, GuardKind.IDENTITY, Pin(value))
         return value
@@ -364,12 +367,12 @@ def _try_example(tx: Tx, function: Any, examples: tuple[Any, ...], is_hypothetic
     ):
         raise unsupported(BreakKind.OVER_BUDGET, f"{function.__name__} with {examples[-1]}")
     try:
-        return tx.bridge.run(function, *examples)
+        return tx.bridge.try_out(function, *examples)
     except ObservedException as raised:
         if not is_hypothetical or not (raised.matches(ArithmeticError) or raised.matches(ValueError)):
             raise
     # In a region the examples may never meet at run time, and only the type of the result matters.
-    return tx.bridge.run(
+    return tx.bridge.try_out(
         function, *(type(each)(1) if type(each) in SCALAR_TYPES else each for each in examples)
     )
 

@@ -15,6 +15,7 @@ from frametools.guards import GuardKind, Source
 from frametools.guards.values import Pin, is_atom
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.mutation import AttributeMutationNew
+from frametools.trackers.core.settings import guard_if_long
 from frametools.trackers.core.shadows import is_payload
 from frametools.trackers.values.objects import ObjectTracker
 
@@ -237,6 +238,7 @@ class ConstantTracker(ScalarTracker):
     def shadow(self, tx: Tx) -> Any:
         if self.source is not None and self.value != self.value:  # containers find a NaN by identity
             tx.guard(self.source, GuardKind.IDENTITY, Pin(self.value))
+        guard_if_long(tx, self.value)
         return self.value
 
     @override

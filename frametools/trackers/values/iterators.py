@@ -21,6 +21,7 @@ from frametools.trackers.core.shadows import MOST_ITEMS
 from frametools.trackers.values.containers import ContainerTracker
 from frametools.trackers.values.instances import ConstantTracker, OpaqueTracker
 from frametools.trackers.values.objects import ObjectTracker
+from frametools.trackers.values.sets import SET_OPERATORS, make_set
 
 
 class _Indexed:
@@ -173,6 +174,8 @@ class ViewTracker(MadeByC):
     def run_builtin_method(self, tx: Tx, owner: type, name: str, args: Args, kwargs: Kwargs) -> Tracker:
         if self._type is types.MappingProxyType and self.origin is not None and name in _PROXIED:
             return self.origin.call_method(tx, name, args, kwargs)
+        if name in SET_OPERATORS and self._type is not types.MappingProxyType and not kwargs:
+            return make_set(tx, getattr(owner, name), [self, *args])
         if args or kwargs or name not in ("__iter__", "__reversed__", "__len__"):
             return super().run_builtin_method(tx, owner, name, args, kwargs)
         result = tx.wrap(tx.bridge.run(getattr(owner, name), self.data))

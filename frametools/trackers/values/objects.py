@@ -13,7 +13,7 @@ from typing_extensions import override
 
 from frametools.frames.classes import is_fixed_type, type_dict, type_mro, type_name
 from frametools.guards import GuardKind, NamespaceSource, SlotSource, Source
-from frametools.guards.values import find_in_class, is_one_of, read_slot
+from frametools.guards.values import find_in_class, is_empty_slot, is_one_of, read_slot
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.base import NO_SUCH_SUBOBJ, ClassLike
 from frametools.trackers.core.effects import Effect, Place
@@ -65,6 +65,11 @@ class ObjectTracker(Tracker):
         if self.source is None and self.is_mutable():
             return NO_SUCH_SUBOBJ
         return super().get_real_python_backed_value()
+
+    @override
+    def references(self) -> list[Tracker]:
+        attributes = [self._namespace, *self._slots.values()]
+        return [*super().references(), *(each for each in attributes if each is not None)]
 
     def class_tracker(self, tx: Tx) -> ClassLike:
         return tx.class_of(self._type)
@@ -263,7 +268,7 @@ class ObjectTracker(Tracker):
             members: dict[str, object] = {} if found is None else {name: None}
             if self.namespace(tx) is None:
                 members["__slots__"] = ()
-            blank = type(self.type_name(tx), (), members)()
+            blank = tx.bridge.blank(self.type_name(tx), members)
             if value is None:
                 tx.bridge.run(delattr, blank, name)
             else:
@@ -319,16 +324,22 @@ class ObjectTracker(Tracker):
             except AttributeError:
                 tx.guard(self.source, GuardKind.EMPTY_SLOT, name)
                 return None
-            direct = self._has_plain_lookup(tx) and self.special_owner(tx, "__getattr__") is None
-            source = SlotSource(self.source, name, direct)
+            source = self._slot_source(tx, name)
             tx.guard(source, GuardKind.EXISTS)
             return tx.build(value, source)
         return self._slots.get(name)
+
+    def _slot_source(self, tx: Tx, name: str) -> Source:
+        assert self.source is not None
+        direct = self._has_plain_lookup(tx) and self.special_owner(tx, "__getattr__") is None
+        return SlotSource(self.source, name, direct)
 
     def write_slot(self, tx: Tx, name: str, value: Tracker | None) -> None:
         old = self._slot_contents(tx, name) if value and value.is_realized() and value.is_array() else None
         if old and value and old.unwrap() is value.unwrap():
             return  # nothing changes, as when `self.weights -= step` stores the same array
+        if self.source is not None and not is_empty_slot(self.value, name):
+            tx.note_replaced(read_slot(self.value, name), self._slot_source(tx, name))
         peek = functools.partial(self._slot_contents, tx, name)
         poke = functools.partial(self._slots.__setitem__, name)
         if value is not None and tx.places.store(Place(self, name, object.__setattr__, peek, poke), value):

@@ -52,7 +52,9 @@ class Changes(RuleBasedStateMachine):
 
     @rule(data=st.data(), number=st.integers(-1, 2))
     def edit(self, data, number):
-        (a, first), (b, second) = (self.pool[data.draw(st.integers(0, len(self.pool) - 1))] for _ in "ab")
+        # C code may look into whatever is stored, and that is refused for a set whose order isn't known.
+        storable = [pair for pair in self.pool if type(pair[0]) is not set]
+        (a, first), (b, second) = (data.draw(st.sampled_from(each)) for each in (self.pool, storable))
         edits = [edit for kinds, group in EDITS.items() if isinstance(a, kinds) for edit in group]
         action, traced = data.draw(st.sampled_from(edits))
         try:
