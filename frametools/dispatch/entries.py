@@ -82,7 +82,7 @@ class Excerpt:
                     raise
                 # The function may have lowered the recursion limit, so this takes as few frames as it can.
                 code, exits = patched_builtins.call_with_genuine(self._build)
-            self._exits = patched_builtins.call_with_genuine(lambda: list(map(self._leading_to, exits)))
+            self._exits = patched_builtins.call_with_genuine(lambda: [self._leading_to(way) for way in exits])
             self._code = code
         function = FunctionType(self._code, self._start.scopes[0], None, None, state[self._cells])
         if not self._start.code.co_freevars:

@@ -53,6 +53,7 @@ def compiled_code(cache: Cache, start: Start) -> CompiledCode:
 class CompiledCode:
     """One code object with its globals. Closures share it, as their cells are part of the state."""
 
+    @sheltered
     def __init__(self, cache: Cache, start: Start) -> None:
         self.cache, self.code, self.scopes = cache, start.code, start.scopes
         self.rank = len(cache.codes)  # a caller is met before its callees, so it has the lower rank

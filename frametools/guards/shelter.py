@@ -28,8 +28,8 @@ R = TypeVar("R")
 _SIGNALS = tuple(_signal.valid_signals())
 _get_handler, _set_handler = _signal.getsignal, _signal.signal
 _MOST_TRIES = 5  # at putting the handlers back, since one that is back already may raise meanwhile
-# An import that is cut short can leave a package half made, and a finalizer's exception is only printed.
-_MUST_FINISH = ("importlib._bootstrap", "_frozen_importlib", "weakref", "_weakrefset")
+# Cut short, an import or llvmlite can leave something half made. A finalizer's exception is only printed.
+_MUST_FINISH = ("importlib._bootstrap", "_frozen_importlib", "llvmlite", "weakref", "_weakrefset")
 
 
 class _Unwinding(BaseException):
@@ -138,7 +138,8 @@ def _raise_in_turn(errors: list[BaseException]) -> None:
 
 def _must_finish(frame: FrameType | None) -> bool:
     while frame is not None and frame.f_code is not _in_shelter.__code__:
-        if frame.f_code.co_name == "__del__" or frame.f_globals.get("__name__") in _MUST_FINISH:
+        module = str(frame.f_globals.get("__name__"))
+        if frame.f_code.co_name == "__del__" or module.startswith(_MUST_FINISH):
             return True
         frame = frame.f_back
     return False

@@ -69,8 +69,8 @@ class Tracer(Context):
         self.places = Places(self, self.graph, plan, request.is_threaded)
         self.sequences = Sequences(self, self.graph, self.places, calls, plan)
         self.unrolling = Unrolling(request, plan, self.graph, calls, self.cuts)
-        self._lifetimes = Lifetimes(self, self.cuts, self.hazards, request.whole)
-        self.cuts.on_cut = self._lifetimes.check
+        self._lifetimes = Lifetimes(self, self.hazards, request.whole)
+        self.cuts.before_cut = self._lifetimes.check
 
     @override
     def close(self) -> None:

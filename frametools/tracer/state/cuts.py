@@ -13,7 +13,7 @@ from frametools.trackers.core.mutation import now
 class Cuts:
     def __init__(self, plan: Plan) -> None:
         self.offsets: list[int] = []  # of the instruction at each cut so far
-        self.on_cut: Callable[[TracedFrame], None] = lambda frame: None
+        self.before_cut: Callable[[TracedFrame, int, bool], None] = lambda frame, cut, is_stop: None
         self._plan = plan
 
     @property
@@ -28,8 +28,9 @@ class Cuts:
         """Is called before each instruction of the outermost frame, outside regions."""
         if frame.instruction.skippable or is_handling(frame.code, frame.offset):
             return False
-        now.cut = cut = len(self.offsets)
+        cut = len(self.offsets)
+        self.before_cut(frame, cut, cut == self._plan.stop)
+        now.cut = cut
         self.offsets.append(frame.offset)
-        self.on_cut(frame)
         is_boundary = frame.offset in self._plan.boundaries
         return (is_boundary and cut > 0) or cut == self._plan.stop

@@ -17,7 +17,6 @@ from frametools.guards import DerivedSource, GuardKind
 from frametools.guards.values import MISSING, Pin, find_in_class, is_atom, is_one_of
 from frametools.tracer.planning.plans import Ending
 from frametools.tracer.planning.reasons import Abandon, MustEnd
-from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import TracedFrame
 from frametools.tracer.state.sharing import Hazards
 from frametools.trackers import CellTracker
@@ -31,8 +30,8 @@ _weak_offset = vars(type)["__weakrefoffset__"].__get__
 
 
 class Lifetimes:
-    def __init__(self, tx: Tx, cuts: Cuts, hazards: Hazards, is_whole: bool) -> None:
-        self._tx, self._cuts, self._hazards, self._is_whole = tx, cuts, hazards, is_whole
+    def __init__(self, tx: Tx, hazards: Hazards, is_whole: bool) -> None:
+        self._tx, self._hazards, self._is_whole = tx, hazards, is_whole
         self._roots: dict[int, Tracker] = {}  # the values that the segment started with and still has, by id
         self._at_risk: set[int] = set()  # the ids of objects that only what the trace did keeps alive
         self._is_resumed = False  # It starts in the middle of the function.
@@ -41,9 +40,9 @@ class Lifetimes:
     def note_replaced(self, old: object, tracker: Tracker | None) -> None:
         self._replaced.append((old, tracker))
 
-    def check(self, frame: TracedFrame) -> None:
-        """Is called at each cut."""
-        cut, held = self._cuts.latest, _existing_values(frame)
+    def check(self, frame: TracedFrame, cut: int, is_stop: bool) -> None:
+        """Is called before each cut is counted, so a break in here belongs to the instruction before it."""
+        held = _existing_values(frame)
         if cut == 0:
             self._roots = held
             self._is_resumed = frame.offset > _first_cut(frame)
@@ -60,7 +59,7 @@ class Lifetimes:
             stored = _reached_from(part for each in changed for part in each.references())
             if self._at_risk - stored - _reached_from([*frame.slots, *frame.stack]):
                 self._run_for_real(cut - 1)
-        is_return = any(op.name == "return" for op in frame.instruction.ops) and not self._cuts.is_at_stop
+        is_return = any(op.name == "return" for op in frame.instruction.ops) and not is_stop
         if is_return and (self._at_risk - stored or self._has_deaths_in_order()):
             self._run_for_real(cut)
 
