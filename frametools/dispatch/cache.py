@@ -16,6 +16,7 @@ from frametools.backends.coverage import Coverage
 from frametools.errors import GraphBreak
 from frametools.graph import Graph
 from frametools.guards import GuardSet
+from frametools.guards.interrupts import reraise_interrupt
 from frametools.location import SourceLocation
 
 log = logging.getLogger("frametools")
@@ -97,7 +98,7 @@ class Cache:
             try:
                 lock.release()
             except RuntimeError:  # the interrupt came while it waited for the lock
-                pass
+                reraise_interrupt()
 
     def clear(self) -> None:
         self.call_locked(self._forget)

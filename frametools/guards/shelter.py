@@ -151,15 +151,15 @@ def _put_relays_in() -> None:
     for number in _SIGNALS:
         handler = _get_handler(number)
         if callable(handler) and type(handler) is not _HandlerRelay:
-            swap_handler(number, _HandlerRelay(handler))
+            swap_handler(number, handler, _HandlerRelay(handler))
 
 
 def _take_relays_out(raised: list[BaseException]) -> None:
     for _ in range(_MOST_TRIES):
         try:
             for number in _SIGNALS:
-                if type(relay := _get_handler(number)) is _HandlerRelay:
-                    swap_handler(number, relay.handler)
+                while type(relay := _get_handler(number)) is _HandlerRelay:
+                    swap_handler(number, relay, relay.handler)
             _signal.getsignal, _signal.signal = _get_handler, _set_handler
             return
         except BaseException as error:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
-import operator
 import os
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 _SIGACTION_BYTES = 512  # more than any system's `struct sigaction`, whose fields are never looked at
-_set_handler = _signal.signal
+_get_handler, _set_handler = _signal.getsignal, _signal.signal
 _function = functools.cache(ctypes.pythonapi.__getitem__)  # A version that we don't support may lack one.
 
 
@@ -21,22 +20,22 @@ def runs_signal_handlers() -> bool:
     return bool(_function("_PyOS_IsMainThread")())
 
 
-def swap_handler(number: int, handler: Callable[..., Any]) -> None:
+def swap_handler(number: int, old: object, new: Callable[..., Any]) -> None:
     """Changes the Python function that a signal leads to, and nothing that the operating system knows.
 
-    `signal.signal` alone would undo `siginterrupt`, and displace a C handler such as `faulthandler`'s.
+    `signal.signal` alone would undo `siginterrupt`, and displace a C handler such as `faulthandler`'s. If a
+    handler has meanwhile put something else in the place of `old`, that stays.
     """
-    if os.name != "posix":
-        _set_handler(number, handler)
-        return
-    sigaction = _function("sigaction")
-    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
-    steps = [
-        functools.partial(sigaction, number, None, action),
-        functools.partial(_set_handler, number, handler),
-        functools.partial(sigaction, number, action, None),
-    ]
-    list(map(operator.call, steps))  # C code makes the calls, so no handler can raise between the last two.
+    sigaction = _function("sigaction") if os.name == "posix" else lambda *args: None
+    action, found = ctypes.create_string_buffer(_SIGACTION_BYTES), old
+    sigaction(number, None, action)
+    try:
+        found = _set_handler(number, new)
+    finally:
+        if found is not old:
+            _set_handler(number, found)
+        elif _get_handler(number) is new:
+            sigaction(number, action, None)
 
 
 def has_audit_hooks() -> bool:
