@@ -67,8 +67,8 @@ class Builder:
 
     def op(self, name: str, *operands: Operand, to: Type | None = None) -> Value:
         alike = operands[1:] if name == "select" else operands  # A condition has a type of its own.
-        shared = next((each.type for each in alike if isinstance(each, Value)), I64)
-        args = operations.in_standard_order(name, tuple(_value(each, shared) for each in operands))
+        shared = _type_of(alike)
+        args = operations.in_standard_order(name, tuple([_value(each, shared) for each in operands]))
         kind = to or (BOOL if name in operations.TESTS else shared)
         if (simple := operations.simplified(name, args, kind)) is not None:
             return simple
@@ -284,6 +284,13 @@ class Builder:
     def return_if(self, condition: Value, value: Operand) -> None:
         if known(condition) != 0:
             self.emit("return_if", condition, _value(value, I64))
+
+
+def _type_of(operands: Iterable[Operand]) -> Type:
+    for operand in operands:
+        if isinstance(operand, Value):
+            return operand.type
+    return I64
 
 
 def _value(operand: Operand, kind: Type) -> Value:

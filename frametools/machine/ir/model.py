@@ -7,6 +7,7 @@ go round a loop, is kept in a variable. An address is a 64-bit integer.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,9 +63,14 @@ def constant(value: float, kind: Type = I64) -> Constant:
     """An integer that doesn't fit wraps round."""
     if kind.is_float:
         value = float(value)  # A 32-bit constant has been rounded by the caller.
-    else:
-        low, high = kind.limits
-        value = (int(value) - low) % (high - low + 1) + low
+        return Constant(kind, value, repr(value))
+    return _integer(int(value), kind)
+
+
+@functools.lru_cache(maxsize=256)  # A few small ones are most of all operands.
+def _integer(value: int, kind: Type) -> Constant:
+    low, high = kind.limits
+    value = (value - low) % (high - low + 1) + low
     return Constant(kind, value, repr(value))
 
 

@@ -39,7 +39,9 @@ _INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _RARE = '!prof !{!"branch_weights", i32 1, i32 100000}'
-_AS_WRITTEN = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.runtime.disable"}'
+_VECTORISED = '!{!"llvm.loop.isvectorized", i32 1}'
+_MAY_UNROLL, _NO_UNROLLING = '!{!"llvm.loop.unroll.runtime.disable"}', '!{!"llvm.loop.unroll.disable"}'
+_MOST_UNROLLED = 16  # passes. Unrolling other loops takes a sixth of the time to compile, for no gain.
 
 
 def to_assembly(functions: Sequence[IRFunction], note_address: NoteAddress) -> str:
@@ -315,11 +317,16 @@ class _AssemblyWriter:
 
     def write_for(self, each: IRInstruction, lanes: int) -> None:
         low, high = map(self.operand, each.args)
-        if each.detail > 1 and lanes_allowed(each):
-            low = self.passes(each, low, self.assign(f"sub i64 {high}, {each.detail - 1}"), each.detail)
-        self.passes(each, low, high, 1)
+        first, end = map(known, each.args)
+        lanes = each.detail if each.detail > 1 and lanes_allowed(each) else 1
+        is_short = first is not None and end is not None and (end - first) // lanes <= _MOST_UNROLLED
+        if lanes == 1:
+            self.passes(each, low, high, 1, may_unroll=is_short)
+            return
+        low = self.passes(each, low, self.assign(f"sub i64 {high}, {lanes - 1}"), lanes, may_unroll=is_short)
+        self.passes(each, low, high, 1, may_unroll=False)
 
-    def passes(self, loop: IRInstruction, low: str, high: str, lanes: int) -> str:
+    def passes(self, loop: IRInstruction, low: str, high: str, lanes: int, may_unroll: bool) -> str:
         """Writes one loop, and returns the counter's last value."""
         assert loop.result is not None
         before, test, body, step, end = (self.fresh() for _ in range(5))
@@ -343,8 +350,8 @@ class _AssemblyWriter:
         self.lanes, self.vectors = 1, {}
         self.go_to(step, step)
         self.lines.append(f"%{step}.next = add nsw i64 {counter}, {lanes}")
-        number = len(self.shared)
-        self.shared[f"!{number} = distinct !{{!{number}, {_AS_WRITTEN}}}"] = None
+        number, unrolling = len(self.shared), _MAY_UNROLL if may_unroll else _NO_UNROLLING
+        self.shared[f"!{number} = distinct !{{!{number}, {_VECTORISED}, {unrolling}}}"] = None
         self.lines.append(f"br label %{test}, !llvm.loop !{number}")
         self.start(end)
         for total in totals:

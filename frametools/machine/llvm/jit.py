@@ -24,38 +24,52 @@ class NoMachineCode(Exception):
 
 
 class MachineCode:
-    """The code is freed when this object is."""
+    """The code is freed when this object is. Code that `is_tuned` by hand needs little of the optimiser."""
 
-    def __init__(self, assembly: str, names: list[str]) -> None:
+    def __init__(self, assembly: str, names: list[str], is_tuned: bool = False) -> None:
         # LLVM's objects must be closed in order, and only when no finalizer can still call the code. The
         # collector ensures neither for a cycle. An object that it doesn't track is the last to go.
         self._token = untracked_object()
         owned: list[Any] = []
         weakref.finalize(self._token, _close, owned).atexit = False
-        self.addresses: dict[str, int] = without_forks(_compile, assembly, names, owned)
+        lines = assembly.count("\n")
+        level = 1 if is_tuned or lines > _LONGEST_OPTIMISED else 2
+        load()
+        _check_system(_ROOM_TO_COMPILE + lines * _ROOM_A_LINE)
+        self.addresses = without_forks(_link, without_forks(_compile, assembly, level), names, owned)
 
 
-def _compile(assembly: str, names: list[str], owned: list[Any]) -> dict[str, int]:
-    llvm, lines = load(), assembly.count("\n")
-    _check_system(_ROOM_TO_COMPILE + lines * _ROOM_A_LINE)
-    is_long = lines > _LONGEST_OPTIMISED
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(
-        llvm.get_host_cpu_name(), _features().flatten(), opt=_level(is_long), jit=True
-    )
-    # Each is listed as soon as it exists, so that it is closed even if the next step fails.
+def _compile(assembly: str, level: int) -> bytes:
+    """Gives an object file."""
+    llvm, machine = load(), _lasting_machine(level)
+    with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        _optimise(module, machine, level)
+        code: bytes = machine.emit_object(module)
+    return code
+
+
+def _link(code: bytes, names: list[str], owned: list[Any]) -> dict[str, int]:
+    """Each of LLVM's objects is added to `owned` as soon as it exists, in case the next step fails."""
+    llvm = load()
     owned.append(context := llvm.create_context())
-    owned.append(module := llvm.parse_assembly(assembly, context))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    _optimise(llvm, module, machine, is_long)
-    owned.append(engine := llvm.create_mcjit_compiler(module, machine))
+    owned.append(module := llvm.parse_assembly("", context))  # An engine can't be made without one.
+    owned.append(engine := llvm.create_mcjit_compiler(module, _new_machine(0)))
+    engine.remove_module(module)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return {name: engine.get_function_address(name) for name in names}
 
 
-def _level(is_long: bool) -> int:
-    return 1 if is_long else 2
+def _new_machine(level: int) -> Any:
+    llvm = load()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(llvm.get_host_cpu_name(), _features().flatten(), opt=level, jit=True)
+
+
+# A machine's first use fills tables, which takes milliseconds and most of a megabyte.
+_lasting_machine = functools.cache(_new_machine)
 
 
 def _close(owned: list[Any]) -> None:
@@ -107,11 +121,12 @@ def has_fused_multiply_add() -> bool:
     return bool(_features().get("fma") or _features().get("neon"))
 
 
-def _optimise(llvm: Any, module: Any, machine: Any, is_long: bool) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
+def _optimise(module: Any, machine: Any, level: int) -> None:
+    llvm = load()
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    if is_long:
+    if level == 1:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()

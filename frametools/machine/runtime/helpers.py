@@ -222,7 +222,7 @@ _kept: list[MachineCode] = []  # Two threads may each fill a cache, and then eit
 @functools.cache
 def helper(name: str) -> int:
     """Its address. Each takes the call's memory first. It is compiled only when some code needs it."""
-    code = MachineCode(to_assembly(_written(name), note_address), [name])
+    code = MachineCode(to_assembly(_written(name), note_address), [name], is_tuned=True)
     _kept.append(code)
     return code.addresses[name]
 
@@ -279,6 +279,6 @@ def note_address(kind: Type, lanes: int) -> int:
         extractions=extractions,
         note=helper("note"),
     )
-    code = MachineCode(text, ["note"])
+    code = MachineCode(text, ["note"], is_tuned=True)
     _kept.append(code)
     return code.addresses["note"]

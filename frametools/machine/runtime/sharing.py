@@ -10,7 +10,9 @@ import functools
 
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I32, I64, TRUE, IRFunction, Value
-from frametools.machine.runtime.executable import Executable
+from frametools.machine.llvm.assembly import to_assembly
+from frametools.machine.llvm.jit import MachineCode
+from frametools.machine.runtime.helpers import note_address
 from frametools.native.system.foreign import c_function, has_c_function
 
 CACHE_LINE = 64  # bytes, which is also enough for any vector
@@ -98,7 +100,7 @@ def _share() -> IRFunction:
     return IRFunction("share", [b.memory, b.scratch_base, *parameters], b.block)
 
 
-_kept: list[Executable] = []  # Two threads may each fill the cache, and then either one's code may be in use.
+_kept: list[MachineCode] = []  # Two threads may each fill the cache, and either one's code may be in use.
 
 
 @functools.cache
@@ -108,6 +110,6 @@ def share_address() -> int:
     It has `function(memory, scratch, low, high)` called for pieces of `range(count)`, and returns zero if
     each of those calls did. `scratch_bytes` is a whole number of cache lines.
     """
-    code = Executable([_share(), _work()], [])
+    code = MachineCode(to_assembly([_share(), _work()], note_address), ["share"], is_tuned=True)
     _kept.append(code)
     return code.addresses["share"]
