@@ -7,6 +7,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import enum
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from typing_extensions import override
 
 from frametools.errors import GraphBreak
 from frametools.guards import DerivedSource, GuardKind, Source
-from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_atom, is_literal
+from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_atom, is_literal, is_one_of
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Effect, Place
 from frametools.trackers.core.failures import ObservedException, Unbuildable
@@ -101,6 +102,44 @@ def unseen_hashing(tx: Tx) -> Iterator[None]:
         is_unseen = False
     if not is_unseen:
         raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "a key whose __hash__ or __eq__ has side effects")
+
+
+class _HashProbe:
+    """It equals any key that is stored under its hash. A set asks it, and so not that key."""
+
+    def __init__(self, hashed: int) -> None:
+        self._hashed = hashed
+
+    @override
+    def __hash__(self) -> int:
+        return self._hashed
+
+    @override
+    def __eq__(self, other: object) -> bool:
+        return type(other) is not _HashProbe
+
+
+def _stores_hashes(container: Any, probes: frozenset[_HashProbe]) -> bool:
+    """Given a set or an exact dict, this method goes by the hashes that are stored there."""
+    left = set(probes)
+    left.symmetric_difference_update(container)
+    return not is_one_of(_HashProbe, *map(type, left))
+
+
+def guard_hashes(tx: Tx, container: ContainerTracker, keys: list[Tracker]) -> None:
+    """A key that has changed since it was added is still under its old hash, but in the shadow it is not."""
+    changeable = [
+        key for key in keys if not is_literal(key.value) and not issubclass(key.python_type(), enum.Enum)
+    ]
+    with unseen_hashing(tx):
+        hashes = [key.hash_impl(tx) for key in changeable]
+    probes = frozenset(_HashProbe(hashed) for hashed, is_fake in hashes if not is_fake)
+    if container.source is None or not probes:
+        return
+    if not _stores_hashes(container.value, probes):
+        raise unsupported(BreakKind.UNSUPPORTED_OPERATION, "an object whose hash has changed")
+    operands = container.source, Pin(probes, keep_alive=True)
+    tx.guard(DerivedSource("{} has its keys' hashes", _stores_hashes, operands), GuardKind.VALUE, True)
 
 
 class DictTracker(ContainerTracker, NamespaceLike):
@@ -274,9 +313,12 @@ class DictTracker(ContainerTracker, NamespaceLike):
     @override
     def read_contents(self, tx: Tx) -> Any:
         data = self.blank(tx)
+        pairs = self._real_pairs(tx)
         with unseen_hashing(tx):
-            for key, value in self._real_pairs(tx):
+            for key, value in pairs:
                 self._store(tx, data, key.shadow(tx), value)
+        if self._type is dict:
+            guard_hashes(tx, self, [key for key, _ in pairs])
         for key, written in self._writes:
             if written is not None or dict.__contains__(data, key):
                 self._store(tx, data, key, written)

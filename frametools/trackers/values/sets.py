@@ -26,6 +26,7 @@ from frametools.trackers.values.containers import ContainerTracker, Feed
 from frametools.trackers.values.dicts import (
     DictTracker,
     check_rebuildable,
+    guard_hashes,
     plain_key,
     real_keys,
     unseen_hashing,
@@ -100,6 +101,7 @@ class SetTracker(ContainerTracker):
             seed = shadows
         with unseen_hashing(tx):
             data = self._filled(tx, seed)
+        guard_hashes(tx, self, keys)
         order = list(self.base.__iter__(data))
         self._order_is_lost = len(order) != len(shadows) or not all(map(operator.is_, order, shadows))
         return data

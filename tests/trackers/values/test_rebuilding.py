@@ -93,6 +93,19 @@ def test_a_key_stays_under_the_hash_that_it_was_added_with(make):
     assert len(table) == 1 and Key(2) not in table
 
 
+@pytest.mark.parametrize("make", [dict.fromkeys, set, frozenset])
+@pytest.mark.parametrize("numbers", [(1, 2), (2, 1)])
+def test_so_does_a_key_of_a_container_from_outside(make, numbers):
+    def look(table):
+        return Key(2) in table
+
+    compiled = frametools.compile(look)
+    for number in numbers:
+        table = make([key := Key(number)])
+        key.number = 2
+        assert compiled(table) == look(table) == (number == 2)
+
+
 @pytest.mark.parametrize("wrapper", [property, staticmethod, classmethod])
 def test_a_descriptor_keeps_the_doc_that_it_was_made_with(wrapper):
     def build():
