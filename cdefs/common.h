@@ -28,6 +28,8 @@ enum { CO_FAST_LOCAL = 0x20, CO_FAST_CELL = 0x40, CO_FAST_FREE = 0x80 };
 typedef struct {
     PyObject ob_base;
     size_t data;
+    int nd;
+    size_t dimensions;
 } numpy_array;
 
 typedef struct {

@@ -13,7 +13,7 @@ MOST_UNROLLED_WORK = 100  # array operations in a short loop, after which it is 
 MOST_PASSES = 256  # passes that are unrolled when a region is impossible
 LONG_LIST = 32  # A list of more numbers is one value of the graph, and not a value for each item.
 LONGEST_TABLE = 64  # items of a list or tuple, for data to pick one of them
-ITEMS_A_READ = 20  # A longer list is copied on each call, which takes a read for so many items to repay.
+ITEMS_A_READ = 20  # A guard may go through a longer list, which takes a read for so many items to repay.
 
 # When tracing stops, so that what is new runs as plain Python.
 MOST_RETRACES = 8  # segments that start at one entry
@@ -22,18 +22,34 @@ MOST_CALLEES = 64  # that are compiled on their own, for one function
 
 # What a graph would take in plain Python.
 ON_A_NUMBER, ON_AN_ARRAY, ON_AN_ELEMENT = 50, 500, 1
-USUAL_PASSES = 10_000  # of a loop whose length nothing hints at
+
+# The least that machine code stands in for, as it counts while it runs.
+COVERS_A_NUMBER, COVERS_A_SCALAR, COVERS_AN_ARRAY, ELEMENTS_A_NANOSECOND = 12, 40, 300, 4
 
 # When code with breaks goes back to plain Python.
 CROSSING = 30 * _MICROSECOND  # The work that makes up for crossing a break. It is ten times what that takes.
 MOST_DEBT_OF_CROSSINGS = 200 * CROSSING
 
-# Whether `auto` compiles a graph to machine code.
-ENTERING_MACHINE_CODE = 30 * _MICROSECOND  # A graph that is quicker than this in Python can't gain.
-COMPILED_AT_ONCE = 2 * _MILLISECOND  # A graph that is slower than this isn't timed first.
-COMPILING = 200 * _MILLISECOND  # Any other is compiled when it has run for as long as compiling takes.
-CALLS_ON_TRIAL = 7  # The times of so many calls in Python and in machine code are compared.
-WAIT_AFTER_A_LOST_TRIAL = 10  # The next trial comes this many times as late.
+# What `auto` may spend on tracing and compiling one function: this, a share of its time, and its gains.
+FIRST_ALLOWANCE, SHARE_OF_ITS_TIME = 290 * _MILLISECOND, 0.1
+NOT_FOR_TRACING = 90 * _MILLISECOND  # A trace that runs out of time takes a while to end.
+TRACKING_AN_ITEM = 6 * _MICROSECOND  # of a container that a trace loads
+TRYING_AN_ELEMENT = 10  # what an array operation may take on a trace's examples
+COMPILING_A_GRAPH, COMPILING_A_NODE = 25 * _MILLISECOND, 300 * _MICROSECOND
+COMPILING_A_SMALL_ARRAY, COMPILING_A_LARGE_ARRAY = 1200 * _MICROSECOND, 4 * _MILLISECOND  # beyond the node
+LOADING_LLVM = 110 * _MILLISECOND
+
+# Whether `auto` compiles a graph to machine code, and keeps to it.
+ENTERING_MACHINE_CODE = 20 * _MICROSECOND  # Work that is quicker than this in Python can't gain.
+EARNS_MACHINE_CODE = 2 * _MILLISECOND  # of such work, done or foreseen
+EARNS_A_SECOND_ENTRY = 20 * _MILLISECOND  # The way into the middle of a loop has to be compiled too.
+# A loop runs for so long as real bytecode, so that the time of the change doesn't show.
+BEFORE_CHANGING_OVER = 500 * _MICROSECOND
+TIMES_COMPARED = 3  # The best of so many calls stands for each way.
+SHORTEST_TURN = 500 * _MICROSECOND  # unless it has had that many calls
+WARMING_UP = 2 * _MILLISECOND  # The plain function isn't timed before the compiled one has run for so long.
+BETWEEN_TRIALS = 30  # The slower way gets a turn when the faster has run for this many times as long.
+OTHER_WORK = 8  # A call that takes this many times as long or as short as the last has other work to do.
 
 # Whether a loop that calls out to Python stays in machine code.
 SAVED_ON_A_NUMBER, SAVED_ON_AN_ARRAY, SAVED_ON_AN_ELEMENT = 40, 500, 0.2

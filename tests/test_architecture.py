@@ -27,7 +27,8 @@ ORDERS = {
     "report": "model values findings writers triggers".split(),
     "trackers": "core values calls context".split(),
     "tracer": "planning state interpreter regions handlers segment capture".split(),
-    "dispatch": "cache entries driver_importlib_bootstrap linking tiers api tracing".split(),
+    "dispatch": """pacing auto choosing cache entries driver_importlib_bootstrap leaving linking tiers api
+        tracing""".split(),
     "machine": "workers ir llvm values runtime writer rules".split(),
     "machine/rules": "numbers arrays".split(),
     "machine/rules/arrays": "base loops elementwise indexing creating reducing".split(),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,16 @@ class ErrstateTracker(Tracker):
     def reconstruct(self, codegen: Codegen) -> str:
         raise Unbuildable(self, "errstate")
 
+    def entered_again(self, codegen: Codegen) -> str:
+        """A call that leaves the graph inside the block needs the real `__exit__`."""
+        return f"{codegen.constant(_entered)}({codegen.constant(self.settings)})"
+
+
+def _entered(settings: dict[str, Any]) -> Any:
+    manager = np.errstate(**settings)
+    manager.__enter__()
+    return manager.__exit__
+
 
 def make_errstate(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracker:
     is_plain = all(name in _ERRORS and value.is_constant_match(*_MODES) for name, value in kwargs.items())
@@ -89,6 +101,24 @@ def make_index_iterator(tx: Tx, real: Any, args: Args, kwargs: Kwargs) -> Tracke
     def unrolled() -> Tracker:
         return tx.native(itertools.product, [tx.native(range, [size]) for size in sizes])
 
-    return DeferredIterator(
-        tx, unrolled, lambda: Counted(functools.reduce(functools.partial(apply, "*"), sizes), item_at), []
+    def rest_from(codegen: Codegen, position: str) -> str:
+        return f"{codegen.constant(_indices_from)}({position}, {codegen.expressions(sizes)})"
+
+    def count() -> Counted:
+        return Counted(functools.reduce(functools.partial(apply, "*"), sizes), item_at, rest_from)
+
+    return DeferredIterator(tx, unrolled, count, [])
+
+
+def _indices_from(position: int, *sizes: int) -> Iterator[tuple[int, ...]]:
+    """What `ndindex` has yet to give: the rest of the row, then the rest of the plane, and so on."""
+    if position >= math.prod(sizes):
+        return iter(())
+    first = [position // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+    blocks = (
+        itertools.product(
+            *zip(first[:axis]), range(first[axis] + 1, sizes[axis]), *map(range, sizes[axis + 1 :])
+        )
+        for axis in reversed(range(len(sizes)))
     )
+    return itertools.chain([tuple(first)], *blocks)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from frametools import payoff
 from frametools.arrays.certainty import Knowledge
 from frametools.arrays.examples import SCALAR_TYPES, Examples, is_supported, quietly, try_out
 from frametools.arrays.rules import Role, Rule, Trait
@@ -55,6 +56,9 @@ class Operation:
         is_external = any(each.is_external for each in written)
         if any(each.is_external and hasattr(each.example, "dtype") for each in written):
             tx.graph.require_copies()
+        if self.node.target not in (operator.getitem, len) and self.node.op != "attribute":
+            sizes = (getattr(each.example, "size", 0) for each in values.values())
+            tx.budget.foresee(max(sizes, default=0) * payoff.TRYING_AN_ELEMENT / 1e9)
         warned = tx.bridge.warnings.count
         result = self._try_out()
         if tx.bridge.warnings.count != warned:  # as for a deprecated argument: each run has to make the call

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from frametools.backends.coverage import Coverage
+from frametools.backends.coverage import Coverage, Sponsor
 from frametools.forking import import_whole
 from frametools.graph import Graph
 from frametools.graph.to_function import to_function
@@ -38,13 +38,15 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
 
 
 @sheltered
-def llvm(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
+def llvm(
+    graph: Graph, example_inputs: Sequence[Any], nogil: bool = False, sponsor: Sponsor | None = None
+) -> Compiled:
     """Machine code with NumPy's exact results. It is compiled when it is first called."""
     if not has_room(_ROOM_TO_IMPORT):
         plain = to_function(graph)
         vars(plain)["coverage"] = Coverage.of_nothing(graph, TOO_LITTLE_ROOM)
         return plain
-    runner: Compiled = import_whole("frametools.backends.llvm.runner").Runner(graph)
+    runner: Compiled = import_whole("frametools.backends.llvm.runner").Runner(graph, nogil, sponsor)
     return runner
 
 

@@ -21,7 +21,8 @@ def per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
         key = id(code)
         entry = results.get(key)
         if entry is None:
-            entry = results[key] = analyse(code), weakref.ref(code, lambda _: results.pop(key, None))
+            # The callback is C code. In a Python function a signal handler could run, and lose its exception.
+            entry = results[key] = analyse(code), weakref.ref(code, functools.partial(results.pop, key))
         return entry[0]
 
     return cached

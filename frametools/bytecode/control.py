@@ -12,6 +12,11 @@ from frametools.bytecode.lowering import Instruction, Lowered, lower
 
 # A handler made only of these tidies the frame and passes the exception on.
 _TIDYING = frozenset({"swap", "pop", "copy", "store_fast", "leave_handler", "wrap_stop_iteration"})
+_SEES_EVERY_LOCAL = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"})
+
+
+def sees_every_local(code: CodeType) -> bool:
+    return not _SEES_EVERY_LOCAL.isdisjoint(code.co_names)
 
 
 @per_code

@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 _PREFIXES = frozenset({"KW_NAMES", "PRECALL"})
 _JUMPS = frozenset({"jump", "jump_if", "jump_or_pop", "for_iter", "send"})
+# From 3.12 to 3.14 the compiler forgets the handler of some parts of a test. One is the jump back of a
+# `while`, at which a signal handler's exception would pass the `try` around the loop.
+_PARTS_OF_A_TEST = ("TO_BOOL", "POP_JUMP_IF", "NOT_TAKEN")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +107,7 @@ def lower(code: CodeType) -> Lowered:
 def lower_record(code: Code) -> Lowered:
     positions, handlers = code.positions, handlers_of(code)
     instructions: dict[int, Instruction] = {}
-    previous = ""
+    previous, handler = "", None
     for offset, at, end, raw in _decode(code.bytecode, opcode_names(code.dialect)):
         name, arg = raw[-1]
         if name not in RULES:
@@ -119,9 +122,11 @@ def lower_record(code: Code) -> Lowered:
             target = end - 2 * arg if "BACKWARD" in name else end + 2 * arg
         position = positions[at // 2] if at // 2 < len(positions) else NOWHERE
         skippable = name == "END_FOR" or (previous == "END_FOR" and code.dialect.version >= (3, 13))
-        instructions[offset] = Instruction(
-            offset, end, ops, target, handlers.get(at), position, raw, skippable
+        ends_a_test = previous.startswith(_PARTS_OF_A_TEST) and name.startswith(
+            (*_PARTS_OF_A_TEST, "JUMP_BACKWARD")
         )
+        handler = handlers.get(at, handler if ends_a_test else None)
+        instructions[offset] = Instruction(offset, end, ops, target, handler, position, raw, skippable)
         previous = name
     return Lowered(
         instructions, code.slot_names, code.filename, code.first_line, code.stack_size, code.dialect

@@ -8,44 +8,27 @@ hands the next state back in a `Transfer` when it reaches an exit.
 
 from __future__ import annotations
 
-import dis
 import inspect
-from collections.abc import Container
-from types import CodeType, MethodType
+import sys
+from collections.abc import Container, Hashable
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import slot_names
-from frametools.bytecode.dialect import HOST
+from frametools.bytecode.control import loop_bodies, stored_slots
+from frametools.bytecode.excerpting import Countdown, ExcerptAssembler, Opening, loads_a_method
 from frametools.bytecode.flow import Content, FrameShape, flow, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 
+EVERYWHERE = range(sys.maxsize)  # as a span
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal))
-_CHECKED_LOAD = "LOAD_FAST_CHECK" if "LOAD_FAST_CHECK" in dis.opmap else "LOAD_FAST"
-_PLAIN_LOAD = "LOAD_CLOSURE" if dis.opmap["LOAD_CLOSURE"] < 256 else "LOAD_FAST"  # takes any kind of slot
-_ADD = 0  # the argument of BINARY_OP for `+`
-
-EMPTY = object()  # A state has this for a slot that might have been bound, and turned out not to be.
-
-
-class Transfer(list[Any]):
-    """`[where, state]`. `-transfer` takes the state out, and so hands over the only reference to its values.
-
-    It is an operator and not a method because the interpreter runs signal handlers after each call. If one
-    raised just there, the state would be lost.
-    """
-
-    __slots__ = ()
-    __neg__ = list.pop
-
-
-class _TransferMaker:
-    """Makes a `Transfer` by subscript, which unlike a call lets no signal handler run."""
-
-    __getitem__ = Transfer
+# Counting takes about five instructions. A shorter loop is copied, and counted once for all its copies.
+_INSTRUCTIONS_A_COUNT = 400
+# What a state may have where the stack is known to hold each kind of content.
+_ALLOWED = {kind: {kind} for kind in Content} | {Content.EITHER: {Content.VALUE, Content.NULL}}
 
 
 class ExcerptCode(NamedTuple):
@@ -60,6 +43,11 @@ def is_resumable(code: CodeType) -> bool:
 
 def argument_count(code: CodeType) -> int:
     return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
+
+
+def rebinds_an_argument(code: CodeType) -> bool:
+    lowered = lower(code)
+    return any(slot < argument_count(code) for slot in stored_slots(lowered, frozenset(lowered.instructions)))
 
 
 def entry_shape(code: CodeType) -> FrameShape:
@@ -90,54 +78,162 @@ def binder(code: CodeType) -> CodeType:
 
 
 def excerpt(
-    code: CodeType, start: int, shape: FrameShape, span: Container[int], throw: bool = False
+    code: CodeType,
+    start: int,
+    shape: FrameShape,
+    span: Container[int],
+    opening: Opening = Opening.GO_ON,
+    countdown: Countdown | None = None,
 ) -> ExcerptCode:
     """Runs from `start`, and exits at the first offset outside `span` where the state can be handed over.
 
-    With `throw`, the state has one more entry at its end: an exception, which is raised at `start`.
+    With a `countdown`, it also exits at the header of a loop, once that has run out.
     """
-    lowered = lower(code)
     _check(code, start, shape)
-    unbinding = _unbinding_exceptions(code)
+    if is_resumable(code) and (countdown is not None or span is not EVERYWHERE):
+        raise ValueError(f"{code.co_qualname} is a generator, so it can't hand its state back")
+    unbinding, instructions = _unbinding_exceptions(code), lower(code).instructions
 
     def is_exit(instruction: Instruction, here: FrameShape) -> bool:
-        offset = instruction.offset
-        if offset == start or offset in span or offset in unbinding or instruction.skippable:
-            return False
-        return Content.HANDLING not in here.stack and Content.EITHER not in here.stack
+        is_inside = instruction.offset == start or instruction.offset in span
+        return not is_inside and instruction.offset not in unbinding and _can_exit(instruction, here)
 
-    shapes = flow(lowered, start, shape, is_exit)
-    writer = _ExcerptAssembler(code)
-    writer.restore(lowered.instructions[start], shape, throw)
-    exits: list[tuple[int, FrameShape]] = []
-    jumps = [(each.offset, each.target) for each in lowered.instructions.values() if each.target is not None]
-    headers = {target for offset, target in jumps if target <= offset}
-    leaving = {at for at, here in shapes.items() if is_exit(lowered.instructions[at], here)}
-    highest = max((len(shapes[at].stack) for at in leaving), default=0)
-    for offset in sorted(shapes):
-        instruction, leaves = lowered.instructions[offset], offset in leaving
-        if offset in headers:
+    shapes = flow(lower(code), start, shape, is_exit)
+    leaving = {at for at, here in shapes.items() if is_exit(instructions[at], here)}
+    return _Arrangement(code, shapes, leaving, countdown).write(start, shape, opening)
+
+
+def generator_at(
+    code: CodeType, offset: int, shape: FrameShape, namespace: dict[str, Any], state: Any
+) -> Any:
+    """A new generator that starts there, with that state."""
+    made = _generators(code)
+    if (offset, shape) not in made:
+        made[offset, shape] = excerpt(code, offset, shape, EVERYWHERE).code
+    return FunctionType(made[offset, shape], namespace, None, None, cells_in(state, code, shape))(state)
+
+
+@per_code
+def _generators(code: CodeType) -> dict[tuple[int, FrameShape], CodeType]:
+    return {}
+
+
+def cells_in(state: tuple[Any, ...], code: CodeType, shape: FrameShape) -> tuple[Any, ...]:
+    """Those of the free variables, which come last among the slots."""
+    bound = shape.slots.count(Content.VALUE)
+    return state[bound - len(code.co_freevars) : bound]
+
+
+class _Arrangement:
+    """Decides what goes where in an excerpt. A label is an offset, or a copy's number with an offset."""
+
+    def __init__(
+        self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None
+    ) -> None:
+        self._code, self._shapes, self._leaving = code, shapes, leaving
+        self._instructions, self._out = lower(code).instructions, ExcerptAssembler(code, countdown)
+        headers = () if countdown is None else shapes.keys() & loop_bodies(code).keys()
+        self._counted = {at for at in headers if _can_exit(self._instructions[at], shapes[at])}
+        jumps = (each for each in self._instructions.values() if each.target is not None)
+        self._looped_to = {each.target for each in jumps if each.target and each.target <= each.offset}
+        self._exits: list[tuple[int, FrameShape]] = []
+
+    def write(self, start: int, shape: FrameShape, opening: Opening) -> ExcerptCode:
+        code, out = self._code, self._out
+        out.restore(self._instructions[start], shape, opening)
+        out.emit("JUMP_FORWARD", jump=(0, start) if start in self._counted else start)
+        copied = {body[-1].offset: body for body in map(self._short_body, self._counted) if body}
+        copies = {body[0].offset: _INSTRUCTIONS_A_COUNT // len(body) for body in copied.values()}
+        for offset in sorted(self._shapes):
+            instruction = self._instructions[offset]
+            if offset in self._counted:
+                self._write_counter(instruction, first=(copies.get(offset, 1) - 1, offset))
+                self._label(instruction, (0, offset))
+            else:
+                self._label(instruction, offset)
+            if offset in self._leaving:
+                self._write_exit(instruction)
+            else:
+                out.copy(instruction, instruction.target, self._may_be_handed_over(instruction))
+            if body := copied.get(offset):
+                self._write_copies(body, copies[body[0].offset])
+        result = out.finish(
+            co_argcount=1,
+            co_posonlyargcount=0,
+            co_kwonlyargcount=0,
+            co_flags=code.co_flags & ~_STARRED,
+            co_varnames=out.varnames,
+            co_nlocals=len(out.varnames),
+            # The stack, an unpacked state above it, and the few entries that packing and unpacking work with.
+            co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
+        )
+        return ExcerptCode(result, tuple(self._exits))
+
+    def _label(self, instruction: Instruction, label: Hashable) -> None:
+        handler = None if instruction.offset in self._leaving else instruction.handler
+        if instruction.offset in self._looped_to and handler != self._out.catch:
             # Up to 3.12, a signal at a backward jump goes to the handler of whatever precedes the target.
-            writer.catch = None if leaves else instruction.handler
-            writer.emit("NOP")
-        writer.label(offset)
-        if leaves:
-            writer.leave(instruction, shapes[offset], len(exits))
-            exits.append((offset, shapes[offset]))
-        else:
-            writer.copy(instruction, may_be_handed_over=len(shapes[offset].stack) <= highest)
-    varnames = code.co_varnames or (".state",)
-    result = writer.finish(
-        co_argcount=1,
-        co_posonlyargcount=0,
-        co_kwonlyargcount=0,
-        co_flags=code.co_flags & ~_STARRED,
-        co_varnames=varnames,
-        co_nlocals=len(varnames),
-        # The stack, an unpacked state above it, and the few entries that packing and unpacking work with.
-        co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
-    )
-    return ExcerptCode(result, tuple(exits))
+            self._out.catch = handler
+            self._out.emit("NOP")
+        self._out.label(label)
+
+    def _write_exit(self, instruction: Instruction) -> None:
+        shape = self._shapes[instruction.offset]
+        self._out.leave(instruction, shape, len(self._exits))
+        self._exits.append((instruction.offset, shape))
+
+    def _may_be_handed_over(self, instruction: Instruction) -> bool:
+        """Whether it loads a method that is still on the stack at some exit."""
+        if not loads_a_method(instruction):
+            return False
+        height, pending, seen = len(self._shapes[instruction.end].stack), [instruction.end], set()
+        while pending:
+            if (offset := pending.pop()) in self._leaving or offset in self._counted:
+                return True
+            seen.add(offset)
+            following = (each for each in self._instructions[offset].successors if each not in seen)
+            pending += [each for each in following if len(self._shapes[each].stack) >= height]
+        return False
+
+    # Counting
+
+    def _write_counter(self, header: Instruction, first: Hashable) -> None:
+        """`first` is the label of the copy that runs first. Only a jump back to the header is counted."""
+        self._out.emit("JUMP_FORWARD", jump=first)
+        if header.position[0]:
+            self._out.position = header.position
+        self._label(header, header.offset)
+        self._out.count(otherwise=first)
+        self._write_exit(header)
+
+    def _short_body(self, header: int) -> list[Instruction]:
+        """The instructions of an innermost loop up to its last jump back, if they are worth copying."""
+        body: list[Instruction] = []
+        offset, length = header, 0
+        while offset in self._shapes and len(body) < _INSTRUCTIONS_A_COUNT // 2:
+            if offset != header and offset in self._looped_to:
+                break
+            body.append(self._instructions[offset])
+            offset = body[-1].end
+            if body[-1].target == header:
+                length = len(body)
+        return body[:length]
+
+    def _write_copies(self, body: list[Instruction], count: int) -> None:
+        """Each copy jumps back to the one before it, so its jumps keep their opcodes and look for signals."""
+        out, header, last = self._out, body[0].offset, body[-1]
+        for number in range(1, count):
+            if last.falls_through:
+                out.emit("JUMP_FORWARD", jump=last.end)
+            labels = {each.offset: (number, each.offset) for each in body}
+            targets: dict[Any, Hashable] = {**labels, header: (number - 1, header)}
+            for each in body:
+                self._label(each, labels[each.offset])
+                out.copy(each, targets.get(each.target, each.target), self._may_be_handed_over(each))
+
+
+def _can_exit(instruction: Instruction, shape: FrameShape) -> bool:
+    return not instruction.skippable and {Content.HANDLING, Content.EITHER}.isdisjoint(shape.stack)
 
 
 @per_code
@@ -158,159 +254,16 @@ def _unbinding_exceptions(code: CodeType) -> frozenset[int]:
 def _check(code: CodeType, start: int, shape: FrameShape) -> None:
     """A wrong shape would crash the interpreter, so it is compared with the static one first."""
     lowered, static = lower(code), stack_shapes(code).get(start)
-    if is_resumable(code) or not code.co_flags & inspect.CO_OPTIMIZED:
+    is_plain = not code.co_flags & (_RESUMABLE | inspect.CO_ITERABLE_COROUTINE) & ~inspect.CO_GENERATOR
+    if not is_plain or not code.co_flags & inspect.CO_OPTIMIZED:
         raise ValueError(f"{code.co_qualname} is not a plain function, so it can't be re-entered")
-    if static is None or lowered.instructions[start].skippable or Content.HANDLING in static:
+    if static is None or lowered.instructions[start].skippable:
         raise ValueError(f"{code.co_qualname} can't be entered at offset {start}")
     fits = (
         len(shape.slots) == len(lowered.slot_names)
         and len(shape.stack) == len(static)
-        and {*shape.slots, *shape.stack} <= {Content.VALUE, Content.NULL}
-        and all(wanted in (given, Content.EITHER) for wanted, given in zip(static, shape.stack, strict=True))
+        and {*shape.slots} <= {Content.VALUE, Content.NULL}
+        and all(given in _ALLOWED[wanted] for wanted, given in zip(static, shape.stack, strict=True))
     )
     if not fits:
         raise ValueError(f"{shape} doesn't fit {code.co_qualname} at offset {start}")
-
-
-def _bind(*parts: Any) -> object:
-    """Joins what LOAD_SPECIAL leaves: self and a function, or just a bound method."""
-    return MethodType(parts[1], parts[0]) if len(parts) == 2 else parts[0]
-
-
-class _ExcerptAssembler(Assembler):
-    def __init__(self, code: CodeType) -> None:
-        super().__init__(code)
-        self._code = code
-        # The state arrives in slot 0. Code with no plain variable gets one, which moves its cells up.
-        self._shift = 0 if code.co_varnames else 1
-
-    def restore(self, start: Instruction, shape: FrameShape, throw: bool) -> None:
-        """Writes code that unpacks the state into the slots and the stack.
-
-        That code comes before RESUME, so that no debugger or signal handler meets a half-restored frame.
-        """
-        code, names = self._code, slot_names(self._code)
-        first_free = len(names) - len(code.co_freevars)
-        bound = [slot for slot, held in enumerate(shape.slots) if held is Content.VALUE]
-        if start.position[0]:
-            self.position = start.position
-        if code.co_freevars:
-            self.emit("COPY_FREE_VARS", len(code.co_freevars))
-        size = len(bound)
-        entries = (*shape.stack, Content.VALUE) if throw else shape.stack
-        for held in entries:
-            if held is Content.NULL:
-                self.emit("PUSH_NULL")
-                continue
-            self.emit("LOAD_FAST", 0)
-            self.load(size)
-            self._subscript()
-            size += 1
-        self.emit("LOAD_FAST", 0)
-        self.emit("DELETE_FAST", 0)
-        self.emit("UNPACK_SEQUENCE", size)
-        own = [slot for slot in bound if slot < first_free]
-        for slot in own:
-            if names[slot] in code.co_cellvars:  # f_locals unwraps a cell only after its MAKE_CELL
-                self.emit("MAKE_CELL", slot + self._shift)
-            self.emit("STORE_FAST", slot + self._shift)
-        for _ in range(size - len(own)):
-            self.emit("POP_TOP")
-        if start.handler is not None and start.handler.depth <= len(shape.stack):
-            self.catch = start.handler
-        self.emit("RESUME")
-        if throw:
-            self.emit("RAISE_VARARGS", 1)
-        self.emit("JUMP_FORWARD", jump=start.offset)
-
-    def _subscript(self) -> None:
-        if "BINARY_SUBSCR" in dis.opmap:
-            self.emit("BINARY_SUBSCR")
-        else:
-            self.emit("BINARY_OP", HOST.opcodes.binary_operators.index("[]"))
-
-    def copy(self, instruction: Instruction, may_be_handed_over: bool) -> None:
-        """Copies an instruction.
-
-        Some opcodes push either a value or NULL, depending on run-time data. A state's shape has to be known
-        in advance, so those are replaced by forms that always push the same kind, as the lowering assumes.
-        That slows a method call down, so it isn't done above the highest stack that any exit has.
-        """
-        self.position, self.catch = instruction.position, instruction.handler
-        name, arg = instruction.raw[-1]
-        flagged = name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and HOST.method_flag_in_load_attr)
-        is_method = name == "LOAD_METHOD" or (flagged and bool(arg & 1))
-        if is_method and (may_be_handed_over or name == "LOAD_SUPER_ATTR"):
-            self.emit(name if flagged else "LOAD_ATTR", arg & ~1 if flagged else arg)
-            self.emit("PUSH_NULL")
-            if HOST.null_below_callee:
-                self.emit("SWAP", 2)
-        elif name == "LOAD_SPECIAL":  # function self_or_NULL -> _bind self_or_NULL function -> bound NULL
-            self.emit(name, arg)
-            self.load(_bind)
-            self.emit("SWAP", 3)
-            self.call(1)
-            self.emit("PUSH_NULL")
-        elif name == "GET_ITER" and HOST.iterator_width == 2:
-            self.apply(iter)
-            self.emit("PUSH_NULL")
-        elif name in ("RESUME", "COPY_FREE_VARS"):
-            self.emit("NOP")
-        else:
-            for part, part_arg in instruction.raw:
-                shift = self._shift if part in _SLOT_OPCODES else 0
-                self.emit(part, part_arg + shift, instruction.target)
-
-    def leave(self, instruction: Instruction, shape: FrameShape, number: int) -> None:
-        """Writes code that packs the state and returns it in a `Transfer`.
-
-        That code makes no call. A signal handler may raise after a call, and the function's own exception
-        handlers no longer cover this point.
-        """
-        self.catch = None
-        if instruction.position[0]:
-            self.position = instruction.position
-        count = 0
-        for slot, held in enumerate(shape.slots):
-            if held is Content.VALUE:
-                self.emit(_PLAIN_LOAD, slot + self._shift)
-            elif held is Content.EITHER:
-                self._load_or_empty(slot + self._shift, len(shape.stack) + count)
-            if held is not Content.NULL:
-                count += 1
-        self.emit("BUILD_TUPLE", count)
-        self.load(())
-        for held in reversed(shape.stack):
-            self.emit("SWAP", 3)  # entry slots packed -> packed slots entry
-            if held is Content.NULL:
-                self.emit("STORE_FAST", 0)  # POP_TOP may crash on a NULL
-                self.emit("SWAP", 2)
-            else:
-                self.emit("BUILD_TUPLE", 1)
-                self.emit("SWAP", 2)
-                self.emit("SWAP", 3)
-                self.emit("BINARY_OP", _ADD)  # slots (entry,)+packed
-        self.emit("BINARY_OP", _ADD)
-        if Content.NULL in shape.stack and not self._shift and shape.slots[0] is Content.VALUE:
-            self.emit("COPY", 1)  # puts the first variable back, for whoever still looks at the frame
-            self.load(0)
-            self._subscript()
-            self.emit("STORE_FAST", 0)
-        self.load(number)
-        self.emit("SWAP", 2)
-        self.emit("BUILD_TUPLE", 2)
-        self.load(_TransferMaker())
-        self.emit("SWAP", 2)
-        self._subscript()
-        self.emit("RETURN_VALUE")
-
-    def _load_or_empty(self, slot: int, depth: int) -> None:
-        unbound, done = object(), object()
-        self.catch = unbound, depth, False
-        self.emit(_CHECKED_LOAD, slot)
-        self.catch = None
-        self.emit("JUMP_FORWARD", jump=done)
-        self.label(unbound)
-        self.emit("POP_TOP")
-        self.load(EMPTY)
-        self.label(done)

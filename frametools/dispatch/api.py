@@ -12,7 +12,7 @@ from frametools.backends import Backend
 from frametools.bytecode import dialect
 from frametools.dispatch.cache import Cache, log
 from frametools.dispatch.callees import is_compiled, is_traceable, looks_at_its_caller
-from frametools.dispatch.choosing import resolve
+from frametools.dispatch.choosing import choose
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
 from frametools.dispatch.pass_through import pass_through
 from frametools.dispatch.tiers import compiled_code
@@ -24,7 +24,7 @@ _collectors: list[list[Cache]] = []
 
 
 class CacheInfo(NamedTuple):
-    """A call is a hit if a cached segment fits it at the function's start, and otherwise a miss.
+    """A call is a hit if a cached segment fits it at the function's start, or `auto` finds none worth trying.
 
     `graphs` counts the segments that have a node or cover the whole function. `breaks` counts locations.
     """
@@ -43,29 +43,37 @@ class Compiled(Protocol[P, R]):
 
 
 @overload
-def compile(fn: Callable[P, R], backend: str | Backend = ..., fullgraph: bool = ...) -> Compiled[P, R]: ...
+def compile(
+    fn: Callable[P, R], backend: str | Backend = ..., fullgraph: bool = ..., *, nogil: bool = ...
+) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, backend: str | Backend = ..., fullgraph: bool = ...
+    *, backend: str | Backend = ..., fullgraph: bool = ..., nogil: bool = ...
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
-def compile(fn: Any = None, backend: str | Backend = "auto", fullgraph: bool = False) -> Any:
+def compile(
+    fn: Any = None, backend: str | Backend = "auto", fullgraph: bool = False, *, nogil: bool = False
+) -> Any:
     """A function that does what `fn` does, by running cached graphs where it can.
 
     `backend` is "auto", "eager", "fused", "llvm", or a callable `(graph, example_inputs) -> callable`. With
-    `fullgraph`, a call that can't be captured whole raises `GraphBreak` before anything has run.
+    `fullgraph`, a call that can't be captured whole raises `GraphBreak` before anything has run. `nogil` is
+    your word that no other thread uses the call's arrays meanwhile, so that its loops can release the GIL.
     """
-    resolved = resolve(backend)
+    if type(nogil) is not bool:
+        raise TypeError(f"nogil must be True or False, not {type(nogil).__name__}")
+    choice = choose(backend, nogil)
+    alike = functools.partial(compile, backend=backend, fullgraph=fullgraph, nogil=nogil)
     if fn is None:
-        return functools.partial(compile, backend=resolved, fullgraph=fullgraph)
+        return alike
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(compile(fn.__func__, resolved, fullgraph))
+        return type(fn)(alike(fn.__func__))
     if type(fn) is MethodType:
-        return MethodType(compile(fn.__func__, resolved, fullgraph), fn.__self__)
+        return MethodType(alike(fn.__func__), fn.__self__)
     if not callable(fn):
         hint = f"; did you mean backend={fn!r}?" if isinstance(fn, str) else ""
         raise TypeError(f"compile() needs a callable, not {type(fn).__name__}{hint}")
     fn = original(fn)
-    cache = Cache(getattr(fn, "__qualname__", type(fn).__name__), resolved, fullgraph)
+    cache = Cache(getattr(fn, "__qualname__", type(fn).__name__), choice, fullgraph)
     if fullgraph:
         dialect.require_supported()
     traceable = is_traceable(fn) and dialect.SUPPORTED

@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
-import collections
 import importlib.util
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
 from frametools.backends import Compiled, fused, llvm
-from frametools.dispatch.estimating import estimate
+from frametools.dispatch.estimating import estimate, is_sure_to_run, time_to_compile, time_to_load
+from frametools.dispatch.pacing import Pace, Race
 from frametools.graph import Certainty, Graph, Loop, Node
 from frametools.graph.to_function import to_function
+from frametools.guards.watching import Leave, clock
 
 
-def auto(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
+def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, nogil: bool) -> Compiled:
     """The best back end that is installed, for work that is likely to repay it."""
+    has_loops = any(node.op == "loop" for node in graph.walk())
     if not has_numpy_2() or not has_llvm():
-        return fused(graph, example_inputs)
-    expected = estimate(graph)
-    if expected >= payoff.COMPILED_AT_ONCE:
-        return llvm(graph, ())
-    if expected < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
-        return to_function(graph)
-    return WhenItPays(graph, lambda: llvm(graph, ()))
-
-
-vars(auto)["graph_level"] = 2
+        is_for_bytecode = has_loops and not any(map(_is_large, graph.walk()))
+        return _leave if is_for_bytecode else fused(graph, example_inputs)
+    if estimate(graph) < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
+        return _leave if has_loops else to_function(graph)
+    return WhenItPays(graph, pace, nogil, has_loops)
 
 
 def has_llvm() -> bool:
     return all(importlib.util.find_spec(name) is not None for name in ("llvmlite", "numpy"))
+
+
+def _leave(*inputs: Any) -> Any:
+    """A loop is faster as real bytecode than as a graph in Python, and can move to machine code later."""
+    raise Leave
+
+
+def _is_large(node: Node) -> bool:
+    info = node.info
+    return (
+        info is not None
+        and info.is_array
+        and math.prod(info.shape) * info.dtype.itemsize >= payoff.SMALLEST_FUSED
+    )
 
 
 def _may_grow(node: Node) -> bool:
@@ -43,48 +56,65 @@ def _may_grow(node: Node) -> bool:
     return any(info.is_array and info.certainty < Certainty.SHAPE for info in infos)
 
 
+def _is_loop_of_a_callee(node: Node) -> bool:
+    """The real bytecode counts only its own loops' passes, so it would never find that this one is long."""
+    points = node.body.nodes[:1] if isinstance(node, Loop) and node.passes is None else []
+    return any(len(each.target.frames) > 1 for each in points if each.op == "safepoint")
+
+
 class WhenItPays:
-    """Runs the graph in Python and times it, until its calls have taken long enough to make up for compiling.
+    """Compiles the graph once it has enough work, and its function can afford the time."""
 
-    Then machine code is on trial for a few calls. If it is no faster, the next trial comes much later.
-    """
-
-    def __init__(self, graph: Graph, compile_graph: Callable[[], Compiled]) -> None:
-        self._plain, self._compile = to_function(graph), compile_graph
+    def __init__(self, graph: Graph, pace: Pace, nogil: bool, has_loops: bool) -> None:
+        self._graph, self._pace, self._nogil, self._has_loops = graph, pace, nogil, has_loops
+        self._plain: Compiled = _leave if has_loops else to_function(graph)
         self._compiled: Compiled | None = None
-        self._has_won = False
-        self._spent, self._patience = 0, payoff.COMPILING
-        self._plain_times: collections.deque[int] = collections.deque(maxlen=payoff.CALLS_ON_TRIAL)
-        self._trial_times: list[int] = []
+        self._race, self._ran = Race(), 0
+        foreseen = estimate(graph)
+        self._is_foreseen = foreseen >= payoff.EARNS_MACHINE_CODE or any(
+            map(_is_loop_of_a_callee, graph.walk())
+        )
+        # A loop that can't end early will save what it is foreseen to take, or at least a good part of it.
+        self._net_cost = time_to_compile(graph) - (foreseen / 2 if has_loops and is_sure_to_run(graph) else 0)
 
     @property
     def coverage(self) -> Any:
         return getattr(self._compiled, "coverage", None)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        compiled = self._compiled if self._spent > self._patience else None
-        if compiled is not None and self._has_won:
-            return compiled(*inputs)
-        started = time.perf_counter_ns()
+        if self._compiled is None and self.may_compile() and self._is_earned():
+            self._compiled = self._load()
+        if self._has_loops:  # The function as a whole is timed, and its plain way is the real bytecode.
+            return (self._compiled or self._plain)(*inputs)
+        account, compiled = self._pace.account, None if self._race.runs_plain else self._compiled
+        started, covered = clock(), account.covered
         outputs = (compiled or self._plain)(*inputs)
-        took = time.perf_counter_ns() - started
-        if compiled is not None:
-            self._judge(took)
-        elif took > payoff.ENTERING_MACHINE_CODE:
-            self._plain_times.append(took)
-            if self._spent + took > self._patience:
-                self._compiled = self._compiled or self._compile()
-            self._spent += took
+        took = clock() - started
+        if self._compiled is None:
+            self._ran += took if took > payoff.ENTERING_MACHINE_CODE else 0
+        elif account.covered - covered < took:
+            self._race.record(took, was_plain=compiled is None)
         return outputs
 
-    def _judge(self, took: int) -> None:
-        self._trial_times = times = [*self._trial_times, took]
-        if len(times) >= payoff.CALLS_ON_TRIAL:
-            self._has_won, self._trial_times = _median(times) < _median(self._plain_times.copy()), []
-            if not self._has_won:
-                self._patience *= payoff.WAIT_AFTER_A_LOST_TRIAL
+    def _load(self) -> Compiled:
+        """The runner refers to this weakly, so that `cache_clear` frees the code at once."""
+        started = time.thread_time_ns()
+        runner = llvm(self._graph, (), self._nogil, weakref.proxy(self))
+        self.spend(time.thread_time_ns() - started)
+        return runner
 
+    def _is_earned(self) -> bool:
+        if self._is_foreseen or (self._has_loops and self._pace.is_explaining):
+            return True
+        return (self._pace.account.ran if self._has_loops else self._ran) >= payoff.EARNS_MACHINE_CODE
 
-def _median(times: Iterable[int]) -> int:
-    ordered = sorted(times)
-    return ordered[len(ordered) // 2]
+    # These three make it a `Sponsor`.
+
+    def may_compile(self) -> bool:
+        return self._pace.is_explaining or self._pace.account.affords(self._net_cost + time_to_load())
+
+    def spend(self, nanoseconds: int) -> None:
+        self._pace.account.spend(nanoseconds)
+
+    def cover(self, nanoseconds: int) -> None:
+        self._pace.account.covered += nanoseconds

@@ -6,21 +6,21 @@ import itertools
 import logging
 import os
 import threading
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from frametools.backends import Backend
 from frametools.backends.coverage import Coverage
+from frametools.dispatch.choosing import Choice
 from frametools.errors import GraphBreak
 from frametools.graph import Graph
 from frametools.guards import GuardSet
 from frametools.guards.interrupts import reraise_interrupt
+from frametools.guards.shelter import sheltered
 from frametools.location import SourceLocation
+from frametools.machine.llvm.jit import free_dead_code
 
 log = logging.getLogger("frametools")
-_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class SegmentRecord:
     ends_with: GraphBreak | None
     retraced_because: list[str]
     is_whole: bool
-    hazard: SourceLocation | None  # where it is split while other threads are alive
+    hazard: SourceLocation | None  # where it is split into pieces
     runner: object = None  # what the back end made of the graph
 
     @property
@@ -52,12 +52,13 @@ class SegmentRecord:
 class Cache:
     """All that one compiled function has learnt, about itself and about callees compiled on their own."""
 
-    def __init__(self, name: str, backend: Backend, fullgraph: bool, is_threaded: bool = False) -> None:
+    def __init__(self, name: str, backend: Choice, fullgraph: bool, whole: Cache | None = None) -> None:
         self.name, self.backend, self.fullgraph = name, backend, fullgraph
-        self.is_threaded = is_threaded  # it serves the calls that meet a hazard while other threads are alive
-        self._threaded: Cache | None = None
-        self._lock = threading.RLock()
-        _caches.add(self)
+        # If there is one, this cache serves its calls that meet a hazard or enter a loop half way.
+        self.whole = whole
+        self._pieces: Cache | None = None
+        # By process, as a forked child lacks the thread that may have held its parent's.
+        self._locks: dict[int, threading.RLock] = {}
         self.codes: dict[tuple[int, int], Any] = {}  # each `CompiledCode`, by the ids of code and globals
         self.has_warned = False
         # Counting with `next` is atomic, and with `+=` it is not.
@@ -81,16 +82,16 @@ class Cache:
     def misses(self) -> int:
         return _value_of(self.miss_counter) - self._misses_cleared
 
-    def threaded(self) -> Cache:
-        """Its segments stay out of `cache_info`, which so says the same whether or not threads are alive."""
-        if self._threaded is None:
-            self._threaded = Cache(self.name, self.backend, fullgraph=False, is_threaded=True)
-        return self._threaded
+    def pieces(self) -> Cache:
+        """Its segments stay out of `cache_info` and `fullgraph`, which tell of the whole function."""
+        if self._pieces is None and self.whole is None:
+            self._pieces = Cache(self.name, self.backend, fullgraph=False, whole=self)
+        return self._pieces or self
 
     def call_locked(self, function: Callable[[], object]) -> None:
         """From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would
         leave the lock held. So the lock is acquired inside the `try`."""
-        lock = self._lock
+        lock = self._locks.setdefault(os.getpid(), threading.RLock())
         try:
             lock.acquire()
             function()
@@ -100,16 +101,20 @@ class Cache:
             except RuntimeError:  # the interrupt came while it waited for the lock
                 reraise_interrupt()
 
+    @sheltered
     def clear(self) -> None:
         self.call_locked(self._forget)
+        free_dead_code()
 
     def _forget(self) -> None:
         self._hits_cleared, self._misses_cleared = _value_of(self.hit_counter), _value_of(self.miss_counter)
         self.segments, self.breaks, self._loops_around = [], {}, {}
         for each in list(self.codes.values()):
             each.clear()
-        if self._threaded is not None:
-            self._threaded.clear()
+        if self.backend.pace is not None:
+            self.backend.pace.start_afresh()
+        if self._pieces is not None:
+            self._pieces.clear()
 
     def note_break(self, cause: GraphBreak, loops: int = 0) -> None:
         """Keeps each once. One in a callee is met when inlining it, and when it is compiled on its own."""
@@ -123,13 +128,3 @@ class Cache:
 def _value_of(counter: itertools.count[int]) -> int:
     """Its repr is the only way to read a counter without advancing it."""
     return int(repr(counter).removeprefix("count(")[:-1])
-
-
-def _renew_locks() -> None:
-    """Gives each cache a new lock in a forked child, where the thread that held the old one is gone."""
-    for cache in list(_caches):
-        cache._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from frametools.bytecode.lowering import lower
-from frametools.bytecode.recursion import calling_itself, copy_calling_itself
+from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import is_resumable
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.writer import GENUINE_BUILTINS
@@ -43,8 +43,8 @@ def is_compiled(function: Any) -> bool:
     return type(function) is FunctionType and function.__code__ in WRAPPER_CODES
 
 
-def as_plain_python(function: FunctionType, code: CodeType) -> FunctionType:
-    """The function itself, or a copy that is spared the way through its compiled form when it recurses."""
+def recurses_through_its_wrapper(function: FunctionType, code: CodeType) -> bool:
+    """Whether it calls itself by a name that its compiled form has taken."""
     name, cells = code.co_name, function.__closure__ or ()
     try:
         is_free = name in code.co_freevars
@@ -53,10 +53,8 @@ def as_plain_python(function: FunctionType, code: CodeType) -> FunctionType:
         )
     except ValueError:  # the cell is empty
         reraise_interrupt()
-        return function
-    if not is_compiled(named) or vars(named).get("__wrapped__") is not function or not calling_itself(code):
-        return function
-    return copy_calling_itself(function, code)
+        return False
+    return is_compiled(named) and vars(named).get("__wrapped__") is function and bool(calling_itself(code))
 
 
 def is_traceable(fn: Any) -> bool:

@@ -13,11 +13,18 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from frametools.bytecode.reentry import Transfer, argument_count, binder
-from frametools.dispatch.callees import as_plain_python
-from frametools.dispatch.entries import Entry, Segments, State
+from typing_extensions import override
+
+from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.recursion import copy_calling_itself
+from frametools.bytecode.reentry import argument_count, binder, rebinds_an_argument
+from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
+from frametools.dispatch.callees import recurses_through_its_wrapper
+from frametools.dispatch.entries import Entry, Excerpt, Junction, Segments, State, in_place_of
+from frametools.dispatch.pacing import Race
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.shelter import came_through_a_relay
+from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
 
@@ -25,41 +32,75 @@ from frametools.tracer.interpreter import WRAPPER_CODES
 globals()["__builtins__"] = GENUINE_BUILTINS
 
 MISS = Transfer()  # what a segment returns when a guard fails
-_FOREVER = itertools.repeat(None)
 _UNCOUNTED = itertools.count()
+_NO_RACE = Race()
 
 
-def make_caller(function: FunctionType, owner: Any, counts: bool = True) -> Callable[..., Any]:
-    """The compiled function. `owner` is its `CompiledCode`; `counts` says whether calls are counted."""
+def make_caller(function: FunctionType, owner: Any, is_outermost: bool = True) -> Callable[..., Any]:
+    """The compiled function. `owner` is its `CompiledCode`. Only the outermost is counted and timed."""
     code, entry, cache, cells = owner.code, owner.first, owner.cache, function.__closure__
-    # A call with this many arguments, all by position, needs no binding. -1 means that every call does.
-    arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
-    hits, misses = (cache.hit_counter, cache.miss_counter) if counts else (_UNCOUNTED, _UNCOUNTED)
+    hits, misses = (cache.hit_counter, cache.miss_counter) if is_outermost else (_UNCOUNTED, _UNCOUNTED)
+    pace: Any = cache.backend.pace if is_outermost else None
+    race = _NO_RACE if pace is None or cache.fullgraph else pace  # With `fullgraph`, guards see every call.
+    plain, countdown = PlainCall(function, code, entry), owner.countdown
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if function.__code__ is not code:  # as after a reloader has given it new code
-            return owner.caller_for_new_code(function, counts)(*args, **kwargs)
-        tried = entry.segments
-        if not tried and entry.is_closed:
+            return owner.caller_for_new_code(function, is_outermost)(*args, **kwargs)
+        if runs_plain := race.runs_plain:
+            number, started = next(hits), clock()
+            if plain.is_as_it_stands:
+                result = (plain.copy() if plain.is_recursive else function)(*args, **kwargs)
+                if clock() - started > pace.noticed:
+                    pace.after_plain_call(started, number)
+                return result
+        elif entry.is_closed and not entry.segments:
             next(misses)
-            return as_plain_python(function, code)(*args, **kwargs)
-        if kwargs or len(args) != arity:
-            args = bind_arguments(function, args, kwargs)
+            return plain.copy()(*args, **kwargs)
+        elif pace is not None:
+            started = clock()
+        if kwargs or len(args) != plain.arity:
+            if (
+                (bind := plain.binder) is None
+                or bind.__defaults__ is not function.__defaults__
+                or bind.__kwdefaults__ is not function.__kwdefaults__
+                or bind.__qualname__ is not function.__qualname__
+            ):
+                bind = plain.binder = binder_for(function)
+            args = bind(*args, **kwargs) if kwargs else bind(*args)
         if cells:
             args += cells
-        for segment in tried:
-            result = segment(*args)
-            if type(result) is not Transfer:
-                next(hits)
-                return result
-            if result is not MISS:
-                next(hits)
-                break
-        else:
-            next(misses)
-            result = miss(entry, args, tried)
-        del args, kwargs
-        return drive(result)
+        result = MISS
+        try:
+            if runs_plain:
+                if (run := plain.run) is None:
+                    run, started = plain.prepare(args), clock()
+                # Only the excerpt is to hold the arguments, so they are handed over in a box.
+                countdown.started, box = started, [args]
+                del args, kwargs
+                result = run(box.pop())
+            else:
+                for segment in (tried := entry.segments):
+                    if (result := segment(args)) is not MISS:
+                        next(hits)
+                        break
+                else:
+                    next(misses)
+                    result = miss(entry, args, tried)
+                del args, kwargs
+            goes_on = type(result) is Transfer
+        except BaseException as error:
+            if result is MISS:
+                raise
+            goes_on, result = True, MAKE_TRANSFER[_INTERRUPTED, (result, plain.excerpt, error)]
+        if goes_on:
+            result = drive(result, plain.excerpt)
+        if runs_plain:
+            if clock() - started > pace.noticed:
+                pace.after_plain_call(started, number)
+        elif pace is not None:
+            pace.after_compiled_call(started)
+        return result
 
     return compiled
 
@@ -67,65 +108,128 @@ def make_caller(function: FunctionType, owner: Any, counts: bool = True) -> Call
 WRAPPER_CODES.update(each for each in make_caller.__code__.co_consts if isinstance(each, CodeType))
 
 
-def bind_arguments(function: FunctionType, args: State, kwargs: dict[str, Any]) -> State:
-    """The state that a call starts with, or the TypeError that the function would raise."""
+class PlainCall:
+    """The ways to call one function's real bytecode."""
+
+    def __init__(self, function: FunctionType, code: CodeType, entry: Entry) -> None:
+        self._function, self._code, self._entry = function, code, entry
+        # A call with this many arguments, all by position, needs no binding. -1 means that every call does.
+        self.arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
+        self.is_recursive = code.co_name in (*code.co_names, *code.co_freevars)
+        # Otherwise an excerpt runs it: to count its loops' passes, or so that an argument can die on time.
+        self.is_as_it_stands = self.is_recursive or not (loop_bodies(code) or rebinds_an_argument(code))
+        self.excerpt: Excerpt | None = None
+        self.run: Callable[[State], Any] | None = None
+        self.binder: FunctionType | None = None
+        self._copy: FunctionType | None = None
+
+    def prepare(self, state: State) -> Callable[[State], Any]:
+        self.excerpt = self._entry.counting()
+        self.run = self.excerpt.prepare(state)
+        return self.run
+
+    def copy(self) -> FunctionType:
+        """The function itself, or a copy that is spared the way through its wrapper when it recurses."""
+        function, copy = self._function, self._copy
+        if not self.is_recursive or not recurses_through_its_wrapper(function, self._code):
+            return function
+        if (
+            copy is None
+            or copy.__defaults__ is not function.__defaults__
+            or copy.__kwdefaults__ is not function.__kwdefaults__
+        ):
+            copy = self._copy = copy_calling_itself(function, self._code)
+        return copy
+
+
+def binder_for(function: FunctionType) -> FunctionType:
+    """It gives the state that a call starts with, or raises the TypeError that the function would."""
     bind = FunctionType(binder(function.__code__), function.__globals__, None, function.__defaults__)
     bind.__kwdefaults__, bind.__qualname__ = function.__kwdefaults__, function.__qualname__
-    state: State = bind(*args, **kwargs)
-    return state
+    return bind
 
 
-def miss(entry: Entry, state: State, tried: Segments) -> Any:
-    """No segment in `tried` fits. Traces and runs one that does, or hands over to the real bytecode."""
-    while True:
-        try:
-            segments = entry.segments_after(tried, state)
-        except RecursionError as error:
-            # There is no room to trace here, but there may be enough for the real code.
-            if entry.fullgraph or came_through_a_relay(error):
-                raise
-            segments = None
-        if segments is None:
-            return Transfer((entry.rest, state))
-        for segment in segments:
-            if segment not in tried and (result := segment(*state)) is not MISS:
-                return result
-        tried = segments
+def miss(entry: Entry, state: State, tried: Segments) -> Transfer:
+    """No segment in `tried` fits. Leads back to the entry with one that may, or else to the real bytecode."""
+    try:
+        if entry.segments_after(tried, state) is not None:
+            return Transfer((entry, state))
+        if not entry.is_closed:
+            return Transfer((entry.counting(), state))
+    except RecursionError as error:
+        # There is no room to trace here, but there may be enough for the real code.
+        if entry.fullgraph or came_through_a_relay(error):
+            raise
+    return Transfer((entry.rest, state))
 
 
-def drive(transfer: Any) -> Any:
+@uninterrupted
+def drive(transfer: Any, excerpt: Any = None) -> Any:
     """Runs the rest of a call. No variable here holds a state while real code runs, so objects die on time.
 
-    A transfer leads to an `Entry`, to an `Excerpt`, or to a numbered exit of the last excerpt.
+    A transfer leads to an `Entry`, a `Junction`, an `Excerpt`, or a numbered exit of the last excerpt.
+    Whenever a signal handler may run, either `transfer` has the state or the excerpt has.
     """
-    excerpt: Any = None
+    running = None
     try:
-        for _ in _FOREVER:  # some versions leave the jump back of a `while` outside the `try`
+        while True:
             if type(transfer) is not Transfer:
                 return transfer
             where = transfer[0]
             if type(where) is int:
                 where = excerpt.entry_after(transfer)
-            elif where.is_excerpt:
-                excerpt = where
-                # `-transfer` takes the state out of it. After a call of `pop`, a signal handler could run and
-                # raise while neither the transfer nor the excerpt had the state.
-                transfer = (where.function or where.prepare(transfer[1]))(-transfer)
-                continue
-            tried = where.segments
-            for segment in tried:
-                if (result := segment(*transfer[1])) is not MISS:
-                    break
-            else:
-                result = miss(where, transfer[1], tried)
-            transfer, result = result, None
+            if where.is_junction:
+                transfer[:] = where.onward(transfer[1])
+                where = transfer[0]
+            if where.is_excerpt:
+                function = where.function or where.prepare(transfer[1])
+                excerpt, running = where, transfer
+                # `-transfer` takes the state out of it. After a call of `pop`, a handler could run.
+                transfer = function(-transfer)
+            elif not where.is_junction:
+                tried = where.segments
+                for segment in tried:
+                    if (result := segment(transfer[1])) is not MISS:
+                        break
+                else:
+                    result = miss(where, transfer[1], tried)
+                transfer[:], transfer, result = (), result, None
     except BaseException as error:
-        # The function's open `with` and `try` blocks must see an interrupt. If the state has left the
-        # transfer, an excerpt was running, and they have seen it already.
-        if type(transfer) is not Transfer or len(transfer) < 2 or not is_interrupt(error):
+        if transfer is running:  # The function's own blocks have seen it.
             raise
-        where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
-        real = where if where.is_excerpt else where.rest
-        if (transfer := real.throwing(transfer[1], error)) is None:
-            raise
+        transfer = MAKE_TRANSFER[_INTERRUPTED, (transfer, excerpt, error)]
     return drive(transfer)
+
+
+class _Interrupted(Junction):
+    """Something has raised between two parts of a call. If a signal handler did, open blocks must see it."""
+
+    @override
+    def onward(self, state: Any) -> Transfer:
+        transfer, excerpt, error = state
+        if type(transfer) is Transfer and len(transfer) == 2 and is_interrupt(error):
+            where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
+            thrown: Transfer | None = where.throwing(transfer[1], error)
+            if thrown is not None:
+                return thrown
+        return Transfer((_Raising, error))
+
+    @override
+    def throwing(self, state: Any, error: BaseException) -> Transfer:
+        return Transfer((self, (*state[:2], in_place_of(state[2], error))))
+
+
+class _Raising:
+    """It stands where an excerpt would, and its state is an exception that the function won't catch."""
+
+    is_excerpt, is_junction = True, False
+
+    @staticmethod
+    def function(error: BaseException) -> None:
+        try:
+            raise error
+        finally:
+            del error  # or it would be a cycle through the traceback
+
+
+_INTERRUPTED = _Interrupted()

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Container
 from types import CodeType, FunctionType
 from typing import Any
 
+from typing_extensions import override
+
 from frametools.bytecode.control import intercepts
+from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.lowering import lower
-from frametools.bytecode.reentry import EMPTY, Transfer, excerpt
+from frametools.bytecode.reentry import EVERYWHERE, cells_in, excerpt
+from frametools.bytecode.transfers import EMPTY, Transfer
 from frametools.dispatch import patched_builtins
 from frametools.guards import GuardSet
 from frametools.guards.shelter import came_through_a_relay, sheltered
+from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.location import SourceLocation
-from frametools.tracer.planning.plans import EVERYWHERE
 from frametools.tracer.segment import Start
 
 # The functions below have to run whatever builtins the program has patched.
@@ -24,33 +29,48 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 
 State = tuple[Any, ...]
 Segments = tuple[Callable[..., Any], ...]
-EntryAt = Callable[[int, FrameShape], "Entry"]  # gives another entry of the same code, by offset and shape
+EntryAt = Callable[[int, FrameShape], "Entry | Junction"]  # gives what is at an offset, for a shape
 _sheltered_excerpt = sheltered(excerpt)
+
+
+class Junction:
+    """Decides where a call goes on, once it gets here. It is asked again if a handler interrupts it."""
+
+    is_excerpt, is_junction = False, True
+
+    def onward(self, state: Any) -> Transfer:
+        raise NotImplementedError
+
+    def throwing(self, state: Any, error: BaseException) -> Transfer | None:
+        """A transfer that raises `error` here in the real bytecode, or None if no block would catch it."""
+        raise NotImplementedError
 
 
 class Entry:
     """The segments that start at one offset with one shape, newest first.
 
     `segments_after(tried, state)` gives them with one more for a state that fits none of those tried, or None
-    if the real bytecode should run instead.
+    if the real bytecode should run instead. `counting()` gives real bytecode that may come back to a segment.
     """
 
-    is_excerpt = False
+    is_excerpt = is_junction = False
 
     def __init__(
         self,
-        start: Start,
-        entry_at: EntryAt,
+        rest: Excerpt,
+        counting: Callable[[], Excerpt],
         extend: Callable[[Entry, Segments, State], Segments | None],
         fullgraph: bool,
+        is_mid_loop: bool,
     ) -> None:
-        self.start, self.fullgraph = start, fullgraph
+        self.start, self.rest, self.counting, self.throwing = rest.start, rest, counting, rest.throwing
+        self.fullgraph, self.is_mid_loop = fullgraph, is_mid_loop
         self.segments_after = functools.partial(extend, self)
         self.segments: Segments = ()
         self.guards: list[GuardSet] = []  # of the segments, oldest first
         self.is_closed = False  # Nothing more is traced here.
         self.races = 0  # traces in a row that another thread may have spoilt
-        self.rest = Excerpt(start, entry_at, EVERYWHERE)
+        self.time_to_trace = 0.0  # It has been found to take at least so many nanoseconds.
 
     @property
     def location(self) -> SourceLocation:
@@ -58,20 +78,42 @@ class Entry:
         return lowered.location(lowered.instructions[self.start.offset])
 
 
+class Undecided(Junction):
+    """Leads to whichever entry a function gives at the time."""
+
+    def __init__(self, choose: Callable[[], Entry]) -> None:
+        self._choose = choose
+
+    @override
+    def onward(self, state: State) -> Transfer:
+        return Transfer((self._choose(), state))
+
+    @override
+    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+        return self._choose().throwing(state, error)
+
+
 class Excerpt:
     """The real bytecode from `start` until it leaves `span`. It is built when it is first needed."""
 
-    is_excerpt = True
+    is_excerpt, is_junction = True, False
 
-    def __init__(self, start: Start, entry_at: EntryAt, span: Container[int], throw: bool = False) -> None:
-        self._start, self._entry_at = start, entry_at
-        self._build = functools.partial(excerpt, start.code, start.offset, start.shape, span, throw)
+    def __init__(
+        self,
+        start: Start,
+        entry_at: EntryAt,
+        span: Container[int] = EVERYWHERE,
+        opening: Opening = Opening.GO_ON,
+        countdown: Countdown | None = None,
+    ) -> None:
+        self.start, self._entry_at, self._opening, self._countdown = start, entry_at, opening, countdown
+        self._build = functools.partial(
+            excerpt, start.code, start.offset, start.shape, span, opening, countdown
+        )
         self._build_sheltered = functools.partial(_sheltered_excerpt, *self._build.args)
         self._code: CodeType | None = None
         self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
-        self._exits: list[Entry | tuple[int, FrameShape]] = []
-        free, bound = len(start.code.co_freevars), start.shape.slots.count(Content.VALUE)
-        self._cells = slice(bound - free, bound)
+        self._exits: list[Entry | Junction | tuple[int, FrameShape]] = []
 
     def prepare(self, state: State) -> Callable[[State], Any]:
         if self._code is None:
@@ -84,33 +126,57 @@ class Excerpt:
                 code, exits = patched_builtins.call_with_genuine(self._build)
             self._exits = patched_builtins.call_with_genuine(lambda: [self._leading_to(way) for way in exits])
             self._code = code
-        function = FunctionType(self._code, self._start.scopes[0], None, None, state[self._cells])
-        if not self._start.code.co_freevars:
+            if self._countdown is not None:  # The time that building took is no part of any loop's.
+                self._countdown.started = clock()
+        cells = cells_in(state, self.start.code, self.start.shape)
+        function = FunctionType(self._code, self.start.scopes[0], None, None, cells)
+        if not self.start.code.co_freevars:
             self.function = function
         return function
 
-    def _leading_to(self, way_out: tuple[int, FrameShape]) -> Entry | tuple[int, FrameShape]:
+    def _leading_to(self, way_out: tuple[int, FrameShape]) -> Entry | Junction | tuple[int, FrameShape]:
         """Where a variable may or may not be bound, only the state can tell which entry follows."""
         offset, shape = way_out
         return way_out if Content.EITHER in shape.slots else self._entry_at(offset, shape)
 
-    def entry_after(self, transfer: Transfer) -> Entry:
-        """The entry that an exit of this excerpt leads to. Unbound variables are taken out of the state."""
+    def ready_for(self, state: State) -> Transfer:
+        """A transfer to this excerpt that the driver can follow without a call, and so without a signal."""
+        function, ready = self.function or self.prepare(state), copy.copy(self)
+        ready.function = function
+        return Transfer((ready, state))
+
+    def entry_after(self, transfer: Transfer) -> Entry | Junction:
+        """What an exit of this excerpt leads to. Unbound variables are taken out of the state."""
         taken = self._exits[transfer[0]]
-        if isinstance(taken, Entry):
+        if isinstance(taken, Entry | Junction):
             return taken
-        (offset, shape), values = taken, iter(transfer[1])
-        slots = [
-            Content.NULL if held is Content.NULL or next(values) is EMPTY else Content.VALUE
-            for held in shape.slots
-        ]
-        entry = self._entry_at(offset, FrameShape(tuple(slots), shape.stack))
-        transfer[:] = entry, tuple(value for value in transfer[1] if value is not EMPTY)
+        shape, state = without_unbound(taken[1], transfer[1])
+        entry = self._entry_at(taken[0], shape)
+        transfer[:] = entry, state
         return entry
 
     def throwing(self, state: State, error: BaseException) -> Transfer | None:
-        """A transfer that raises `error` here in the real bytecode, or None if no block would catch it."""
-        lowered = lower(self._start.code)
-        if not intercepts(lowered, lowered.instructions[self._start.offset].handler):
+        """As for a `Junction`."""
+        if self._opening is Opening.THROW:
+            return Transfer((self, (*state[:-1], in_place_of(state[-1], error))))
+        lowered = lower(self.start.code)
+        if not intercepts(lowered, lowered.instructions[self.start.offset].handler):
             return None
-        return Transfer((Excerpt(self._start, self._entry_at, EVERYWHERE, throw=True), (*state, error)))
+        return Transfer((Excerpt(self.start, self._entry_at, opening=Opening.THROW), (*state, error)))
+
+
+def without_unbound(shape: FrameShape, state: State) -> tuple[FrameShape, State]:
+    """Settles the slots that may or may not be bound."""
+    values = iter(state)
+    slots = [
+        Content.NULL if held is Content.NULL or next(values) is EMPTY else Content.VALUE
+        for held in shape.slots
+    ]
+    return FrameShape(tuple(slots), shape.stack), tuple(value for value in state if value is not EMPTY)
+
+
+def in_place_of(first: BaseException | None, second: BaseException) -> BaseException:
+    """A signal handler has raised the second while the first was on its way to the program."""
+    if first is not second and second.__context__ is None:
+        second.__context__ = first
+    return second

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import os
+import time
 import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from frametools import payoff
-from frametools.bytecode.control import loop_bodies
+from frametools import arrays, payoff
+from frametools.bytecode.control import loop_bodies, sees_every_local
+from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.recursion import calling_itself
-from frametools.bytecode.reentry import is_resumable
+from frametools.bytecode.reentry import entry_shape, is_resumable
 from frametools.dispatch import patched_builtins
 from frametools.dispatch.cache import Cache, SegmentRecord, log
 from frametools.dispatch.callees import suits_compiling
-from frametools.dispatch.choosing import graph_level
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
-from frametools.dispatch.entries import Entry, Segments, State
+from frametools.dispatch.entries import Entry, Excerpt, Junction, Segments, State, Undecided
+from frametools.dispatch.leaving import Gate
 from frametools.dispatch.linking import Linker
 from frametools.dispatch.meters import Meters
 from frametools.errors import GraphBreak
@@ -27,11 +31,12 @@ from frametools.guards import Failure, GuardKind
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.shelter import exposed, sheltered
 from frametools.guards.values import find_in_class
+from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
-from frametools.machine.workers.threads import other_threads_are_alive
 from frametools.tracer.capture import capture
 from frametools.tracer.planning.plans import Lessons, Request
 from frametools.tracer.segment import Capture, Start
+from frametools.tracer.state.budget import OutOfTime
 from frametools.trackers.core import BreakKind, unsupported
 from frametools.trackers.core.settings import rounds_to_nearest
 
@@ -58,35 +63,92 @@ class CompiledCode:
         self.cache, self.code, self.scopes = cache, start.code, start.scopes
         self.rank = len(cache.codes)  # a caller is met before its callees, so it has the lower rank
         self.lessons, self.meters = Lessons(), Meters(self.code)
-        self.entries: dict[tuple[int, FrameShape], Entry] = {}
+        self.entries: dict[tuple[int, FrameShape, bool], Entry] = {}
+        self.countdown = Countdown(2)
+        # The offsets that its segments cover, those at which they start, and those at which they end.
+        self._traced: set[int] = set()
+        self._starts: set[int] = set()
+        self._ends: set[int] = set()
+        self._counting: dict[tuple[int, FrameShape, Opening], Excerpt] = {}
+        self._gates: dict[tuple[int, FrameShape], Gate] = {}
         self.first = self.entry(start.offset, start.shape)
 
-    def entry(self, offset: int, shape: FrameShape) -> Entry:
-        if (offset, shape) not in self.entries:
-            start = Start(self.code, self.scopes, offset, shape)
-            made = Entry(start, self.entry, self._extend, self.cache.fullgraph)
-            self.entries.setdefault((offset, shape), made)  # Another thread may have been quicker.
-        return self.entries[offset, shape]
+    def entry(self, offset: int, shape: FrameShape, is_mid_loop: bool = False) -> Entry:
+        if (key := (offset, shape, is_mid_loop)) not in self.entries:
+            rest = Excerpt(Start(self.code, self.scopes, offset, shape), self.entry)
+            counting = functools.partial(self.real, rest.start, Opening.GO_ON)
+            made = Entry(rest, counting, self._extend, self.cache.fullgraph, is_mid_loop)
+            self.entries.setdefault(key, made)  # Another thread may have been quicker.
+        return self.entries[key]
+
+    def entry_after_a_segment(self, offset: int, shape: FrameShape) -> Entry | Junction:
+        """Pieces serve only within what has been traced whole, so that `cache_info` hears of the rest."""
+        whole = self._whole()
+        if whole is None or offset in whole._traced:
+            return self._piece_or_whole(offset, shape)
+        return Undecided(
+            functools.partial(self._piece_or_whole, offset, shape)
+        )  # A later trace may cover it.
+
+    def _piece_or_whole(self, offset: int, shape: FrameShape) -> Entry:
+        whole = self._whole()
+        if whole is None or (offset in whole._traced and offset not in whole._starts):
+            return self.entry(offset, shape)
+        return whole.entry(offset, shape)
+
+    def _whole(self) -> CompiledCode | None:
+        """With `fullgraph`, nothing may be added to it once the call is under way."""
+        cache = self.cache.whole
+        return (
+            None if cache is None or cache.fullgraph else cache.codes.get((id(self.code), id(self.scopes[0])))
+        )
+
+    def real(self, start: Start, opening: Opening) -> Excerpt:
+        """Real bytecode to the end of that function, which is about to run. Its loops lead to gates."""
+        if patched_builtins.replaced():
+            return patched_builtins.call_with_genuine(functools.partial(self.real, start, opening))
+        code, pieces = start.code, self.pieces()
+        owner = compiled_code(pieces.cache, Start(code, start.scopes, 0, entry_shape(code)))
+        if (key := (start.offset, start.shape, opening)) not in owner._counting:
+            may_enter = self.cache.backend.watches_loops and not (
+                is_resumable(code) or sees_every_local(code)
+            )
+            countdown = owner.countdown if may_enter and loop_bodies(code) else None
+            owner._counting[key] = Excerpt(start, owner._gate, opening=opening, countdown=countdown)
+        owner.countdown.started = clock()
+        return owner._counting[key]
+
+    def _gate(self, offset: int, shape: FrameShape) -> Gate:
+        if (offset, shape) not in self._gates:
+            entry = self.entry(offset, shape, is_mid_loop=True)
+            self._gates[offset, shape] = Gate(entry, self.countdown, self.cache.backend.pace)
+        return self._gates[offset, shape]
 
     def clear(self) -> None:
         self.lessons, self.meters = Lessons(), Meters(self.code)
         for entry in list(self.entries.values()):
-            entry.segments, entry.guards, entry.is_closed = (), [], False
+            entry.segments, entry.guards, entry.is_closed, entry.time_to_trace = (), [], False, 0
 
     # Other code
 
-    def threaded(self) -> CompiledCode:
-        """The same code, in the cache that is used while other threads are alive."""
-        cache = self.cache.threaded()
-        for each in list(self.cache.codes.values()):  # in order, so that they keep their ranks
-            compiled_code(cache, each.first.start)
-        return compiled_code(cache, self.first.start)
+    def pieces(self) -> CompiledCode:
+        """The same code, in the cache whose segments end at each hazard."""
+        cache = self.cache.pieces()
+        if (found := cache.codes.get((id(self.code), id(self.scopes[0])))) is None:
+            for each in list(self.cache.codes.values()):  # in order, so that they keep their ranks
+                compiled_code(cache, each.first.start).countdown = each.countdown
+        return found or compiled_code(cache, self.first.start)
 
-    def caller_for_new_code(self, function: FunctionType, counts: bool) -> Callable[..., Any]:
+    def caller_for_new_code(self, function: FunctionType, is_outermost: bool) -> Callable[..., Any]:
         """What to call once the function's `__code__` has been replaced."""
         if is_resumable(function.__code__):
             return function
-        return make_caller(function, compiled_code(self.cache, Start.of_call(function)), counts)
+        return make_caller(function, compiled_code(self.cache, Start.of_call(function)), is_outermost)
+
+    def adapter_at(self, offset: int) -> Callable[[Any], Any]:
+        """A callee counts for `cache_info` if the whole segment breaks at its call too."""
+        whole = self._whole()
+        return whole.adapt if whole is not None and offset in whole._ends else self.adapt
 
     def adapt(self, callee: Any) -> Any:
         """What to call instead of a callee that couldn't be inlined."""
@@ -101,27 +163,58 @@ class CompiledCode:
             return callee
         other = known or compiled_code(self.cache, Start.of_call(callee))
         # Recursion stays plain: each level would cost several frames of the recursion limit.
-        return make_caller(callee, other, counts=False) if other.rank > self.rank else callee
+        return make_caller(callee, other, is_outermost=False) if other.rank > self.rank else callee
 
     # Up, to a new segment
 
     def _extend(self, entry: Entry, tried: Segments, state: State) -> Segments | None:
         """Traces a segment for `state`, unless another thread has just added one."""
+        pace = self.cache.backend.pace
         # In another rounding mode, a float in generated source may not be read back as it was written.
         if entry.is_closed or patched_builtins.replaced() or not rounds_to_nearest():
             return None
-        self.cache.call_locked(lambda: self._trace(entry, state) if entry.segments is tried else None)
+        if self._time_to_trace() < entry.time_to_trace:
+            assert pace is not None
+            pace.account.has_put_off = True
+            return None
+        self.cache.call_locked(lambda: self._trace_in_time(entry, state) if entry.segments is tried else None)
         return entry.segments
 
+    def _time_to_trace(self) -> float:
+        pace = self.cache.backend.pace
+        return math.inf if pace is None or self.cache.fullgraph else pace.time_to_trace
+
     @sheltered
-    def _trace(self, entry: Entry, state: State) -> None:
+    def _trace_in_time(self, entry: Entry, state: State) -> None:
+        """A trace that runs out of time is tried again when there is twice as much."""
+        arrays.activate()  # Its imports are no cost of this function's.
+        pace, allowed, started = self.cache.backend.pace, self._time_to_trace(), time.thread_time()
+        try:
+            self._trace(entry, state, started + allowed / 1e9)
+        except OutOfTime as late:
+            needed = (time.thread_time() - started + late.args[0]) * 1e9
+            entry.time_to_trace = max(needed if late.args[0] else 2 * needed, allowed + 1)
+            log.info("tracing %s is put off until it has run for longer", self.code.co_qualname)
+        if pace is not None:
+            pace.account.spend((time.thread_time() - started) * 1e9)
+
+    def _trace(self, entry: Entry, state: State, deadline: float) -> None:
         cache = self.cache
         try:
             reasons = self._learn_from_failures(entry, state)
             is_spent = self.lessons.steps > payoff.MOST_STEPS_IN_ALL and not cache.fullgraph
             if is_spent or len(entry.segments) >= payoff.MOST_RETRACES:
                 return self._give_up(entry, reasons)
-            request = Request(cache.fullgraph, cache.is_threaded, graph_level(cache.backend))
+            backend = cache.backend
+            request = Request(
+                cache.fullgraph,
+                cache.whole is not None,
+                backend.level,
+                backend.is_built_in,
+                backend.watches_loops,
+                entry.is_mid_loop,
+                deadline,
+            )
             captured = capture(entry.start, state, request, self.lessons)
         except GraphBreak:
             raise
@@ -136,6 +229,10 @@ class CompiledCode:
             reraise_interrupt()
             return self._fall_back(entry, error)
         cause, following = captured.ending.cause, captured.tail.next
+        self._traced |= captured.traced
+        self._starts.add(entry.start.offset)
+        if following is not None:
+            self._ends.add(following[0])
         if cause is not None:
             around = [body for body in loop_bodies(self.code).values() if following and following[0] in body]
             cache.note_break(cause, loops=len(around))
@@ -157,14 +254,18 @@ class CompiledCode:
         cache.segments = [*cache.segments, record]
 
     def _call_back_end(self, captured: Capture) -> Callable[..., Any] | None:
-        graph = captured.graph
+        """A graph with a hazard never runs. A user's back end is still shown its loops, which pieces lack."""
+        graph, backend = captured.graph, self.cache.backend
+        is_shown = not backend.is_built_in and any(node.op == "loop" for node in graph.walk())
+        if captured.hazard is not None and not is_shown:
+            return None
+        if captured.armed is not None:
+            return backend.compile_graph(captured.armed.graph, ())
         if not graph.nodes and not graph.outputs:
             return None
-        backend = self.cache.backend
-        if str(getattr(backend, "__module__", "")).startswith("frametools."):
-            run_graph = backend(graph, captured.examples)
-        else:
-            run_graph = exposed(backend, graph, captured.examples)
+        if backend.is_built_in:
+            return backend.compile_graph(graph, ())
+        run_graph = exposed(backend.compile_graph, graph, captured.examples)
         if not callable(run_graph):
             raise TypeError(f"the back end must return a callable, not {type(run_graph).__name__}")
         return run_graph
@@ -219,4 +320,4 @@ def _may_be_a_race(entry: Entry, error: Exception) -> bool:
     """Another thread may have resized a container while it was traced. Then it is worth trying again."""
     entry.races += 1
     is_resize = isinstance(error, LookupError) or type(error) is RuntimeError
-    return is_resize and entry.races <= _MOST_RACES and other_threads_are_alive()
+    return is_resize and entry.races <= _MOST_RACES

@@ -11,7 +11,7 @@ from typing import Any
 from frametools.bytecode import dialect
 from frametools.dispatch.api import original
 from frametools.dispatch.callees import is_traceable
-from frametools.dispatch.driver_importlib_bootstrap import bind_arguments
+from frametools.dispatch.driver_importlib_bootstrap import binder_for
 from frametools.graph import Graph
 from frametools.graph.printing import SourceEmitter, Speller
 from frametools.guards import GuardSet
@@ -42,7 +42,7 @@ class Trace:
         source = SourceEmitter(self.graph, copy.deepcopy(names), speller).source(graph)
         body = [
             *captured.fetcher.lines,
-            captured.graph_call(graph),
+            captured.graph_call(graph, captured.inputs),
             *captured.tail.lines,
             f"return {captured.tail.results[0]}",
         ]
@@ -65,7 +65,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
         name = getattr(fn, "__qualname__", type(fn).__name__)
         raise unsupported(BreakKind.NOT_A_PLAIN_FUNCTION, name)
     dialect.require_supported()
-    state = bind_arguments(function, args, kwargs) + (function.__closure__ or ())
+    state = binder_for(function)(*args, **kwargs) + (function.__closure__ or ())
     captured = capture(Start.of_call(function), state, Request(whole=True), Lessons())
     if captured.tail.next is not None:
         raise unsupported(BreakKind.UNCAUGHT_EXCEPTION, captured.ending.raises, captured.location)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from frametools.dispatch import api
+from frametools.dispatch.pacing import explaining
 from frametools.errors import GraphBreak
 from frametools.explaining import as_html, as_json, as_text
 from frametools.explaining.model import Function, Retrace
@@ -70,5 +71,7 @@ def explain(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Explanation[R
         raise TypeError(f"explain() needs a function and then its arguments, not {type(fn).__name__}")
     function = getattr(fn, "__func__", fn)
     compiled: Any = fn if api.original(function) is not function else api.compile(fn)
-    result = compiled(*args, **kwargs)
-    return Explanation(result, Function.of(compiled.cache_clear.__self__))
+    cache = compiled.cache_clear.__self__
+    with explaining(cache.backend.pace):
+        result = compiled(*args, **kwargs)
+    return Explanation(result, Function.of(cache))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from types import CodeType
+from dataclasses import dataclass, replace
+from types import CodeType, SimpleNamespace
 from typing import NamedTuple
 
-from frametools.dispatch.auto import auto, has_llvm
+from frametools.backends.coverage import Coverage
+from frametools.dispatch.auto import has_llvm
 from frametools.dispatch.cache import Cache, SegmentRecord
 from frametools.dispatch.tiers import CompiledCode
 from frametools.errors import GraphBreak
@@ -44,16 +45,16 @@ class Function:
 
     @classmethod
     def of(cls, cache: Cache) -> Function:
-        codes = list(cache.codes.values())
+        codes = [*cache.codes.values(), *cache.pieces().codes.values()]
         return cls(
             name=cache.name,
             location=_extent(codes[0].code) if codes else None,
-            backend=getattr(cache.backend, "__name__", type(cache.backend).__name__),
+            backend=cache.backend.name,
             hits=cache.hits,
             misses=cache.misses,
-            segments=list(cache.segments),
+            segments=_with_machine_code_of_pieces(cache),
             breaks=cache.costliest_breaks,
-            notes=[*_plain_parts(codes), *_uncompiled(cache)],
+            notes=[*dict.fromkeys(_plain_parts(codes)), *_slower(cache), *_uncompiled(cache)],
         )
 
     @property
@@ -101,7 +102,7 @@ class Function:
         elif segment.is_whole:
             facts.append("the whole function")
         if segment.hazard is not None:
-            facts.append(f"split at line {segment.hazard.lineno} while other threads are alive")
+            facts.append(f"split at line {segment.hazard.lineno} for threads and signal handlers")
         return ", ".join(facts)
 
 
@@ -113,9 +114,33 @@ def _plain_parts(codes: list[CompiledCode]) -> Iterator[str]:
             yield f"{part} now runs as plain Python, as its breaks cost more than its graphs gained."
 
 
+def _with_machine_code_of_pieces(cache: Cache) -> list[SegmentRecord]:
+    """A graph that runs in pieces, or is entered in mid-loop, is shown with its pieces' machine code."""
+    pieces = [(_lines_of(each), each.coverage) for each in cache.pieces().segments if each.coverage]
+    segments = []
+    for segment in cache.segments:
+        found = [coverage for lines, coverage in pieces if lines <= _lines_of(segment)]
+        is_lent = found and segment.coverage is None
+        segments.append(
+            replace(segment, runner=SimpleNamespace(coverage=Coverage.joined(found))) if is_lent else segment
+        )
+    return segments
+
+
+def _lines_of(segment: SegmentRecord) -> set[tuple[str, int]]:
+    loud = (node for node in segment.graph.walk() if not node.quiet and node.op != "exit")
+    return {(node.location.filename, node.location.lineno) for node in loud if node.location}
+
+
+def _slower(cache: Cache) -> Iterator[str]:
+    pace = cache.backend.pace
+    if pace is not None and pace.runs_plain and pace.plain_times:
+        yield "Calls like the latest run as plain Python, which has proved as fast."
+
+
 def _uncompiled(cache: Cache) -> Iterator[str]:
-    segments = [segment for segment in cache.segments if segment.graph.nodes]
-    if cache.backend is not auto or not segments or any(each.coverage for each in segments):
+    segments = [segment for segment in (*cache.segments, *cache.pieces().segments) if segment.graph.nodes]
+    if cache.backend.pace is None or not segments or any(each.coverage for each in segments):
         return
     if not has_llvm():
         yield "Machine code needs llvmlite and NumPy: pip install 'frametools[llvm]'."

@@ -18,10 +18,11 @@ from typing import Any, TypeVar
 from frametools.graph.heirs import variable_heirs
 from frametools.graph.nodes import Certainty, Compound, Node, Region, nodes_in
 from frametools.graph.operators import BINARY, INPLACE, TESTS, UNARY
+from frametools.guards.watching import Leave, clock
 from frametools.guards.writer import Names, is_spelled_exactly
 
 _DEEPEST_NESTING = 24
-_STATEMENTS = frozenset({"loop", "branch", "errstate", "exit", "raise"})
+_STATEMENTS = frozenset({"loop", "branch", "errstate", "exit", "raise", "safepoint", "poll", "check"})
 _UPDATES = BINARY | INPLACE
 Tree = TypeVar("Tree", ast.expr, ast.stmt)
 
@@ -276,6 +277,30 @@ class Emitter:
         error = _locate(node, self._expression(node))
         statement = ast.Expr(self.relocate(node, error)) if self.is_foreign(node) else ast.Raise(error)
         self._add([statement], reads, node)
+
+    def _emit_safepoint(self, node: Node) -> None:
+        self._flush()
+        watch, *values = map(self._value, node.args)
+        point = ast.Tuple([self.constant(node.target), *values], ast.Load())
+        self._add([ast.Assign([ast.Attribute(watch, "point", ast.Store())], point)], node.operands, node)
+
+    def _emit_poll(self, node: Node) -> None:
+        """It goes before the expressions that wait, which change nothing. So they can still be nested."""
+        watch = self._value(node.args[0])
+        now, due = ast.Call(self.constant(clock), [], []), ast.Attribute(watch, "due", ast.Load())
+        poll = ast.Expr(ast.Call(ast.Attribute(watch, "poll", ast.Load()), [], []))
+        statement = ast.If(ast.Compare(now, [ast.Gt()], [due]), [poll], [])
+        self._block.statements.append(([_locate(node, statement)], []))
+        self.note(node, statement)
+
+    def _emit_check(self, node: Node) -> None:
+        self._flush()
+        items, index = map(self._value, node.args)
+        length = ast.Call(self.constant(len), [items], [])
+        is_inside = ast.Compare(ast.UnaryOp(ast.USub(), length), [ast.LtE(), ast.Lt()], [index, length])
+        kind = ast.Call(self.constant(type), [ast.Subscript(items, index, ast.Load())], [])
+        fits = ast.BoolOp(ast.And(), [is_inside, ast.Compare(kind, [ast.Is()], [self.constant(node.target)])])
+        self._add([ast.If(fits, [ast.Pass()], [ast.Raise(self.constant(Leave))])], node.operands, node)
 
     def _emit_errstate(self, node: Compound) -> None:
         (body,) = node.regions

@@ -60,10 +60,27 @@ class Node:
 
     Two nodes end their region. An "exit" leaves the innermost loop, and its arguments are that loop's
     results. A "raise" is `raise target(*args)`. Where a region has no use for a value, it gives `...`.
+
+    Three more are for the built-in back ends alone; guards/watching.py explains them. The first argument of a
+    "safepoint" or a "poll" is the call's watch. A safepoint's target describes the frames there, and its
+    other arguments are their values. A poll's says if it begins a pass of a loop. A "check" leaves the graph
+    unless `args[0][args[1]]` is of the type `target`.
     """
 
     op: Literal[
-        "input", "call", "method", "attribute", "loop", "branch", "result", "exit", "raise", "errstate"
+        "input",
+        "call",
+        "method",
+        "attribute",
+        "loop",
+        "branch",
+        "result",
+        "exit",
+        "raise",
+        "errstate",
+        "safepoint",
+        "poll",
+        "check",
     ]
     target: Any = None
     args: tuple[Any, ...] = ()
@@ -77,14 +94,27 @@ class Node:
     quiet: bool = False  # it can neither raise nor warn, so it may go if nothing uses it
     # It stores to an attribute, a cell or a key, appends to a list, or prints.
     is_effect: bool = field(default=False, kw_only=True)
+    # All that it writes to has been made since the last safepoint, so it can be done again from there.
+    is_repeatable: bool = field(default=False, kw_only=True)
     # A variable of the program's still holds it at the end of a loop's pass.
     outlives_pass: bool = field(default=False, kw_only=True)
+    # The types that a carried number was found to have. Like the strides, they are only a hint.
+    kinds: frozenset[type] = field(default=frozenset(), kw_only=True)
     # Those of the array that it gave while it was traced. Nothing guarantees them, so they are only a hint.
     strides: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     @property
     def operands(self) -> list[Node]:
         return nodes_in((self.args, self.kwargs))
+
+    @property
+    def is_for_the_watch(self) -> bool:
+        return self.op in ("safepoint", "poll", "check")
+
+    @property
+    def is_irreversible(self) -> bool:
+        """Whether no call can go back from after it to a safepoint before it."""
+        return self.is_effect or (bool(self.writes) and not self.is_repeatable)
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -174,6 +204,13 @@ def nodes_in(value: Any) -> list[Node]:
 def uses_of(node: Node) -> list[Node]:
     """Its operands, and each use of a node inside its regions."""
     return node.operands + [used for region in node.regions for used in region.uses()]
+
+
+def carries_on(node: Node) -> Iterator[Node]:
+    """The nodes in its regions after which the graph may go on with what follows it."""
+    for region in node.regions:
+        if node.op == "loop" or not region.is_cut_short:
+            yield from region.walk()
 
 
 def outside_loops(nodes: list[Node]) -> Iterator[Node]:

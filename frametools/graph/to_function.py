@@ -9,8 +9,10 @@ from types import CellType, FunctionType
 from typing import Any
 
 from frametools.bytecode.code import inner_function
+from frametools.bytecode.transfers import uninterrupted
 from frametools.graph.emit import Emitter
 from frametools.graph.nodes import Node, Origin, Region
+from frametools.graph.operators import INPLACE
 from frametools.guards.writer import Names
 
 
@@ -69,8 +71,18 @@ class _RunningEmitter(Emitter):
         definition = ast.parse(f"def graph({', '.join(names)}): pass").body[0]
         assert isinstance(definition, ast.FunctionDef)
         definition.body = [ast.Raise(tree) if node.op == "raise" else ast.Return(tree)]
+        if node.target in INPLACE:  # Threads may switch after a call, and mustn't within `counts[k] += 1`.
+            assert isinstance(tree, ast.Call)
+            result, (left, right) = self.names.fresh("result"), tree.args
+            definition.body = [
+                ast.Assign([ast.Name(result, ast.Store())], left),
+                ast.copy_location(
+                    ast.AugAssign(ast.Name(result, ast.Store()), INPLACE[node.target](), right), tree
+                ),
+                ast.Return(ast.Name(result, ast.Load())),
+            ]
         line = node.location.lineno if node.location else 1
-        function = _define(definition, line, {}, node.origin, "<inlined>")
+        function = uninterrupted(_define(definition, line, {}, node.origin, "<inlined>"))
         return ast.Call(self.constant(function), [ast.Name(name, ast.Load()) for name in names], [])
 
     def note(self, node: Node, statement: ast.stmt) -> None:

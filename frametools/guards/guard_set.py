@@ -16,7 +16,7 @@ from frametools.guards.values import ANY_KEY, MISSING, Pin, brief, is_one_of
 from frametools.guards.writer import Writer, define, indent
 
 _FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
-_ON_CONTENTS = (GuardKind.LENGTH, GuardKind.KEYS, GuardKind.HAS_KEY, GuardKind.LACKS_KEY)
+ON_CONTENTS = (GuardKind.LENGTH, GuardKind.KEYS, GuardKind.HAS_KEY, GuardKind.LACKS_KEY)
 
 
 class _Whole(NamedTuple):
@@ -43,6 +43,11 @@ class Fetcher:
         if source not in self._variables:
             self._variables[source] = self.out.names.fresh(str(source))
         return self._variables[source]
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those that have a variable."""
+        return list(self._variables)
 
     def fetch(self, source: Source) -> str:
         variable = self.reserve(source)
@@ -85,7 +90,7 @@ class Fetcher:
             if is_plain_key and (item := guard.source.item(guard.expected)) in read:
                 self.fetch(item)  # raises if the key is gone, which saves a second look-up
                 continue
-            fetch = self._contents if guard.kind in _ON_CONTENTS else self.fetch
+            fetch = self._contents if guard.kind in ON_CONTENTS else self.fetch
             condition = guard.condition(self.out, *map(fetch, guard.sources))
             self.lines.append(f"if not ({condition}): {otherwise}")
         self.fetch_reserved()

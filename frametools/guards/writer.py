@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import itertools
 import keyword
 import linecache
@@ -17,7 +18,9 @@ from frametools.guards.values import Pin, brief
 
 GENUINE_BUILTINS = dict(vars(builtins))  # a program that rebinds `len` must not change what a guard means
 _serial = itertools.count(1)
-_spare_serials: list[int] = []  # reused, as a free-threaded build never frees a code object's file name
+# Serials are reused, as a free-threaded build never frees a code object's file name.
+_spare_serials: dict[int, object] = {}
+_watched: dict[int, object] = {}  # for each serial, the weak references that tell of its function's death
 
 
 class Names:
@@ -83,21 +86,21 @@ class Writer:
     def compile(self, name: str, source: str, remark: str = "") -> FunctionType:
         """Defines the function, with its source in `linecache` for as long as it lives."""
         try:
-            serial = _spare_serials.pop()
-        except IndexError:
+            serial, _ = _spare_serials.popitem()
+        except KeyError:
             serial = next(_serial)
         filename = f"<frametools {name} {serial}{remark}>"
         namespace = self.namespace()
         exec(compile(source, filename, "exec"), namespace)
         function: FunctionType = namespace.pop(name)
-        weakref.finalize(function, _forget, filename, serial).atexit = False
+        # The last is called first. They are C code, where no signal handler can run and lose its exception.
+        callbacks = (
+            functools.partial(_spare_serials.__setitem__, serial),
+            functools.partial(linecache.cache.pop, filename),
+        )
+        _watched[serial] = [weakref.ref(function, callback) for callback in callbacks]
         linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
         return function
-
-
-def _forget(filename: str, serial: int) -> None:
-    linecache.cache.pop(filename, None)
-    _spare_serials.append(serial)
 
 
 def indent(lines: Iterable[str]) -> list[str]:

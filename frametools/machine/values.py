@@ -92,7 +92,6 @@ class Handle(Boxed):
 
     kind: str  # The name of the generator's class, or of the type of the list's items.
     address: Value
-    length: Value
 
 
 Number = Scalar | Mixed

@@ -4,6 +4,10 @@ There are two kinds of check. If `require` fails, machine code leaves, and Pytho
 checkpoint. That hard check suits what nearly always ends in an error. If the soft `prefer` fails, only this
 statement is left to Python. Both must come before the statement writes to anything that the program can see.
 
+A checkpoint may be anywhere. A *safepoint* is a moment of the program itself, from which real bytecode can go
+on. The code leaves for the last one if a request raises, or if something that it relies on has changed
+meanwhile.
+
 The front end decides what names a value and what a position is. The writer only hands them back, in `exits`.
 """
 
@@ -20,9 +24,10 @@ from frametools.machine.runtime.encodings import Encoding, Slot
 from frametools.machine.runtime.executable import Request
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import Held, Reference, Unsupported
+from frametools.native.system.foreign import c_function
 
 # Work is counted in units of about a tenth of a nanosecond.
-WORK_BETWEEN_POLLS = 1 << 20
+WORK_BETWEEN_POLLS = 1 << 18  # It only looks at the clock then. A larger operation runs without the GIL.
 _MOST_REPAID = 1 << 60  # so that the subtraction can't overflow
 
 _OUTSIDE = "its operands are outside what machine code handles"
@@ -34,20 +39,32 @@ class NeedsFallback(Exception):
     """The statement has a soft check, so it must be lowered again with a call-out beside it."""
 
 
+class LastSafepoint(NamedTuple):
+    name: Any  # None for the start of the code, and where it is unknown which was the last
+    live: Live
+    is_current: bool  # Nothing has been written since, so the call may go back to it.
+
+
+START, UNKNOWN = LastSafepoint(None, {}, True), LastSafepoint(None, {}, False)
+
+
 @dataclass(eq=False)
 class Checkpoint:
     """A point to go on from in Python. Between it and a check, the program can see no change."""
 
     position: Any
-    live: Live
+    live: Live  # with the safepoint's
+    safepoint: LastSafepoint = START
     number: int = 0  # It gets one when a check first needs it.
 
 
 class CheckpointExit(NamedTuple):
-    """What Python needs to go on from a checkpoint."""
+    """What Python needs to go on from a checkpoint, or from its safepoint."""
 
     position: Any
     slots: dict[Any, Slot]
+    safepoint: Any
+    may_go_back: bool
 
 
 class CodeWriter:
@@ -60,9 +77,14 @@ class CodeWriter:
         self.requests: list[Request] = []
         self.live: Live = {}  # the values that later statements use
         self.active: Value = TRUE  # While one case of a mixed number is lowered, whether it is the real one.
+        self.constants: list[object] = []  # the objects whose addresses the code has
+        self.needs_gil = False  # It works on Python objects, and not only in requests.
+        # Python may have run since the code last asked whether it changed anything.
+        self.is_unchecked = False
         self.debts = 0  # how many calls of `owe` there have been
         self._slots: dict[tuple[Any, Encoding], Slot] = {}
         self._fuel = self.b.variable(I64, WORK_BETWEEN_POLLS)
+        self._covered = self.b.variable(I64, 0)
         # This counts at run time how far requests in loops have cost more than compiling has saved.
         self._debt = self.b.variable(I64, 0)
         # The code is going into a function of its own, which can only tell its caller that a check failed.
@@ -74,6 +96,7 @@ class CodeWriter:
         self.has_soft_checks = False  # Without them, `prefer` is `require`.
         self._temporaries: list[Reference] = []
         self._has_written = False
+        self.may_have_let_go = False  # of the GIL
 
     def begin_writing(self) -> None:
         """No check may follow in this statement."""
@@ -143,11 +166,17 @@ class CodeWriter:
     def leave(self) -> None:
         self.b.return_if(TRUE, self._exit())
 
+    def leave_if(self, condition: Value) -> None:
+        """For a failure that has set a Python exception, or has told Python where to go on."""
+        with self.b.when(condition, is_rare=True):
+            self.leave()
+
     def _exit(self) -> int:
         checkpoint = self.checkpoint
         slots = self.spill(checkpoint.live)
         if not checkpoint.number:
-            self.exits.append(CheckpointExit(checkpoint.position, slots))
+            name, _, is_current = checkpoint.safepoint
+            self.exits.append(CheckpointExit(checkpoint.position, slots, name, is_current))
             checkpoint.number = len(self.exits)
         return checkpoint.number
 
@@ -181,6 +210,21 @@ class CodeWriter:
         self.requests.append(request)
         return self.b.call(helper("request"), self.b.memory, len(self.requests) - 1, self.needed())
 
+    def heed_changes(self) -> None:
+        """Goes after anything that may have let Python run. After a write, it has to wait for a safepoint."""
+        self.is_unchecked = not self.checkpoint.safepoint.is_current
+        if not self.is_unchecked:
+            self.leave_if(self.b.op("ne", self.take(I64, layout.HAS_CHANGED), 0))
+
+    def object_at(self, owner: Value) -> Value:
+        """The address of the object that a reference needs."""
+        index = self.b.op("and", owner, layout.INDEX_BITS)
+        return self.b.call(c_function("PyList_GetItem"), self.take(I64, layout.OBJECTS), index)
+
+    def address_of(self, constant: object) -> int:
+        self.constants.append(constant)
+        return id(constant)
+
     # Time
 
     def owe(self, nanoseconds: int) -> None:
@@ -195,11 +239,32 @@ class CodeWriter:
         b.set(self._debt, debt)
         self.require(b.lt(debt, payoff.MOST_DEBT_OF_CALL_OUTS))
 
+    def cover(self, nanoseconds: Value | int) -> None:
+        """Counts what plain Python would take for the work, at least."""
+        self.b.set(self._covered, self.b.add(self.b.get(self._covered), nanoseconds))
+
+    def tell_covered(self) -> None:
+        self.put(self.b.get(self._covered), layout.COVERED)
+
+    def count_work(self, work: Value | int) -> None:
+        self.b.set(self._fuel, self.b.sub(self.b.get(self._fuel), work))
+
     def charge(self, work: Value) -> None:
-        """Counts work that is about to be done, so that the GIL is released and Ctrl-C is noticed."""
+        """Counts an operation that is about to begin. If it is large, other threads run until the poll."""
         b = self.b
-        left = b.sub(b.get(self._fuel), work)
-        b.set(self._fuel, left)
-        with b.when(b.lt(left, 0), is_rare=True):
+        self.count_work(work)
+        is_large = b.lt(WORK_BETWEEN_POLLS, work)
+        if is_large != FALSE and not self._is_outlined:
+            self.may_have_let_go = True
+            with b.when(is_large, is_rare=True):
+                self.leave_if(b.op("ne", b.call(helper("let_go"), b.memory), 0))
+
+    def poll(self) -> None:
+        """Once enough work has been counted, lets signal handlers and other threads run."""
+        b, was_unchecked = self.b, self.is_unchecked
+        with b.when(b.lt(b.get(self._fuel), 0), is_rare=True):
             b.set(self._fuel, WORK_BETWEEN_POLLS)
-            b.return_if(b.op("ne", b.call(helper("poll"), b.memory), 0), layout.RAISED)
+            self.tell_covered()
+            self.leave_if(b.op("ne", b.call(helper("poll"), b.memory), 0))
+            self.heed_changes()
+        self.is_unchecked |= was_unchecked

@@ -7,10 +7,14 @@ stops before that was made. Tracing changes nothing, so an attempt needs no undo
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from frametools import arrays
+from frametools.bytecode.control import loop_bodies, stored_slots
 from frametools.bytecode.flow import Content, stack_shapes
+from frametools.bytecode.lowering import lower
+from frametools.bytecode.reentry import EVERYWHERE
 from frametools.errors import GraphBreak
 from frametools.graph import Branch, Graph, Origin
 from frametools.guards import LocalSource
@@ -19,7 +23,6 @@ from frametools.tracer.handlers import expressions, generators, introspection, p
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import LongLoop, NeedsFrame, UnsafeWrite, detached
 from frametools.tracer.planning.plans import (
-    EVERYWHERE,
     NO_BREAK,
     NOWHERE,
     Ending,
@@ -39,7 +42,9 @@ from frametools.tracer.planning.reasons import (
     next_plan,
 )
 from frametools.tracer.regions.loops import Forked
+from frametools.tracer.regions.scopes import CutShort
 from frametools.tracer.segment import Capture, Start, finish
+from frametools.tracer.state.adopting import adopted
 from frametools.tracer.state.frame import Outcome, TracedFrame
 from frametools.trackers import ObservedException
 from frametools.trackers.core import BreakKind, unsupported
@@ -54,6 +59,8 @@ _MOST_ATTEMPTS = 500  # `next_plan` says why they end. This bounds the time that
 def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Lessons) -> Capture:
     """Traces from `start`. If the request is for the whole, a break is raised and doesn't end the segment."""
     plan = Plan(lessons.dynamic, lessons.boundaries)
+    if request.is_mid_loop:
+        plan = _mid_loop(plan, start)
     outer = now.scope, now.cut  # a finalizer may call a compiled function in the middle of a trace
     try:
         for _ in range(_MOST_ATTEMPTS):
@@ -72,6 +79,17 @@ def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Les
         now.scope, now.cut = outer
 
 
+def _mid_loop(plan: Plan, start: Start) -> Plan:
+    """The loops that are running have proved long, and the next entry will find other values in them."""
+    loops = {header: body for header, body in loop_bodies(start.code).items() if start.offset in body}
+    lowered = lower(start.code)
+    stored = stored_slots(lowered, frozenset().union(*loops.values()))
+    changing = {LocalSource(lowered.slot_names[slot]) for slot in stored}
+    return replace(
+        plan, dynamic=plan.dynamic | changing, forced=frozenset((start.code, header) for header in loops)
+    )
+
+
 class _Attempt:
     def __init__(self, tx: Tracer, start: Start, state: tuple[Any, ...]) -> None:
         self.tx, self.start = tx, start
@@ -82,6 +100,8 @@ class _Attempt:
         slots, stack = (
             [next(given) if held is Content.VALUE else None for held in part] for part in start.shape
         )
+        if tx.request.is_mid_loop:
+            stack = [None if held is None else adopted(tx, held) for held in stack]
         self.frame = TracedFrame(start.code, slots, global_scope, builtin_scope)
         self.frame.stack, self.frame.offset = stack, start.offset
         self.frame.instruction = self.frame.lowered.instructions[start.offset]
@@ -104,9 +124,13 @@ class _Attempt:
             end = tx.run(self.frame)
         except Forked as forked:
             end = forked.with_traceback(None)
+        except CutShort:  # by a loop that nothing in the graph ends
+            end = Outcome(tx.constant(None))
         ending = tx.plan.ending if tx.cuts.is_at_stop and not isinstance(end, Forked) else NO_BREAK
         cause = ending.cause if end is None and ending.real == NOWHERE else None
-        tx.hazards.finish(self.frame if cause and cause.kind != BreakKind.SHARED_STATE else None)
+        is_broken = cause is not None and cause.kind != BreakKind.SHARED_STATE
+        tx.hazards.finish(self.frame, not isinstance(end, Outcome), is_broken)
+        tx.safepoints.poll_after_work()
         self.has_ended = True
         for generator in tx.calls.generators:
             generator.check_abandoned()

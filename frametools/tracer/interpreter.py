@@ -22,6 +22,7 @@ from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import Outcome, TracedFrame
 from frametools.tracer.state.lifetimes import Lifetimes
 from frametools.tracer.state.places import Places
+from frametools.tracer.state.safepoints import Safepoints
 from frametools.tracer.state.sequences import Sequences
 from frametools.tracer.state.sharing import Hazards
 from frametools.tracer.state.unrolling import Unrolling
@@ -59,22 +60,30 @@ class Tracer(Context):
     def __init__(self, request: Request, plan: Plan, lessons: Lessons, root: Graph) -> None:
         super().__init__(strict=request.whole)
         self.request, self.plan, self._too_big = request, plan, lessons.too_big
-        self.budget = Budget(lessons, request.whole, self._over_budget)
+        self.budget = Budget(lessons, request, self._over_budget)
         self.calls = calls = CallStack(self.bridge)
         self.cuts = Cuts(plan)
-        self.hazards = self.side_effects.listener = Hazards(calls.frames, self.cuts, request.is_threaded)
-        self.graph = GraphBuilder(
-            root, plan, request.level, self.budget, calls, self.side_effects, self.hazards
+        self.hazards = self.side_effects.listener = Hazards(calls, self.cuts, request)
+        self.safepoints = Safepoints(
+            self, request, plan, calls, self.hazards, lambda node: self.graph.add_for_the_watch(node)
         )
-        self.places = Places(self, self.graph, plan, request.is_threaded)
-        self.sequences = Sequences(self, self.graph, self.places, calls, plan)
+        self.graph = GraphBuilder(
+            root, plan, request.level, self.budget, calls, self.side_effects, self.hazards, self.safepoints
+        )
+        self.places = Places(self, self.graph, plan, self.hazards, self.safepoints)
+        self.sequences = Sequences(self, self.graph, self.places, calls, plan, self.safepoints)
         self.unrolling = Unrolling(request, plan, self.graph, calls, self.cuts)
         self._lifetimes = Lifetimes(self, self.hazards, request.whole)
         self.cuts.before_cut = self._lifetimes.check
 
     @override
     def close(self) -> None:
-        for part in (self.graph, self.sequences, self.calls):  # A tracker or a traceback may lead to one.
+        for part in (
+            self.graph,
+            self.sequences,
+            self.calls,
+            self.safepoints,
+        ):  # A tracker or a traceback may lead to one.
             vars(part).clear()
         vars(self._lifetimes).clear()
         super().close()
@@ -111,8 +120,13 @@ class Tracer(Context):
         instructions, is_outermost = frame.lowered.instructions, frame is self.calls.frames[0]
         while not may_stop or frame.stop is None or not frame.stop(frame.offset):
             came_from, instruction = frame.instruction.offset, instructions[frame.offset]
-            frame.instruction = instruction
-            if is_outermost and now.scope == TOP_SCOPE and self.cuts.ends_here(frame):
+            frame.instruction, frame.callee = instruction, None
+            if is_outermost:
+                self.cuts.traced.add(frame.offset)
+            is_end = is_outermost and now.scope == TOP_SCOPE and self.cuts.ends_here(frame)
+            if may_stop:
+                self.safepoints.before_instruction()
+            if is_end:
                 return None
             is_header = may_stop and instruction.offset in frame.loop_bodies
             if is_header and self.unrolling.begins_while_region(frame, came_from):
@@ -152,6 +166,7 @@ class Tracer(Context):
         if code in WRAPPER_CODES:
             cell = cells[code.co_freevars.index("function")].realize()
             assert isinstance(cell, CellTracker) and (original := cell.get(self)) is not None
+            self.calls.originals[function] = original
             return original.call_function(self, args, kwargs)
         if code.co_flags & _ASYNC:
             raise unsupported(BreakKind.UNSUPPORTED_CALL, f"the coroutine function {code.co_qualname}")
@@ -167,6 +182,7 @@ class Tracer(Context):
             argument.set_name_hint(name)
         unbound = [None] * (len(frame.lowered.slot_names) - len(arguments) - len(cells))
         frame.slots = [*arguments, *unbound, *cells]
+        frame.function, frame.receiver = function, arguments[0] if arguments else None
         outcome = self.run(frame)
         assert outcome is not None
         return outcome.value

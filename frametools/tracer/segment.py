@@ -15,6 +15,7 @@ from frametools.guards.guard_set import Fetcher
 from frametools.guards.sources import BUILTINS, GLOBALS
 from frametools.guards.writer import Writer
 from frametools.location import SourceLocation
+from frametools.tracer.arming import Armed, arm, needs_watch, without_watch
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.plans import Ending
 from frametools.tracer.regions.loops import Forked
@@ -38,6 +39,11 @@ class Start:
     def of_call(cls, function: FunctionType) -> Start:
         scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined,unused-ignore]
         return cls(function.__code__, scopes, 0, entry_shape(function.__code__))
+
+    @property
+    def size(self) -> int:
+        """Of its state."""
+        return (*self.shape.slots, *self.shape.stack).count(Content.VALUE)
 
     def sources(self) -> list[Source]:
         """A source for each value of the state, in the state's order."""
@@ -78,13 +84,14 @@ class Capture:
     tail: Tail
     location: SourceLocation  # where it ends
     ending: Ending
+    traced: set[int]  # the offsets of its instructions, and of the one that it ends at
     callee: int | None  # the index among the tail's results of a callable to compile on its own
-    must_rerun_on_error: bool
-    hazard: SourceLocation | None  # the first that other threads could see go wrong
+    armed: Armed | None  # None if the graph needs no watch, or the back end takes none
+    hazard: SourceLocation | None  # the first that a thread or a signal handler could see go wrong
 
-    def graph_call(self, graph: str) -> str:
+    def graph_call(self, graph: str, inputs: list[str]) -> str:
         """The statement that runs the graph, whose function has that name."""
-        call = f"{graph}({', '.join(self.inputs)})"
+        call = f"{graph}({', '.join(inputs)})"
         return f"{', '.join(self.outputs)}, = {call}" if self.outputs else call
 
 
@@ -114,24 +121,27 @@ def finish(
             forks.append((f"{codegen.expression(end.way_out)} == {number}", tail))
         _move_to(tx, frame, last)
     tail = _write_tail(tx, new_codegen(), frame, end.value if isinstance(end, Outcome) else None)
-    graph, examples = tx.graph.finish(list(outputs))
     for guard in ending.guards:
         tx.guards.add(guard)
+    traced = tx.graph.finish(list(outputs))
+    graph = without_watch(traced) if tx.request.has_safepoints else traced
+    inputs = [fetcher.reserve(node.target) for node in graph.inputs]
     return Capture(
         graph=graph,
-        examples=examples,
+        examples=tx.graph.examples_for(graph),
         guards=tx.guards,
         effects=effects,
         fetcher=fetcher,
         parameters=list(parameters.values()),
-        inputs=[fetcher.reserve(node.target) for node in graph.inputs],
+        inputs=inputs,
         outputs=list(outputs.values()),
         forks=forks,
         tail=tail,
         location=frame.location,
         ending=ending,
+        traced=tx.cuts.traced,
         callee=_index_of_callee(frame) if ending.is_in_callee else None,
-        must_rerun_on_error=tx.graph.tally.owes_on_error,
+        armed=arm(tx, traced, fetcher, [*parameters, *scopes]) if needs_watch(tx, traced) else None,
         hazard=None if tx.hazards.first is None else tx.hazards.first.location,
     )
 

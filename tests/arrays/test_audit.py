@@ -26,6 +26,7 @@ def every_kind(x, rng, log, state):
         x = x * 0.5
     for i in range(len(x)):
         log.append(x[i] + rng.random() + random.random())
+    for i in range(len(x)):
         state.last = x[i]
     return x, y
 

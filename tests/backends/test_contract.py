@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.dispatch.choosing import resolve
+from frametools.dispatch.choosing import choose
 from tests.processes import output_of
 
 
@@ -23,7 +23,7 @@ print(total(1000), "numpy" in sys.modules, "llvmlite" in sys.modules)
     assert output_of("-c", program).split() == ["499500", "False", "False"]
 
 
-@pytest.mark.parametrize("name", ["auto", "eager", "fused", "llvm"])
+@pytest.mark.parametrize("name", ["eager", "fused", "llvm"])
 def test_the_graph_is_unchanged_and_no_array_is_kept(name, tiny):
     def f(x):
         x[1:]
@@ -34,7 +34,7 @@ def test_the_graph_is_unchanged_and_no_array_is_kept(name, tiny):
     x = np.ones(1000)
     graph = frametools.trace(f, x).graph
     before = str(graph)
-    compiled = resolve(name)(graph, [x])
+    compiled = choose(name, False).compile_graph(graph, [x])
     (result,) = compiled(x)
     assert np.array_equal(result, f(x)) and str(graph) == before
     references = weakref.ref(x), weakref.ref(result)
@@ -47,7 +47,7 @@ def test_the_fused_package_does_not_hide_the_function():
     program = """
 import frametools.backends.fused.fusion
 from frametools.backends import fused
-from frametools.dispatch.choosing import resolve
-print(fused is resolve("fused"))
+from frametools.dispatch.choosing import choose
+print(fused is choose("fused", False).compile_graph)
 """
     assert output_of("-c", program).strip() == "True"

@@ -7,7 +7,8 @@ import types
 import pytest
 
 from frametools.bytecode.flow import Content, FrameShape
-from frametools.bytecode.reentry import EMPTY, Transfer, entry_shape, excerpt
+from frametools.bytecode.reentry import entry_shape, excerpt
+from frametools.bytecode.transfers import EMPTY, Transfer
 from tests.processes import python
 
 
@@ -103,7 +104,12 @@ def test_a_wrong_shape_is_refused(offset, change):
         excerpt(code, offset, entry_shape(code)._replace(**change), ())
 
 
-def test_a_generator_is_refused():
-    code = (lambda: (yield)).__code__
+def test_a_coroutine_is_refused_and_a_generator_has_no_exits():
+    async def waits():
+        pass
+
     with pytest.raises(ValueError, match="not a plain function"):
+        excerpt(waits.__code__, 0, entry_shape(waits.__code__), ())
+    code = (lambda: (yield)).__code__
+    with pytest.raises(ValueError, match="can't hand its state back"):
         excerpt(code, 0, entry_shape(code), ())

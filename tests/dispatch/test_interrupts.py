@@ -59,7 +59,8 @@ def interrupt_often(backend, trials):
             signal.setitimer(signal.ITIMER_REAL, 0)
         except KeyboardInterrupt:
             interrupted += 1
-        changed += process_state() != before or compiled.cache_clear.__self__._lock._is_owned()
+        locks = compiled.cache_clear.__self__._locks.values()
+        changed += process_state() != before or any(lock._is_owned() for lock in locks)
     print(changed, interrupted > trials // 4, compiled(*args)[0].tobytes() == work(*args)[0].tobytes())
 
 

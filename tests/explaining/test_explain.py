@@ -73,7 +73,7 @@ def test_text():
     for part in (
         f"Hint: {found.breaks[0].hints[0]}",
         "\n  options['keep']: True -> False\n",
-        ", up to break 1\n  graph step(x: float64[2]):\n",
+        ", up to break 1, split at line 18 for threads and signal handlers\n  graph step(x: float64[2]):\n",
         "type(x) is ndarray; x.dtype == float64; x.shape == (2,)",
         "effects:\n    log.append('called')",
     ):

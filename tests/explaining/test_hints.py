@@ -66,12 +66,6 @@ HINTS = [
         {"heapq.heappush(heap, v * 2)": "heap.append(v * 2)"},
     ),
     (
-        "the handler of a `try`",
-        "around the call",
-        "n = x[0]; try:;  while n < 900: n += 1; except KeyError: pass; return n",
-        {"try:": "if True:", "except KeyError": "else"},
-    ),
-    (
         "choice()",
         "indices into an array",
         "return sum(random.choice('ab') == 'a' for _ in range(2))",

@@ -37,7 +37,8 @@ _SHARES = {
     "branch": "with a branch region",
     "level 2": "with a branch or an effect outside any loop, which only level 2 has",
     "fused": "ran a fused kernel",
-    "repeated warning": "repeated a warning in a rerun",
+    "left": "left a graph at a forced safepoint",
+    "came back": "came back to a segment in the middle of a loop",
 }
 
 

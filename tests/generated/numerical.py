@@ -9,6 +9,7 @@ Each array lies against a page that can't be touched, so that a stray access is 
 import argparse
 import collections
 import faulthandler
+import functools
 import gc
 import json
 import math
@@ -207,18 +208,18 @@ def check(seed):
     return [word for word, applies in words.items() if applies]
 
 
-def worker(seeds):
+def worker(module, seeds):
     return [
         sys.executable,
         "-m",
-        __spec__.name,
+        module.__spec__.name,
         "--worker",
         f"--start={seeds.start}",
         f"--count={len(seeds)}",
     ]
 
 
-def work(seeds):
+def work(seeds, check=check):
     faulthandler.enable()
     gc.set_threshold(20_000)
     for seed in seeds:
@@ -230,10 +231,10 @@ def work(seeds):
         print(json.dumps(line), flush=True)
 
 
-def hunt(seeds):
+def hunt(seeds, module=sys.modules[__name__]):
     """Returns the failures, and how many programs each word applies to."""
     counts, failures = collections.Counter(), []
-    for seed, outcome in outcomes(seeds, worker):
+    for seed, outcome in outcomes(seeds, functools.partial(worker, module)):
         counts.update(outcome.get("seen", ()))
         if "failure" in outcome:
             failures.append(f"seed {seed}: {outcome['failure']}")
@@ -241,8 +242,11 @@ def hunt(seeds):
     return failures, counts
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(module=sys.modules[__name__], writer=Writer):
+    """`module` has the `check` to make."""
+    parser = argparse.ArgumentParser(
+        description=module.__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many seeds")
     parser.add_argument("--show", type=int, metavar="SEED")
@@ -251,11 +255,11 @@ def main():
     seeds = range(options.start, options.start + options.count)
     if options.show is not None:
         os.environ["FRAMETOOLS_STRICT"] = "1"
-        print(Writer(options.show).program().removeprefix(PREAMBLE))
-        return print(check(options.show))
+        print(writer(options.show).program().removeprefix(PREAMBLE))
+        return print(module.check(options.show))
     if options.worker:
-        return work(seeds)
-    failures, counts = hunt(seeds)
+        return work(seeds, module.check)
+    failures, counts = hunt(seeds, module)
     print(f"{len(seeds)} programs, {len(failures)} failed")
     for word, count in counts.most_common():
         print(f"{count:7} {count / len(seeds):6.1%} {word}")

@@ -11,14 +11,16 @@ from unittest import mock
 import numpy as np
 
 import frametools
-from frametools import payoff
+from frametools import backends, payoff
 from frametools.backends.fused import schedules
-from frametools.dispatch.choosing import resolve
 from frametools.graph import Branch, Loop
 from frametools.machine.workers import threads
 from tests.differential import Picture, observe
+from tests.forcing import forced
 
-EXACT_BACK_ENDS = [("eager", 1), ("eager", 2), ("fused", 2)]  # A user's own is of level 1 unless it asks.
+# With a level, it stands for a user's own, which gets no safepoints. A number says at which polls it is left.
+BACK_ENDS = [("eager", 1, 0), ("eager", 2, 0), ("eager", None, 0), ("eager", None, 2), ("fused", None, 0)]
+
 _WORLD_FILE = Path(__file__).with_name("world.py")
 _WORLD = compile(_WORLD_FILE.read_text(encoding="utf-8"), str(_WORLD_FILE), "exec")
 _GLOBALS = ("LOG", "G", "GX", "GS", "GL", "GD", "GO", "GA", "GF")
@@ -76,29 +78,21 @@ def fusing_small_arrays(seen):
         yield
 
 
-class _Watched:
-    """A back end that notes which regions its graphs have, and what they raise."""
+def _as_a_users_own(name, level):
+    def backend(graph, examples):
+        return getattr(backends, name)(graph, examples)
 
-    def __init__(self, name, level, seen):
-        self.backend, self.graph_level, self.seen, self.errors = resolve(name), level, seen, []
+    backend.graph_level = level
+    return backend
 
-    def __call__(self, graph, examples):
-        self.seen.update(
-            type(node).__name__.lower() for node in graph.walk() if isinstance(node, Loop | Branch)
-        )
-        self.seen.update(["nodes"] if graph.nodes else [])
-        self.seen.update("level 2" for node in graph.nodes if node.op == "branch" or node.is_effect)
-        self.seen.update("arrays" for node in graph.walk() if node.info and node.info.is_array)
-        run = self.backend(graph, examples)
 
-        def watched(*inputs):
-            try:
-                return run(*inputs)
-            except Exception as error:
-                self.errors.append(error)
-                raise
-
-        return watched
+def _words_for(compiled):
+    for segment in compiled.cache_clear.__self__.segments:
+        graph = segment.graph
+        yield from (type(node).__name__.lower() for node in graph.walk() if isinstance(node, Loop | Branch))
+        yield from ["nodes"] if graph.nodes else []
+        yield from ("level 2" for node in graph.nodes if node.op == "branch" or node.is_effect)
+        yield from ("arrays" for node in graph.walk() if node.info and node.info.is_array)
 
 
 def _while_handling(main, arguments):
@@ -109,9 +103,8 @@ def _while_handling(main, arguments):
 
 
 @_printing_unraisables()
-def _observe_calls(scope, main, graph_errors):
-    """What each call shows, and whether a segment was run again after its graph raised."""
-    results, seen = [], []
+def _observe_calls(scope, main):
+    results = []
 
     def call(arguments, state):
         warnings.simplefilter(scope["WARNINGS"])
@@ -119,17 +112,12 @@ def _observe_calls(scope, main, graph_errors):
             with np.errstate(all=scope["ERRORS"]):
                 results.append(_while_handling(main, arguments) if scope["HANDLING"] else main(*arguments))
             return results[-1]
-        except Exception as error:
-            graph_errors[:] = [each for each in graph_errors if each is not error]
-            raise
         finally:
             state += [scope.get(name) for name in _GLOBALS]
             state += [scope["Box"].scale, scope.get("get_cell", int)()]
 
-    for arguments in scope["calls"]():
-        seen.append((observe(call, (arguments, [])), bool(graph_errors)))
-        graph_errors.clear()
-    return [*seen, ({"results, afterwards": Picture().of(results)}, False)]
+    seen = [observe(call, (arguments, [])) for arguments in scope["calls"]()]
+    return [*seen, {"results, afterwards": Picture().of(results)}]
 
 
 def _only_repeats(plain, ours):
@@ -148,34 +136,39 @@ def _first_difference(plain, ours):
 
 def run_plain(code):
     scope = load(code)
-    return _observe_calls(scope, scope["main"], [])
+    return _observe_calls(scope, scope["main"])
 
 
 def compare(code, expected=None):
     """Raises `Difference`, or returns words for what the program exercised, such as "whole" and "loop"."""
     expected, seen = expected or run_plain(code), set()
-    for name, level in EXACT_BACK_ENDS:
-        if name == "fused" and "arrays" not in seen:
-            continue  # it gives a graph without arrays to "eager", so the run would be the same one again
-        scope, backend = load(code), _Watched(name, level, seen)
-        compiled = frametools.compile(scope["main"], backend=backend)
+    for name, level, every in BACK_ENDS:
+        # Without these, the run would be the same one again.
+        if (name == "fused" and "arrays" not in seen) or (every and "nodes" not in seen):
+            continue
+        scope = load(code)
+        compiled = frametools.compile(scope["main"], backend=_as_a_users_own(name, level) if level else name)
         try:
-            with fusing_small_arrays(seen) if name == "fused" else contextlib.nullcontext():
-                found = _observe_calls(scope, compiled, backend.errors)
+            with contextlib.ExitStack() as modes:
+                if name == "fused":
+                    modes.enter_context(fusing_small_arrays(seen))
+                happened = modes.enter_context(forced(every=every)) if every else set()
+                found = _observe_calls(scope, compiled)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             kind = f"{name}: {type(error).__name__} in {place.name}"
             raise Difference(kind, "".join(traceback.format_exception(error, limit=-6))) from None
-        for number, ((plain, _), (ours, was_rerun)) in enumerate(zip(expected, found, strict=True)):
+        seen.update(_words_for(compiled), happened & {"left", "came back"})
+        for number, (plain, ours) in enumerate(zip(expected, found, strict=True)):
+            # What real bytecode does again after the last safepoint, it warns of again.
+            if "left" in happened and _only_repeats(plain.get("warnings", []), ours.get("warnings", [])):
+                ours = ours | {key: plain[key] for key in plain.keys() & {"warnings"}}
             for key in sorted(plain, key=lambda key: key != "outcome"):
-                if plain[key] == ours[key]:
-                    continue
-                # The known limit: what a graph warned of before it raised is warned of again by the rerun.
-                if not (key == "warnings" and was_rerun and _only_repeats(plain[key], ours[key])):
+                if plain[key] != ours[key]:
+                    detail = f"call {number}, level {level}, left at every {every}"
                     raise Difference(
-                        f"{name}: {key}", f"call {number}\n{_first_difference(plain[key], ours[key])}"
+                        f"{name}: {key}", f"{detail}\n{_first_difference(plain[key], ours[key])}"
                     )
-                seen.add("repeated warning")
     info = compiled.cache_info()
     seen.update(word for word, holds in (("whole", not info.breaks), ("graph", info.graphs)) if holds)
     return seen

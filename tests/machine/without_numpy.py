@@ -43,7 +43,7 @@ def compiled(body, **encodings):
         for index, (name, given) in enumerate(zip(encodings, inputs, strict=True), POOL_SIZE):
             w.slot(name, encodings[name]).write(memory, given, index)
         if status := code.run(memory):
-            position, slots = w.exits[status - 1]
+            position, slots, *_ = w.exits[status - 1]
             return position, {name: slot.read(memory) for name, slot in slots.items()}
         return result.read(memory)
 
@@ -71,7 +71,8 @@ def loop():
     def body(w, n):
         total = w.b.variable(ONE.type, 0)
         with w.b.count(0, as_index(w, n)) as index:
-            w.charge(ONE)
+            w.count_work(1)
+            w.poll()
             root = NUMBER_RULES[math.floor](w, NUMBER_RULES[math.sqrt](w, Scalar(int, (index,))))
             w.b.set(total, NUMBER_RULES[operator.add](w, Scalar(int, (w.b.get(total),)), root).value)
         return Scalar(int, (w.b.get(total),))

@@ -316,7 +316,7 @@ def _write_in_try(x, index, log):
 
 
 @pytest.mark.parametrize(
-    ("f", "graphs", "breaks"), [(_take, 1, 0), (_write_then_log, 1, 0), (_write_in_try, 0, 2)]
+    ("f", "graphs", "breaks"), [(_take, 1, 0), (_write_then_log, 1, 0), (_write_in_try, 1, 0)]
 )
 def test_an_operation_that_raises_on_later_data(f, graphs, breaks):
     calls = [lambda i=i: (np.arange(4.0), np.array([i]), []) for i in (1, 9, 2)]

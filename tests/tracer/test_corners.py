@@ -202,7 +202,7 @@ def test_a_bytearray_that_an_array_shares():
     def shared():
         return (memory := bytearray(3)), np.frombuffer(memory, np.uint8)
 
-    compare(write_both, lambda: (bytearray(3), np.zeros(3, np.uint8)), shared, breaks=4)
+    compare(write_both, lambda: (bytearray(3), np.zeros(3, np.uint8)), shared, breaks=2)
 
 
 def test_an_array_iterator_stays_spent_after_a_region():

@@ -16,12 +16,12 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from frametools.backends.copying import Copier
 from frametools.backends.fused.blockwise import is_array, is_certain, is_view, shape_of
 from frametools.backends.fused.chains import Chain, find_chains, largest_shapes
 from frametools.backends.fused.kernels import Kernel, smallest_size
 from frametools.backends.fused.repeats import Repeated, find_repeats, take
 from frametools.graph import Branch, Graph, Node
+from frametools.graph.copying import Copier
 from frametools.graph.nodes import uses_of
 from frametools.graph.operators import BINARY, UNARY
 
@@ -47,7 +47,9 @@ class _Fuser(Copier):
         )
 
     def nodes(self, nodes: Sequence[Node]) -> list[Node]:
-        chains = {chain.first: chain for chain in find_chains(nodes) if self._may_gain(chain)}
+        found = find_chains([node for node in nodes if node.op != "poll"])
+        chains = {chain.first: chain for chain in found if self._may_gain(chain)}
+        nodes = _without_polls_in(chains, nodes)
         chained = {node for chain in chains.values() for node in chain.nodes}
         groups = {node: group for group in find_repeats(nodes, chained) for node in group}
         computed: dict[Node, Node] = {}  # the list of a group's results, by its first node
@@ -146,6 +148,18 @@ class _Boxes:
             _call(block, operator.getitem, self.of[node], 0) if node in self.of else self._copier.value(node)
             for node in nodes
         ]
+
+
+def _without_polls_in(chains: dict[Node, Chain], nodes: Sequence[Node]) -> list[Node]:
+    """A chain is one operation, and has nowhere to poll."""
+    kept, end = [], None
+    for node in nodes:
+        end = chains[node].nodes[-1] if node in chains else end
+        if end is None or node.op != "poll":
+            kept.append(node)
+        if node is end:
+            end = None
+    return kept
 
 
 def _operands_of(nodes: Iterable[Node]) -> collections.Counter[Node]:

@@ -109,9 +109,8 @@ class Schedule:
                     free[types[value]].append(held.pop(value))
 
         for value, step in steps.items():
-            if (
-                step.kind is StepKind.EXACT
-            ):  # only these are sure to take the same loop when they work in place
+            # Only these are sure to take the same loop when they work in place.
+            if step.kind is StepKind.EXACT:
                 release(step.args, value)
             if value in in_result:
                 if free[types[value]] and in_result[value] is not destination:

@@ -13,10 +13,12 @@ from frametools.guards.interrupts import reraise_interrupt
 from frametools.native.system.foreign import untracked_object
 from frametools.native.system.room import TOO_LITTLE_ROOM, can_make_code, has_room
 
-_LONGEST_OPTIMISED = 12_000  # lines. Past that, some of LLVM's passes take more than linear time.
+_LONGEST_OPTIMISED = 5_000  # lines. Past that, LLVM's optimiser takes a tenth of a second, and gains little.
 # LLVM takes a fifth of this for good. Under a tighter limit, the program may need that for itself.
 _ROOM_TO_LOAD = 1 << 30  # bytes of address space
 _ROOM_TO_COMPILE, _ROOM_A_LINE = 1 << 26, 1 << 14  # several times what it takes
+_owned: dict[weakref.ref[object], list[Any]] = {}  # LLVM's objects, for each `MachineCode`
+_dead: list[weakref.ref[object]] = []
 
 
 class NoMachineCode(Exception):
@@ -24,14 +26,15 @@ class NoMachineCode(Exception):
 
 
 class MachineCode:
-    """The code is freed when this object is. Code that `is_tuned` by hand needs little of the optimiser."""
+    """The code lives as long as this object. Code that `is_tuned` by hand needs little of the optimiser."""
 
     def __init__(self, assembly: str, names: list[str], is_tuned: bool = False) -> None:
         # LLVM's objects must be closed in order, and only when no finalizer can still call the code. The
         # collector ensures neither for a cycle. An object that it doesn't track is the last to go.
         self._token = untracked_object()
         owned: list[Any] = []
-        weakref.finalize(self._token, _close, owned).atexit = False
+        _owned[weakref.ref(self._token, _dead.append)] = owned
+        free_dead_code()
         lines = assembly.count("\n")
         level = 1 if is_tuned or lines > _LONGEST_OPTIMISED else 2
         load()
@@ -72,9 +75,15 @@ def _new_machine(level: int) -> Any:
 _lasting_machine = functools.cache(_new_machine)
 
 
-def _close(owned: list[Any]) -> None:
-    for each in reversed(owned):
-        each.close()
+def free_dead_code() -> None:
+    """A finalizer could do this sooner, but a signal handler might run in that, and lose its exception."""
+    without_forks(_close_dead)
+
+
+def _close_dead() -> None:
+    while _dead:
+        for each in reversed(_owned.pop(_dead.pop())):
+            each.close()
 
 
 def _check_system(room: int) -> None:

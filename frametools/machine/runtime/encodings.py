@@ -6,7 +6,6 @@ next. The array rules add an encoding of their own.
 
 from __future__ import annotations
 
-import array
 import functools
 import itertools
 import struct
@@ -16,11 +15,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import BOOL, F32, F64, I8, I16, I32, I64, Type, Value, constant
-from frametools.machine.runtime.layout import POOL_SIZE
+from frametools.machine.runtime.layout import EXCLUSIVE, POOL_SIZE
 from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import (
     KINDS,
-    LARGEST_SIZE,
     REPRESENTATIONS,
     Boxed,
     Handle,
@@ -32,7 +30,6 @@ from frametools.machine.values import (
     Unsupported,
     members_of,
 )
-from frametools.machine.workers.threads import other_threads_are_alive
 from frametools.native.system.foreign import bit_generator_of, legacy_generator_of, twister_of
 
 _FORMATS = {BOOL: "?7x", I8: "b7x", I16: "h6x", I32: "i4x", I64: "q", F32: "f4x", F64: "d"}
@@ -195,35 +192,34 @@ class BoxedEncoding(Encoding):
 
 @dataclass(frozen=True)
 class HandleEncoding(BoxedEncoding):
-    """Machine code takes no lock on a generator. So it uses one only if no other thread can have it."""
+    """Unless a generator is private to the graph, machine code holds its lock whenever it isn't paused."""
 
     kind: str
     is_private: bool
-    types = (I64,) * 4
+    types = (I64,) * 3
 
     def flatten(self, b: Builder, handle: Any) -> list[Value | None]:
-        return [handle.owner, handle.bit, handle.address, handle.length]
+        return [handle.owner, handle.bit, handle.address]
 
     def build(self, b: Builder, words: Sequence[Value]) -> Handle:
-        return Handle(words[0], words[1], self.kind, words[2], b.assume(words[3], 0, LARGEST_SIZE))
+        return Handle(words[0], words[1], self.kind, words[2])
 
     def fits(self, value: Any) -> bool:
-        if self.kind in _TYPE_CODES:
-            return type(value) is list  # Guards have checked its items.
-        is_free = self.is_private or not other_threads_are_alive()
-        return (
-            is_free and type(value).__name__ == self.kind and GENERATOR_STATES[self.kind](value) is not None
-        )
+        if self.kind not in GENERATOR_STATES:
+            return type(value) is list  # Each item is checked as it is read.
+        return type(value).__name__ == self.kind and GENERATOR_STATES[self.kind](value) is not None
 
     def pack(self, memory: CallMemory, value: Any, index: int) -> Words:
-        if self.kind not in _TYPE_CODES:
-            return *super().pack(memory, value, index), GENERATOR_STATES[self.kind](value), 0
-        copy = array.array(_TYPE_CODES[self.kind], value)
-        memory.copies.append(copy)
-        return *super().pack(memory, value, index), *copy.buffer_info()
+        if self.kind not in GENERATOR_STATES:
+            return *super().pack(memory, value, index), id(value)
+        if self.kind == "Random":  # The GIL is its lock, or else its critical section.
+            memory.words[EXCLUSIVE] = id(value)
+        elif not self.is_private:
+            lock = value._bit_generator.lock
+            memory.locks[id(lock)] = lock
+        return *super().pack(memory, value, index), GENERATOR_STATES[self.kind](value)
 
 
-_TYPE_CODES = {"int": "q", "float": "d"}
 # By the name of a generator's class, what finds the address of its state.
 GENERATOR_STATES: dict[str, Callable[[Any], int | None]] = {
     "Generator": bit_generator_of,

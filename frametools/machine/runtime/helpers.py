@@ -1,8 +1,4 @@
-"""The functions that all compiled graphs call. They are written in the loop IR, and compiled once.
-
-A call starts with the GIL, so that a short one pays nothing for it. `poll` lets it go as soon as some work
-has been done, and a request takes it back.
-"""
+"""The functions that all compiled graphs call. They are written in the loop IR, and compiled once."""
 
 from __future__ import annotations
 
@@ -16,14 +12,14 @@ from frametools.machine.ir.model import BOOL, F64, FALSE, I8, I32, I64, TRUE, IR
 from frametools.machine.ir.verifying import verify
 from frametools.machine.llvm.assembly import to_assembly
 from frametools.machine.llvm.jit import MachineCode
-from frametools.machine.runtime import layout
-from frametools.native.system.foreign import c_function
+from frametools.machine.runtime import layout, pausing
+from frametools.native.system.foreign import ARRAY_AXES, ARRAY_DATA, ARRAY_SHAPE, c_function
 
-_POLL_EVERY = 25_000_000  # nanoseconds
 # The bits of <fenv.h> for an invalid operation, a division by zero and an overflow.
 _FLAGS = {"x86_64": (1, 4, 8), "aarch64": (1, 2, 4), "arm64": (1, 2, 4)}.get(platform.machine(), ())
 IS_SUPPORTED = bool(_FLAGS) and hasattr(time, "CLOCK_MONOTONIC")
 TROUBLE = sum(_FLAGS)
+_LARGE_PRIME = (1 << 61) - 1
 
 # A witness is a set of operands on which an operation warns. Each operation has room for one of each of the
 # three kinds: a word that says that it is filled, and two words for each operand.
@@ -32,23 +28,12 @@ WITNESS_WORDS = 1 + 2 * MOST_OPERANDS
 # `checked_call` is given the pointers and steps of a ufunc's loop, its items' sizes, and its length.
 POINTERS, STEPS, ITEM_SIZES, LENGTH, CALL_WORDS = 0, 4, 8, 12, 13
 
-_WRITERS: dict[str, Callable[..., None]] = {}
+_WRITERS: dict[str, Callable[..., None]] = dict(pausing.WRITERS)
 
 
 def _helper(write: Callable[..., None]) -> Callable[..., None]:
     _WRITERS[write.__name__.lstrip("_")] = write
     return write
-
-
-def _take_gil(b: Builder) -> None:
-    thread = b.load(I64, b.memory, layout.THREAD)
-    with b.when(b.op("ne", thread, 0)):
-        b.perform(c_function("PyEval_RestoreThread"), thread)
-        b.store(0, b.memory, layout.THREAD)
-
-
-def _with_pinned(b: Builder, needed: Value) -> Value:
-    return b.op("or", needed, b.load(I64, b.memory, layout.PINNED))
 
 
 def _claim(b: Builder, witness: Value) -> Value:
@@ -60,42 +45,9 @@ def _claim(b: Builder, witness: Value) -> Value:
 
 
 @_helper
-def _enter(b: Builder, scratch: Value, function: Value) -> None:
-    status = b.call(function, b.memory, scratch)
-    _take_gil(b)
-    b.return_if(TRUE, status)
-
-
-@_helper
-def _request(b: Builder, site: Value, needed: Value) -> None:
-    """Has Python serve a request, and returns its answer."""
-    _take_gil(b)
-    b.store(site, b.memory, layout.SITE)
-    b.store(_with_pinned(b, needed), b.memory, layout.NEEDED)
-    result = b.call(c_function("PyObject_CallNoArgs"), b.load(I64, b.memory, layout.HANDLER))
-    b.return_if(b.eq(result, 0), layout.RAISED)
-    b.perform(c_function("Py_DecRef"), result)
-    b.return_if(TRUE, b.load(I64, b.memory, layout.ANSWER))
-
-
-@_helper
-def _poll(b: Builder) -> None:
-    """Releases the GIL, and now and then runs the handlers of signals."""
-    b.perform(c_function("clock_gettime"), time.CLOCK_MONOTONIC, b.add(b.memory, 8 * layout.CLOCK))
-    seconds, nanoseconds = (b.load(I64, b.memory, layout.CLOCK + word) for word in (0, 1))
-    now = b.add(b.mul(seconds, 10**9), nanoseconds)
-    with b.when(b.lt(_POLL_EVERY, b.sub(now, b.load(I64, b.memory, layout.LAST_POLL)))):
-        b.store(now, b.memory, layout.LAST_POLL)
-        _take_gil(b)
-        b.return_if(b.op("ne", b.call(c_function("PyErr_CheckSignals"), gives=I32), 0), layout.RAISED)
-    with b.when(b.eq(b.load(I64, b.memory, layout.THREAD), 0)):
-        b.store(b.call(c_function("PyEval_SaveThread")), b.memory, layout.THREAD)
-
-
-@_helper
 def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
     """Returns the index of a dead buffer that will do, or else -1."""
-    needed = _with_pinned(b, needed)
+    needed = b.op("or", needed, b.load(I64, b.memory, layout.PINNED))
     with b.count(0, b.load(I64, b.memory, layout.POOL_USED)) as index:
         entry = b.add(b.memory, b.mul(b.add(b.mul(index, layout.POOL_WORDS), layout.POOL), 8))
         is_dead = b.eq(b.op("and", b.op("lshr", needed, index), 1), 0)
@@ -103,6 +55,18 @@ def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
             b.all([is_dead, b.le(size, b.load(I64, entry, 1)), b.eq(key, b.load(I64, entry, 2))]), index
         )
     b.return_if(TRUE, -1)
+
+
+@_helper
+def _fingerprint(b: Builder, array: Value) -> None:
+    """Returns a number that changes if NumPy's array gets other memory or another shape."""
+    mixed, sizes = (
+        b.variable(I64, b.load(I64, b.add(array, ARRAY_DATA))),
+        b.load(I64, b.add(array, ARRAY_SHAPE)),
+    )
+    with b.count(0, b.op("sext", b.load(I32, b.add(array, ARRAY_AXES)), to=I64)) as axis:
+        b.set(mixed, b.add(b.mul(b.get(mixed), _LARGE_PRIME), b.load(I64, sizes, axis)))
+    b.return_if(TRUE, b.get(mixed))
 
 
 @_helper
@@ -222,9 +186,16 @@ _kept: list[MachineCode] = []  # Two threads may each fill a cache, and then eit
 @functools.cache
 def helper(name: str) -> int:
     """Its address. Each takes the call's memory first. It is compiled only when some code needs it."""
-    code = MachineCode(to_assembly(_written(name), note_address), [name], is_tuned=True)
+    return _compiled(tuple(pausing.WRITERS) if name in pausing.WRITERS else (name,)).addresses[name]
+
+
+@functools.cache
+def _compiled(names: tuple[str, ...]) -> MachineCode:
+    functions = {each.name: each for name in names for each in _written(name)}
+    assembly = to_assembly(list(functions.values()), note_address)
+    code = MachineCode(assembly, list(names), is_tuned=True)
     _kept.append(code)
-    return code.addresses[name]
+    return code
 
 
 # This is LLVM's own language, because the loop IR has no way to pass vectors.

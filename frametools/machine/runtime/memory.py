@@ -1,6 +1,6 @@
 """The memory of one call: words that machine code and Python both read, and the objects that they refer to.
 
-Machine code never touches a reference count. It names an object by its index in a list, and says which ones
+Machine code owns no reference. It names an object by its index in a list, and says which ones
 it still needs whenever it asks Python for something. The list starts with the pool: buffers and objects made
 during the call. A dead buffer is handed out again without asking Python. The inputs come after the pool.
 """
@@ -15,10 +15,12 @@ from frametools.machine.runtime.layout import (
     INDEX_BITS,
     LARGEST_KEPT,
     NEEDED,
+    NOT_STARTED,
     POOL,
     POOL_SIZE,
     POOL_USED,
     POOL_WORDS,
+    STATUS,
 )
 
 
@@ -27,14 +29,15 @@ class PoolIsFull(Exception):
 
 
 class CallMemory:
-    __slots__ = ("_loose", "_occupied", "_sites", "copies", "leaving", "objects", "spans", "views", "words")
+    __slots__ = ("_loose", "_occupied", "_sites", "leaving", "locks", "objects", "spans", "views", "words")
 
     def __init__(self, size: int, inputs: tuple[Any, ...]) -> None:
         self.words = array.array("q", bytes(8 * size))
+        self.words[STATUS] = NOT_STARTED
         self.objects: list[Any] = [None] * POOL_SIZE + list(inputs)
         self.views: dict[int, tuple[object, Any]] = {}  # by owner word: how the last was made, and itself
         self.leaving: Any = None
-        self.copies: list[array.array[Any]] = []  # of lists of numbers, for machine code to read
+        self.locks: dict[int, Any] = {}  # of the generators that machine code draws from, by their ids
         self._occupied = 0
         self._loose = 0  # the entries whose buffers are worth keeping when they are dead
         self._sites: dict[object, tuple[int, int]] = {}  # the entries and the bytes that each has asked for

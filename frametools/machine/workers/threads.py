@@ -29,13 +29,6 @@ _VARIABLE = "FRAMETOOLS_THREADS"
 _ROOM_FOR_A_THREAD = 1 << 28  # bytes of address space
 _chosen: int | None = None
 _ended: collections.deque[tuple[int, float]] = collections.deque(maxlen=256)  # native ids, and when
-_MAIN_THREAD = threading.main_thread().ident
-
-
-def other_threads_are_alive() -> bool:
-    """The count leaves out the main thread, and threads that C code started. A caller of that kind is
-    recognised by not being the main thread."""
-    return _thread._count() > 0 or _thread.get_ident() != _MAIN_THREAD
 
 
 def set_threads(count: int | None) -> int | None:

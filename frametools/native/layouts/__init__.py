@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 WORD = 8
 
 FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+COLLECTS_ON_ALLOCATION = sys.version_info < (3, 12)  # Making a tuple may then run finalizers.
 NAME = "{}.{}{}".format(*sys.version_info[:2], "t" if FREE_THREADED else "")
 INTERPRETER = "{} {}.{}.{}{}".format(
     sys.implementation.name.replace("cpython", "CPython"),

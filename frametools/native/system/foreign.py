@@ -11,7 +11,9 @@ from frametools.native.layouts import WORD, load_ffi
 from frametools.native.layouts.memory import word_at, words
 
 _ffi = load_ffi()
-_DATA = _ffi.offsetof("numpy_array", "data")
+ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE = (
+    _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions")
+)
 _INTEGER = ctypes.c_int64
 
 
@@ -42,7 +44,7 @@ def holding_gil(address: int, count: int) -> Callable[..., int]:
 
 def array_data(array: Any) -> int:
     """The address of an `ndarray`'s first element. It is several times faster than `array.ctypes.data`."""
-    address: int = words[(id(array) + _DATA) // WORD]
+    address: int = words[(id(array) + ARRAY_DATA) // WORD]
     return address
 
 

@@ -180,6 +180,7 @@ def _set_function_attribute(tx: Tracer, frame: TracedFrame, name: str) -> None:
 def _call(tx: Tracer, frame: TracedFrame, shape: CallShape) -> None:
     names = frame.pop().as_python_constant() if shape.names is None else shape.names
     callee, *args = frame.pop_many(2 + shape.argc)
+    frame.callee = callee.realize()
     split = len(args) - len(names)
     following = frame.lowered.instructions[frame.offset].ops
     if not names and following and following[0] == ("raise", 1):
@@ -196,6 +197,7 @@ def _call_unpacked(tx: Tracer, frame: TracedFrame, entries: int) -> None:
             BreakKind.UNSUPPORTED_SYNTAX, "a call with * of a non-iterable, or a keyword that isn't a string"
         )
     args = list(operations.iterate(tx, positional))
+    frame.callee = callee.realize()
     frame.push(_invoke(tx, frame, callee, args, {key.shadow(tx): value for key, value in pairs}))
 
 

@@ -40,7 +40,7 @@ class GeneratorTracker(ObjectTracker):
         super().__init__(types.GeneratorType, mutation_type=ValueMutationNew())
         self.frame = frame
         self.is_started = self.is_running = self.is_finished = False
-        self._is_searched = False  # `any` or `all` has read it, and only the graph knows how far
+        self.is_searched = False  # `any` or `all` has read it, and only the graph knows how far
         self.handling: Tracker | None = None
         self._tx = tx
         tx.calls.generators.append(self)
@@ -103,7 +103,7 @@ class GeneratorTracker(ObjectTracker):
         return outcome
 
     def _check_known(self) -> None:
-        if self._is_searched:
+        if self.is_searched:
             raise Abandon(NeedsFold(self.frame.code, Fold.UNROLLED))
 
     def _check_idle(self) -> None:
@@ -172,7 +172,7 @@ class GeneratorTracker(ObjectTracker):
         if len(args) > (2 if function is sum else 1):  # `sum` may be given a start.
             return None
         result = fold(self._tx, self.frame, lambda: self.resume(tx.constant(None)), function, args[1:])
-        self._is_searched = result is not None and function in (any, all)
+        self.is_searched = result is not None and function in (any, all)
         return result
 
     @override

@@ -51,7 +51,6 @@ def _conditional_jump(tx: Tracer, frame: TracedFrame, jumps_when: bool) -> Outco
                 frame.push(value)
             frame.jump()
 
-    loops.check_exit_test(frame, value)
     return branches.branch_on(tx, frame, operations.truth(tx, value), go, instruction.successors)
 
 
@@ -133,6 +132,7 @@ def _reraise(tx: Tracer, frame: TracedFrame, _: None) -> None:
 def _enter_handler(tx: Tracer, frame: TracedFrame, _: None) -> None:
     error = frame.pop()
     frame.push(tx.calls.handled[-1] or tx.constant(None), error)
+    frame.handling[len(frame.stack) - 2] = frame.stack[-2], error
     tx.calls.handled[-1] = error
 
 

@@ -11,6 +11,7 @@ _LEADS = {
     BreakKind.NOT_A_REGION: "",
     BreakKind.LONG_LOOP: "",
     BreakKind.WRITE_WITH_WORK_PENDING: "",
+    BreakKind.SHARED_STATE: "",
     BreakKind.DATA_DEPENDENT: "it needs ",
     BreakKind.UNSUPPORTED_CALL: "it calls ",
     BreakKind.RANDOM_NUMBERS: "it uses ",
@@ -56,11 +57,7 @@ class LongLoop(_Caused):
 
 
 class UnsafeWrite(AdvisedBreak):
-    """One graph would both write to the caller's array and need a rerun if a node raised.
-
-    When a node raises while a handler is open or a write is deferred, the segment runs again as real
-    bytecode. That would repeat the write to the array.
-    """
+    """The graph would write to the caller's array before an earlier write to an object, which is put off."""
 
     def __init__(self) -> None:
         super().__init__(BreakKind.WRITE_WITH_WORK_PENDING, "an array of the caller's is changed")

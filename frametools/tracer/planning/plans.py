@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-import sys
+import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
@@ -14,7 +14,6 @@ from frametools.location import SourceLocation
 
 LoopKey = tuple[CodeType, int]  # the offset is that of its header
 NOWHERE: frozenset[int] = frozenset()
-EVERYWHERE = range(sys.maxsize)
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,12 @@ class Request:
     """What is asked of a capture. It is the same for each attempt."""
 
     whole: bool  # A break is an error, as with `fullgraph`.
-    is_threaded: bool = False  # Other threads are alive, so the segment ends at a hazard.
+    in_pieces: bool = False  # The segment ends at a hazard.
     level: int = 2  # of the nodes that the back end takes
+    has_safepoints: bool = False  # The back end takes those too.
+    watches_loops: bool = False  # They cost it so little that a loop may rely on them.
+    is_mid_loop: bool = False  # It starts at a loop's header, and nothing else holds the stack's iterators.
+    deadline: float = math.inf  # by `time.thread_time`, after which the capture is given up
 
 
 @dataclass
@@ -90,6 +93,7 @@ class Plan:
     wanted_at: SourceLocation | None = None  # where the constant is needed for which they are unrolled
     writes: Writes = Writes.PUT_OFF
     follows_lists: bool = False  # Loops carry the length and the last item of each list that they append to.
+    follows_handlers: bool = False  # There is a safepoint wherever what a handler would find has changed.
     forced: frozenset[LoopKey] = frozenset()  # loops that can't be unrolled
     # Each loop that is unrolled comes with the reason, unless that is by choice.
     unrolled: Mapping[LoopKey, GraphBreak | None] = field(default_factory=dict)

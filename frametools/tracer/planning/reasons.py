@@ -31,6 +31,10 @@ class ReadsAGrowingList:
     """A loop wants the length or the last item of a list that it appends to."""
 
 
+class MayRaiseToAHandler:
+    """An operation may raise, and the handler would find other values than the last safepoint has."""
+
+
 class BrokeBesideARegion:
     """No break is allowed, and the values that were needed may be known if loops are unrolled."""
 
@@ -106,6 +110,7 @@ Reason = (
     | WritesCantWait
     | WritesCantBeNodes
     | ReadsAGrowingList
+    | MayRaiseToAHandler
     | BrokeBesideARegion
     | NeedsAConstant
     | KeepChanging
@@ -150,6 +155,8 @@ def next_plan(plan: Plan, reason: Reason) -> Plan:
             return replace(plan, writes=Writes.PUT_OFF_FOR_GOOD)
         case ReadsAGrowingList():
             return replace(plan, follows_lists=True)
+        case MayRaiseToAHandler():
+            return replace(plan, follows_handlers=True)
         case BrokeBesideARegion():
             return replace(plan, uses_regions=False)
         case NeedsAConstant(location):

@@ -11,7 +11,7 @@ from frametools.errors import GraphBreak
 from frametools.graph import Branch, Node
 from frametools.tracer.interpreter import Tracer
 from frametools.tracer.planning.breaks import UncapturedBranch, detached
-from frametools.tracer.regions.scopes import CutShort, End, adopt, is_live, refuse, region, run_to_end
+from frametools.tracer.regions.scopes import CutShort, End, adopt, refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
 from frametools.trackers.core import Tracker
@@ -124,7 +124,7 @@ def _join(tx: Tracer, frame: TracedFrame, branch: Branch, first: End, second: En
         raise refuse("its arms end in different places")
     names = frame.lowered.slot_names
     slots = [
-        merge(a, b, names[slot]) if a is b or is_live(frame, mine.offset, slot) else None
+        merge(a, b, names[slot]) if a is b or frame.is_live(mine.offset, slot) else None
         for slot, (a, b) in enumerate(zip(mine.slots, theirs.slots, strict=True))
     ]
     stack = [merge(a, b, "an expression") for a, b in zip(mine.stack, theirs.stack, strict=True)]

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from frametools.bytecode.control import stored_slots
 from frametools.graph import Certainty, Loop, Node
 from frametools.tracer.interpreter import Tracer
-from frametools.tracer.regions.scopes import is_live, refuse, region, run_to_end
+from frametools.tracer.regions.scopes import refuse, region, run_to_end
 from frametools.tracer.state.forms import Form, items_of, operand_of
-from frametools.tracer.state.frame import OpenLoop, Outcome, TracedFrame, TracedState
+from frametools.tracer.state.frame import Leftover, OpenLoop, Outcome, TracedFrame, TracedState
 from frametools.trackers.core import Tracker, operations
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.mutation import now
@@ -62,8 +62,9 @@ class LoopTracer:
         self.header = frame.instruction.offset
         self.body = frame.loop_bodies[self.header]
         self.stored = stored_slots(frame.lowered, self.body)
-        self.carried: list[Key] = [slot for slot in self.stored if is_live(frame, self.header, slot)]
+        self.carried: list[Key] = [slot for slot in self.stored if frame.is_live(self.header, slot)]
         self.forms: dict[Path, Form] = {}
+        self.never_left: set[Key] = set()  # the slots in which a pass leaves nothing that a graph can carry
         self.lacks_a_pass = False  # It has failed because a variable is unbound until a pass has run.
 
     def trace(self, example: int, passes: int) -> TracedLoop:
@@ -109,6 +110,7 @@ class LoopTracer:
                     frame.slots[key] = entered
                 elif entered is not None:
                     tx.places.set(key, entered)
+            self._note_leftovers()
             end = run_to_end(tx, frame, lambda: self.begin(self.counter))
         is_stale = any(scope < opened.scope for scope in tx.sequences.changed_scopes[lists_changed:])
         found = [place for place in opened.changed if place not in places]
@@ -122,16 +124,38 @@ class LoopTracer:
                 node.outlives_pass = True
         self.is_settled = True
         ends: Values = dict([*enumerate(end.state.slots), *end.state.places.items()])
+        if unfit := {slot for (slot,) in self.leftovers if Form.of(ends[slot]) is None}:
+            if any(ends[slot] is not None for slot in unfit):
+                tx.hazards.here()
+            self.never_left |= unfit
+            return False
         self.finals = {key: self._leave((key,), self.starts[key], ends[key]) for key in self.carried}
         return self.is_settled
+
+    def _note_leftovers(self) -> None:
+        """The pass never reads what the last one left in such a variable, but a safepoint has to have it."""
+        frame = self.frame
+        self.leftovers: list[Path] = []
+        if self.bounds is None or not self.tx.request.has_safepoints:
+            return
+        for slot, start in self.starts.items():
+            if start is None and isinstance(slot, int) and slot not in self.never_left:
+                node = self.inputs[slot,] = Node("input", name=self._name((slot,)))
+                older = frame.leftovers.get(slot, [])
+                frame.leftovers = {
+                    **frame.leftovers,
+                    slot: [Leftover(node, self.counter, self.bounds[0]), *older],
+                }
+                self.leftovers.append((slot,))
 
     def _enter(self, path: Path, start: Tracker) -> Tracker:
         if (items := items_of(start)) is not None:
             return self.tx.wrap(tuple(self._enter((*path, i), item) for i, item in enumerate(items)))
         if (form := Form.of(start)) is None:
             return start
-        self.inputs[path] = Node("input", name=self._name(path))
-        self.parameters[path] = self.forms.setdefault(path, form).track(self.tx, self.inputs[path])
+        form = self.forms.setdefault(path, form)
+        self.inputs[path] = Node("input", name=self._name(path), kinds=form.kinds)
+        self.parameters[path] = form.track(self.tx, self.inputs[path])
         return self.parameters[path]
 
     def _leave(self, path: Path, start: Tracker | None, end: Tracker | None) -> Any:
@@ -145,8 +169,9 @@ class LoopTracer:
             return start
         if start is None and end is None:
             return None
-        if start is None and end is self.counter and self.known:
-            return self.tx.constant(self.known[-1])
+        last = self.known[-1] if start is None and end is self.counter and self.known else None
+        if last is not None and path not in self.leftovers:
+            return self.tx.constant(last)
         if (items := items_of(end)) is not None:
             before = [None] * len(items) if start is None else items_of(start)
             if before is not None and len(before) == len(items):
@@ -169,6 +194,8 @@ class LoopTracer:
             self.inputs.get(path) or Node("input", name=name), operand_of(start), operand_of(end), result
         )
         self.results[path] = result, form
+        if last is not None:
+            return self.tx.constant(last)
         return start if start and end is self.parameters[path] else path
 
     def _may_stay(self, guess: Form, end: Tracker | None) -> bool:
@@ -216,7 +243,7 @@ class LoopTracer:
         passed: dict[Node, dict[Node, Any]] = {}  # for each exit, what it gives each of the loop's results
         for node, state in self.exits:
             operands = passed[node] = {} if way_out is None else {way_out.as_proxy(): len(ends)}
-            live = [slot for slot in self.stored if is_live(frame, state.offset, slot)]
+            live = [slot for slot in self.stored if frame.is_live(state.offset, slot)]
             values: Values = {slot: state.slots[slot] for slot in live}
             values |= state.places.items()
             ends.append(

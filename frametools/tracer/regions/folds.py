@@ -6,7 +6,9 @@ which the loop then carries like any other.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from frametools.errors import GraphBreak
@@ -19,7 +21,7 @@ from frametools.tracer.regions.scopes import refuse
 from frametools.tracer.state.forms import Form, argument_for
 from frametools.tracer.state.frame import Outcome, TracedFrame, after_loop
 from frametools.trackers import CellTracker, ObservedException
-from frametools.trackers.core import Args, Tracker, operations
+from frametools.trackers.core import Args, Codegen, Tracker, operations
 
 Run = Callable[[], object]  # runs the generator to its end
 
@@ -65,6 +67,7 @@ def _total(tx: Tracer, frame: TracedFrame, run: Run, start: Args) -> Tracker:
             node.location = caller.location
 
     frame.on_yield = add
+    _finish_with(tx, frame, sum, _rest_of_total, lambda: [_held(tx, total)])
     run()
     return _held(tx, total)
 
@@ -92,6 +95,7 @@ def _extreme(tx: Tracer, frame: TracedFrame, run: Run, function: Any) -> Tracker
         return None
 
     frame.on_yield = weigh
+    _finish_with(tx, frame, function, _rest_of_extreme, lambda: [_held(tx, best)])
     run()
     result = _held(tx, best)
     if (is_empty := result.is_none_in_graph(tx, none)) is not None:
@@ -116,6 +120,7 @@ def _search(tx: Tracer, frame: TracedFrame, run: Run, decider: bool) -> Tracker:
             frame.offset, frame.stack = end, after_loop(tx, frame.stack[:width], change)
 
     frame.on_yield = lambda item: branch_on(tx, frame, operations.truth(tx, item), go, [frame.offset, end])
+    _finish_with(tx, frame, any if decider else all, _rest_of_search, lambda: [_held(tx, answer)])
     run()
     return _held(tx, answer)
 
@@ -139,6 +144,7 @@ def _collected(tx: Tracer, frame: TracedFrame, run: Run, function: Any, start: A
         operations.call_method(tx, items, "append", item)
 
     frame.on_yield = keep
+    _finish_with(tx, frame, function, _rest_of_collected, lambda: [items, *start])
     run()
     if tx.sequences.whole(items) is None:
         return tx.constant(function).call_function(tx, [items, *start], {})
@@ -157,6 +163,36 @@ def _of_sums(kinds: frozenset[type]) -> frozenset[type]:
     while not (found := {type(a(1) + b(1)) for a in kinds for b in kinds}) <= kinds:
         kinds |= found
     return kinds
+
+
+def _finish_with(
+    tx: Tracer, frame: TracedFrame, function: Any, rest_of: Callable[..., Any], so_far: Callable[[], Args]
+) -> None:
+    """Says how a call that leaves the graph goes on: the real function takes the items that are left."""
+
+    def write(codegen: Codegen, items: str) -> str:
+        arguments = f"{codegen.constant(function)}, {items}, {codegen.expressions(so_far())}"
+        return f"{codegen.constant(rest_of)}({arguments})"
+
+    callee = tx.calls.frames[-1].callee
+    frame.fold = write if callee is not None and callee.value is function else None
+
+
+def _rest_of_total(function: Any, items: Iterator[Any], total: Any) -> Run:
+    return functools.partial(function, items, total)
+
+
+def _rest_of_extreme(function: Any, items: Iterator[Any], best: Any) -> Run:
+    return functools.partial(function, items if best is None else itertools.chain([best], items))
+
+
+def _rest_of_search(function: Any, items: Iterator[Any], answer: bool) -> Run:
+    return functools.partial(function, itertools.chain([answer], items))
+
+
+def _rest_of_collected(function: Any, items: Iterator[Any], earlier: list[Any], *start: Any) -> Run:
+    """It is given the earlier items too, as `sum` keeps more than a total of floats."""
+    return functools.partial(function, itertools.chain(earlier, items), *start)
 
 
 def _held(tx: Tracer, cell: CellTracker) -> Tracker:

@@ -10,22 +10,21 @@ from typing import Any
 
 from frametools import payoff
 from frametools.errors import GraphBreak
-from frametools.guards import LocalSource
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.planning.breaks import detached
 from frametools.tracer.planning.plans import LoopKey
 from frametools.tracer.planning.reasons import Abandon, ExitsDontMeet, KeepChanging, MustUnroll
 from frametools.tracer.regions.branches import trace_branch
 from frametools.tracer.regions.carrying import LoopTracer, TracedLoop, Unroll
-from frametools.tracer.regions.scopes import adopt, refuse
+from frametools.tracer.regions.scopes import CutShort, adopt, refuse
 from frametools.tracer.state.frame import Outcome, TracedFrame, TracedState
 from frametools.trackers import RangeTracker
-from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
+from frametools.trackers.core import BreakKind, Codegen, Tracker, operations, unsupported
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.failures import in_users_words
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.values.containers import ContainerTracker
-from frametools.trackers.values.counted import DeferredIterator
+from frametools.trackers.values.counted import DeferredIterator, forwards_over
 from frametools.trackers.values.iterators import RangeIteratorTracker
 
 # These breaks don't depend on which pass serves as the example, so trying another pass wouldn't help.
@@ -60,7 +59,7 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
         return None
     visit.refusal = tx.unrolling.refusals.get(key)
     is_allowed, is_forced = tx.unrolling.may_be_region(key), key in tx.plan.forced
-    positions, item_at = _positions(tx, iterator, is_allowed)
+    positions, item_at, rest_from = _positions(tx, iterator, is_allowed)
     if positions is None:
         origin = getattr(iterator.realize(), "origin", None)
         size = origin.base.__len__(origin.data) if isinstance(origin, ContainerTracker) else 0
@@ -75,6 +74,18 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
     visit.is_long = known is not None and _is_longer(known, payoff.MOST_PASSES)
     bounds = positions.rest.bounds(tx)
 
+    def begin(counter: Tracker) -> None:
+        def rest(codegen: Codegen, is_taken: bool) -> str:
+            position = codegen.expression(counter)
+            return rest_from(
+                codegen, f"({position} + {codegen.expression(bounds[2])})" if is_taken else position
+            )
+
+        tx.safepoints.rests[iterator] = functools.partial(rest, is_taken=False)
+        tx.safepoints.at_header()
+        tx.safepoints.rests[iterator] = functools.partial(rest, is_taken=True)
+        frame.push(item_at(counter))
+
     def trace(from_middle: bool) -> TracedLoop:
         tx.side_effects.mutation(positions)
         start, stop, step = (getattr(bound.realize(), "example", bound.value) for bound in bounds)
@@ -83,7 +94,8 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
         is_deferred = isinstance(iterator, DeferredIterator) and not iterator.is_realized()
         may_peel = known is not None and not visit.passes and not is_deferred
         array_nodes = tx.graph.tally.array_nodes
-        tracer = LoopTracer(tx, frame, bounds, lambda counter: frame.push(item_at(counter)), known, may_peel)
+        tracer = LoopTracer(tx, frame, bounds, begin, known, may_peel)
+        rests = tx.safepoints.rests  # After Ctrl-C, `tx` may be empty by the time of the `finally`.
         rest, positions.rest = positions.rest, None  # If the body takes an item itself, that is a break.
         try:
             _take(iterator, True)
@@ -95,6 +107,8 @@ def for_region(tx: Tracer, frame: TracedFrame, iterator: Tracker) -> TracedLoop 
             positions.rest = rest
             _take(iterator, False)
             raise
+        finally:
+            rests.pop(iterator, None)
         positions.rest = None if tracer.exits else RangeTracker(range(0))
         depends_on_data = any(getattr(bound.realize(), "basis", {}) is None for bound in bounds)
         traced.loop.passes = None if depends_on_data else len(passes)
@@ -129,15 +143,21 @@ def _middle_pass(frame: TracedFrame, passes: range) -> int:
     return passes[min(middle, _EARLY_PASS) if may_end_early else middle]
 
 
-def _positions(tx: Tracer, iterator: Tracker, may_count: bool) -> tuple[Any, Any]:
-    """An iterator over a range, and a function from one of its numbers to the loop's item."""
+def _positions(
+    tx: Tracer, iterator: Tracker, may_count: bool
+) -> tuple[Any, Any, Callable[[Codegen, str], str]]:
+    """An iterator over a range, and two functions of one of its numbers, as in `Counted`."""
     if isinstance(iterator, DeferredIterator) and may_count and (counted := iterator.count()) is not None:
-        return RangeIteratorTracker.up_to(tx, counted.length), counted.item_at
+        return RangeIteratorTracker.up_to(tx, counted.length), counted.item_at, counted.rest_from
     iterator = iterator.realize()
-    # An array's iterator counts, and looks each item up.
-    positions = getattr(iterator, "positions", iterator)
-    item_at = getattr(iterator, "item_at", lambda tx, position: position)
-    return positions if isinstance(positions, RangeIteratorTracker) else None, functools.partial(item_at, tx)
+    if (
+        array := getattr(iterator, "array", None)
+    ) is not None:  # Its iterator counts, and looks each item up.
+        return iterator.positions, functools.partial(iterator.item_at, tx), forwards_over(array)  # type: ignore[attr-defined]
+    if not isinstance(iterator, RangeIteratorTracker):
+        return None, None, forwards_over(iterator)
+    later = iterator.rest.bounds(tx)[1:]
+    return iterator, lambda at: at, lambda codegen, at: f"iter(range({at}, {codegen.expressions(later)}))"
 
 
 def _take(iterator: Tracker, is_taken: bool) -> None:
@@ -185,12 +205,14 @@ def _while_region(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
     If it fails too, the frame stays as it is.
     """
     key = frame.code, frame.offset
-    tracer = LoopTracer(tx, frame, None, lambda counter: tx.advance(frame, may_stop=False))
+
+    def begin(counter: Tracker) -> Outcome | None:
+        tx.safepoints.at_header()
+        return tx.advance(frame, may_stop=False)
+
+    tracer = LoopTracer(tx, frame, None, begin)
 
     def trace(_: bool) -> TracedLoop:
-        if tx.calls.may_catch():
-            hint = "Put the `try` or `with` around the call of the compiled function."
-            raise refuse("the handler of a `try` or `with` would miss what it did before Ctrl-C", hint)
         traced = tracer.trace(0, payoff.MOST_PASSES)
         _make_dynamic(tx, tracer)
         return traced
@@ -202,23 +224,16 @@ def _while_region(tx: Tracer, frame: TracedFrame, _: None) -> Outcome | None:
     return go_on_after(tx, frame, traced)
 
 
-def check_exit_test(frame: TracedFrame, tested: Tracker) -> None:
-    """A signal handler or another thread may end a loop by setting a flag, so that is no constant."""
-    loop, source = frame.open_loop, tested.source
-    is_shared = source is not None and not isinstance(source, LocalSource)
-    if loop is not None and is_shared and not loop.body.issuperset(frame.instruction.successors):
-        hint = "Keep the flag in an array, or copy it to a local variable if nothing else sets it."
-        raise refuse(f"it ends when {source} changes, which something outside it may bring about", hint)
-
-
 def go_on_after(tx: Tracer, frame: TracedFrame, traced: TracedLoop) -> Outcome | None:
     loop, states, way_out = traced
     header, key = frame.instruction.offset, (frame.code, frame.instruction.offset)
     loop.location, loop.origin = frame.location, frame.origin
-    if not states:
+    if not states and not tx.request.watches_loops:
         raise Abandon(MustUnroll(key, refuse("nothing in it ends it")))
     tx.graph.add(loop)
     tx.graph.has_regions = True
+    if not states:  # Only an exception or a changed guard ends it, so the graph is never past it.
+        raise CutShort
     if way_out is not None and key in tx.plan.forks:
         raise Forked(way_out, states)
     headers = {each for each, body in frame.loop_bodies.items() if header in body and each != header}

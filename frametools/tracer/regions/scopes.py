@@ -8,10 +8,10 @@ computed.
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from frametools.bytecode.control import live_slots
 from frametools.errors import GraphBreak
 from frametools.graph import Graph, Node
 from frametools.tracer.interpreter import Tracer
@@ -23,8 +23,6 @@ from frametools.trackers import ClassTracker, ObservedException
 from frametools.trackers.core import Args, BreakKind, Tracker, unsupported
 from frametools.trackers.core.mutation import TOP_SCOPE, now, region_scope
 from frametools.trackers.values.graph_values import Arguments
-
-_SEES_EVERY_LOCAL = frozenset({"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"})
 
 
 class CutShort(Exception):
@@ -42,13 +40,6 @@ def refuse(context: str, hint: str = "") -> GraphBreak:
     return unsupported(BreakKind.NOT_A_REGION, context, hint=hint)
 
 
-def is_live(frame: TracedFrame, offset: int, slot: int) -> bool:
-    """Whether the value that the slot holds at that offset may still be read."""
-    if not _SEES_EVERY_LOCAL.isdisjoint(frame.code.co_names):
-        return True
-    return bool(live_slots(frame.code)[offset] & (1 << slot))
-
-
 def adopt(tx: Tracer, frame: TracedFrame, state: TracedState) -> None:
     frame.offset, frame.slots, frame.stack = state.offset, list(state.slots), list(state.stack)
     for place, value in state.places.items():
@@ -64,6 +55,7 @@ def region(tx: Tracer, frame: TracedFrame, body: Graph, stop: Callable[[int], bo
     regions, errstates = tx.graph.regions, tx.graph.errstates
     handled_before, errstates_before = list(handled), list(errstates)
     generators_before, regions_before = len(generators), len(regions)
+    safepoints, owed_before = tx.safepoints, copy.copy(tx.safepoints.since)
     frame.stop = stop
     try:
         with region_scope() as scope:
@@ -82,6 +74,7 @@ def region(tx: Tracer, frame: TracedFrame, body: Graph, stop: Callable[[int], bo
         raise refuse(f"it may raise {raised.type.__name__}", hint) from None
     finally:
         vars(frame).update(frame_before)
+        safepoints.since = owed_before
         handled[:], errstates[:] = handled_before, errstates_before
         del generators[generators_before:], regions[regions_before:]
 

@@ -15,6 +15,7 @@ from frametools.tracer.planning.reasons import Abandon, WritesCantBeNodes, Write
 from frametools.tracer.state import levels
 from frametools.tracer.state.budget import Budget
 from frametools.tracer.state.calls import CallStack
+from frametools.tracer.state.safepoints import Safepoints
 from frametools.tracer.state.sharing import Hazards
 from frametools.trackers import SideEffects
 from frametools.trackers.core import Tracker
@@ -36,7 +37,7 @@ class Tally:
 
     array_nodes: int = 0
     writes_inputs: bool = False
-    owes_on_error: bool = False  # If a node raises, a handler or an effect must still run.
+    follows_a_write: bool = False  # An operation comes after a write that is put off.
 
 
 class GraphBuilder:
@@ -51,6 +52,7 @@ class GraphBuilder:
         calls: CallStack,
         side_effects: SideEffects,
         hazards: Hazards,
+        safepoints: Safepoints,
     ) -> None:
         self.regions = [OpenRegion(TOP_SCOPE, root)]  # the whole graph, and then those that are open in it
         self.errstates: list[Modes] = []  # those of the open `with np.errstate` blocks
@@ -58,8 +60,9 @@ class GraphBuilder:
         self.has_regions = False  # A loop or a branch has been traced as one, even if it was dropped later.
         self._root, self._plan, self._level, self._budget = root, plan, level, budget
         self._calls, self._side_effects, self._hazards = calls, side_effects, hazards
+        self._safepoints = safepoints
         self._modes: dict[Node, Modes] = {}  # of the nodes that were recorded inside an errstate
-        self._input_values: dict[Node, Any] = {}
+        self._input_values: dict[Source, Any] = {}
         self._objects: dict[Tracker, Node] = {}
 
     @property
@@ -75,20 +78,22 @@ class GraphBuilder:
     def has_loops(self) -> bool:
         return any(node.op == "loop" for node in self._root.nodes)
 
-    def finish(self, outputs: list[Node]) -> tuple[Graph, list[Any]]:
-        """The graph, and an example for each of its inputs."""
+    def finish(self, outputs: list[Node]) -> Graph:
         graph = self._root
         graph.outputs = outputs
         graph.prune()
         if self._modes:
             enclose(graph, self._modes)
+        return graph
+
+    def examples_for(self, graph: Graph) -> list[Any]:
         examples = []
         for node in graph.inputs:
             # A back end may try the graph out, which must not write to the caller's arrays.
             is_at_risk = self.tally.writes_inputs and node.info is not None and node.info.is_array
-            value = self._input_values[node]
+            value = self._input_values[node.target]
             examples.append(value.copy("K") if is_at_risk else value)
-        return graph, examples
+        return examples
 
     # Inputs
 
@@ -98,7 +103,7 @@ class GraphBuilder:
     def add_input(self, source: Source, value: object, info: ValueInfo) -> Node:
         node = Node("input", source, name=str(source), info=info)
         self._root.inputs.append(node)
-        self._input_values[node] = value
+        self._input_values[source] = value
         return node
 
     def input_for(self, owner: Tracker) -> Node:
@@ -137,11 +142,20 @@ class GraphBuilder:
         """Appends a loop, a branch or an exit. Those can't fail by themselves, unlike an operation."""
         self._admit(node)
         self.body.nodes.append(node)
+        self._safepoints.after(node)
+
+    def add_for_the_watch(self, node: Node) -> None:
+        """It takes the modes of the node before it, so as not to divide an errstate in two."""
+        if self.body.nodes and self.body.nodes[-1] in self._modes:
+            self._modes[node] = self._modes[self.body.nodes[-1]]
+        self.body.nodes.append(node)
 
     def record(self, node: Node, external: bool = False) -> None:
         self._admit(node)
         self._budget.spend_node()
-        self._check_rerun(node, external)
+        if not node.quiet and self._calls.frames:
+            self._safepoints.before_operation()
+        self._check_order(node, external)
         if frames := self._calls.frames:  # Else it only measures an array, for an iterator being rebuilt.
             node.location, node.origin = frames[-1].location, frames[-1].origin
         infos = [each.info for each in node.operands]
@@ -151,18 +165,16 @@ class GraphBuilder:
         if self.errstates and node.op != "raise":
             self._modes[node] = self.errstates[-1]
         self.body.nodes.append(node)
+        self._safepoints.after(node)
         if not node.quiet and any(info is not None and info.is_array for info in infos):
             self._hazards.may_switch_threads()
 
-    def _check_rerun(self, node: Node, external: bool) -> None:
-        """A graph can't both write to the caller's memory and be run again for real if it raises.
-
-        It is run again if the error would have to reach a handler, or come after a write that is put off.
-        """
+    def _check_order(self, node: Node, external: bool) -> None:
+        """Even a graph that is only shown must not write to the caller's memory before an earlier write."""
         tally, is_pending = self.tally, self._side_effects.is_pending
         tally.writes_inputs |= external
-        tally.owes_on_error |= not node.quiet and (is_pending or self._calls.may_catch())
-        if tally.writes_inputs and tally.owes_on_error:
+        tally.follows_a_write |= not node.quiet and is_pending
+        if tally.writes_inputs and tally.follows_a_write:
             if is_pending and self._plan.writes is Writes.PUT_OFF:
                 raise Abandon(WritesCantWait())
             raise UnsafeWrite

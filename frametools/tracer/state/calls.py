@@ -17,6 +17,7 @@ class CallStack:
         # The exception that is being handled, if any. Each running generator adds an entry of its own.
         self.handled: list[Tracker | None] = [None]
         self.generators: list[Any] = []  # all that the trace has made
+        self.originals: dict[object, Tracker] = {}  # the function behind each compiled one that was inlined
         self.depth_at_break = 0  # how many frames there were where the last break was met
         self._bridge = bridge
 
@@ -32,9 +33,23 @@ class CallStack:
         """Whether any code of the function's would run if an exception were raised here."""
         if self._bridge.calls_running or self.handled_exception() is not None:
             return True
-        if any(generator.runs_code_when_dropped for generator in self.generators):
+        return self.may_catch_unseen() or bool(self.catching())
+
+    def may_catch_unseen(self) -> bool:
+        """Whether something that is no frame's handler may act on it.
+
+        C code passes on what a callback raises, unless that is a special method, as `__getitem__` ends a
+        loop.
+        """
+        if self._bridge.calls_running and any(
+            frame.code.co_name.startswith("__") for frame in self.frames[1:]
+        ):
             return True
-        return any(map(_has_a_handler, self.frames))
+        return any(generator.runs_code_when_dropped for generator in self.generators)
+
+    def catching(self) -> list[TracedFrame]:
+        """The frames that are inside a `try` or `with`."""
+        return [frame for frame in self.frames if frame.instruction.handler and _has_a_handler(frame)]
 
 
 def _has_a_handler(frame: TracedFrame) -> bool:

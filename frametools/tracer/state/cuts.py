@@ -14,6 +14,7 @@ class Cuts:
     def __init__(self, plan: Plan) -> None:
         self.offsets: list[int] = []  # of the instruction at each cut so far
         self.before_cut: Callable[[TracedFrame, int, bool], None] = lambda frame, cut, is_stop: None
+        self.traced: set[int] = set()  # all offsets that the outermost frame has come to, in regions too
         self._plan = plan
 
     @property

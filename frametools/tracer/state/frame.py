@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.control import live_slots, loop_bodies, sees_every_local
 from frametools.bytecode.lowering import lower
 from frametools.errors import GraphBreak
 from frametools.graph import Node, Origin
 from frametools.graph.enclosing import Modes
 from frametools.location import SourceLocation
 from frametools.trackers import DictTracker
-from frametools.trackers.core import BreakKind, Tracker, Tx, unsupported
+from frametools.trackers.core import BreakKind, Codegen, Tracker, Tx, unsupported
 from frametools.trackers.core.effects import Place
 
 
@@ -56,6 +56,14 @@ class LoopVisit:
     refusal: GraphBreak | None = None  # the break that kept it from being a region
 
 
+class Leftover(NamedTuple):
+    """A variable that is unbound as a loop begins, but that each pass leaves bound for the next."""
+
+    value: Node  # an input of the loop's body
+    counter: Tracker
+    first: Tracker  # the counter of the first pass
+
+
 class TracedFrame:
     """In `slots`, None is an unbound variable. On the stack, it is CPython's NULL."""
 
@@ -83,6 +91,13 @@ class TracedFrame:
         self.open_loop: OpenLoop | None = None  # the innermost
         self.may_fold = False  # it is a generator expression that `sum` or the like is reading
         self.on_yield: Callable[[Tracker], Outcome | None] | None = None  # takes each item of a fold
+        self.fold: Callable[[Codegen, str], str] | None = None  # writes what finishes that for a generator
+        self.function: object = None  # which it is a call of
+        self.receiver: Any = None  # that call's first argument
+        self.callee: Tracker | None = None  # what its present instruction calls
+        self.leftovers: dict[int, list[Leftover]] = {}  # by slot, from the innermost loop
+        # For each entry of the stack that an `except` block has pushed, what that is and what it handles.
+        self.handling: dict[int, tuple[Tracker | None, Tracker | None]] = {}
         self.is_delegating = False  # it is suspended in a `yield from`
         self.locals_dict: DictTracker | None = None  # up to 3.12, `locals()` gives this dict each time
 
@@ -116,7 +131,12 @@ class TracedFrame:
             "loops": dict(self.loops),
             "stop": self.stop,
             "open_loop": self.open_loop,
+            "leftovers": self.leftovers,
         }
+
+    def is_live(self, offset: int, slot: int) -> bool:
+        """Whether the value that the slot holds at that offset may still be read."""
+        return sees_every_local(self.code) or bool(live_slots(self.code)[offset] & (1 << slot))
 
     def is_while(self, header: int) -> bool:
         return all(op.name != "for_iter" for op in self.lowered.instructions[header].ops)

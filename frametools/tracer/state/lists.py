@@ -16,19 +16,21 @@ from frametools.trackers.core.operations import is_plain, truth
 from frametools.trackers.values.graph_values import GraphValueTracker, graph_value
 
 _USUAL_LENGTH = 16  # of an example, if nothing hints at the list's length
+_ITEMS_SAMPLED = 8
 _LARGEST_EXAMPLE = 1 << 20  # elements
 
 
 class GraphListTracker(GraphValueTracker):
     """Its certainty is that of the array that NumPy would make of it."""
 
-    _nonvar_fields = GraphValueTracker._nonvar_fields | {"item", "on_end_read", "expected"}
+    _nonvar_fields = GraphValueTracker._nonvar_fields | {"item", "on_end_read", "on_item_read", "expected"}
     item: Form | None = None  # true of each item
     is_uniform = True  # Else it has items that no form describes.
     length: Tracker | None = None  # None if only the graph knows it
     last: Tracker | None = None  # the same
     may_be_empty = True
     on_end_read: Callable[[], None] | None = None  # hears that its length or last item is wanted
+    on_item_read: Callable[[Node, Any], None] | None = None  # is given its node and the index
 
     @functools.cached_property
     def expected(self) -> dict[object, int]:
@@ -74,6 +76,8 @@ class GraphListTracker(GraphValueTracker):
             measure.is_size = function is len
             return measure
         if function is operator.getitem and self.item is not None and _is_integer(args[1]):
+            if self.on_item_read is not None:
+                self.on_item_read(self.node, operand_of(args[1]))
             node = Node("call", function, (self.node, operand_of(args[1])), aliases=True)
             tx.graph.record(node)
             return self.item.track(tx, node)
@@ -114,3 +118,7 @@ def type_of_numbers(items: list[Any]) -> str:
     if kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63:
         return "int"
     return "float" if kinds == {float} else ""
+
+
+def type_of_first_numbers(items: list[Any]) -> str:
+    return type_of_numbers(items[:_ITEMS_SAMPLED])

@@ -10,17 +10,30 @@ from __future__ import annotations
 from typing import Any
 
 from frametools.graph import Node
+from frametools.guards import Source
 from frametools.tracer.planning.plans import Plan, Writes
 from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.forms import argument_for, is_operand
+from frametools.tracer.state.safepoints import Safepoints
+from frametools.tracer.state.sharing import Hazards
 from frametools.trackers.core import BreakKind, Tracker, Tx, unsupported
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.mutation import is_side_effect_safe
 
 
 class Places:
-    def __init__(self, tx: Tx, graph: GraphBuilder, plan: Plan, is_threaded: bool) -> None:
-        self._tx, self._graph, self._plan, self._is_threaded = tx, graph, plan, is_threaded
+    def __init__(
+        self, tx: Tx, graph: GraphBuilder, plan: Plan, hazards: Hazards, safepoints: Safepoints
+    ) -> None:
+        # For each owner's node and key, the source of what it held as the segment began.
+        self.sources: dict[tuple[Node, Any], Source] = {}
+        self._tx, self._graph, self._plan, self._hazards, self._safepoints = (
+            tx,
+            graph,
+            plan,
+            hazards,
+            safepoints,
+        )
 
     def goes_into_graph(self, owner: Any, value: Tracker) -> bool:
         """Whether the graph should, and can, write `value` to `owner`."""
@@ -37,13 +50,15 @@ class Places:
     def store(self, place: Place, value: Tracker) -> bool:
         tx, graph = self._tx, self._graph
         owner: Any = place.owner
-        if (owner.source is not None and self._is_threaded) or not self.goes_into_graph(owner, value):
+        if not self.goes_into_graph(owner, value):
             return False
         if graph.is_in_region:
             if (held := place.peek()) is None:
                 what = f"{place.key!r} is first set inside the loop"
                 raise unsupported(BreakKind.NOT_A_REGION, what, hint="Give it a value before the loop.")
             tx.side_effects.note_read(owner, place.key, held)  # Later passes take it from the graph.
+            if owner.source is not None:
+                self._watch(owner, place.key, held)
         tx.side_effects.mutation(owner, place.key, is_in_graph=True)
         self.set(place, value)
         if owner.source is not None:
@@ -51,6 +66,15 @@ class Places:
             args = written, place.key, argument_for(tx, value)
             graph.record(Node("call", place.function, args, writes=(written,), is_effect=True), external=True)
         return True
+
+    def _watch(self, owner: Any, key: Any, held: Tracker) -> None:
+        """The store has to find what the graph takes the place to hold, or it would undo another's update."""
+        self._safepoints.before_check()
+        name, source = (self._graph.input_for(owner), key), held.source
+        if source is not None and source.parents == (owner.source,):
+            self.sources.setdefault(name, source)
+        if name not in self.sources:
+            self._hazards.here()
 
     def set(self, place: Place, value: Tracker) -> None:
         """Changes what the trace takes it to hold, until the open regions end."""

@@ -16,8 +16,9 @@ from frametools.tracer.state import counting
 from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.forms import Form, argument_for, is_operand
-from frametools.tracer.state.lists import GraphListTracker, pick, type_of_numbers
+from frametools.tracer.state.lists import GraphListTracker, pick, type_of_first_numbers, type_of_numbers
 from frametools.tracer.state.places import Places
+from frametools.tracer.state.safepoints import Safepoints
 from frametools.trackers.core import Args, BreakKind, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.effects import Place
 from frametools.trackers.core.failures import in_users_words
@@ -28,11 +29,20 @@ from frametools.trackers.values.sequences import ListTracker, SequenceTracker
 class Sequences:
     """Implements `SequencesOf`, whose docstrings say what its methods are for."""
 
-    def __init__(self, tx: Tx, graph: GraphBuilder, places: Places, calls: CallStack, plan: Plan) -> None:
+    def __init__(
+        self,
+        tx: Tx,
+        graph: GraphBuilder,
+        places: Places,
+        calls: CallStack,
+        plan: Plan,
+        safepoints: Safepoints,
+    ) -> None:
         # The scope of a list, for each time that what was known of it has ceased to hold.
         self.changed_scopes: list[int] = []
         self._tx, self._graph, self._places, self._calls = tx, graph, places, calls
-        self._plan = plan
+        self._plan, self._safepoints = plan, safepoints
+        self._kinds: dict[tuple[Tracker, object], str] = {}  # of a list's items, by the function that tells
         self._numbers: dict[Tracker, GraphListTracker] = {}
 
     def append(self, items: Tracker, item: Tracker) -> bool:
@@ -105,13 +115,14 @@ class Sequences:
         size = len(items.contents() if items.source is None else items.value)
         is_short = size <= payoff.LONGEST_TABLE
         reads = math.prod(each.passes for each in self._graph.regions)
-        if not is_short and size > payoff.ITEMS_A_READ * reads:
+        is_free = self._safepoints.are_cheap and isinstance(items, ListTracker)  # No guard goes through it.
+        if not (is_short or is_free) and size > payoff.ITEMS_A_READ * reads:
             return None
-        if isinstance(items, ListTracker) and (whole := self.whole(items)) is not None:
+        if isinstance(items, ListTracker) and (whole := self.whole(items, by_item=True)) is not None:
             return whole.intercept(self._tx, operator.getitem, [items, index], {})
         return pick(self._tx, items.base, items.contents(), index) if is_short else None
 
-    def whole(self, items: Tracker) -> Tracker | None:
+    def whole(self, items: Tracker, by_item: bool = False) -> Tracker | None:
         assert isinstance(items, ListTracker)
         tx = self._tx
         if items.in_graph is not None or items.source is None:
@@ -120,16 +131,31 @@ class Sequences:
         as_input = Node("input", info=ValueInfo(list))
         if not is_long or tx.side_effects.is_modified(items) or not self._graph.accepts(as_input):
             return None
-        if items not in self._numbers and (kind := type_of_numbers(items.value)):
-            kinds = DerivedSource("the type of each item of {}", type_of_numbers, (items.source,))
-            tx.guard(kinds, GuardKind.VALUE, kind)
+        # Going through all its items would make a loop that ends early as slow as the list is long.
+        is_checked_late = by_item and self._safepoints.are_cheap
+        type_of = type_of_first_numbers if is_checked_late else type_of_numbers
+        if (items, type_of) not in self._kinds:
+            self._kinds[items, type_of] = type_of(items.value)
+        if not (kind := self._kinds[items, type_of]):
+            return None
+        what = "the first items" if is_checked_late else "each item"
+        tx.guard(
+            DerivedSource(f"the type of {what} of {{}}", type_of, (items.source,)), GuardKind.VALUE, kind
+        )
+        if items not in self._numbers:
             whole = GraphListTracker(tx, self._graph.input_for(items), [], is_external=True)
             self._numbers[items] = whole
             whole.note_item(Form.of(tx.constant(items.value[0])))
-            whole.example, whole.length = list(items.value), items.real_length(tx)
+            whole.length = items.real_length(tx)
+            if self._safepoints.are_cheap:
+                whole.on_item_read = functools.partial(self._safepoints.check_item, type(items.value[0]))
             certainty = Certainty.TYPE if whole.length.is_proxy() else Certainty.SHAPE
             whole.node.info = ValueInfo(list, certainty=certainty)
-        return self._numbers.get(items)
+        whole = self._numbers[items]
+        if not by_item and len(whole.example) != len(items.value):
+            whole.example = list(items.value)
+        tx.side_effects.note_read(items)
+        return whole
 
     def defer(self, function: Any, args: Args, kwargs: Kwargs, make: Model) -> Tracker | None:
         return counting.deferred(self._tx, function, args, kwargs, make)

@@ -1,22 +1,25 @@
-"""Keeps compiled code right when other threads use the same Python objects.
+"""Keeps compiled code right beside other threads and signal handlers.
 
-A segment reads all that it needs at its start, runs its graph, and writes at its end. With one thread nobody
-can tell. With more, a segment is still right if the program itself goes in that order, and if another thread
-could have run between its reads and its writes anyway. That leaves three *hazards*:
+A segment reads all that it needs at its start, runs its graph, and writes at its end. That is right if the
+program itself goes in that order, and if another thread could have run between its reads and its writes
+anyway. Anything else is a *hazard*:
 
 1. An update. `jobs.popleft()` and `counts[key] += 1` read a place and then write it, with no point between
    at which Python would switch threads. The instructions from the read to the write must run for real.
-2. A read that follows a write, as in `waiting[me] = True; if not waiting[other]: ...`. The segment would
-   swap the two, so it must end after the write.
+2. A read or an operation that follows a write, as in `waiting[me] = True; if not waiting[other]: ...`. The
+   segment would swap the two, so it must end after the write.
 3. A break in the middle of an assignment, as in `totals[key] += Decimal(1)`. The whole assignment must run
    for real, for the reason given under 1.
+4. A write inside `try` or `with`. The handler must find it done or not, as the variables say, so it runs for
+   real.
+5. A point that needs a safepoint and can't have one. safepoints.py says which those are.
 
-A lock of our own would not do, because the other threads may be running plain Python. Nor would checking
-the guards again after the graph, because without the GIL a check and a write are two steps.
+A lock of our own would not do, because the other threads may be running plain Python. Nor would asking
+whether there are any, because C code may start one at any time.
 
-So each segment is first traced as if there were one thread, and notes whether it met a hazard. If it did,
-it asks `other_threads_are_alive` on every call. If they are, it hands the call to a second cache, whose
-segments end at each hazard. Locks need nothing more: acquiring or releasing one is a break.
+So each segment is first traced whole, which is what `cache_info` and `explain` tell of, and notes whether it
+met a hazard. If it did, it hands each call to a second cache, whose segments are *pieces*: they end at each
+hazard. Locks need nothing more: acquiring or releasing one is a break.
 """
 
 from __future__ import annotations
@@ -24,14 +27,17 @@ from __future__ import annotations
 import types
 from typing import NamedTuple
 
+from frametools.bytecode.control import intercepts
 from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
-from frametools.tracer.planning.plans import Ending
+from frametools.tracer.planning.plans import NOWHERE, Ending, Request
 from frametools.tracer.planning.reasons import Abandon, MustEnd
+from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers.core import BreakKind, unsupported
 from frametools.trackers.core.effects import WHOLE
+from frametools.trackers.core.mutation import TOP_SCOPE, now
 from frametools.trackers.core.tracker_like import TrackerLike
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
@@ -39,7 +45,7 @@ _CALLS = frozenset({"call", "call_unpacked"})
 
 
 class Hazard(NamedTuple):
-    """Where a segment has to end while other threads are alive."""
+    """Where a segment has to end if it is a piece."""
 
     cut: int
     real: frozenset[int] | None  # the offsets that then run for real; None if a segment follows at once
@@ -50,25 +56,55 @@ class Hazard(NamedTuple):
 class Hazards:
     """Hears of each read and write of an existing object during one trace, and keeps the first hazard."""
 
-    def __init__(self, frames: list[TracedFrame], cuts: Cuts, ends_segment: bool) -> None:
+    def __init__(self, calls: CallStack, cuts: Cuts, request: Request) -> None:
         self.first: Hazard | None = None
-        self._frames, self._cuts, self._ends_segment = frames, cuts, ends_segment
+        self.data_reads = 0  # how many there have been
+        self.starts_in_a_block = False
+        self._calls, self._frames, self._cuts, self._request = calls, calls.frames, cuts, request
         # For each object and key, the cut of its first read since threads could last have been switched.
         self._reads: dict[TrackerLike, dict[object, int]] = {}
         self._last_write: int | None = None
 
     def read(self, owner: TrackerLike, key: object, found: TrackerLike | None) -> None:
-        if not self._frames or self.first is not None:
+        if not self._frames:
             return
-        self._reads.setdefault(owner, {}).setdefault(key, self._cuts.latest)
-        if self._last_write is not None and (key is WHOLE or (found is not None and _is_data(found.value))):
-            if self._last_write < self._cuts.latest:
-                self._note(self._last_write + 1, None)
-            else:  # one instruction, such as a call, does both
-                self._note(self._cuts.latest, frozenset())
+        reads_data = key is WHOLE or (found is not None and is_data(found.value))
+        if reads_data:
+            self.data_reads += 1
+            if not self._request.watches_loops and any(frame.open_loop for frame in self._frames):
+                self.here()
+        if self.first is None:
+            self._reads.setdefault(owner, {}).setdefault(key, self._cuts.latest)
+            if reads_data:
+                self._end_after_write()
+
+    def operation(self) -> None:
+        """The graph is to do something that may raise, or take long."""
+        self._end_after_write()
+        self._end_segment()
+
+    def _end_after_write(self) -> None:
+        if self._last_write is None:
+            return
+        if self._last_write < self._cuts.latest:
+            self._note(self._last_write + 1, None)
+        else:  # one instruction, such as a call, does both
+            self._note(self._cuts.latest, NOWHERE)
+
+    def here(self, can_start_anew: bool = False) -> None:
+        """The present instruction can't be in this piece. With `can_start_anew`, it may begin the next."""
+        if now.scope != TOP_SCOPE and self._request.in_pieces:
+            raise unsupported(BreakKind.SHARED_STATE, "threads and signal handlers would see it go wrong")
+        is_split = can_start_anew and self._cuts.latest > 0 and len(self._frames) == 1
+        self._note(self._cuts.latest, None if is_split else NOWHERE)
+        self._end_segment()
 
     def write(self, owner: TrackerLike, key: object) -> None:
         if not self._frames:
+            return
+        if now.scope != TOP_SCOPE:  # The graph makes this write itself. For an attribute, it needs its watch.
+            if key is not WHOLE and not self._request.watches_loops:
+                self.here()
             return
         self._last_write = self._cuts.latest
         reads = self._reads.get(owner, {})
@@ -78,19 +114,23 @@ class Hazards:
             start = min(*cuts, self._first_read_on_line(self._frames[0]))
             self._note(start, frozenset([*self._cuts.offsets[start:], *_rest_of_assignment(self._frames[0])]))
             self._end_segment()
+        if (is_in_a_block := bool(self._calls.catching())) or self.starts_in_a_block:
+            self.here(can_start_anew=not is_in_a_block)
 
     def may_switch_threads(self) -> None:
         """Python code is being called, or NumPy is working on an array and may let go of the GIL."""
         self._reads.clear()
         self._end_segment()
 
-    def finish(self, broken: TracedFrame | None) -> None:
-        """The trace is over. `broken` is the outermost frame, if its next instruction is a break."""
-        if broken is not None and (rest := _rest_of_assignment(broken)):
-            start = self._first_read_on_line(broken)
+    def finish(self, frame: TracedFrame, goes_on: bool, is_broken: bool) -> None:
+        """The trace is over. `frame` is the outermost. It `is_broken` if its next instruction is a break."""
+        if goes_on and self._last_write is not None and intercepts(frame.lowered, frame.instruction.handler):
+            self._note(self._last_write, NOWHERE, frame)
+        if is_broken and (rest := _rest_of_assignment(frame)):
+            start = self._first_read_on_line(frame)
             real = frozenset([*self._cuts.offsets[start:], *rest])
             if len(real) > 1:
-                self._note(start, real, broken)
+                self._note(start, real, frame)
         self._end_segment()
 
     def note_real_instruction(self, cut: int) -> Hazard:
@@ -114,12 +154,12 @@ class Hazards:
 
     def _end_segment(self) -> None:
         """A read after a write waits for this, since an update that began earlier may yet turn up."""
-        if self._ends_segment and (hazard := self.first) is not None:
-            cause = unsupported(BreakKind.SHARED_STATE, "other threads are alive", hazard.location)
+        if self._request.in_pieces and (hazard := self.first) is not None:
+            cause = unsupported(BreakKind.SHARED_STATE, "the order of its reads and writes", hazard.location)
             raise Abandon(MustEnd(hazard.cut, Ending(cause, hazard.real, hazard.is_in_callee)))
 
 
-def _is_data(value: object) -> bool:
+def is_data(value: object) -> bool:
     """Functions, classes, modules and descriptors are the program's code, which threads don't signal with."""
     is_code = callable(value) or issubclass(type(value), types.ModuleType)
     return not is_code and find_in_class(type(value), "__get__") is MISSING

@@ -168,7 +168,7 @@ ADVICE = {
         "If the error is expected, test for its cause first.",
     ),
     BreakKind.WRITE_WITH_WORK_PENDING: Advice(
-        "If NumPy raised here, a handler would have to run or an earlier Python effect be applied.",
-        "Change arrays outside `try` and `with`, and lists and dicts after the last array operation.",
+        "An earlier change to a Python object waits for the graph's end, and would come after this one.",
+        "Change lists and dicts after the last array operation.",
     ),
 }

@@ -14,6 +14,9 @@ class NoBudget:
     def spend(self, steps: int = 1) -> None:
         pass
 
+    def foresee(self, seconds: float) -> None:
+        pass
+
 
 class NoGraph:
     """It refuses what only a graph could do, and leaves every object to the log of side effects."""

@@ -63,6 +63,9 @@ class BudgetOf(Protocol):
     def spend(self, steps: int = 1) -> None:
         """Counts work, and breaks if there has been too much."""
 
+    def foresee(self, seconds: float) -> None:
+        """Is called before trying out what may take that long. The trace is put off if there is no time."""
+
 
 class GraphOf(Protocol[Given]):
     """The graph that is being built."""
@@ -108,8 +111,11 @@ class SequencesOf(Protocol[Tracker]):
     def pick(self, items: Tracker, index: Tracker) -> Tracker | None:
         """An item of a short list or tuple of numbers, at an index that only the graph knows."""
 
-    def whole(self, items: Tracker) -> Tracker | None:
-        """The list as one value of the graph, if it has to be one, or is too long to give item by item."""
+    def whole(self, items: Tracker, by_item: bool = False) -> Tracker | None:
+        """The list as one value of the graph, if it has to be one, or is too long for a value for each item.
+
+        With `by_item`, the graph will only take its length and single items.
+        """
 
     def defer(
         self,

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Self
 
 from typing_extensions import override
 
+from frametools import payoff
 from frametools.errors import GraphBreak
 from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import GuardKind, Source
@@ -142,6 +143,7 @@ class ContainerTracker(ObjectTracker):
                     BreakKind.OVER_BUDGET, f"{self.source or self.python_type_name()} has {size:,} items"
                 )
             tx.budget.spend(size // 4)
+            tx.budget.foresee(size * payoff.TRACKING_AN_ITEM / 1e9)
             self.data = tx.bridge.register(self.read_contents(tx), self)
         return self.data
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from typing_extensions import override
@@ -17,6 +17,31 @@ from frametools.trackers.core.mutation import ValueMutationNew, now
 class Counted(NamedTuple):
     length: Tracker
     item_at: Callable[[Tracker], Tracker]
+    rest_from: Callable[[Codegen, str], str]  # writes a real iterator over the items from a position on
+
+
+def forwards(sequence: Any, position: int) -> Iterator[Any]:
+    """The iterator of a range, a list, a tuple or an array, once it has given so many items."""
+    if type(sequence) is range:
+        return iter(sequence[position:])
+    iterator: Any = iter(sequence)
+    iterator.__setstate__(position)
+    return iterator  # type: ignore[no-any-return]
+
+
+def backwards(sequence: Any, index: int) -> Iterator[Any]:
+    """What `reversed` gives, when the item at this index is the next."""
+    if type(sequence) is range:
+        return reversed(sequence[: index + 1])
+    iterator: Any = reversed(sequence)
+    iterator.__setstate__(index)
+    return iterator  # type: ignore[no-any-return]
+
+
+def forwards_over(sequence: Tracker) -> Callable[[Codegen, str], str]:
+    return lambda codegen, position: (
+        f"{codegen.constant(forwards)}({codegen.expression(sequence)}, {position})"
+    )
 
 
 class DeferredIterator(LazyTracker):
@@ -31,11 +56,13 @@ class DeferredIterator(LazyTracker):
         make: Callable[[], Tracker],
         count: Callable[[], Counted | None],
         lists: list[Any],
+        real: Tracker | None = None,
     ) -> None:
         super().__init__(tx, NO_SUCH_SUBOBJ, None)  # type: ignore[arg-type]
         self.mutation_type = ValueMutationNew()
         self.is_taken = False  # a region, or another such iterator, is what advances it
         self.is_named = False  # a variable holds it, so another iterator can't be its only user
+        self.real = real  # the existing iterator that it stands for, if any
         self.lists = lists  # those that it reads
         self.inner: list[DeferredIterator] = []  # the iterators that it reads
         self._make, self._count, self._made_at = make, count, tx.side_effects.changes

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from typing_extensions import override
 
-from frametools.frames.classes import type_name
+from frametools.frames.classes import is_fixed_type, type_name
 from frametools.guards import Source
-from frametools.guards.values import brief
+from frametools.guards.values import brief, is_literal
 from frametools.trackers.core import Args, BreakKind, Codegen, Kwargs, Tracker, Tx, operations, unsupported
 from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.mutation import AttributeMutationNew, ValueMutationNew
@@ -150,6 +150,17 @@ class ExceptionTracker(ObjectTracker):
             tx.side_effects.mutation(self)
             self.history.append((vars(owner)[name], args, kwargs))
         return super().run_builtin_method(tx, owner, name, args, kwargs)
+
+    def as_a_builtin_raised_it(self, codegen: Codegen) -> str:
+        """An expression for it, if C code has made it and its arguments are all that there is to it."""
+        kind, args = type(self.data), _ARGS(self.data)
+        is_plain = (
+            is_fixed_type(kind) and kind.__basicsize__ == BaseException.__basicsize__ and is_literal(args)
+        )
+        if self.history or self._is_concealed or not is_plain or self.fields.keys() - {"__traceback__"}:
+            return ""
+        codegen.tx.ambient_exception()  # It breaks if that would be its context.
+        return f"{codegen.constant(kind)}(*{codegen.constant(args)})"
 
     @override
     def reconstruct(self, codegen: Codegen) -> str:

@@ -10,9 +10,9 @@ from unittest import mock
 import numpy as np
 
 import frametools
-from frametools.backends.llvm.runner import Runner
 from frametools.backends.llvm.runtime.call_outs import CallOut
 from frametools.backends.llvm.runtime.resuming import ResumePoint
+from frametools.dispatch.leaving import Gate
 from tests import differential
 
 CODES = "?bBhHiIlLfdFD"
@@ -109,20 +109,20 @@ def detours():
     with (
         mock.patch.object(CallOut, "__call__", counted_call_out),
         mock.patch.object(ResumePoint, "resume", counted_resume),
+        mock.patch.object(Gate, "_may_pay", return_value=False),  # or the counts would depend on the time
     ):
         yield seen
 
 
 class Compiled:
     def __init__(self, function):
-        self.function, self.runners = function, []
-        self.compiled = frametools.compile(function, backend=self._backend)
+        self.function, self.compiled = function, frametools.compile(function, backend="llvm")
 
-    def _backend(self, graph, example_inputs):
-        self.runners.append(Runner(graph))
-        return self.runners[-1]
-
-    _backend.graph_level = 2
+    @property
+    def runners(self):
+        cache = self.compiled.cache_clear.__self__
+        segments = [*cache.segments, *cache.pieces().segments]
+        return [each.runner for each in segments if each.runner]
 
     @property
     def reasons(self):

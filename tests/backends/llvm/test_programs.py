@@ -8,8 +8,9 @@ import pytest
 
 from benchmarks.kernels import KERNELS
 from benchmarks.programs import PROGRAMS
+from frametools.guards.watching import Watch
 from tests.backends.llvm.harness import Compiled, check, from_source
-from tests.generated import numerical
+from tests.generated import interrupting, numerical
 from tests.processes import output_of
 
 # What NumPy still does for each program. In all the others, every operation is machine code.
@@ -97,6 +98,23 @@ def test_a_batch_of_generated_programs_agrees_and_is_really_compiled(some):
     failures, counts = numerical.hunt(range(start, start + 80))
     assert not failures
     assert counts["with a loop or a branch in machine code"] > 20 and counts["with an exit"] > 2
+
+
+@pytest.mark.slow
+def test_a_batch_with_forced_safepoints_does_what_plain_python_could(some):
+    start = some(range(0, 600, 20), 1)[0]
+    failures, counts = numerical.hunt(range(start, start + 20), interrupting)
+    assert not failures
+    assert all(counts[f"llvm: {word}"] for word in ("left", "came back", "changed", "stopped")), counts
+
+
+@pytest.mark.portable
+@pytest.mark.slow
+def test_the_oracle_for_safepoints_notices_a_change_that_is_missed(monkeypatch):
+    monkeypatch.setattr(Watch, "poll", lambda watch: None)
+    with pytest.raises(AssertionError, match="eager differs with action"):
+        for seed in range(20):
+            interrupting.Trial(seed).check("eager")
 
 
 @pytest.mark.portable

@@ -1,10 +1,9 @@
-"""Machine code among the rest of a program: signals, threads, forks, memory, and when `auto` compiles."""
+"""Machine code among the rest of a program: signals, threads, forks, and memory."""
 
 import gc
 import subprocess
 import sys
 import threading
-import types
 import warnings
 import weakref
 from unittest import mock
@@ -13,8 +12,6 @@ import numpy as np
 import pytest
 
 import frametools
-from frametools.backends.llvm.runner import Variant
-from frametools.dispatch import auto
 from frametools.machine.runtime.memory import CallMemory
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
@@ -38,7 +35,7 @@ ENDLESS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ENDLESS)
 def test_ctrl_c_stops_an_endless_loop_that_lets_other_threads_run(name):
-    """The other thread sends the signal only once it has seen the loop advance, so the GIL was released."""
+    """The other thread sends the signal only once it has seen the loop advance, so it has had its turn."""
     assert run(f"""
 @frametools.compile(backend="llvm", fullgraph=True)
 def spin(x):
@@ -206,36 +203,3 @@ for size in (8, 9, 10):
         add(np.ones(size), np.ones(size))
 print("llvmlite" in sys.modules)
 """) == ["False"]
-
-
-def coverage_of(compiled):
-    return compiled.cache_clear.__self__.segments[-1].coverage
-
-
-def test_auto_compiles_long_work_at_once():
-    compiled = frametools.compile(smooth)
-    compiled(ordinary("d", 100), 5000)
-    assert coverage_of(compiled).compiled
-
-
-@pytest.mark.parametrize("seconds", [0.0005, 0.002])
-def test_auto_compiles_short_work_once_it_has_added_up_and_keeps_the_faster(monkeypatch, seconds):
-    """By the clock here, a plain call takes a millisecond."""
-    clock, native_calls, run = [0], [], Variant.run
-
-    def timed_run(program, inputs):
-        clock[0] += seconds - 0.001
-        native_calls.append(inputs)
-        return run(program, inputs)
-
-    def now():
-        clock[0] += 0.001
-        return round(clock[0] * 1e9)
-
-    monkeypatch.setattr(auto, "time", types.SimpleNamespace(perf_counter_ns=now))
-    monkeypatch.setattr(Variant, "run", timed_run)
-    compiled, x = frametools.compile(smooth), ordinary("d", 10)
-    results = {compiled(x, 30).tobytes() for _ in range(190)}
-    assert coverage_of(compiled) is None
-    assert results == {compiled(x, 30).tobytes() for _ in range(100)} == {smooth(x, 30).tobytes()}
-    assert coverage_of(compiled).compiled and (len(native_calls) > 80) == (seconds < 0.001)

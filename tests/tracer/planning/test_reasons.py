@@ -23,6 +23,7 @@ def learnt(plan):
         "no regions": not plan.uses_regions,
         "writes": plan.writes,
         "follows": plan.follows_lists,
+        "handlers": plan.follows_handlers,
     }
     for name in ("dynamic", "boundaries", "forks"):
         found |= {(name, each): 1 for each in getattr(plan, name)}
@@ -91,10 +92,18 @@ def needs_a_value_from_a_loop(x):
     return {n: x}
 
 
+def catches_an_error(x):
+    try:
+        return x[int(x[0])]
+    except IndexError:
+        return None
+
+
 BOX = types.SimpleNamespace(count=0)
 SEEN = set()
 OBJECTS = [types.SimpleNamespace(count=n) for n in range(300)]
 OTHERS = [
+    catches_an_error,
     needs_a_value_from_a_loop,
     writes_to_both,
     counts_in_an_attribute,

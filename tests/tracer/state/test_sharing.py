@@ -15,21 +15,9 @@ import pytest
 import frametools
 from frametools.backends import eager
 from tests.differential import compare
-from tests.processes import HAS_GIL, output_of
+from tests.processes import HAS_GIL
 
 X = np.linspace(0, 1, 20_000)  # large enough for NumPy to let go of the GIL
-
-
-@contextlib.contextmanager
-def an_idle_thread():
-    done = threading.Event()
-    thread = threading.Thread(target=done.wait)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 def on_four_threads(*calls, times=100):
@@ -174,13 +162,12 @@ def test_another_call_in_the_middle_of_the_graph(update, is_first):
             call(f, s, got, me)
         allowed.append(outcome(s, got))
     compiled = frametools.compile(f, backend=interrupting)
-    with an_idle_thread():
-        for _ in range(2):
-            s, got = shared_state(), {}
-            rivals.append(lambda: call(f, s, got, 1))
-            call(compiled, s, got, 0)
-            assert not rivals, "the array work was not captured"
-            assert outcome(s, got) in allowed
+    for _ in range(2):
+        s, got = shared_state(), {}
+        rivals.append(lambda: call(f, s, got, 1))
+        call(compiled, s, got, 0)
+        assert not rivals, "the array work was not captured"
+        assert outcome(s, got) in allowed
 
 
 @pytest.mark.skipif(not HAS_GIL, reason="without the GIL, a swap isn't atomic in plain Python")
@@ -225,7 +212,7 @@ def test_a_container_is_read_in_one_step(kind):
     assert first is second and len(changes) > 5 and compiled.cache_info().hits == 1
 
 
-def test_results_and_counts_do_not_depend_on_threads():
+def test_a_split_is_no_break():
     def step(x, st, log):
         st["t"] += 1
         log.append(st["t"])
@@ -233,26 +220,7 @@ def test_results_and_counts_do_not_depend_on_threads():
             x = x * st["rate"] + i
         return x
 
-    with an_idle_thread():
-        compare(step, lambda: (np.ones(3), {"t": 0, "rate": 0.5}, []), graphs=1, fullgraph=True)
+    compare(step, lambda: (np.ones(3), {"t": 0, "rate": 0.5}, []), graphs=1, fullgraph=True)
     explanation = frametools.explain(step, np.ones(3), {"t": 0, "rate": 0.5}, [])
     line = step.__code__.co_firstlineno + 1
-    assert f"split at line {line} while other threads are alive" in str(explanation)
-
-
-def test_one_thread_runs_one_graph():
-    program = """
-import numpy as np, frametools
-from frametools.backends import fused
-frametools.set_threads(2)
-graphs = []
-@frametools.compile(backend=lambda graph, examples: graphs.append(graph) or fused(graph, examples))
-def f(x, st):
-    y = np.sin(x) * 2
-    st["n"] += 1
-    return np.exp(y) + 1
-for _ in range(5):
-    f(np.ones(1_000_000), {"n": 0})
-print(len(graphs))
-"""
-    assert output_of("-c", program).strip() == "1"
+    assert f"split at line {line} for threads and signal handlers" in str(explanation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from frametools.machine.runtime.encodings import (
     NumberEncoding,
 )
 from frametools.machine.values import KINDS
+from frametools.native.layouts import FREE_THREADED
 
 
 def _generator_encoding(node: Node) -> Encoding:
@@ -42,6 +44,23 @@ def encoding_for(node: Node, value: Any) -> Encoding:
         encoding = array_encoding(code, _sizes(value.shape, is_fixed), value.shape, value.strides)
         encoding = replace(encoding, is_writeable=is_writeable(value.flags))
     return encoding if encoding.fits(value) else BOXED
+
+
+def encodings_for(inputs: Sequence[Node], values: Sequence[Any]) -> list[Encoding]:
+    """Without a GIL, a thread can be sure of only one critical section, and so of one `random.Random`."""
+    encodings = list(map(encoding_for, inputs, values))
+    twisters = [index for index, each in enumerate(encodings) if getattr(each, "kind", "") == "Random"]
+    return [
+        BOXED if FREE_THREADED and index in twisters[1:] else each for index, each in enumerate(encodings)
+    ]
+
+
+def carried_encoding(node: Node) -> Encoding | None:
+    """A first guess for a value that a loop carries, as each wrong one has the body lowered again.
+
+    Other kinds that the tracer allows for, such as a complex power, may never occur and would cost time.
+    """
+    return NumberEncoding((float, np.float64)) if node.kinds == {float, np.float64} else None
 
 
 def expected_encoding(node: Node) -> Encoding:

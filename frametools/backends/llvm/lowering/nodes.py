@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from frametools import payoff
 from frametools.arrays.canonical import REDUCTIONS, method_name
 from frametools.graph import Certainty, Node
+from frametools.graph.nodes import Region
 from frametools.machine.rules.arrays.base.table import ARRAY_RULES, ArrayRule, Laziness
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.creating.draws import lower_draw
 from frametools.machine.rules.arrays.elementwise.stores import call_ufunc
-from frametools.machine.rules.arrays.indexing.subscripts import list_item
 from frametools.machine.rules.arrays.reducing.reductions import PAIRWISE
+from frametools.machine.rules.numbers.boxing import list_item
 from frametools.machine.rules.numbers.table import NUMBER_RULES, check_arguments
 from frametools.machine.values import Boxed, Handle, Unsupported
 
@@ -81,7 +83,7 @@ def _laziness_of(node: Node) -> Laziness:
 
 def works_on_arrays(node: Node) -> bool:
     """Whether its work may grow with the size of an array."""
-    if node.regions or node.is_effect or node.op in ("exit", "raise"):
+    if node.regions or node.is_effect or node.is_for_the_watch or node.op in ("exit", "raise"):
         return False
     if _laziness_of(node) is Laziness.VIEW or not any(map(_is_array, (node, *node.operands))):
         return False
@@ -90,6 +92,24 @@ def works_on_arrays(node: Node) -> bool:
         parts = key if type(key) is tuple else (key,)
         return len(parts) != len(array.info.shape) or not all(isinstance(part, Node | int) for part in parts)
     return True
+
+
+def least_plain_time(region: Region) -> int:
+    """What Python takes for one pass at least, without its inner loops and the work on each element."""
+    time = 0
+    for node in region.nodes:
+        infos = [each.info for each in (node, *node.operands) if each.info is not None]
+        if node.regions:
+            time += 0 if node.op == "loop" else min(map(least_plain_time, node.regions))
+        elif works_on_arrays(node):
+            time += payoff.COVERS_AN_ARRAY
+        elif not node.is_for_the_watch:
+            time += (
+                payoff.COVERS_A_SCALAR
+                if any(info.dtype is not None for info in infos)
+                else payoff.COVERS_A_NUMBER
+            )
+    return time
 
 
 def wakes_blas_threads(node: Node) -> bool:

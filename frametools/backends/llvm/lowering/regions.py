@@ -8,22 +8,28 @@ from typing import Any
 
 from frametools import payoff
 from frametools.backends.llvm.grouping import is_pure
+from frametools.backends.llvm.lowering.expectations import carried_encoding
+from frametools.backends.llvm.lowering.nodes import least_plain_time, works_on_arrays
 from frametools.backends.llvm.lowering.statements import Balance, Results, StatementLowering, Variables
 from frametools.backends.llvm.runtime.resuming import Position
 from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nodes_in
+from frametools.machine import writer
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import ONE, TRUE, ZERO, Block, IRFunction, Label, Value, constant, known
+from frametools.machine.ir.model import I64, ONE, TRUE, ZERO, Block, IRFunction, Label, Value, constant, known
 from frametools.machine.ir.speculating import may_speculate, speculate
 from frametools.machine.ir.verifying import verify
+from frametools.machine.rules.arrays.base.encodings import ArrayEncoding
 from frametools.machine.rules.arrays.base.values import Array
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.numbers.conversions import as_index, truth_of
+from frametools.machine.runtime import layout
 from frametools.machine.runtime.encodings import Encoding, NumberEncoding, Slot
+from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import Boxed, Held, Scalar, Unsupported, as_held
-from frametools.machine.writer import Checkpoint
+from frametools.machine.writer import Checkpoint, CodeWriter
 
 _WORK_A_NODE = 10
-_FEW_PASSES = 1 << 12  # A loop of at most so many passes pays for them all before it starts.
+_FEW_PASSES = 1 << 12  # An innermost loop on numbers with at most so many passes has no poll.
 _ENDLESS = constant(1 << 61)  # The bound of a `while`, and the largest of any loop: a difference of two fits.
 _INPUTS = "inputs"  # The root of all arrays that the caller gives, as they may overlap.
 
@@ -44,6 +50,7 @@ class Lowering(StatementLowering):
         on_surprise: Callable[[Node, Any], None],
     ) -> None:
         super().__init__(graph, is_strict, learnt, on_surprise)
+        self.end: int | None = None  # the number of the exit that the code takes when it has done everything
         self._carried: dict[Node, list[Encoding | None]] = {}
         self._open: dict[Graph, _LoopInProgress] = {}  # by their bodies
 
@@ -59,7 +66,18 @@ class Lowering(StatementLowering):
             w.live[node] = value, encoding
         is_whole = self.region(graph, None)
         outputs = w.spill({node: w.live[node] for node in nodes_in(graph.outputs) if is_whole})
-        functions = [w.function("graph"), *w.outlined]
+        if is_whole:
+            w.checkpoint = Checkpoint(None, w.checkpoint.safepoint.live, w.checkpoint.safepoint)
+            w.cover(least_plain_time(graph))
+            w.tell_covered()
+            w.leave()
+        self.end = w.checkpoint.number if is_whole else None
+        functions = [
+            w.function("graph"),
+            *w.outlined,
+            *self.effects.publishing(),
+            *_fingerprinting(encodings),
+        ]
         for function in functions:
             verify(function)
         return functions, list(map(w.slot, graph.inputs, encodings)), outputs
@@ -151,7 +169,8 @@ class Lowering(StatementLowering):
         )
         passes = _count_passes(w, start, stop, step)
         starts = list(map(self._start, loop.args[3:], loop.results))
-        encodings = list(map(self.join, self._carried.get(loop, [None] * len(starts)), starts))
+        guesses = self._carried.get(loop) or map(carried_encoding, loop.body.inputs[1:])
+        encodings = list(map(self.join, guesses, starts))
         # What only starts the loop off can be freed during it.
         kept = {*loop.body.uses(), *nodes_in(loop.args[1:3])}
         spent = [node for node in position.statements[position.number].dying if node not in kept]
@@ -159,20 +178,26 @@ class Lowering(StatementLowering):
         before_loops = self.before_loops
         w.spill(outer)
         self.before_loops = before_loops or {loop, *outer}
-        work = _WORK_A_NODE * (1 + sum(1 for _ in loop.body.walk()))
-        is_prepaid = passes.bounds[1] <= _FEW_PASSES
+        nodes = [node for node in loop.body.walk() if not node.is_for_the_watch]
+        work = _WORK_A_NODE * (1 + len(nodes))
+        is_light = not any(node.op == "loop" or node.is_effect or works_on_arrays(node) for node in nodes)
+        is_prepaid = is_light and passes.bounds[1] <= _FEW_PASSES
         if is_prepaid:
-            w.charge(b.mul(passes, work))
-        before, mark, functions = self.balance, b.mark(), len(w.outlined)
+            self.prepaid.add(loop.body)
+            w.count_work(b.mul(passes, work))
+        else:
+            self.prepaid.discard(loop.body)
+        before, mark, functions, checkpoint = self.balance, b.mark(), len(w.outlined), w.checkpoint
         while True:
-            self.balance = Balance(instructions=before.instructions)
+            self.balance, w.checkpoint = Balance(instructions=before.instructions), checkpoint
             carried = [Variables(b, encoding) for encoding in encodings]
             for variables, value in zip(carried, starts, strict=True):
                 variables.set(value)
             with b.leavable() as end, b.count(start, stop) if step == ONE else b.count(0, passes) as number:
                 opened = self._open[loop.body] = _LoopInProgress(end, carried, encodings)
                 if not is_prepaid:
-                    w.charge(constant(work))
+                    w.count_work(work)
+                w.cover(least_plain_time(loop.body) + payoff.COVERS_A_NUMBER)
                 counter = Scalar(int, (number if step == ONE else _counter(b, number, start, stop, step),))
                 w.live = outer | {loop.body.inputs[0]: (counter, NumberEncoding((int,)))}
                 for node, variables in zip(loop.body.inputs[1:], carried, strict=True):
@@ -193,18 +218,7 @@ class Lowering(StatementLowering):
         repeats = known(passes) or loop.passes or payoff.USUAL_INNER_PASSES
         saved = before.saved + (balance.saved - balance.spent) * repeats
         self.balance = Balance(saved, before.spent, balance.instructions)
-        results = [variables.get() for variables in carried]
-        if not before_loops and any(node.is_effect for node in loop.body.walk()):
-            w.live = outer | {
-                node: (value, encoding)
-                for node, value, encoding in zip(loop.results, results, encodings, strict=True)
-                if value and encoding
-            }
-            # No check uses this checkpoint, but the last one has registers that are gone.
-            w.checkpoint = Checkpoint(position, {})
-            self.effects.carry_out()
-            w.live = outer
-        return results
+        return [variables.get() for variables in carried]
 
     def _start(self, arg: Any, result: Node) -> Held | None:
         """If the carried value's type is certain, None says that it hasn't been assigned yet."""
@@ -214,6 +228,8 @@ class Lowering(StatementLowering):
     def _pass(self, loop: Loop, position: Position, opened: _LoopInProgress) -> None:
         debts = self.w.debts
         self.region(loop.body, position)
+        if self.w.is_unchecked:  # The next header's poll has to look.
+            self.w.count_work(writer.WORK_BETWEEN_POLLS + 1)
         if self.w.debts > debts:
             self.w.repay(int(self.balance.saved))
         self._carry(opened, [self._held(output) for output in loop.body.outputs], clears=False)
@@ -232,3 +248,18 @@ def _counter(b: Builder, number: Value, start: Value, stop: Value, step: Value) 
     low = start.bounds[0] if step.bounds[0] > 0 else min(start.bounds[0], stop.bounds[0] + 1)
     high = start.bounds[1] if step.bounds[1] < 0 else max(start.bounds[1], stop.bounds[1] - 1)
     return b.assume(b.add(start, b.mul(number, step)), low, high)
+
+
+def _fingerprinting(encodings: Sequence[Encoding]) -> list[IRFunction]:
+    """A function of the inputs' addresses and shapes, since `resize` may free their memory under the code."""
+    w = CodeWriter()
+    b, total = w.b, w.b.variable(I64, 0)
+    arrays = [
+        index for index, each in enumerate(encodings, layout.POOL_SIZE) if isinstance(each, ArrayEncoding)
+    ]
+    for index in arrays:
+        b.set(
+            total, b.add(b.get(total), b.call(helper("fingerprint"), b.memory, w.object_at(constant(index))))
+        )
+    b.return_if(TRUE, b.get(total))
+    return [w.function("fingerprint")] if arrays else []

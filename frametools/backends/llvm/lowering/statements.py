@@ -22,15 +22,16 @@ from frametools.backends.llvm.lowering.nodes import (
 from frametools.backends.llvm.runtime.call_outs import CallOut
 from frametools.backends.llvm.runtime.resuming import Position, ResumePoint
 from frametools.graph import Certainty, Graph, Loop, Node, map_nodes, nodes_in
+from frametools.graph.nodes import carries_on
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import TRUE, Value, walk
 from frametools.machine.rules.arrays.base.encodings import encoding_of
 from frametools.machine.rules.arrays.base.values import Array, Lazy
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.loops.nests import materialised
-from frametools.machine.runtime.encodings import BOXED, Encoding, NumberEncoding
-from frametools.machine.values import Held, Scalar, Unsupported
-from frametools.machine.writer import Checkpoint, NeedsFallback
+from frametools.machine.runtime.encodings import BOXED, Encoding, HandleEncoding, NumberEncoding
+from frametools.machine.values import Handle, Held, Scalar, Unsupported
+from frametools.machine.writer import UNKNOWN, Checkpoint, LastSafepoint, NeedsFallback
 
 _MOST_INSTRUCTIONS = 12_000  # Later statements are left to Python, so that compiling takes seconds at most.
 Results = Sequence[Held | None]  # None is a variable that the program hasn't assigned on this path.
@@ -77,25 +78,40 @@ class StatementLowering:
         self.graph, self._learnt, self._on_surprise = graph, learnt, on_surprise
         self.w = ArrayWriter(is_strict, self._is_temporary, any(map(wakes_blas_threads, graph.walk())))
         self.b = self.w.b
+        self.w.checkpoint = Checkpoint(None, {})
         self.reasons: dict[Node, str] = {}  # for each node that is called out, why
         self.balance = Balance()
         self._uses = collections.Counter(graph.uses())
+        # A safepoint's use of a value doesn't make it any less of a temporary to NumPy.
+        self._watched = collections.Counter(
+            each for node in graph.walk() if node.is_for_the_watch for each in node.operands
+        )
         returned = collections.Counter(nodes_in(graph.outputs))
-        self._only_returned = {node for node, count in returned.items() if count == self._uses[node]}
+        self._only_boxed = {node for node, count in returned.items() if count == self._real_uses(node)}
+        # A generator that the graph makes needs no lock, unless it is stored where another thread can get it.
+        stored = (each for node in graph.walk() if node.is_effect for each in node.operands)
+        self._only_boxed |= {each for each in stored if isinstance(expected_encoding(each), HandleEncoding)}
         self._escaping = escaping(graph, self._is_temporary)
         self.effects = EffectLowering(self.w, graph)
         # In a loop, these are the nodes that were computed before the outermost one began.
         self.before_loops: set[Node] = set()
+        self._has_called_out = self._may_have_let_go = False  # in the latest statement
+        self.prepaid: set[Graph] = set()  # the bodies of the loops that are too short to poll
         self._statements: dict[Graph, list[Statement]] = {}
 
     def lower_control(self, node: Node, position: Position) -> Results:
         """For a node that has regions, or that ends one. Returns the values of all its results."""
         raise NotImplementedError
 
+    def _real_uses(self, node: Node) -> int:
+        return self._uses[node] - self._watched[node]
+
     def _is_temporary(self, node: Any) -> bool:
         if not isinstance(node, Node) or node.info is None or not node.info.is_array:
             return False
-        return self._uses[node] == 1 and node.op in ("call", "method") and not (node.name or node.aliases)
+        return (
+            self._real_uses(node) == 1 and node.op in ("call", "method") and not (node.name or node.aliases)
+        )
 
     def bind(self, node: Node, value: Held | None) -> None:
         if value is not None and self._uses[node]:
@@ -107,12 +123,15 @@ class StatementLowering:
         own = encoding_of(self.b, value)
         return own if encoding is None else encoding.join(own)
 
-    def _mark_checkpoint(self, position: Position, is_needed: bool = False) -> None:
+    def _mark_checkpoint(
+        self, position: Position, is_needed: bool = False, last: LastSafepoint | None = None
+    ) -> None:
         """`is_needed` says that something may have been written, which rules out the last checkpoint."""
+        w, last = self.w, last or self.w.checkpoint.safepoint
         if not is_needed:
-            self.w.settle()
+            w.settle()
         self.b.inspect()
-        self.w.checkpoint = Checkpoint(position, dict(self.w.live))
+        w.checkpoint = Checkpoint(position, last.live | w.live, last)
 
     def region(self, region: Graph, outer: Position | None) -> bool:
         """Returns False if it leaves the last statements to Python."""
@@ -126,32 +145,77 @@ class StatementLowering:
             self._mark_checkpoint(position, is_needed=True)
         for statement in position.statements:
             w.begin_statement()
-            if self.balance.instructions > _MOST_INSTRUCTIONS:
-                if outer is not None:
+            try:
+                if self.balance.instructions > _MOST_INSTRUCTIONS:
                     raise Unsupported("the graph is too long")
-                left = [node for each in position.statements[position.number :] for node in each.nodes]
-                self.reasons |= dict.fromkeys(left, "the graph is too long")
-                self._mark_checkpoint(position)
-                w.leave()
+                self._advance(statement, position)
+            except Unsupported as refusal:
+                if outer is not None:
+                    raise
+                self._leave_the_rest(position, str(refusal))
                 return False
-            # With an older checkpoint, dead arrays would have to be kept for it.
-            is_large = _size_of(statement) is not None or isinstance(statement.root, Loop)
-            if is_large:
-                self._mark_checkpoint(position)
-            before, start, functions = self.balance.instructions, len(self.b.block), len(w.outlined)
-            results = self._statement(statement, position)
-            written = [self.b.block[start:], *(each.body for each in w.outlined[functions:])]
-            self.balance.instructions = before + sum(1 for block in written for _ in walk(block))
-            for node in statement.dying:
-                w.live.pop(node, None)
-            for node, value in zip(statement.results, results, strict=True):
-                self.bind(node, value)
             position = position.following
-            if is_large or not statement.is_pure or _has_large_work(statement.root):
-                self._mark_checkpoint(position, is_needed=True)
         w.begin_statement()
         w.settle()
         return True
+
+    def _leave_the_rest(self, position: Position, reason: str) -> None:
+        first, *others = position.statements[position.number :]
+        later = reason if not first.root.regions else "it comes after a part that runs in Python"
+        self.reasons |= dict.fromkeys(first.nodes, reason) | {
+            node: later for each in others for node in each.nodes
+        }
+        self._mark_checkpoint(position)
+        self.w.tell_covered()
+        self.w.leave()
+
+    def _advance(self, statement: Statement, position: Position) -> None:
+        """Writes a statement, and the checkpoints and the poll that go with it."""
+        w, root = self.w, statement.root
+        if root.op in ("safepoint", "poll"):
+            return self._for_the_watch(statement, position)
+        # With an older checkpoint, dead arrays would have to be kept for it.
+        is_large = _size_of(statement) is not None or isinstance(root, Loop)
+        if is_large:
+            self._mark_checkpoint(position)
+        before, start, functions = self.balance.instructions, len(self.b.block), len(w.outlined)
+        last = w.checkpoint.safepoint
+        results = self._statement(statement, position)
+        written = [self.b.block[start:], *(each.body for each in w.outlined[functions:])]
+        self.balance.instructions = before + sum(1 for block in written for _ in walk(block))
+        for node in statement.dying:
+            w.live.pop(node, None)
+        for node, value in zip(statement.results, results, strict=True):
+            self.bind(node, value)
+        inside = [root, *carries_on(root)]
+        has_safepoints = any(node.op == "safepoint" for node in inside)
+        if root.op == "errstate":  # It runs once, so its last safepoint is known.
+            last = w.checkpoint.safepoint
+        elif has_safepoints:
+            last = UNKNOWN
+        elif any(node.is_irreversible for node in inside):
+            last = last._replace(is_current=False)
+        if is_large or has_safepoints or not statement.is_pure or _has_large_work(root):
+            self._mark_checkpoint(position.following, is_needed=True, last=last)
+        if self._has_called_out and not root.regions:
+            w.heed_changes()
+        if self._may_have_let_go and not root.regions:
+            w.poll()
+
+    def _for_the_watch(self, statement: Statement, position: Position) -> None:
+        """A poll that isn't a loop's is needless, as the code has one after each large operation."""
+        w, root = self.w, statement.root
+        values = {node: w.live[node] for node in root.operands[1:] if node in w.live}
+        if root.op == "safepoint":
+            w.settle()
+        for node in statement.dying:
+            w.live.pop(node, None)
+        if root.op == "safepoint":
+            self._mark_checkpoint(position.following, is_needed=True, last=LastSafepoint(root, values, True))
+            if w.is_unchecked:
+                w.heed_changes()
+        elif root.target and position.region not in self.prepaid:
+            w.poll()
 
     def _statement(self, statement: Statement, position: Position) -> Results:
         w, b = self.w, self.b
@@ -159,14 +223,12 @@ class StatementLowering:
         live, checkpoint, modes = dict(w.live), w.checkpoint, w.modes
         before_loops, balance = self.before_loops, dataclasses.replace(self.balance)
         for lower in (self._lower, self._lower_with_fallback):
+            self._has_called_out = self._may_have_let_go = False
             try:
                 return lower(statement, position)
             except NeedsFallback:
                 reason = ""
             except Unsupported as refusal:
-                # Python can't leave a compiled loop, so all of that is called out.
-                if may_exit(statement.root):
-                    raise
                 reason = str(refusal)
             b.cut(mark)
             b.restore_watched(watched)
@@ -176,9 +238,13 @@ class StatementLowering:
             w.begin_statement()
             if reason:
                 break
+        # Python can't come back into compiled code from an exit, or with a safepoint of its own.
+        inside = (node for region in statement.root.regions for node in region.walk())
+        if may_exit(statement.root) or any(node.op in ("safepoint", "loop") for node in inside):
+            raise Unsupported(reason)
         self.reasons |= dict.fromkeys(statement.nodes, reason)
         encodings = [
-            BOXED if node in self._only_returned else self._learnt.get(node) or expected_encoding(node)
+            BOXED if node in self._only_boxed else self._learnt.get(node) or expected_encoding(node)
             for node in statement.results
         ]
         self.balance.spent += self._cost_of(statement, encodings)
@@ -207,7 +273,11 @@ class StatementLowering:
         w.expected_size, w.is_in_loop = size or 0, bool(self.before_loops)
         w.is_escaping = root in self._escaping
         if has_arrays and not w.is_strict:
-            spare = [w.live[node][0] for node in statement.dying if self._is_temporary(node)]
+            spare = [
+                w.live[node][0]
+                for node in statement.dying
+                if self._is_temporary(node) and not self._watched[node]
+            ]
             w.spare = [value for value in spare if isinstance(value, Array)]
         lowered: dict[Node, Any] = {}
         for node in statement.nodes:
@@ -216,7 +286,11 @@ class StatementLowering:
                 lambda n: lowered[n] if n in lowered else w.live[n][0], (node.args, node.kwargs)
             )
             if node.is_effect:
-                self.effects.lower(node, args, self.before_loops)
+                self.effects.lower(node, args)
+                lowered[node] = None
+            elif node.op == "check":  # The item is checked where it is read.
+                if not isinstance(args[0], Handle):
+                    raise Unsupported("a list of other items")
                 lowered[node] = None
             else:
                 lowered[node] = _checked(node, lower_operation(w, node, args, kwargs))
@@ -224,12 +298,15 @@ class StatementLowering:
                 self.balance.saved += payoff.SAVED_ON_A_NUMBER
             else:
                 self.balance.saved += payoff.SAVED_ON_AN_ARRAY + payoff.SAVED_ON_AN_ELEMENT * size
+            if isinstance(lazy := lowered[node], Lazy):
+                w.cover(self.b.op("udiv", self.b.product(lazy.shape), payoff.ELEMENTS_A_NANOSECOND))
         if isinstance(lowered[root], Lazy):  # Even if nothing uses it, it may warn.
             lowered[root] = materialised(w, lowered[root], is_result=True)
         if not all(isinstance(lowered[node], Held) for node in statement.results):
             raise Unsupported("its result is no array and no number")
         if has_arrays:
             w.settle()
+        self._may_have_let_go = w.may_have_let_go
         return [lowered[node] for node in statement.results]
 
     def _lower_with_fallback(self, statement: Statement, position: Position) -> Results:
@@ -254,10 +331,9 @@ class StatementLowering:
         if position.outer is not None:
             w.owe(self._cost_of(statement, encodings))
         slots, point = list(map(w.slot, statement.results, encodings)), ResumePoint(position, w.spill(w.live))
-        answer = w.request(
-            CallOut(statement, self.graph, point, slots, self._on_surprise, w.modes, self.effects.pending)
-        )
-        b.return_if(b.op("ne", answer, 0), answer)
+        answer = w.request(CallOut(statement, self.graph, point, slots, self._on_surprise, w.modes))
+        w.leave_if(b.op("ne", answer, 0))
+        self._has_called_out = True
         return list(map(w.fetch, statement.results, encodings))
 
 

@@ -9,19 +9,18 @@ from typing import Any
 
 from frametools.arrays.error_state import call_with_errstate
 from frametools.backends.llvm.grouping import Statement
-from frametools.backends.llvm.runtime.effects import Effects
 from frametools.backends.llvm.runtime.resuming import ResumePoint
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
-from frametools.machine.runtime.encodings import BOXED, NumberEncoding, Slot
-from frametools.machine.runtime.layout import HAS_EFFECTS, LEFT
+from frametools.guards.watching import Leave
+from frametools.machine.runtime.encodings import NumberEncoding, Slot
 from frametools.machine.runtime.memory import CallMemory, PoolIsFull
 
 
 @dataclass(eq=False)
 class CallOut:
-    """Runs a statement in Python."""
+    """Runs a statement in Python. It answers 1 if the code has to leave, for where `memory.leaving` says."""
 
     statement: Statement
     graph: Graph  # the whole one
@@ -29,7 +28,6 @@ class CallOut:
     results: list[Slot]
     on_surprise: Callable[[Node, Any], None]  # is told of a result that hasn't the encoding that was expected
     modes: dict[str, str]  # of the graph's own `np.errstate` blocks around it
-    effects: Effects
 
     @functools.cached_property
     def _prepared(self) -> tuple[Callable[..., tuple[Any, ...]], list[Slot], list[int]]:
@@ -50,22 +48,21 @@ class CallOut:
 
     def __call__(self, memory: CallMemory) -> int:
         function, slots, owners = self._prepared
-        if memory.words[HAS_EFFECTS] and (
-            self.statement.root.is_effect or any(slot.encoding == BOXED for slot in slots)
-        ):
-            self.effects(memory)
         memory.release()
         for at in owners:
             memory.withhold(memory.words[at])
         try:
             values = function(*[slot.read(memory) for slot in slots])
+        except Leave:  # from a store or a check, before it has done anything
+            memory.leaving = self.before, {}
+            return 1
         except Exception:
             reraise_interrupt()
             if not self.statement.is_pure:
                 raise
             # An operation that was deferred past this one may have an error of its own, and that comes first.
             memory.leaving = self.before, {}
-            return LEFT
+            return 1
         try:
             for node, slot, value in zip(self.statement.results, self.results, values, strict=True):
                 if not slot.encoding.fits(value):
@@ -77,4 +74,4 @@ class CallOut:
         except PoolIsFull:
             pass
         memory.leaving = self._after, dict(zip(self.statement.results, values, strict=True))
-        return LEFT
+        return 1

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from frametools.backends.copying import Copier
 from frametools.backends.llvm.grouping import Statement, free_nodes, may_exit
 from frametools.graph import Branch, Graph, Loop, Node
+from frametools.graph.copying import Copier
 from frametools.graph.to_function import to_function
 from frametools.machine.runtime.encodings import Slot
 from frametools.machine.runtime.memory import CallMemory

@@ -11,12 +11,13 @@ import numpy as np
 
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.machine.rules.arrays.base.values import Dtype, Order
-from frametools.machine.runtime.layout import EXACT, LARGEST_SMALL
+from frametools.machine.runtime.layout import EXACT, LARGEST_SMALL, WITHHELD
 from frametools.machine.runtime.memory import CallMemory, PoolIsFull
 from frametools.machine.runtime.sharing import CACHE_LINE
 from frametools.native.system.foreign import array_data
 
 _SMALLEST_BUFFER = 256
+_MOST_SPARES = 8
 
 
 @dataclass(eq=False)
@@ -31,7 +32,13 @@ class Allocation:
     def __call__(self, memory: CallMemory) -> int:
         key, *shape = memory.words[self.at : self.at + 1 + len(self.order)]
         try:
-            return memory.add_buffer(self, key, functools.partial(self._allocate, key, shape))
+            allocate = functools.partial(self._allocate, key, shape)
+            # Each request gives away the arrays that wait to be stored. Without spares, every pass would ask.
+            spares, memory.words[WITHHELD] = memory.words[WITHHELD], 0
+            if key & EXACT and self.dtype.itemsize * math.prod(shape) < LARGEST_SMALL:
+                for _ in range(min(spares, _MOST_SPARES)):
+                    memory.add_buffer(None, key, allocate)
+            return memory.add_buffer(self, key, allocate)
         except (MemoryError, ValueError, PoolIsFull):
             reraise_interrupt()
             return self.NO_MEMORY

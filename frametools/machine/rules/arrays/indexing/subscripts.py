@@ -6,8 +6,6 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from frametools.machine.ir.model import I64, ONE, Value, constant
 from frametools.machine.llvm.jit import vector_bytes
 from frametools.machine.rules.arrays.base.table import Laziness, rule
@@ -44,7 +42,7 @@ from frametools.machine.rules.arrays.loops.nests import (
 )
 from frametools.machine.rules.numbers.conversions import as_index
 from frametools.machine.rules.numbers.mixed import choose
-from frametools.machine.values import LARGEST_SIZE, Handle, Number, Parts, Scalar, Unsupported, as_held
+from frametools.machine.values import LARGEST_SIZE, Number, Parts, Scalar, Unsupported, as_held
 
 _WORK_TO_PICK = 4
 _RUN = 16  # elements of a mask that are looked at together
@@ -131,12 +129,6 @@ def _pick(w: ArrayWriter, items: list[Any], key: Number) -> Number:
     for index, item in enumerate(items[1:], 1):
         picked = choose(w.b, w.b.eq(position, index), item, picked)
     return picked
-
-
-def list_item(w: ArrayWriter, items: Handle, index: Any) -> Scalar:
-    kind = int if items.kind == "int" else float
-    position = checked_index(w, as_index(w, index), items.length)
-    return Scalar(kind, load(w.b, np.dtype(kind), items.address, position, constant(8)))
 
 
 # Arrays of indices

@@ -1,4 +1,4 @@
-"""Back ends rewrite a copy, as the graph that they are given is also the one that users see."""
+"""Copies a graph, for whoever has to rewrite one that others see."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from frametools.graph import Branch, Errstate, Graph, Loop, Node, map_nodes
+from frametools.graph.graph import Branch, Errstate, Graph, Loop
+from frametools.graph.nodes import Node, map_nodes
 
 
 class Copier:

@@ -1,0 +1,180 @@
+"""Decides where a graph has safepoints and polls. guards/watching.py says what those are for.
+
+A call leaves a graph at the last safepoint that it has passed. If a guard has failed, real bytecode does
+again whatever came after that. If an operation or a signal handler has raised, the exception is raised there.
+So there has to be a safepoint:
+
+- at the header of each loop, which may run for any length of time;
+- after each write, which must not be done twice;
+- wherever the *view* has changed, which is all that a handler of the program's could find.
+
+Where the frames can't be rebuilt, as inside a generator, the safepoint is *owed* until they can. Nothing that
+could make the call leave may come meanwhile. If it does, that is a hazard, and the code runs in pieces. That
+is also how a back end that takes no safepoints is kept right.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from frametools.errors import GraphBreak
+from frametools.graph import Certainty, Node, ValueInfo
+from frametools.graph.nodes import carries_on
+from frametools.guards.watching import Watch
+from frametools.tracer.planning.plans import Plan, Request
+from frametools.tracer.planning.reasons import Abandon, MayRaiseToAHandler
+from frametools.tracer.state.calls import CallStack
+from frametools.tracer.state.resumption import Rest, describe
+from frametools.tracer.state.sharing import Hazards
+from frametools.trackers.core import Tracker, Tx
+
+_UNKNOWN = None  # the view after a branch or a loop, which may have passed any of several safepoints
+_LETS_GO_OF_THE_GIL = 500  # NumPy does for more elements than this, so a poll after it changes nothing.
+
+
+@dataclass
+class Since:
+    """What has happened since the last safepoint."""
+
+    view: tuple[Any, ...] | None = ()  # as it was there
+    has_written: bool = False
+    made: frozenset[Node] = frozenset()  # the values that share no memory with any older one
+    has_worked: bool = False  # An operation that may take long has come since the last poll.
+
+
+class Safepoints:
+    def __init__(
+        self,
+        tx: Tx,
+        request: Request,
+        plan: Plan,
+        calls: CallStack,
+        hazards: Hazards,
+        add: Callable[[Node], None],
+    ) -> None:
+        self.watch = Node("input", name="watch", info=ValueInfo(Watch))
+        self.since = Since()
+        self.rests: dict[Tracker, Rest] = {}  # for each iterator that an open loop takes from
+        # How many reads of data came before the first loop or long operation.
+        self.reads_before_work: int | None = None
+        self._tx, self._plan, self._calls, self._hazards, self._add = tx, plan, calls, hazards, add
+        self.are_taken, self.are_cheap = request.has_safepoints, request.watches_loops
+        self._line: object = None
+        self._has_begun = False
+
+    def before_instruction(self) -> None:
+        if not self._has_begun:
+            self._has_begun, self.since.view = True, self._view()
+            self._hazards.starts_in_a_block = bool(self.since.view)
+        if not self.are_taken:
+            return
+        since, frame = self.since, self._calls.frames[-1]
+        if since.has_written or (self._plan.follows_handlers and since.view != self._view()):
+            self._place()
+        line = id(frame), frame.instruction.position[0]
+        if line != self._line:
+            self._line = line
+            self.poll_after_work()
+
+    def poll_after_work(self) -> None:
+        if self.are_taken and self.since.has_worked and not self.since.has_written:
+            self._poll()
+
+    def at_header(self) -> None:
+        """A pass of a loop that is a region begins."""
+        self._hazards.operation()
+        self._note_work()
+        if not self.are_taken:
+            self.before_operation()
+        elif self._place(is_header=True):
+            self._poll(is_header=True)
+        else:
+            self._hazards.here()
+
+    def before_operation(self) -> None:
+        """It may raise."""
+        self._hazards.operation()
+        if self._calls.may_catch_unseen():
+            self._hazards.here()
+        elif self.since.view != self._view():
+            if self.are_taken and not self._plan.follows_handlers:
+                raise Abandon(MayRaiseToAHandler())
+            self._hazards.here(can_start_anew=not self.are_taken)
+
+    def before_check(self) -> None:
+        """What follows leaves the graph if it finds that something has changed."""
+        if self.since.has_written:
+            self._hazards.here()
+
+    def check_item(self, kind: type, items: Node, index: Any) -> None:
+        self.before_check()
+        self._add(Node("check", kind, (items, index)))
+
+    def after(self, node: Node) -> None:
+        since = self.since
+        if node.regions:
+            inside = list(carries_on(node))
+            points = [each for each in inside if each.op == "safepoint"]
+            since.has_written |= bool(points) or any(each.is_irreversible for each in inside)
+            since.has_worked |= node.op != "loop" and any(map(_may_take_long, inside))
+            if points and (since.view or any(each.target.has_handlers for each in points)):
+                since.view = _UNKNOWN
+            return
+        node.is_repeatable = bool(node.writes) and not node.is_effect and since.made.issuperset(node.writes)
+        since.has_written |= node.is_irreversible
+        is_new = not node.aliases or since.made.issuperset(node.writes or node.operands)
+        if self.are_taken and is_new:
+            since.made |= {node}
+        if _may_take_long(node):
+            since.has_worked = True
+            self._note_work()
+
+    def _note_work(self) -> None:
+        if self.reads_before_work is None:
+            self.reads_before_work = self._hazards.data_reads
+
+    def _view(self) -> tuple[Any, ...]:
+        """Trackers compare by identity. It is empty if an exception would just pass through."""
+        view: list[Any] = []
+        for frame in self._calls.catching():
+            handler = frame.instruction.handler
+            assert handler is not None
+            live = [held for slot, held in enumerate(frame.slots) if frame.is_live(handler.target, slot)]
+            view += [id(frame), handler, *live, *frame.stack[: handler.depth]]
+        if (handled := self._calls.handled_exception()) is not None:
+            view.append(handled)  # It would be the new exception's context.
+        return (*view, self._tx.side_effects.changes) if view else ()
+
+    def _place(self, is_header: bool = False) -> bool:
+        """Says whether it could."""
+        frame = self._calls.frames[-1]
+        if self._tx.side_effects.is_pending or frame.instruction.skippable:
+            return False
+        view = self._view()
+        try:
+            resumption, values = describe(self._tx, self._calls, self.rests, bool(view), is_header)
+        except (GraphBreak, NotImplementedError):
+            return False
+        self._add(Node("safepoint", resumption, (self.watch, *values), location=frame.location))
+        self.since = Since(view, has_worked=self.since.has_worked)
+        return True
+
+    def _poll(self, is_header: bool = False) -> None:
+        self.since.has_worked = False
+        self._add(Node("poll", is_header, (self.watch,)))
+
+
+def _may_take_long(node: Node) -> bool:
+    """It goes by the operands, as the node's own result isn't known yet when it is recorded."""
+    if node.quiet or node.regions or node.is_effect or node.is_for_the_watch:
+        return False
+    infos = [each.info for each in node.operands if each.info is not None and each.info.is_array]
+    if len(infos) == 1 and node.target in (operator.getitem, operator.setitem):
+        return False
+    return any(
+        info.certainty < Certainty.SHAPE or math.prod(info.shape) > _LETS_GO_OF_THE_GIL for info in infos
+    )

@@ -1,0 +1,442 @@
+"""Long loops beside real signals and threads: python -m tests.dispatch.beside_others BACKEND
+
+Each check waits until it finds the loop inside its graph, which under `auto` and `llvm` means in machine
+code. So none depends on how fast the machine is, and none passes by running as plain Python. Some never end
+if they fail.
+"""
+
+import collections
+import contextlib
+import ctypes
+import faulthandler
+import functools
+import itertools
+import operator
+import random
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+
+import numpy as np
+
+import frametools
+from frametools.machine.runtime.executable import Executable
+from frametools.tracer.interpreter import WRAPPER_CODES
+from tests.processes import HAS_GIL
+
+ENDLESS = 10**12
+CHECKS = {}
+backend = "auto"
+LIMIT = ENDLESS
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def compiled(function, **options):
+    return frametools.compile(function, backend=backend, **options)
+
+
+def is_in_a_graph(frame):
+    """`eager` and `fused` may leave a loop to real bytecode, so any of its frames will do for them."""
+    codes = [each.f_code for each, _ in traceback.walk_stack(frame)]
+    if backend in ("auto", "llvm"):
+        return Executable.run.__code__ in codes
+    inside = list(itertools.takewhile(lambda code: code not in WRAPPER_CODES, codes))
+    names = {code.co_name for code in inside if code.co_filename == __file__}
+    return len(inside) < len(codes) and bool(names) and "handler" not in names
+
+
+@contextlib.contextmanager
+def signalled(action, after=3, every=0.002):
+    """Has a signal handler call `action`, once it has found the graph running so many times."""
+    found = itertools.count(1)
+
+    def handler(number, frame):
+        if is_in_a_graph(frame) and next(found) == after:
+            action()
+
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, every, every)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@contextlib.contextmanager
+def from_a_thread(action):
+    main = threading.get_ident()
+
+    def wait_and_act():
+        while not is_in_a_graph(sys._current_frames()[main]):
+            time.sleep(0.002)
+        time.sleep(0.01)
+        action()
+
+    (thread := threading.Thread(target=wait_and_act)).start()
+    yield
+    thread.join()
+
+
+def raising(kind):
+    def action():
+        raise kind
+
+    return action
+
+
+def on_threads(function, calls):
+    threads = [threading.Thread(target=function, args=args) for args in calls]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+@check
+def an_interrupt_loses_and_repeats_no_item():
+    @compiled
+    def trajectory(arrays, pairs, rng):
+        x = np.zeros(3)
+        for step in range(ENDLESS):
+            x = x + 1
+            arrays.append(x)
+            pairs.append((step, rng.random()))
+
+    for trial in range(12):
+        arrays, pairs, rng = [], [], np.random.default_rng(0)
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            signalled(raising(KeyboardInterrupt), every=0.0005 + trial / 7000),
+        ):
+            trajectory(arrays, pairs, rng)
+        *draws, following, one_later = np.random.default_rng(0).random(len(pairs) + 2).tolist()
+        assert [x[0] for x in arrays] == list(range(1, len(arrays) + 1)) and len(arrays) - len(pairs) in (
+            0,
+            1,
+        )
+        assert pairs == list(enumerate(draws)) and rng.random() in (following, one_later)
+
+
+@check
+def except_returns_the_work_so_far():
+    @compiled
+    def train(w):
+        step = 0
+        try:
+            for step in range(ENDLESS):
+                w = w + 1
+        except (KeyboardInterrupt, TimeoutError):
+            pass
+        return step, w[0]
+
+    for kind in KeyboardInterrupt, TimeoutError:
+        with signalled(raising(kind)):
+            step, weight = train(np.zeros(4))
+        assert step > 0 and weight - step in (0, 1)
+
+
+@check
+def each_block_runs_in_callers_too():
+    def inner(w, log):
+        steps = 0
+        try:
+            while w[0] >= 0:
+                w += 1
+                steps += 1
+        finally:
+            log.append(("inner", steps))
+
+    class Noting:
+        def __enter__(self):
+            pass
+
+        def __exit__(self, kind, *_):
+            log.append(kind)
+
+    @compiled
+    def outer(w, log):
+        with Noting():
+            inner(w, log)
+
+    w, log = np.zeros(4), []
+    with contextlib.suppress(TimeoutError), signalled(raising(TimeoutError)):
+        outer(w, log)
+    assert log in ([("inner", w[0] - late), TimeoutError] for late in (0, 1)) and w[0] > 0, (log, w)
+
+
+@check
+def a_handler_sees_one_moment_and_nothing_follows_it():
+    class Model:
+        __slots__ = ("previous", "step", "w")
+
+    @compiled
+    def train(model, totals):
+        for _ in range(ENDLESS):
+            model.previous = model.w * 1
+            model.w += 1
+            model.step += 1
+            totals["steps"] += 1
+
+    def look():
+        return model.previous[0], model.w[0], model.step, totals["steps"]
+
+    def checkpoint():
+        seen.append(look())
+        raise SystemExit
+
+    for trial in range(8):
+        model, totals, seen = Model(), {"steps": 0}, []
+        model.previous, model.w, model.step = np.zeros(50), np.zeros(50), 0
+        with contextlib.suppress(SystemExit), signalled(checkpoint, after=3 + trial):
+            train(model, totals)
+        n = seen[0][-1]
+        moments = [(n - 1, n, n, n), (n, n, n, n), (n, n + 1, n, n), (n, n + 1, n + 1, n)]
+        assert seen == [look()] and seen[0] in moments and n > 0
+
+
+@check
+def a_second_signal_loses_no_block():
+    @compiled
+    def guarded(w, marks):
+        try:
+            for _ in range(ENDLESS):
+                w += 1
+        finally:
+            marks[0] = w[0]
+
+    def handler(number, frame):
+        if fired or is_in_a_graph(frame):
+            fired.append(number)
+            signal.setitimer(signal.ITIMER_REAL, gap if len(fired) == 1 else 0)
+            raise TimeoutError
+
+    signal.signal(signal.SIGALRM, handler)
+    for gap in np.geomspace(1e-5, 2e-3, 250):
+        w, marks, fired = np.zeros(4), [0], []
+        try:
+            with contextlib.suppress(TimeoutError):
+                signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+                guarded(w, marks)
+            for _ in range(0 if len(fired) == 2 else ENDLESS):
+                time.sleep(0.0001)
+        except TimeoutError:
+            pass
+        assert marks[0] == w[0], gap
+
+
+@check
+def a_flag_an_event_and_a_bound_end_a_loop():
+    @compiled
+    def settle(w, job):
+        while w[0] > -5 and job.state == "running":
+            w -= 1e-12 * np.sin(w)
+
+    @compiled
+    def spin(w, job):
+        while job.state == "running":
+            w += 1
+
+    @compiled
+    def until_set(w, cancelled):
+        for step in range(ENDLESS):
+            if cancelled.is_set():
+                return step
+            w -= 1e-12 * np.sin(w)
+
+    @compiled
+    def count(w):
+        steps = 0
+        while steps < LIMIT:
+            steps += 1
+            w[0] += 1
+        return steps
+
+    for changed_by in from_a_thread, signalled:
+        for function in settle, spin:
+            job = types.SimpleNamespace(state="running")
+            with changed_by(functools.partial(setattr, job, "state", "cancelled")):
+                function(np.ones(100), job)
+        with changed_by((cancelled := threading.Event()).set):
+            assert until_set(np.ones(100), cancelled) > 0
+        with changed_by(lambda: globals().update(LIMIT=0)):
+            assert count(w := np.zeros(1)) == w[0] > 0
+        globals().update(LIMIT=ENDLESS)
+
+
+@check
+def a_loop_is_compiled_again_after_a_change():
+    @compiled
+    def descend(w, config):
+        while not config.is_done:
+            w -= config.rate * np.sin(w)
+
+    config = types.SimpleNamespace(rate=1e-12, is_done=False)
+
+    def change_twice():
+        config.rate = 2e-12
+        time.sleep(0.05)
+        with_main = threading.main_thread().ident
+        while not is_in_a_graph(sys._current_frames()[with_main]):
+            time.sleep(0.002)
+        config.is_done = True
+
+    with from_a_thread(change_twice):
+        descend(np.ones(10), config)
+
+
+@check
+def threads_lose_no_update():
+    if not HAS_GIL:
+        return  # Plain Python loses them too.
+
+    @compiled
+    def tally(counts, data, stats):
+        for k in data:
+            counts[k] += 1
+            stats.seen += 1
+
+    size = 1_500_000 if backend in ("auto", "llvm") else 40_000
+    data, counts = np.random.default_rng(0).integers(0, 4, size), np.zeros(4, int)
+    tally(np.zeros(4, int), data, stats := types.SimpleNamespace(seen=0))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    on_threads(tally, [(counts, data, stats)] * 4)
+    sys.setswitchinterval(interval)
+    assert (counts.sum(), stats.seen) == (4 * size, 5 * size)
+
+
+@check
+def a_thread_from_c_shares_the_generators():
+    @compiled
+    def walk(n):
+        total = 0.0
+        for _ in range(n):
+            total += np.random.random() + random.random()
+        return total
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+    def draw(_):
+        while not done:
+            drawn["numpy"].append(len(np.random.random(10_000)))
+            drawn["python"].append(int(random.random() < 1))
+
+    size = 200_000 if backend in ("auto", "llvm") else 2_000
+    walk(size), walk(size + 1)
+    done, drawn, libc, thread = [], collections.defaultdict(list), ctypes.CDLL(None), ctypes.c_ulong()
+    np.random.seed(0), random.seed(0)
+    libc.pthread_create(ctypes.byref(thread), None, draw, None)
+    while len(drawn["python"]) < 40:
+        walk(size), drawn["numpy"].append(size), drawn["python"].append(size)
+    done.append(True), libc.pthread_join(thread, None)
+    twin, python_twin = np.random.RandomState(0), random.Random(0)
+    for count in drawn["numpy"]:
+        twin.random_sample(count)
+    for count in drawn["python"]:
+        python_twin.getrandbits(64 * count)
+    assert (np.random.random(), random.random()) == (twin.random(), python_twin.random())
+
+
+@check
+def a_write_is_seen_while_the_next_operation_runs():
+    @compiled
+    def warns(job, x):
+        job.state = "running"
+        return x / 0
+
+    job, seen = types.SimpleNamespace(state="queued"), []
+    with np.errstate(divide="call", call=lambda *_: seen.append(job.state)):
+        warns(job, np.ones(3))
+    assert seen == ["running"]
+
+
+@check
+def a_change_during_a_long_operation_is_seen_after_it():
+    @compiled
+    def scaled(job, x):
+        total = np.sort(x / 0).size
+        return total * job.scale
+
+    def change(*_):
+        job.scale = 3
+        time.sleep(0.005)
+
+    job = types.SimpleNamespace(scale=2)
+    with np.errstate(divide="call", call=change):
+        assert scaled(job, np.ones(10_000)) == 30_000
+
+
+@check
+def a_timeout_in_an_operation_reaches_a_block_that_began_just_before():
+    @compiled
+    def limited(x):
+        stage = "before"
+        y = x + 1
+        try:
+            stage = "sorting"
+            for _ in range(3):
+                y = np.sort(y * 0.5)
+            return "done"
+        except TimeoutError:
+            return stage
+
+    def handler(number, frame):
+        if is_in_a_graph(frame) or frame.f_code.co_name == "limited":
+            raise TimeoutError
+
+    x, outcomes = np.random.default_rng(0).random(400_000), set()
+    limited(x)
+    signal.signal(signal.SIGALRM, handler)
+    while "sorting" not in outcomes:
+        with contextlib.suppress(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.004)
+            outcomes.add(limited(x))
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    assert outcomes <= {"sorting", "done"}
+
+
+def holds_the_gil(function, x):
+    """Whether the loop stands still while this thread sleeps with the GIL."""
+    (thread := threading.Thread(target=function, args=(x,))).start()
+    while not x[1]:
+        time.sleep(0.001)
+    read, sleep, moved = (
+        functools.partial(x.item, 1),
+        functools.partial(ctypes.PyDLL(None).usleep, 2000),
+        False,
+    )
+    for _ in range(20):
+        time.sleep(0.001)
+        before, _, after = map(operator.call, [read, sleep, read])  # No thread switch can come between these.
+        moved |= before != after
+    x[0] = 1
+    thread.join()
+    return not moved
+
+
+@check
+def only_nogil_lets_a_scalar_loop_run_beside_python():
+    def spin(x):
+        for _ in range(ENDLESS):
+            x[1] += 1
+            x[2 + x[1] % 2] += 1
+            if x[0]:
+                break
+
+    if HAS_GIL and backend in ("auto", "llvm"):
+        assert holds_the_gil(compiled(spin), np.zeros(4, int))
+        assert any(not holds_the_gil(compiled(spin, nogil=True), np.zeros(4, int)) for _ in range(50))
+
+
+if __name__ == "__main__":
+    backend = sys.argv[1]
+    for name, function in CHECKS.items():
+        faulthandler.dump_traceback_later(100, exit=True)
+        function()
+        print(name, flush=True)
