@@ -5,7 +5,6 @@ TorchDynamo is measured beside it where torch is installed.
 
 import importlib.util
 import statistics
-import threading
 import time
 
 import numpy as np
@@ -68,20 +67,13 @@ def cost_of_a_break(x):
 
 
 def updating_shared_state(x):
-    """The update makes each call ask whether other threads are alive, and run in pieces if they are."""
-
     def f(x, state):
         state["calls"] += 1
         return x * 2.0 + x
 
-    compiled, state, done = frametools.compile(f), {"calls": 0}, threading.Event()
+    compiled, state = frametools.compile(f), {"calls": 0}
     compiled(x, state)
     show("a cache hit that updates a dict / plain", ratio(compiled, f, x, state))
-    threading.Thread(target=done.wait).start()
-    try:
-        show("the same while another thread is alive", ratio(compiled, f, x, state))
-    finally:
-        done.set()
 
 
 def tracing_a_loop(x):
