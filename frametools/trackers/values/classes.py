@@ -17,8 +17,9 @@ from frametools.trackers.core.base import ClassLike, Found
 from frametools.trackers.core.models import model_of
 from frametools.trackers.core.mutation import AttributeMutationExisting
 from frametools.trackers.core.shadows import is_forwarded, is_payload
-from frametools.trackers.values.dicts import DictTracker, real_keys
+from frametools.trackers.values.dicts import DictTracker
 from frametools.trackers.values.iterators import ViewTracker
+from frametools.trackers.values.keys import real_keys
 from frametools.trackers.values.objects import ObjectTracker, bind
 
 _get_bases = vars(type)["__bases__"].__get__

@@ -23,8 +23,8 @@ from frametools.trackers.core.effects import Effect
 from frametools.trackers.core.failures import ObservedException, Unbuildable
 from frametools.trackers.core.shadows import check_size
 from frametools.trackers.values.containers import ContainerTracker, Feed
-from frametools.trackers.values.dicts import (
-    DictTracker,
+from frametools.trackers.values.dicts import DictTracker
+from frametools.trackers.values.keys import (
     check_rebuildable,
     guard_hashes,
     plain_key,
