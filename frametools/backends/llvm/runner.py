@@ -33,6 +33,7 @@ from frametools.machine.runtime.memory import CallMemory
 from frametools.machine.values import Unsupported
 from frametools.machine.workers.threads import get_threads
 from frametools.native.system.room import TOO_LITTLE_ROOM
+from frametools.trackers.core.settings import rounds_to_nearest
 
 _MOST_COMPILATIONS = 8  # for one graph. Inputs of any further layout run in Python.
 Outputs = tuple[Any, ...]
@@ -130,8 +131,8 @@ class Runner:
 
     def __call__(self, *inputs: Any) -> Outputs:
         modes = np.geterr()
-        # With buffers of another size, NumPy adds floats in another order.
-        if modes["under"] != "ignore" or np.getbufsize() != BUFFER:
+        # With buffers of another size, NumPy adds floats in another order. LLVM assumes the usual rounding.
+        if modes["under"] != "ignore" or np.getbufsize() != BUFFER or not rounds_to_nearest():
             return self._plain(*inputs)
         is_strict = not errors_only_warn(modes)
         variant: Variant | None

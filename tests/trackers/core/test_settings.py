@@ -77,6 +77,15 @@ def test_the_limit_on_digits(function, limits):
 UPWARD = {"x86_64": 0x800, "aarch64": 0x400000, "arm64": 0x400000}.get(platform.machine())
 
 
+def tenths(n):
+    """LLVM adds them up while it compiles."""
+    sums, total = np.zeros(10), 0.0
+    for index in range(10):
+        total += 0.1
+        sums[index] = total
+    return sums.tobytes()
+
+
 @pytest.mark.skipif(UPWARD is None, reason="needs this processor's number for the mode")
 @pytest.mark.parametrize(
     "function",
@@ -86,11 +95,13 @@ UPWARD = {"x86_64": 0x800, "aarch64": 0x400000, "arm64": 0x400000}.get(platform.
         lambda n: divmod(1e17, n / 1),
         lambda n: [0, 1][int(np.float64(1) + 1e-20 > 1)],
         lambda n: float(np.float64(1) / n),
+        tenths,
     ],
 )
-def test_the_rounding_mode(function):
+@pytest.mark.parametrize("backend", ["eager", "llvm"])
+def test_the_rounding_mode(function, backend):
     set_mode = ctypes.CDLL(ctypes.util.find_library("m")).fesetround
-    compiled = frametools.compile(function, "eager")
+    compiled = frametools.compile(function, backend)
     nearest = compiled(3)
     try:
         set_mode(UPWARD)
