@@ -30,6 +30,10 @@ typedef struct {
     size_t data;
     int nd;
     size_t dimensions;
+    size_t strides;
+    size_t base;
+    size_t descr;
+    int flags;
 } numpy_array;
 
 typedef struct {

@@ -34,10 +34,11 @@ MOST_DEBT_OF_CROSSINGS = 200 * CROSSING
 FIRST_ALLOWANCE, SHARE_OF_ITS_TIME = 290 * _MILLISECOND, 0.1
 NOT_FOR_TRACING = 90 * _MILLISECOND  # A trace that runs out of time takes a while to end.
 TRACKING_AN_ITEM = 6 * _MICROSECOND  # of a container that a trace loads
-TRYING_AN_ELEMENT = 10  # what an array operation may take on a trace's examples
+TRYING_AN_ELEMENT = 5  # what an array operation may take on a trace's examples
+COPYING_A_BYTE = 0.5  # of an array that the traced code writes to
 COMPILING_A_GRAPH, COMPILING_A_NODE = 25 * _MILLISECOND, 300 * _MICROSECOND
 COMPILING_A_SMALL_ARRAY, COMPILING_A_LARGE_ARRAY = 1200 * _MICROSECOND, 4 * _MILLISECOND  # beyond the node
-LOADING_LLVM = 110 * _MILLISECOND
+LOADING_LLVM = 140 * _MILLISECOND
 
 # Whether `auto` compiles a graph to machine code, and keeps to it.
 ENTERING_MACHINE_CODE = 20 * _MICROSECOND  # Work that is quicker than this in Python can't gain.
@@ -45,11 +46,11 @@ EARNS_MACHINE_CODE = 2 * _MILLISECOND  # of such work, done or foreseen
 EARNS_A_SECOND_ENTRY = 20 * _MILLISECOND  # The way into the middle of a loop has to be compiled too.
 # A loop runs for so long as real bytecode, so that the time of the change doesn't show.
 BEFORE_CHANGING_OVER = 500 * _MICROSECOND
-TIMES_COMPARED = 3  # The best of so many calls stands for each way.
-SHORTEST_TURN = 500 * _MICROSECOND  # unless it has had that many calls
-WARMING_UP = 2 * _MILLISECOND  # The plain function isn't timed before the compiled one has run for so long.
+A_BATCH = 1 * _MILLISECOND  # of calls, whose mean time is taken
+BATCHES_COMPARED = 3  # The best of so many stands for each way.
 BETWEEN_TRIALS = 30  # The slower way gets a turn when the faster has run for this many times as long.
-OTHER_WORK = 8  # A call that takes this many times as long or as short as the last has other work to do.
+OTHER_WORK = 8  # Calls that take this many times as long or as short as the last have other work to do.
+MOST_CALLS_UNSEEN = 1000  # short ones that count towards a long one's batch
 
 # Whether a loop that calls out to Python stays in machine code.
 SAVED_ON_A_NUMBER, SAVED_ON_AN_ARRAY, SAVED_ON_AN_ELEMENT = 40, 500, 0.2

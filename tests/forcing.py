@@ -36,8 +36,8 @@ def forced(action=leave, every=1, first=None):
         poll(watch)
         watch.due = 0
 
-    def noted_leaving(self, watch):
-        frames = leaving(self, watch)
+    def noted_leaving(*args):
+        frames = leaving(*args)
         seen.update(["left", f"left {frames[-1][0].code.co_name}"])
         return frames
 
@@ -55,7 +55,7 @@ def forced(action=leave, every=1, first=None):
         mock.patch.object(watching, "POLL_INTERVAL", -(10**12)),
         mock.patch.object(writer, "WORK_BETWEEN_POLLS", 0),
         mock.patch.object(regions, "_FEW_PASSES", -1),
-        mock.patch.object(reentry, "_INSTRUCTIONS_A_COUNT", 24),
+        mock.patch.object(reentry, "_INSTRUCTIONS_A_COUNT", 24 * min(every, 3) ** 2),
         mock.patch.multiple(payoff, BEFORE_CHANGING_OVER=0, EARNS_A_SECOND_ENTRY=0),
     ):
         yield seen

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from frametools.trackers.core.warning_trap import filters_in_force
+from frametools.trackers.core.warning_trap import filters_in_force, has_warning_hook
 
 R = TypeVar("R")
 
@@ -25,7 +25,8 @@ def call_with_errstate(modes: dict[str, Any], function: Callable[..., R], *args:
 
 
 def errors_only_warn(modes: Any) -> bool:
-    """Whether a floating-point error lets the program go on."""
-    filters = filters_in_force()
-    is_fatal = any(action == "error" and issubclass(RuntimeWarning, kind) for action, _, kind, *_ in filters)
-    return all(mode == "ignore" or (mode == "warn" and not is_fatal) for mode in modes.values())
+    """Whether a floating-point error lets the program go on, and changes nothing in it."""
+    # No generator is used, as that would turn a signal handler's StopIteration into a RuntimeError.
+    fatal = [kind for action, _, kind, *_ in filters_in_force() if action == "error"]
+    is_noticed = issubclass(RuntimeWarning, tuple(fatal)) or has_warning_hook()
+    return set(modes.values()) <= ({"ignore"} if is_noticed else {"ignore", "warn"})

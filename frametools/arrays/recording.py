@@ -49,6 +49,14 @@ class Operation:
         self.examples: Examples = {}
         self._check_arguments()
 
+    def _elements_touched(self) -> int:
+        """An index picks few of an array's elements, unless it is large itself."""
+        node, values = self.node, self.given.values
+        if node.op == "attribute" or node.target is len:
+            return 0
+        operands = nodes_in(node.args[1:]) if node.target in (operator.getitem, operator.setitem) else values
+        return max((getattr(values[each].example, "size", 0) for each in operands), default=0)
+
     def record(self) -> Tracker:
         tx, node, values = self.tx, self.node, self.given.values
         node.writes = tuple(nodes_in([arg for _, role, arg in self.bound if role is Role.WRITTEN]))
@@ -56,9 +64,7 @@ class Operation:
         is_external = any(each.is_external for each in written)
         if any(each.is_external and hasattr(each.example, "dtype") for each in written):
             tx.graph.require_copies()
-        if self.node.target not in (operator.getitem, len) and self.node.op != "attribute":
-            sizes = (getattr(each.example, "size", 0) for each in values.values())
-            tx.budget.foresee(max(sizes, default=0) * payoff.TRYING_AN_ELEMENT / 1e9)
+        tx.budget.foresee(self._elements_touched() * payoff.TRYING_AN_ELEMENT / 1e9)
         warned = tx.bridge.warnings.count
         result = self._try_out()
         if tx.bridge.warnings.count != warned:  # as for a deprecated argument: each run has to make the call

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from typing_extensions import override
 
+from frametools import payoff
 from frametools.arrays import examples, rules
 from frametools.arrays.accessors import ArrayIteratorTracker, BoundMethodTracker, FlatTracker
 from frametools.arrays.recording import Operation, record
@@ -236,6 +237,8 @@ class ArrayTracker(NumpyTracker):
             tx.guard(shape, GuardKind.METADATA, value.shape)
             if not tx.graph.is_dynamic(strides):
                 tx.guard(strides, GuardKind.METADATA, value.strides)
+        if tx.graph.copies_inputs:
+            tx.budget.foresee(value.nbytes * payoff.COPYING_A_BYTE / 1e9)
         example = examples.private_copy(value) if tx.graph.copies_inputs else examples.read_only_view(value)
         node = tx.graph.add_input(source, value, describe_example(value, certainty))
         return cls(

@@ -113,8 +113,8 @@ class ExcerptAssembler(Assembler):
             self.emit("POP_TOP")
         if running.handler is not None and running.handler.depth <= len(shape.stack):
             self.catch = running.handler
-        # A signal must wait for the innermost frame, and must not take the place of what is thrown.
-        self.emit("RESUME", 0 if opening is Opening.GO_ON else WITHOUT_A_PAUSE)
+        # A signal has to wait until the function's own code would have looked for it.
+        self.emit("RESUME", 0 if start.offset == 0 and opening is Opening.GO_ON else WITHOUT_A_PAUSE)
         if opening is Opening.THROW:
             self.emit("RAISE_VARARGS", 1)
         elif opening is Opening.FINISH_CALL:

@@ -36,6 +36,14 @@ class ExcerptCode(NamedTuple):
     exits: tuple[tuple[int, FrameShape], ...]  # offset and shape, by the number in a `Transfer`
 
 
+class _Copied(NamedTuple):
+    """The label of an instruction in a copy of a loop's body. Number 0 is the original."""
+
+    header: int
+    number: int
+    offset: int
+
+
 def is_resumable(code: CodeType) -> bool:
     """Whether calling it makes a generator or a coroutine."""
     return bool(code.co_flags & _RESUMABLE)
@@ -125,7 +133,7 @@ def cells_in(state: tuple[Any, ...], code: CodeType, shape: FrameShape) -> tuple
 
 
 class _Arrangement:
-    """Decides what goes where in an excerpt. A label is an offset, or a copy's number with an offset."""
+    """Decides what goes where in an excerpt. A label is an offset, or `_Copied`."""
 
     def __init__(
         self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None
@@ -141,14 +149,14 @@ class _Arrangement:
     def write(self, start: int, shape: FrameShape, opening: Opening) -> ExcerptCode:
         code, out = self._code, self._out
         out.restore(self._instructions[start], shape, opening)
-        out.emit("JUMP_FORWARD", jump=(0, start) if start in self._counted else start)
+        out.emit("JUMP_FORWARD", jump=_Copied(start, 0, start) if start in self._counted else start)
         copied = {body[-1].offset: body for body in map(self._short_body, self._counted) if body}
         copies = {body[0].offset: _INSTRUCTIONS_A_COUNT // len(body) for body in copied.values()}
         for offset in sorted(self._shapes):
             instruction = self._instructions[offset]
             if offset in self._counted:
-                self._write_counter(instruction, first=(copies.get(offset, 1) - 1, offset))
-                self._label(instruction, (0, offset))
+                self._write_counter(instruction, copies.get(offset, 1))
+                self._label(instruction, _Copied(offset, 0, offset))
             else:
                 self._label(instruction, offset)
             if offset in self._leaving:
@@ -197,22 +205,25 @@ class _Arrangement:
 
     # Counting
 
-    def _write_counter(self, header: Instruction, first: Hashable) -> None:
-        """`first` is the label of the copy that runs first. Only a jump back to the header is counted."""
-        self._out.emit("JUMP_FORWARD", jump=first)
+    def _write_counter(self, header: Instruction, copies: int) -> None:
+        """The copies run from the last to the original, whose jump back is counted.
+
+        An inner loop is counted only in the original, in case it is long. So an outer loop begins with that.
+        """
+        at = header.offset
+        last, is_outer = _Copied(at, copies - 1, at), len(self._counted & loop_bodies(self._code)[at]) > 1
+        self._out.emit("JUMP_FORWARD", jump=_Copied(at, 0, at) if is_outer else last)
         if header.position[0]:
             self._out.position = header.position
         self._label(header, header.offset)
-        self._out.count(otherwise=first)
+        self._out.count(otherwise=last)
         self._write_exit(header)
 
     def _short_body(self, header: int) -> list[Instruction]:
-        """The instructions of an innermost loop up to its last jump back, if they are worth copying."""
+        """The instructions of a loop up to its last jump back, if they are worth copying."""
         body: list[Instruction] = []
         offset, length = header, 0
         while offset in self._shapes and len(body) < _INSTRUCTIONS_A_COUNT // 2:
-            if offset != header and offset in self._looped_to:
-                break
             body.append(self._instructions[offset])
             offset = body[-1].end
             if body[-1].target == header:
@@ -225,8 +236,8 @@ class _Arrangement:
         for number in range(1, count):
             if last.falls_through:
                 out.emit("JUMP_FORWARD", jump=last.end)
-            labels = {each.offset: (number, each.offset) for each in body}
-            targets: dict[Any, Hashable] = {**labels, header: (number - 1, header)}
+            labels = {each.offset: _Copied(header, number, each.offset) for each in body}
+            targets: dict[Any, Hashable] = {**labels, header: _Copied(header, number - 1, header)}
             for each in body:
                 self._label(each, labels[each.offset])
                 out.copy(each, targets.get(each.target, each.target), self._may_be_handed_over(each))

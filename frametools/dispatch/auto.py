@@ -58,8 +58,9 @@ def _may_grow(node: Node) -> bool:
 
 def _is_loop_of_a_callee(node: Node) -> bool:
     """The real bytecode counts only its own loops' passes, so it would never find that this one is long."""
-    points = node.body.nodes[:1] if isinstance(node, Loop) and node.passes is None else []
-    return any(len(each.target.frames) > 1 for each in points if each.op == "safepoint")
+    if not isinstance(node, Loop) or node.passes is not None:
+        return False
+    return node.safepoint is None or len(node.safepoint.target.frames) > 1
 
 
 class WhenItPays:
@@ -92,8 +93,8 @@ class WhenItPays:
         took = clock() - started
         if self._compiled is None:
             self._ran += took if took > payoff.ENTERING_MACHINE_CODE else 0
-        elif account.covered - covered < took:
-            self._race.record(took, was_plain=compiled is None)
+        else:
+            self._race.record(took, covered=account.covered - covered)
         return outputs
 
     def _load(self) -> Compiled:
@@ -111,7 +112,7 @@ class WhenItPays:
     # These three make it a `Sponsor`.
 
     def may_compile(self) -> bool:
-        return self._pace.is_explaining or self._pace.account.affords(self._net_cost + time_to_load())
+        return self._pace.is_explaining or self._pace.account.ask_for(self._net_cost + time_to_load())
 
     def spend(self, nanoseconds: int) -> None:
         self._pace.account.spend(nanoseconds)

@@ -63,6 +63,7 @@ class Cache:
         self.has_warned = False
         # Counting with `next` is atomic, and with `+=` it is not.
         self.hit_counter, self.miss_counter = itertools.count(), itertools.count()
+        self.plain_counter = itertools.count()  # of the calls that `auto` gives straight to plain Python
         self._hits_cleared = self._misses_cleared = 0
         self.segments: list[SegmentRecord] = []
         self.breaks: dict[object, GraphBreak] = {}
@@ -76,7 +77,7 @@ class Cache:
 
     @property
     def hits(self) -> int:
-        return _value_of(self.hit_counter) - self._hits_cleared
+        return _value_of(self.hit_counter) + _value_of(self.plain_counter) - self._hits_cleared
 
     @property
     def misses(self) -> int:
@@ -107,7 +108,8 @@ class Cache:
         free_dead_code()
 
     def _forget(self) -> None:
-        self._hits_cleared, self._misses_cleared = _value_of(self.hit_counter), _value_of(self.miss_counter)
+        self._hits_cleared += self.hits
+        self._misses_cleared += self.misses
         self.segments, self.breaks, self._loops_around = [], {}, {}
         for each in list(self.codes.values()):
             each.clear()

@@ -15,12 +15,13 @@ from typing import Any
 
 from typing_extensions import override
 
+from frametools import payoff
 from frametools.bytecode.control import loop_bodies
-from frametools.bytecode.recursion import copy_calling_itself
+from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import argument_count, binder, rebinds_an_argument
 from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
 from frametools.dispatch.callees import recurses_through_its_wrapper
-from frametools.dispatch.entries import Entry, Excerpt, Junction, Segments, State, in_place_of
+from frametools.dispatch.entries import Entry, Excerpt, Junction, Raising, Segments, State, in_place_of
 from frametools.dispatch.pacing import Race
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.shelter import came_through_a_relay
@@ -34,6 +35,7 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 MISS = Transfer()  # what a segment returns when a guard fails
 _UNCOUNTED = itertools.count()
 _NO_RACE = Race()
+_NOTICED = payoff.ENTERING_MACHINE_CODE  # The pace hears only of plain calls that take longer.
 
 
 def make_caller(function: FunctionType, owner: Any, is_outermost: bool = True) -> Callable[..., Any]:
@@ -42,16 +44,16 @@ def make_caller(function: FunctionType, owner: Any, is_outermost: bool = True) -
     hits, misses = (cache.hit_counter, cache.miss_counter) if is_outermost else (_UNCOUNTED, _UNCOUNTED)
     pace: Any = cache.backend.pace if is_outermost else None
     race = _NO_RACE if pace is None or cache.fullgraph else pace  # With `fullgraph`, guards see every call.
-    plain, countdown = PlainCall(function, code, entry), owner.countdown
+    plain, plain_calls, countdown = PlainCall(function, code, entry), cache.plain_counter, owner.countdown
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if function.__code__ is not code:  # as after a reloader has given it new code
             return owner.caller_for_new_code(function, is_outermost)(*args, **kwargs)
         if runs_plain := race.runs_plain:
-            number, started = next(hits), clock()
+            number, started = next(plain_calls), clock()
             if plain.is_as_it_stands:
                 result = (plain.copy() if plain.is_recursive else function)(*args, **kwargs)
-                if clock() - started > pace.noticed:
+                if clock() - started > _NOTICED:
                     pace.after_plain_call(started, number)
                 return result
         elif entry.is_closed and not entry.segments:
@@ -96,7 +98,7 @@ def make_caller(function: FunctionType, owner: Any, is_outermost: bool = True) -
         if goes_on:
             result = drive(result, plain.excerpt)
         if runs_plain:
-            if clock() - started > pace.noticed:
+            if clock() - started > _NOTICED:
                 pace.after_plain_call(started, number)
         elif pace is not None:
             pace.after_compiled_call(started)
@@ -115,7 +117,7 @@ class PlainCall:
         self._function, self._code, self._entry = function, code, entry
         # A call with this many arguments, all by position, needs no binding. -1 means that every call does.
         self.arity = code.co_argcount if code.co_argcount == argument_count(code) else -1
-        self.is_recursive = code.co_name in (*code.co_names, *code.co_freevars)
+        self.is_recursive = code.co_name in (*code.co_names, *code.co_freevars) and bool(calling_itself(code))
         # Otherwise an excerpt runs it: to count its loops' passes, or so that an argument can die on time.
         self.is_as_it_stands = self.is_recursive or not (loop_bodies(code) or rebinds_an_argument(code))
         self.excerpt: Excerpt | None = None
@@ -202,34 +204,20 @@ def drive(transfer: Any, excerpt: Any = None) -> Any:
 
 
 class _Interrupted(Junction):
-    """Something has raised between two parts of a call. If a signal handler did, open blocks must see it."""
+    """Something has raised between two parts of a call. If a signal handler did, the state is intact."""
 
     @override
     def onward(self, state: Any) -> Transfer:
         transfer, excerpt, error = state
         if type(transfer) is Transfer and len(transfer) == 2 and is_interrupt(error):
             where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
-            thrown: Transfer | None = where.throwing(transfer[1], error)
-            if thrown is not None:
-                return thrown
-        return Transfer((_Raising, error))
+            thrown: Transfer = where.throwing(transfer[1], error)
+            return thrown
+        return Transfer((Raising, error))
 
     @override
     def throwing(self, state: Any, error: BaseException) -> Transfer:
         return Transfer((self, (*state[:2], in_place_of(state[2], error))))
-
-
-class _Raising:
-    """It stands where an excerpt would, and its state is an exception that the function won't catch."""
-
-    is_excerpt, is_junction = True, False
-
-    @staticmethod
-    def function(error: BaseException) -> None:
-        try:
-            raise error
-        finally:
-            del error  # or it would be a cycle through the traceback
 
 
 _INTERRUPTED = _Interrupted()

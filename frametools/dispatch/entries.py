@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Container
 from types import CodeType, FunctionType
@@ -13,9 +14,10 @@ from typing_extensions import override
 from frametools.bytecode.control import intercepts
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import Content, FrameShape
+from frametools.bytecode.gaps import gap_at
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.reentry import EVERYWHERE, cells_in, excerpt
-from frametools.bytecode.transfers import EMPTY, Transfer
+from frametools.bytecode.transfers import EMPTY, Transfer, uninterrupted
 from frametools.dispatch import patched_builtins
 from frametools.guards import GuardSet
 from frametools.guards.shelter import came_through_a_relay, sheltered
@@ -41,8 +43,8 @@ class Junction:
     def onward(self, state: Any) -> Transfer:
         raise NotImplementedError
 
-    def throwing(self, state: Any, error: BaseException) -> Transfer | None:
-        """A transfer that raises `error` here in the real bytecode, or None if no block would catch it."""
+    def throwing(self, state: Any, error: BaseException) -> Transfer:
+        """A transfer that raises `error` in the real bytecode, as soon as plain Python would."""
         raise NotImplementedError
 
 
@@ -89,7 +91,7 @@ class Undecided(Junction):
         return Transfer((self._choose(), state))
 
     @override
-    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+    def throwing(self, state: State, error: BaseException) -> Transfer:
         return self._choose().throwing(state, error)
 
 
@@ -155,14 +157,52 @@ class Excerpt:
         transfer[:] = entry, state
         return entry
 
-    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+    def throwing(self, state: State, error: BaseException) -> Transfer:
         """As for a `Junction`."""
         if self._opening is Opening.THROW:
             return Transfer((self, (*state[:-1], in_place_of(state[-1], error))))
-        lowered = lower(self.start.code)
-        if not intercepts(lowered, lowered.instructions[self.start.offset].handler):
-            return None
-        return Transfer((Excerpt(self.start, self._entry_at, opening=Opening.THROW), (*state, error)))
+        return Transfer((Pending(self.start, error), state))
+
+
+class Pending(Junction):
+    """An interrupt that has come between two parts of a call. It waits if that is in a gap."""
+
+    def __init__(self, start: Start, error: BaseException) -> None:
+        self._start, self._error = start, error
+
+    @override
+    def onward(self, state: State) -> Transfer:
+        start, lowered = self._start, lower(self._start.code)
+        if gap := gap_at(start.code, start.offset):
+            return Excerpt(start, self._moved, gap).ready_for(state)
+        if intercepts(lowered, lowered.instructions[start.offset].handler):
+            return Excerpt(start, self._moved, opening=Opening.THROW).ready_for((*state, self._error))
+        return Transfer((Raising, self._error))
+
+    @override
+    def throwing(self, state: State, error: BaseException) -> Transfer:
+        return Transfer((Pending(self._start, in_place_of(self._error, error)), state))
+
+    def _moved(self, offset: int, shape: FrameShape) -> Pending:
+        return Pending(dataclasses.replace(self._start, offset=offset, shape=shape), self._error)
+
+
+class Raising:
+    """It stands where an excerpt would, and its state is an exception that the function won't catch."""
+
+    is_excerpt, is_junction = True, False
+
+    @staticmethod
+    @uninterrupted
+    def function(error: BaseException) -> None:
+        try:
+            raise error
+        finally:
+            del error  # or it would be a cycle through the traceback
+
+    @staticmethod
+    def throwing(state: BaseException, error: BaseException) -> Transfer:
+        return Transfer((Raising, in_place_of(state, error)))
 
 
 def without_unbound(shape: FrameShape, state: State) -> tuple[FrameShape, State]:

@@ -11,7 +11,7 @@ segment.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Protocol
 
 from typing_extensions import override
@@ -19,16 +19,18 @@ from typing_extensions import override
 from frametools import payoff
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import Content
+from frametools.bytecode.gaps import gap_at
 from frametools.bytecode.reentry import is_resumable
 from frametools.bytecode.transfers import Transfer
 from frametools.dispatch import patched_builtins
 from frametools.dispatch.driver_importlib_bootstrap import drive
-from frametools.dispatch.entries import Entry, Excerpt, Junction, State, in_place_of, without_unbound
+from frametools.dispatch.entries import Entry, Excerpt, Junction, Pending, State, in_place_of, without_unbound
 from frametools.dispatch.pacing import Pace
+from frametools.guards.interrupts import is_interrupt
 from frametools.guards.watching import Watch, clock
 from frametools.tracer.segment import Start
 from frametools.tracer.state.adopting import are_unshared
-from frametools.tracer.state.resumption import RUNNING, BuiltFrame
+from frametools.tracer.state.resumption import RUNNING, BuiltFrame, Resumption
 
 _FASTEST_GROWTH = 16  # of a countdown
 _FAR_TOO_LONG = 40  # times what a countdown is meant to take
@@ -43,20 +45,23 @@ class RealCode(Protocol):
 class Leaving(Junction):
     """Where one segment goes when its graph has raised. The state is the watch, and the exception or None."""
 
-    def __init__(self, start: Start, real: RealCode) -> None:
-        self._start, self._real = start, real
+    def __init__(self, start: Start, idle: Container[Resumption | None], real: RealCode) -> None:
+        self._start, self._idle, self._real = start, idle, real
 
     @override
     def onward(self, state: tuple[Watch, BaseException | None]) -> Transfer:
-        frames = patched_builtins.call_with_genuine(functools.partial(self._frames_at, state[0]))
-        return Transfer((_Departure(frames, *state, self._real), 0))
+        watch, error = state
+        point = watch.point() if callable(watch.point) else watch.point
+        frames = patched_builtins.call_with_genuine(functools.partial(self._frames_at, watch, point))
+        is_idle = not watch.is_past_its_point and (None if point is None else point[0]) in self._idle
+        may_wait = error is None or (is_idle and is_interrupt(error))
+        return Transfer((_Departure(frames, watch, error, may_wait, self._real), 0))
 
     @override
     def throwing(self, state: Any, error: BaseException) -> Transfer:
         return Transfer((self, (state[0], in_place_of(state[1], error))))
 
-    def _frames_at(self, watch: Watch) -> list[tuple[Start, BuiltFrame]]:
-        point = watch.point() if callable(watch.point) else watch.point
+    def _frames_at(self, watch: Watch, point: tuple[Any, ...] | None) -> list[tuple[Start, BuiltFrame]]:
         if point is None:
             return [(self._start, BuiltFrame(self._start.scopes, watch.known[: self._start.size], None))]
         resumption, *values = point
@@ -76,9 +81,12 @@ class _Departure(Junction):
         frames: list[tuple[Start, BuiltFrame]],
         watch: Watch,
         error: BaseException | None,
+        may_wait: bool,
         real: RealCode,
     ) -> None:
         self._frames, self._watch, self._error, self._real = frames, watch, error, real
+        # The innermost frame can run on through a gap before an interrupt is raised.
+        self._may_wait = may_wait
 
     @override
     def onward(self, state: int) -> Transfer:
@@ -92,9 +100,11 @@ class _Departure(Junction):
             return self._real(start, Opening.FINISH_CALL).ready_for(
                 (*built.state, self._finishing(state + 1))
             )
-        if self._error is not None:
-            return self._real(start, Opening.THROW).ready_for((*built.state, self._error))
-        return self._real(start, Opening.GO_ON).ready_for(built.state)
+        if self._error is None:
+            return self._real(start, Opening.GO_ON).ready_for(built.state)
+        if self._may_wait and not is_resumable(start.code) and gap_at(start.code, start.offset):
+            return Transfer((Pending(start, self._error), built.state))
+        return self._real(start, Opening.THROW).ready_for((*built.state, self._error))
 
     @override
     def throwing(self, state: int, error: BaseException) -> Transfer:
@@ -146,11 +156,9 @@ class Gate(Junction):
         return Transfer((self._entry.counting(), state))
 
     @override
-    def throwing(self, state: State, error: BaseException) -> Transfer | None:
+    def throwing(self, state: State, error: BaseException) -> Transfer:
         return self._entry.throwing(state, error)
 
     def _may_pay(self) -> bool:
-        if (pace := self._pace) is None:
-            return True
-        is_saving = pace.time_to_trace < pace.account.saving_for  # More tracing would only delay that.
-        return self._waited >= payoff.EARNS_A_SECOND_ENTRY and not (pace.has_lost_on_long_calls or is_saving)
+        pace = self._pace
+        return pace is None or (self._waited >= payoff.EARNS_A_SECOND_ENTRY and not pace.shuts_gates)

@@ -13,7 +13,7 @@ from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.lowering import lower
 from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer
 from frametools.dispatch.driver_importlib_bootstrap import MISS
-from frametools.dispatch.entries import Entry, Excerpt, Junction
+from frametools.dispatch.entries import Entry, Excerpt, Junction, Raising
 from frametools.dispatch.estimating import estimate
 from frametools.dispatch.leaving import Leaving
 from frametools.dispatch.meters import Meter, Meters
@@ -74,35 +74,38 @@ class Linker:
                     self._watch,
                 ]
             lines += self._timed(captured.graph_call(self._named(run_graph, "graph"), inputs))
+            if captured.armed is not None and captured.effects:
+                lines.append(f"{self._watch}.is_past_its_point = True")
         for condition, tail in captured.forks:
             lines += [f"if {condition}:", *indent(self._tail(tail, None, None))]
         return lines + self._tail(captured.tail, captured.ending.real, captured.callee)
 
     def _watched(self, work: list[str]) -> list[str]:
-        """Adds the lines that hand a call to the real bytecode if the work raises. They make no call."""
+        """Adds the lines that hand a call to the real bytecode if the work raises. They make no call.
+
+        Whatever else a later segment raises, the driver takes to have come before it did anything.
+        """
         owner, start, captured = self._owner, self._entry.start, self._captured
-        armed, lowered = captured.armed, lower(start.code)
+        armed, lowered, error = captured.armed, lower(start.code), self._fresh("error")
         is_in_a_block = intercepts(lowered, lowered.instructions[start.offset].handler)
         # An exception has to drop what is on the stack, as that closes a generator.
         catches = is_in_a_block or (Content.VALUE in start.shape.stack and bool(captured.graph.nodes))
-        error = self._fresh("error")
+        before, handlers, caught = [], [], f"BaseException as {error}"
         if armed is not None:
-            leaving = self._named(Leaving(start, owner.real), "leaving")
-            handlers = self._handler(self._named(Leave), leaving, f"({self._watch}, None)")
-            if catches or armed.has_handlers:
-                handlers += self._handler(f"BaseException as {error}", leaving, f"({self._watch}, {error})")
+            leaving = self._named(Leaving(start, armed.idle, owner.real), "leaving")
             known = "".join(f"{captured.fetcher.reserve(source)}, " for source in armed.watchlist.sources)
             watchlist = self._named(armed.watchlist, "watchlist")
-            making = f"{self._watch} = {self._named(Watch)}({watchlist}, ({known}))"
-            return [making, "try:", *indent(work), *handlers]
-        if catches:
-            raising = self._named(Excerpt(start, owner.entry, opening=Opening.THROW), "raising")
-            return [
-                "try:",
-                *indent(work),
-                *self._handler(f"BaseException as {error}", raising, f"(*{self._state}, {error})"),
-            ]
-        return work
+            before = [f"{self._watch} = {self._named(Watch)}({watchlist}, ({known}))"]
+            handlers = self._handler(self._named(Leave), leaving, f"({self._watch}, None)")
+        if armed is not None and (catches or armed.has_handlers):
+            handlers += self._handler(caught, leaving, f"({self._watch}, {error})")
+        elif captured.graph.nodes or captured.effects:
+            if catches:
+                throwing = self._named(Excerpt(start, owner.entry, opening=Opening.THROW), "throwing")
+                handlers += self._handler(caught, throwing, f"(*{self._state}, {error})")
+            elif start.offset:
+                handlers += self._handler(caught, self._named(Raising), error)
+        return [*before, "try:", *indent(work), *handlers] if handlers else work
 
     def _handler(self, caught: str, where: str, state: str) -> list[str]:
         """The exception's traceback keeps the segment's frame, which must not keep the state."""
@@ -156,4 +159,4 @@ class Linker:
 
     def _transfer(self, where: Entry | Excerpt | Junction, values: list[str]) -> str:
         state = "".join(f"{value}, " for value in values)
-        return f"return {self._named(Transfer)}(({self._named(where, 'next')}, ({state})))"
+        return f"return {self._named(MAKE_TRANSFER, 'make')}[{self._named(where, 'next')}, ({state})]"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
 from collections.abc import Iterator
@@ -20,11 +19,11 @@ class Account:
 
     def __init__(self) -> None:
         self.allowance: float = payoff.FIRST_ALLOWANCE  # for tracing and compiling
+        self.saving_for: float | None = None  # the allowance that a trace or a compilation is waiting for
         self.ran = 0  # in calls and loops that were long enough to gain
         # In the present call, machine code has done at least so much of plain Python's work.
         self.covered = 0
-        self.has_spent = self.has_put_off = False  # in the present call
-        self.saving_for = -math.inf  # the cost of a compilation that has to wait
+        self.has_spent = False  # in the present call
         self._until = 0  # Time up to here has been counted.
 
     def note_running(self, started: int, now: int) -> None:
@@ -33,10 +32,10 @@ class Account:
             self.ran, self._until = self.ran + time, now
             self.allowance += payoff.SHARE_OF_ITS_TIME * time
 
-    def affords(self, cost: float) -> bool:
-        self.has_put_off |= cost > self.allowance
-        self.saving_for = cost if cost > self.allowance else -math.inf
-        return cost <= self.allowance
+    def ask_for(self, cost: float) -> bool:
+        """Says whether there is so much. If not, it saves for that."""
+        self.saving_for = cost if cost > self.allowance else None
+        return self.saving_for is None
 
     def spend(self, time: float) -> None:
         self.allowance -= time
@@ -44,43 +43,63 @@ class Account:
 
 
 class Race:
-    """Keeps to the faster of two ways of doing the same work, and lets the other try now and then."""
+    """Keeps to the faster of two ways of doing the same work, and lets the other have a turn now and then.
+
+    Calls may differ in size, so it goes by the mean time of each *batch* of them.
+    """
 
     def __init__(self) -> None:
         self.runs_plain = False
-        self.plain_times: collections.deque[int] = collections.deque(maxlen=payoff.TIMES_COMPARED)
-        self.compiled_times: collections.deque[int] = collections.deque(maxlen=payoff.TIMES_COMPARED)
-        self._calls = self._since_change = 0  # in the present turn
+        self.means: dict[bool, tuple[float, ...]] = {True: (), False: ()}  # the latest, by `runs_plain`
+        self._calls = self._time = self._covered = 0  # of the present batch
+        self._turn = self._last_turn = 0  # how long they have been
 
-    def record(self, time: int, was_plain: bool) -> None:
-        mine, other = self.plain_times.copy(), self.compiled_times.copy()  # Other threads may record too.
-        if not was_plain:
-            mine, other = other, mine
-        # A plain call counts only between compiled ones that are alike, as its work may have been other.
-        is_alike = mine[-1] / payoff.OTHER_WORK <= time <= mine[-1] * payoff.OTHER_WORK if mine else was_plain
+    def record(self, time: int, calls: int = 1, covered: int = 0) -> None:
+        self._calls, self._time, self._covered = (
+            self._calls + calls,
+            self._time + time,
+            self._covered + covered,
+        )
+        calls, time, covered = self._calls, self._time, self._covered
+        # The driver's own work on a compiled call isn't timed, and tiny calls would take long to add up.
+        length = time if self.runs_plain else max(time, calls * payoff.ENTERING_MACHINE_CODE)
+        if length < payoff.A_BATCH:
+            return
+        self._calls = self._time = self._covered = 0
+        if covered > time:  # There is no need to time the plain way, which may take a hundred times as long.
+            self._turn = 0
+            return
+        self._note_mean(time / max(calls, 1))
+        self._turn += length
+        if self._is_turn_over():
+            self.change_sides()
+
+    def change_sides(self) -> None:
+        self.runs_plain, self._last_turn = not self.runs_plain, self._turn
+        self._calls = self._time = self._covered = self._turn = 0
+
+    def _note_mean(self, mean: float) -> None:
+        """A plain batch counts only between compiled ones that are alike, as its work may have been other."""
+        mine = self.means[self.runs_plain]
+        is_alike = (
+            mine[-1] / payoff.OTHER_WORK <= mean <= mine[-1] * payoff.OTHER_WORK if mine else self.runs_plain
+        )
         if not is_alike:
-            mine.clear()
-            other.clear()
-            self._calls = self._since_change = 0
-        mine.append(time)
-        self._calls += 1
-        self._since_change += max(
-            time, payoff.ENTERING_MACHINE_CODE
-        )  # or tiny calls would take long to add up
-        self.plain_times, self.compiled_times = (mine, other) if was_plain else (other, mine)
-        if self._is_the_others_turn(min(mine), min(other, default=None), was_plain):
-            self.runs_plain, self._calls, self._since_change = not was_plain, 0, 0
+            self.means = {True: (), False: ()}
+        self.means[self.runs_plain] = (*self.means[self.runs_plain], mean)[-payoff.BATCHES_COMPARED :]
 
-    def _is_the_others_turn(self, mine: int, other: int | None, was_plain: bool) -> bool:
-        """The first call of a turn finds the processor's caches cold, so short calls get several."""
-        if self._calls < payoff.TIMES_COMPARED and self._since_change < payoff.SHORTEST_TURN:
+    def _is_turn_over(self) -> bool:
+        mine, other = self.means[self.runs_plain], self.means[not self.runs_plain]
+        is_short = min(mine, default=0) < payoff.ENTERING_MACHINE_CODE
+        if self.runs_plain and is_short:
             return False
-        if other is None:
-            return was_plain or (
-                self._calls >= payoff.TIMES_COMPARED and self._since_change > payoff.WARMING_UP
-            )
-        trial = min(payoff.TIMES_COMPARED * other, other + payoff.SHORTEST_TURN)
-        return other < mine or self._since_change > payoff.BETWEEN_TRIALS * trial
+        if not other:
+            return self.runs_plain or len(mine) == payoff.BATCHES_COMPARED
+        # Short calls lose much on the wrong side, so they don't wait for as long.
+        longest = payoff.BETWEEN_TRIALS * (
+            payoff.A_BATCH if is_short else min(self._last_turn, max(*other, payoff.A_BATCH))
+        )
+        return min(other) < min(mine, default=0) or self._turn > longest
 
 
 class Pace(Race):
@@ -92,41 +111,37 @@ class Pace(Race):
     def start_afresh(self) -> None:
         super().__init__()
         self.account = Account()
-        # A plain call that is quicker than this isn't told of, as that would show in its time.
-        self.noticed = 0
         self.is_explaining = False  # Then there is all the time in the world.
-        self._last_long_call = self._long_calls_in_a_row = 0
-        self._needed_in_a_row = 1
+        self._last_number = 0
 
     def after_compiled_call(self, started: int) -> None:
         account, now = self.account, clock()
-        time, gain = now - started, account.covered - (now - started)
         account.note_running(started, now)
-        is_waiting = account.has_put_off and time > payoff.BEFORE_CHANGING_OVER
-        if gain > 0:  # There is no need to time the plain call, which may be a hundred times as long.
-            account.allowance += gain
-        elif not account.has_spent and not is_waiting:
-            self.record(time, was_plain=False)
-            self.noticed = 0
-        account.covered, account.has_spent, account.has_put_off = 0, False, False
+        account.allowance += max(account.covered - (now - started), 0)
+        if not account.has_spent and not self.runs_plain:
+            self.record(now - started, covered=account.covered)
+        account.covered, account.has_spent = 0, False
 
     def after_plain_call(self, started: int, number: int) -> None:
-        """`number` counts all calls, so a gap shows that there have been short ones."""
-        now, is_first = clock(), not self.noticed
-        self.account.note_running(started, now)
-        self.account.covered, self.noticed = 0, payoff.ENTERING_MACHINE_CODE
-        # Short calls are among the long ones, and may be again.
-        if is_first and now - started < self.noticed:
-            self._needed_in_a_row *= 2
-        self._long_calls_in_a_row = self._long_calls_in_a_row + 1 if number == self._last_long_call + 1 else 1
-        self._last_long_call = number
-        if is_first or self._long_calls_in_a_row >= self._needed_in_a_row:
-            self.record(now - started, was_plain=True)
+        """It isn't told of short calls, as that would show in their time. `number` counts them too."""
+        account, now = self.account, clock()
+        account.note_running(started, now)
+        if self.runs_plain and account.saving_for is not None and account.allowance >= account.saving_for:
+            account.saving_for, self.means = None, {True: (), False: ()}
+            self.change_sides()
+        elif self.runs_plain and not account.has_spent:
+            self.record(
+                now - started, calls=min(max(number - self._last_number, 1), payoff.MOST_CALLS_UNSEEN)
+            )
+        account.covered, account.has_spent, self._last_number = 0, False, number
 
     @property
-    def has_lost_on_long_calls(self) -> bool:
-        """Then a plain call has to stay plain to its end."""
-        return self.runs_plain and min(self.compiled_times, default=0) > payoff.BEFORE_CHANGING_OVER
+    def shuts_gates(self) -> bool:
+        """Whether a call that is in real bytecode should stay there, however long its loop runs."""
+        account = self.account
+        if account.saving_for is not None:  # A trace of the way in would use up what has been saved.
+            return account.allowance < account.saving_for + payoff.NOT_FOR_TRACING
+        return self.runs_plain and min(self.means[False], default=0) > payoff.BEFORE_CHANGING_OVER
 
     @property
     def time_to_trace(self) -> float:

@@ -175,7 +175,7 @@ class CompiledCode:
             return None
         if self._time_to_trace() < entry.time_to_trace:
             assert pace is not None
-            pace.account.has_put_off = True
+            pace.account.ask_for(entry.time_to_trace + payoff.NOT_FOR_TRACING)
             return None
         self.cache.call_locked(lambda: self._trace_in_time(entry, state) if entry.segments is tried else None)
         return entry.segments

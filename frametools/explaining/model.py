@@ -134,7 +134,7 @@ def _lines_of(segment: SegmentRecord) -> set[tuple[str, int]]:
 
 def _slower(cache: Cache) -> Iterator[str]:
     pace = cache.backend.pace
-    if pace is not None and pace.runs_plain and pace.plain_times:
+    if pace is not None and pace.runs_plain:
         yield "Calls like the latest run as plain Python, which has proved as fast."
 
 

@@ -22,7 +22,9 @@ from frametools.guards.watching import Leave, clock
 from frametools.guards.writer import Names, is_spelled_exactly
 
 _DEEPEST_NESTING = 24
-_STATEMENTS = frozenset({"loop", "branch", "errstate", "exit", "raise", "safepoint", "poll", "check"})
+_STATEMENTS = frozenset(
+    {"loop", "branch", "errstate", "exit", "raise", "safepoint", "poll", "pause", "check"}
+)
 _UPDATES = BINARY | INPLACE
 Tree = TypeVar("Tree", ast.expr, ast.stmt)
 
@@ -292,6 +294,11 @@ class Emitter:
         statement = ast.If(ast.Compare(now, [ast.Gt()], [due]), [poll], [])
         self._block.statements.append(([_locate(node, statement)], []))
         self.note(node, statement)
+
+    def _emit_pause(self, node: Node) -> None:
+        """CPython looks for signals after any call of C code."""
+        self._flush()
+        self._add([ast.Expr(ast.Call(self.constant(clock), [], []))], [], node)
 
     def _emit_check(self, node: Node) -> None:
         self._flush()

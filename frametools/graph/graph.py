@@ -35,6 +35,11 @@ class Loop(Compound):
     def regions(self) -> tuple[Graph, ...]:
         return (self.body,)
 
+    @property
+    def safepoint(self) -> Node | None:
+        """The one that begins each pass."""
+        return next((node for node in self.body.nodes[:1] if node.op == "safepoint"), None)
+
 
 @dataclass(eq=False, repr=False)
 class Branch(Compound):

@@ -61,10 +61,11 @@ class Node:
     Two nodes end their region. An "exit" leaves the innermost loop, and its arguments are that loop's
     results. A "raise" is `raise target(*args)`. Where a region has no use for a value, it gives `...`.
 
-    Three more are for the built-in back ends alone; guards/watching.py explains them. The first argument of a
+    Four more are for the built-in back ends alone; guards/watching.py explains them. The first argument of a
     "safepoint" or a "poll" is the call's watch. A safepoint's target describes the frames there, and its
     other arguments are their values. A poll's says if it begins a pass of a loop. A "check" leaves the graph
-    unless `args[0][args[1]]` is of the type `target`.
+    unless `args[0][args[1]]` is of the type `target`. A "pause" ends a `try` or `with` block, and lets a
+    signal that has come meanwhile be handled inside it. Its target says whether that is in a loop.
     """
 
     op: Literal[
@@ -80,6 +81,7 @@ class Node:
         "errstate",
         "safepoint",
         "poll",
+        "pause",
         "check",
     ]
     target: Any = None
@@ -109,7 +111,7 @@ class Node:
 
     @property
     def is_for_the_watch(self) -> bool:
-        return self.op in ("safepoint", "poll", "check")
+        return self.op in ("safepoint", "poll", "pause", "check")
 
     @property
     def is_irreversible(self) -> bool:

@@ -80,23 +80,24 @@ class Watch:
     one. None stands for the segment's start.
     """
 
-    __slots__ = ("__weakref__", "due", "held", "is_ending", "known", "owners", "point", "watchlist")
-
     def __init__(self, watchlist: Watchlist, known: tuple[Any, ...]) -> None:
         self.watchlist, self.known = watchlist, known
         self.point: Any = None
         self.due = clock() + POLL_INTERVAL
         self.is_ending = False  # The graph is left at the next header of a loop.
+        self.is_past_its_point = False  # The call has since done what can't be done again.
+        # What reads the settings that the back end relies on, and what it gave at the start.
+        self.settings: tuple[Callable[[], object], object] | None = None
         self.owners = list(map(known.__getitem__, watchlist.owners))
         self.held = list(map(known.__getitem__, watchlist.values))  # what the graph takes each datum to be
 
     def poll(self) -> None:
         started = clock()
-        if self.is_ending:
-            if type(self.point) is tuple and self.point[0].is_header:
-                raise Leave
-            return
+        if self.is_ending and type(self.point) is tuple and self.point[0].is_header:
+            raise Leave
         if not self.watchlist.holds(self.known) or self._has_changed():
+            raise Leave
+        if self.settings is not None and self.settings[0]() != self.settings[1]:
             raise Leave
         now = clock()
         self.due = started + max(POLL_INTERVAL, _POLLS_SHARE * (now - started))

@@ -259,10 +259,18 @@ class CodeWriter:
             with b.when(is_large, is_rare=True):
                 self.leave_if(b.op("ne", b.call(helper("let_go"), b.memory), 0))
 
-    def poll(self) -> None:
-        """Once enough work has been counted, lets signal handlers and other threads run."""
+    def make_poll_due(self) -> None:
+        self.b.set(self._fuel, -2 * WORK_BETWEEN_POLLS - 1)
+
+    def poll_now(self) -> None:
+        self.make_poll_due()
+        self.b.store(0, self.b.memory, layout.NEXT_POLL)
+        self.poll()
+
+    def poll(self, is_patient: bool = False) -> None:
+        """Lets signal handlers and other threads run, once enough work has been counted, or twice that."""
         b, was_unchecked = self.b, self.is_unchecked
-        with b.when(b.lt(b.get(self._fuel), 0), is_rare=True):
+        with b.when(b.lt(b.get(self._fuel), -WORK_BETWEEN_POLLS if is_patient else 0), is_rare=True):
             b.set(self._fuel, WORK_BETWEEN_POLLS)
             self.tell_covered()
             self.leave_if(b.op("ne", b.call(helper("poll"), b.memory), 0))

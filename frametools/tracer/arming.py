@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from frametools.guards.sources import CellSource, GlobalSource, ItemSource, Slot
 from frametools.guards.values import MISSING, is_literal
 from frametools.guards.watching import Datum, Watchlist
 from frametools.tracer.interpreter import Tracer
+from frametools.tracer.state.resumption import Resumption
 from frametools.tracer.state.sharing import is_data
 
 _MOST_DATA = 32  # Those that are only read. Any more are left to the polls, as these are checked more often.
@@ -27,6 +28,7 @@ class Armed(NamedTuple):
     graph: Graph  # Its last input is the watch.
     watchlist: Watchlist  # Its sources begin with those of the segment's state.
     has_handlers: bool  # at any safepoint
+    idle: Container[Resumption | None]  # as in `Safepoints`
 
 
 class _WithoutWatch(Copier):
@@ -93,7 +95,7 @@ def arm(tx: Tracer, graph: Graph, fetcher: Fetcher, roots: list[Source]) -> Arme
     watchlist.compile_check(guards, settled, compared)
     for source in watchlist.sources:
         fetcher.reserve(source)
-    return Armed(graph, watchlist, any(each.has_handlers for each in points))
+    return Armed(graph, watchlist, any(each.has_handlers for each in points), tx.safepoints.idle)
 
 
 def _lies_in(source: Source, containers: set[Source]) -> bool:

@@ -63,7 +63,7 @@ class Tracer(Context):
         self.budget = Budget(lessons, request, self._over_budget)
         self.calls = calls = CallStack(self.bridge)
         self.cuts = Cuts(plan)
-        self.hazards = self.side_effects.listener = Hazards(calls, self.cuts, request)
+        self.hazards = self.side_effects.listener = Hazards(self, calls, self.cuts, request)
         self.safepoints = Safepoints(
             self, request, plan, calls, self.hazards, lambda node: self.graph.add_for_the_watch(node)
         )

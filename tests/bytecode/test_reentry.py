@@ -6,9 +6,11 @@ import types
 
 import pytest
 
+from frametools.bytecode.excerpting import Countdown
 from frametools.bytecode.flow import Content, FrameShape
-from frametools.bytecode.reentry import entry_shape, excerpt
+from frametools.bytecode.reentry import EVERYWHERE, entry_shape, excerpt
 from frametools.bytecode.transfers import EMPTY, Transfer
+from frametools.dispatch.entries import without_unbound
 from tests.processes import python
 
 
@@ -113,3 +115,47 @@ def test_a_coroutine_is_refused_and_a_generator_has_no_exits():
     code = (lambda: (yield)).__code__
     with pytest.raises(ValueError, match="can't hand its state back"):
         excerpt(code, 0, entry_shape(code), ())
+
+
+def factors(n):
+    found, d = [], 2
+    while d * d <= n:
+        while n % d == 0:
+            found.append(d)
+            n //= d
+        d += 1
+    return found, n
+
+
+def three_deep(n):
+    total = 0
+    for i in range(n % 50):
+        for j in range(i):
+            if j % 5 == 4:
+                continue
+            while j > 20:
+                j -= 7
+            try:
+                total += i // j
+            except ZeroDivisionError:
+                break
+        else:
+            total += 1000
+    return total
+
+
+@pytest.mark.parametrize("function", [factors, three_deep])
+@pytest.mark.parametrize("count", [1, 3])
+def test_counted_loops_give_the_same_and_come_to_their_exits(function, count):
+    code, countdown, made, exits = function.__code__, Countdown(count), {}, 0
+    for n in 1, 49, 2**200, 97 * 10007**2:
+        place, state = (0, entry_shape(code)), (n,)
+        while True:
+            part = made[place] = made.get(place) or excerpt(code, *place, EVERYWHERE, countdown=countdown)
+            if type(result := types.FunctionType(part.code, globals())(state)) is not Transfer:
+                break
+            offset, shape = part.exits[result[0]]
+            shape, state = without_unbound(shape, result[1])
+            place, exits = (offset, shape), exits + 1
+        assert result == function(n)
+    assert exits > 3

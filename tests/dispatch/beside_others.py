@@ -23,6 +23,7 @@ import types
 import numpy as np
 
 import frametools
+from frametools import backends
 from frametools.machine.runtime.executable import Executable
 from frametools.tracer.interpreter import WRAPPER_CODES
 from tests.processes import HAS_GIL
@@ -171,6 +172,53 @@ def each_block_runs_in_callers_too():
     assert log in ([("inner", w[0] - late), TimeoutError] for late in (0, 1)) and w[0] > 0, (log, w)
 
 
+class Simulation:
+    def __init__(self):
+        self.is_running = True
+
+    @property
+    def length(self):
+        steps = 0
+        while self.is_running:
+            steps += 1
+        return steps
+
+    def __getitem__(self, w):
+        for _ in range(ENDLESS):
+            w += 1
+
+
+@check
+def a_loop_in_a_special_method_is_stopped_too():
+    @compiled
+    def measure(simulation):
+        return simulation.length
+
+    @compiled
+    def advance(simulation, w):
+        w[1] += 1
+        return simulation[w]
+
+    with signalled(functools.partial(setattr, simulation := Simulation(), "is_running", False)):
+        measure(simulation)
+    with contextlib.suppress(TimeoutError), signalled(raising(TimeoutError)):
+        advance(simulation, w := np.zeros(4))
+    assert w[1] - 1 == w[0] > 0
+
+
+@check
+def a_back_end_that_wraps_llvm_can_be_interrupted():
+    def count(w):
+        for _ in range(ENDLESS):
+            w += 1
+
+    if backend == "llvm":
+        wrapped = frametools.compile(count, backend=lambda graph, examples: backends.llvm(graph, examples))
+        with contextlib.suppress(TimeoutError), signalled(raising(TimeoutError)):
+            wrapped(w := np.zeros(4))
+        assert 0 < w[0] < ENDLESS
+
+
 @check
 def a_handler_sees_one_moment_and_nothing_follows_it():
     class Model:
@@ -229,6 +277,156 @@ def a_second_signal_loses_no_block():
         except TimeoutError:
             pass
         assert marks[0] == w[0], gap
+
+
+def flagged(job, w, passes):
+    job.is_busy = True
+    try:
+        for index in range(passes):
+            w[index % 3] += 1
+    finally:
+        job.is_busy = False
+
+
+def locked(job, w, passes):
+    for _ in range(2):
+        with job.lock:
+            for index in range(passes):
+                w[index % 3] += 1
+
+
+def caught(job, w, passes):
+    job.is_busy = True
+    try:
+        for index in range(passes):
+            w[index % 3] += 1
+        job.is_busy = False
+    except TimeoutError:
+        job.is_busy = False
+
+
+@check
+def a_signal_at_any_moment_of_a_short_call_skips_no_block():
+    """Most of these come too late for a poll, or while the call is on its way in or out."""
+
+    def handler(number, frame):
+        found.append(is_in_a_graph(frame))
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, handler)
+    passes = 100_000 if backend in ("auto", "llvm") else 1000
+    # From 3.14, plain Python looks for signals after `__enter__`, outside the block.
+    for function in map(compiled, [flagged, caught, locked][: 3 if sys.version_info < (3, 14) else 2]):
+        # Every other call has no timer, so that `auto` finds that machine code pays.
+        found, delays = (
+            [],
+            itertools.cycle(each for delay in np.geomspace(2e-6, 1e-3, 50) for each in (0, delay)),
+        )
+        while len(found) < 400 or sum(found) < 20:
+            job = types.SimpleNamespace(is_busy=False, lock=threading.Lock())
+            with contextlib.suppress(TimeoutError):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, next(delays))
+                    function(job, np.zeros(3), passes)
+                finally:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+            assert not job.is_busy and not job.lock.locked(), function
+
+
+@check
+def a_signal_while_it_is_compiled_skips_no_block():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for delay in np.geomspace(1e-3, 0.03, 12):
+        function, job = compiled(flagged), types.SimpleNamespace(is_busy=False)
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            function(job, np.zeros(3), ENDLESS)
+        assert not job.is_busy, delay
+
+
+def take_a_step(w):
+    w += 1
+    return False
+
+
+@check
+def what_is_no_data_ends_a_loop_too():
+    class Running: ...
+
+    class Stopped: ...
+
+    @compiled
+    def wait(w, job, notes):
+        for _ in range(ENDLESS):
+            if "stop" in notes or hasattr(job, "stop") or job.state is Stopped:
+                break
+            w += 1
+
+    @compiled
+    def step(w):
+        while not take_a_step(w):
+            pass
+
+    for change in (
+        lambda: notes.update(stop=1),
+        lambda: setattr(job, "stop", 1),
+        lambda: setattr(job, "state", Stopped),
+    ):
+        job, notes = types.SimpleNamespace(state=Running), {}
+        with signalled(change):
+            wait(np.zeros(3), job, notes)
+    before = take_a_step
+    with signalled(lambda: globals().update(take_a_step=len)):
+        step(np.zeros(3))
+    globals().update(take_a_step=before)
+
+
+@check
+def a_loop_over_a_list_ends_when_that_is_cleared():
+    @compiled
+    def total(items, w):
+        while w[1] < 1:
+            for item in items:
+                w[0] += item
+            w[1] += len(w) - 2 + (not items)
+
+    with signalled((items := [1.5] * 100_000).clear):
+        total(items, w := np.zeros(2))
+    assert w[0] > 0 and w[1] == 1
+
+
+@check
+def a_loop_heeds_numpys_settings():
+    @compiled
+    def divide(w):
+        for _ in range(ENDLESS):
+            w[0] = 1 / w[1]
+
+    for change, error in (
+        (lambda: np.seterr(divide="raise"), FloatingPointError),
+        (lambda: w.setflags(write=False), ValueError),
+    ):
+        w = np.zeros(2)
+        with np.errstate(divide="ignore"), contextlib.suppress(error), signalled(change):
+            divide(w)
+
+
+@check
+def another_thread_sees_stores_in_their_order():
+    @compiled
+    def count(job, w):
+        while job.is_running:
+            job.steps += 1
+            w[0] += 1
+
+    def look():
+        gaps.extend(w.item(0) - job.steps for _ in range(20_000))
+        job.is_running = False
+
+    job, w, gaps = types.SimpleNamespace(steps=0, is_running=True), np.zeros(1, int), []
+    with from_a_thread(look):
+        count(job, w)
+    assert max(gaps) <= 0
 
 
 @check

@@ -99,7 +99,7 @@ def test_short_calls_after_long_ones_are_plain_and_long_ones_after_those_are_not
     for _ in range(2):
         bench.relative_time(compiled, 20_000, calls=4)
         assert bench.relative_time(compiled, 20_000, calls=2) < 0.15
-        bench.relative_time(compiled, 3, calls=200)
+        bench.relative_time(compiled, 3, calls=2000)
         assert bench.relative_time(compiled, 3, calls=200) == 1
 
 
@@ -111,3 +111,28 @@ def test_nothing_is_traced_until_the_function_can_afford_it(bench, monkeypatch):
     monkeypatch.setattr(payoff, "SHARE_OF_ITS_TIME", 1000)
     bench.relative_time(compiled, 1000, calls=50)
     assert bench.relative_time(compiled, 1000, calls=50) < 0.2
+
+
+def in_a_helper(x, steps, time):
+    return settle(x, steps, time)
+
+
+@pytest.mark.parametrize("function", [smooth, in_a_helper])
+@pytest.mark.parametrize(("short_calls", "long_steps"), [(3, 1000), (300, 100_000)])
+def test_calls_of_mixed_sizes_gain_on_the_whole(bench, function, short_calls, long_steps):
+    compiled = frametools.compile(function)
+    bench.relative_time(compiled, 1, calls=300)
+    for _ in range(6):
+        started = bench.now()
+        bench.relative_time(compiled, 1, short_calls)
+        bench.relative_time(compiled, long_steps, calls=1)
+    assert bench.now() - started < 0.2 * long_steps * A_PASS
+
+
+def test_short_calls_of_mixed_sizes_stay_plain(bench):
+    compiled, bench.ratio = frametools.compile(smooth), 2
+    for rounds in 300, 1000:
+        started = bench.now()
+        for steps in [1, 12, 2, 1] * rounds:
+            compiled(np.ones(4), steps, bench.time)
+    assert bench.now() - started == 1000 * 16 * A_PASS

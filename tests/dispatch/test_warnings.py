@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -106,3 +107,39 @@ def test_a_callable_that_simply_runs_still_binds_pickles_and_inlines():
     assert holder.method() is holder and pickle.loads(pickle.dumps(cached)) is cached
     sine = frametools.compile(np.sin)
     compare(lambda x: sine(x) + 1, lambda: (np.ones(2),), graphs=1, fullgraph=True)
+
+
+def divides_and_looks(x, seen):
+    y = 1 / x
+    return len(seen), y
+
+
+def divides_in_a_loop(x, seen):
+    for index in range(len(x)):
+        seen.index = index
+        x[index] = 1 / x[index]
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager", "llvm"])
+@pytest.mark.parametrize("way", ["list", "showwarning", "errstate"])
+def test_a_function_sees_what_its_warning_has_changed(backend, way):
+    compiled = frametools.compile(divides_and_looks, backend=backend)
+    assert compiled(np.ones(3), [])[0] == 0
+    with warnings.catch_warnings(record=True) as log, np.errstate():
+        warnings.simplefilter("always")
+        seen = log if way == "list" else []
+        if way == "showwarning":
+            warnings.showwarning = lambda *args: seen.append(args)
+        if way == "errstate":
+            np.seterr(divide="call"), np.seterrcall(lambda *args: seen.append(args))
+        assert compiled(np.zeros(3), seen)[0] == 1
+
+
+def test_a_hook_finds_machine_code_at_the_pass_that_warns():
+    compiled, seen = frametools.compile(divides_in_a_loop, backend="llvm"), types.SimpleNamespace(index=0)
+    passes = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda *args: passes.append(seen.index)
+        compiled(np.arange(3000.0) % 1000 - 7, seen)
+    assert passes == [7, 1007, 2007] and compiled.cache_clear.__self__.segments[0].coverage.compiled

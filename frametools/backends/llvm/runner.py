@@ -77,7 +77,7 @@ class Variant:
             words[layout.MOST_THREADS] = get_threads()
         _scratch, scratch_address = new_scratch(self._scratch_bytes) if self._scratch_bytes else (None, 0)
         if watch is not None:
-            watch.point = functools.partial(self._last_safepoint, memory)
+            watch.point = functools.partial(self._last_safepoint, memory, weakref.proxy(watch))
         try:
             status = self._code.run(memory, scratch_address, watch)
         finally:
@@ -100,12 +100,15 @@ class Variant:
         point, given = memory.leaving or (self._points[status - 1], {})
         return point.resume(memory, given)
 
-    def _last_safepoint(self, memory: CallMemory) -> tuple[Any, ...] | None:
+    def _last_safepoint(self, memory: CallMemory, watch: Watch) -> tuple[Any, ...] | None:
         """As for `Watch.point`. A value that has no slot belongs to a variable that isn't assigned yet."""
         status = memory.words[layout.STATUS]
-        if status == layout.NOT_STARTED or (node := self._exits[status - 1].safepoint) is None:
+        if status == layout.NOT_STARTED:
             return None
-        slots = self._exits[status - 1].slots
+        _, slots, node, may_go_back = self._exits[status - 1]
+        watch.is_past_its_point |= not may_go_back
+        if node is None:
+            return None
         return node.target, *(slots[each].read(memory) if each in slots else None for each in node.args[1:])
 
 
@@ -130,11 +133,8 @@ class Runner:
         return self._in_python(*inputs)
 
     def __call__(self, *inputs: Any) -> Outputs:
-        modes = np.geterr()
-        # With buffers of another size, NumPy adds floats in another order. LLVM assumes the usual rounding.
-        if modes["under"] != "ignore" or np.getbufsize() != BUFFER or not rounds_to_nearest():
+        if (is_strict := _strictness()) is None:
             return self._plain(*inputs)
-        is_strict = not errors_only_warn(modes)
         variant: Variant | None
         for variant in self.variants:
             if variant.accepts(inputs, is_strict):
@@ -155,9 +155,13 @@ class Runner:
         if not variant.is_worthwhile or (variant.uses_scipy and _scipy_reports_errors()):
             return self._plain(*inputs)
         watch = inputs[-1] if self._is_watched else None
+        if watch is not None:
+            watch.settings = _strictness, is_strict
         outcome = variant.run(inputs, watch, self._sponsor)
         if isinstance(outcome, tuple):
             return outcome
+        if watch is not None:
+            watch.settings = None
         if watch is not None and self._hands_back:
             watch.end_soon()
         return outcome()
@@ -193,6 +197,15 @@ class Runner:
             encoding = BOXED if before else encoding_for(node, value)
         if encoding != expected and self._compilations < _MOST_COMPILATIONS // 2:
             self._learnt[node], self.variants = encoding, ()
+
+
+def _strictness() -> bool | None:
+    """Whether NumPy has to hear of each floating-point error on the spot. None if it must do all the work."""
+    modes = np.geterr()
+    # With buffers of another size, NumPy adds floats in another order. LLVM assumes the usual rounding.
+    if modes["under"] != "ignore" or np.getbufsize() != BUFFER or not rounds_to_nearest():
+        return None
+    return not errors_only_warn(modes)
 
 
 def _learn(runner: weakref.ref[Runner], node: Node, value: Any) -> None:

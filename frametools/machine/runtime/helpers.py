@@ -13,12 +13,13 @@ from frametools.machine.ir.verifying import verify
 from frametools.machine.llvm.assembly import to_assembly
 from frametools.machine.llvm.jit import MachineCode
 from frametools.machine.runtime import layout, pausing
-from frametools.native.system.foreign import ARRAY_AXES, ARRAY_DATA, ARRAY_SHAPE, c_function
+from frametools.native.system.foreign import ARRAY_AXES, ARRAY_DATA, ARRAY_FLAGS, ARRAY_SHAPE, c_function
 
 # The bits of <fenv.h> for an invalid operation, a division by zero and an overflow.
 _FLAGS = {"x86_64": (1, 4, 8), "aarch64": (1, 2, 4), "arm64": (1, 2, 4)}.get(platform.machine(), ())
 IS_SUPPORTED = bool(_FLAGS) and hasattr(time, "CLOCK_MONOTONIC")
 TROUBLE = sum(_FLAGS)
+_WRITEABLE = 0x400  # among an array's flags
 _LARGE_PRIME = (1 << 61) - 1
 
 # A witness is a set of operands on which an operation warns. Each operation has room for one of each of the
@@ -59,9 +60,10 @@ def _find_buffer(b: Builder, needed: Value, size: Value, key: Value) -> None:
 
 @_helper
 def _fingerprint(b: Builder, array: Value) -> None:
-    """Returns a number that changes if NumPy's array gets other memory or another shape."""
+    """Returns a number that changes if NumPy's array gets other memory or another shape, or is locked."""
+    flags = b.op("sext", b.load(I32, b.add(array, ARRAY_FLAGS)), to=I64)
     mixed, sizes = (
-        b.variable(I64, b.load(I64, b.add(array, ARRAY_DATA))),
+        b.variable(I64, b.add(b.load(I64, b.add(array, ARRAY_DATA)), b.op("and", flags, _WRITEABLE))),
         b.load(I64, b.add(array, ARRAY_SHAPE)),
     )
     with b.count(0, b.op("sext", b.load(I32, b.add(array, ARRAY_AXES)), to=I64)) as axis:

@@ -11,8 +11,8 @@ from frametools.native.layouts import WORD, load_ffi
 from frametools.native.layouts.memory import word_at, words
 
 _ffi = load_ffi()
-ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE = (
-    _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions")
+ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE, ARRAY_FLAGS = (
+    _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions", "flags")
 )
 _INTEGER = ctypes.c_int64
 

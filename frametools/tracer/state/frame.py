@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
+from frametools.bytecode.code import Handler
 from frametools.bytecode.control import live_slots, loop_bodies, sees_every_local
 from frametools.bytecode.lowering import lower
 from frametools.errors import GraphBreak
@@ -84,6 +85,7 @@ class TracedFrame:
         self.namespace = namespace  # of a class body
         self.offset = 0  # of the next instruction
         self.instruction = self.lowered.instructions[0]  # the one that is running
+        self.block: Handler | None = None  # the handler of the instruction before it, if that is known
         self.loop_bodies = loop_bodies(code)
         self.loops: dict[int, LoopVisit] = {}
         # It is true for the offsets at which the present region ends.
@@ -128,6 +130,7 @@ class TracedFrame:
             "stack": list(self.stack),
             "offset": self.offset,
             "instruction": self.instruction,
+            "block": self.block,
             "loops": dict(self.loops),
             "stop": self.stop,
             "open_loop": self.open_loop,

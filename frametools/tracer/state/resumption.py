@@ -59,6 +59,7 @@ class Resumption:
     is_header: bool
     _out: Writer
     _source: str
+    may_go_back: bool = True  # If not, it is only a place to raise an exception at.
 
     @functools.cached_property
     def build(self) -> Callable[..., tuple[BuiltFrame, ...]]:

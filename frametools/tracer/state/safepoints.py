@@ -6,11 +6,12 @@ So there has to be a safepoint:
 
 - at the header of each loop, which may run for any length of time;
 - after each write, which must not be done twice;
-- wherever the *view* has changed, which is all that a handler of the program's could find.
+- wherever the *view* has changed, which is all that a handler of the program's could find;
+- at the end of a `try` or `with` block, for a signal that has come while the graph was inside it.
 
-Where the frames can't be rebuilt, as inside a generator, the safepoint is *owed* until they can. Nothing that
-could make the call leave may come meanwhile. If it does, that is a hazard, and the code runs in pieces. That
-is also how a back end that takes no safepoints is kept right.
+Where the frames can't be rebuilt, as under a special method, the safepoint is *owed* until they can. Nothing
+that could make the call leave may come meanwhile. If it does, that is a hazard, and the code runs in pieces.
+That is also how a back end that takes no safepoints is kept right.
 """
 
 from __future__ import annotations
@@ -18,19 +19,22 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from frametools.bytecode.gaps import end_of_block
 from frametools.errors import GraphBreak
-from frametools.graph import Certainty, Node, ValueInfo
+from frametools.graph import Certainty, Loop, Node, ValueInfo
 from frametools.graph.nodes import carries_on
 from frametools.guards.watching import Watch
 from frametools.tracer.planning.plans import Plan, Request
 from frametools.tracer.planning.reasons import Abandon, MayRaiseToAHandler
 from frametools.tracer.state.calls import CallStack
-from frametools.tracer.state.resumption import Rest, describe
+from frametools.tracer.state.frame import TracedFrame
+from frametools.tracer.state.resumption import Rest, Resumption, describe
 from frametools.tracer.state.sharing import Hazards
 from frametools.trackers.core import Tracker, Tx
+from frametools.trackers.core.mutation import TOP_SCOPE, now
 
 _UNKNOWN = None  # the view after a branch or a loop, which may have passed any of several safepoints
 _LETS_GO_OF_THE_GIL = 500  # NumPy does for more elements than this, so a poll after it changes nothing.
@@ -41,9 +45,11 @@ class Since:
     """What has happened since the last safepoint."""
 
     view: tuple[Any, ...] | None = ()  # as it was there
+    point: Resumption | None = None  # None for the segment's start
     has_written: bool = False
     made: frozenset[Node] = frozenset()  # the values that share no memory with any older one
     has_worked: bool = False  # An operation that may take long has come since the last poll.
+    has_run_in_a_block: bool = False  # An operation has, since the last pause.
 
 
 class Safepoints:
@@ -63,6 +69,8 @@ class Safepoints:
         self.reads_before_work: int | None = None
         self._tx, self._plan, self._calls, self._hazards, self._add = tx, plan, calls, hazards, add
         self.are_taken, self.are_cheap = request.has_safepoints, request.watches_loops
+        # The safepoints outside regions after which little is done, and nothing that can't be done again.
+        self.idle: set[Resumption | None] = {None}
         self._line: object = None
         self._has_begun = False
 
@@ -72,13 +80,35 @@ class Safepoints:
             self._hazards.starts_in_a_block = bool(self.since.view)
         if not self.are_taken:
             return
-        since, frame = self.since, self._calls.frames[-1]
-        if since.has_written or (self._plan.follows_handlers and since.view != self._view()):
+        frame = self._calls.frames[-1]
+        if not frame.instruction.skippable and frame.block != frame.instruction.handler:
+            self._pause_in_block(frame)
+        if self.since.has_written or (self._plan.follows_handlers and self.since.view != self._view()):
             self._place()
         line = id(frame), frame.instruction.position[0]
         if line != self._line:
             self._line = line
             self.poll_after_work()
+
+    def _pause_in_block(self, frame: TracedFrame) -> None:
+        """A signal that came while the graph was in the frame's last block has to be raised there."""
+        block, instruction, stack = frame.block, frame.instruction, frame.stack
+        frame.block = instruction.handler
+        if block is None or not self.since.has_run_in_a_block or instruction.offset == block.target:
+            return
+        if (last := end_of_block(frame.code, block, instruction.offset)) is None:
+            return
+        try:
+            frame.instruction, frame.stack = last, stack[: block.depth]
+            is_placed = frame in self._calls.catching() and self._place()
+        finally:
+            frame.instruction, frame.stack = instruction, stack
+        if is_placed:
+            assert self.since.point is not None
+            self.idle.discard(self.since.point)
+            self.since.point.may_go_back, self.since.has_written = False, True
+            self.since.has_run_in_a_block = False
+            self._add(Node("pause", any(each.open_loop for each in self._calls.frames)))
 
     def poll_after_work(self) -> None:
         if self.are_taken and self.since.has_worked and not self.since.has_written:
@@ -92,8 +122,11 @@ class Safepoints:
             self.before_operation()
         elif self._place(is_header=True):
             self._poll(is_header=True)
-        else:
+        elif len(self._calls.frames) == 1:
             self._hazards.here()
+        else:
+            self.before_operation()
+            self._poll(is_header=True)
 
     def before_operation(self) -> None:
         """It may raise."""
@@ -111,27 +144,49 @@ class Safepoints:
             self._hazards.here()
 
     def check_item(self, kind: type, items: Node, index: Any) -> None:
+        if not self.are_cheap:  # Nothing would notice that the list has changed while a loop reads it.
+            return self._hazards.read_in_a_loop()
         self.before_check()
         self._add(Node("check", kind, (items, index)))
 
     def after(self, node: Node) -> None:
         since = self.since
+        if not _is_slight(node):
+            self.idle.discard(since.point)
+        if not node.quiet and self._calls.frames:
+            since.has_run_in_a_block |= bool(self._calls.catching())
         if node.regions:
+            if node.op == "branch":  # Its arms may have left the block.
+                self._calls.frames[-1].block = None
             inside = list(carries_on(node))
             points = [each for each in inside if each.op == "safepoint"]
             since.has_written |= bool(points) or any(each.is_irreversible for each in inside)
             since.has_worked |= node.op != "loop" and any(map(_may_take_long, inside))
             if points and (since.view or any(each.target.has_handlers for each in points)):
                 since.view = _UNKNOWN
+            if isinstance(node, Loop) and self.are_taken and node.safepoint is None:
+                self._do_without_safepoints(node)
             return
         node.is_repeatable = bool(node.writes) and not node.is_effect and since.made.issuperset(node.writes)
         since.has_written |= node.is_irreversible
+        self._hazards.may_have_warned |= not node.quiet and any(map(_is_numpys, node.operands))
         is_new = not node.aliases or since.made.issuperset(node.writes or node.operands)
         if self.are_taken and is_new:
             since.made |= {node}
         if _may_take_long(node):
             since.has_worked = True
             self._note_work()
+
+    def _do_without_safepoints(self, loop: Loop) -> None:
+        """Its polls go back to the safepoint before it. After a write they can't, so it mustn't need them."""
+        if not self.since.has_written:
+            return
+        needs_them = any(node.op in ("safepoint", "check") or node.is_effect for node in loop.body.walk())
+        if needs_them or self._hazards.data_reads != self.reads_before_work:
+            self._hazards.here()
+        for node in loop, *loop.body.walk():
+            for region in node.regions:
+                region.nodes[:] = [each for each in region.nodes if each.op != "poll"]
 
     def _note_work(self) -> None:
         if self.reads_before_work is None:
@@ -160,12 +215,28 @@ class Safepoints:
         except (GraphBreak, NotImplementedError):
             return False
         self._add(Node("safepoint", resumption, (self.watch, *values), location=frame.location))
-        self.since = Since(view, has_worked=self.since.has_worked)
+        self.since = replace(self.since, view=view, point=resumption, has_written=False, made=frozenset())
+        if now.scope == TOP_SCOPE:
+            self.idle.add(resumption)
         return True
 
     def _poll(self, is_header: bool = False) -> None:
         self.since.has_worked = False
         self._add(Node("poll", is_header, (self.watch,)))
+
+
+def _is_slight(node: Node) -> bool:
+    """Whether real bytecode can do it again at little cost. A loop's work comes after its own safepoint."""
+    if isinstance(node, Loop):
+        return node.safepoint is not None
+    inside = [each for region in node.regions for each in region.nodes]
+    return not (node.is_irreversible or node.op == "raise" or _may_take_long(node)) and all(
+        map(_is_slight, inside)
+    )
+
+
+def _is_numpys(node: Node) -> bool:
+    return node.info is None or node.info.dtype is not None
 
 
 def _may_take_long(node: Node) -> bool:

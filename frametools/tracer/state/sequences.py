@@ -147,8 +147,7 @@ class Sequences:
             self._numbers[items] = whole
             whole.note_item(Form.of(tx.constant(items.value[0])))
             whole.length = items.real_length(tx)
-            if self._safepoints.are_cheap:
-                whole.on_item_read = functools.partial(self._safepoints.check_item, type(items.value[0]))
+            whole.on_item_read = functools.partial(self._safepoints.check_item, type(items.value[0]))
             certainty = Certainty.TYPE if whole.length.is_proxy() else Certainty.SHAPE
             whole.node.info = ValueInfo(list, certainty=certainty)
         whole = self._numbers[items]

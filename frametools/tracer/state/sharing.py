@@ -13,6 +13,7 @@ anyway. Anything else is a *hazard*:
 4. A write inside `try` or `with`. The handler must find it done or not, as the variables say, so it runs for
    real.
 5. A point that needs a safepoint and can't have one. safepoints.py says which those are.
+6. A read after an operation that may warn, if the program hears of warnings by a hook or a list.
 
 A lock of our own would not do, because the other threads may be running plain Python. Nor would asking
 whether there are any, because C code may start one at any time.
@@ -28,6 +29,7 @@ import types
 from typing import NamedTuple
 
 from frametools.bytecode.control import intercepts
+from frametools.frames.classes import is_fixed_type
 from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
 from frametools.tracer.planning.plans import NOWHERE, Ending, Request
@@ -35,9 +37,10 @@ from frametools.tracer.planning.reasons import Abandon, MustEnd
 from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import TracedFrame
-from frametools.trackers.core import BreakKind, unsupported
+from frametools.trackers.core import BreakKind, Tx, unsupported
 from frametools.trackers.core.effects import WHOLE
 from frametools.trackers.core.mutation import TOP_SCOPE, now
+from frametools.trackers.core.settings import may_change_by_a_warning
 from frametools.trackers.core.tracker_like import TrackerLike
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
@@ -56,10 +59,11 @@ class Hazard(NamedTuple):
 class Hazards:
     """Hears of each read and write of an existing object during one trace, and keeps the first hazard."""
 
-    def __init__(self, calls: CallStack, cuts: Cuts, request: Request) -> None:
+    def __init__(self, tx: Tx, calls: CallStack, cuts: Cuts, request: Request) -> None:
         self.first: Hazard | None = None
         self.data_reads = 0  # how many there have been
-        self.starts_in_a_block = False
+        self.starts_in_a_block = self.may_have_warned = False
+        self._tx = tx
         self._calls, self._frames, self._cuts, self._request = calls, calls.frames, cuts, request
         # For each object and key, the cut of its first read since threads could last have been switched.
         self._reads: dict[TrackerLike, dict[object, int]] = {}
@@ -69,14 +73,30 @@ class Hazards:
         if not self._frames:
             return
         reads_data = key is WHOLE or (found is not None and is_data(found.value))
-        if reads_data:
+        is_in_a_loop = any(frame.open_loop for frame in self._frames)
+        if reads_data or (is_in_a_loop and self._may_signal(owner, found)):
             self.data_reads += 1
-            if not self._request.watches_loops and any(frame.open_loop for frame in self._frames):
-                self.here()
+            self.read_in_a_loop()
+        # If there is a hook, machine code warns on the spot, and then looks at the data.
+        if reads_data and self.may_have_warned and may_change_by_a_warning(self._tx, owner, not is_in_a_loop):
+            self.here(can_start_anew=True)
         if self.first is None:
             self._reads.setdefault(owner, {}).setdefault(key, self._cuts.latest)
             if reads_data:
                 self._end_after_write()
+
+    def read_in_a_loop(self) -> None:
+        if not self._request.watches_loops and any(frame.open_loop for frame in self._frames):
+            self.here()
+
+    def _may_signal(self, owner: TrackerLike, found: TrackerLike | None) -> bool:
+        """Whether a loop may be waiting for what is no data: a key or attribute to appear, or other code."""
+        if type(owner.value) is types.CellType or any(owner is frame.global_scope for frame in self._frames):
+            kind = type(None if found is None else found.value)
+            # A user's back end keeps the loops that call helpers.
+            return self._request.has_safepoints and (kind is types.FunctionType or not is_fixed_type(kind))
+        is_a_modules = type(owner.value) is dict and "__name__" in owner.value
+        return not is_a_modules and not getattr(owner, "is_of_a_class", False)
 
     def operation(self) -> None:
         """The graph is to do something that may raise, or take long."""
@@ -160,7 +180,7 @@ class Hazards:
 
 
 def is_data(value: object) -> bool:
-    """Functions, classes, modules and descriptors are the program's code, which threads don't signal with."""
+    """Functions, classes, modules and descriptors are the program's code, which seldom changes."""
     is_code = callable(value) or issubclass(type(value), types.ModuleType)
     return not is_code and find_in_class(type(value), "__get__") is MISSING
 

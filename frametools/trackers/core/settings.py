@@ -20,6 +20,8 @@ from frametools.native.system.interpreter import has_audit_hooks
 from frametools.trackers.core.base import Tx
 from frametools.trackers.core.break_kinds import BreakKind
 from frametools.trackers.core.failures import unsupported
+from frametools.trackers.core.tracker_like import TrackerLike
+from frametools.trackers.core.warning_trap import has_warning_hook, records_warnings
 
 _TINY = 1e-30
 _FEWEST_DIGITS = sys.int_info.str_digits_check_threshold  # No limit is lower than this.
@@ -50,6 +52,7 @@ class _RoundingSource(Source):
 _ROUNDING = _RoundingSource()
 _DIGITS = DerivedSource("sys.get_int_max_str_digits()", sys.get_int_max_str_digits, ())
 _LOCALE = DerivedSource("locale.setlocale(LC_ALL)", _set_locale, (locale.LC_ALL,))
+_HOOKED = DerivedSource("has_warning_hook()", has_warning_hook, ())
 _AUDITED = DerivedSource("has_audit_hooks()", has_audit_hooks, ())
 
 
@@ -111,6 +114,17 @@ def guard_computation(tx: Tx, node: Node) -> None:
             _guard_digits(tx)
         if node.target is format:
             _guard_locale(tx)
+
+
+def may_change_by_a_warning(tx: Tx, owner: TrackerLike, by_a_hook: bool) -> bool:
+    """Whether a warning from the graph could change what is in `owner`. It guards its answer."""
+    questions = [(_HOOKED, has_warning_hook())] if by_a_hook else []
+    if type(owner.value) is list and owner.source is not None:
+        asked = DerivedSource("{} records warnings", records_warnings, (owner.source,))
+        questions.append((asked, records_warnings(owner.value)))
+    for source, answer in questions:
+        tx.guard(source, GuardKind.VALUE, answer)
+    return any(answer for _, answer in questions)
 
 
 def require_no_audit_hooks(tx: Tx, what: str) -> None:

@@ -1,13 +1,15 @@
-"""Keeps the warnings of one thread from being shown, and counts them."""
+"""Where warnings go, and a trap that keeps those of one thread from being shown."""
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 R = TypeVar("R")
+_ONLY_WRITE = ("warnings", "_py_warnings", "logging")  # the modules whose `showwarning` does no more
 
 
 def filters_in_force() -> list[Any]:
@@ -15,6 +17,21 @@ def filters_in_force() -> list[Any]:
     get_filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)
     filters: list[Any] = get_filters()
     return filters
+
+
+def has_warning_hook() -> bool:
+    """Whether code of the program's may run in the middle of a NumPy operation, to be told of an error."""
+    numpy = sys.modules.get("numpy")
+    is_replaced = getattr(warnings.showwarning, "__module__", None) not in _ONLY_WRITE
+    return is_replaced or (numpy is not None and numpy.geterrcall() is not None)
+
+
+def records_warnings(items: list[Any]) -> bool:
+    """Whether it is the list of the present `catch_warnings(record=True)`."""
+    known = vars(warnings)
+    if "_get_context" in known and known["_get_context"]().log is items:
+        return True
+    return getattr(known["_showwarnmsg_impl"], "__self__", None) is items
 
 
 class WarningTrap:

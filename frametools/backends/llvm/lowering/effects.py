@@ -26,6 +26,7 @@ from frametools.machine.runtime.encodings import Slot
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import Boxed, Held, Number, Reference, Unsupported, as_held
 from frametools.machine.writer import CodeWriter
+from frametools.native.layouts import FREE_THREADED
 from frametools.native.system.foreign import ARRAY_DATA, c_function
 
 _LARGEST_COPY = 1 << 11  # bytes
@@ -74,6 +75,8 @@ class EffectLowering:
             w.put(value.bit, last.bit)
             bits = [w.take(I64, each.bit) for each in self._stores.values()]
             w.put(functools.reduce(functools.partial(b.op, "or"), bits), layout.PINNED)
+        if FREE_THREADED:  # Other threads are looking, and would see later stores to arrays first.
+            w.leave_if(b.op("ne", b.call(w.take(I64, layout.PUBLISH), b.memory, 0), 0))
 
     def publishing(self) -> list[IRFunction]:
         w = CodeWriter()

@@ -13,7 +13,6 @@ from frametools.backends.llvm.lowering.nodes import least_plain_time, works_on_a
 from frametools.backends.llvm.lowering.statements import Balance, Results, StatementLowering, Variables
 from frametools.backends.llvm.runtime.resuming import Position
 from frametools.graph import Branch, Certainty, Errstate, Graph, Loop, Node, nodes_in
-from frametools.machine import writer
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I64, ONE, TRUE, ZERO, Block, IRFunction, Label, Value, constant, known
 from frametools.machine.ir.speculating import may_speculate, speculate
@@ -229,7 +228,7 @@ class Lowering(StatementLowering):
         debts = self.w.debts
         self.region(loop.body, position)
         if self.w.is_unchecked:  # The next header's poll has to look.
-            self.w.count_work(writer.WORK_BETWEEN_POLLS + 1)
+            self.w.make_poll_due()
         if self.w.debts > debts:
             self.w.repay(int(self.balance.saved))
         self._carry(opened, [self._held(output) for output in loop.body.outputs], clears=False)

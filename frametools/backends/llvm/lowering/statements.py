@@ -141,8 +141,10 @@ class StatementLowering:
             self._statements[region] = statements_of(region, may_defer, kept=counter)
         position = Position(region, self._statements[region], 0, outer)
         w.begin_statement()
-        if outer is None or region.inputs:
+        if outer is None:
             self._mark_checkpoint(position, is_needed=True)
+        elif region.inputs:
+            self._begin_pass(position)
         for statement in position.statements:
             w.begin_statement()
             try:
@@ -159,6 +161,15 @@ class StatementLowering:
         w.settle()
         return True
 
+    def _begin_pass(self, position: Position) -> None:
+        """A loop that has no safepoint or poll of its own still has to let handlers and threads run."""
+        body, last = position.region, self.w.checkpoint.safepoint
+        if any(node.is_irreversible for node in body.walk()) and body.nodes[0].op != "safepoint":
+            last = last._replace(is_current=False)
+        self._mark_checkpoint(position, is_needed=True, last=last)
+        if body not in self.prepaid and not any(node.op == "poll" and node.target for node in body.nodes):
+            self.w.poll()
+
     def _leave_the_rest(self, position: Position, reason: str) -> None:
         first, *others = position.statements[position.number :]
         later = reason if not first.root.regions else "it comes after a part that runs in Python"
@@ -172,7 +183,7 @@ class StatementLowering:
     def _advance(self, statement: Statement, position: Position) -> None:
         """Writes a statement, and the checkpoints and the poll that go with it."""
         w, root = self.w, statement.root
-        if root.op in ("safepoint", "poll"):
+        if root.op in ("safepoint", "poll", "pause"):
             return self._for_the_watch(statement, position)
         # With an older checkpoint, dead arrays would have to be kept for it.
         is_large = _size_of(statement) is not None or isinstance(root, Loop)
@@ -211,11 +222,17 @@ class StatementLowering:
         for node in statement.dying:
             w.live.pop(node, None)
         if root.op == "safepoint":
-            self._mark_checkpoint(position.following, is_needed=True, last=LastSafepoint(root, values, True))
+            last = LastSafepoint(root, values, root.target.may_go_back)
+            self._mark_checkpoint(position.following, is_needed=True, last=last)
             if w.is_unchecked:
                 w.heed_changes()
+        elif root.op == "pause" and not root.target:
+            w.poll_now()
         elif root.target and position.region not in self.prepaid:
-            w.poll()
+            # A signal is more likely to have come inside a block, so the block's own poll gets it.
+            w.poll(
+                is_patient=root.op == "poll" and any(node.op == "pause" for node in position.region.walk())
+            )
 
     def _statement(self, statement: Statement, position: Position) -> Results:
         w, b = self.w, self.b

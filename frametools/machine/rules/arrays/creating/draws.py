@@ -139,7 +139,8 @@ def lower_draw(
     draw: Draw | None = DRAWS.get(handle.kind, {}).get(method)
     if draw is None:
         raise Unsupported(f"{getattr(method, '__name__', method)} has no lowering")
-    w.needs_gil |= handle.kind == "Random"
+    # A fork would leave the lock of `np.random` held in the child, and threads would only queue for it.
+    w.needs_gil |= handle.kind != "Generator"
     signature, size = inspect.signature(draw), kwargs.pop("size", None)
     if method in ("rand", "randn"):
         args, size = [], tuple(args) or None

@@ -1,0 +1,94 @@
+"""The stretches of a function in which an interrupt must not be raised, as plain CPython never would.
+
+It runs signal handlers only around calls and at jumps backwards. Programs rely on that in two places: between
+a change and the `try` that undoes it, and from the end of a block through its `finally` or `__exit__`.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterator
+from types import CodeType
+
+from frametools.bytecode.cache import per_code
+from frametools.bytecode.code import Handler, Position
+from frametools.bytecode.flow import Content, stack_shapes
+from frametools.bytecode.lowering import Instruction, Lowered, lower
+
+_ENDS = frozenset({"return", "raise", "reraise", "yield"})
+_MAY_WAIT = frozenset({"call", "call_unpacked", "for_iter", "enter_with", "import_name", "other"})
+
+
+def gap_at(code: CodeType, start: int) -> frozenset[int]:
+    """The offsets that have to run first, for an interrupt that comes at `start`. Mostly there are none."""
+    if start == 0:  # A function begins by looking for signals.
+        return frozenset()
+    lowered, cleanup = lower(code), _cleanup(code)
+    block, pending, is_gap = lowered.instructions[start].handler, [start], False
+    span: set[int] = set()
+    while pending:
+        instruction = lowered.instructions[pending.pop()]
+        names = {op.name for op in instruction.ops}
+        if instruction.offset in span or names & _ENDS:
+            continue
+        if instruction.offset in cleanup and (instruction.handler == block or start in cleanup):
+            is_gap = True
+        elif names and instruction.handler != block:
+            is_gap |= instruction.handler is not None and block in _around(lowered, instruction.handler)
+            continue
+        elif names & _MAY_WAIT or min(instruction.successors) <= instruction.offset:
+            continue
+        span.add(instruction.offset)
+        pending += instruction.successors
+    return frozenset(span if is_gap else ())
+
+
+def end_of_block(code: CodeType, handler: Handler, before: int) -> Instruction | None:
+    """The last instruction in the block, up to that offset, that has only the handler's part of the stack."""
+    shapes = stack_shapes(code)
+    inside = [
+        each
+        for each in lower(code).instructions.values()
+        if each.offset < before and each.handler == handler and not each.skippable and each.offset in shapes
+    ]
+    return next((each for each in reversed(inside) if len(shapes[each.offset]) == handler.depth), None)
+
+
+def _around(lowered: Lowered, handler: Handler | None) -> Iterator[Handler | None]:
+    """Those that an exception would go to next, and None for the last."""
+    while handler is not None:
+        handler = lowered.instructions[handler.target].handler
+        yield handler
+
+
+@per_code
+def _cleanup(code: CodeType) -> frozenset[int]:
+    """The bodies of `finally` and the calls of `__exit__` that run if nothing is raised.
+
+    The compiler writes each again for an exception, with the same positions in the source.
+    """
+    shapes = stack_shapes(code)
+    instructions = [each for each in lower(code).instructions.values() if each.offset in shapes]
+    handling = {each.offset: shapes[each.offset].count(Content.HANDLING) for each in instructions}
+    deepest: dict[Position, int] = collections.defaultdict(int)
+    for each in instructions:
+        if (
+            each.position[0]
+            and each.ops
+            and each.ops[0].name not in ("enter_handler", "leave_handler", "reraise")
+        ):
+            deepest[each.position] = max(deepest[each.position], handling[each.offset])
+    of_withs = {each.position for each in instructions if any(op.name == "exit_with" for op in each.ops)}
+    exits = {
+        each.offset
+        for before, each in itertools.pairwise(instructions)
+        if before.position == each.position
+        and [op.name for op in (*before.ops, *each.ops)] == ["const", "call"]
+    }
+    return frozenset(
+        each.offset
+        for each in instructions
+        if handling[each.offset] < deepest[each.position]
+        and (each.position not in of_withs or each.offset in exits)
+    )
