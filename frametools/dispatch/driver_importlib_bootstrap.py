@@ -24,7 +24,6 @@ from frametools.dispatch.callees import recurses_through_its_wrapper
 from frametools.dispatch.entries import Entry, Excerpt, Junction, Raising, Segments, State, in_place_of
 from frametools.dispatch.pacing import Race
 from frametools.guards.interrupts import is_interrupt
-from frametools.guards.shelter import came_through_a_relay
 from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.tracer.interpreter import WRAPPER_CODES
@@ -160,7 +159,7 @@ def miss(entry: Entry, state: State, tried: Segments) -> Transfer:
             return Transfer((entry.counting(), state))
     except RecursionError as error:
         # There is no room to trace here, but there may be enough for the real code.
-        if entry.fullgraph or came_through_a_relay(error):
+        if entry.fullgraph or is_interrupt(error):
             raise
     return Transfer((entry.rest, state))
 

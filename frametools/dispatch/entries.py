@@ -20,7 +20,8 @@ from frametools.bytecode.reentry import EVERYWHERE, cells_in, excerpt
 from frametools.bytecode.transfers import EMPTY, Transfer, uninterrupted
 from frametools.dispatch import patched_builtins
 from frametools.guards import GuardSet
-from frametools.guards.shelter import came_through_a_relay, sheltered
+from frametools.guards.interrupts import is_interrupt
+from frametools.guards.shelter import sheltered
 from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.location import SourceLocation
@@ -122,7 +123,7 @@ class Excerpt:
             try:
                 code, exits = patched_builtins.call_with_genuine(self._build_sheltered)
             except RecursionError as error:
-                if came_through_a_relay(error):
+                if is_interrupt(error):
                     raise
                 # The function may have lowered the recursion limit, so this takes as few frames as it can.
                 code, exits = patched_builtins.call_with_genuine(self._build)
