@@ -52,38 +52,32 @@ class Race:
         self.runs_plain = False
         self.means: dict[bool, tuple[float, ...]] = {True: (), False: ()}  # the latest, by `runs_plain`
         self._calls = self._time = self._covered = 0  # of the present batch
-        self._turn = self._last_turn = 0  # how long they have been
+        self._turn = 0  # how long it has been
 
     def record(self, time: int, calls: int = 1, covered: int = 0) -> None:
-        self._calls, self._time, self._covered = (
-            self._calls + calls,
-            self._time + time,
-            self._covered + covered,
-        )
-        calls, time, covered = self._calls, self._time, self._covered
+        calls, time, covered = self._calls + calls, self._time + time, self._covered + covered
         # The driver's own work on a compiled call isn't timed, and tiny calls would take long to add up.
         length = time if self.runs_plain else max(time, calls * payoff.ENTERING_MACHINE_CODE)
         if length < payoff.A_BATCH:
+            self._calls, self._time, self._covered = calls, time, covered
             return
         self._calls = self._time = self._covered = 0
         if covered > time:  # There is no need to time the plain way, which may take a hundred times as long.
             self._turn = 0
             return
-        self._note_mean(time / max(calls, 1))
+        self._note_mean(max(time / calls, 1))
         self._turn += length
         if self._is_turn_over():
             self.change_sides()
 
     def change_sides(self) -> None:
-        self.runs_plain, self._last_turn = not self.runs_plain, self._turn
+        self.runs_plain = not self.runs_plain
         self._calls = self._time = self._covered = self._turn = 0
 
     def _note_mean(self, mean: float) -> None:
         """A plain batch counts only between compiled ones that are alike, as its work may have been other."""
         mine = self.means[self.runs_plain]
-        is_alike = (
-            mine[-1] / payoff.OTHER_WORK <= mean <= mine[-1] * payoff.OTHER_WORK if mine else self.runs_plain
-        )
+        is_alike = 1 / payoff.OTHER_WORK <= mean / mine[-1] <= payoff.OTHER_WORK if mine else self.runs_plain
         if not is_alike:
             self.means = {True: (), False: ()}
         self.means[self.runs_plain] = (*self.means[self.runs_plain], mean)[-payoff.BATCHES_COMPARED :]
@@ -96,10 +90,8 @@ class Race:
         if not other:
             return self.runs_plain or len(mine) == payoff.BATCHES_COMPARED
         # Short calls lose much on the wrong side, so they don't wait for as long.
-        longest = payoff.BETWEEN_TRIALS * (
-            payoff.A_BATCH if is_short else min(self._last_turn, max(*other, payoff.A_BATCH))
-        )
-        return min(other) < min(mine, default=0) or self._turn > longest
+        trial = payoff.A_BATCH if is_short else max(*other, payoff.A_BATCH)
+        return min(other) < min(mine, default=0) or self._turn > payoff.BETWEEN_TRIALS * trial
 
 
 class Pace(Race):
