@@ -13,6 +13,7 @@ from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.code import slot_names
 from frametools.bytecode.dialect import HOST
 from frametools.bytecode.flow import Content, FrameShape
+from frametools.bytecode.gaps import gap_at
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.transfers import EMPTY, MAKE_TRANSFER, WITHOUT_A_PAUSE
 
@@ -113,8 +114,9 @@ class ExcerptAssembler(Assembler):
             self.emit("POP_TOP")
         if running.handler is not None and running.handler.depth <= len(shape.stack):
             self.catch = running.handler
-        # A signal has to wait until the function's own code would have looked for it.
-        self.emit("RESUME", 0 if start.offset == 0 and opening is Opening.GO_ON else WITHOUT_A_PAUSE)
+        # A signal must wait for the innermost frame, and must not take the place of what is thrown.
+        may_pause = opening is Opening.GO_ON and not gap_at(code, start.offset)
+        self.emit("RESUME", 0 if may_pause else WITHOUT_A_PAUSE)
         if opening is Opening.THROW:
             self.emit("RAISE_VARARGS", 1)
         elif opening is Opening.FINISH_CALL:

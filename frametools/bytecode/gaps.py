@@ -17,7 +17,8 @@ from frametools.bytecode.flow import Content, stack_shapes
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 
 _ENDS = frozenset({"return", "raise", "reraise", "yield"})
-_MAY_WAIT = frozenset({"call", "call_unpacked", "for_iter", "enter_with", "import_name", "other"})
+_CALLS = frozenset({"call", "call_unpacked"})
+_MAY_WAIT = _CALLS | {"for_iter", "enter_with", "import_name", "other"}
 
 
 def gap_at(code: CodeType, start: int) -> frozenset[int]:
@@ -30,18 +31,39 @@ def gap_at(code: CodeType, start: int) -> frozenset[int]:
     while pending:
         instruction = lowered.instructions[pending.pop()]
         names = {op.name for op in instruction.ops}
-        if instruction.offset in span or names & _ENDS:
+        if instruction.offset in span or names & _ENDS or _jumps_back(instruction):
             continue
         if instruction.offset in cleanup and (instruction.handler == block or start in cleanup):
             is_gap = True
         elif names and instruction.handler != block:
             is_gap |= instruction.handler is not None and block in _around(lowered, instruction.handler)
             continue
-        elif names & _MAY_WAIT or min(instruction.successors) <= instruction.offset:
+        elif names & _MAY_WAIT:
             continue
         span.add(instruction.offset)
         pending += instruction.successors
     return frozenset(span if is_gap else ())
+
+
+def is_a_call(instruction: Instruction) -> bool:
+    return any(op.name in _CALLS for op in instruction.ops)
+
+
+def may_leave_unchecked(code: CodeType, start: int, block: Handler | None) -> bool:
+    """Whether there is a way out of the block or the function with no call or jump backwards on it."""
+    instructions, pending, seen = lower(code).instructions, [start], set()
+    while pending:
+        instruction = instructions[pending.pop()]
+        if instruction.ops and (instruction.handler != block or not instruction.successors):
+            return True
+        if instruction.offset not in seen and not is_a_call(instruction) and not _jumps_back(instruction):
+            seen.add(instruction.offset)
+            pending += instruction.successors
+    return False
+
+
+def _jumps_back(instruction: Instruction) -> bool:
+    return instruction.target is not None and instruction.target <= instruction.offset
 
 
 def end_of_block(code: CodeType, handler: Handler, before: int) -> Instruction | None:

@@ -175,7 +175,9 @@ class Pending(Junction):
     def onward(self, state: State) -> Transfer:
         start, lowered = self._start, lower(self._start.code)
         if gap := gap_at(start.code, start.offset):
-            return Excerpt(start, self._moved, gap).ready_for(state)
+            through = Excerpt(start, self._moved, gap)
+            self._run, through.function = through.prepare(state), self._run_gap
+            return Transfer((through, state))
         if intercepts(lowered, lowered.instructions[start.offset].handler):
             return Excerpt(start, self._moved, opening=Opening.THROW).ready_for((*state, self._error))
         return Transfer((Raising, self._error))
@@ -183,6 +185,16 @@ class Pending(Junction):
     @override
     def throwing(self, state: State, error: BaseException) -> Transfer:
         return Transfer((Pending(self._start, in_place_of(self._error, error)), state))
+
+    @uninterrupted
+    def _run_gap(self, state: State) -> Any:
+        """The interrupt isn't lost if the code there raises, and so ends the function."""
+        try:
+            if type(transfer := self._run(state)) is Transfer:
+                return transfer
+        except BaseException as error:
+            in_place_of(error, self._error)
+        raise self._error
 
     def _moved(self, offset: int, shape: FrameShape) -> Pending:
         return Pending(dataclasses.replace(self._start, offset=offset, shape=shape), self._error)

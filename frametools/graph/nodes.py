@@ -64,8 +64,8 @@ class Node:
     Four more are for the built-in back ends alone; guards/watching.py explains them. The first argument of a
     "safepoint" or a "poll" is the call's watch. A safepoint's target describes the frames there, and its
     other arguments are their values. A poll's says if it begins a pass of a loop. A "check" leaves the graph
-    unless `args[0][args[1]]` is of the type `target`. A "pause" ends a `try` or `with` block, and lets a
-    signal that has come meanwhile be handled inside it. Its target says whether that is in a loop.
+    unless `args[0][args[1]]` is of the type `target`. A "pause" lets a signal that has come meanwhile be
+    handled inside the present block. Its target says whether that is in a loop.
     """
 
     op: Literal[

@@ -305,6 +305,26 @@ def caught(job, w, passes):
         job.is_busy = False
 
 
+def nested(job, w, passes):
+    with contextlib.suppress(KeyError):
+        for index in range(passes):
+            w[index % 3] += 1
+        job.depth[0] += 1
+        try:
+            w[0] += np.sin(w).sum()
+        finally:
+            job.depth[0] -= 1
+
+
+def done_or_failed(job, w, passes):
+    try:
+        for index in range(passes):
+            w[index % 3] += 1
+        job.outcomes[0] += 1
+    except TimeoutError:
+        job.outcomes[0] += 1
+
+
 @check
 def a_signal_at_any_moment_of_a_short_call_skips_no_block():
     """Most of these come too late for a poll, or while the call is on its way in or out."""
@@ -316,14 +336,17 @@ def a_signal_at_any_moment_of_a_short_call_skips_no_block():
     signal.signal(signal.SIGALRM, handler)
     passes = 100_000 if backend in ("auto", "llvm") else 1000
     # From 3.14, plain Python looks for signals after `__enter__`, outside the block.
-    for function in map(compiled, [flagged, caught, locked][: 3 if sys.version_info < (3, 14) else 2]):
+    locking = [locked] if sys.version_info < (3, 14) else []
+    for function in map(compiled, [flagged, caught, nested, done_or_failed, *locking]):
         # Every other call has no timer, so that `auto` finds that machine code pays.
         found, delays = (
             [],
             itertools.cycle(each for delay in np.geomspace(2e-6, 1e-3, 50) for each in (0, delay)),
         )
         while len(found) < 400 or sum(found) < 20:
-            job = types.SimpleNamespace(is_busy=False, lock=threading.Lock())
+            job = types.SimpleNamespace(
+                is_busy=False, lock=threading.Lock(), depth=np.zeros(1), outcomes=np.zeros(1)
+            )
             with contextlib.suppress(TimeoutError):
                 try:
                     signal.setitimer(signal.ITIMER_REAL, next(delays))
@@ -331,6 +354,7 @@ def a_signal_at_any_moment_of_a_short_call_skips_no_block():
                 finally:
                     signal.setitimer(signal.ITIMER_REAL, 0)
             assert not job.is_busy and not job.lock.locked(), function
+            assert job.depth[0] == 0 and job.outcomes[0] <= 1, function
 
 
 @check
@@ -346,7 +370,7 @@ def a_signal_while_it_is_compiled_skips_no_block():
 
 def take_a_step(w):
     w += 1
-    return False
+    return w[0] < 0
 
 
 @check
@@ -364,8 +388,9 @@ def what_is_no_data_ends_a_loop_too():
 
     @compiled
     def step(w):
-        while not take_a_step(w):
-            pass
+        for _ in range(ENDLESS):
+            if take_a_step(w):
+                break
 
     for change in (
         lambda: notes.update(stop=1),

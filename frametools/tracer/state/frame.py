@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
 
-from frametools.bytecode.code import Handler
 from frametools.bytecode.control import live_slots, loop_bodies, sees_every_local
-from frametools.bytecode.lowering import lower
+from frametools.bytecode.lowering import Instruction, lower
 from frametools.errors import GraphBreak
 from frametools.graph import Node, Origin
 from frametools.graph.enclosing import Modes
@@ -85,7 +84,8 @@ class TracedFrame:
         self.namespace = namespace  # of a class body
         self.offset = 0  # of the next instruction
         self.instruction = self.lowered.instructions[0]  # the one that is running
-        self.block: Handler | None = None  # the handler of the instruction before it, if that is known
+        # The instruction before it, if CPython looks for signals after that. After a loop, it is the header.
+        self.checked_at: Instruction | None = self.instruction
         self.loop_bodies = loop_bodies(code)
         self.loops: dict[int, LoopVisit] = {}
         # It is true for the offsets at which the present region ends.
@@ -130,7 +130,7 @@ class TracedFrame:
             "stack": list(self.stack),
             "offset": self.offset,
             "instruction": self.instruction,
-            "block": self.block,
+            "checked_at": self.checked_at,
             "loops": dict(self.loops),
             "stop": self.stop,
             "open_loop": self.open_loop,

@@ -55,7 +55,7 @@ class BuiltFrame(NamedTuple):
 class Resumption:
     frames: list[FrameAt]  # the outermost first
     sources: list[Source]
-    has_handlers: bool
+    has_handlers: bool  # or it is in a gap
     is_header: bool
     _out: Writer
     _source: str

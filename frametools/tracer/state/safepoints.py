@@ -7,7 +7,7 @@ So there has to be a safepoint:
 - at the header of each loop, which may run for any length of time;
 - after each write, which must not be done twice;
 - wherever the *view* has changed, which is all that a handler of the program's could find;
-- at the end of a `try` or `with` block, for a signal that has come while the graph was inside it.
+- after the last call or loop in a `try` or `with` block, for a signal that has come in the meantime.
 
 Where the frames can't be rebuilt, as under a special method, the safepoint is *owed* until they can. Nothing
 that could make the call leave may come meanwhile. If it does, that is a hazard, and the code runs in pieces.
@@ -22,7 +22,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from frametools.bytecode.gaps import end_of_block
+from frametools.bytecode.gaps import end_of_block, gap_at, is_a_call, may_leave_unchecked
 from frametools.errors import GraphBreak
 from frametools.graph import Certainty, Loop, Node, ValueInfo
 from frametools.graph.nodes import carries_on
@@ -50,6 +50,7 @@ class Since:
     made: frozenset[Node] = frozenset()  # the values that share no memory with any older one
     has_worked: bool = False  # An operation that may take long has come since the last poll.
     has_run_in_a_block: bool = False  # An operation has, since the last pause.
+    blocks_of_loop: list[object] | None = None  # The innermost loop's own polls come inside these.
 
 
 class Safepoints:
@@ -81,26 +82,40 @@ class Safepoints:
         if not self.are_taken:
             return
         frame = self._calls.frames[-1]
-        if not frame.instruction.skippable and frame.block != frame.instruction.handler:
-            self._pause_in_block(frame)
-        if self.since.has_written or (self._plan.follows_handlers and self.since.view != self._view()):
+        if len(self._calls.frames) > 1 and frame.instruction.offset == 0:
+            self._calls.frames[-2].checked_at = None  # CPython doesn't look when a Python function returns.
+        if not frame.instruction.skippable:
+            self._pause_if_last_chance(frame)
+            frame.checked_at = frame.instruction if is_a_call(frame.instruction) else None
+        since = self.since
+        if since.has_written or ((self._plan.follows_handlers or since.view != ()) and self._has_new_view()):
             self._place()
         line = id(frame), frame.instruction.position[0]
         if line != self._line:
             self._line = line
             self.poll_after_work()
 
-    def _pause_in_block(self, frame: TracedFrame) -> None:
-        """A signal that came while the graph was in the frame's last block has to be raised there."""
-        block, instruction, stack = frame.block, frame.instruction, frame.stack
-        frame.block = instruction.handler
-        if block is None or not self.since.has_run_in_a_block or instruction.offset == block.target:
+    def _has_new_view(self) -> bool:
+        """Until an operation has needed more, only leaving the last block counts."""
+        view = self._view()
+        return view != self.since.view and (self._plan.follows_handlers or not view)
+
+    def _pause_if_last_chance(self, frame: TracedFrame) -> None:
+        """A signal that came while the graph was in a block is raised at the block's last call or loop."""
+        checked, instruction, stack, since = frame.checked_at, frame.instruction, frame.stack, self.since
+        if checked is None or not since.has_run_in_a_block:
             return
-        if (last := end_of_block(frame.code, block, instruction.offset)) is None:
+        block = checked.handler
+        if not may_leave_unchecked(frame.code, instruction.offset, block):
+            return
+        # The frame may be past its block already, so the exception is raised at an earlier instruction.
+        inside = None if block is None else end_of_block(frame.code, block, checked.end)
+        if block is not None and inside is None:
             return
         try:
-            frame.instruction, frame.stack = last, stack[: block.depth]
-            is_placed = frame in self._calls.catching() and self._place()
+            if block is not None and inside is not None:
+                frame.instruction, frame.stack = inside, stack[: block.depth]
+            is_placed = self._blocks() not in ([], since.blocks_of_loop) and self._place()
         finally:
             frame.instruction, frame.stack = instruction, stack
         if is_placed:
@@ -110,14 +125,26 @@ class Safepoints:
             self.since.has_run_in_a_block = False
             self._add(Node("pause", any(each.open_loop for each in self._calls.frames)))
 
+    def _blocks(self) -> list[object]:
+        return [(id(frame), frame.instruction.handler) for frame in self._calls.catching()]
+
     def poll_after_work(self) -> None:
-        if self.are_taken and self.since.has_worked and not self.since.has_written:
+        if (
+            self.are_taken
+            and self.since.has_worked
+            and not self.since.has_written
+            and not self._is_in_a_gap()
+        ):
             self._poll()
+
+    def _is_in_a_gap(self) -> bool:
+        return any(gap_at(frame.code, frame.instruction.offset) for frame in self._calls.frames)
 
     def at_header(self) -> None:
         """A pass of a loop that is a region begins."""
         self._hazards.operation()
         self._note_work()
+        self.since.blocks_of_loop, self._calls.frames[-1].checked_at = self._blocks(), None
         if not self.are_taken:
             self.before_operation()
         elif self._place(is_header=True):
@@ -156,8 +183,8 @@ class Safepoints:
         if not node.quiet and self._calls.frames:
             since.has_run_in_a_block |= bool(self._calls.catching())
         if node.regions:
-            if node.op == "branch":  # Its arms may have left the block.
-                self._calls.frames[-1].block = None
+            frame = self._calls.frames[-1]
+            frame.checked_at = frame.instruction if node.op == "loop" else None
             inside = list(carries_on(node))
             points = [each for each in inside if each.op == "safepoint"]
             since.has_written |= bool(points) or any(each.is_irreversible for each in inside)
@@ -211,7 +238,9 @@ class Safepoints:
             return False
         view = self._view()
         try:
-            resumption, values = describe(self._tx, self._calls, self.rests, bool(view), is_header)
+            resumption, values = describe(
+                self._tx, self._calls, self.rests, bool(view) or self._is_in_a_gap(), is_header
+            )
         except (GraphBreak, NotImplementedError):
             return False
         self._add(Node("safepoint", resumption, (self.watch, *values), location=frame.location))

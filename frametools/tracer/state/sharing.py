@@ -10,8 +10,8 @@ anyway. Anything else is a *hazard*:
    segment would swap the two, so it must end after the write.
 3. A break in the middle of an assignment, as in `totals[key] += Decimal(1)`. The whole assignment must run
    for real, for the reason given under 1.
-4. A write inside `try` or `with`. The handler must find it done or not, as the variables say, so it runs for
-   real.
+4. A write inside `try` or `with`, or just before. The handler must find it done or not, as the variables say,
+   so it runs for real.
 5. A point that needs a safepoint and can't have one. safepoints.py says which those are.
 6. A read after an operation that may warn, if the program hears of warnings by a hook or a list.
 
@@ -29,6 +29,7 @@ import types
 from typing import NamedTuple
 
 from frametools.bytecode.control import intercepts
+from frametools.bytecode.gaps import gap_at
 from frametools.frames.classes import is_fixed_type
 from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
@@ -91,7 +92,9 @@ class Hazards:
 
     def _may_signal(self, owner: TrackerLike, found: TrackerLike | None) -> bool:
         """Whether a loop may be waiting for what is no data: a key or attribute to appear, or other code."""
-        if type(owner.value) is types.CellType or any(owner is frame.global_scope for frame in self._frames):
+        if type(owner.value) is types.CellType or any(
+            owner is frame.global_scope.unwrap() for frame in self._frames
+        ):
             kind = type(None if found is None else found.value)
             # A user's back end keeps the loops that call helpers.
             return self._request.has_safepoints and (kind is types.FunctionType or not is_fixed_type(kind))
@@ -144,7 +147,12 @@ class Hazards:
 
     def finish(self, frame: TracedFrame, goes_on: bool, is_broken: bool) -> None:
         """The trace is over. `frame` is the outermost. It `is_broken` if its next instruction is a break."""
-        if goes_on and self._last_write is not None and intercepts(frame.lowered, frame.instruction.handler):
+        at = frame.instruction
+        if (
+            goes_on
+            and self._last_write is not None
+            and (intercepts(frame.lowered, at.handler) or gap_at(frame.code, at.offset))
+        ):
             self._note(self._last_write, NOWHERE, frame)
         if is_broken and (rest := _rest_of_assignment(frame)):
             start = self._first_read_on_line(frame)
