@@ -26,22 +26,27 @@ def gap_at(code: CodeType, start: int) -> frozenset[int]:
     if start == 0:  # A function begins by looking for signals.
         return frozenset()
     lowered, cleanup = lower(code), _cleanup(code)
-    block, pending, is_gap = lowered.instructions[start].handler, [start], False
+    pending, is_gap = [(start, lowered.instructions[start].handler)], False
     span: set[int] = set()
     while pending:
-        instruction = lowered.instructions[pending.pop()]
+        offset, block = pending.pop()
+        instruction = lowered.instructions[offset]
         names = {op.name for op in instruction.ops}
         if instruction.offset in span or names & _ENDS or _jumps_back(instruction):
             continue
         if instruction.offset in cleanup and (instruction.handler == block or start in cleanup):
             is_gap = True
         elif names and instruction.handler != block:
-            is_gap |= instruction.handler is not None and block in _around(lowered, instruction.handler)
+            if block in _around(
+                lowered, instruction.handler
+            ):  # It goes on to the block's first call or loop.
+                is_gap = True
+                pending.append((offset, instruction.handler))
             continue
         elif names & _MAY_WAIT:
             continue
-        span.add(instruction.offset)
-        pending += instruction.successors
+        span.add(offset)
+        pending += [(following, block) for following in instruction.successors]
     return frozenset(span if is_gap else ())
 
 

@@ -8,6 +8,7 @@ hands the next state back in a `Transfer` when it reaches an exit.
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Container, Hashable
@@ -106,7 +107,11 @@ def excerpt(
         is_inside = instruction.offset == start or instruction.offset in span
         return not is_inside and instruction.offset not in unbinding and _can_exit(instruction, here)
 
-    shapes = flow(lower(code), start, shape, is_exit)
+    first, first_shape = start, shape
+    if opening is Opening.FINISH_CALL:  # The call may still raise, to a handler that nothing after it has.
+        first, below = lower(code).at(start - 2).offset, shape.stack[:-1]
+        first_shape = FrameShape(shape.slots, below + stack_shapes(code)[first][len(below) :])
+    shapes = flow(lower(code), first, first_shape, is_exit)
     leaving = {at for at, here in shapes.items() if is_exit(instructions[at], here)}
     return _Arrangement(code, shapes, leaving, countdown).write(start, shape, opening)
 
@@ -139,7 +144,14 @@ class _Arrangement:
         self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None
     ) -> None:
         self._code, self._shapes, self._leaving = code, shapes, leaving
-        self._instructions, self._out = lower(code).instructions, ExcerptAssembler(code, countdown)
+        self._out = ExcerptAssembler(code, countdown)
+        # At a generator's end the stack may be too low for its handler, which can then never be reached.
+        self._instructions = {
+            at: dataclasses.replace(each, handler=None)
+            if each.handler and each.handler.target not in shapes
+            else each
+            for at, each in lower(code).instructions.items()
+        }
         headers = () if countdown is None else shapes.keys() & loop_bodies(code).keys()
         self._counted = {at for at in headers if _can_exit(self._instructions[at], shapes[at])}
         jumps = (each for each in self._instructions.values() if each.target is not None)

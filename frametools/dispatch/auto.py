@@ -26,7 +26,7 @@ def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, nogil: bool) -
         is_for_bytecode = has_loops and not any(map(_is_large, graph.walk()))
         return _leave if is_for_bytecode else fused(graph, example_inputs)
     if estimate(graph) < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
-        return _leave if has_loops else to_function(graph)
+        return to_function(graph)
     return WhenItPays(graph, pace, nogil, has_loops)
 
 
@@ -68,7 +68,9 @@ class WhenItPays:
 
     def __init__(self, graph: Graph, pace: Pace, nogil: bool, has_loops: bool) -> None:
         self._graph, self._pace, self._nogil, self._has_loops = graph, pace, nogil, has_loops
-        self._plain: Compiled = _leave if has_loops else to_function(graph)
+        # Real bytecode runs to the function's end, so a short loop stays a graph, for what follows it.
+        is_short = estimate(graph) < payoff.BEFORE_CHANGING_OVER and not any(map(_may_grow, graph.walk()))
+        self._plain: Compiled = _leave if has_loops and not is_short else to_function(graph)
         self._compiled: Compiled | None = None
         self._race, self._ran = Race(), 0
         foreseen = estimate(graph)

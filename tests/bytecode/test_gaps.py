@@ -34,7 +34,7 @@ def lines_that_wait(line):
 
 @pytest.mark.parametrize(
     ("line", "waiting"),
-    [(2, {2}), (4, set()), (5, set()), (7, {7, 8, 9}), (8, {8, 9}), (9, set()), (11, set()), (12, set())],
+    [(2, {2, 4}), (4, set()), (5, set()), (7, {7, 8, 9}), (8, {8, 9}), (9, set()), (11, set()), (12, set())],
 )
 def test_an_interrupt_waits_for_a_try_to_begin_and_for_a_finally_to_end(line, waiting):
     assert lines_that_wait(line) == waiting

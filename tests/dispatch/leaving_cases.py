@@ -92,6 +92,20 @@ def over_indices(x, log):
         log.append(i * 100 + j * 10 + k + x[0])
 
 
+def _running_total(x):
+    for i in range(1, len(x)):
+        x[i] += x[i - 1]
+    return x[-1]
+
+
+@case("_running_total")
+def in_the_last_call_of_a_try(x, log):
+    try:
+        return _running_total(x)
+    except TimeoutError:
+        return "stopped"
+
+
 @case()
 def in_a_comprehension(x, log):
     value = "outer"

@@ -72,7 +72,7 @@ def has_run_as_machine_code(compiled):
 def test_real_bytecode_goes_on_from_any_safepoint(name, backend):
     function, innermost, comes_back = CASES[name]
     compiled, happened = frametools.compile(function, backend=backend), set()
-    for options in [{"every": 1}, {"every": 3}, *({"first": first} for first in (2, 5, 11, 14))]:
+    for options in [{"every": 1}, *({"first": first} for first in (2, 5, 11, 14)), {"every": 3}]:
         with forced(**options) as seen:
             assert outcome_of(compiled) == outcome_of(function), options
         happened |= seen

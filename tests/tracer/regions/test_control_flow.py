@@ -199,7 +199,7 @@ def test_a_recursive_function_keeps_its_cells_and_defaults():
 
 
 def test_a_recursive_function_ends_up_calling_itself_directly():
-    @frametools.compile
+    @frametools.compile(backend="eager")  # Under `auto`, the call at which it does depends on the time.
     def fibonacci(n):
         if n == 0:
             depths.append(sum(frame.name == "compiled" for frame in traceback.extract_stack()))
