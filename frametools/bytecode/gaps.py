@@ -32,14 +32,13 @@ def gap_at(code: CodeType, start: int) -> frozenset[int]:
         offset, block = pending.pop()
         instruction = lowered.instructions[offset]
         names = {op.name for op in instruction.ops}
-        if instruction.offset in span or names & _ENDS or _jumps_back(instruction):
+        if offset in span or names & _ENDS or _jumps_back(instruction):
             continue
-        if instruction.offset in cleanup and (instruction.handler == block or start in cleanup):
+        if offset in cleanup and (instruction.handler == block or start in cleanup):
             is_gap = True
         elif names and instruction.handler != block:
-            if block in _around(
-                lowered, instruction.handler
-            ):  # It goes on to the block's first call or loop.
+            # In a block that it enters, it goes on to the first call or loop.
+            if block in _around(lowered, instruction.handler):
                 is_gap = True
                 pending.append((offset, instruction.handler))
             continue

@@ -54,6 +54,7 @@ def argument_count(code: CodeType) -> int:
     return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
 
 
+@per_code
 def rebinds_an_argument(code: CodeType) -> bool:
     lowered = lower(code)
     return any(slot < argument_count(code) for slot in stored_slots(lowered, frozenset(lowered.instructions)))

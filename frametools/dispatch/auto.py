@@ -68,12 +68,12 @@ class WhenItPays:
 
     def __init__(self, graph: Graph, pace: Pace, nogil: bool, has_loops: bool) -> None:
         self._graph, self._pace, self._nogil, self._has_loops = graph, pace, nogil, has_loops
+        foreseen = estimate(graph)
         # Real bytecode runs to the function's end, so a short loop stays a graph, for what follows it.
-        is_short = estimate(graph) < payoff.BEFORE_CHANGING_OVER and not any(map(_may_grow, graph.walk()))
+        is_short = foreseen < payoff.BEFORE_CHANGING_OVER and not any(map(_may_grow, graph.walk()))
         self._plain: Compiled = _leave if has_loops and not is_short else to_function(graph)
         self._compiled: Compiled | None = None
         self._race, self._ran = Race(), 0
-        foreseen = estimate(graph)
         self._is_foreseen = foreseen >= payoff.EARNS_MACHINE_CODE or any(
             map(_is_loop_of_a_callee, graph.walk())
         )

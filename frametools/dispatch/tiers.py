@@ -86,9 +86,8 @@ class CompiledCode:
         whole = self._whole()
         if whole is None or offset in whole._traced:
             return self._piece_or_whole(offset, shape)
-        return Undecided(
-            functools.partial(self._piece_or_whole, offset, shape)
-        )  # A later trace may cover it.
+        # A later trace may cover it.
+        return Undecided(functools.partial(self._piece_or_whole, offset, shape))
 
     def _piece_or_whole(self, offset: int, shape: FrameShape) -> Entry:
         whole = self._whole()

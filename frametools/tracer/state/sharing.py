@@ -29,7 +29,7 @@ import types
 from typing import NamedTuple
 
 from frametools.bytecode.control import intercepts
-from frametools.bytecode.gaps import gap_at
+from frametools.bytecode.gaps import gap_at, is_a_call
 from frametools.frames.classes import is_fixed_type
 from frametools.guards.values import MISSING, find_in_class
 from frametools.location import SourceLocation
@@ -45,7 +45,6 @@ from frametools.trackers.core.settings import may_change_by_a_warning
 from frametools.trackers.core.tracker_like import TrackerLike
 
 _STORES = frozenset({"store_item", "store_attr", "store_global", "store_cell"})
-_CALLS = frozenset({"call", "call_unpacked"})
 
 
 class Hazard(NamedTuple):
@@ -201,7 +200,7 @@ def _rest_of_assignment(frame: TracedFrame) -> list[int]:
         names = {op.name for op in instruction.ops}
         if names & _STORES:
             length = len(offsets)
-        if names & _CALLS or instruction.successors != [instruction.end]:
+        if is_a_call(instruction) or instruction.successors != [instruction.end]:
             break
         instruction = frame.lowered.instructions[instruction.end]
     return offsets[:length]
