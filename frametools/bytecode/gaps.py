@@ -1,7 +1,8 @@
 """The stretches of a function in which an interrupt must not be raised, as plain CPython never would.
 
-It runs signal handlers only around calls and at jumps backwards. Programs rely on that in two places: between
-a change and the `try` that undoes it, and from the end of a block through its `finally` or `__exit__`.
+It runs signal handlers only around calls and at jumps backwards. Programs rely on that in two places: from a
+change just before a `try` to the block's first call or loop, and from the end of a block through its
+`finally` or `__exit__`.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ def gap_at(code: CodeType, start: int) -> frozenset[int]:
     if start == 0:  # A function begins by looking for signals.
         return frozenset()
     lowered, cleanup = lower(code), _cleanup(code)
-    pending, is_gap = [(start, lowered.instructions[start].handler)], False
+    pending, is_gap = [(start, lowered.instructions[start].handler)], start in _heads(code)
     span: set[int] = set()
     while pending:
         offset, block = pending.pop()
@@ -86,6 +87,29 @@ def _around(lowered: Lowered, handler: Handler | None) -> Iterator[Handler | Non
     while handler is not None:
         handler = lowered.instructions[handler.target].handler
         yield handler
+
+
+@per_code
+def _heads(code: CodeType) -> frozenset[int]:
+    """What each block begins with, before its first call or loop."""
+    lowered = lower(code)
+    working = [each for each in lowered.instructions.values() if each.ops]
+    headers = {each.target for each in working if _jumps_back(each)}
+    pending = [
+        (each.offset, each.handler)
+        for before, each in itertools.pairwise([lowered.instructions[0], *working])
+        if before.handler in _around(lowered, each.handler)
+    ]
+    heads: set[int] = set()
+    while pending:
+        offset, block = pending.pop()
+        instruction = lowered.instructions[offset]
+        if offset in heads or offset in headers or (instruction.ops and instruction.handler != block):
+            continue
+        if not any(op.name in _MAY_WAIT for op in instruction.ops):
+            heads.add(offset)
+            pending += [(following, block) for following in instruction.successors]
+    return frozenset(heads)
 
 
 @per_code

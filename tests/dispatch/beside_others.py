@@ -586,42 +586,77 @@ def a_change_during_a_long_operation_is_seen_after_it():
         total = np.sort(x / 0).size
         return total * job.scale
 
+    @compiled
+    def scaled_in_a_gap(job, x):
+        y = x / 0
+        scale = job.scale
+        try:
+            return y.size * scale
+        finally:
+            job.is_done = True
+
     def change(*_):
         job.scale = 3
         time.sleep(0.005)
 
-    job = types.SimpleNamespace(scale=2)
-    with np.errstate(divide="call", call=change):
-        assert scaled(job, np.ones(10_000)) == 30_000
+    for function in scaled, scaled_in_a_gap:
+        job = types.SimpleNamespace(scale=2)
+        with np.errstate(divide="call", call=change):
+            assert function(job, np.ones(10_000)) == 30_000
+
+
+def staged(job, x):
+    stage = "before"
+    y = x + 1
+    try:
+        stage = "sorting"
+        for _ in range(3):
+            y = np.sort(y * 0.5)
+    except TimeoutError:
+        job.is_busy = stage != "sorting"
+
+
+def counted_inside(job, x):
+    y = x + 1
+    try:
+        y = y * 3
+        job.depth += 1
+        np.sort(y)
+    finally:
+        job.depth -= 1
+
+
+def marked_before(job, x):
+    job.is_busy = True
+    y = x + 1
+    job.depth += 1
+    try:
+        np.sort(y)
+    finally:
+        job.is_busy = False
+        job.depth -= 1
 
 
 @check
-def a_timeout_in_an_operation_reaches_a_block_that_began_just_before():
-    @compiled
-    def limited(x):
-        stage = "before"
-        y = x + 1
-        try:
-            stage = "sorting"
-            for _ in range(3):
-                y = np.sort(y * 0.5)
-            return "done"
-        except TimeoutError:
-            return stage
-
+def a_timeout_in_a_long_operation_waits_for_the_first_call_of_a_block():
     def handler(number, frame):
-        if is_in_a_graph(frame) or frame.f_code.co_name == "limited":
-            raise TimeoutError
+        found.append(is_in_a_graph(frame))
+        raise TimeoutError
 
-    x, outcomes = np.random.default_rng(0).random(400_000), set()
-    limited(x)
+    x = np.random.default_rng(0).random(100_000)
     signal.signal(signal.SIGALRM, handler)
-    while "sorting" not in outcomes:
-        with contextlib.suppress(TimeoutError):
-            signal.setitimer(signal.ITIMER_REAL, 0.004)
-            outcomes.add(limited(x))
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    assert outcomes <= {"sorting", "done"}
+    for function in map(compiled, [staged, counted_inside, marked_before]):
+        found = []
+        for delay in 0, 0, *np.geomspace(1e-5, 2e-3, 100):
+            job = types.SimpleNamespace(is_busy=False, depth=0)
+            with contextlib.suppress(TimeoutError):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    function(job, x)
+                finally:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+            assert not job.is_busy and job.depth == 0, (function, job)
+        assert found
 
 
 def holds_the_gil(function, x):

@@ -70,7 +70,7 @@ class Safepoints:
         self.reads_before_work: int | None = None
         self._tx, self._plan, self._calls, self._hazards, self._add = tx, plan, calls, hazards, add
         self.are_taken, self.are_cheap = request.has_safepoints, request.watches_loops
-        # The safepoints outside regions after which little is done, and nothing that can't be done again.
+        # Safepoints after which nothing is done that can't be done again. An interrupt can wait at these.
         self.idle: set[Resumption | None] = {None}
         self._line: object = None
         self._has_begun = False
@@ -129,13 +129,15 @@ class Safepoints:
         return [(id(frame), frame.instruction.handler) for frame in self._calls.catching()]
 
     def poll_after_work(self) -> None:
-        if (
-            self.are_taken
-            and self.since.has_worked
-            and not self.since.has_written
-            and not self._is_in_a_gap()
-        ):
+        if not self.are_taken or not self.since.has_worked or self.since.has_written:
+            return
+        if not self._is_in_a_gap():
             self._poll()
+        elif self._place():
+            # The poll has a safepoint to itself, from which an interrupt can wait for the gap's end.
+            self.idle.add(self.since.point)
+            self._poll()
+            self._place()
 
     def _is_in_a_gap(self) -> bool:
         return any(gap_at(frame.code, frame.instruction.offset) for frame in self._calls.frames)
@@ -178,7 +180,7 @@ class Safepoints:
 
     def after(self, node: Node) -> None:
         since = self.since
-        if not _is_slight(node):
+        if not _can_be_done_again(node):
             self.idle.discard(since.point)
         if not node.quiet and self._calls.frames:
             since.has_run_in_a_block |= bool(self._calls.catching())
@@ -254,14 +256,12 @@ class Safepoints:
         self._add(Node("poll", is_header, (self.watch,)))
 
 
-def _is_slight(node: Node) -> bool:
-    """Whether real bytecode can do it again at little cost. A loop's work comes after its own safepoint."""
+def _can_be_done_again(node: Node) -> bool:
+    """A loop's work comes after its own safepoint."""
     if isinstance(node, Loop):
         return node.safepoint is not None
     inside = [each for region in node.regions for each in region.nodes]
-    return not (node.is_irreversible or node.op == "raise" or _may_take_long(node)) and all(
-        map(_is_slight, inside)
-    )
+    return not (node.is_irreversible or node.op == "raise") and all(map(_can_be_done_again, inside))
 
 
 def _is_numpys(node: Node) -> bool:
