@@ -107,7 +107,7 @@ class Node:
 
     @property
     def operands(self) -> list[Node]:
-        return nodes_in((self.args, self.kwargs))
+        return nodes_in((self.args, self.kwargs) if self.kwargs else self.args)
 
     @property
     def is_for_the_watch(self) -> bool:
@@ -198,8 +198,20 @@ def map_nodes(function: Callable[[Node], Any], value: Any) -> Any:
 
 
 def nodes_in(value: Any) -> list[Node]:
+    """Those that `map_nodes` would replace, in order. Tracing asks this so often that it makes no copy."""
+    kind = type(value)
+    if kind is slice:
+        value = value.start, value.stop, value.step
+    elif kind is dict:
+        value = value.values()
+    elif kind is not tuple and kind is not list:
+        return [value] if isinstance(value, Node) else []
     found: list[Node] = []
-    map_nodes(found.append, value)
+    for item in value:
+        if isinstance(item, Node):
+            found.append(item)
+        else:
+            found += nodes_in(item)
     return found
 
 

@@ -90,6 +90,7 @@ def _words_for(compiled):
     for segment in compiled.cache_clear.__self__.segments:
         graph = segment.graph
         yield from (type(node).__name__.lower() for node in graph.walk() if isinstance(node, Loop | Branch))
+        yield from ["pieces"] if segment.hazard else []
         yield from ["nodes"] if graph.nodes else []
         yield from ("level 2" for node in graph.nodes if node.op == "branch" or node.is_effect)
         yield from ("arrays" for node in graph.walk() if node.info and node.info.is_array)
@@ -139,10 +140,10 @@ def run_plain(code):
     return _observe_calls(scope, scope["main"])
 
 
-def compare(code, expected=None):
+def compare(code, expected=None, back_ends=BACK_ENDS):
     """Raises `Difference`, or returns words for what the program exercised, such as "whole" and "loop"."""
     expected, seen = expected or run_plain(code), set()
-    for name, level, every in BACK_ENDS:
+    for name, level, every in back_ends:
         # Without these, the run would be the same one again.
         if (name == "fused" and "arrays" not in seen) or (every and "nodes" not in seen):
             continue

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import logging
 import sys
 
 import pytest
@@ -14,7 +13,7 @@ from frametools.trackers.core.effects import Effect
 from tests.generated import hunt
 from tests.generated.probing import check_snapshots
 from tests.generated.programs import build, generate, is_modest
-from tests.generated.running import Difference, compare
+from tests.generated.running import BACK_ENDS, Difference, compare
 from tests.generated.shrinking import shrink
 from tests.processes import output_of
 
@@ -30,7 +29,8 @@ def first_failure(check):
 
 
 def compiled(source, code):
-    compare(code)
+    """One back end is to notice a planted fault by itself."""
+    compare(code, back_ends=BACK_ENDS[:1])
 
 
 @pytest.mark.slow
@@ -40,14 +40,7 @@ def test_a_batch_agrees_and_is_really_captured():
     seen = collections.Counter(word for each in outcomes.values() for word in each["seen"])
     assert len(outcomes) == 200 and 100 < seen["whole"] < 190 and seen["graph"] > 140
     assert min(seen["loop"], seen["branch"], seen["fused"], seen["level 2"]) >= 3
-
-
-@pytest.mark.slow
-def test_a_batch_agrees_when_it_is_split_for_other_threads(caplog):
-    with caplog.at_level(logging.DEBUG, "frametools"):
-        for seed in range(120):
-            compare(generate(seed)[1])
-    assert caplog.text.count("break: shared state") > 20
+    assert seen["pieces"] > 20
 
 
 def test_a_seed_gives_the_same_program_in_every_process():
