@@ -8,7 +8,8 @@ from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import inner_function, slot_names
 from frametools.bytecode.dialect import HOST
-from frametools.bytecode.lowering import lower
+from frametools.bytecode.flow import stack_shapes
+from frametools.bytecode.lowering import Instruction, lower
 
 
 @per_code
@@ -23,6 +24,7 @@ def calling_itself(code: CodeType) -> CodeType | None:
     if any(op in stores for each in instructions for op in each.ops):
         return None
     writer, is_changed = Assembler(code), False
+    without_null: set[int] = set()  # the offsets of the calls whose first argument stands where `self` would
     writer.emit("COPY_FREE_VARS", len(code.co_freevars) + 1)
     for index, instruction in enumerate(instructions):
         writer.position, writer.catch = instruction.position, instruction.handler
@@ -32,9 +34,15 @@ def calling_itself(code: CodeType) -> CodeType | None:
         beside = instructions[index - 1] if HOST.null_below_callee else following
         is_owner = bool(following.ops) and following.ops[0].name == "load_attr"  # as in `name.attribute()`
         # The lowest bit of a global's argument asks for the NULL that goes with a callee.
-        if opcode == "LOAD_GLOBAL" and arg & 1 and code.co_names[arg >> 1] == name:
-            steps = [("PUSH_NULL", 0), ("LOAD_DEREF", len(names))]
-            steps, is_changed = (steps if HOST.null_below_callee else steps[::-1]), True
+        if opcode == "LOAD_GLOBAL" and arg & 1 and code.co_names[arg >> 1] == name and not is_owner:
+            steps, is_changed = [("LOAD_DEREF", len(names))], True
+            # One instruction is spared, which makes up for most of what the cell costs.
+            if (call := _positional_call(code, instruction)) is not None:
+                without_null.add(call.offset)
+            else:
+                steps.insert(0 if HOST.null_below_callee else 1, ("PUSH_NULL", 0))
+        elif instruction.offset in without_null:
+            steps = [(step, count - 1) for step, count in instruction.raw]
         elif (opcode, arg) == ("LOAD_DEREF", cell) and beside.opcode == "PUSH_NULL" and not is_owner:
             steps, is_changed = [(opcode, len(names))], True
         else:
@@ -42,6 +50,22 @@ def calling_itself(code: CodeType) -> CodeType | None:
         for step, step_arg in steps:
             writer.emit(step, step_arg, instruction.target)
     return writer.finish(co_freevars=(*code.co_freevars, f".{name}")) if is_changed else None
+
+
+def _positional_call(code: CodeType, load: Instruction) -> Instruction | None:
+    """The call of what `load` pushes, if it has arguments, all by position.
+
+    There must be one way from the load to the call. After a branch, the compiler may have written the call
+    twice, and a handler would count on the stack's height.
+    """
+    instructions, shapes = lower(code).instructions, stack_shapes(code)
+    last = load
+    while last.offset in shapes and last.handler == load.handler and last.successors == [last.end]:
+        if len(shapes[last.end]) <= len(shapes[load.offset]) + 1:
+            is_positional = all(step in ("PRECALL", "CALL") and count for step, count in last.raw)
+            return last if is_positional else None
+        last = instructions[last.end]
+    return None
 
 
 def copy_calling_itself(function: FunctionType, code: CodeType) -> FunctionType:

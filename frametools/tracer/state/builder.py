@@ -15,7 +15,7 @@ from frametools.tracer.planning.reasons import Abandon, WritesCantBeNodes, Write
 from frametools.tracer.state import levels
 from frametools.tracer.state.budget import Budget
 from frametools.tracer.state.calls import CallStack
-from frametools.tracer.state.safepoints import Safepoints
+from frametools.tracer.state.safepoints import Safepoints, may_take_long
 from frametools.tracer.state.sharing import Hazards
 from frametools.trackers import SideEffects
 from frametools.trackers.core import Tracker
@@ -36,6 +36,7 @@ class Tally:
     """What the operations so far add up to. A region that fails puts back the one from before it."""
 
     array_nodes: int = 0
+    long_nodes: int = 0  # loops, and operations on large arrays
     writes_inputs: bool = False
     follows_a_write: bool = False  # An operation comes after a write that is put off.
 
@@ -141,6 +142,7 @@ class GraphBuilder:
     def add(self, node: Node) -> None:
         """Appends a loop, a branch or an exit. Those can't fail by themselves, unlike an operation."""
         self._admit(node)
+        self.tally.long_nodes += node.op == "loop"
         self.body.nodes.append(node)
         self._safepoints.after(node)
 
@@ -162,6 +164,7 @@ class GraphBuilder:
         is_draw_or_store = node.writes and not node.is_effect
         if is_draw_or_store or any(info is None or info.dtype is not None for info in infos):
             self.tally.array_nodes += 1
+        self.tally.long_nodes += may_take_long(node)
         if self.errstates and node.op != "raise":
             self._modes[node] = self.errstates[-1]
         self.body.nodes.append(node)

@@ -49,6 +49,7 @@ class LoopVisit:
 
     cut: int  # the latest when the loop began
     array_nodes: int  # how many array operations had been recorded when the loop began
+    long_nodes: int  # and how many loops and operations on large arrays
     passes: int = 0
     is_resumed: bool = False  # the segment began inside it
     is_peeled: bool = False  # A `while` is tried as a region again, once a pass has bound its variables.

@@ -190,7 +190,7 @@ class Safepoints:
             inside = list(carries_on(node))
             points = [each for each in inside if each.op == "safepoint"]
             since.has_written |= bool(points) or any(each.is_irreversible for each in inside)
-            since.has_worked |= node.op != "loop" and any(map(_may_take_long, inside))
+            since.has_worked |= node.op != "loop" and any(map(may_take_long, inside))
             if points and (since.view or any(each.target.has_handlers for each in points)):
                 since.view = _UNKNOWN
             if isinstance(node, Loop) and self.are_taken and node.safepoint is None:
@@ -202,7 +202,7 @@ class Safepoints:
         is_new = not node.aliases or since.made.issuperset(node.writes or node.operands)
         if self.are_taken and is_new:
             since.made |= {node}
-        if _may_take_long(node):
+        if may_take_long(node):
             since.has_worked = True
             self._note_work()
 
@@ -268,7 +268,7 @@ def _is_numpys(node: Node) -> bool:
     return node.info is None or node.info.dtype is not None
 
 
-def _may_take_long(node: Node) -> bool:
+def may_take_long(node: Node) -> bool:
     """It goes by the operands, as the node's own result isn't known yet when it is recorded."""
     if node.quiet or node.regions or node.is_effect or node.is_for_the_watch:
         return False

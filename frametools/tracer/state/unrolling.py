@@ -12,6 +12,7 @@ from frametools.tracer.state.builder import GraphBuilder
 from frametools.tracer.state.calls import CallStack
 from frametools.tracer.state.cuts import Cuts
 from frametools.tracer.state.frame import LoopVisit, TracedFrame
+from frametools.trackers.core import BreakKind
 from frametools.trackers.core.mutation import TOP_SCOPE, now
 
 _PASSES_OF_A_LONG_LOOP = 2  # A loop that is known to be long gets these, as each is a try at a region.
@@ -44,7 +45,11 @@ class Unrolling:
         key, is_from_inside = (frame.code, header), came_from in frame.loop_bodies[header]
         if header not in frame.loops or not is_from_inside:
             frame.loops[header] = LoopVisit(
-                self._cuts.latest, array_nodes, is_resumed=is_from_inside, refusal=self.refusals.get(key)
+                self._cuts.latest,
+                array_nodes,
+                self._graph.tally.long_nodes,
+                is_resumed=is_from_inside,
+                refusal=self.refusals.get(key),
             )
             return key in self._plan.forced and self.may_be_region(key) and frame.is_while(header)
         visit = frame.loops[header]
@@ -59,10 +64,17 @@ class Unrolling:
             self.insist_on_region(key)
         if work > payoff.MOST_UNROLLED_WORK and visit.refusal is None and not self.is_preferred:
             self.insist_on_region(key)
-        most_passes = _PASSES_OF_A_LONG_LOOP if visit.is_long else payoff.MOST_PASSES
+        most_passes = (
+            _PASSES_OF_A_LONG_LOOP if visit.is_long or self._is_in_vain(visit) else payoff.MOST_PASSES
+        )
         if visit.passes > most_passes and not self._request.whole:
             raise self._long_loop(frame, header)
         return False
+
+    def _is_in_vain(self, visit: LoopVisit) -> bool:
+        """A loop that can't be a region beside other threads gains nothing unrolled, if its work is small."""
+        is_shared = visit.refusal is not None and visit.refusal.kind is BreakKind.SHARED_STATE
+        return is_shared and self._graph.tally.long_nodes == visit.long_nodes
 
     def blame_a_loop(self) -> LongLoop | None:
         """Is called when the budget is spent. Gives the outermost frame's loop that is repeating, if any."""
@@ -77,7 +89,7 @@ class Unrolling:
     def _long_loop(self, frame: TracedFrame, header: int) -> LongLoop:
         visit = frame.loops[header]
         can_stop = frame is self._calls.frames[0] and not is_handling(frame.code, header)
-        has_array_work = self._graph.tally.array_nodes > visit.array_nodes
+        has_array_work = self._graph.tally.array_nodes > visit.array_nodes and not self._is_in_vain(visit)
         return LongLoop(header, visit.cut if can_stop else None, has_array_work, visit.refusal)
 
 
