@@ -9,7 +9,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from frametools import arrays, payoff
@@ -50,9 +50,13 @@ _SEGMENTS_COMPARED, _FAILURES_FOUND, _FAILURES_TOLD = 3, 200, 5
 
 def compiled_code(cache: Cache, start: Start) -> CompiledCode:
     """`start` is that of a call."""
-    key = id(start.code), id(start.scopes[0])
+    key = _key(start.code, start.scopes[0])
     found: CompiledCode = cache.codes.get(key) or cache.codes.setdefault(key, CompiledCode(cache, start))
     return found
+
+
+def _key(code: CodeType, namespace: dict[str, Any]) -> tuple[int, int]:
+    return id(code), id(namespace)
 
 
 class CompiledCode:
@@ -98,9 +102,7 @@ class CompiledCode:
     def _whole(self) -> CompiledCode | None:
         """With `fullgraph`, nothing may be added to it once the call is under way."""
         cache = self.cache.whole
-        return (
-            None if cache is None or cache.fullgraph else cache.codes.get((id(self.code), id(self.scopes[0])))
-        )
+        return None if cache is None or cache.fullgraph else cache.codes.get(_key(self.code, self.scopes[0]))
 
     def real(self, start: Start, opening: Opening) -> Excerpt:
         """Real bytecode to the end of that function, which is about to run. Its loops lead to gates."""
@@ -133,7 +135,7 @@ class CompiledCode:
     def pieces(self) -> CompiledCode:
         """The same code, in the cache whose segments end at each hazard."""
         cache = self.cache.pieces()
-        if (found := cache.codes.get((id(self.code), id(self.scopes[0])))) is None:
+        if (found := cache.codes.get(_key(self.code, self.scopes[0]))) is None:
             for each in list(self.cache.codes.values()):  # in order, so that they keep their ranks
                 compiled_code(cache, each.first.start).countdown = each.countdown
         return found or compiled_code(cache, self.first.start)
@@ -157,7 +159,7 @@ class CompiledCode:
         if kind is not FunctionType:
             method = find_in_class(kind, "__call__")
             return MethodType(self.adapt(method), callee) if type(method) is FunctionType else callee
-        known = self.cache.codes.get((id(callee.__code__), id(callee.__globals__)))
+        known = self.cache.codes.get(_key(callee.__code__, callee.__globals__))
         if known is None and (len(self.cache.codes) > payoff.MOST_CALLEES or not suits_compiling(callee)):
             return callee
         other = known or compiled_code(self.cache, Start.of_call(callee))

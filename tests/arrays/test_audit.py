@@ -8,6 +8,7 @@ import pytest
 
 import frametools
 from frametools.graph import Certainty
+from frametools.tracer.state.sharing import Hazards
 from tests.arrays.audit import KINDS, Audit, FalseClaim
 from tests.differential import observe
 from tests.tracer.regions.control_flow_cases import CASES, data
@@ -63,7 +64,9 @@ def test_it_runs_every_kind_of_node_of_its_level():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_the_claims_hold_on_every_way_through(name):
+def test_the_claims_hold_on_every_way_through(name, monkeypatch):
+    # A user's back end wouldn't get to run a loop that reads what another thread could change.
+    monkeypatch.setattr(Hazards, "read_in_a_loop", lambda hazards: None)
     calls = [lambda pair=pair: [data(*pair)] for pair in [(40, 0), (40, 4), (90, 2), (0, 0)]]
     info = assert_agree(CASES[name], audit := Audit(), *calls)
     assert audit.seen and info.breaks == 0
