@@ -61,13 +61,13 @@ def make_caller(function: FunctionType, owner: Any, is_outermost: bool = True) -
         elif pace is not None:
             started = clock()
         if kwargs or len(args) != plain.arity:
+            bind, defaults, keyword_defaults, name = plain.binding
             if (
-                (bind := plain.binder) is None
-                or bind.__defaults__ is not function.__defaults__
-                or bind.__kwdefaults__ is not function.__kwdefaults__
-                or bind.__qualname__ is not function.__qualname__
+                function.__defaults__ is not defaults
+                or function.__kwdefaults__ is not keyword_defaults
+                or function.__qualname__ is not name
             ):
-                bind = plain.binder = binder_for(function)
+                bind = plain.bind_anew()
             args = bind(*args, **kwargs) if kwargs else bind(*args)
         if cells:
             args += cells
@@ -121,13 +121,19 @@ class PlainCall:
         self.is_as_it_stands = self.is_recursive or not (loop_bodies(code) or rebinds_an_argument(code))
         self.excerpt: Excerpt | None = None
         self.run: Callable[[State], Any] | None = None
-        self.binder: FunctionType | None = None
+        # The binder, and what it took from the function. Those are slow to read from the binder itself.
+        self.binding: tuple[Any, ...] = (None,) * 4
         self._copy: FunctionType | None = None
 
     def prepare(self, state: State) -> Callable[[State], Any]:
         self.excerpt = self._entry.counting()
         self.run = self.excerpt.prepare(state)
         return self.run
+
+    def bind_anew(self) -> FunctionType:
+        bind = binder_for(self._function)
+        self.binding = bind, bind.__defaults__, bind.__kwdefaults__, bind.__qualname__
+        return bind
 
     def copy(self) -> FunctionType:
         """The function itself, or a copy that is spared the way through its wrapper when it recurses."""
