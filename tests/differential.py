@@ -89,11 +89,11 @@ def _bits(array):
     return repr(array.tolist()) if array.dtype.char in "gG" else array.tobytes()
 
 
-def observe(function, args):
+def observe(function, args, action="always"):
     """Everything about one call: its result or exception, its arguments afterwards, output and warnings."""
     output = io.StringIO()
     with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(output):
-        warnings.simplefilter("always")
+        warnings.simplefilter(action)
         try:
             outcome = "returned", function(*args)
         except Exception as error:
@@ -140,10 +140,11 @@ def compare(function, *calls, graphs=SOME, breaks=0, backend="eager", fullgraph=
     """
     compiled = frametools.compile(function, backend=backend, fullgraph=fullgraph)
     calls = [call for call in calls or [tuple] for _ in range(2)]
-    sides = []
+    # Under "always", machine code is of another variant than the one that most programs get.
+    action, sides = "default" if backend == "llvm" else "always", []
     for version in (function, compiled):
         reset()
-        sides.append([observe(version, call()) for call in calls])
+        sides.append([observe(version, call(), action) for call in calls])
     for number, (plain, ours) in enumerate(zip(*sides, strict=True)):
         assert ours == plain, f"call {number // 2} differs:\n{_difference(plain, ours)}"
     info = compiled.cache_info()

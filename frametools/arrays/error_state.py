@@ -11,6 +11,7 @@ import numpy as np
 from frametools.trackers.core.warning_trap import filters_in_force, has_warning_hook
 
 R = TypeVar("R")
+_HEED_EACH = ("error", "always", "all")  # Under the other filters, a warning's repeats are dropped.
 
 
 def call_with_errstate(modes: dict[str, Any], function: Callable[..., R], *args: Any) -> R:
@@ -25,8 +26,8 @@ def call_with_errstate(modes: dict[str, Any], function: Callable[..., R], *args:
 
 
 def errors_only_warn(modes: Any) -> bool:
-    """Whether a floating-point error lets the program go on, and changes nothing in it."""
+    """Whether a floating-point error lets the program go on, changes nothing in it, and is told only once."""
     # No generator is used, as that would turn a signal handler's StopIteration into a RuntimeError.
-    fatal = [kind for action, _, kind, *_ in filters_in_force() if action == "error"]
-    is_noticed = issubclass(RuntimeWarning, tuple(fatal)) or has_warning_hook()
+    heeded = [kind for action, _, kind, *_ in filters_in_force() if action in _HEED_EACH]
+    is_noticed = issubclass(RuntimeWarning, tuple(heeded)) or has_warning_hook()
     return set(modes.values()) <= ({"ignore"} if is_noticed else {"ignore", "warn"})

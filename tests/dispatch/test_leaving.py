@@ -39,7 +39,7 @@ def outcome_of(function, around=contextlib.nullcontext):
             return type(error), type(error.__context__)
 
     # Plain Python doesn't leave an `errstate` if the interrupt comes just as it is entered.
-    return contextvars.copy_context().run(observe, call, arguments())
+    return contextvars.copy_context().run(observe, call, arguments(), "default")
 
 
 @functools.cache

@@ -143,3 +143,20 @@ def test_a_hook_finds_machine_code_at_the_pass_that_warns():
         warnings.showwarning = lambda *args: passes.append(seen.index)
         compiled(np.arange(3000.0) % 1000 - 7, seen)
     assert passes == [7, 1007, 2007] and compiled.cache_clear.__self__.segments[0].coverage.compiled
+
+
+def divides_and_overflows(x):
+    total = 0.0
+    for index in range(len(x)):
+        total += min(1 / x[index], 5.0)
+        x[index : index + 2] = np.minimum(np.exp(x[index : index + 2]), 900)
+    return total
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager", "llvm"])
+def test_a_filter_that_shows_repeats_gets_each_warning_in_its_order(backend):
+    compiled = frametools.compile(divides_and_overflows, backend=backend)
+    x = np.where(np.arange(3000) % 500 == 0, 800.0, -800.0)
+    expected = places(divides_and_overflows, x.copy())
+    assert places(compiled, x.copy()) == expected and len(expected) > len(set(expected)) == 2
+    assert backend != "llvm" or compiled.cache_clear.__self__.segments[0].coverage.compiled

@@ -17,7 +17,6 @@ import os
 import random
 import sys
 import types
-import warnings
 
 import numpy as np
 
@@ -165,14 +164,8 @@ def arguments(seed, size):
 
 
 def observed(function, seed, size):
-    def call(*args):
-        with warnings.catch_warnings() if seed % 10 == 0 else np.errstate():
-            if seed % 10 == 0:
-                warnings.simplefilter("error")
-            return function(*args)
-
     args = arguments(seed, size)
-    seen = harness.observe(call, args)
+    seen = harness.observe(function, args, {0: "error", 5: "always"}.get(seed % 10, "default"))
     return seen | {"generators": (args[8].bit_generator.state, random.random(), np.random.randn())}
 
 

@@ -81,11 +81,11 @@ def _bits(array, plain=differential._bits):
     return plain(array)
 
 
-def observe(function, args):
-    """Each warning has to be given, but not as often as NumPy gives it."""
+def observe(function, args, action="default"):
+    """Under the default filter each warning has to be given, but not in NumPy's order."""
     with mock.patch.object(differential, "_bits", _bits):
-        seen = differential.observe(function, args)
-    return seen | {"warnings": set(seen["warnings"])}
+        seen = differential.observe(function, args, action)
+    return seen | {"warnings": set(seen["warnings"])} if action == "default" else seen
 
 
 @dataclasses.dataclass

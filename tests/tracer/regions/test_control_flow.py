@@ -131,7 +131,7 @@ def test_random_numbers_have_the_same_stream_and_final_state(draw, backend):
         random.seed(1)
         np.random.seed(2)
         rng = np.random.default_rng(3)
-        outcome = observe(function, [rng, np.zeros(700)])
+        outcome = observe(function, [rng, np.zeros(700)], "default")
         seen.append((outcome, rng.bit_generator.state, random.getstate(), np.random.randn(3).tolist()))
     assert seen[0] == seen[1] == seen[2]
 

@@ -62,7 +62,7 @@ UNARY += [np.dtype(code).type for code in CODES]
 
 def outcome(function, args):
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("default")
         try:
             result = repr(function(*args))
         except Exception as error:

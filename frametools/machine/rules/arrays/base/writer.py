@@ -37,7 +37,7 @@ class ArrayWriter(CodeWriter):
 
     def __init__(self, is_strict: bool, is_temporary: Callable[[Any], bool], follows_blas: bool) -> None:
         super().__init__()
-        self.is_strict = is_strict  # A warning would raise, so nothing may be written after one.
+        self.is_strict = is_strict  # Each warning is noticed, so nothing may be written after one.
         # It tells whether a node gives a new array that only one operation gets to see.
         self.is_temporary = is_temporary
         # BLAS's threads spin for a while after a product, so ours would find no core.
