@@ -234,7 +234,11 @@ def go_on_after(tx: Tracer, frame: TracedFrame, traced: TracedLoop) -> Outcome |
     tx.graph.has_regions = True
     if not states:  # Only an exception or a changed guard ends it, so the graph is never past it.
         raise CutShort
-    if way_out is not None and key in tx.plan.forks:
+    # One loop may be met several times, as in a pass that is unrolled and then in a region.
+    is_outermost = now.scope == TOP_SCOPE and len(tx.calls.frames) == 1
+    is_in_a_block = tx.calls.may_catch() or any(state.errstates for state in states)
+    may_fork = is_outermost and not is_in_a_block and not tx.request.whole
+    if way_out is not None and may_fork and key in tx.plan.forks:
         raise Forked(way_out, states)
     headers = {each for each, body in frame.loop_bodies.items() if header in body and each != header}
 
@@ -253,8 +257,6 @@ def go_on_after(tx: Tracer, frame: TracedFrame, traced: TracedLoop) -> Outcome |
     try:
         return choose(0)
     except GraphBreak as failure:
-        is_outermost = now.scope == TOP_SCOPE and len(tx.calls.frames) == 1
-        is_in_a_block = tx.calls.may_catch() or any(state.errstates for state in states)
-        if is_outermost and not is_in_a_block and not tx.request.whole:
+        if may_fork:
             raise Abandon(ExitsDontMeet(key)) from None
         raise Abandon(MustUnroll(key, detached(failure))) from None

@@ -271,3 +271,18 @@ def test_a_loop_that_ends_early_is_not_tried_out_on_a_late_pass():
                 return size
 
     compare(refine, lambda: [data(40)])
+
+
+def test_a_loop_that_ends_a_segment_does_not_when_it_is_inside_a_region(backend):
+    def rounds(x):
+        count = 0
+        while count < 30 and (any(each > 99 for each in x) or count < 11):
+            count += 1
+            for i in range(len(x)):
+                if x[i] > 99:
+                    return None
+        else:
+            x[0] = count
+        return x
+
+    compare(rounds, lambda: [data(40)], backend=backend)
