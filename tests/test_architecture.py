@@ -16,8 +16,8 @@ from tests.processes import ROOT, output_of
 
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
-    "": """location errors native bytecode frames outside shadowing script report payoff forking guards graph
-        trackers arrays machine backends tracer dispatch tracking explaining commands
+    "": """location errors native bytecode frames outside shadowing script report payoff forking bugs guards
+        graph trackers arrays machine backends tracer dispatch tracking explaining commands
         pytest_plugin""".split(),
     "native": "pointer layouts slots system".split(),
     "native/layouts": "releases structs memory selftest doctor internals".split(),
@@ -37,7 +37,7 @@ ORDERS = {
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    set("payoff forking guards graph trackers arrays machine backends tracer dispatch tracking".split()),
+    set("payoff forking bugs guards graph trackers arrays machine backends tracer dispatch tracking".split()),
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}

@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import os
 import time
-import warnings
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from frametools import arrays, payoff
+from frametools import arrays, bugs, payoff
 from frametools.bytecode.control import loop_bodies, sees_every_local
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
@@ -223,8 +221,11 @@ class CompiledCode:
             reraise_interrupt()
             return None if _may_be_a_race(entry, error) else self._fall_back(entry, error)
         entry.races = 0
-        run_graph = self._call_back_end(captured)  # An error from there is the user's, so it isn't caught.
+        # An error from a user's back end is the user's, so it isn't caught.
+        run_graph = None if backend.is_built_in else self._call_back_end(captured)
         try:
+            if backend.is_built_in:
+                run_graph = self._call_back_end(captured)
             segment = Linker(self, entry, captured).link(run_graph)
         except Exception as error:
             reraise_interrupt()
@@ -306,15 +307,14 @@ class CompiledCode:
             self.go_plain()
 
     def _fall_back(self, entry: Entry, error: Exception) -> None:
-        cache, is_deep = self.cache, isinstance(error, RecursionError)
-        if cache.fullgraph or (os.environ.get("FRAMETOOLS_STRICT") == "1" and not is_deep):
+        cache = self.cache
+        if cache.fullgraph:
             raise error
+        bugs.raise_if_strict(error)
         entry.is_closed = True
-        if not cache.has_warned and not is_deep:
+        if not cache.has_warned and not isinstance(error, RecursionError):
             cache.has_warned = True
-            text = f"frametools failed on {cache.name}, which runs as plain Python instead: {error!r}"
-            text += ". Set FRAMETOOLS_STRICT=1 for the traceback."
-            warnings.warn_explicit(text, RuntimeWarning, self.code.co_filename, entry.location.lineno)
+            bugs.warn_of_bug(error, cache.name, entry.location)
 
 
 def _may_be_a_race(entry: Entry, error: Exception) -> bool:

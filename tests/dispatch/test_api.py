@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import importlib
 import inspect
 import logging
 import pickle
@@ -187,6 +188,32 @@ def test_a_bug_of_ours_warns_once_or_raises_when_strict(monkeypatch):
     with pytest.warns(RuntimeWarning, match="runs as plain Python") as caught:
         assert [compiled(1), compiled(2.0)] == [2, 3.0]
     assert len(caught) == 1
+
+
+def halves(x, log):
+    log.append(0)
+    for i in range(len(x)):
+        x[i] /= 2
+    return x.sum()
+
+
+@pytest.mark.parametrize(
+    ("backend", "faulty"),
+    [
+        ("eager", "frametools.backends.to_function"),
+        ("llvm", "frametools.backends.llvm.runner.Lowering"),
+    ],
+)
+def test_so_does_a_bug_in_a_back_end_of_ours(backend, faulty, monkeypatch):
+    module, _, name = faulty.rpartition(".")
+    monkeypatch.setattr(importlib.import_module(module), name, lambda *args: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        frametools.compile(halves, backend=backend)(np.ones(200), [])
+    monkeypatch.delenv("FRAMETOOLS_STRICT")
+    compiled, x, log = frametools.compile(halves, backend=backend), np.ones(200), []
+    with pytest.warns(RuntimeWarning, match="failed on halves, which runs as plain Python") as caught:
+        assert [compiled(x, log), compiled(x, log), log] == [100, 50, [0, 0]]
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_tracing_does_not_reset_once_only_warnings():

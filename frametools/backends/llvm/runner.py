@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from frametools import bugs
 from frametools.arrays.error_state import errors_only_warn
 from frametools.backends.coverage import Coverage, Sponsor
 from frametools.backends.llvm.lowering.expectations import encoding_for, encodings_for, expected_encoding
@@ -22,6 +23,7 @@ from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.shelter import sheltered
 from frametools.guards.watching import Leave, Watch
+from frametools.location import SourceLocation
 from frametools.machine.llvm.jit import NoMachineCode
 from frametools.machine.rules.arrays.base.probes import BUFFER
 from frametools.machine.rules.arrays.base.requests import new_scratch
@@ -146,9 +148,9 @@ class Runner:
                 return self._plain(*inputs)
             try:
                 variant = self._compile(inputs, is_strict)
-            except (NoMachineCode, MemoryError) as error:
+            except Exception as error:
                 reraise_interrupt()
-                self._give_up(str(error) or TOO_LITTLE_ROOM)
+                self._give_up(error)
                 variant = None
         if variant is None:
             return self._plain(*inputs)
@@ -182,10 +184,14 @@ class Runner:
             self._sponsor.spend(time.thread_time_ns() - used)
         return variant
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, error: Exception) -> None:
         if not self.variants:
-            self.coverage = Coverage.of_nothing(self.graph, reason)
+            self.coverage = Coverage.of_nothing(self.graph, str(error) or TOO_LITTLE_ROOM)
         self._compilations = _MOST_COMPILATIONS
+        if not isinstance(error, NoMachineCode | MemoryError | RecursionError):
+            bugs.raise_if_strict(error)
+            locations = (node.location for node in self.graph.walk() if node.location is not None)
+            bugs.warn_of_bug(error, self.graph.name, next(locations, SourceLocation("<graph>", 0)))
 
     def learn(self, node: Node, value: Any) -> None:
         """A call-out has given something unexpected. The next call compiles the graph to allow for it."""

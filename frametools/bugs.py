@@ -1,0 +1,22 @@
+"""A bug in tracing or compiling is no error of the program's, which goes on as plain Python.
+
+A `RecursionError` is no bug, since our work needs more of the stack than the program's own.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+
+from frametools.location import SourceLocation
+
+
+def raise_if_strict(error: Exception) -> None:
+    if os.environ.get("FRAMETOOLS_STRICT") == "1" and not isinstance(error, RecursionError):
+        raise error
+
+
+def warn_of_bug(error: Exception, name: str, location: SourceLocation) -> None:
+    text = f"frametools failed on {name}, which runs as plain Python instead: {error!r}"
+    text += ". Set FRAMETOOLS_STRICT=1 for the traceback."
+    warnings.warn_explicit(text, RuntimeWarning, location.filename, location.lineno)
