@@ -38,6 +38,7 @@ _INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
 
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
+_WITHOUT_EFFECTS = "nounwind willreturn memory(none)"
 _RARE = '!prof !{!"branch_weights", i32 1, i32 100000}'
 _VECTORISED = '!{!"llvm.loop.isvectorized", i32 1}'
 _MAY_UNROLL, _NO_UNROLLING = '!{!"llvm.loop.unroll.runtime.disable"}', '!{!"llvm.loop.unroll.disable"}'
@@ -269,8 +270,23 @@ class _AssemblyWriter:
         self.go_to(first, first)
         self.block(each.blocks[0])
         self.go_to(first if each.name == "loop" else end, end)
+        if each.name == "loop" or any(inner.name in ("for", "loop") for inner in each.blocks[0]):
+            self.hide_results(each)
 
     write_loop = write_block
+
+    def hide_results(self, loop: IRInstruction) -> None:
+        """Passes each integer that a loop has set through an empty instruction, which LLVM can't see into.
+
+        Otherwise it works out a formula for each loop in terms of all earlier ones. For a few dozen loops
+        in a row, that takes minutes or overflows the C stack.
+        """
+        assigned = (each.detail for each in walk(loop.blocks[0]) if each.name in ("set", "accumulate"))
+        for variable in dict.fromkeys(assigned):
+            if not (kind := variable.type).is_float and kind is not BOOL:
+                value = self.assign(f"load {kind}, ptr %{variable}")
+                hidden = self.assign(f'call {kind} asm "", "=r,0"({kind} {value}) {_WITHOUT_EFFECTS}')
+                self.lines.append(f"store {kind} {hidden}, ptr %{variable}")
 
     def write_break_if(self, each: IRInstruction, lanes: int) -> None:
         self.leave(each.args[0], lanes, self.ends[each.detail])
@@ -320,11 +336,11 @@ class _AssemblyWriter:
         first, end = map(known, each.args)
         lanes = each.detail if each.detail > 1 and lanes_allowed(each) else 1
         is_short = first is not None and end is not None and (end - first) // lanes <= _MOST_UNROLLED
-        if lanes == 1:
-            self.passes(each, low, high, 1, may_unroll=is_short)
-            return
-        low = self.passes(each, low, self.assign(f"sub i64 {high}, {lanes - 1}"), lanes, may_unroll=is_short)
-        self.passes(each, low, high, 1, may_unroll=False)
+        if lanes > 1:
+            last = self.assign(f"sub i64 {high}, {lanes - 1}")
+            low = self.passes(each, low, last, lanes, may_unroll=is_short)
+        self.passes(each, low, high, 1, may_unroll=is_short and lanes == 1)
+        self.hide_results(each)
 
     def passes(self, loop: IRInstruction, low: str, high: str, lanes: int, may_unroll: bool) -> str:
         """Writes one loop, and returns the counter's last value."""

@@ -127,3 +127,14 @@ def test_if_llvmlite_fails_to_load_the_function_runs_as_plain_python(tmp_path):
     (tmp_path / "llvmlite/__init__.py").write_text("raise OSError('wrong ELF class')")
     program = "sys.path.insert(0, sys.argv[1]); works('auto', 100, 5000); explain(works())"
     assert "failed to load: OSError: wrong ELF class" in output_of("-c", PRELUDE + program, tmp_path)
+
+
+@pytest.mark.portable
+def test_llvm_survives_forty_loops_that_each_start_from_the_last_ones_count():
+    program = """
+from tests.backends.llvm.harness import check, from_source
+loops = ["for i in range(len(x)): k += 1"] * 40
+check(from_source("x", "k = int(x[0])", *loops, "return k"), [np.zeros(500)])
+print("alive")
+"""
+    assert output_of("-c", PRELUDE + program).split() == ["alive"]
