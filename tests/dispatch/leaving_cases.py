@@ -44,6 +44,27 @@ def while_in_try(x, log):
 
 
 @case()
+def changes_objects_in_try(x, log):
+    try:
+        for i in range(len(x)):
+            log.append(x[i] * 2)
+            x[i] = 0
+    except TimeoutError:
+        return len(log)
+
+
+@case()
+def after_a_search(x, log):
+    generator = np.random.default_rng(0)
+    try:
+        for i in range(len(x)):
+            if any(each > generator.random() for each in x):
+                print(i)
+    except TimeoutError:
+        return "stopped"
+
+
+@case()
 def bound_by_the_last_pass(x, log):
     try:
         for i in range(1, len(x)):

@@ -187,7 +187,8 @@ def _rest_of_extreme(function: Any, items: Iterator[Any], best: Any) -> Run:
 
 
 def _rest_of_search(function: Any, items: Iterator[Any], answer: bool) -> Run:
-    return functools.partial(function, itertools.chain([answer], items))
+    """Once the answer is known there are no more items, but the generator may have an exception to raise."""
+    return functools.partial(function, itertools.chain(items, [answer]))
 
 
 def _rest_of_collected(function: Any, items: Iterator[Any], earlier: list[Any], *start: Any) -> Run:

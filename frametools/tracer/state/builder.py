@@ -156,7 +156,7 @@ class GraphBuilder:
         self._admit(node)
         self._budget.spend_node()
         if not node.quiet and self._calls.frames:
-            self._safepoints.before_operation()
+            self._safepoints.before_operation(is_a_change=node.is_effect and bool(node.writes))
         self._check_order(node, external)
         if frames := self._calls.frames:  # Else it only measures an array, for an iterator being rebuilt.
             node.location, node.origin = frames[-1].location, frames[-1].origin

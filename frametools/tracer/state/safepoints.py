@@ -157,12 +157,12 @@ class Safepoints:
             self.before_operation()
             self._poll(is_header=True)
 
-    def before_operation(self) -> None:
-        """It may raise."""
+    def before_operation(self, is_a_change: bool = False) -> None:
+        """It may raise. A change to an object has been counted already, but isn't made if it does."""
         self._hazards.operation()
         if self._calls.may_catch_unseen():
             self._hazards.here()
-        elif self.since.view != self._view():
+        elif self.since.view != self._view(changes_to_come=is_a_change):
             if self.are_taken and not self._plan.follows_handlers:
                 raise Abandon(MayRaiseToAHandler())
             self._hazards.here(can_start_anew=not self.are_taken)
@@ -221,7 +221,7 @@ class Safepoints:
         if self.reads_before_work is None:
             self.reads_before_work = self._hazards.data_reads
 
-    def _view(self) -> tuple[Any, ...]:
+    def _view(self, changes_to_come: int = 0) -> tuple[Any, ...]:
         """Trackers compare by identity. It is empty if an exception would just pass through."""
         view: list[Any] = []
         for frame in self._calls.catching():
@@ -231,7 +231,7 @@ class Safepoints:
             view += [id(frame), handler, *live, *frame.stack[: handler.depth]]
         if (handled := self._calls.handled_exception()) is not None:
             view.append(handled)  # It would be the new exception's context.
-        return (*view, self._tx.side_effects.changes) if view else ()
+        return (*view, self._tx.side_effects.changes - changes_to_come) if view else ()
 
     def _place(self, is_header: bool = False) -> bool:
         """Says whether it could."""
