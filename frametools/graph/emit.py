@@ -77,6 +77,10 @@ class Emitter:
         """What to call for a method."""
         return attribute
 
+    def outermost_loop(self, loop: Compound, statement: ast.stmt) -> ast.stmt:
+        """Wraps the finished statement of a loop that is inside no other."""
+        return statement
+
     def may_nest(self, node: Node) -> bool:
         return (self._uses[node] == 1 or node in self._updated) and not node.name and not node.writes
 
@@ -268,6 +272,8 @@ class Emitter:
             counts, given = (itertools.count, bounds[:1]) if is_while else (range, bounds)
             passes = ast.Call(self.constant(counts), [self._value(bound) for bound in given], [])
             statement = ast.For(_store(counter), passes, statements, [])
+        if not self._loops:
+            statement = self.outermost_loop(loop, statement)
         self._add([statement], nodes_in(bounds) + body.uses(), loop)
 
     def _emit_exit(self, node: Node) -> None:

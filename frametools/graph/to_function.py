@@ -11,7 +11,7 @@ from typing import Any
 from frametools.bytecode.code import inner_function
 from frametools.bytecode.transfers import uninterrupted
 from frametools.graph.emit import Emitter
-from frametools.graph.nodes import Node, Origin, Region
+from frametools.graph.nodes import Compound, Node, Origin, Region
 from frametools.graph.operators import INPLACE
 from frametools.guards.writer import Names
 
@@ -60,6 +60,16 @@ class _RunningEmitter(Emitter):
         if (owner, node.target) not in self._bound:
             self._bound[owner, node.target] = self.names.fresh(node.target)
         return ast.Name(self._bound[owner, node.target], ast.Load())
+
+    def outermost_loop(self, loop: Compound, statement: ast.stmt) -> ast.stmt:
+        """An `errstate` around the program's loop is inside ours, so it is entered and left on each pass.
+
+        That is done in Python, where Ctrl-C may strike and leave the modes changed. This puts them back.
+        """
+        inner = next((node for node in loop.regions[0].walk() if node.op == "errstate"), None)
+        if inner is None:
+            return statement
+        return ast.With([ast.withitem(ast.Call(self.constant(inner.target), [], []))], [statement])
 
     def is_foreign(self, node: Node) -> bool:
         return node.origin is not None and not self.home.matches(node.origin)

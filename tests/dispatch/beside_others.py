@@ -144,6 +144,40 @@ def except_returns_the_work_so_far():
 
 
 @check
+def a_loop_in_a_block_may_write_to_objects():
+    @compiled
+    def run(job, w, losses):
+        try:
+            while not job.is_cancelled:
+                w += 1
+                losses.append(w[0])
+                job.step += 1
+        except KeyboardInterrupt:
+            return job.step
+
+    job, w, losses = types.SimpleNamespace(is_cancelled=False, step=0), np.zeros(3), []
+    with signalled(raising(KeyboardInterrupt)):
+        step = run(job, w, losses)
+    assert 0 < step == job.step <= len(losses) <= w[0] <= step + 1
+    assert losses == list(range(1, len(losses) + 1))
+
+
+@check
+def an_interrupt_ends_the_errstate_around_a_loop():
+    @compiled
+    def run(w):
+        with np.errstate(all="ignore"):
+            for _ in range(ENDLESS):
+                w += 1
+
+    before = np.geterr()
+    for _ in range(20):
+        with contextlib.suppress(KeyboardInterrupt), signalled(raising(KeyboardInterrupt), after=2):
+            run(np.zeros(3))
+        assert np.geterr() == before
+
+
+@check
 def each_block_runs_in_callers_too():
     def inner(w, log):
         steps = 0
