@@ -15,6 +15,8 @@ from frametools.graph import Graph, Node, nodes_in
 from frametools.graph.nodes import Compound, outside_loops, uses_of
 
 _MOST_NODES = 120  # in one statement, so that no loop's body is long enough to make LLVM slow
+# A signal waits for the end of a statement, and functions such as `sin` gain little by sharing a loop.
+_MOST_SLOW_NODES = 5
 MayDefer = Callable[[Node, Node], bool]  # Is given a node and one of its users.
 
 
@@ -25,6 +27,7 @@ class Statement:
     reads: list[Node] = field(default_factory=list)  # the earlier nodes that it uses
     results: list[Node] = field(default_factory=list)  # its nodes that later statements use
     dying: list[Node] = field(default_factory=list)  # the region's nodes that no later statement uses
+    slow_nodes: int = 0  # how many it has
 
     @property
     def is_pure(self) -> bool:
@@ -60,7 +63,9 @@ def free_nodes(nodes: list[Node], outputs: object = ()) -> list[Node]:
     return [node for node in dict.fromkeys(used) if node not in defined]
 
 
-def statements_of(region: Graph, may_defer: MayDefer, kept: list[Node]) -> list[Statement]:
+def statements_of(
+    region: Graph, may_defer: MayDefer, is_slow: Callable[[Node], bool], kept: list[Node]
+) -> list[Statement]:
     """The inputs that are `kept` live to the region's end, as its outputs do."""
     outputs = {*nodes_in(region.outputs), *kept}
     users = collections.defaultdict(list)
@@ -77,6 +82,7 @@ def statements_of(region: Graph, may_defer: MayDefer, kept: list[Node]) -> list[
             statement is None
             or node in outputs
             or len(statement.nodes) >= _MOST_NODES
+            or (statement.slow_nodes >= _MOST_SLOW_NODES and is_slow(node))
             or node.writes
             or not all(
                 user.op in ("call", "method", "attribute") and not user.is_effect and may_defer(node, user)
@@ -89,6 +95,7 @@ def statements_of(region: Graph, may_defer: MayDefer, kept: list[Node]) -> list[
                 open_.clear()
             open_.add(statement)
         statement.nodes.append(node)
+        statement.slow_nodes += is_slow(node)
         home[node] = statement
     for statement in statements:
         statement.nodes.reverse()

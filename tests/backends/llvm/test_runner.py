@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import frametools
+from frametools.backends.llvm.grouping import statements_of
+from frametools.backends.llvm.lowering.nodes import is_slow, may_defer
 from frametools.machine.runtime.memory import CallMemory
 from tests.backends.llvm.harness import Compiled, check, copies, from_source, ordinary
 
@@ -203,3 +205,10 @@ for size in (8, 9, 10):
         add(np.ones(size), np.ones(size))
 print("llvmlite" in sys.modules)
 """) == ["False"]
+
+
+def test_a_signal_need_not_wait_for_a_long_chain_of_slow_functions():
+    """The code polls after each large statement."""
+    compiled = check(from_source("x", *["x = np.sin(x) + 1"] * 20, "return x"), (ordinary("d", 100),))
+    statements = statements_of(compiled.runners[0].graph, may_defer, is_slow, kept=[])
+    assert [each.slow_nodes for each in statements] == [5] * 4

@@ -10,6 +10,7 @@ import numpy as np
 
 from frametools import payoff
 from frametools.arrays.canonical import REDUCTIONS, method_name
+from frametools.backends.fused.blockwise import StepKind, operation_of
 from frametools.graph import Certainty, Node
 from frametools.graph.nodes import Region
 from frametools.machine.rules.arrays.base.table import ARRAY_RULES, ArrayRule, Laziness
@@ -92,6 +93,14 @@ def works_on_arrays(node: Node) -> bool:
         parts = key if type(key) is tuple else (key,)
         return len(parts) != len(array.info.shape) or not all(isinstance(part, Node | int) for part in parts)
     return True
+
+
+def is_slow(node: Node) -> bool:
+    """Whether it is a function such as `sin` of a real array, which takes many additions' time an element."""
+    if not _is_array(node) or node.info is None or node.info.dtype.kind != "f":
+        return False
+    operation = operation_of(node)
+    return _is_any_ufunc(node) if operation is None else operation.kind in (StepKind.ROUNDED, StepKind.POWER)
 
 
 def least_plain_time(region: Region) -> int:

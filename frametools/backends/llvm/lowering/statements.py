@@ -14,6 +14,7 @@ from frametools.backends.llvm.lowering.aliasing import escaping
 from frametools.backends.llvm.lowering.effects import EffectLowering
 from frametools.backends.llvm.lowering.expectations import expected_encoding
 from frametools.backends.llvm.lowering.nodes import (
+    is_slow,
     lower_operation,
     may_defer,
     wakes_blas_threads,
@@ -138,7 +139,7 @@ class StatementLowering:
         w = self.w
         if region not in self._statements:
             counter = [] if outer is None else region.inputs[:1]  # Going on in Python needs a loop's.
-            self._statements[region] = statements_of(region, may_defer, kept=counter)
+            self._statements[region] = statements_of(region, may_defer, is_slow, kept=counter)
         position = Position(region, self._statements[region], 0, outer)
         w.begin_statement()
         if outer is None:
