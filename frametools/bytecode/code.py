@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import opcode
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -56,6 +57,10 @@ def slot_names(code: CodeType) -> tuple[str, ...]:
     """The names of the frame's slots. An argument that is also a cell has one slot."""
     names = code.co_varnames
     return (*names, *(name for name in code.co_cellvars if name not in names), *code.co_freevars)
+
+
+def is_a_raise(code: CodeType, offset: int) -> bool:
+    return offset >= 0 and code.co_code[offset] == opcode.opmap["RAISE_VARARGS"]
 
 
 def nested_code(code: CodeType) -> list[CodeType]:

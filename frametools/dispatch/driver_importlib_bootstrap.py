@@ -193,6 +193,7 @@ def drive(transfer: Any, excerpt: Any = None) -> Any:
                 excerpt, running = where, transfer
                 # `-transfer` takes the state out of it. After a call of `pop`, a handler could run.
                 transfer = function(-transfer)
+                running[:] = ()  # A caller's frame has it too, and it may lead to an exception.
             elif not where.is_junction:
                 tried = where.segments
                 for segment in tried:
@@ -216,7 +217,8 @@ class _Interrupted(Junction):
         transfer, excerpt, error = state
         if type(transfer) is Transfer and len(transfer) == 2 and is_interrupt(error):
             where = excerpt.entry_after(transfer) if type(transfer[0]) is int else transfer[0]
-            thrown: Transfer = where.throwing(transfer[1], error)
+            # The frames that it came through have the state, whose generators must close as it unwinds.
+            thrown: Transfer = where.throwing(transfer[1], error.with_traceback(None))
             return thrown
         return Transfer((Raising, error))
 

@@ -179,7 +179,7 @@ class Pending(Junction):
             self._run, through.function = through.prepare(state), self._run_gap
             return Transfer((through, state))
         if intercepts(lowered, lowered.instructions[start.offset].handler):
-            return Excerpt(start, self._moved, opening=Opening.THROW).ready_for((*state, self._error))
+            return Excerpt(start, _no_exit, opening=Opening.THROW).ready_for((*state, self._error))
         return Transfer((Raising, self._error))
 
     @override
@@ -198,6 +198,11 @@ class Pending(Junction):
 
     def _moved(self, offset: int, shape: FrameShape) -> Pending:
         return Pending(dataclasses.replace(self._start, offset=offset, shape=shape), self._error)
+
+
+def _no_exit(offset: int, shape: FrameShape) -> Junction:
+    """For an excerpt that runs to its function's end, and must not keep an exception alive."""
+    raise AssertionError("it has no way out")
 
 
 class Raising:

@@ -14,6 +14,7 @@ import sys
 import traceback
 from types import CodeType, FrameType, FunctionType, MethodType
 
+from frametools.bytecode.code import is_a_raise
 from frametools.guards.shelter import came_through_a_relay, unwind_if_interrupted
 from frametools.guards.writer import GENUINE_BUILTINS
 
@@ -24,8 +25,8 @@ _SIGNALS = tuple(_signal.valid_signals())
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether it is no `Exception`, as Ctrl-C isn't, or has a signal handler in its traceback."""
-    if not isinstance(error, Exception) or came_through_a_relay(error):
+    """Whether it is no `Exception`, as Ctrl-C isn't, or comes from a signal handler or another thread."""
+    if not isinstance(error, Exception) or came_through_a_relay(error) or _was_sent(error):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     calls = [(caller, frame) for caller, frame in itertools.pairwise(frames) if _takes_two(frame.f_code)]
@@ -44,6 +45,20 @@ def reraise_interrupt() -> None:
             raise
         finally:
             del error  # or it would be a cycle through the traceback
+
+
+def _was_sent(error: Exception) -> bool:
+    """`PyThreadState_SetAsyncExc` takes only a class, and raises it where there is no `raise` statement.
+
+    C code does that too, but only with some of the standard library's classes.
+    """
+    kind, link = type(error), error.__traceback__
+    is_standard = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names
+    if link is None or error.args or (is_standard and kind is not TimeoutError):
+        return False
+    while link.tb_next is not None:
+        link = link.tb_next
+    return not is_a_raise(link.tb_frame.f_code, link.tb_lasti)
 
 
 def _takes_two(code: CodeType) -> bool:

@@ -30,6 +30,7 @@ _get_handler, _set_handler = _signal.getsignal, _signal.signal
 _MOST_TRIES = 5  # at putting the handlers back, since one that is back already may raise meanwhile
 # Cut short, an import or llvmlite can leave something half made. A finalizer's exception is only printed.
 _MUST_FINISH = ("importlib._bootstrap", "_frozen_importlib", "llvmlite", "weakref", "_weakrefset")
+_CLEANS_UP = ("__del__", "close")  # A tracer that is half closed would keep the program's objects alive.
 
 
 class _Unwinding(BaseException):
@@ -139,7 +140,7 @@ def _raise_in_turn(errors: list[BaseException]) -> None:
 def _must_finish(frame: FrameType | None) -> bool:
     while frame is not None and frame.f_code is not _in_shelter.__code__:
         module = str(frame.f_globals.get("__name__"))
-        if frame.f_code.co_name == "__del__" or module.startswith(_MUST_FINISH):
+        if frame.f_code.co_name in _CLEANS_UP or module.startswith(_MUST_FINISH):
             return True
         frame = frame.f_back
     return False

@@ -68,7 +68,11 @@ def capture(start: Start, state: tuple[Any, ...], request: Request, lessons: Les
             unwind_if_interrupted()
             now.scope, now.cut = TOP_SCOPE, 0
             root = Graph(start.code.co_name, Origin(start.code.co_filename, start.scopes[0]))
-            result = _Attempt(Tracer(request, plan, lessons, root), start, state).make()
+            tx = Tracer(request, plan, lessons, root)
+            try:
+                result = _Attempt(tx, start, state).make()
+            finally:
+                tx.close()
             if isinstance(result, Capture):
                 return result
             plan = next_plan(plan, result)
@@ -114,8 +118,6 @@ class _Attempt:
             return abandoned.reason
         except (GraphBreak, ObservedException, NotImplementedError, RecursionError) as failure:
             return self._reason_for(failure)
-        finally:
-            self.tx.close()
 
     def _trace(self) -> Capture:
         tx = self.tx

@@ -1,11 +1,14 @@
 """An ordinary exception from a signal handler is not the traced code's error, and not a bug of ours."""
 
 import contextlib
+import ctypes
 import faulthandler
 import functools
 import itertools
 import signal
 import sys
+import threading
+import types
 import warnings
 
 import numpy as np
@@ -14,6 +17,7 @@ import pytest
 import frametools
 from frametools.backends import eager
 from frametools.guards.shelter import sheltered
+from frametools.tracer import interpreter
 from tests.processes import output_of
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs a spare signal")
@@ -94,6 +98,55 @@ def test_at_any_moment_of_tracing(stride, monkeypatch):
         if not was_sent:
             break
     assert moment > 3 * stride
+
+
+def batches(job):
+    try:
+        for job.made in range(1, 40):
+            yield job.made
+    finally:
+        job.is_closed = True
+
+
+def train(job, w):
+    try:
+        for _ in batches(job):
+            w += 1
+    except TimeoutError:
+        return job.is_closed
+    return job.is_closed
+
+
+@pytest.mark.slow
+def test_a_generator_is_closed_before_the_except_block_runs():
+    outcomes = set()
+    for moment in itertools.count(0, 997):
+        compiled = frametools.compile(train, backend="eager")
+        job, results = types.SimpleNamespace(made=0, is_closed=False), []
+        was_sent, _ = call_with_a_signal(moment, lambda: results.append(compiled(job, np.zeros(3))))
+        if not was_sent:
+            break
+        outcomes.update(results if job.made else ())
+    assert outcomes == {True}
+
+
+class Cancelled(Exception):
+    pass
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, Cancelled])
+def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, monkeypatch):
+    def send(*args):
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(threading.get_ident()), ctypes.py_object(kind)
+        )
+        while True:
+            pass
+
+    monkeypatch.delenv("FRAMETOOLS_STRICT")
+    monkeypatch.setitem(interpreter.HANDLERS, "binary", send)
+    with pytest.raises(kind):
+        frametools.compile(lambda x: x + 1)(1)
 
 
 def test_at_any_moment_of_a_cached_call():
