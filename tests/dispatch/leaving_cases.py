@@ -65,6 +65,20 @@ def after_a_search(x, log):
 
 
 @case()
+def after_a_sum_in_an_errstate(x, log):
+    count = 2
+    try:
+        for i in range(len(x)):
+            with np.errstate(all="ignore"):
+                x[0] += 1
+                total = sum(k * 2 for k in range(count % 5)) % 97
+            count = (i * int(x[2]) + 1) % 97
+    except TimeoutError:
+        return count
+    return total
+
+
+@case()
 def bound_by_the_last_pass(x, log):
     try:
         for i in range(1, len(x)):

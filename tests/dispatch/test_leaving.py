@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import frametools
+from frametools.bytecode.flow import stack_shapes
+from tests.backends.llvm.harness import Compiled
 from tests.differential import observe
 from tests.dispatch import leaving_cases
 from tests.dispatch.leaving_cases import CASES
@@ -94,6 +96,17 @@ def test_an_exception_at_a_safepoint_is_one_that_plain_python_could_have_had(nam
         assert outcome in allowed, first
         places.append(allowed.index(outcome))
     assert len(places) >= 10 and places == sorted(places)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_each_safepoint_has_the_stacks_that_its_code_expects(name):
+    """Some are hard to leave at, even by force."""
+    compiled = Compiled(CASES[name][0])
+    outcome_of(compiled.compiled)
+    nodes = [node for runner in compiled.runners for node in runner.graph.walk() if node.op == "safepoint"]
+    frames = [at for node in nodes for at in node.target.frames]
+    assert {len(at.shape.stack) - len(stack_shapes(at.code)[at.offset]) for at in frames} == {0}
 
 
 LIMIT = 10**6

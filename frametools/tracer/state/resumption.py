@@ -146,6 +146,8 @@ def _state_of(
     """With `has_result`, the shape has one more entry on the stack than the state."""
     slots = [_slot(codegen, frame, offset, slot) for slot in range(len(frame.slots))]
     static = stack_shapes(frame.code)[offset]
+    if len(frame.stack) + has_result != len(static):  # as once 3.15's generator has dropped its iterator
+        raise _refusal("a frame that is past its instruction")
     stack = [_entry(codegen, frame, depth, static[depth]) for depth in range(len(frame.stack))]
     result = (Content.VALUE,) if has_result else ()
     shape = FrameShape(tuple(kind for kind, _ in slots), (*(kind for kind, _ in stack), *result))
