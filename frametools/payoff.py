@@ -49,6 +49,7 @@ BEFORE_CHANGING_OVER = 500 * _MICROSECOND
 A_BATCH = 1 * _MILLISECOND  # of calls, whose mean time is taken
 BATCHES_COMPARED = 3  # The best of so many stands for each way.
 BETWEEN_TRIALS = 30  # The slower way gets a turn when the faster has run for this many times as long.
+SURE_GAIN = 4  # The COVERS figures are too high for a fast machine, so short calls that gain less are timed.
 OTHER_WORK = 8  # Calls that take this many times as long or as short as the last have other work to do.
 MOST_CALLS_UNSEEN = 1000  # short ones that count towards a long one's batch
 

@@ -62,7 +62,9 @@ class Race:
             self._calls, self._time, self._covered = calls, time, covered
             return
         self._calls = self._time = self._covered = 0
-        if covered > time:  # There is no need to time the plain way, which may take a hundred times as long.
+        # A long call that has gained needn't be timed the plain way, which may take a hundred times as long.
+        margin = payoff.SURE_GAIN if time < calls * payoff.BEFORE_CHANGING_OVER else 1
+        if covered > margin * time:
             self._turn = 0
             return
         self._note_mean(max(time / calls, 1))

@@ -136,3 +136,12 @@ def test_short_calls_of_mixed_sizes_stay_plain(bench):
         for steps in [1, 12, 2, 1] * rounds:
             compiled(np.ones(4), steps, bench.time)
     assert bench.now() - started == 1000 * 16 * A_PASS
+
+
+@pytest.mark.parametrize(("time", "tries_plain"), [(10_000, True), (10_000_000, False)])
+def test_a_small_gain_that_is_only_estimated_is_checked_if_calls_are_short(time, tries_plain):
+    race, sides = pacing.Race(), set()
+    for _ in range(500):
+        race.record(time, covered=2 * time)
+        sides.add(race.runs_plain)
+    assert (True in sides) == tries_plain
