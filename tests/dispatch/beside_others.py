@@ -30,6 +30,7 @@ from tests.processes import HAS_GIL
 
 ENDLESS = 10**12
 CHECKS = {}
+SIGHTINGS = []  # whether the main thread was in a graph, for each time that another asked
 backend = "auto"
 LIMIT = ENDLESS
 
@@ -70,16 +71,25 @@ def signalled(action, after=3, every=0.002):
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def wait_for_a_graph():
+    """On 3.14t, walking the stack of a thread that is running can crash. So the main one is asked to look."""
+    SIGHTINGS.clear()
+    while True not in SIGHTINGS:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.002)
+
+
 @contextlib.contextmanager
 def from_a_thread(action):
-    main = threading.get_ident()
+    def handler(number, frame):
+        SIGHTINGS.append(is_in_a_graph(frame))
 
     def wait_and_act():
-        while not is_in_a_graph(sys._current_frames()[main]):
-            time.sleep(0.002)
+        wait_for_a_graph()
         time.sleep(0.01)
         action()
 
+    signal.signal(signal.SIGUSR1, handler)
     (thread := threading.Thread(target=wait_and_act)).start()
     yield
     thread.join()
@@ -539,9 +549,7 @@ def a_loop_is_compiled_again_after_a_change():
     def change_twice():
         config.rate = 2e-12
         time.sleep(0.05)
-        with_main = threading.main_thread().ident
-        while not is_in_a_graph(sys._current_frames()[with_main]):
-            time.sleep(0.002)
+        wait_for_a_graph()
         config.is_done = True
 
     with from_a_thread(change_twice):
