@@ -316,7 +316,7 @@ def a_second_signal_loses_no_block():
             with contextlib.suppress(TimeoutError):
                 signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
                 guarded(w, marks)
-            for _ in range(0 if len(fired) == 2 else ENDLESS):
+            for _ in range(0 if len(fired) > 1 else ENDLESS):  # A tick that was already due makes a third.
                 time.sleep(0.0001)
         except TimeoutError:
             pass
