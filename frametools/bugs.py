@@ -1,7 +1,4 @@
-"""A bug in tracing or compiling is no error of the program's, which goes on as plain Python.
-
-A `RecursionError` is no bug, since our work needs more of the stack than the program's own.
-"""
+"""A bug in tracing or compiling is no error of the program's, which goes on as plain Python."""
 
 from __future__ import annotations
 
@@ -11,8 +8,13 @@ import warnings
 from frametools.location import SourceLocation
 
 
+def is_a_bug(error: Exception) -> bool:
+    """Running out of stack or memory is not, since our work needs more of both than the program's own."""
+    return not isinstance(error, RecursionError | MemoryError)
+
+
 def raise_if_strict(error: Exception) -> None:
-    if os.environ.get("FRAMETOOLS_STRICT") == "1" and not isinstance(error, RecursionError):
+    if os.environ.get("FRAMETOOLS_STRICT") == "1" and is_a_bug(error):
         raise error
 
 

@@ -23,19 +23,24 @@ _locks: list[Any] = [_lock]  # all that a fork takes, in order
 _imported: dict[str, ModuleType] = {}
 
 
-def without_forks(function: Callable[..., R], *args: Any) -> R:
-    """Calls it while no other thread can fork, or be in such a call.
-
-    Ctrl-C just after a `with` statement's `__enter__` would leave the lock held, so that is not used.
-    """
+def call_holding(lock: threading.RLock, function: Callable[..., R], *args: Any) -> R:
+    """From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would leave
+    the lock held. So the lock is acquired inside the `try`."""
     try:
-        _lock.acquire()
+        lock.acquire()
         return function(*args)
     finally:
         try:
-            _lock.release()
-        except RuntimeError:  # the interrupt came while it waited for the lock
-            pass
+            lock.release()
+        except RuntimeError as error:
+            # The lock's own error means that Ctrl-C came during the wait. A signal handler's has a frame.
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+
+
+def without_forks(function: Callable[..., R], *args: Any) -> R:
+    """Calls it while no other thread can fork, or be in such a call."""
+    return call_holding(_lock, function, *args)
 
 
 def import_whole(name: str) -> ModuleType:

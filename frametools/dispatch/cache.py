@@ -13,9 +13,9 @@ from typing import Any
 from frametools.backends.coverage import Coverage
 from frametools.dispatch.choosing import Choice
 from frametools.errors import GraphBreak
+from frametools.forking import call_holding
 from frametools.graph import Graph
 from frametools.guards import GuardSet
-from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.shelter import sheltered
 from frametools.location import SourceLocation
 from frametools.machine.llvm.jit import free_dead_code
@@ -90,17 +90,7 @@ class Cache:
         return self._pieces or self
 
     def call_locked(self, function: Callable[[], object]) -> None:
-        """From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would
-        leave the lock held. So the lock is acquired inside the `try`."""
-        lock = self._locks.setdefault(os.getpid(), threading.RLock())
-        try:
-            lock.acquire()
-            function()
-        finally:
-            try:
-                lock.release()
-            except RuntimeError:  # the interrupt came while it waited for the lock
-                reraise_interrupt()
+        call_holding(self._locks.setdefault(os.getpid(), threading.RLock()), function)
 
     @sheltered
     def clear(self) -> None:

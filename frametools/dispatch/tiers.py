@@ -312,7 +312,7 @@ class CompiledCode:
             raise error
         bugs.raise_if_strict(error)
         entry.is_closed = True
-        if not cache.has_warned and not isinstance(error, RecursionError):
+        if not cache.has_warned and bugs.is_a_bug(error):
             cache.has_warned = True
             bugs.warn_of_bug(error, cache.name, entry.location)
 

@@ -188,7 +188,7 @@ class Runner:
         if not self.variants:
             self.coverage = Coverage.of_nothing(self.graph, str(error) or TOO_LITTLE_ROOM)
         self._compilations = _MOST_COMPILATIONS
-        if not isinstance(error, NoMachineCode | MemoryError | RecursionError):
+        if bugs.is_a_bug(error) and not isinstance(error, NoMachineCode):
             bugs.raise_if_strict(error)
             locations = (node.location for node in self.graph.walk() if node.location is not None)
             bugs.warn_of_bug(error, self.graph.name, next(locations, SourceLocation("<graph>", 0)))
