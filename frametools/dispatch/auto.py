@@ -12,6 +12,7 @@ from typing import Any
 from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
 from frametools.backends import Compiled, fused, llvm
+from frametools.backends.approaching import interrupts_at_the_loop
 from frametools.dispatch.estimating import estimate, is_sure_to_run, time_to_compile, time_to_load
 from frametools.dispatch.pacing import Pace, Race
 from frametools.graph import Certainty, Graph, Loop, Node
@@ -86,7 +87,8 @@ class WhenItPays:
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if self._compiled is None and self.may_compile() and self._is_earned():
-            self._compiled = self._load()
+            with interrupts_at_the_loop(self._graph, inputs):
+                self._compiled = self._load()
         if self._has_loops:  # The function as a whole is timed, and its plain way is the real bytecode.
             return (self._compiled or self._plain)(*inputs)
         account, compiled = self._pace.account, None if self._race.runs_plain else self._compiled

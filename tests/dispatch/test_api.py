@@ -216,6 +216,20 @@ def test_so_does_a_bug_in_a_back_end_of_ours(backend, faulty, monkeypatch):
     assert [each.filename for each in caught] == [__file__]
 
 
+@pytest.mark.parametrize(
+    ("backend", "hungry"),
+    [
+        ("eager", "frametools.dispatch.tiers.capture"),
+        ("llvm", "frametools.backends.llvm.runner.Lowering"),
+    ],
+)
+def test_a_lack_of_memory_is_no_bug(backend, hungry, monkeypatch):
+    module, _, name = hungry.rpartition(".")
+    monkeypatch.setattr(importlib.import_module(module), name, lambda *args: bytearray(1 << 60))
+    with warnings.catch_warnings(action="error"):
+        assert frametools.compile(halves, backend=backend)(np.ones(200), []) == 100
+
+
 def test_tracing_does_not_reset_once_only_warnings():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")

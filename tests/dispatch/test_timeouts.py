@@ -5,6 +5,7 @@ import ctypes
 import faulthandler
 import functools
 import itertools
+import mmap
 import signal
 import sys
 import threading
@@ -135,8 +136,9 @@ class Cancelled(Exception):
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, Cancelled])
-def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, monkeypatch):
-    def send(*args):
+@pytest.mark.parametrize(("table", "key"), [(interpreter.HANDLERS, "binary"), (vars(mmap), "mmap")])
+def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, table, key, monkeypatch):
+    def send(*args, **kwargs):
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(threading.get_ident()), ctypes.py_object(kind)
         )
@@ -144,9 +146,9 @@ def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, monkeypatch):
             pass
 
     monkeypatch.delenv("FRAMETOOLS_STRICT")
-    monkeypatch.setitem(interpreter.HANDLERS, "binary", send)
+    monkeypatch.setitem(table, key, send)
     with pytest.raises(kind):
-        frametools.compile(lambda x: x + 1)(1)
+        frametools.compile(lambda x: x + 1, "fused")(np.ones(3))
 
 
 def test_at_any_moment_of_a_cached_call():

@@ -14,6 +14,7 @@ import numpy as np
 
 from frametools import bugs
 from frametools.arrays.error_state import errors_only_warn
+from frametools.backends.approaching import interrupts_at_the_loop
 from frametools.backends.coverage import Coverage, Sponsor
 from frametools.backends.llvm.lowering.expectations import encoding_for, encodings_for, expected_encoding
 from frametools.backends.llvm.lowering.regions import Lowering
@@ -146,12 +147,8 @@ class Runner:
                 self._sponsor and not self._sponsor.may_compile()
             ):
                 return self._plain(*inputs)
-            try:
-                variant = self._compile(inputs, is_strict)
-            except Exception as error:
-                reraise_interrupt()
-                self._give_up(error)
-                variant = None
+            with interrupts_at_the_loop(self.graph, inputs):
+                variant = self._compile_or_give_up(inputs, is_strict)
         if variant is None:
             return self._plain(*inputs)
         if not variant.is_worthwhile or (variant.uses_scipy and _scipy_reports_errors()):
@@ -167,6 +164,14 @@ class Runner:
         if watch is not None and self._hands_back:
             watch.end_soon()
         return outcome()
+
+    def _compile_or_give_up(self, inputs: Sequence[Any], is_strict: bool) -> Variant | None:
+        try:
+            return self._compile(inputs, is_strict)
+        except Exception as error:
+            reraise_interrupt()
+            self._give_up(error)
+            return None
 
     @sheltered
     def _compile(self, inputs: Sequence[Any], is_strict: bool) -> Variant:

@@ -28,6 +28,8 @@ def has_room(size: int) -> bool:
     try:
         for _ in range(math.ceil(size / _PIECE)):
             pieces.append(mmap.mmap(-1, min(size, _PIECE), access=mmap.ACCESS_COPY))
+    except TimeoutError:  # It is an `OSError`, but another thread or a signal handler has raised it.
+        raise
     except (OSError, MemoryError):
         return False
     return True
