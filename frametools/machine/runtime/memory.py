@@ -29,7 +29,18 @@ class PoolIsFull(Exception):
 
 
 class CallMemory:
-    __slots__ = ("_loose", "_occupied", "_sites", "leaving", "locks", "objects", "spans", "views", "words")
+    __slots__ = (
+        "_loose",
+        "_occupied",
+        "_sites",
+        "layouts",
+        "leaving",
+        "locks",
+        "objects",
+        "spans",
+        "views",
+        "words",
+    )
 
     def __init__(self, size: int, inputs: tuple[Any, ...]) -> None:
         self.words = array.array("q", bytes(8 * size))
@@ -42,6 +53,7 @@ class CallMemory:
         self._loose = 0  # the entries whose buffers are worth keeping when they are dead
         self._sites: dict[object, tuple[int, int]] = {}  # the entries and the bytes that each has asked for
         self.spans: dict[int, tuple[Any, int]] = {}  # by index: what views are made of, and its address
+        self.layouts: dict[int, tuple[Any, ...]] = {}  # by index: how an array lay when Python handed it over
 
     def release(self, keeps_a_buffer: bool = True) -> None:
         """Frees what machine code no longer needs, but for the buffer that lies highest in memory.
@@ -69,6 +81,7 @@ class CallMemory:
 
     def _drop(self, index: int) -> None:
         self.objects[index] = None
+        self.layouts.pop(index, None)
         if self.spans.pop(index, None):
             self.views = {owner: view for owner, view in self.views.items() if owner & INDEX_BITS != index}
         self._occupied &= ~(1 << index)

@@ -82,6 +82,8 @@ class Safepoints:
         if not self.are_taken:
             return
         frame = self._calls.frames[-1]
+        if not self.are_cheap:
+            self._hazards.use_operands(frame)
         if len(self._calls.frames) > 1 and frame.instruction.offset == 0:
             self._calls.frames[-2].checked_at = None  # CPython doesn't look when a Python function returns.
         if not frame.instruction.skippable:

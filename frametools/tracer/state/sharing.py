@@ -89,6 +89,12 @@ class Hazards:
         if not self._request.watches_loops and any(frame.open_loop for frame in self._frames):
             self.here()
 
+    def use_operands(self, frame: TracedFrame) -> None:
+        """An object's `__class__` may be assigned, and nearly all that is done with it depends on that."""
+        for operand in frame.stack[-2:]:  # No instruction pushes more variables than two.
+            if operand is not None and operand.source is not None and not is_fixed_type(type(operand.value)):
+                self.read_in_a_loop()
+
     def _may_signal(self, owner: TrackerLike, found: TrackerLike | None) -> bool:
         """Whether a loop may be waiting for what is no data: a key or attribute to appear, or other code."""
         if type(owner.value) is types.CellType or any(

@@ -107,9 +107,11 @@ class ArrayEncoding(Encoding):
         return True
 
     def pack(self, memory: CallMemory, value: Any, index: int) -> Words:
+        # A signal handler may reshape it in place, and it must still be known for the same object.
+        _, shape, strides = memory.layouts[index] = self.code, value.shape, value.strides
         words = [index, 1 << index if index < POOL_SIZE else 0, array_data(value)]
-        words += map(value.shape.__getitem__, self._free_sizes)
-        words += map(value.strides.__getitem__, self._free_strides)
+        words += map(shape.__getitem__, self._free_sizes)
+        words += map(strides.__getitem__, self._free_strides)
         return words
 
     def unpack(self, memory: CallMemory, words: Words) -> Any:
@@ -120,9 +122,10 @@ class ArrayEncoding(Encoding):
         owner, strides = memory.objects[index], self._dense(shape)
         for axis in self._free_strides:
             strides[axis] = next(rest)
-        is_same = words[0] == index and owner.shape == shape and owner.dtype.char == self.code
-        if is_same and (list(owner.strides) == strides or 0 in shape):
-            return owner
+        if words[0] == index:
+            layout = memory.layouts.get(index) or (owner.dtype.char, owner.shape, owner.strides)
+            if layout[:2] == (self.code, shape) and (list(layout[2]) == strides or 0 in shape):
+                return owner
         recipe = words[2], self.dtype, shape, tuple(strides)
         made_of, view = memory.views.get(words[0], (None, None))
         if made_of != recipe:
