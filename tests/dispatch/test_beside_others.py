@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.dispatch.beside_others import CHECKS
+from tests.dispatch.beside_others.__main__ import harness
 from tests.processes import output_of
 
 
@@ -10,4 +10,5 @@ from tests.processes import output_of
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 @pytest.mark.parametrize("backend", ["auto", "eager", "fused", "llvm"])
 def test_a_compiled_loop_does_what_the_plain_one_could_have_done(backend):
-    assert output_of("-m", "tests.dispatch.beside_others", backend, timeout=600).split() == list(CHECKS)
+    passed = output_of("-m", "tests.dispatch.beside_others", backend, timeout=600).split()
+    assert passed and passed == list(harness.CHECKS)

@@ -31,6 +31,9 @@ class StepKind(enum.Enum):
     ROWS = enum.auto()  # a reduction over the last axis
 
 
+SLOW_KINDS = StepKind.ROUNDED, StepKind.POWER  # such as `sin`, which takes many additions' time
+
+
 class BlockOperation(NamedTuple):
     """`run(*args, out=...)` returns the result. It is in `out`, unless that is None or it `allocates`."""
 
@@ -133,7 +136,7 @@ def is_silent(run: Callable[..., Any], dtypes: list[Any]) -> bool:
 
 def cost_of(operation: BlockOperation) -> int:
     """Roughly, in additions."""
-    if operation.kind in (StepKind.ROUNDED, StepKind.POWER):
+    if operation.kind in SLOW_KINDS:
         return 10
     return 2 if operation.run in _SLOWER else 1
 

@@ -270,6 +270,7 @@ class _AssemblyWriter:
         self.go_to(first, first)
         self.block(each.blocks[0])
         self.go_to(first if each.name == "loop" else end, end)
+        # A `break` goes straight to the end of the block around its loop, past what the loop itself hides.
         if each.name == "loop" or any(inner.name in ("for", "loop") for inner in each.blocks[0]):
             self.hide_results(each)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from frametools import payoff
 from frametools.arrays.canonical import REDUCTIONS, method_name
-from frametools.backends.fused.blockwise import StepKind, operation_of
+from frametools.backends.fused.blockwise import SLOW_KINDS, operation_of
 from frametools.graph import Certainty, Node
 from frametools.graph.nodes import Region
 from frametools.machine.rules.arrays.base.table import ARRAY_RULES, ArrayRule, Laziness
@@ -100,7 +100,7 @@ def is_slow(node: Node) -> bool:
     if not _is_array(node) or node.info is None or node.info.dtype.kind != "f":
         return False
     operation = operation_of(node)
-    return _is_any_ufunc(node) if operation is None else operation.kind in (StepKind.ROUNDED, StepKind.POWER)
+    return _is_any_ufunc(node) if operation is None else operation.kind in SLOW_KINDS
 
 
 def least_plain_time(region: Region) -> int:
