@@ -24,8 +24,11 @@ _imported: dict[str, ModuleType] = {}
 
 
 def call_holding(lock: threading.RLock, function: Callable[..., R], *args: Any) -> R:
-    """From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would leave
-    the lock held. So the lock is acquired inside the `try`."""
+    """Calls it while this thread holds the lock.
+
+    From 3.14, Ctrl-C can arrive between a `with` statement's `__enter__` and its block, and would leave the
+    lock held. So the lock is acquired inside the `try`.
+    """
     try:
         lock.acquire()
         return function(*args)
@@ -33,8 +36,8 @@ def call_holding(lock: threading.RLock, function: Callable[..., R], *args: Any) 
         try:
             lock.release()
         except RuntimeError as error:
-            # The lock's own error means that Ctrl-C came during the wait. A signal handler's has a frame.
-            if error.__traceback__ and error.__traceback__.tb_next:
+            # The lock's own error means that Ctrl-C came during the wait. Any other is an interrupt itself.
+            if error.args != ("cannot release un-acquired lock",):
                 raise
 
 

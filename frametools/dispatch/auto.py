@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import math
 import time
@@ -12,7 +13,7 @@ from typing import Any
 from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
 from frametools.backends import Compiled, fused, llvm
-from frametools.backends.approaching import interrupts_at_the_loop
+from frametools.bytecode.reentry import is_resumable
 from frametools.dispatch.estimating import estimate, is_sure_to_run, time_to_compile, time_to_load
 from frametools.dispatch.pacing import Pace, Race
 from frametools.graph import Certainty, Graph, Loop, Node
@@ -64,8 +65,21 @@ def _is_loop_of_a_callee(node: Node) -> bool:
     return node.safepoint is None or len(node.safepoint.target.frames) > 1
 
 
+def _may_compile_in_a_block(graph: Graph) -> bool:
+    """Whether a loop is in a `try` or `with`, and a call that leaves any loop can come back to it."""
+    loops = [node for node in graph.walk() if isinstance(node, Loop)]
+    points = [node.safepoint.target for node in loops if node.safepoint is not None]
+    is_in_a_generator = any(is_resumable(frame.code) for point in points for frame in point.frames)
+    return len(points) == len(loops) and not is_in_a_generator and any(each.has_handlers for each in points)
+
+
 class WhenItPays:
-    """Compiles the graph once it has enough work, and its function can afford the time."""
+    """Compiles the graph once it has enough work, and its function can afford the time.
+
+    That takes a tenth of a second or more. A timeout that came meanwhile, before the call had begun, would
+    miss a `try` around its loop that plain Python would have entered long before. So such a loop is compiled
+    only once it is running.
+    """
 
     def __init__(self, graph: Graph, pace: Pace, nogil: bool, has_loops: bool) -> None:
         self._graph, self._pace, self._nogil, self._has_loops = graph, pace, nogil, has_loops
@@ -75,6 +89,7 @@ class WhenItPays:
         self._plain: Compiled = _leave if has_loops and not is_short else to_function(graph)
         self._compiled: Compiled | None = None
         self._race, self._ran = Race(), 0
+        self._is_in_a_block, self._has_run = _may_compile_in_a_block(graph), False
         self._is_foreseen = foreseen >= payoff.EARNS_MACHINE_CODE or any(
             map(_is_loop_of_a_callee, graph.walk())
         )
@@ -87,8 +102,9 @@ class WhenItPays:
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if self._compiled is None and self.may_compile() and self._is_earned():
-            with interrupts_at_the_loop(self._graph, inputs):
-                self._compiled = self._load()
+            if self._is_in_a_block and not self._pace.is_explaining:
+                return self._compile_in_the_loop(inputs)
+            self._compiled = self._runner
         if self._has_loops:  # The function as a whole is timed, and its plain way is the real bytecode.
             return (self._compiled or self._plain)(*inputs)
         account, compiled = self._pace.account, None if self._race.runs_plain else self._compiled
@@ -101,8 +117,33 @@ class WhenItPays:
             self._race.record(took, covered=account.covered - covered)
         return outputs
 
-    def _load(self) -> Compiled:
-        """The runner refers to this weakly, so that `cache_clear` frees the code at once."""
+    def _compile_in_the_loop(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """This call makes one pass as Python, and goes on as real bytecode, which has its own way back.
+
+        That way has to be compiled too. So the first call leaves it all of the function's allowance.
+        """
+
+        def compile_now() -> None:
+            if self._has_run:
+                if hasattr(self._runner, "variant_for"):  # It hasn't if memory is short.
+                    self._runner.variant_for(inputs)
+                self._compiled = self._runner
+            self._has_run = True
+
+        watch = inputs[-1]
+        try:
+            watch.errand, watch.due = compile_now, 0
+            return self._in_python(*inputs)
+        finally:
+            watch.errand = None  # or it would be a cycle that keeps the inputs
+
+    @functools.cached_property
+    def _in_python(self) -> Compiled:
+        return to_function(self._graph)
+
+    @functools.cached_property
+    def _runner(self) -> Compiled:
+        """It refers to this weakly, so that `cache_clear` frees the code at once."""
         started = time.thread_time_ns()
         runner = llvm(self._graph, (), self._nogil, weakref.proxy(self))
         self.spend(time.thread_time_ns() - started)

@@ -86,6 +86,9 @@ class Watch:
         self.due = clock() + POLL_INTERVAL
         self.is_ending = False  # The graph is left at the next header of a loop.
         self.is_past_its_point = False  # The call has since done what can't be done again.
+        # If this is set, it is called when a loop first jumps back, and the graph is left there.
+        self.errand: Callable[[], object] | None = None
+        self._headers: tuple[object, ...] = ()  # those that were passed while the errand waited
         # What reads the settings that the back end relies on, and what it gave at the start.
         self.settings: tuple[Callable[[], object], object] | None = None
         self.owners = list(map(known.__getitem__, watchlist.owners))
@@ -93,14 +96,20 @@ class Watch:
 
     def poll(self) -> None:
         started = clock()
-        if self.is_ending and type(self.point) is tuple and self.point[0].is_header:
+        header = self.point[0] if type(self.point) is tuple and self.point[0].is_header else None
+        if self.is_ending and header is not None:
             raise Leave
+        if self.errand is not None and header is not None:
+            if header in self._headers:
+                self.errand()
+                raise Leave
+            self._headers += (header,)
         if not self.watchlist.holds(self.known) or self._has_changed():
             raise Leave
         if self.settings is not None and self.settings[0]() != self.settings[1]:
             raise Leave
-        now = clock()
-        self.due = started + max(POLL_INTERVAL, _POLLS_SHARE * (now - started))
+        if self.errand is None:
+            self.due = started + max(POLL_INTERVAL, _POLLS_SHARE * (clock() - started))
 
     def forget(self) -> None:
         """A traceback may keep the watch long after the call has left, and must not keep its objects."""

@@ -14,7 +14,6 @@ import numpy as np
 
 from frametools import bugs
 from frametools.arrays.error_state import errors_only_warn
-from frametools.backends.approaching import interrupts_at_the_loop
 from frametools.backends.coverage import Coverage, Sponsor
 from frametools.backends.llvm.lowering.expectations import encoding_for, encodings_for, expected_encoding
 from frametools.backends.llvm.lowering.regions import Lowering
@@ -136,26 +135,13 @@ class Runner:
         return self._in_python(*inputs)
 
     def __call__(self, *inputs: Any) -> Outputs:
-        if (is_strict := _strictness()) is None:
-            return self._plain(*inputs)
-        variant: Variant | None
-        for variant in self.variants:
-            if variant.accepts(inputs, is_strict):
-                break
-        else:
-            if self._compilations >= _MOST_COMPILATIONS or (
-                self._sponsor and not self._sponsor.may_compile()
-            ):
-                return self._plain(*inputs)
-            with interrupts_at_the_loop(self.graph, inputs):
-                variant = self._compile_or_give_up(inputs, is_strict)
-        if variant is None:
+        if (variant := self.variant_for(inputs)) is None:
             return self._plain(*inputs)
         if not variant.is_worthwhile or (variant.uses_scipy and _scipy_reports_errors()):
             return self._plain(*inputs)
         watch = inputs[-1] if self._is_watched else None
         if watch is not None:
-            watch.settings = _strictness, is_strict
+            watch.settings = _strictness, variant.is_strict
         outcome = variant.run(inputs, watch, self._sponsor)
         if isinstance(outcome, tuple):
             return outcome
@@ -165,7 +151,15 @@ class Runner:
             watch.end_soon()
         return outcome()
 
-    def _compile_or_give_up(self, inputs: Sequence[Any], is_strict: bool) -> Variant | None:
+    def variant_for(self, inputs: Sequence[Any]) -> Variant | None:
+        """Compiles one if none fits them, unless it may not."""
+        if (is_strict := _strictness()) is None:
+            return None
+        for variant in self.variants:
+            if variant.accepts(inputs, is_strict):
+                return variant
+        if self._compilations >= _MOST_COMPILATIONS or (self._sponsor and not self._sponsor.may_compile()):
+            return None
         try:
             return self._compile(inputs, is_strict)
         except Exception as error:

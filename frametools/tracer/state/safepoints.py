@@ -83,7 +83,7 @@ class Safepoints:
             return
         frame = self._calls.frames[-1]
         if not self.are_cheap:
-            self._hazards.use_operands(frame)
+            self._hazards.read_classes(frame)
         if len(self._calls.frames) > 1 and frame.instruction.offset == 0:
             self._calls.frames[-2].checked_at = None  # CPython doesn't look when a Python function returns.
         if not frame.instruction.skippable:

@@ -89,8 +89,8 @@ class Hazards:
         if not self._request.watches_loops and any(frame.open_loop for frame in self._frames):
             self.here()
 
-    def use_operands(self, frame: TracedFrame) -> None:
-        """An object's `__class__` may be assigned, and nearly all that is done with it depends on that."""
+    def read_classes(self, frame: TracedFrame) -> None:
+        """Nearly all that is done with an object reads its class, which someone may replace."""
         for operand in frame.stack[-2:]:  # No instruction pushes more variables than two.
             if operand is not None and operand.source is not None and not is_fixed_type(type(operand.value)):
                 self.read_in_a_loop()
