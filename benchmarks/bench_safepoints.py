@@ -184,6 +184,14 @@ def never_slower(names):
     print(f"the most that the first 200 calls took beyond 1.1 times plain's: {most_spent:.2f} s")
 
 
+def by_keyword():
+    compiled = decorated(countdown, frametools.compile)
+    for n in [1_000_000] * 3 + [5] * 200:
+        compiled(n=n, by=1)
+    plain, ours = best_times(lambda: countdown(n=5, by=1), lambda: compiled(n=5, by=1))
+    show("time / that bound, for 5 passes with keywords", ours / (1.15 * plain + 0.5e-6), "at most 1x")
+
+
 def settle(w, job):
     while job.state == "running":
         w -= 1e-9 * np.sin(w)
@@ -263,5 +271,6 @@ def in_parallel():
 if __name__ == "__main__":
     never_slower(sys.argv[1:])
     if not sys.argv[1:]:
+        by_keyword()
         delays()
         in_parallel()
