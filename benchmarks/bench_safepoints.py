@@ -164,6 +164,10 @@ def seconds(function, *args):
     return time.perf_counter() - started
 
 
+def bound(plain):
+    return 1.15 * plain + 0.5e-6
+
+
 def never_slower(names):
     print(f"{'under auto':32}{'plain µs':>10}{'ours µs':>10}{'/ plain':>9}{'/ bound':>9}{'spent s':>9}")
     worst = most_spent = 0
@@ -175,7 +179,7 @@ def never_slower(names):
         spent = sum(seconds(compiled, *each) - seconds(function, *each) for each in calls)
         spent -= 0.1 * sum(seconds(function, *each) for each in calls)
         plain, ours = best_times(lambda: function(*args), lambda: compiled(*args))  # noqa: B023
-        of_bound = ours / (1.15 * plain + 0.5e-6)
+        of_bound = ours / bound(plain)
         worst, most_spent = max(worst, of_bound), max(most_spent, spent)
         print(
             f"{name:32}{plain * 1e6:10.2f}{ours * 1e6:10.2f}{ours / plain:8.2f}x{of_bound:8.2f}x{spent:9.2f}"
@@ -189,7 +193,7 @@ def by_keyword():
     for n in [1_000_000] * 3 + [5] * 200:
         compiled(n=n, by=1)
     plain, ours = best_times(lambda: countdown(n=5, by=1), lambda: compiled(n=5, by=1))
-    show("time / that bound, for 5 passes with keywords", ours / (1.15 * plain + 0.5e-6), "at most 1x")
+    show("time / that bound, for 5 passes with keywords", ours / bound(plain), "at most 1x")
 
 
 def settle(w, job):

@@ -18,7 +18,7 @@ from frametools.dispatch.estimating import estimate, is_sure_to_run, time_to_com
 from frametools.dispatch.pacing import Pace, Race
 from frametools.graph import Certainty, Graph, Loop, Node
 from frametools.graph.to_function import to_function
-from frametools.guards.watching import Leave, clock
+from frametools.guards.watching import Leave, Watch, clock
 
 
 def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, nogil: bool) -> Compiled:
@@ -86,7 +86,7 @@ class WhenItPays:
         foreseen = estimate(graph)
         # Real bytecode runs to the function's end, so a short loop stays a graph, for what follows it.
         is_short = foreseen < payoff.BEFORE_CHANGING_OVER and not any(map(_may_grow, graph.walk()))
-        self._plain: Compiled = _leave if has_loops and not is_short else to_function(graph)
+        self._plain: Compiled = _leave if has_loops and not is_short else self._in_python
         self._compiled: Compiled | None = None
         self._race, self._ran = Race(), 0
         self._is_in_a_block, self._has_run = _may_compile_in_a_block(graph), False
@@ -122,20 +122,26 @@ class WhenItPays:
 
         That way has to be compiled too. So the first call leaves it all of the function's allowance.
         """
+        passed: set[object] = set()
 
-        def compile_now() -> None:
+        def compile_at_a_jump_back(watch: Watch) -> None:
+            if watch.header is None or watch.header not in passed:
+                passed.add(watch.header)
+                watch.due = 0
+                return
             if self._has_run:
                 if hasattr(self._runner, "variant_for"):  # It hasn't if memory is short.
                     self._runner.variant_for(inputs)
                 self._compiled = self._runner
             self._has_run = True
+            raise Leave
 
         watch = inputs[-1]
         try:
-            watch.errand, watch.due = compile_now, 0
+            watch.after_poll, watch.due = compile_at_a_jump_back, 0
             return self._in_python(*inputs)
         finally:
-            watch.errand = None  # or it would be a cycle that keeps the inputs
+            watch.after_poll = None  # or it would be a cycle that keeps the inputs
 
     @functools.cached_property
     def _in_python(self) -> Compiled:

@@ -84,39 +84,34 @@ class Watch:
         self.watchlist, self.known = watchlist, known
         self.point: Any = None
         self.due = clock() + POLL_INTERVAL
-        self.is_ending = False  # The graph is left at the next header of a loop.
         self.is_past_its_point = False  # The call has since done what can't be done again.
-        # If this is set, it is called when a loop first jumps back, and the graph is left there.
-        self.errand: Callable[[], object] | None = None
-        self._headers: tuple[object, ...] = ()  # those that were passed while the errand waited
+        self.after_poll: Callable[[Watch], None] | None = None  # It may leave the graph.
         # What reads the settings that the back end relies on, and what it gave at the start.
         self.settings: tuple[Callable[[], object], object] | None = None
         self.owners = list(map(known.__getitem__, watchlist.owners))
         self.held = list(map(known.__getitem__, watchlist.values))  # what the graph takes each datum to be
 
+    @property
+    def header(self) -> object:
+        """The last safepoint's description if it begins a pass of a loop, or else None."""
+        return self.point[0] if type(self.point) is tuple and self.point[0].is_header else None
+
     def poll(self) -> None:
         started = clock()
-        header = self.point[0] if type(self.point) is tuple and self.point[0].is_header else None
-        if self.is_ending and header is not None:
-            raise Leave
-        if self.errand is not None and header is not None:
-            if header in self._headers:
-                self.errand()
-                raise Leave
-            self._headers += (header,)
         if not self.watchlist.holds(self.known) or self._has_changed():
             raise Leave
         if self.settings is not None and self.settings[0]() != self.settings[1]:
             raise Leave
-        if self.errand is None:
-            self.due = started + max(POLL_INTERVAL, _POLLS_SHARE * (clock() - started))
+        self.due = started + max(POLL_INTERVAL, _POLLS_SHARE * (clock() - started))
+        if self.after_poll is not None:
+            self.after_poll(self)
 
     def forget(self) -> None:
         """A traceback may keep the watch long after the call has left, and must not keep its objects."""
         self.point, self.known, self.owners, self.held = None, (), [], []
 
     def end_soon(self) -> None:
-        self.is_ending, self.due = True, 0
+        self.after_poll, self.due = _leave_at_a_header, 0
 
     def _has_changed(self) -> bool:
         """C code reads all the data in one step, and no other thread runs between that and the return."""
@@ -135,3 +130,8 @@ class Watch:
             raise Leave
         self.held[number] = value
         setter(owner, key, value)
+
+
+def _leave_at_a_header(watch: Watch) -> None:
+    if watch.header is not None:
+        raise Leave

@@ -136,8 +136,11 @@ class Cancelled(Exception):
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, Cancelled])
-@pytest.mark.parametrize(("table", "key"), [(interpreter.HANDLERS, "binary"), (vars(mmap), "mmap")])
-def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, table, key, monkeypatch):
+@pytest.mark.parametrize(
+    ("table", "key", "backend", "x"),
+    [(interpreter.HANDLERS, "binary", "auto", 1), (vars(mmap), "mmap", "fused", np.ones(3))],
+)
+def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, table, key, backend, x, monkeypatch):
     def send(*args, **kwargs):
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(threading.get_ident()), ctypes.py_object(kind)
@@ -148,7 +151,7 @@ def test_an_exception_that_a_thread_sends_is_no_bug_of_ours(kind, table, key, mo
     monkeypatch.delenv("FRAMETOOLS_STRICT")
     monkeypatch.setitem(table, key, send)
     with pytest.raises(kind):
-        frametools.compile(lambda x: x + 1, "fused")(np.ones(3))
+        frametools.compile(lambda x: x + 1, backend)(x)
 
 
 def test_at_any_moment_of_a_cached_call():
