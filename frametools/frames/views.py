@@ -189,6 +189,14 @@ class Program(abc.ABC):
     @abc.abstractmethod
     def open_file(self, descriptor: int) -> OpenFile: ...
 
+    @abc.abstractmethod
+    def module_tables(self) -> list[Value]:
+        """The `sys.modules` of each interpreter."""
+
+    @abc.abstractmethod
+    def first_environment(self) -> bytes:
+        """The `NAME=value` entries that the process started with, with a NUL after each, or none."""
+
     def confirmed(self, read: Callable[[], T]) -> T:
         """As `Frame.confirmed`, for what belongs to no frame."""
         return read()

@@ -97,6 +97,12 @@ class OutsideProgram(Program):
     def open_file(self, descriptor: int) -> OpenFile:
         return self.image.open_file(descriptor)
 
+    def module_tables(self) -> list[Value]:
+        return [self._modules(each) for each in interpreters(self._reader)]
+
+    def first_environment(self) -> bytes:
+        return self.image.first_environment()
+
     def confirmed(self, read: Callable[[], T]) -> T:
         return self._reader.confirmed(read)
 

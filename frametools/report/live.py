@@ -31,6 +31,7 @@ from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.layouts import FREE_THREADED
 from frametools.native.slots.frame_objects import own_ident
+from frametools.outside.images import environment_in
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
 from frametools.report.listing import programs_part
@@ -214,6 +215,12 @@ class LiveProgram(Program):
         except OSError:
             pass
         raise Unreadable("only an open regular file has a position")
+
+    def module_tables(self) -> list[Value]:
+        return [self.look_at(sys.modules)]
+
+    def first_environment(self) -> bytes:
+        return environment_in("/proc/self")
 
     def confirmed(self, read: Callable[[], T]) -> T:
         """What was read directly needs no confirming. If the twin had a part in it, it is all read again."""

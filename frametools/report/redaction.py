@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from frametools.frames.views import Program
 from frametools.report.model import Report
 from frametools.report.sources import Sources
 from frametools.report.values.describing import hide
@@ -11,7 +12,7 @@ from frametools.report.values.masking import mask_forms
 from frametools.report.values.secrets import Secrets
 
 
-def redact(report: Report, sources: Sources, secrets: Secrets) -> None:
+def redact(report: Report, program: Program, sources: Sources, secrets: Secrets) -> None:
     for name in [report.thread or "", *(stack.name for stack in report.stacks)]:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     described = functools.cache(functools.partial(hide, secrets=secrets))

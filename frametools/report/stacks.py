@@ -17,7 +17,8 @@ from frametools.report.model import FrameRecord, LoopRecord, Report, WithRecord
 from frametools.report.redaction import redact
 from frametools.report.sources import Sources
 from frametools.report.values.describing import UNREADABLE, description
-from frametools.report.values.masking import looks_secret
+from frametools.report.values.names import Secrecy, looks_secret, secrecy
+from frametools.report.values.pairs import variables_beside_a_name
 from frametools.report.values.secrets import Secrets
 from frametools.report.wording import label
 
@@ -36,7 +37,7 @@ class Summariser:
     def __init__(self, program: Program, mask: bool) -> None:
         self.program, self.sources = program, Sources(program)
         self.secrets = Secrets() if mask else None
-        self._described: dict[tuple[int, bool], tuple[Value, str]] = {}
+        self._described: dict[tuple[int, Secrecy], tuple[Value, str]] = {}
 
     def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
@@ -50,13 +51,13 @@ class Summariser:
         """Thousands of tasks may share a value, and it is described once."""
         if not value.is_pinned():
             return description(value, name, self.secrets)
-        if (key := (value.address, looks_secret(name))) not in self._described:
+        if (key := (value.address, secrecy(name))) not in self._described:
             self._described[key] = value, description(value, name, self.secrets)
         return self._described[key][1]
 
     def finish(self, report: Report) -> Report:
-        if self.secrets:
-            redact(report, self.sources, self.secrets)
+        if self.secrets is not None:
+            redact(report, self.program, self.sources, self.secrets)
         return report
 
     def _describe_any(self, value: Value | None, name: str | None = None) -> str | None:
@@ -66,13 +67,15 @@ class Summariser:
         paths = frame.paths_on_line()
         names = _variable_names(frame, paths)
         loops = [self._loop(frame, block) for block in reversed(frame.loops())][::-1]
-        variables = {label(name): self._variable(frame, name) for name in names[:_MOST_VARIABLES]}
+        variables = {name: self._variable(frame, name, name) for name in names[:_MOST_VARIABLES]}
+        for name in variables_beside_a_name(variables) if self.secrets is not None else ():
+            variables[name] = self._variable(frame, name, "secret")
         return FrameRecord(
             function=label(frame.routine.name),
             location=self.sources.quote(frame.location, frame.routine),
             library=self.sources.is_library(frame.routine.filename),
             readable=frame.readable,
-            variables={name: text for name, text in variables.items() if text is not None},
+            variables={label(name): text for name, text in variables.items() if text is not None},
             omitted_variables=max(len(names) - _MOST_VARIABLES, 0),
             contexts=[self._context(frame, block) for block in frame.withs()],
             loops=loops,
@@ -81,10 +84,10 @@ class Summariser:
             source_changed=self.sources.has_changed(frame.routine),
         )
 
-    def _variable(self, frame: Frame, name: str) -> str | None:
+    def _variable(self, frame: Frame, name: str, known_as: str) -> str | None:
         """None if it has been unbound since the names were listed."""
         try:
-            return frame.confirmed(lambda: self._describe_any(frame.variable(name), name))
+            return frame.confirmed(lambda: self._describe_any(frame.variable(name), known_as))
         except Unreadable:
             return UNREADABLE
 

@@ -6,6 +6,7 @@ import abc
 import os
 import stat
 from collections.abc import Hashable, Iterator
+from io import FileIO
 from typing import NamedTuple
 
 from frametools.frames.values import Unreadable
@@ -20,6 +21,15 @@ class Mapping(NamedTuple):
 
     start: int
     path: str
+
+
+def environment_in(folder: str) -> bytes:
+    """The environment that a process started with, given its folder in /proc."""
+    try:
+        with FileIO(f"{folder}/environ") as file:  # The program may have replaced `open` with a mock.
+            return file.readall()
+    except OSError:
+        return b""
 
 
 class Image(abc.ABC):
@@ -60,6 +70,10 @@ class Image(abc.ABC):
 
     def open_file(self, descriptor: int) -> OpenFile:
         raise Unreadable("nothing is known of the target's files")
+
+    def first_environment(self) -> bytes:
+        """As `Program.first_environment`."""
+        return b""
 
     def activity(self, thread: int | None = None) -> Hashable | None:
         """Something that stays equal for as long as the thread, or by default every thread, doesn't run.

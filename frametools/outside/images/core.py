@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from frametools.errors import UnreadableProcessError
-from frametools.frames.values import Unreadable
+from frametools.frames.values import Unreadable, attempt
 from frametools.outside.images import PAGE, Image, Mapping
 from frametools.outside.images.process import require_linux
 
 _LARGEST_NOTES = 2**28
 _NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
-_AT_PHDR = 3
+_AT_PHDR, _AT_RANDOM, _AT_EXECFN = 3, 25, 31
+_LARGEST_ENVIRONMENT = 2**23
 _PID_IN_PRPSINFO = 24
 _STATUS = struct.Struct("12xh18xi")  # A thread's signal and its id, in `NT_PRSTATUS`.
 _WRITABLE = 2
@@ -53,7 +54,8 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
                 # The kernel puts the thread that took the signal first.
                 self.signal, self.signalled_thread = _STATUS.unpack_from(notes[_NT_PRSTATUS])
                 self._mapped = sorted(_mapped_files(notes[_NT_FILE]))
-                self._program_headers: int = dict(struct.iter_unpack("QQ", notes[_NT_AUXV]))[_AT_PHDR]
+                self._auxiliary: dict[int, int] = dict(struct.iter_unpack("QQ", notes[_NT_AUXV]))
+                self._program_headers = self._auxiliary[_AT_PHDR]
             except UnreadableProcessError:
                 raise
             except Exception as error:  # A damaged file can trip its parser in any way.
@@ -85,6 +87,11 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
     def reach_binary(self, binary: Mapping) -> str:
         file = self._file(binary.path)
         return "" if file is None else str(file.name)
+
+    def first_environment(self) -> bytes:
+        """The kernel puts it on the stack, after some random bytes and the arguments, which come with it."""
+        start, end = (self._auxiliary.get(each, 0) for each in (_AT_RANDOM, _AT_EXECFN))
+        return attempt(self.read, start, min(end - start, _LARGEST_ENVIRONMENT)) or b""
 
     def _open_given(self, path: str) -> BinaryIO:
         try:

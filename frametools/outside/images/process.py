@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
-from frametools.outside.images import Image, Mapping
+from frametools.outside.images import Image, Mapping, environment_in
 from frametools.outside.images.permission import why_forbidden
 
 _STATUS_LINE = re.compile(r"\n(State|Tgid|PPid|Uid|NSpid|pos|(?:non)?voluntary_ctxt_switches):\t(.*)")
@@ -138,6 +138,9 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         if not stat.S_ISREG(found.st_mode):
             raise Unreadable("only a regular file has a position")
         return OpenFile(position, found.st_size)
+
+    def first_environment(self) -> bytes:
+        return environment_in(self._files)
 
     def thread_ids(self) -> list[int]:
         try:

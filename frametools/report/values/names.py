@@ -1,0 +1,156 @@
+"""What a name says about the value that is stored under it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+
+
+class Secrecy(enum.IntEnum):
+    NONE = 0
+    POSSIBLE = 1  # As for `session`: only a string that looks made up is a secret.
+    CERTAIN = 2
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# Compiling a pattern takes longer than many a report, so each is compiled when it is first needed.
+compiled = functools.cache(re.compile)
+
+_LONGEST_NAME = 200
+_SHORTEST_JUMBLE = 12  # Of letters alone.
+_NUMBERED_TERMS = word_set("base bfloat col column complex cp float int item latin python sha uint v")
+
+_SECRET_WORDS = word_set(
+    "auth bearer cred creds csrf dockerconfigjson jwt otp passcode pincode psk pswd pw pwd totp xsrf"
+)
+_POSSIBLE_WORDS = word_set("hmac oauth pat pepper pin salt session sid symfony webhook")
+# These count wherever they stand, as in PGPASSWORD, and with or without a break between their words.
+_SECRET_PARTS = word_set(
+    """accesskey apikey authorisation authorization connectsid cookie credential passphrase passwd password
+    privatekey secret seedphrase sessid sessionid"""
+)
+_LOOKALIKES = ("secretar", "cookiecutter", "passwordless")
+# One of the first before one of the second makes a secret, as in `authkey` and DB_PASS.
+_OWNERS = word_set(
+    """access account admin aes api app auth aws basic bearer client consumer crypto db decrypt decryption
+    deploy enc encrypt encryption fernet ftp hmac http jwt key ldap licence license mail master mysql pg priv
+    private proxy redis refresh require root rsa secure security service session shared sign signing smtp sql
+    ssh ssl store subscription tls user vault webhook wifi write"""
+)
+_OWNED = ("key", "keys", "pass", "pw", "pwd", "auth", "tokens")
+# For each of these words, those before it that give it another sense.
+_KEYS = word_set(
+    """arrow attr attribute blob bucket by cache cached child col column compare composite config context ctx
+    cur current data db dedup dedupe dict doc dst edge end entry env error event field file filter first
+    foreign function group hash hot id idempotency index input item join json label last left list lock lookup
+    map match max merge message meta metadata metric min name natural next node obj object option order output
+    param parent partition path prev primary property pub public query queue range record redis registry
+    result right routing row s3 schema search section sequence setting settings shard sort sorting source src
+    start state storage store table tag target task time translation type unique user value"""
+)
+_OTHER_SENSES = {
+    "key": _KEYS,
+    "keys": _KEYS,
+    "pass": word_set(
+        """all back backward band by compiler cur current did each final first forward full high last low
+        multi must n next num one per prev render second should single tests third this to two will"""
+    ),
+    "token": word_set(
+        """audio blank bos cancel cancellation cls delimiter eod eof eol eos eot image mask newline pad
+        padding per sep separator sos special stop unk unknown video"""
+    ),
+    "tokens": word_set("user"),
+}
+# A parser has such tokens, and so has a client that signs in.
+_TOKENS_OF_EITHER_SENSE = word_set("cur current end first last next page prev previous start")
+# A name that ends like this is about a secret, and doesn't hold one.
+_ABOUT_A_SECRET = word_set(
+    """algorithm at backend budget class cls count counts description dir domain embedding embeddings enabled
+    endpoint error expiration expires expiry field fields file filename format freq help hint host ids idx
+    index kind label len length lifetime limit logits logprobs mask message method mode model msg name names
+    number offset path pattern policy port pos position prefix probs prompt provider rate regex region
+    required scheme scope scopes server size sock source strategy timeout title ttl type types usage user
+    username version"""
+)
+_PERHAPS_ABOUT_A_SECRET = word_set("env id uri url var")
+
+
+def secrecy(name: str | None) -> Secrecy:
+    return Secrecy.NONE if name is None else _secrecy(name[:_LONGEST_NAME])
+
+
+def looks_secret(name: str | None) -> bool:
+    return secrecy(name) is Secrecy.CERTAIN
+
+
+def is_secret(name: str | None, text: str) -> bool:
+    """Whether a string is a secret, given the name that it is stored under."""
+    if name in ("PWD", "pwd") and text.startswith("/"):  # It is the working directory.
+        return False
+    return is_secret_at(secrecy(name), text)
+
+
+def is_secret_at(level: Secrecy, text: str) -> bool:
+    return level is Secrecy.CERTAIN or (level is Secrecy.POSSIBLE and looks_made_up(text))
+
+
+def looks_made_up(text: str) -> bool:
+    """Whether it is like a password or a key, and unlike a name, a path or a sentence."""
+    return " " not in text and not is_a_path(text) and _has_a_jumble(text)
+
+
+def is_a_path(text: str) -> bool:
+    """A password may start with a slash too, and so may a key in Base64."""
+    if not text.startswith(("/", "./", "../", "~/")):
+        return False
+    is_base64 = compiled(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/=]{20,}").fullmatch(text)
+    return not is_base64 and (text.count("/") > 1 or "." in text or not _has_a_jumble(text))
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, and without a number at the end."""
+    spaced = compiled(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^A-Za-z0-9]+").sub(" ", name)
+    return spaced.lower().rstrip("0123456789 ").split()
+
+
+def _has_a_jumble(text: str) -> bool:
+    return any(map(_is_jumbled, compiled(r"[A-Za-z0-9!#$%&*+@]{6,}").findall(text)))
+
+
+def _is_jumbled(run: str) -> bool:
+    if not any(map(str.isdigit, run)):
+        return len(compiled(r"[a-z][A-Z]").findall(run)) * 5 > len(run) >= _SHORTEST_JUMBLE
+    return any(map(str.isalpha, run)) and run.rstrip("0123456789").lower() not in _NUMBERED_TERMS
+
+
+@functools.lru_cache(maxsize=4096)
+def _secrecy(name: str) -> Secrecy:
+    words = [word for word in words_of(name) if not word.startswith(_LOOKALIKES)]
+    before, last = ["", "", *words][-2:]
+    if last in _ABOUT_A_SECRET:
+        return Secrecy.NONE
+    whole = "".join(words)
+    if any(part in whole for part in _SECRET_PARTS) or any(map(_is_a_secret_word, ["", *words], words)):
+        is_in_doubt = last in _PERHAPS_ABOUT_A_SECRET and before + last not in _SECRET_PARTS
+        return Secrecy.POSSIBLE if is_in_doubt else Secrecy.CERTAIN
+    if before in _OTHER_SENSES.get(last, ()):
+        return Secrecy.NONE
+    # A setting such as VENDOR_KEY is seldom anything else, but a variable is often the key of a dict.
+    if last == "pass" or (last == "key" and before and name.isupper()):
+        return Secrecy.CERTAIN
+    is_possible = last in _POSSIBLE_WORDS or (last in ("key", "token") and before)
+    return Secrecy.POSSIBLE if is_possible else Secrecy.NONE
+
+
+def _is_a_secret_word(before: str, word: str) -> bool:
+    # `token` must end a word, or `tokens` and `tokenizer` would hide half of a parser's variables.
+    if word.rstrip("0123456789").endswith("token"):
+        return before not in _OTHER_SENSES["token"] and before not in _TOKENS_OF_EITHER_SENSE
+    owned = next(filter(word.endswith, _OWNED), "")
+    owner = word.removesuffix(owned) or before
+    is_owned = bool(owned) and owner in _OWNERS and owner not in _OTHER_SENSES.get(owned, ())
+    return is_owned or word in _SECRET_WORDS
