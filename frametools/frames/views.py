@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import abc
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from frametools.bytecode.blocks import Blocks, ForBlock, Point, WithBlock
 from frametools.bytecode.expressions import Expression
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.location import SourceLocation
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 GENERATORS = ("generator", "coroutine", "async_generator")
 # CPython wraps one of those in these. No attribute leads to it, but it is the first thing that they refer to.
@@ -25,6 +27,8 @@ WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athro
 
 class Scope(abc.ABC):
     """Where the names in a piece of code are looked up."""
+
+    __slots__ = ()
 
     @abc.abstractmethod
     def variable(self, name: str) -> Value | None:
@@ -51,6 +55,7 @@ class Routine(Protocol):
 
 
 class Frame(Scope):
+    __slots__ = ()
     routine: Routine
     offset: int
     readable = True
@@ -137,10 +142,12 @@ class Thread:
     native_id: int | None = None
     interpreter: int = 0
     holds_gil: bool | None = None
+    is_main: bool = False  # It is the one that runs signal handlers.
     is_reporting: bool = False  # It is the very thread that is making the report.
     # Whether the thread has run since it was listed, and whether that changed anything that was read.
     has_run: Callable[[], bool] = never
     has_moved: Callable[[], bool] = never
+    activity: Hashable = None  # It is equal in two listings only if the thread has not run between them.
 
 
 class OpenFile(NamedTuple):
@@ -159,6 +166,11 @@ class Program(abc.ABC):
     python: str
     standard_library: str
     can_move = True  # A core file can't.
+
+    @property
+    def is_still(self) -> bool:
+        """Whether all that is being read now is known to be of one moment."""
+        return False
 
     @abc.abstractmethod
     def threads(self) -> list[Thread]: ...
@@ -194,12 +206,22 @@ class Program(abc.ABC):
         """The `sys.modules` of each interpreter."""
 
     @abc.abstractmethod
+    def signal_handlers(self) -> dict[int, Value]:
+        """By signal, what `signal.getsignal` would give."""
+
+    @abc.abstractmethod
     def first_environment(self) -> bytes:
         """The `NAME=value` entries that the process started with, with a NUL after each, or none."""
 
     def confirmed(self, read: Callable[[], T]) -> T:
         """As `Frame.confirmed`, for what belongs to no frame."""
         return read()
+
+    def each_confirmed(
+        self, read: Callable[[Item], T], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, T | None]]:
+        """Each item with the confirmed result of `read`, or None. For many items it may be far quicker."""
+        return ((each, attempt(self.confirmed, partial(read, each))) for each in items)
 
     def steadily(self, read: Callable[[], T]) -> T:
         """The result of `read`, which looks at the whole program. It may be called twice."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import abc
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from frametools.bytecode.blocks import ForBlock, Point, WithBlock
@@ -10,12 +12,13 @@ from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
 from frametools.outside.objects.builtins import MOST_ITEMS
 from frametools.outside.objects.remote import Heap
-from frametools.outside.reader import Seen, packing
+from frametools.outside.reader import Reader, Seen, packing
 from frametools.outside.routines import RemoteRoutine
 
 T = TypeVar("T")
 
 _FRAME = "_PyInterpreterFrame"
+_LINK = "f_executable", "instr_ptr", "owner", "previous"
 _SIGNED_WORD = packing("q")
 _TAG_BITS = 3  # From 3.14 these low bits of a slot are flags. If both are set, the rest is a bare number.
 
@@ -40,81 +43,101 @@ class Frames:
     def __init__(self, heap: Heap) -> None:
         self.heap, self.reader = heap, heap.reader
         self._routines: dict[int, RemoteRoutine] = {}
-        self._link = self.reader.structs.shape(_FRAME, "f_executable", "instr_ptr", "owner", "previous")
+        structs, constants = self.reader.structs, self.reader.constants
+        self._link = structs.shape(_FRAME, *_LINK)
+        self._in_order = itemgetter(*map(self._link.names.index, _LINK))
+        self._state = structs.shape("PyGenObject", "gi_frame_state")
+        self._finished = constants.get("FRAME_COMPLETED") or constants["FRAME_CLEARED"]
+        self._in_generator = structs.offset("PyGenObject", "gi_iframe")
+        self._has_copies = structs.has(_FRAME, "tlbc_index")
+        self.slots_at = structs.offset(_FRAME, "localsplus")
 
     def link(self, address: int) -> Link:
-        found = self.reader.glance(address, self._link)
-        code = found["f_executable"] & ~_TAG_BITS
-        return Link(address, code, found["instr_ptr"], found["owner"], found["previous"])
+        found = self.reader.watch(self._link.packing, address + self._link.start)
+        code, instruction, owner, previous = self._in_order(found)
+        return Link(address, code & ~_TAG_BITS, instruction, owner, previous)
 
     def routine(self, address: int) -> RemoteRoutine:
         known = self._routines.get(address)
-        if known is None or not self.reader.is_unchanged([known.witness]):
-            known = self._routines[address] = self.reader.confirmed(lambda: RemoteRoutine(self.heap, address))
+        if known is None or not self.reader.still_finds(known.witness):
+            known = self._routines[address] = self.reader.for_keeps(lambda: RemoteRoutine(self.heap, address))
         return known
 
     def offset(self, link: Link, routine: RemoteRoutine) -> int:
         """Without the GIL, each thread runs its own copy of the bytecode."""
         reader, start = self.reader, routine.bytecode
-        if reader.structs.has(_FRAME, "tlbc_index"):
-            index = reader.get(link.address, _FRAME, "tlbc_index")
-            copies = reader.get(routine.address, "PyCodeObject", "co_tlbc")
-            start = reader.word(copies + reader.structs.offset("_PyCodeArray", "entries") + 8 * index)
+        if self._has_copies and not 0 <= link.instruction - start < routine.size:
+            start = reader.unlogged(lambda: self._copy_run_by(link, routine))
         offset = link.instruction - start  # Up to 3.12, a frame that has not begun is just before its code.
         if not -2 <= offset < routine.size or offset % 2:
             raise Unreadable("the frame is not at an instruction of its code")
         return offset
 
-    def frame(
-        self, link: Link, is_alive: Callable[[], bool], trail: list[Seen] | None = None
-    ) -> RemoteFrame | None:
+    def _copy_run_by(self, link: Link, routine: RemoteRoutine) -> int:
+        reader = self.reader
+        index = reader.get(link.address, _FRAME, "tlbc_index")
+        copies = reader.get(routine.address, "PyCodeObject", "co_tlbc")
+        return reader.word(copies + reader.structs.offset("_PyCodeArray", "entries") + 8 * index)
+
+    def of_thread(self, link: Link, is_alive: Callable[[], bool], trail: list[Seen]) -> RemoteFrame | None:
         """None for a frame that the interpreter uses for its own ends, or has not finished making."""
         constants = self.reader.constants
         if link.owner > constants["FRAME_OWNED_BY_FRAME_OBJECT"]:
             return None
-        routine = self.routine(link.code)
-        offset = self.reader.unlogged(lambda: self.offset(link, routine))
-        if offset < routine.first_traceable and link.owner != constants["FRAME_OWNED_BY_GENERATOR"]:
+        frame = ThreadFrame(self, link)
+        frame.reaches, frame.trail = is_alive, trail
+        has_begun = frame.offset >= frame.routine.first_traceable
+        return frame if has_begun or link.owner == constants["FRAME_OWNED_BY_GENERATOR"] else None
+
+    def of_generator(self, generator: Value, awaiter: GeneratorFrame | None = None) -> GeneratorFrame | None:
+        """None if it has finished."""
+        if not self._is_unfinished(generator.address):
             return None
-        return RemoteFrame(self, link, routine, offset, is_alive, trail)
+        frame = GeneratorFrame(self, self.link(generator.address + self._in_generator))
+        frame.awaiter, frame.awaited = awaiter, 0
+        return frame
 
-    def of_generator(
-        self, generator: Value, is_held: Callable[[], bool] = lambda: True
-    ) -> RemoteFrame | None:
-        """None if it has finished. `is_held` says whether the way by which it was found still leads to it."""
-        reader, constants = self.reader, self.reader.constants
-        finished = constants.get("FRAME_COMPLETED") or constants["FRAME_CLEARED"]
+    def has_its_generator(self, link: Link) -> bool:
+        generator = link.address - self._in_generator
+        # `type_of` refuses an object that has been freed.
+        return self._is_unfinished(generator) and bool(self.heap.builtins.type_of(generator))
 
-        def is_unfinished() -> bool:
-            state = reader.sample(generator.address, "PyGenObject", "gi_frame_state")
-            # `type_of` refuses an object that has been freed.
-            return state < finished and bool(self.heap.builtins.type_of(generator.address)) and is_held()
-
-        if not is_unfinished():
-            return None
-        link = self.link(generator.address + reader.structs.offset("PyGenObject", "gi_iframe"))
-        return self.frame(link, is_unfinished)
+    def _is_unfinished(self, generator: int) -> bool:
+        state: int = self.reader.watch(self._state.packing, generator + self._state.start)[0]
+        return state < self._finished
 
 
 class RemoteFrame(Frame):
+    """A report may keep hundreds of thousands of these, so they are small."""
+
+    __slots__ = ("_frames", "can_tear", "doubts", "found_by", "link", "offset", "routine", "trail")
     routine: RemoteRoutine
 
-    def __init__(
-        self,
-        frames: Frames,
-        link: Link,
-        routine: RemoteRoutine,
-        offset: int,
-        is_alive: Callable[[], bool],
-        trail: list[Seen] | None,
-    ) -> None:
-        self.link, self.routine, self.offset = link, routine, offset
-        self._frames, self._heap, self._reader = frames, frames.heap, frames.reader
-        self._is_alive, self._trail = is_alive, trail
-        self.found_by: list[Seen] = []  # The reads that tell whose frame it is. Each value depends on them.
-        self.can_tear = not self._reader.is_still
+    def __init__(self, frames: Frames, link: Link) -> None:
+        self._frames, self.link, self.routine = frames, link, frames.routine(link.code)
+        self.offset = frames.offset(link, self.routine)
+        self.found_by: Sequence[
+            Seen
+        ] = ()  # The reads that tell whose frame it is. Each value depends on them.
+        self.trail: list[Seen] | None = None  # The reads behind its values are added to this.
+        self.can_tear = not frames.reader.is_still
         self.doubts = 0  # How often something that the frame holds changed as it was read.
-        self._slots = link.address + self._reader.structs.offset(_FRAME, "localsplus")
+
+    @abc.abstractmethod
+    def _is_alive(self) -> bool:
+        """Whether the way by which it was found still leads to it."""
+
+    @property
+    def _heap(self) -> Heap:
+        return self._frames.heap
+
+    @property
+    def _reader(self) -> Reader:
+        return self._frames.reader
+
+    @property
+    def _slots(self) -> int:
+        return self.link.address + self._frames.slots_at
 
     @property
     def point(self) -> Point:
@@ -187,18 +210,20 @@ class RemoteFrame(Frame):
 
         doubts = self._reader.doubts
         try:
-            return self._reader.confirmed(read_as_ours, holds, self._trail)
+            return self._reader.confirmed(read_as_ours, holds, self.trail)
         finally:
             self.doubts += self._reader.doubts - doubts
 
     def is_fetching(self, loop: ForBlock) -> bool:
         link = self._frames.link(self.link.address)
-        now = self._reader.unlogged(lambda: self._frames.offset(link, self.routine))
-        return self.routine.point_at(now).fetching == loop
+        return self.routine.point_at(self._frames.offset(link, self.routine)).fetching == loop
 
     def is_unmoved(self) -> bool:
+        return self._is_in_place() and self._is_alive()
+
+    def _is_in_place(self) -> bool:
         now = self._frames.link(self.link.address)
-        return (now.code, now.instruction) == (self.link.code, self.link.instruction) and self._is_alive()
+        return now.code == self.link.code and now.instruction == self.link.instruction
 
     def _field(self, name: str) -> int:
         return self._reader.get(self.link.address, _FRAME, name)
@@ -249,3 +274,33 @@ class RemoteFrame(Frame):
         word = self._reader.word(at)
         is_tagged = self._reader.build.release.has_tagged_references
         return self._heap.maybe(word & ~_TAG_BITS if is_tagged else word)
+
+
+class ThreadFrame(RemoteFrame):
+    __slots__ = ("reaches",)
+    reaches: Callable[[], bool]  # Whether the thread's chain of frames still does.
+
+    def _is_alive(self) -> bool:
+        return self.reaches()
+
+
+class GeneratorFrame(RemoteFrame):
+    __slots__ = ("awaited", "awaiter")
+    awaiter: GeneratorFrame | None  # The frame through which it was found.
+    awaited: int  # The address of what it awaited when the next frame was found through it.
+
+    def delegate(self) -> Value | int | None:
+        """What it awaits, or yields from."""
+        index = self.point.awaited
+        return None if index is None else self.entry(index)
+
+    def _is_alive(self) -> bool:
+        frame: GeneratorFrame = self
+        while self._frames.has_its_generator(frame.link):
+            if (awaiter := frame.awaiter) is None:
+                return True
+            now = awaiter.delegate()
+            if not (isinstance(now, Value) and now.address == awaiter.awaited and awaiter._is_in_place()):
+                break
+            frame = awaiter
+        return False

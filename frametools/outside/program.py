@@ -8,14 +8,14 @@ import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Program, Routine, Thread, never
 from frametools.outside import tasks
 from frametools.outside.builds import identify, unknown_build
-from frametools.outside.frames import Frames, RemoteFrame
+from frametools.outside.frames import Frames, GeneratorFrame, RemoteFrame
 from frametools.outside.images import Image
 from frametools.outside.objects.remote import Heap
-from frametools.outside.reader import Reader, Seen
+from frametools.outside.reader import HasRun, Reader, Seen
 from frametools.outside.symbols import Runtime
 from frametools.outside.threads import FrameChain, gil_holder, interpreters, thread_states, top_frame
 
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _LONGEST_CHAIN = 2000
+_LONGEST_LINE = _MOST_LINES = 2**16
 
 
 class OutsideProgram(Program):
@@ -64,9 +66,8 @@ class OutsideProgram(Program):
                     for state in thread_states(self._reader, interpreter)[0]:
                         with contextlib.suppress(Unreadable):  # The thread has just ended.
                             addresses += tasks.listed_tasks(self.heap, state, "_PyThreadStateImpl")
-        for address in dict.fromkeys(addresses):
-            with contextlib.suppress(Unreadable):  # The task has just been freed.
-                yield self.heap.at(address)
+        # In this order, each page of memory is needed for a short while only.
+        return filter(None, (task for _, task in self.each_confirmed(self.heap.at, sorted(set(addresses)))))
 
     def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
         with self._noting("Some greenlets could not be listed."):
@@ -83,14 +84,16 @@ class OutsideProgram(Program):
     def awaits(self, coroutine: Value) -> list[Frame]:
         # A task may end, and a new one put its coroutine at the same address, at the same instruction.
         owner = self._reader.so_far()
-        return self._reader.confirmed(lambda: list(self._awaits(coroutine, owner)))
+        return self._reader.confirmed(lambda: self._awaits(coroutine, owner))
 
     def routine_of(self, function: Value) -> Routine:
         return self._frames.routine(function.at("__code__").address)
 
     def source(self, filename: str) -> Sequence[str]:
+        if not (contents := self.image.file_contents(filename)):
+            return attempt(self.confirmed, functools.partial(self._cached_source, filename)) or []
         try:
-            return importlib.util.decode_source(self.image.file_contents(filename)).split("\n")
+            return importlib.util.decode_source(contents).split("\n")
         except (SyntaxError, ValueError, LookupError):
             return []
 
@@ -100,11 +103,28 @@ class OutsideProgram(Program):
     def module_tables(self) -> list[Value]:
         return [self._modules(each) for each in interpreters(self._reader)]
 
+    def signal_handlers(self) -> dict[int, Value]:
+        from frametools.outside.handlers import signal_handlers  # Only a program that is stuck needs it.
+
+        with contextlib.suppress(Unreadable):
+            if module := self.module_tables()[0].lookup("_signal"):
+                return signal_handlers(self.heap, module)
+        return {}
+
     def first_environment(self) -> bytes:
         return self.image.first_environment()
 
     def confirmed(self, read: Callable[[], T]) -> T:
         return self._reader.confirmed(read)
+
+    def each_confirmed(
+        self, read: Callable[[Item], T], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, T | None]]:
+        return self._reader.each_confirmed(read, items)
+
+    @property
+    def is_still(self) -> bool:
+        return self._reader.decoded is not None
 
     def steadily(self, read: Callable[[], T]) -> T:
         """Often no thread of a stuck program runs at all. Then nothing needs confirming, which is quicker."""
@@ -112,12 +132,12 @@ class OutsideProgram(Program):
         if reader.is_still:
             return read()
         self.heap.forget()
-        if (before := self.image.activity()) is not None:
+        try:
             with reader.assuming_still():
-                result = read()
-            if self.image.activity() == before:
-                return result
-            self.heap.forget()
+                return read()
+        except HasRun:
+            pass
+        self.heap.forget()
         return read()
 
     def rehearse(self, pages: Pages, read: Callable[[], T]) -> T:
@@ -143,6 +163,18 @@ class OutsideProgram(Program):
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
 
+    def _cached_source(self, filename: str) -> list[str]:
+        """Code that has no file, such as a notebook's cell, leaves its lines with `linecache`."""
+        module = self.module_tables()[0].lookup("linecache")
+        entry = module.at("cache").lookup(filename) if module else None
+        lines = entry.items(1, 2) if entry else []
+        return [
+            line.plain(_LONGEST_LINE)
+            for each in lines
+            for line in each.items(_MOST_LINES)
+            if line.is_a("str")
+        ]
+
     def _interpreters(self) -> list[int]:
         with self._noting("The list of interpreters could not be read."):
             return interpreters(self._reader)
@@ -161,7 +193,8 @@ class OutsideProgram(Program):
         for address, state in states.items():
             ident, native_id = state["thread_id"], state["native_thread_id"]
             activity = functools.partial(self.image.activity, native_id)
-            has_run = _differs(activity) if self.can_move else never
+            before = activity() if self.can_move else None
+            has_run = functools.partial(_differs, activity, before) if self.can_move else never
             stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
             yield Thread(
@@ -171,8 +204,10 @@ class OutsideProgram(Program):
                 native_id,
                 number,
                 holds_gil=address == holder,
+                is_main=not number and address == next(iter(states)),
                 has_run=has_run,
                 has_moved=functools.partial(self._has_moved, stack, has_run),
+                activity=before,
             )
         if not are_all:
             raise Unreadable("the list of threads keeps changing")
@@ -180,26 +215,30 @@ class OutsideProgram(Program):
     def _has_moved(self, stack: FrameChain, has_run: Callable[[], bool]) -> bool:
         return (has_run() or self._reader.pages is not None) and stack.has_changed()
 
-    def _awaits(self, awaited: Value | int | None, owner: list[Seen]) -> Iterator[Frame]:
-        frame: RemoteFrame | None = None
+    def _awaits(self, awaited: Value | int | None, owner: Sequence[Seen]) -> list[Frame]:
+        frames: list[Frame] = []
+        frame: GeneratorFrame | None = None
+        first = 0  # The address of what that frame awaits, which may be a wrapper.
         for _ in range(_LONGEST_CHAIN):
             if not isinstance(awaited, Value):
-                return
+                break
+            first = first or awaited.address
             if awaited.cls.key in WRAPPERS:
                 held = awaited.held()
                 awaited = held[0] if held else None
                 continue
             if awaited.cls.key not in GENERATORS:
-                return
-            is_held = _awaiting(frame) if frame else lambda: True
-            if (frame := self._frames.of_generator(awaited, is_held)) is None:
-                return
+                break
+            if frame:
+                frame.awaited = first
+            if (frame := self._frames.of_generator(awaited, frame)) is None:
+                break
             if running := self._called_from(frame):
-                yield from running
-                return
+                return [*frames, *running]
             frame.found_by = owner
-            yield frame
-            awaited = None if frame.point.awaited is None else frame.entry(frame.point.awaited)
+            frames.append(frame)
+            awaited, first = frame.delegate(), 0
+        return frames
 
     def _called_from(self, frame: RemoteFrame) -> list[RemoteFrame]:
         """If a thread was running the frame when the threads were listed: the frame, and those above it."""
@@ -218,20 +257,5 @@ class OutsideProgram(Program):
             self._notes.append(note)
 
 
-def _differs(activity: Callable[[], object]) -> Callable[[], bool]:
-    """Makes a test of whether the thread has run since now."""
-    before = activity()
-    return lambda: before is None or activity() != before
-
-
-def _awaiting(frame: RemoteFrame) -> Callable[[], bool]:
-    """Makes a test of whether the frame still awaits what it awaits now."""
-    index = frame.point.awaited or 0
-    first = frame.entry(index)
-
-    def test() -> bool:
-        now = frame.entry(index)
-        is_same = isinstance(now, Value) and isinstance(first, Value) and now.address == first.address
-        return is_same and frame.is_unmoved()
-
-    return test
+def _differs(activity: Callable[[], object], before: object) -> bool:
+    return before is None or activity() != before

@@ -5,6 +5,10 @@ in its place. What we then decode looks fine and is false. So every read behind 
 result counts only if the whole log reads the same again. Once is not enough, because allocators hand the same
 address straight back, and a hot loop may happen to be in the same two phases both times. But a false result
 needs that luck in every round, where the chance is at most one in four.
+
+That is too slow for the tasks of a large server, most of which are asleep. They are read in batches, from
+copies of whole pages. A page that is still the same a few copies later vouches for all that was read from it,
+and only the reads from other pages are repeated.
 """
 
 from __future__ import annotations
@@ -12,11 +16,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from frametools.frames.values import Unreadable
-from frametools.native.layouts.structs import StructShape
+from frametools.frames.values import Unreadable, attempt
 from frametools.outside.builds import Build
 from frametools.outside.images import PAGE, Image
 
@@ -24,11 +28,15 @@ if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Seen = tuple[struct.Struct, int, tuple[Any, ...]]  # How some bytes were unpacked, their address, the result.
 
 WORD = struct.Struct("Q")
 _ROUNDS = 12
 _ATTEMPTS = 4
+_BATCH = 256
+_ROUNDS_FOR_A_PAGE = 3
+_MOST_PAGES = 2048
 _LONGEST_READ = 2**24
 _LONGEST_C_STRING = 256
 _SHOWN_EXACTLY = 64
@@ -46,6 +54,10 @@ class _Capped(struct.Struct):
 _capped = functools.cache(_Capped)
 
 
+class HasRun(Exception):
+    """The target was taken to stand still, and did not."""
+
+
 class Reader:
     def __init__(self, image: Image, build: Build) -> None:
         self.image, self.build, self.structs = image, build, build.structs
@@ -57,34 +69,56 @@ class Reader:
         self._log: list[Seen] | None = None
         self._steady: set[Seen] = set()
         # While the target is taken to stand still, these keep its pages and what has been decoded from them.
-        self._kept: dict[int, bytes] = {}
+        self._kept: dict[int, bytes] | None = None if image.can_move else {}
         self.decoded: dict[object, Any] | None = None if image.can_move else {}
+        self._activity: Hashable = None
+        self._is_in_batch = False  # A batch keeps pages too.
 
     @contextlib.contextmanager
     def assuming_still(self) -> Iterator[None]:
-        """Whoever uses this has to check afterwards that no thread of the target has run."""
-        self.is_still, self.decoded = True, {}
+        """Raises `HasRun` if a thread of the target has, at the latest when the block ends."""
+        if (activity := self.image.activity()) is None:
+            raise HasRun
+        self.is_still, self.decoded, self._kept, self._activity = True, {}, {}, activity
         try:
             yield
+            self._check_stillness()
         finally:
-            self.is_still, self.decoded, self._kept = False, None, {}
+            self.is_still, self.decoded, self._kept, self._activity = False, None, None, None
+
+    def _check_stillness(self) -> None:
+        if self._activity is not None and self.image.activity() != self._activity:
+            raise HasRun
 
     def forget(self) -> None:
         self._steady.clear()
 
     def peek(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
         """Reads without logging, for numbers that are expected to change, such as an iterator's index."""
-        if self.decoded is not None and (skip := address % PAGE) + layout.size <= PAGE:
-            if (page := self._kept.get(address - skip)) is None:
-                page = self._kept[address - skip] = self.read_bytes(address - skip, PAGE)
-            return layout.unpack_from(page, skip)
+        if (kept := self._kept) is not None and (skip := address % PAGE) + layout.size <= PAGE:
+            return layout.unpack_from(kept.get(address - skip) or self._keep(kept, address - skip), skip)
         if layout.size > _LONGEST_READ or address <= 0:
             raise Unreadable(f"no object has {layout.size} bytes at {address:#x}")
         return layout.unpack(self.read_bytes(address, layout.size))
 
-    def glance(self, address: int, shape: StructShape) -> dict[str, Any]:
-        """As `peek`, for some fields of the struct at `address`."""
-        return dict(zip(shape.names, self.peek(shape.packing, address + shape.start), strict=True))
+    def _keep(self, kept: dict[int, bytes], page: int) -> bytes:
+        """What stands still can be read again, so that memory needn't grow with the target's."""
+        if len(kept) == _MOST_PAGES and self.decoded is not None:
+            self._check_stillness()
+            kept.clear()
+            self.decoded.clear()
+        kept[page] = self.read_bytes(page, PAGE)
+        return kept[page]
+
+    def watch(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
+        """Reads where a frame is. That changes while it runs, so only a batch depends on it."""
+        return self.take(layout, address) if self._is_in_batch else self.peek(layout, address)
+
+    def still_finds(self, read: Seen) -> bool:
+        try:
+            return self.watch(read[0], read[1]) == read[2]
+        except Unreadable:
+            return False
 
     def take(self, layout: struct.Struct, address: int) -> tuple[Any, ...]:
         """Reads, and makes the result that is being read depend on what was found."""
@@ -98,9 +132,9 @@ class Reader:
         if self._log is not None:
             self._log += reads
 
-    def so_far(self) -> list[Seen]:
+    def so_far(self) -> Sequence[Seen]:
         """The reads that the result that is being read depends on up to now."""
-        return list(self._log or ())
+        return tuple(self._log or ())
 
     def word(self, address: int) -> int:
         found: int = self.take(WORD, address)[0]
@@ -163,6 +197,11 @@ class Reader:
         """
         if self.is_still:
             return read() if self.pages is None else self._from_pause(self.pages, read, holds, trail)
+        if self._is_in_batch:
+            result = read()
+            if not holds():
+                raise Unreadable("the frame has moved on")
+            return result
         outer, log = self._log, list[Seen]()
         try:
             for _ in range(_ATTEMPTS):
@@ -181,6 +220,57 @@ class Reader:
         finally:
             self._log = outer
         raise Unreadable("the value keeps changing, or is damaged")
+
+    def for_keeps(self, read: Callable[[], T]) -> T:
+        """As `confirmed`, for what is remembered even if the batch that it is read in comes to nothing."""
+        with self._batch(None) if self._is_in_batch else contextlib.nullcontext():
+            return self.confirmed(read)
+
+    def each_confirmed(
+        self, read: Callable[[Item], T], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, T | None]]:
+        """Each item with the result of `read`, or None. A few are each read only when they are asked for."""
+        items = iter(items)
+        while batch := list(islice(items, _BATCH)):
+            is_worth_it = len(batch) == _BATCH and not self.is_still
+            sure = self._read_together(read, batch) if is_worth_it else {}
+            for index, item in enumerate(batch):
+                yield (
+                    item,
+                    sure[index] if index in sure else attempt(self.for_keeps, functools.partial(read, item)),
+                )
+
+    def _read_together(self, read: Callable[[Item], T], batch: list[Item]) -> dict[int, T]:
+        """By an item's index, the results that could be confirmed."""
+        pages, results = dict[int, bytes](), dict[int, tuple[T, list[Seen]]]()
+        with self._batch(pages):
+            for index, item in enumerate(batch):
+                self._log = log = list[Seen]()
+                with contextlib.suppress(Unreadable):
+                    results[index] = read(item), log
+        for _ in range(_ROUNDS_FOR_A_PAGE):
+            pages = {at: data for at, data in pages.items() if attempt(self.read_bytes, at, PAGE) == data}
+        verdicts: dict[Seen, bool] = {}
+
+        def stays(seen: Seen) -> bool:
+            skip = seen[1] % PAGE
+            if seen[1] - skip in pages and skip + seen[0].size <= PAGE:
+                return seen[0].unpack(pages[seen[1] - skip][skip : skip + seen[0].size]) == seen[2]
+            if seen not in verdicts:
+                verdicts[seen] = self._stays([seen], lambda: True)
+            return verdicts[seen]
+
+        return {index: result for index, (result, log) in results.items() if all(map(stays, log))}
+
+    @contextlib.contextmanager
+    def _batch(self, pages: dict[int, bytes] | None) -> Iterator[None]:
+        """Begins a batch or, with no pages, steps out of one."""
+        outer = self._kept, self._is_in_batch, self._log
+        self._kept, self._is_in_batch = pages, pages is not None
+        try:
+            yield
+        finally:
+            self._kept, self._is_in_batch, self._log = outer
 
     def is_unchanged(self, log: Iterable[Seen]) -> bool:
         read = self.read_bytes

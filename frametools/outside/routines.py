@@ -77,7 +77,7 @@ class RemoteRoutine:
         """Without the bytecode and its tables."""
         reader = self._heap.reader
         try:
-            positions = reader.confirmed(self._positions)
+            positions = reader.for_keeps(self._positions)
         except (Unreadable, *_DAMAGE):
             positions = ()
         return Code(

@@ -117,7 +117,7 @@ class FrameChain:
     def _made_frames(self) -> Iterator[RemoteFrame]:
         for depth, link in enumerate(self.links):
             try:
-                frame = self._frames.frame(link, partial(self._reaches, depth), self._trail)
+                frame = self._frames.of_thread(link, partial(self._reaches, depth), self._trail)
             except Unreadable:  # Its code has been freed, so it has returned, and so have those above it.
                 self._is_whole = False
                 return

@@ -13,50 +13,75 @@ from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.findings.scene import Scene
 from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Report, Stack
+from frametools.report.notebooks import shell_frames
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import UNREADABLE
+from frametools.report.writers.grouping import alike
 
 _KINDS = ("thread", "task", "greenlet")
+_SAMPLE = 32  # In a brief report, values are read for so many of the stacks that are at one place.
 
 
-def report_on(program: Program, mask: bool) -> Report:
-    survey = program.steadily(lambda: _Survey(program, mask))
+def report_on(program: Program, mask: bool, is_brief: bool = False) -> Report:
+    """A brief report is for the writers that show alike stacks only once."""
+    survey = program.steadily(lambda: _Survey(program, mask, is_brief))
     findings = survey.diagnosis.findings()
     if survey.diagnosis.is_in_doubt and program.can_move:
         # A signal can wake a stuck thread for a moment, and a signal may be what asked for this report.
-        survey = program.steadily(lambda: _Survey(program, mask))
+        survey = program.steadily(lambda: _Survey(program, mask, is_brief))
         findings = survey.diagnosis.findings()
     survey.report.findings = findings
+    survey.sample_each_group()
     return survey.summariser.finish(survey.report)
 
 
 class _Survey:
     """One reading of the whole program."""
 
-    def __init__(self, program: Program, mask: bool) -> None:
+    def __init__(self, program: Program, mask: bool, is_brief: bool) -> None:
         self.summariser = Summariser(program, mask)
         self.report = Report("dump", pid=program.pid, python=program.python)
+        self._samples: dict[Hashable, list[Stack]] | None = {} if is_brief else None
         threads, listed_at = program.threads(), time.monotonic()
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
         pairs.sort(key=lambda pair: _rank(pair[0]))
-        scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
+        self._scene = scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
         self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads}, listed_at)
         for view, stack in pairs:
             if wait := self.diagnosis.waits.get(view.id):
                 stack.waiting_for, stack.is_idle = self.diagnosis.messages.waiting_for(wait), wait.is_idle
+            if runner := scene.stacks[scene.thread_of(view.loop) or view.id].thread:
+                stack.activity = runner.activity
             if view.thread and (turn := _turn(view)):
                 task = scene.running_tasks.get(view.id)
                 stack.turn = task.id if task else view.id, turn
         self.report.stacks, self.report.notes = [stack for _, stack in pairs], program.notes()
 
+    def sample_each_group(self) -> None:
+        """A finding or a wait may set apart some stacks that were left without values."""
+        if all(stack.has_values for stack in self.report.stacks):
+            return
+        for stacks in alike(self.report):
+            if not any(stack.has_values for stack in stacks):
+                for stack in stacks[:_SAMPLE]:
+                    self._read_values(stack, self._scene.stacks[stack.id])
+
     def _stack(self, view: StackView) -> Stack:
-        stack = Stack(view.kind, view.name, view.id, self.summariser.frames(view.frames))
+        sample = [] if self._samples is None else self._samples.setdefault(view.position(), [])
+        stack = Stack(view.kind, view.name, view.id, sample[0].frames if sample else [], has_values=False)
         if view.thread:
-            stack.holds_gil, stack.moved = view.thread.holds_gil, view.thread.has_moved()
-            stack.native_id = view.thread.native_id
+            stack.holds_gil, stack.native_id = view.thread.holds_gil, view.thread.native_id
+        if len(sample) < _SAMPLE:
+            self._read_values(stack, view)
+            sample.append(stack)
+        return stack
+
+    def _read_values(self, stack: Stack, view: StackView) -> None:
+        stack.frames, stack.has_values = self.summariser.frames(view.frames), True
+        if view.thread:
+            stack.moved = view.thread.has_moved()
         elif view.waiter:
             stack.awaiting, stack.moved = self._awaiting(view), view.has_run()
-        return stack
 
     def _awaiting(self, task: StackView) -> str | None:
         def read() -> str | None:
@@ -78,7 +103,7 @@ def _turn(thread: StackView) -> Hashable:
     def read(frame: Frame) -> Hashable:
         return frame.needed("end_time").plain(), frame.needed("handle").address
 
-    for frame, inner in reversed([*pairwise(thread.frames)]):
+    for frame, inner in reversed([*pairwise(thread.frames[shell_frames(thread.frames) :])]):
         if (frame.routine.name, inner.routine.name) == ("BaseEventLoop._run_once", "Handle._run"):
             return attempt(frame.confirmed, partial(read, frame))
     return None

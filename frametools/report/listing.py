@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
 from frametools.frames.values import Unreadable, Value, attempt
-from frametools.frames.views import Frame, Program, Thread, never
+from frametools.frames.views import Frame, Program, Thread
 from frametools.report.model import StackKind
+from frametools.report.notebooks import runs_a_cell
 from frametools.report.wording import label
 
 _MOST = 2**20
@@ -29,8 +29,30 @@ class StackView:
     frames: list[Frame]
     thread: Thread | None = None
     value: Value | None = None  # The task, the greenlet or the `threading.Thread`.
-    waiter: Value | None = None  # The future that an asyncio task is waiting for.
-    has_run: Callable[[], bool] = never  # Whether it has run since it was listed.
+    # The rest are for an asyncio task: its event loop, the future that it awaits, and that future's state.
+    loop: Value | None = None
+    waiter: Value | None = None
+    is_pending: bool = False
+
+    def position(self) -> tuple[tuple[int, int], ...]:
+        """It is equal for the stacks that are at the same instructions."""
+        return tuple([(frame.routine.address, frame.offset) for frame in self.frames])
+
+    def has_run(self) -> bool:
+        """Whether it has run since it was listed."""
+        if self.thread:
+            return self.thread.has_run()
+        if not (self.loop and self.value):
+            return False
+        try:
+            waiter, is_pending = _awaited_by(self.value)
+            is_same = (waiter and waiter.address, is_pending) == (
+                self.waiter and self.waiter.address,
+                self.is_pending,
+            )
+            return not is_same or not all(frame.is_unmoved() for frame in self.frames[-1:])
+        except Unreadable:
+            return True
 
 
 class _Known(NamedTuple):
@@ -49,9 +71,16 @@ def runner_frames(filenames: list[str]) -> int:
     return count
 
 
+def is_reporter(filename: str) -> bool:
+    return _REPORTER in filename
+
+
 def programs_part(frames: list[Frame]) -> list[Frame]:
     """Leaves out the making of reports, and so the whole of a monitor's thread."""
-    return list(takewhile(lambda frame: _REPORTER not in frame.routine.filename, frames))
+    for depth, frame in enumerate(frames):
+        if is_reporter(frame.routine.filename):
+            return frames[:depth]
+    return frames
 
 
 def list_stacks(program: Program, threads: list[Thread]) -> Iterator[StackView]:
@@ -59,8 +88,8 @@ def list_stacks(program: Program, threads: list[Thread]) -> Iterator[StackView]:
     known = _known_threads(program, threads)
     views = _threads(threads, known)
     yield from views
-    for task in program.asyncio_tasks():
-        yield from attempt(program.confirmed, partial(_asyncio_task, program, task)) or ()
+    tasks = program.each_confirmed(partial(_asyncio_task, program), program.asyncio_tasks())
+    yield from (view for _, view in tasks if view)
     for frame in (frame for view in views for frame in view.frames if frame.routine.name == "run"):
         yield from _trio_tasks(program, frame)
     for greenlet, frames in program.greenlets():
@@ -99,50 +128,44 @@ def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]
         if (outer := views.get(thread.ident)) and outer.thread:  # It has called into another interpreter.
             frames = outer.frames + frames
             thread = replace(thread, holds_gil=thread.holds_gil or outer.thread.holds_gil)
-        entry = _entry_for(thread, known, is_first=thread is threads[0])
+        entry = _entry_for(thread, known)
         # A process that never imports `threading` has a main thread all the same.
-        unknown = "MainThread" if thread is threads[0] and not known else "unnamed"
+        unknown = "MainThread" if thread.is_main and not known else "unnamed"
         name, value = (entry.name, entry.value) if entry else (unknown, None)
         name += f" (in interpreter {thread.interpreter})" if thread.interpreter else ""
-        view = StackView("thread", name, thread.ident, frames, thread, value, has_run=thread.has_run)
-        views[thread.ident] = view
+        views[thread.ident] = StackView("thread", name, thread.ident, frames, thread, value)
     ranks = {each.value.address: rank for rank, each in enumerate(known.values())}
     return sorted(views.values(), key=lambda view: ranks[view.value.address] if view.value else len(ranks))
 
 
-def _entry_for(thread: Thread, known: dict[int, _Known], is_first: bool) -> _Known | None:
+def _entry_for(thread: Thread, known: dict[int, _Known]) -> _Known | None:
     """A new thread often gets the ident of one that has just ended, so the kernel's id has to agree too.
 
-    The first thread is let off, because a fork can leave either record of that id out of date.
+    The main thread is let off, because a fork can leave either record of that id out of date.
     """
     entry = known.get(thread.ident)
-    if entry and (is_first or thread.native_id in (None, entry.native_id)):
+    if entry and (thread.is_main or thread.native_id in (None, entry.native_id)):
         return entry
     if thread.native_id is None:
         return None
     return next((each for each in known.values() if each.native_id == thread.native_id), None)
 
 
-def _asyncio_task(program: Program, task: Value) -> list[StackView]:
+def _asyncio_task(program: Program, task: Value) -> StackView | None:
     if task.as_a(str, "_state") != "PENDING":
-        return []
-    name, coroutine = label(task.as_a(str, "_name")), task.at("_coro")
+        return None
+    name, frames = label(task.as_a(str, "_name")), programs_part(program.awaits(task.at("_coro")))
+    waiter, is_pending = _awaited_by(task)
+    if waiter is None and any(map(runs_a_cell, frames)):  # The cell is shown as its thread's.
+        return None
+    return StackView("task", name, task.address, frames, None, task, task.at("_loop"), waiter, is_pending)
 
-    def waiting() -> tuple[Value | None, tuple[int, str] | None]:
-        if (waiter := task.get("_fut_waiter")) is None:
-            return None, None
-        state = waiter.get("_state")
-        return waiter, (waiter.address, state.as_a(str) if state else "")
 
-    def has_run() -> bool:
-        try:
-            return waiting()[1] != before or not all(frame.is_unmoved() for frame in frames[-1:])
-        except Unreadable:
-            return True
-
-    frames = programs_part(program.awaits(coroutine))
-    waiter, before = waiting()
-    return [StackView("task", name, task.address, frames, None, task, waiter, has_run)]
+def _awaited_by(task: Value) -> tuple[Value | None, bool]:
+    """The future that the task awaits, if any, and whether it is pending."""
+    waiter = task.get("_fut_waiter")
+    state = waiter.get("_state") if waiter else None
+    return waiter, state is not None and state.plain() == "PENDING"
 
 
 def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:

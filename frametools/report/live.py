@@ -7,6 +7,7 @@ the *twin* fills these in. It is this same process, read as if from outside.
 
 from __future__ import annotations
 
+import _signal
 import functools
 import gc
 import linecache
@@ -138,7 +139,7 @@ class LiveProgram(Program):
         for ident, snapshots in _snapshots_beside(ours).items():
             if ident not in ours and any(each.ident == ident for each in found):
                 continue
-            thread = ours.get(ident) or Thread(ident, [], modules)
+            thread = ours.get(ident) or Thread(ident, [], modules, is_main=not (seen or found))
             # Our own frames refer to this report. Keeping them would make a cycle, and the program's
             # values would live on in it until the next collection.
             thread.frames = programs_part(self.frames(snapshots, thread.frames))
@@ -218,6 +219,10 @@ class LiveProgram(Program):
 
     def module_tables(self) -> list[Value]:
         return [self.look_at(sys.modules)]
+
+    def signal_handlers(self) -> dict[int, Value]:
+        handlers = ((number, _signal.getsignal(number)) for number in _signal.valid_signals())
+        return {number: self.look_at(handler) for number, handler in handlers if handler is not None}
 
     def first_environment(self) -> bytes:
         return environment_in("/proc/self")

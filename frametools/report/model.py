@@ -47,6 +47,16 @@ class LoopRecord:
     seconds_stalled: float | None = None
     iterator: int = field(default=0, repr=False)  # Its address, which tells one run of a loop from the next.
     is_exact: bool = field(default=True, repr=False)  # False if the numbers are those of a source behind it.
+    # It may be run again and again while no position in the stack shows that, as inside a `while` loop.
+    may_restart: bool = field(default=False, repr=False)
+    share: float = field(default=0.0, repr=False)  # How much of this pass an inner loop shows to be done.
+
+    @property
+    def fraction(self) -> float | None:
+        """The item that was handed out last has only been begun."""
+        if self.position is None or not self.total:
+            return None
+        return (min(max(self.position, 1), self.total) - 1) / self.total + self.share * (1 / self.total)
 
 
 @dataclass(slots=True)
@@ -74,7 +84,11 @@ class Stack:
     holds_gil: bool | None = None
     waiting_for: str | None = None
     moved: bool = False
+    # If it is false, the frames are those of another stack, which is at the same instructions.
+    has_values: bool = field(default=True, repr=False)
     native_id: int | None = field(default=None, repr=False)  # The kernel's id for a thread.
+    # It stays equal for as long as the stack doesn't run. None if it is running, or that can't be told.
+    activity: Hashable = field(default=None, repr=False)
     is_idle: bool = field(default=False, repr=False)  # It is a pool's worker that has nothing to do.
     # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)
@@ -124,5 +138,5 @@ class Report:
             pending += [each for member in failure.members for each in member]
 
     def frames(self) -> Iterator[FrameRecord]:
-        yield from (frame for stack in self.stacks for frame in stack.frames)
+        yield from (frame for stack in self.stacks if stack.has_values for frame in stack.frames)
         yield from (frame for failure in self.failures() for frame in failure.frames)

@@ -14,6 +14,8 @@ from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.report.listing import runner_frames
 from frametools.report.model import FrameRecord, LoopRecord, Report, WithRecord
+from frametools.report.nesting import relate_loops
+from frametools.report.notebooks import is_the_shells, shell_frames
 from frametools.report.redaction import redact
 from frametools.report.sources import Sources
 from frametools.report.values.describing import UNREADABLE, description
@@ -41,11 +43,14 @@ class Summariser:
 
     def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
+        frames = frames[shell_frames(frames) :]
         frames = [each for each in frames if attempt(getattr, each, "location")]  # It may be unreadable.
         kept = _worth_showing(frames)
         gaps = {index: index - before - 1 for before, index in zip([-1, *kept], kept, strict=False)}
         # The innermost frame changes soonest, so it is read first.
-        return [self._frame(frames[index], gaps[index]) for index in reversed(kept)][::-1]
+        records = [self._frame(frames[index], gaps[index]) for index in reversed(kept)][::-1]
+        relate_loops([frames[index] for index in kept], records)
+        return records
 
     def describe(self, value: Value, name: str | None = None) -> str:
         """Thousands of tasks may share a value, and it is described once."""
@@ -145,6 +150,7 @@ def _variable_names(frame: Frame, paths: list[Expression]) -> list[str]:
     names = [name for name in attempt(frame.names) or [] if not name.startswith("@")]  # pytest adds those.
     if not frame.routine.is_function:
         names = [name for name in names if not name.startswith("__") and is_data(name)]
+        names = [name for name in names if not attempt(is_the_shells, frame, name)]
     if len(names) > _MOST_VARIABLES:
         used = set(map(spell, paths))
         names.sort(key=lambda name: name not in used)

@@ -82,10 +82,6 @@ def progress(loop: LoopRecord) -> str:
     return f"item {loop.position:,}" + ("" if loop.total is None else f" of {loop.total:,}")
 
 
-def fraction(loop: LoopRecord) -> float | None:
-    return min(loop.position, loop.total) / loop.total if loop.position is not None and loop.total else None
-
-
 def pace(loop: LoopRecord) -> str:
     """The rate and the time left. It is empty until a loop has been seen twice."""
     if loop.seconds_stalled is not None:

@@ -68,7 +68,7 @@ def test_every_gives_rates_and_ends_with_the_process(paced):
         assert next(loop for loop in loops if loop["seconds_stalled"])["rate"] == 0
         advance(paced, 10)
         loop = next(loop for loop in loops if loop["rate"])
-        assert loop["seconds_left"] == pytest.approx(loop["remaining"] / loop["rate"])
+        assert loop["remaining"] <= round(loop["seconds_left"] * loop["rate"], 6) <= loop["remaining"] + 1
         paced.kill()
         dump.stdout.read()
         assert dump.wait() == 0

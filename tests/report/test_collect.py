@@ -16,6 +16,7 @@ from frametools.report.model import Finding, LoopRecord
 from frametools.report.wording import progress
 from frametools.report.writers.as_json import members
 from tests.processes import ROOT, output_of
+from tests.targets import running, script, stacks_of
 
 
 def stacks():
@@ -270,3 +271,21 @@ print([each() is None for each in references])
 def test_a_report_keeps_no_value_until_the_next_collection():
     """Else a file would close late, and a `BytesIO` that is collected with a view of it would complain."""
     assert output_of("-c", RELEASED) == f"{[True] * 8}\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fork", ["fork()", "start(fork, name='forker').join()"])
+def test_a_forked_child_knows_its_main_threads_name(tmp_path, fork):
+    source = f"""
+import os, frametools
+def fork():
+    if os.fork() == 0:
+        start(time.sleep, 600, name="helper")
+        print(threading.current_thread().name, end=" ")
+        frametools.dump(sys.stdout, "json")
+    time.sleep(600)
+{fork}
+"""
+    with running(sys.executable, "-Wignore", script(tmp_path, source)) as process:
+        name, report = process.first_line.split(" ", 1)
+    assert list(stacks_of(json.loads(report))) == [name, "helper"]

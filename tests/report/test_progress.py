@@ -1,9 +1,12 @@
 """Each loop's progress against a count that the program keeps, from inside and from outside."""
 
+import contextlib
 import io
 import json
+import os
+import queue
 import sys
-import time
+import threading
 
 import pytest
 
@@ -12,7 +15,7 @@ from frametools.report import inside
 from frametools.report.history import History
 from frametools.report.model import FrameRecord, LoopRecord, Report, Stack
 from frametools.report.wording import pace, progress
-from tests.targets import both_reports, frame_of, stacks_of
+from tests.targets import both_reports, frame_of, is_asleep, stacks_of, until
 
 SETUP = """
 import array, bz2, csv, gzip, itertools, lzma, os, random
@@ -34,6 +37,25 @@ def generated(source):
         yield item
 def delegating(source):
     yield from source
+def in_turn(first, second):
+    for item in first:
+        yield item
+    for item in second:
+        yield item
+def delegating_twice(first, second):
+    yield from first
+    yield from second
+def endless(source):
+    while True:
+        yield from source
+def again(source):
+    while True:
+        for item in source:
+            yield item
+def with_a_rest(source):
+    for item in source:
+        yield item
+    yield None
 def finished(results):
     while results._length is None:
         time.sleep(0.01)
@@ -55,6 +77,16 @@ ITEMS = {
     "enumerate(map(str, items), 1)": (30, 100),
     "generated(items)": (30, 100),
     "delegating(items)": (30, 100),
+    "in_turn(items, items)": (30, None),
+    "in_turn(items[:10], items)": (20, 100),
+    "enumerate(in_turn(items, items))": (30, None),
+    "delegating_twice(items, items)": (30, None),
+    "delegating_twice(items[:10], items)": (20, 100),
+    "delegating(in_turn(items, items))": (30, None),
+    "endless(items)": (30, None),
+    "again(items)": (30, None),
+    "with_a_rest(items)": (30, 100),
+    "(item for _ in iter(int, 1) for item in items)": (30, None),
     "(n for n in range(100))": (30, 100),
     "table.key": (30, 100),
     "table.name.astype('string[python]')": (30, 100),
@@ -167,32 +199,139 @@ def test_no_progress():
 
 def test_a_loop_that_has_started_again_has_no_rate():
     assert readings((0, 500), (1, 100)) == [""]
-    assert readings((0, 1, 10), (1, 2, 900)) == ["1/s, 16 min 38 s left", ""]
+    assert readings((0, 1, 10), (1, 2, 900)) == ["1/s, 16 min 39 s left", ""]
 
 
 def test_a_loop_that_starts_again_is_not_stalled_when_seen_twice_at_one_item():
     assert readings((0, 2), (1, 1), (2, 1)) == [""]
 
 
-def test_a_loop_moves_while_its_source_stands_still():
-    def rows():
-        for _ in "ab":
-            yield from range(5)
+def test_a_pass_that_has_begun_is_not_done():
+    assert readings((0, 999), (100, 1000)) == ["0.01/s, 100 s left"]
+    assert readings((0, 999), (100, 1000), (120, 1000)) == ["0.00833/s, 100 s left"]
+    assert [LoopRecord(n, 4, 4 - n, None).fraction for n in (0, 1, 4)] == [0, 0, 0.75]
 
-    def look():
-        report = history.compare(inside.collect(True))
-        frames = [each for each in report.frames() if each.function.endswith("consume")]
-        return frames[0].loops[0].seconds_stalled is not None
 
-    def consume():
-        for row in rows():
-            stalled.append(look())
-            while row == 2 and time.monotonic() < deadline:
-                if look():
-                    return "stalled"
+def test_an_inner_loops_progress_is_the_outer_ones_too():
+    assert readings((0, 1000, 10), (10, 1000, 20), (20, 1000, 30)) == ["", "1/s, 16 min 11 s left"]
+    assert readings((0, 1000, 10), (10, 1000, 20), (50, 1000, 20)) == ["no progress for 40 s"] * 2
 
-    history, stalled, deadline = History(), [], time.monotonic() + 30
-    assert consume() == "stalled" and stalled == [False] * 3
+
+class Watched:
+    """Runs a function in a thread, which calls `step()` to wait until it is let go on."""
+
+    def __init__(self, function):
+        # A report shows nothing of a private field, so the thread's variables don't change with the history.
+        self._history, self.arrived, self.go = History(), queue.SimpleQueue(), queue.SimpleQueue()
+        self.thread = threading.Thread(target=self.run, args=[function], daemon=True)
+
+    def run(self, function):
+        with contextlib.suppress(EOFError):
+            function(self.step)
+
+    def step(self):
+        self.arrived.put(None)
+        if self.go.get():
+            raise EOFError
+
+    def __enter__(self):
+        self.thread.start()
+        self.arrived.get()
+        return self
+
+    def __exit__(self, *exception):
+        self.go.put(True)
+        self.thread.join()
+
+    def look(self, steps=0):
+        for _ in range(steps):
+            self.go.put(False)
+            self.arrived.get()
+        until(self.is_asleep)
+        report = self._history.compare(inside.collect(True))
+        (stack,) = [each for each in report.stacks if each.id == self.thread.ident]
+        return [loop for frame in stack.frames for loop in frame.loops]
+
+    def is_asleep(self):
+        others = set(os.listdir("/proc/self/task")) - {str(self.thread.native_id)}
+        return is_asleep("self", but=others)
+
+
+def test_the_last_epoch():
+    def train(step):
+        for epoch in range(2):
+            for _ in range(100):
+                if epoch:
+                    step()
+
+    with Watched(train) as watched:
+        watched.look()
+        outer, inner = watched.look(50)
+    assert (outer.position, outer.fraction, outer.seconds_stalled) == (2, 0.75, None)
+    assert outer.seconds_left == pytest.approx(inner.seconds_left, rel=0.05)
+
+
+def rows():
+    for _ in "ab":
+        yield from range(50)
+
+
+def in_a_call(step):
+    def epoch():
+        for _ in range(100):
+            step()
+
+    for _ in range(1):
+        epoch()
+
+
+def in_a_while_loop(step):
+    for _ in range(2):
+        count = 0
+        while count < 100:
+            count += 1
+            step()
+
+
+def behind_a_source(step):
+    for _row in rows():
+        step()
+
+
+def poller(step):
+    while True:
+        for host in ("cache", "db"):
+            if host == "db":
+                step()
+
+
+def poller_of_calls(step):
+    def poll():
+        for _ in range(1):
+            step()
+
+    for _ in iter(int, 1):
+        poll()
+
+
+@pytest.mark.parametrize("function", [in_a_call, in_a_while_loop, behind_a_source, poller, poller_of_calls])
+def test_a_loop_that_stays_at_one_item_has_stalled_only_once_it_stops(function):
+    with Watched(function) as watched:
+        loops = [loop for _ in range(3) for loop in watched.look(1)]
+        assert {loop.seconds_stalled for loop in loops} == {None}
+        assert all(loop.fraction is None or loop.fraction < 1 for loop in loops)
+        until(lambda: all(loop.seconds_stalled for loop in watched.look() if loop.position))
+
+
+def test_a_loop_whose_pass_only_retries_has_stalled():
+    def retry(step):
+        for _ in range(2):
+            while True:
+                step()
+
+    with Watched(retry) as watched:
+        watched.look()
+        assert watched.look(1)[0].seconds_stalled
 
 
 def test_bytes_in_words():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from frametools.bytecode.blocks import ForBlock
+from frametools.bytecode.repeating import end_of_delegation, loops_from
 from frametools.frames.progress.clues import UNKNOWN, Clues, Progress, from_remaining, from_total, length_of
 from frametools.frames.progress.iterators import BY_SOURCE, in_step, measures, of_index, of_iterator, pointee
 from frametools.frames.values import Unreadable, Value, attempt
@@ -189,6 +190,7 @@ def _generator(generator: Value, clues: Clues) -> Progress:
     inside = Clues(None, frame, clues.program, depth=clues.depth + 1)
     if known := _GENERATORS.get((frame.module(), frame.routine.name)):
         return known(frame, inside)
+    lowered, finished = frame.routine.blocks.lowered, set[int]()
     for block in frame.loops():
         given = inside._replace(expression=block.expression)
         is_of_the_argument = block.expression is not None and block.expression.value == ".0"
@@ -196,11 +198,22 @@ def _generator(generator: Value, clues: Clues) -> Progress:
             # A generator expression is handed its iterator, so the code that made it says what that is.
             given = clues.about(clues.expression.args[0])
         # A loop with a single pass, as over one file, would say from the start that all is done.
-        if (found := of_iteration(frame, given, block)) != UNKNOWN and found.total != 1:
-            return _loosely(found)
-    # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
+        if (found := of_iteration(frame, given, block)).total == 1:
+            finished.add(block.header)
+        elif found != UNKNOWN:
+            return _of_a_part(found, loops_from(lowered, block.header, finished | {block.header}))
     found = of_iteration(frame, inside)
-    return found if frame.routine.blocks.yields == 1 and not frame.loops() else _loosely(found)
+    # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
+    is_more_to_come = found != UNKNOWN and loops_from(
+        lowered, end_of_delegation(lowered, frame.offset), finished
+    )
+    is_whole = frame.routine.blocks.yields == 1 and not frame.loops() and not is_more_to_come
+    return found if is_whole else _of_a_part(found, is_more_to_come)
+
+
+def _of_a_part(progress: Progress, is_more_to_come: bool) -> Progress:
+    """The end of one of a generator's loops is the generator's end only if no other follows."""
+    return _loosely(progress._replace(total=None, remaining=None) if is_more_to_come else progress)
 
 
 def _completed_futures(frame: Frame, clues: Clues) -> Progress:

@@ -7,6 +7,7 @@ and findings are written against it alone. A method that can't give a sure answe
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -65,6 +66,7 @@ class Class(abc.ABC):
                 return table[each.key]
         return None
 
+    @functools.cached_property
     def private_owner(self) -> Class:
         """The class, or the base of it, whose private struct is declared."""
         for each in self.mro:

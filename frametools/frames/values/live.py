@@ -207,7 +207,7 @@ class Live(Value):
             length = -((numbers.start - numbers.stop) // numbers.step)  # `len` would overflow.
             fields = {"index": index, "start": numbers.start, "step": numbers.step, "length": max(length, 0)}
             return {name: number for name, number in fields.items() if number is not None}
-        owner = self.cls.private_owner()
+        owner = self.cls.private_owner
         state, objects = read_private(self.object, owner.key, owner.size)
         for name, each in objects.items():
             state[name] = self._wrap(each)

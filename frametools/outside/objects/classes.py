@@ -135,7 +135,7 @@ class RemoteClasses:
     def at(self, address: int) -> RemoteClass:
         reader = self.builtins.reader
         if (found := self._known.get(address)) is None:
-            found = reader.confirmed(lambda: self._read(address))
+            found = reader.for_keeps(lambda: self._read(address))
         reader.rely_on(found.witness)
         return found
 

@@ -29,7 +29,7 @@ def _field(struct: str, field: str) -> Getter:
 
 def private_shape(value: Value, reader: Reader) -> StructShape:
     """The form of the value's private struct. This refuses an instance of an unknown size."""
-    owner = value.cls.private_owner()
+    owner = value.cls.private_owner
     return reader.structs.private(owner.key, owner.size)
 
 

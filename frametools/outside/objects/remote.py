@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from frametools.outside.objects import arrays, arrow
 from frametools.outside.objects.arrays import Pointer
 from frametools.outside.objects.builtins import MOST_ITEMS, Builtins
 from frametools.outside.objects.classes import Member, RemoteClass, RemoteClasses
-from frametools.outside.objects.getters import GETTERS, SPELLINGS, private_shape
+from frametools.outside.objects.getters import GETTERS, SPELLINGS, Getter, private_shape
 from frametools.outside.reader import WORD, Reader, packing
 
 T = TypeVar("T")
@@ -70,13 +71,12 @@ class Remote(Value):
         return self._heap.maybe(self._builtins.dict_lookup(mapping, name)) if mapping else None
 
     def computed(self, name: str) -> Value | None:
-        for key in self.cls.fixed_keys:
-            if key in GETTERS and name in GETTERS[key]:
-                found = GETTERS[key][name](self, self._reader)
-                if isinstance(found, Pointer):
-                    return self._heap.maybe(found)
-                return found if isinstance(found, Value) else look_at(found)
-        return None
+        if (getter := _getter(self.cls.fixed_keys, name)) is None:
+            return None
+        found = getter(self, self._reader)
+        if type(found) is Pointer:
+            return self._heap.maybe(found)
+        return found if isinstance(found, Value) else look_at(found)
 
     def fields(self, limit: int) -> list[tuple[str, Value]]:
         found = [(name, value) for name, member in self.cls.slots if (value := self._member(member))]
@@ -174,6 +174,11 @@ class Remote(Value):
             return None
         found = self._heap.maybe(self._reader.word(self.address + member.offset))
         return found or (look_at(None) if member.kind == _OBJECT_OR_NONE else None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _getter(keys: frozenset[str], name: str) -> Getter | None:
+    return next((GETTERS[key][name] for key in keys if name in GETTERS.get(key, ())), None)
 
 
 def _doubles(heap: Heap, value: Value, name: str, field: str, count: int) -> tuple[float, ...]:

@@ -13,23 +13,18 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from frametools.frames.values import Unreadable, attempt
+from frametools.frames.values import Unreadable
 from frametools.report.findings import graph
-from frametools.report.findings.holders import managers_in
 from frametools.report.findings.messages import Messages
 from frametools.report.findings.patience import Patience, Vigil
 from frametools.report.findings.scene import Scene, Wait
-from frametools.report.findings.waits import wait_of
+from frametools.report.findings.waits import waits_in
+from frametools.report.findings.ways_out import WaysOut
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
+from frametools.report.notebooks import shell_frames
 
 _SHORT_SLEEP = 1.0  # A task that sleeps for fewer seconds than this is taken to be making progress.
-# The managers that cancel their block, each with the attribute that is set if it has a deadline.
-_TIMEOUTS = {
-    "asyncio.Timeout": "_when",
-    "async_timeout.Timeout": "_deadline",
-    "anyio.CancelScope": "_timeout_handle",
-}
 
 
 class Diagnosis:
@@ -40,32 +35,34 @@ class Diagnosis:
         self._scene, self._idents = scene, idents
         self._patience = Patience(scene, threads_listed_at)
         self._roots: dict[int, int] = {}
-        self.waits: dict[int, Wait] = {}
-        self._loop_threads: dict[int, int] = {}  # By a task's id, that of the thread that runs its loop.
-        for stack in scene.stacks.values():
-            with contextlib.suppress(Unreadable, TypeError):  # A call's argument may be of any type.
-                if wait := wait_of(scene, stack):
-                    self.waits[stack.id] = self._with_owner_checked(wait)
-            if stack.kind == "task" and (thread := attempt(scene.loop_thread, stack)):
-                self._loop_threads[stack.id] = thread.id
-        self._mark_timeouts()
+        self.waits = {stack.id: self._with_owner_checked(wait) for stack, wait in waits_in(scene) if wait}
+        self._ways_out = WaysOut(scene, self.waits)
+        self._ways_out.mark_timeouts()
+        self._stuck = self._find_stuck()
+        if self._stuck or (self._do_all_threads_wait() and self._ways_out.signal_handlers):
+            self._ways_out.mark_the_rest(self._find_stuck)
+            self._stuck = self._find_stuck()
         self._in_callback = [thread.id for thread in scene.threads if self._is_in_callback(thread)]
         self.messages = Messages(scene, self.waits)
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether a finding was dropped because a stack ran, so that another look may find it."""
-        return self._patience.has_seen_a_move
+        """Whether a finding was dropped because a thread ran, so that another look may find it."""
+        return self._patience.has_a_thread_run
 
     def findings(self) -> list[Finding]:
-        needs = {stack: [] if wait.is_timed else wait.needs for stack, wait in self.waits.items()}
-        for task, thread in self._loop_threads.items():
-            # A task can't go on, nor even time out, unless its loop does.
-            needs[task] = [*needs.get(task, ()), frozenset({thread})]
-        stuck = graph.stuck(needs)
-        deadlocks = list(self._deadlocks(stuck))
+        deadlocks = list(self._deadlocks(self._stuck))
         deadlocked = {stack for finding in deadlocks for stack in finding.stacks}
-        return [*deadlocks, *self._lasting_waits(stuck), *self._blocked_loops(deadlocked)]
+        return [*deadlocks, *self._lasting_waits(self._stuck), *self._blocked_loops(deadlocked)]
+
+    def _find_stuck(self) -> graph.Needs:
+        needs = {stack: wait.needs for stack, wait in self.waits.items() if wait.needs and not wait.is_timed}
+        # A task can't go on, nor even time out, unless its loop does.
+        if loops := {each: frozenset({each}) for each in self._scene.loop_threads if each in needs}:
+            for task in self._scene.stacks.values():
+                if loop := loops.get(self._scene.thread_of(task.loop) or 0):
+                    needs[task.id] = [*needs.get(task.id, ()), loop]
+        return graph.stuck(needs)
 
     def _with_owner_checked(self, wait: Wait) -> Wait:
         """An RLock's owner may be none of the stacks: a thread that has exited, or one that we can't see."""
@@ -74,50 +71,19 @@ class Diagnosis:
         has_exited = wait.needs[0].isdisjoint(self._idents) and not self._scene.program.notes()
         return replace(wait, needs=[frozenset()] if has_exited else [])
 
-    def _mark_timeouts(self) -> None:
-        """A timeout around an `await` ends that wait, and those of the tasks that it cancels."""
-        stacks = self._scene.stacks
-        pending = [
-            each
-            for each, wait in self.waits.items()
-            if wait.needs and (wait.is_timed or self._has_timeout(stacks[each]))
-        ]
-        timed = set(pending)
-        while pending:
-            stack = stacks[pending.pop()]
-            self.waits[stack.id] = replace(self.waits[stack.id], is_timed=True)
-            cancelled = [task for task in self._cancelled_with(stack) if task not in timed]
-            timed.update(cancelled)
-            pending += cancelled
-
-    def _cancelled_with(self, stack: StackView) -> list[int]:
-        """Cancelling a task cancels those that it awaits, unless it does so by `asyncio.wait`."""
-        wait = self.waits[stack.id]
-        if stack.kind != "task" or wait.lock or not stack.frames or stack.frames[-1].routine.name == "_wait":
-            return []
-        awaited = frozenset().union(*wait.needs)
-        return [each for each in awaited if each in self.waits and self._scene.stacks[each].kind == "task"]
-
-    def _has_timeout(self, stack: StackView) -> bool:
-        frames = [frame for frame in stack.frames if frame.withs()] if stack.kind == "task" else []
-        managers = (manager for frame in frames for manager in managers_in(self._scene.program, frame))
-        try:
-            return any(each.get(deadline) for each in managers if (deadline := each.cls.choose(_TIMEOUTS)))
-        except Unreadable:
-            return True
-
     def _is_in_callback(self, thread: StackView) -> bool:
         """Whether the thread's innermost event loop has called the program, and isn't waiting for events."""
-        for frame in reversed(thread.frames):
+        for frame in reversed(thread.frames[shell_frames(thread.frames) :]):
             if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once"):
                 is_asyncios = self._scene.program.is_standard(frame.routine.filename)
                 return is_asyncios and frame.routine.name == "Handle._run"
         return thread.id in self._scene.running_tasks
 
     def _deadlocks(self, stuck: graph.Needs) -> Iterator[Finding]:
-        waits_for_loop = {
-            task for task, thread in self._loop_threads.items() if stuck.get(task) == [frozenset({thread})]
-        }
+        if not stuck:
+            return
+        loops = {each: self._scene.thread_of(self._scene.stacks[each].loop) or 0 for each in stuck}
+        waits_for_loop = {each for each, needs in stuck.items() if needs == [frozenset({loops[each]})]}
         order = {stack: rank for rank, stack in enumerate(self._scene.stacks)}.__getitem__
         cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
         cycles.sort(key=lambda cycle: order(cycle[0]))
@@ -184,10 +150,14 @@ class Diagnosis:
 
     @functools.cached_property
     def _is_everyone_waiting(self) -> bool:
+        return self._do_all_threads_wait() and self._patience.stand_still(
+            each.id for each in self._scene.threads
+        )
+
+    def _do_all_threads_wait(self) -> bool:
         """Whether every thread waits, without a timeout, for something that only another of them could do."""
-        waits = [self.waits.get(thread.id) for thread in self._scene.threads]
-        is_so = all(wait and wait.is_internal and not wait.is_timed for wait in waits)
-        return is_so and self._patience.stand_still(thread.id for thread in self._scene.threads)
+        waits = (self.waits.get(thread.id) for thread in self._scene.threads)
+        return all(wait and wait.is_internal and not wait.is_timed for wait in waits)
 
     def _blocked_loops(self, deadlocked: set[int]) -> Iterator[Finding]:
         waiting = [each for each in self._in_callback if each in self.waits and each not in deadlocked]
@@ -197,8 +167,7 @@ class Diagnosis:
 
     def _is_held_up_by_us(self, stack: int) -> bool:
         """Whether it is a task of the loop that is making the report. Waiting would then prove nothing."""
-        thread = self._scene.stacks.get(self._loop_threads.get(stack, 0))
-        return bool(thread and thread.thread and thread.thread.is_reporting)
+        return self._scene.is_reporting(self._scene.stacks[stack])
 
     def _is_about_to_run(self, holder: StackView) -> bool:
         """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""

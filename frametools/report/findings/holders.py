@@ -6,6 +6,7 @@ import contextlib
 import enum
 import functools
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from frametools.bytecode.expressions import Expression
@@ -36,6 +37,10 @@ class Claim(NamedTuple):
     evidence: Evidence
 
 
+# By address: the locks that a frame holds, and those that it has let go of for the time being.
+_Changes = tuple[list[tuple[int, Claim]], set[int]]
+
+
 class _Hold(NamedTuple):
     manager: Value
     evidence: Evidence
@@ -58,8 +63,11 @@ class Holders:
         self._believed: dict[int, list[Claim]] = {}
         self._ids: dict[int, frozenset[int]] = {}
         self._signals: set[int] = set()  # The locks that one stack takes and another is to release.
-        for stack in stacks:
-            for address, claims in self._claims_of(stack).items():
+        frames = ((stack, frame) for stack in stacks for frame in stack.frames if _may_matter(frame))
+        for _, changes in groupby(
+            program.each_confirmed(self._changes_in, frames), lambda each: each[0][0].id
+        ):
+            for address, claims in _sum_of(each for _, each in changes if each).items():
                 self._all_claims.setdefault(address, []).extend(claims)
 
     def claims(self, lock: Value) -> list[Claim]:
@@ -100,20 +108,10 @@ class Holders:
             if not self._program.is_standard(frame.routine.filename)
         )
 
-    def _claims_of(self, stack: StackView) -> dict[int, list[Claim]]:
-        claims: dict[int, list[Claim]] = {}
-        for frame in stack.frames:
-            changes = attempt(frame.confirmed, functools.partial(self._changes_in, stack, frame))
-            taken, released = changes or ([], set())
-            for address in released:
-                claims.pop(address, None)
-            for address, claim in taken:
-                if address not in released:
-                    claims.setdefault(address, []).append(claim)
-        return claims
+    def _changes_in(self, place: tuple[StackView, Frame]) -> _Changes:
+        return place[1].confirmed(lambda: self._search(*place))
 
-    def _changes_in(self, stack: StackView, frame: Frame) -> tuple[list[tuple[int, Claim]], set[int]]:
-        """By address: the locks that the frame holds, and those that it has let go of for the time being."""
+    def _search(self, stack: StackView, frame: Frame) -> _Changes:
         if not self._program.is_standard(frame.routine.filename):
             self._signals |= _addresses(frame.routine.blocks.uses.released_for_others, frame)
         elif frame.routine.name == "Condition.wait":
@@ -124,6 +122,25 @@ class Holders:
             for held, location in search.held_by(frame, 0)
         ]
         return taken, search.released
+
+
+def _may_matter(frame: Frame) -> bool:
+    uses = frame.routine.blocks.uses
+    return bool(
+        frame.withs() or frame.loops() or uses.has_lock_calls or frame.routine.name == "Condition.wait"
+    )
+
+
+def _sum_of(changes: Iterable[_Changes]) -> dict[int, list[Claim]]:
+    """By address, the locks that a stack holds, from what its frames have done in turn."""
+    claims: dict[int, list[Claim]] = {}
+    for taken, released in changes:
+        for address in released:
+            claims.pop(address, None)
+        for address, claim in taken:
+            if address not in released:
+                claims.setdefault(address, []).append(claim)
+    return claims
 
 
 class _Search:

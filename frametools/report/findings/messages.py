@@ -19,7 +19,9 @@ class Messages:
         self._holders: dict[int, str] = {}
 
     def waiting_for(self, wait: Wait) -> str:
-        what = f"{wait.what} (with a timeout)" if wait.is_timed and wait.is_internal else wait.what
+        what = wait.what
+        if wait.is_timed and wait.is_internal:
+            what += f" (unless {wait.ended_by} ends the wait)" if wait.ended_by else " (with a timeout)"
         if wait.lock is None:
             return what
         if wait.lock not in self._holders:
@@ -55,8 +57,8 @@ class Messages:
         return Finding("blocked", _message(headline, [row, *self._crowd(waiters)]), [holder.id])
 
     def unknown_holder(self, waiters: list[int]) -> Finding:
-        what = self._waits[waiters[0]].what
-        headline = f"Blocked: {self._who_wait(waiters)} for {what}, whose holder is unknown."
+        wait = self._waits[waiters[0]]
+        headline = f"Blocked: {self._who_wait(waiters)} for {wait.what}, {self._held_by(wait)}."
         return Finding("blocked", _message(headline, self._whereabouts(waiters)), [])
 
     def abandoned(self, waiters: list[int]) -> Finding:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from frametools.frames.values import attempt
 from frametools.report.findings.scene import Scene, Wait
+from frametools.report.listing import StackView
 
 _PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
 _LOOKS = 16
@@ -25,13 +26,16 @@ class Vigil(NamedTuple):
 class Patience:
     def __init__(self, scene: Scene, threads_listed_at: float) -> None:
         self._scene, self._threads_listed_at = scene, threads_listed_at
-        self.has_seen_a_move = False
+        self.has_a_thread_run = False
 
     def stand_still(self, stacks: Iterable[int]) -> bool:
         """Whether none of the stacks has run since it was listed."""
-        has_run = any(self._scene.stacks[each].has_run() for each in stacks)
-        self.has_seen_a_move |= has_run
-        return not has_run
+        views = (self._scene.stacks[each] for each in stacks)
+        for view, has_run in self._scene.program.each_confirmed(StackView.has_run, views):
+            if has_run is not False:
+                self.has_a_thread_run |= view.kind == "thread"
+                return False
+        return True
 
     def on_lock(self, waiters: list[int], wait: Wait) -> Vigil:
         """A release would wake one of the waiters, move the holder on, and change who is first in line."""

@@ -5,22 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from frametools.bytecode.expressions import Expression, spell
-from frametools.frames.paths import resolve
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
-from frametools.report.findings.holders import Claim, Holders, lock_of
+from frametools.report.findings.holders import Claim, Holders
+from frametools.report.findings.names import Names
 from frametools.report.listing import StackView
 from frametools.report.sources import Sources
 from frametools.report.wording import label
 
-_MOST_GLOBALS = 2000
+SLEEP = "a sleep to end"
 _MOST_WORK = 2**20
-_FRAMES_SEARCHED = 3
 _CALLBACKS_SEARCHED = 8
 
 
@@ -29,50 +28,84 @@ class Wait:
     what: str  # It fits after "waits for".
     # The wait ends only when one stack out of each of these sets has acted. With no sets, we don't know who
     # can end it. An empty set means that nobody can.
-    needs: list[frozenset[int]] = field(default_factory=list)
-    is_timed: bool = False
+    needs: Sequence[frozenset[int]] = ()
+    is_timed: bool = False  # It will end even if none of those acts.
+    ended_by: str = ""  # Who will end it then, unless a timeout does.
     is_internal: bool = True  # Only Python code in this process can end it.
     is_idle: bool = False  # A pool's worker is waiting for work.
+    shields: bool = False  # Cancelling the task that waits doesn't cancel those that it waits for.
     lock: int | None = None  # The address of the lock, if it is a wait for one.
-    claims: list[Claim] = field(default_factory=list)  # The evidence for the lock's holders.
+    future: int | None = None  # The same for a `concurrent.futures.Future`.
+    claims: Sequence[Claim] = ()  # The evidence for the lock's holders.
+
+    @property
+    def is_sleep(self) -> bool:
+        return self.what == SLEEP
 
 
 class Scene:
     def __init__(self, program: Program, stacks: list[StackView], sources: Sources) -> None:
-        self.program, self.sources = program, sources
+        self.program, self.sources, self.names = program, sources, Names(program, stacks)
         self.stacks = {stack.id: stack for stack in stacks}
         self.threads = [stack for stack in stacks if stack.kind == "thread"]
-        self._names: dict[int, str] = {}
-        self._uses: set[str] = set()
-        self._globals: dict[int, dict[int, str]] = {}
+        self.loops = {stack.loop.address: stack.loop for stack in stacks if stack.loop}
+        for frame in (each for thread in self.threads for each in thread.frames):
+            if frame.routine.name == "BaseEventLoop.run_forever" and (loop := attempt(frame.needed, "self")):
+                self.loops[loop.address] = loop
+        self._threads_of_loops = {
+            address: attempt(self._thread_named_by, loop) for address, loop in self.loops.items()
+        }
+        self.loop_threads = set(filter(None, self._threads_of_loops.values()))
+        self.rules: dict[
+            tuple[str, str], Any
+        ] = {}  # By a function's file and name, the rule for a wait in it.
 
     @functools.cached_property
     def running_tasks(self) -> dict[int, StackView]:
-        """By a thread's id, the asyncio task whose frames the thread is running."""
+        """By a thread's id, the asyncio task whose frames the thread is running.
+
+        An eager task begins inside the task that makes it. Both are then running, and the inner one counts.
+        """
         found: dict[int, StackView] = {}
-        for task in self.stacks.values():
-            with contextlib.suppress(Unreadable):
-                if _is_running(task) and (thread := self.loop_thread(task) or self._thread_running(task)):
-                    found[thread.id] = task
+        for task in sorted(self._running, key=lambda each: -len(each.frames)):
+            if thread := self.thread_of(task.loop) or self._thread_running(task):
+                found[thread] = task
         return found
+
+    @functools.cached_property
+    def _running(self) -> list[StackView]:
+        tasks = (each for each in self.stacks.values() if each.kind == "task" and not each.waiter)
+        return [
+            each for each in tasks if each.value and attempt(each.value.as_a, bool, "_coro", "cr_running")
+        ]
 
     @functools.cached_property
     def holders(self) -> Holders:
         """What a running task holds is counted as its thread's."""
-        running = {task.id for task in self.running_tasks.values()}
+        running = {
+            each.id for each in self._running if self.thread_of(each.loop) or self._thread_running(each)
+        }
         return Holders(self.program, [stack for stack in self.stacks.values() if stack.id not in running])
 
-    def loop_thread(self, task: StackView) -> StackView | None:
-        """The thread that is running the task's event loop."""
-        loop = task.value.get("_loop") if task.value else None
-        ident = loop.stored("_thread_id") if loop else None
-        return self.stacks.get(ident.plain()) if ident else None
+    def thread_of(self, loop: Value | None) -> int | None:
+        """The id of the thread that is running the event loop."""
+        return self._threads_of_loops[loop.address] if loop else None
 
-    def _thread_running(self, task: StackView) -> StackView | None:
+    def is_reporting(self, stack: StackView) -> bool:
+        """Whether it is the thread that is making the report, or a task of that thread's event loop."""
+        thread = self.stacks.get(self.thread_of(stack.loop) or stack.id)
+        return bool(thread and thread.thread and thread.thread.is_reporting)
+
+    def _thread_named_by(self, loop: Value) -> int | None:
+        ident = loop.stored("_thread_id")
+        thread = self.stacks.get(ident.plain()) if ident else None
+        return thread.id if thread else None
+
+    def _thread_running(self, task: StackView) -> int | None:
         """A loop that is written in C, like uvloop, doesn't name its thread. The frames can still tell."""
-        own = _positions(task.frames)
-        alike = [each for each in self.threads if own and _positions(each.frames[-len(own) :]) == own]
-        return alike[0] if len(alike) == 1 else None
+        own = task.position()
+        alike = [each for each in self.threads if own and each.position()[-len(own) :] == own]
+        return alike[0].id if len(alike) == 1 else None
 
     def working_on(self, future: Value) -> list[frozenset[int]]:
         """Who can finish a `concurrent.futures.Future`, as the `needs` of a wait for it."""
@@ -119,61 +152,9 @@ class Scene:
         frames = [each for each in frames if not self.sources.is_library(each.routine.filename)] or frames
         return file_and_line(frames[0].location) if frames else "?"
 
-    def name_of(self, value: Value, stack: StackView, kind: str) -> str:
-        """What the program calls an object that `stack` waits for. No two objects get the same name."""
-        if value.address not in self._names:
-            name = label(next(self._spellings(value, stack), kind))
-            is_ambiguous = name in self._uses or name == kind
-            self._names[value.address] = f"{name} at {value.address:#x}" if is_ambiguous else name
-            self._uses.add(name)
-        return self._names[value.address]
-
-    def _spellings(self, value: Value, stack: StackView) -> Iterator[str]:
-        """The best comes first. A global's name is good, because it means the same in every frame."""
-        for frame in self.own_frames(stack)[:_FRAMES_SEARCHED]:
-            if self.program.is_standard(frame.routine.filename):
-                break
-            with contextlib.suppress(Unreadable):
-                if name := self._global_names(frame).get(value.address):
-                    yield name
-            with contextlib.suppress(Unreadable):
-                yield from map(spell, _paths_to(value, frame))
-        # A library's `self.lock` would mean nothing to the reader, but `StreamHandler.lock` does.
-        for frame in stack.frames[::-1][:_FRAMES_SEARCHED]:
-            with contextlib.suppress(Unreadable):
-                for text in map(spell, _paths_to(value, frame)):
-                    if text.startswith("self."):
-                        yield frame.needed("self").cls.name + text.removeprefix("self")
-
-    def _global_names(self, frame: Frame) -> dict[int, str]:
-        """By a value's address, the first global that holds it."""
-        if (namespace := frame.globals()) is None:
-            return {}
-        if namespace.address not in self._globals:
-            entries = reversed(namespace.entries(_MOST_GLOBALS))
-            names = {value.address: name.plain() for name, value in entries if name.cls.key == "str"}
-            self._globals[namespace.address] = names
-        return self._globals[namespace.address]
-
 
 def file_and_line(location: SourceLocation) -> str:
     return f"{label(os.path.basename(location.filename))}:{location.lineno}"
-
-
-def _paths_to(value: Value, frame: Frame) -> Iterator[Expression]:
-    """The expressions on the frame's current line that give the value, or a condition around it."""
-    for path in frame.paths_on_line():
-        if (found := resolve(path, frame)) and value.address in (found.address, lock_of(found).address):
-            yield path
-
-
-def _is_running(stack: StackView) -> bool:
-    task = stack.value if stack.kind == "task" and not stack.waiter else None
-    return task is not None and task.as_a(bool, "_coro", "cr_running")
-
-
-def _positions(frames: list[Frame]) -> list[tuple[int, int]]:
-    return [(frame.routine.address, frame.offset) for frame in frames]
 
 
 def _unstarted(loop: Value) -> Iterator[int]:

@@ -6,14 +6,16 @@ what the call is for: a lock inside `Condition.wait`, inside `Queue.get`, is a w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from frametools.frames.values import Value
+from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
 from frametools.report.findings.calls import CCall, call_in_progress
 from frametools.report.findings.holders import lock_of
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.scene import SLEEP, Scene, Wait
 from frametools.report.listing import StackView
 from frametools.report.wording import counted, label
 
@@ -24,7 +26,7 @@ _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
 # A thread sleeps in these frames on a private lock, which whoever has news for it will release.
 _SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
 
-_SLEEP, _SOCKET, _EVENTS, _CHILD = "a sleep to end", "a socket", "I/O events", "a child process"
+_SOCKET, _EVENTS, _CHILD = "a socket", "I/O events", "a child process"
 _READ, _WRITE, _SHARED_LOCK = "input", "a write to finish", "a lock that is shared between processes"
 _FILE_CALLS = {
     **dict.fromkeys(["read", "read1", "readline", "readlines", "readinto", "readall", "__next__"], _READ),
@@ -32,7 +34,7 @@ _FILE_CALLS = {
 }
 # The C calls that wait for something outside the program, by their module or class.
 _OUTER_CALLS = {
-    "time": {"sleep": _SLEEP},
+    "time": {"sleep": SLEEP},
     "builtins": {"input": _READ, "print": _WRITE},
     "select": {"select": _EVENTS},
     "_signal": dict.fromkeys(["pause", "sigwait", "sigwaitinfo", "sigtimedwait"], "a signal"),
@@ -68,10 +70,16 @@ def _waits_in(module: str, *names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def wait_of(scene: Scene, stack: StackView) -> Wait | None:
-    if stack.kind == "thread":
-        return stack.frames[-1].confirmed(lambda: _of_thread(scene, stack))
-    return scene.program.confirmed(lambda: _of_task(scene, stack)) if stack.waiter else None
+def waits_in(scene: Scene) -> Iterator[tuple[StackView, Wait | None]]:
+    def of_task(task: StackView) -> Wait | None:
+        with contextlib.suppress(TypeError):  # A call's argument may be of any type.
+            return _of_task(scene, task)
+        return None
+
+    for thread in scene.threads:
+        with contextlib.suppress(Unreadable, TypeError):
+            yield thread, thread.frames[-1].confirmed(partial(_of_thread, scene, thread))
+    yield from scene.program.each_confirmed(of_task, [each for each in scene.stacks.values() if each.waiter])
 
 
 def _of_thread(scene: Scene, stack: StackView) -> Wait | None:
@@ -114,7 +122,7 @@ def _other_call(call: CCall) -> Wait | None:
     calls = _OUTER_CALLS.get(module) if module else owner.cls.choose(_OUTER_CALLS)
     never_blocks = owner.is_a("_socket.socket") and owner.internals()["timeout"] == 0
     what = calls.get(call.name) if calls and not never_blocks else None
-    return Wait(what, is_internal=False) if what else None
+    return Wait(what, is_timed=what == SLEEP, is_internal=False) if what else None
 
 
 def _refined(scene: Scene, stack: StackView, wait: Wait) -> Wait:
@@ -122,10 +130,12 @@ def _refined(scene: Scene, stack: StackView, wait: Wait) -> Wait:
     for frame in reversed(stack.frames):
         if not scene.program.is_standard(frame.routine.filename):
             break
-        rule = _RULES[frame.routine.name].get(frame.module()) if frame.routine.name in _RULES else None
-        if rule and (found := rule(scene, stack, frame)):
-            is_internal = found.is_internal and wait.is_internal
-            wait = replace(found, is_timed=found.is_timed or wait.is_timed, is_internal=is_internal)
+        if (key := (frame.routine.filename, frame.routine.name)) not in scene.rules:
+            scene.rules[key] = _RULES[key[1]].get(frame.module()) if key[1] in _RULES else None
+        if (rule := scene.rules[key]) and (found := rule(scene, stack, frame)):
+            found.is_timed |= wait.is_timed
+            found.is_internal &= wait.is_internal
+            wait = found
     return wait
 
 
@@ -134,7 +144,7 @@ def _for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
     state = lock.internals() if lock.cls.base in _LOCKS else {"locked": lock.as_a(bool, "_locked")}
     if not (state["count"] if "count" in state else state["locked"] & 1):
         return None
-    wait = Wait(scene.name_of(lock, stack, f"the {lock.cls.name}"), lock=lock.address)
+    wait = Wait(scene.names.of(lock, stack, is_lock=True), lock=lock.address)
     if "owner" not in state:
         claim = scene.holders.holder(lock)
         return replace(wait, needs=[frozenset({claim.stack.id})], claims=[claim]) if claim else wait
@@ -145,8 +155,7 @@ def _for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
 
 
 def _named(scene: Scene, stack: StackView, frame: Frame) -> str:
-    value = frame.needed("self")
-    return scene.name_of(value, stack, f"the {value.cls.name}")
+    return scene.names.of(frame.needed("self"), stack)
 
 
 def _on(phrase: str) -> Rule:
@@ -183,8 +192,8 @@ def _asyncio_lock(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
 @_waits_in("asyncio.locks", "Semaphore.acquire")
 def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise."""
-    semaphore, wait = frame.needed("self"), Wait(_named(scene, stack, frame))
-    claims = scene.holders.claims(semaphore)
+    semaphore = frame.needed("self")
+    wait, claims = Wait(scene.names.of(semaphore, stack, is_lock=True)), scene.holders.claims(semaphore)
     if semaphore.as_a(int, "_value") or not claims:
         return wait
     # Only a bounded semaphore says how many holders there have to be.
@@ -222,9 +231,10 @@ def _for_future(scene: Scene, future: Value) -> Wait:
     if needs and len(needs[0]) == 1:
         worker = scene.stacks[min(needs[0])]
         if worker.kind == "task" or future.as_a(str, "_state") == "RUNNING":
-            return Wait(f"a future that {worker.name} is running", needs)
+            return Wait(f"a future that {worker.name} is running", needs, future=future.address)
     # A process pool's futures are finished from outside.
-    return Wait("a future that is still queued" if needs else "a future", needs, is_internal=bool(needs))
+    what = "a future that is still queued" if needs else "a future"
+    return Wait(what, needs, is_internal=bool(needs), future=future.address)
 
 
 @_waits_in("concurrent.futures._base", "wait", "as_completed")
@@ -234,7 +244,7 @@ def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     return _for_several("future", [scene.working_on(each) for each in futures], frame)
 
 
-def _for_several(noun: str, needs: list[list[frozenset[int]]], frame: Frame) -> Wait:
+def _for_several(noun: str, needs: list[Sequence[frozenset[int]]], frame: Frame) -> Wait:
     """One of them is enough to end the wait, unless the frame's `return_when` asks for all."""
     if (when := frame.variable("return_when")) and when.plain() == "ALL_COMPLETED":
         return Wait(counted(len(needs), noun), _all_of(needs), is_internal=all(needs))
@@ -242,7 +252,7 @@ def _for_several(noun: str, needs: list[list[frozenset[int]]], frame: Frame) -> 
     return Wait(f"one of {counted(len(needs), noun)}", anyone, is_internal=all(needs))
 
 
-def _all_of(needs: Iterable[list[frozenset[int]]]) -> list[frozenset[int]]:
+def _all_of(needs: Iterable[Sequence[frozenset[int]]]) -> list[frozenset[int]]:
     return list(dict.fromkeys(group for each in needs for group in each))
 
 
@@ -283,34 +293,41 @@ def _import(scene: Scene, stack: StackView, frame: Frame) -> Wait:
 
 @_waits_in("asyncio.tasks", "sleep")
 def _sleep(scene: Scene, stack: StackView, frame: Frame) -> Wait:
-    return Wait(_SLEEP, is_timed=True, is_internal=False)
+    return Wait(SLEEP, is_timed=True, is_internal=False)
 
 
 @_waits_in("asyncio.tasks", "_wait")
 def _tasks(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     pending = [each for each in frame.needed("fs").items(_MOST) if each.as_a(str, "_state") == "PENDING"]
     wait = _for_several("task", [_behind(scene, each).needs for each in pending], frame)
-    return replace(wait, is_timed=frame.needed("timeout").get() is not None)
+    return replace(wait, is_timed=frame.needed("timeout").get() is not None, shields=True)
+
+
+@_waits_in("asyncio.tasks", "_cancel_and_wait")
+def _cancelled_task(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    """Once its time is up, 3.11's `wait_for` waits here for as long as the task takes to clean up."""
+    return replace(_behind(scene, frame.needed("fut")), shields=True)
 
 
 @_waits_in("asyncio.tasks", "wait_for")
 def _with_timeout(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
-    """In 3.11 it waits for a task of its own making. Later it awaits its argument directly."""
-    if frame is not stack.frames[-1] or not (inner := frame.needed("fut")).get("_state"):
+    """In 3.11 it waits for a task of its own making. Later it awaits its argument, in a `timeout` block."""
+    if frame is not stack.frames[-1] or not frame.variable("waiter"):
         return None
-    return replace(_behind(scene, inner), is_timed=frame.needed("timeout").get() is not None)
+    return replace(_behind(scene, frame.needed("fut")), is_timed=frame.needed("timeout").get() is not None)
 
 
 @_waits_in("asyncio.taskgroups", "TaskGroup.__aexit__", "TaskGroup._aexit")
 def _group(scene: Scene, stack: StackView, frame: Frame) -> Wait:
-    tasks = frame.needed("self").at("_tasks").items(_MOST)
+    group = frame.needed("self")
+    tasks = group.at("_tasks").items(_MOST)
     needs = _all_of(_behind(scene, each).needs for each in tasks)
-    return Wait(f"a group of {counted(len(tasks), 'task')}", needs)
+    return Wait(f"a group of {counted(len(tasks), 'task')}", needs, shields=group.as_a(bool, "_aborting"))
 
 
 def _of_task(scene: Scene, stack: StackView) -> Wait | None:
     """None if its future is done, or if it has run, after which that future's address may be another's."""
-    if stack.waiter is None or stack.waiter.as_a(str, "_state") != "PENDING" or stack.has_run():
+    if stack.waiter is None or not stack.is_pending or (not scene.program.is_still and stack.has_run()):
         return None
     unknown = Wait("a future")
     wait = _refined(scene, stack, unknown)

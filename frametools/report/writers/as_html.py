@@ -33,9 +33,9 @@ def _finding(finding: Finding) -> Markup:
 
 def _group(group: Group, unfold: bool) -> Markup:
     title = tag("h2", group.title(), tag("span", group.state(), class_="dim"))
-    moved = _aside(wording.MOVED) if group.has_moved() else ""
+    above = [*(tag("p", line) for line in group.waits()), *map(_aside, group.remarks())]
     runs = (_run(run, unfold, group.spread) for run in runs_of(group.frames, unfold))
-    return tag("section", title, moved, *(part for run in runs for part in run))
+    return tag("section", title, *above, *(part for run in runs for part in run))
 
 
 def _run(run: list[FrameRecord], unfold: bool, spread: dict[int, list[LoopRecord]]) -> Iterable[Markup]:
@@ -92,7 +92,7 @@ def _contents(frame: FrameRecord, spread: dict[int, list[LoopRecord]]) -> Iterat
 def _loop(loop: LoopRecord, alike: list[LoopRecord]) -> Markup:
     if summary := loop_summary(alike):
         return _inside(heading(loop), summary)
-    fraction, pace = wording.fraction(loop), wording.pace(loop)
+    fraction, pace = loop.fraction, wording.pace(loop)
     bar = "" if fraction is None else tag("progress", value=f"{fraction:.4f}")
     return _inside(heading(loop), bar, wording.progress(loop), f", {pace}" if pace else "")
 

@@ -30,7 +30,7 @@ def top_lines(report: Report, paint: Paint) -> Iterator[str]:
 
 def loop_progress(loop: LoopRecord, paint: Paint) -> str:
     text = wording.progress(loop)
-    if (fraction := wording.fraction(loop)) is not None:
+    if (fraction := loop.fraction) is not None:
         done = int(fraction * _BAR)
         text += f" [{paint('green', '#' * done)}{'.' * (_BAR - done)}] {int(fraction * 100)}%"
     return f"{text}, {pace}" if (pace := wording.pace(loop)) else text
@@ -50,8 +50,8 @@ class _Printer:
 
     def group(self, group: Group) -> Iterator[str]:
         yield from ("", self.paint("bold", group.title()) + group.state())
-        if group.has_moved():
-            yield self.paint("dim", f"  ({wording.MOVED})")
+        yield from (f"  {line}" for line in group.waits())
+        yield from (self.paint("dim", f"  ({remark})") for remark in group.remarks())
         self.spread = group.spread
         runs = runs_of(group.frames, self.unfold)
         for run in runs:

@@ -8,23 +8,23 @@ from itertools import groupby
 from typing import NamedTuple
 
 from frametools.report.model import FrameRecord, LoopRecord, Report, Stack
-from frametools.report.wording import counted, fraction, progress, some_of
+from frametools.report.wording import MOVED, counted, progress, some_of
 
 _SAMPLES = 4
 _ROOM = 100
+_MOST_WAITS = 8
 
 
 class Group(NamedTuple):
     stacks: list[Stack]
     frames: list[FrameRecord]  # The first stack's, with a few samples in place of each value that differs.
-    spread: dict[int, list[LoopRecord]]  # By the id of a loop in those frames: that loop in every stack.
+    spread: dict[
+        int, list[LoopRecord]
+    ]  # By the id of a loop in those frames: that loop in each stack with values.
 
     @property
     def is_idle(self) -> bool:
         return self.stacks[0].is_idle and not self.frames
-
-    def has_moved(self) -> bool:
-        return not self.is_idle and any(stack.moved for stack in self.stacks)
 
     def title(self) -> str:
         first = self.stacks[0]
@@ -35,36 +35,82 @@ class Group(NamedTuple):
 
     def state(self) -> str:
         """What follows the title."""
-        waits = [each.waiting_for for each in self.stacks if each.waiting_for]
-        awaits = [each.awaiting for each in self.stacks if each.awaiting]
         if self.is_idle:
             return ""
-        gil = ", holding the GIL" if self.stacks[0].holds_gil else ""
-        if waits and waits[0] != "a future":
-            return f"{gil}, waiting for {_merged(waits)}"
-        return f"{gil}, awaiting {_merged(awaits)}" if awaits else gil
+        gil, waits = ", holding the GIL" if self.stacks[0].holds_gil else "", list(self._by_wait())
+        if len(waits) > 1:
+            return f"{gil}, waiting for {len(waits):,} different things"
+        awaits = {each.awaiting for each in self.stacks if each.awaiting}
+        if len(awaits) == 1 and waits in ([], ["a future"]):
+            return f"{gil}, awaiting {min(awaits)}"
+        return f"{gil}, waiting for {waits[0]}" if waits else gil
+
+    def waits(self) -> list[str]:
+        """Who waits for what, if the members differ in that. The largest crowds come first."""
+        crowds = [] if self.is_idle else sorted(self._by_wait().items(), key=lambda each: -len(each[1]))
+        lines = [
+            f"{some_of(names)} {'waits' if len(names) == 1 else 'wait'} for {what}"
+            for what, names in crowds[:_MOST_WAITS]
+        ]
+        if rest := sum(len(names) for _, names in crowds[_MOST_WAITS:]):
+            lines.append(f"... and {rest:,} more")
+        return lines if len(crowds) > 1 else []
+
+    def remarks(self) -> list[str]:
+        """What the reader should know about the values."""
+        has_moved = not self.is_idle and any(each.moved for each in self.stacks)
+        return [MOVED, *self.sampling()] if has_moved else self.sampling()
+
+    def sampling(self) -> list[str]:
+        read = sum(each.has_values for each in self.stacks)
+        if self.is_idle or read == len(self.stacks):
+            return []
+        return [f"values were read for {read:,} of the {len(self.stacks):,}; --unfold reads all"]
+
+    def _by_wait(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for stack in self.stacks:
+            if stack.waiting_for:
+                names.setdefault(stack.waiting_for, []).append(stack.name)
+        return names
 
 
 def groups_of(report: Report, unfold: bool) -> list[Group]:
-    """Those that a finding names come first, and idle workers last."""
+    return [_group(stacks, unfold) for stacks in alike(report, unfold)]
+
+
+def alike(report: Report, unfold: bool = False) -> list[list[Stack]]:
+    """The stacks of each group. Those that a finding names come first, and idle workers last."""
     # For each stack, the index of the first finding that names it.
     named = {each: n for n, finding in reversed([*enumerate(report.findings)]) for each in finding.stacks}
+    lines: dict[int, Hashable] = {}  # By the id of a list of frames, which thousands of stacks may share.
 
     def rank(stack: Stack) -> tuple[int, bool]:
         is_last = stack.is_idle and not unfold and stack.id not in named
         return named.get(stack.id, len(report.findings)), is_last
 
-    alike: dict[Hashable, list[Stack]] = {}
+    def key(stack: Stack) -> Hashable:
+        """The few members of a cycle are each shown, although they may well be at the same line."""
+        finding = named.get(stack.id)
+        if unfold or (finding is not None and len(report.findings[finding].stacks) <= _SAMPLES):
+            return id(stack)
+        if stack.is_idle:
+            return None
+        if id(stack.frames) not in lines:
+            lines[id(stack.frames)] = tuple(map(_line_of, stack.frames))
+        return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), lines[id(stack.frames)]
+
+    groups: dict[Hashable, list[Stack]] = {}
     for stack in sorted(report.stacks, key=rank):
-        alike.setdefault(id(stack) if unfold else _key(stack, named.get(stack.id), report), []).append(stack)
-    return [_group(stacks, unfold) for stacks in alike.values()]
+        groups.setdefault(key(stack), []).append(stack)
+    return list(groups.values())
 
 
 def loop_summary(loops: list[LoopRecord]) -> str:
     """How far a group's stacks have got in one loop. It is empty if they are all at the same item."""
     if len({progress(each) for each in loops}) == 1:
         return ""
-    ordered = sorted(loops, key=lambda each: (fraction(each) or 0, each.position or 0))
+    ordered = sorted(loops, key=lambda each: (each.fraction or 0, each.position or 0))
     return f"from {progress(ordered[0])} to {progress(ordered[-1])}"
 
 
@@ -88,17 +134,9 @@ def _without_conditions_waited_on(frames: list[FrameRecord]) -> list[FrameRecord
     return [*outer, dataclasses.replace(caller, contexts=others), waiting]
 
 
-def _key(stack: Stack, finding: int | None, report: Report) -> Hashable:
-    """The few members of a cycle are each shown, although they may well be at the same line."""
-    if finding is not None and len(report.findings[finding].stacks) <= _SAMPLES:
-        return id(stack)
-    if stack.is_idle:
-        return None
-    lines = tuple(
-        (each.location.filename, each.location.lineno, each.function, len(each.contexts), len(each.loops))
-        for each in stack.frames
-    )
-    return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), lines
+def _line_of(frame: FrameRecord) -> Hashable:
+    where = frame.location
+    return where.filename, where.lineno, frame.function, len(frame.contexts), len(frame.loops)
 
 
 def _group(stacks: list[Stack], unfold: bool) -> Group:
@@ -106,7 +144,8 @@ def _group(stacks: list[Stack], unfold: bool) -> Group:
         return Group(stacks, [], {})
     if len(stacks) == 1:
         return Group(stacks, stacks[0].frames, {})
-    columns = list(zip(*(each.frames for each in stacks), strict=True))
+    read = [each for each in stacks if each.has_values] or stacks[:1]
+    columns = list(zip(*(each.frames for each in read), strict=True))
     spread = {
         id(loops[0]): list(loops)
         for frames in columns

@@ -20,6 +20,8 @@ def lines_of(report: Report, unfold: bool, paint: Paint) -> Iterator[str]:
     yield ""
     for group in groups_of(report, unfold):
         yield paint("bold", group.title()) + group.state()
+        yield from (f"  {line}" for line in group.waits())
+        yield from (paint("dim", f"  ({remark})") for remark in group.sampling())
         yield from _position(group, unfold, paint)
 
 
@@ -34,7 +36,7 @@ def _position(group: Group, unfold: bool, paint: Paint) -> Iterator[str]:
         yield f"    {paint('yellow', wording.heading(loop))}"
         loops = group.spread.get(id(loop), [loop])
         if 1 < len(loops) <= _SEPARATE_LOOPS and loop_summary(loops):
-            for stack, each in zip(group.stacks, loops, strict=True):
+            for stack, each in zip((each for each in group.stacks if each.has_values), loops, strict=True):
                 yield f"      {stack.name}: {loop_progress(each, paint)}"
         else:
             yield f"      {loop_summary(loops) or loop_progress(loop, paint)}"

@@ -1,5 +1,7 @@
 """Each kind of wait, and what it adds up to, from inside and from outside."""
 
+import sys
+
 import pytest
 
 from tests.targets import both_reports, stacks_of
@@ -423,6 +425,18 @@ def test_a_timeout_reaches_the_tasks_that_are_awaited(diagnose):
     assert "deadlock" not in dict(
         diagnose(LOOP.format(tasks + "async def main(): await asyncio.wait_for(inner(), 600)"))[0]
     )
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came in 3.12")
+def test_an_eager_tasks_blocking_call_is_its_own(diagnose):
+    source = """
+def eager(coroutine, name):
+    return asyncio.Task(coroutine, loop=asyncio.get_running_loop(), name=name, eager_start=True)
+async def blocks(): time.sleep(600)
+async def middle(): await eager(blocks(), "grandchild")
+async def main(): await eager(middle(), "child")
+"""
+    assert diagnose(LOOP.format(source))[0] == [("event-loop-blocked", ["grandchild", "loop"])]
 
 
 def test_what_each_waits_for(diagnose):

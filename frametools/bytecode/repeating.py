@@ -1,0 +1,63 @@
+"""Which parts of a code object can run again. Bytecode has no `while` statement, only a way back."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from frametools.bytecode.lowering import Instruction, Lowered
+
+
+def can_come_back(lowered: Lowered, offset: int, barred: Container[int]) -> bool:
+    """Whether control can return to the instruction without passing one of the barred ones."""
+
+    def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
+        handlers = [instruction.handler.target] if instruction.handler else []
+        return [(each, True) for each in _onward(lowered, instruction) + handlers if each not in barred]
+
+    start = lowered.at(offset).offset
+    reached = lowered.propagate(start, True, edges, max)
+    return any((start, True) in edges(lowered.instructions[each], True) for each in reached)
+
+
+def loops_from(lowered: Lowered, offset: int, finished: Container[int]) -> bool:
+    """Whether a loop or a `yield from` is to come. `finished` has the headers of loops with no item left."""
+
+    def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
+        exits = [instruction.target or 0] if instruction.offset in finished else None
+        return [(each, True) for each in exits or _onward(lowered, instruction)]
+
+    return any(
+        _is_a_yield_from(each) or any(to <= at and to not in finished for to in _onward(lowered, each))
+        for at in lowered.propagate(offset, True, edges, max)
+        if (each := lowered.instructions[at])
+    )
+
+
+def end_of_delegation(lowered: Lowered, offset: int) -> int:
+    """Where control goes on after the `yield from` that is under way at the instruction."""
+    sends = [each for each in lowered.instructions.values() if each.offset <= offset and _is_a_send(each)]
+    return sends[-1].target or 0
+
+
+def has_one_inner_loop(lowered: Lowered, header: int) -> bool:
+    """Whether the body of the loop with that header has just one loop, which is a `for` loop."""
+    end = lowered.instructions[header].target or 0
+    body = [each for each in lowered.instructions.values() if header < each.offset < end]
+    starts = {to for each in body for to in _onward(lowered, each) if header < to <= each.offset}
+    return len(starts) == 1 and lowered.instructions[min(starts)].opcode == "FOR_ITER"
+
+
+def _onward(lowered: Lowered, instruction: Instruction) -> list[int]:
+    """Its successors. An `await` is a small loop of its own, whose way back is left out."""
+    following = [each for each in instruction.successors if each in lowered.instructions]
+    return [
+        each for each in following if each > instruction.offset or not _is_a_send(lowered.instructions[each])
+    ]
+
+
+def _is_a_send(instruction: Instruction) -> bool:
+    return instruction.opcode == "SEND"
+
+
+def _is_a_yield_from(instruction: Instruction) -> bool:
+    return any(op.name == "get_delegate" for op in instruction.ops)

@@ -1,0 +1,240 @@
+"""A cycle is a deadlock only if nothing will end a wait in it. The cases of one table share a process."""
+
+import pytest
+
+from tests.targets import both_reports, stacks_of
+
+pytestmark = pytest.mark.slow
+
+# Each case is a function that ends by waiting for something that it holds itself.
+THREADS = """
+import functools, sched
+from concurrent.futures import ThreadPoolExecutor
+def stuck_on(lock):
+    with lock:
+        with lock: pass
+def later(*call, **keywords):
+    timer = threading.Timer(600, call[0], call[1:], keywords)
+    timer.daemon = True
+    timer.start()
+def give_back(lock): lock.release()
+def sleep_and_call(function):
+    time.sleep(600)
+    function()
+class Door:
+    def __init__(self): self.lock = threading.Lock()
+    def close(self): self.lock.acquire()
+    def open(self): self.unlock()
+    def unlock(self): self.lock.release()
+    __call__ = open
+def visit(door):
+    time.sleep(600)
+    door.close()
+    door.open()
+def scheduled(call):
+    scheduler = sched.scheduler()
+    scheduler.enter(600, 0, call)
+    start(scheduler.run)
+def queued(call):
+    pool = ThreadPoolExecutor(1)
+    pool.submit(time.sleep, 600), pool.submit(call)
+def case(make, arrange):
+    door = Door()
+    lock = door.lock = make()
+    arrange(lock, door)
+    stuck_on(lock)
+Lock = threading.Lock
+"""
+RELEASED = {
+    "a timer's semaphore": "threading.BoundedSemaphore, lambda lock, door: later(lock.release)",
+    "a timer's lock": "Lock, lambda lock, door: later(lock.release)",
+    "a lambda": "Lock, lambda lock, door: later(lambda: lock.release())",
+    "a default": "Lock, lambda lock, door: later(lambda it=lock: it.release())",
+    "an argument": "Lock, lambda lock, door: later(give_back, lock)",
+    "a keyword": "Lock, lambda lock, door: later(give_back, lock=lock)",
+    "an attribute": "Lock, lambda lock, door: later(lambda it: it.lock.release(), door)",
+    "a partial": "Lock, lambda lock, door: later(functools.partial(give_back, lock))",
+    "a method": "Lock, lambda lock, door: later(door.open)",
+    "a callable": "Lock, lambda lock, door: later(door)",
+    "a sleeper": "Lock, lambda lock, door: start(sleep_and_call, lock.release)",
+    "a scheduler": "Lock, lambda lock, door: scheduled(lock.release)",
+    "a queued job": "Lock, lambda lock, door: queued(lock.release)",
+}
+NOT_RELEASED = {
+    "no timer": "threading.BoundedSemaphore, lambda lock, door: None",
+    "another lock": "Lock, lambda lock, door: later(Lock().release)",
+    "another argument": "Lock, lambda lock, door: later(give_back, Lock())",
+    "a look": "Lock, lambda lock, door: later(lock.locked)",
+    "a timer that wants it too": "Lock, lambda lock, door: later(stuck_on, lock)",
+    "a visitor": "Lock, lambda lock, door: start(visit, door)",
+}
+
+# In each case, the task of that name is in a cycle.
+TASKS = """
+import asyncio
+from asyncio import create_task, gather, sleep, wait_for
+async def stuck_on(lock):
+    async with lock:
+        async with lock: pass
+async def take(lock):
+    async with lock: pass
+async def crash():
+    await sleep(600)
+    raise ValueError
+async def times_out():
+    async with asyncio.timeout(600): await asyncio.Event().wait()
+async def watchdog(*tasks):
+    await sleep(600)
+    for each in tasks: each.cancel()
+async def impatient(task):
+    try: await wait_for(asyncio.shield(task), 600)
+    except TimeoutError: task.cancel()
+async def reaper(task):
+    _, pending = await asyncio.wait([task], timeout=600)
+    for each in pending: each.cancel()
+async def until_stopped(task):
+    await asyncio.Event().wait()
+    task.cancel()
+async def forever(task):
+    try:
+        while True: await sleep(600)
+    finally: task.cancel()
+async def beside(sibling, **options):
+    async with (lock := asyncio.Lock()):
+        await gather(take(lock), sibling, **options)
+async def grouped(task, sibling):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(parent_of(task)), group.create_task(sibling)
+        await sleep(600)
+async def parent_of(task): await task
+async def cleaning_up():
+    try: await sleep(600)
+    finally: await stuck_on(asyncio.Lock())
+async def fired():
+    async with asyncio.timeout(0): await cleaning_up()
+def from_a_thread(loop, task):
+    timer = threading.Timer(600, loop.call_soon_threadsafe, [task.cancel])
+    timer.daemon = True
+    timer.start()
+async def main():
+    loop, kept = asyncio.get_running_loop(), []
+    for name, (own, arrange) in CASES.items():
+        lock = asyncio.Lock()
+        task = create_task(eval(own), name=name)
+        made = eval(arrange, globals() | locals())
+        kept += task, create_task(made) if asyncio.iscoroutine(made) else made
+    await asyncio.Event().wait()
+"""
+SELF = "stuck_on(lock)"
+CANCELLED = {
+    "call_later": (SELF, "loop.call_later(600, task.cancel)"),
+    "a lambda": (SELF, "loop.call_at(loop.time() + 600, lambda: task.cancel())"),
+    "a release": (SELF, "loop.call_later(600, lock.release)"),
+    "its parent": (SELF, "loop.call_later(600, create_task(parent_of(task)).cancel)"),
+    "a thread": (SELF, "from_a_thread(loop, task)"),
+    "a watchdog": (SELF, "watchdog(task)"),
+    "an except block": (SELF, "impatient(task)"),
+    "a reaper": (SELF, "reaper(task)"),
+    "a callback": (SELF, "create_task(times_out()).add_done_callback(lambda _: task.cancel())"),
+    "a sibling's timeout": ("beside(times_out())", "None"),
+    "a sibling's wait_for": ("beside(wait_for(sleep(900), 600))", "None"),
+    "a nested sibling": ("beside(gather(sleep(900), parent_of(create_task(times_out()))))", "None"),
+    "a sibling's crash": ("beside(crash())", "None"),
+    "a group's failure": (SELF, "grouped(task, times_out())"),
+    "a group's timeout": (SELF, "wait_for(grouped(task, sleep(900)), 600)"),
+}
+NOT_CANCELLED = {
+    "another timer": (SELF, "loop.call_later(600, print, task)"),
+    "a timer that is called off": (SELF, "loop.call_later(600, task.cancel).cancel()"),
+    "a shield": (SELF, "wait_for(asyncio.shield(task), 600)"),
+    "only a look": (SELF, "asyncio.wait([task], timeout=600)"),
+    "at shutdown": (SELF, "until_stopped(task)"),
+    "in a finally block": (SELF, "forever(task)"),
+    "a sibling outside the cycle": (SELF, "gather(task, times_out())"),
+    "a sibling's sleep": ("beside(sleep(600))", "None"),
+    "exceptions that are returned": ("beside(times_out(), return_exceptions=True)", "None"),
+    "a healthy group": (SELF, "grouped(task, sleep(900))"),
+    "a timeout that has fired": ("fired()", "None"),
+}
+
+
+def named_in(report, *kinds):
+    names = {stack["id"]: stack["name"] for stack in report["stacks"]}
+    return {names[id] for each in report["findings"] if each["kind"] in kinds for id in each["stacks"]}
+
+
+def stuck_by_both(folder, source):
+    inside, outside, text = both_reports(folder, source)
+    assert named_in(inside, "deadlock", "abandoned") == named_in(outside, "deadlock", "abandoned"), text
+    return named_in(outside, "deadlock", "abandoned"), stacks_of(outside)
+
+
+def test_a_lock_that_another_thread_will_release(tmp_path):
+    starts = [f"start(case, {each}, name={name!r})" for name, each in (RELEASED | NOT_RELEASED).items()]
+    stuck, stacks = stuck_by_both(tmp_path, "\n".join([THREADS, *starts, "ready()"]))
+    assert stuck == set(NOT_RELEASED)
+    assert " (unless thread Thread-" in stacks["a timer's lock"]["waiting_for"]
+
+
+def test_a_semaphore_without_a_bound(tmp_path):
+    """It needs a process in which no running code releases anything, or its holders would be unknown."""
+    source = """
+start(case, threading.Semaphore, lambda lock, door: later(lock.release), name="timer")
+start(case, threading.Semaphore, lambda lock, door: None, name="none")
+ready()
+"""
+    assert stuck_by_both(tmp_path, THREADS + source)[0] == {"none"}
+
+
+def test_a_task_that_will_be_cancelled(tmp_path):
+    source = f"{TASKS}\nCASES = {CANCELLED | NOT_CANCELLED}\nstart(asyncio.run, main())\nready()"
+    stuck, stacks = stuck_by_both(tmp_path, source)
+    assert stuck & {*CANCELLED, *NOT_CANCELLED} == set(NOT_CANCELLED)
+    assert " (unless a timer ends the wait)" in stacks["call_later"]["waiting_for"]
+
+
+def test_a_deadlock_in_the_clean_up_after_wait_for(tmp_path):
+    source = """
+async def outer():
+    async with (lock := asyncio.Lock()):
+        async def inner():
+            try: await sleep(600)
+            finally: await take(lock)
+        await wait_for(create_task(inner(), name="inner"), 0.001)
+start(asyncio.run, outer())
+time.sleep(0.05)
+ready()
+"""
+    assert stuck_by_both(tmp_path, TASKS + source)[0] == {"Task-1", "inner"}
+
+
+# The main thread waits for ever, so another thread makes the report from inside, and then ends.
+MAIN = """
+import signal
+from tests.targets import announce
+lock, woken = threading.Lock(), threading.Event()
+def interrupt(*_): raise TimeoutError
+def unlock(): lock.release()
+def relay(): woken.wait(); unlock()
+{arrange}
+start(announce, True)
+{take}
+lock.acquire()
+"""
+
+
+@pytest.mark.parametrize(
+    ("arrange", "take", "is_stuck"),
+    [
+        ("signal.signal(signal.SIGUSR1, lambda *_: lock.release())", "lock.acquire()", False),
+        ("signal.signal(signal.SIGUSR1, lambda *_: unlock())", "(lambda: lock.acquire())()", False),
+        ("signal.signal(signal.SIGALRM, interrupt)", "lock.acquire()", False),
+        ("signal.signal(signal.SIGHUP, lambda *_: woken.set()); start(relay)", "lock.__enter__()", False),
+        ("signal.signal(signal.SIGTERM, interrupt); signal.signal(14, print)", "lock.acquire()", True),
+        ("signal.signal(signal.SIGTERM, interrupt)", "(lambda: lock.acquire())()", True),
+    ],
+)
+def test_signal_handlers(tmp_path, arrange, take, is_stuck):
+    inside, outside, text = both_reports(tmp_path, MAIN.format(arrange=arrange, take=take))
+    assert named_in(outside, "deadlock", "abandoned") == ({"MainThread"} if is_stuck else set()), text
+    assert named_in(inside, "deadlock") == named_in(outside, "deadlock")
