@@ -62,11 +62,15 @@ class _Process:
 
         if not pause:
             return self._history.compare(read())
-        from frametools.outside.images.paused import Pages  # Only a pause needs ctypes and threads.
+        from frametools.outside.images.paused import CannotPause, Pages  # Only a pause needs ctypes.
 
         pages = Pages(self.image)
         rehearsal = self._program.rehearse(pages, read)
-        report = self._program.paused(pages, read)
+        try:
+            report = self._program.paused(pages, read)
+        except CannotPause as reason:
+            rehearsal.notes.append(f"The process was read without a pause, since {reason}.")
+            return self._history.compare(rehearsal)
         # Here "moved" means that some of a stack was read after the pause. That matters only if it can run.
         parked = {each.id: _lines(each) for each in rehearsal.stacks if not each.moved}
         for stack in report.stacks:

@@ -12,7 +12,6 @@ import os
 import struct
 import sys
 
-_PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 _PR_SET_PTRACER = 0x59616D61
 _VECTOR = struct.Struct("PN")  # This is a `struct iovec`.
 
@@ -22,10 +21,13 @@ def _libc() -> ctypes.PyDLL:
     return ctypes.PyDLL(None, use_errno=True)
 
 
-def restore_default_action(signal_number: int) -> None:
-    """Like `signal.signal(number, SIG_DFL)`, which only the main thread may call."""
+def swap_action(signal_number: int, action: int) -> int:
+    """Sets what the system does on a signal, from any thread, and returns what it did before.
+
+    An action is SIG_DFL, SIG_IGN or the address of a C function. The `signal` module isn't told.
+    """
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-    prototype(("PyOS_setsig", ctypes.pythonapi))(signal_number, None)
+    return prototype(("PyOS_setsig", ctypes.pythonapi))(signal_number, action) or 0
 
 
 def allow_reading_by(pid: int) -> None:
@@ -49,23 +51,3 @@ def read_own_memory(address: int, size: int) -> bytes:
     if _libc().process_vm_readv(os.getpid(), local, one, remote, one, zero) != size:
         raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
     return buffer.raw
-
-
-def stop_thread(thread: int) -> None:
-    """Asks another process's thread to stand still, without a signal.
-
-    It does so until `release_thread`, or until the calling thread ends, however that comes about.
-    """
-    _ptrace(_PTRACE_SEIZE, thread)
-    _ptrace(_PTRACE_INTERRUPT, thread)
-
-
-def release_thread(thread: int, signal: int) -> None:
-    """`signal` is one that the thread was about to take when it stopped, or zero."""
-    _ptrace(_PTRACE_DETACH, thread, signal)
-
-
-def _ptrace(request: int, thread: int, data: int = 0) -> None:
-    if _libc().ptrace(request, thread, None, ctypes.c_void_p(data)) < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))

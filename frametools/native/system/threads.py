@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import _thread
 import collections
+import contextlib
 import ctypes
 import functools
 import itertools
 import operator
 import os
+import signal
 import sys
 import types
-from collections.abc import Callable
-from time import monotonic, sleep  # by name, since gevent replaces them
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from frametools.native.system.unpatched import monotonic, sleep
 
 _THREADS = "/proc/self/task"
 _LONGEST_EXIT = 1.0  # seconds
@@ -30,6 +33,20 @@ def wait_until_gone(native_id: int, ended_at: float) -> None:
     """The system removes a thread a moment after it has ended, and `os.fork` warns if it counts one."""
     while monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"{_THREADS}/{native_id}"):
         sleep(1e-5)
+
+
+@contextlib.contextmanager
+def signals_blocked(but: Iterable[int] = ()) -> Iterator[None]:
+    """A new thread inherits its mask, so for one started here there is no moment to take a signal in."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_SETMASK, set(signal.valid_signals()) - set(but))
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def run_on_a_thread(function: Callable[[], None]) -> None:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
-import threading
-import time
 from collections.abc import Iterator
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
-from frametools.native.system.calls import release_thread, stop_thread
+from frametools.native.system.deputy import ProcessDeputy
+from frametools.native.system.unpatched import monotonic, sleep
 from frametools.outside.images import PAGE
 from frametools.outside.images.process import ProcessImage, is_running
 
 _LONGEST_PAUSE = 0.03  # Seconds. Stopping and releasing add to it, and the whole should stay under 50 ms.
 _LONGEST_RUN = 256 * PAGE
-_ALL_CHILDREN = 0x40000000  # This is `__WALL`, which makes `waitpid` see threads too.
+
+
+class CannotPause(Exception):
+    """The process can be read, but there is no harmless way to hold it still."""
 
 
 class Pages:
@@ -45,22 +46,17 @@ class Pages:
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
         runs = _runs(sorted(self._wanted))
-        # A collection in this process would keep the GIL from the thread that has to end the pause.
-        collecting = gc.isenabled()
-        gc.disable()
         holder = self._holder = _Holder(self._image)
         try:
             holder.begin()
             for run in runs:
-                if time.monotonic() > holder.deadline - _LONGEST_PAUSE / 3:
+                if monotonic() > holder.deadline - _LONGEST_PAUSE / 3:
                     break
                 with contextlib.suppress(Unreadable):
                     self._save(run)
             yield
         finally:
             holder.end()
-            if collecting:
-                gc.enable()
 
     def read(self, address: int, size: int) -> bytes:
         skip = address % PAGE
@@ -83,48 +79,41 @@ class Pages:
         return True
 
 
-class _Holder(threading.Thread):
-    """Only the thread that stopped another can release it, so the one that watches the clock does both."""
+class _Holder:
+    """Holds threads as a debugger does, through a deputy. They run on when that ends, at the latest on time.
+
+    If this process held them itself, the kernel would tell its `wait` calls and its SIGCHLD handler of each
+    stop, and they would take that for the end of a child.
+    """
 
     def __init__(self, image: ProcessImage) -> None:
-        super().__init__(name="frametools pause", daemon=True)
-        self.deadline = 0.0
-        self._image = image
-        self._stopped, self._over = threading.Event(), threading.Event()
-        self._signals: dict[int, int] = {}  # By stopped thread: the signal that it was about to take, or 0.
-        self._problem: str | None = None
+        if image.pid == os.getpid():
+            raise UnreadableProcessError("a process can't pause itself")
+        self._image, self.deadline = image, monotonic() + _LONGEST_PAUSE
+        self._is_holding = False
+        try:
+            self._deputy = ProcessDeputy(self.deadline)
+        except OSError as error:
+            raise CannotPause(f"no helper could be started ({error.strerror})") from None
 
     def begin(self) -> None:
-        if self._image.pid == os.getpid():
-            raise UnreadableProcessError("a process can't pause itself")
-        self.start()
-        self._stopped.wait()
-        if self._problem:
-            raise UnreadableProcessError(f"can't pause process {self._image.pid}: {self._problem}")
+        try:
+            self._is_holding = self._stop_all()
+        except ChildProcessError:  # The time has run out.
+            pass
+        except OSError as error:
+            if any(map(_is_traced, self._image.thread_ids())):
+                problem = f"{error.strerror}; a debugger may be attached to it"
+                raise UnreadableProcessError(f"can't pause process {self._image.pid}: {problem}") from None
+            # Under a `ptrace_scope` of 1 we may read our child, but our deputy is not its ancestor.
+            raise CannotPause(f"the system refused ({error.strerror})") from None
 
     def is_holding(self) -> bool:
-        if time.monotonic() > self.deadline:
-            self.end()
-        return not self._over.is_set()
+        return self._is_holding and monotonic() < self.deadline
 
     def end(self) -> None:
-        self._over.set()
-        self.join()
-
-    def run(self) -> None:
-        self.deadline = time.monotonic() + _LONGEST_PAUSE
-        try:
-            if self._stop_all():
-                self._stopped.set()
-                self._over.wait(self.deadline - time.monotonic())
-        except OSError as error:
-            self._problem = f"{error.strerror}; a debugger may be attached to it"
-        finally:
-            self._over.set()
-            for thread, signal in self._signals.items():
-                with contextlib.suppress(OSError):  # It has been killed.
-                    release_thread(thread, signal)
-            self._stopped.set()
+        self._is_holding = False
+        self._deputy.end()
 
     def _stop_all(self) -> bool:
         """False if a thread didn't stop in time, as one that waits for a disk won't."""
@@ -132,32 +121,28 @@ class _Holder(threading.Thread):
         while pending := set(self._image.thread_ids()) - asked:  # Until they all stop, they can start more.
             asked |= pending
             pending = set(filter(self._ask, pending))
-            while pending := {thread for thread in pending if not self._has_stopped(thread)}:
-                if time.monotonic() > self.deadline:
+            while pending := {thread for thread in pending if not self._deputy.has_stopped(thread)}:
+                if monotonic() > self.deadline:
                     return False
-                time.sleep(0.0001)
+                sleep(0.0001)
         return True
 
     def _ask(self, thread: int) -> bool:
         try:
-            stop_thread(thread)
+            self._deputy.stop(thread)
         except OSError:
             if is_running(thread):
                 raise
             return False
         return True
 
-    def _has_stopped(self, thread: int) -> bool:
-        """Or has ended. `WNOWAIT` leaves the exit status for the target's parent, which may be us."""
-        options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_CHILDREN
-        try:
-            seen = os.waitid(os.P_PID, thread, options)
-        except ChildProcessError:
-            return True
-        if seen is not None and seen.si_code == os.CLD_TRAPPED:
-            # Above the low byte is the kind of stop. With none, the thread stopped to take a signal.
-            self._signals[thread] = 0 if seen.si_status >> 8 else seen.si_status
-        return seen is not None
+
+def _is_traced(thread: int) -> bool:
+    try:
+        with open(f"/proc/{thread}/status", "rb") as file:
+            return b"\nTracerPid:\t0\n" not in file.read()
+    except OSError:
+        return False
 
 
 def _runs(pages: list[int]) -> list[range]:

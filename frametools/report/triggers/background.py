@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import signal
 import sys
-from _thread import LockType, allocate_lock, get_native_id, start_new_thread  # by name: gevent replaces them
+from _thread import LockType
 from collections.abc import Callable
-from time import monotonic
 
-from frametools.native.system.threads import wait_until_gone
+from frametools.native.system.threads import signals_blocked, wait_until_gone
+from frametools.native.system.unpatched import monotonic, thread
 
 PATIENCE = 10.0  # seconds to wait for a thread, whose file may be blocked
-_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+FAULTS = [
+    each for each in signal.Signals if each.name in ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+]
 
 
 class BackgroundThread:
@@ -24,24 +26,13 @@ class BackgroundThread:
     def __init__(self, work: Callable[[], None]) -> None:
         self._running, self._started = held_lock(), held_lock()
         self._native_id = 0
-        self._start(work)
+        with signals_blocked(but=FAULTS):
+            thread.start_new_thread(self._run, (work,))
         # `faulthandler` takes a thread that hasn't begun for a freed one, and lists no stack after it.
         self._started.acquire(timeout=1.0)
 
-    def _start(self, work: Callable[[], None]) -> None:
-        if not hasattr(signal, "pthread_sigmask"):
-            start_new_thread(self._run, (work,))
-            return
-        # A new thread inherits its mask, so there is no moment at which it could take a signal.
-        blocked = set(signal.valid_signals()) - {getattr(signal, name) for name in _FAULTS}
-        previous = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-        try:
-            start_new_thread(self._run, (work,))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-
     def _run(self, work: Callable[[], None]) -> None:
-        self._native_id = get_native_id()
+        self._native_id = thread.get_native_id()
         self._started.release()
         try:
             work()
@@ -49,7 +40,7 @@ class BackgroundThread:
             self._running.release()
 
     def join(self, patience: float = PATIENCE) -> None:
-        if self._native_id != get_native_id() and self._running.acquire(timeout=patience):
+        if self._native_id != thread.get_native_id() and self._running.acquire(timeout=patience):
             self._running.release()
             wait_until_gone(self._native_id, monotonic())
 
@@ -65,6 +56,6 @@ def wait_for_c_calls() -> None:
 
 def held_lock() -> LockType:
     """A lock that serves as an event: one thread waits to acquire it, until another releases it."""
-    lock = allocate_lock()
+    lock = thread.allocate_lock()
     lock.acquire()
     return lock

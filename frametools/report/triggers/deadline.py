@@ -4,24 +4,23 @@ Three timers back each other up, each for a state in which the one before can't 
 
 1. SIGALRM's handler has a report made, and raises. That ends a wait on a lock, a sleep or a loop.
 2. If the main thread is stuck in C, no handler runs. A thread then reports, and ends the process.
-3. If that C call holds the GIL, no thread runs. `faulthandler` then lists the stacks, and ends the process.
+3. If that C call holds the GIL, no thread runs. The last resort then lists the stacks, and ends the process.
 """
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import atexit
-import faulthandler
 import os
-import signal
-import threading
 from _queue import Empty, SimpleQueue
 from collections.abc import Callable
-from time import monotonic
 from types import FrameType
 from typing import Any, NoReturn
 
-from frametools.native.system import threads
+from frametools.native.system.interpreter import runs_signal_handlers
+from frametools.native.system.unpatched import monotonic, system
 from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls
+from frametools.report.triggers.last_resort import last_resort
 
 _THIS_FOLDER = os.path.dirname(__file__)
 _GRACE = 3.0  # seconds that each timer leaves to the one before
@@ -33,7 +32,7 @@ class Deadline:
     """One timer, which can be started again and again.
 
     `describe` makes the report, `interrupt` raises, and `give_up` is given the report before the process
-    ends. `descriptor` is where `faulthandler` writes.
+    ends. `descriptor` is where the last resort writes.
     """
 
     def __init__(
@@ -44,34 +43,32 @@ class Deadline:
         descriptor: int,
     ) -> None:
         self._describe, self._interrupt, self._give_up = describe, interrupt, give_up
-        self._descriptor = descriptor
+        self._last_resort = last_resort(descriptor)
         self.report: str | None = None  # made when time first ran out since `start`
         self._due: float | None = None
         self._previous_handler: Any = None
         self._has_alarm = False
         self._changes: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
         self._thread: BackgroundThread | None = None
-        self._watchdog: int | None = None  # the native id of `faulthandler`'s thread
         # CPython ends a thread that outlives it with `pthread_exit`, which aborts if no file can be opened.
         atexit.register(self.end_threads)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self.end_threads, after_in_parent=self._set_backups, after_in_child=self._forget_alarm
+                before=self.end_threads, after_in_parent=self.set_backups, after_in_child=self._forget_alarm
             )
 
     def start(self, seconds: float) -> None:
         self.report, self._due = None, monotonic() + seconds
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        self._has_alarm = is_main_thread and hasattr(signal, "setitimer")
+        self._has_alarm = runs_signal_handlers() and hasattr(_signal, "setitimer")
         if self._has_alarm:
-            self._previous_handler = signal.signal(signal.SIGALRM, self._on_alarm)
-            signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
-        self._set_backups()
+            self._previous_handler = _signal.signal(_signal.SIGALRM, self._on_alarm)
+            _signal.setitimer(_signal.ITIMER_REAL, seconds, _AGAIN)
+        self.set_backups()
 
     def cancel(self) -> None:
         if self._due is not None:
             self._forget_alarm()
-            self._end_watchdog()
+            self._last_resort.cancel()
 
     def end_threads(self) -> None:
         """Before a fork too, or CPython would warn that the process has threads."""
@@ -80,55 +77,42 @@ class Deadline:
             self._changes.put(False)
             thread.join()
         if self._due is not None:
-            self._end_watchdog()
-
-    def _start_watchdog(self, seconds: float) -> None:
-        before = threads.native_ids()
-        faulthandler.dump_traceback_later(seconds, file=self._descriptor, exit=True)
-        # If the program started a thread just now too, there is no telling which is whose.
-        started = threads.native_ids() - before
-        self._watchdog = started.pop() if len(started) == 1 else None
-
-    def _end_watchdog(self) -> None:
-        faulthandler.cancel_dump_traceback_later()
-        watchdog, self._watchdog = self._watchdog, None
-        if watchdog is not None:
-            threads.wait_until_gone(watchdog, monotonic())
+            self._last_resort.cancel()
 
     def _forget_alarm(self) -> None:
         if self._due is None:
             return
         self._due = None
-        if self._has_alarm and signal.getsignal(signal.SIGALRM) == self._on_alarm:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, self._previous_handler or signal.SIG_DFL)
+        if self._has_alarm and _signal.getsignal(_signal.SIGALRM) == self._on_alarm:
+            _signal.setitimer(_signal.ITIMER_REAL, 0)
+            _signal.signal(_signal.SIGALRM, self._previous_handler or _signal.SIG_DFL)
 
-    def _set_backups(self) -> None:
+    def set_backups(self) -> None:
+        """Sets the second and third timers again."""
         if self._due is None:
             return
         left = max(self._due - monotonic(), 0)
-        self._start_watchdog(left + 2 * _GRACE)
+        self._last_resort.start(left + 2 * _GRACE)
         self._thread = self._thread or BackgroundThread(self._watch)
         self._changes.put(True)
 
     def _on_alarm(self, number: int, frame: FrameType | None) -> None:
         # Raising into the code that cancels the alarm would leave it ringing. It rings again if it must.
-        filename = frame.f_code.co_filename if frame else ""
-        if self._due is None or os.path.dirname(filename) == _THIS_FOLDER or filename == threads.__file__:
+        if self._due is None or _is_in_a_trigger(frame):
             return
         if self.report is None:
             # However long the report takes, no timer may cut it short, and the cleanup gets its full time.
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            _signal.setitimer(_signal.ITIMER_REAL, 0)
             self._due = monotonic() + _LONGEST_REPORT
-            self._set_backups()
+            self.set_backups()
             # A thread that makes a report counts as running, which would hide a deadlock that it is in.
             reports: SimpleQueue[str] = SimpleQueue()
             reporter = BackgroundThread(lambda: reports.put(self._described()))
             self.report = reports.get()
             reporter.join()
             self._due = monotonic()
-            self._set_backups()
-            signal.setitimer(signal.ITIMER_REAL, _AGAIN, _AGAIN)
+            self.set_backups()
+            _signal.setitimer(_signal.ITIMER_REAL, _AGAIN, _AGAIN)
         self._interrupt(self.report)
 
     def _described(self) -> str:
@@ -146,8 +130,14 @@ class Deadline:
             except Empty:
                 wait_for_c_calls()
                 if due == self._due:
-                    self._start_watchdog(_LONGEST_REPORT)
+                    self._last_resort.start(_LONGEST_REPORT)
                     try:
                         self._give_up(self.report or self._described())
                     finally:
-                        os._exit(1)
+                        system._exit(1)
+
+
+def _is_in_a_trigger(frame: FrameType | None) -> bool:
+    while frame is not None and os.path.dirname(frame.f_code.co_filename) != _THIS_FOLDER:
+        frame = frame.f_back
+    return frame is not None

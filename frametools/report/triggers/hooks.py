@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from time import monotonic
 from types import FrameType, TracebackType
 from typing import Any
 
+from frametools.native.slots.frame_objects import own_ident
+from frametools.native.system.unpatched import monotonic
 from frametools.report import crashes, inside
 from frametools.report.listing import runner_frames
 from frametools.report.triggers.destination import Destination, complain
+from frametools.report.triggers.faults import report_fatal_errors
 
 _ECHO = 1.0  # seconds
 
@@ -41,12 +42,6 @@ def _without_runner_frames(traceback: TracebackType | None) -> TracebackType | N
     return entries[count] if count < len(entries) else None
 
 
-def report_fatal_errors() -> None:
-    """After a segmentation fault no Python code can run, but `faulthandler` can still list the stacks."""
-    if not faulthandler.is_enabled():
-        faulthandler.enable(2)
-
-
 def report_crashes(destination: Destination, mask: bool) -> None:
     """Installs the hooks. Python's own traceback still appears unless stderr got the report."""
     hide_runner_frames()
@@ -66,8 +61,7 @@ def report_crashes(destination: Destination, mask: bool) -> None:
         """Ctrl-C usually means that the program is stuck, and the cause is often in another thread."""
         try:
             report = inside.collect(mask)
-            main = threading.main_thread().ident
-            if any(stack.id != main for stack in report.stacks):
+            if any(stack.id != own_ident() for stack in report.stacks):
                 destination.write_crash(report)
         except (Exception, KeyboardInterrupt) as error:
             complain(error)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import atexit
 import os
 import signal
-import threading
 from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`
-from _thread import allocate_lock
 from collections.abc import Callable, Iterable
-from time import monotonic
 from types import FrameType
-from typing import Any, Self, TextIO
+from typing import Self, TextIO
 
 from frametools.frames.targets import require_layout
+from frametools.native.system.interpreter import runs_signal_handlers
+from frametools.native.system.unpatched import monotonic, thread
 from frametools.report import inside, output
 from frametools.report.history import History
 from frametools.report.model import Report
+from frametools.report.triggers import dispositions
 from frametools.report.triggers.background import BackgroundThread, held_lock
 from frametools.report.triggers.destination import complain
 from frametools.report.triggers.signals import Relay
@@ -44,13 +44,15 @@ def monitor(
 class Monitor:
     """Reports until `stop()`, the end of its `with` block, or the end of the process."""
 
+    _kept_signals: Iterable[int | None] = ()  # These are still handled, to no effect, once it has stopped.
+
     def __init__(
         self, write: Callable[[Report], None], every: float | None, on_signal: bool, mask: bool
     ) -> None:
         if every is not None and not every > 0:
             raise ValueError(f"every must be a positive number of seconds, not {every!r}")
         request = REQUEST if on_signal else None
-        if request is not None and not _in_main_thread():
+        if request is not None and not runs_signal_handlers():
             raise ValueError("only the main thread can listen for SIGUSR1: pass on_signal=False")
         require_layout()  # an unsupported interpreter is refused now, rather than at the first report
         self._write, self._mask, self._request = write, mask, request
@@ -59,11 +61,11 @@ class Monitor:
         self._due = monotonic() + self._period
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None ends the thread
         self._thread: BackgroundThread | None = None
-        self._handlers: dict[int, tuple[object, Any]] = {}  # by signal: ours, and the one before
+        self._signals: set[int] = set()
         self._is_stopped = self._is_requested = self._uses_relay = False
         _active.append(self)
         if request is not None:
-            self._handle(request, self._hold_main_thread)
+            self._handle(request)
         self._resume()
 
     def stop(self) -> None:
@@ -71,7 +73,7 @@ class Monitor:
         if self in _active:
             self._is_stopped = True
             self._pause()
-            if _in_main_thread():
+            if runs_signal_handlers():
                 self._release()
 
     def __enter__(self) -> Self:
@@ -84,19 +86,19 @@ class Monitor:
         self._uses_relay = True
         relay().start()
 
-    def _handle(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
+    def _handle(self, number: int) -> None:
         self._listen()
-        self._handlers[number] = handler, signal.signal(number, handler)
+        self._signals.add(number)
+        dispositions.stand_in(number, _hold_main_thread, _follow, is_shared=number == REQUEST)
 
     def _hear(self, number: int) -> None:
-        """Called in the relay's thread, for every signal."""
+        """Called as soon as a signal has come, usually in the relay's thread."""
         if number == self._request and not self._is_requested:  # a burst of signals makes one report
             self._is_requested = True
             self._jobs.put(self._report_on_request)
 
-    def _hold_main_thread(self, number: int, frame: FrameType | None) -> None:
-        if not catch_up(_HOLD):
-            self._hear(number)
+    def _hold(self, number: int) -> None:
+        """Called in the main thread, once the signal has been heard."""
         self._finish_jobs(_HOLD)
 
     def _finish_jobs(self, patience: float) -> None:
@@ -110,20 +112,19 @@ class Monitor:
             self._thread = BackgroundThread(self._serve)
 
     def _pause(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread is not None:
+        reporter, self._thread = self._thread, None
+        if reporter is not None:
             self._jobs.put(None)
-            thread.join()
+            reporter.join()
 
     def _release(self) -> None:
         global _relay
         _active.remove(self)
-        for number, (ours, previous) in self._handlers.items():
-            if signal.getsignal(number) is ours:
-                signal.signal(number, signal.SIG_DFL if previous is None else previous)
+        for number in self._signals.difference(self._kept_signals, *(each._signals for each in _active)):
+            dispositions.stand_down(number)
         if _relay is not None and not any(each._uses_relay for each in _active):
             _relay.pause()
-            _relay.close()
+            _relay.source.close()
             _relay = None
 
     def _forked(self) -> None:
@@ -169,13 +170,17 @@ def _tell_all(number: int) -> None:
         each._hear(number)
 
 
-def catch_up(patience: float) -> bool:
-    """Lets the relay deliver the signals that have arrived. False means that it no longer gets any."""
-    return _relay is not None and _relay.catch_up(patience)
+def _follow(number: int, is_wanted: bool) -> None:
+    if _relay is not None:
+        _relay.follow(number, is_wanted)
 
 
-def _in_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+def _hold_main_thread(number: int, frame: FrameType | None) -> None:
+    if _relay is not None:
+        _relay.hear_from_handler(number)
+    for each in tuple(_active):
+        if number in each._signals:
+            each._hold(number)
 
 
 def _stop_all() -> None:
@@ -187,8 +192,8 @@ def _before_fork() -> None:
     """Ends our threads, because a fork copies their locks in any state, and CPython warns of that."""
     global _mask_before_fork
     _fork_lock.acquire()
-    # A signal that reached the child before it had left the relay would be heard by the parent.
-    handled = [number for each in tuple(_active) for number in each._handlers]
+    # CPython forgets a signal that reaches the child before it has its own handlers.
+    handled = [number for each in tuple(_active) for number in each._signals]
     _mask_before_fork = signal.pthread_sigmask(signal.SIG_BLOCK, handled)
     for each in tuple(_active):
         each._pause()
@@ -225,7 +230,7 @@ def _end_fork() -> None:
 
 _active: list[Monitor] = []
 _relay: Relay | None = None
-_fork_lock = allocate_lock()
+_fork_lock = thread.allocate_lock()
 _mask_before_fork: Iterable[int] = ()
 atexit.register(_stop_all)  # runs after the other threads are joined, which may be the hang to report
 if hasattr(os, "register_at_fork"):

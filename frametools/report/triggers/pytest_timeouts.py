@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Generator
 from itertools import dropwhile
-from time import monotonic
 from typing import NoReturn
 
 import pytest
 
 from frametools.errors import UnsupportedInterpreterError
 from frametools.frames.targets import require_layout
+from frametools.native.system.unpatched import monotonic
 from frametools.report import inside, output
 from frametools.report.triggers.deadline import Deadline
+from frametools.report.triggers.descriptors import Descriptor, identity
 from frametools.report.writers.terminal import uncoloured
 
 _LONGEST = 1e8  # seconds; the system's timers refuse much more
@@ -43,8 +45,8 @@ class _Timeouts:
         self._seconds = self._left = seconds
         self._test = ""
         self._is_debugging = False
-        self._stderr = os.dup(2)  # nothing is being captured while pytest configures itself
-        self._deadline = Deadline(self._describe, _fail, self._give_up, self._stderr)
+        self._stderr = Descriptor(os.dup(2))  # nothing is being captured while pytest configures itself
+        self._deadline = Deadline(self._describe, _interrupt, self._give_up, self._stderr.number)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Phase:
@@ -68,13 +70,18 @@ class _Timeouts:
             result.outcome = "failed"
         return result
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_exception_interact(self) -> None:
+        """pytest has just cancelled `faulthandler`'s timer, and after a failed subtest the test goes on."""
+        self._deadline.set_backups()
+
     def pytest_enter_pdb(self) -> None:
         self._is_debugging = True
         self._deadline.cancel()
 
     def pytest_unconfigure(self) -> None:
         self._deadline.end_threads()
-        os.close(self._stderr)
+        self._stderr.close()
 
     def _timed(self, item: pytest.Item) -> _Phase:
         if self._is_debugging:
@@ -101,8 +108,20 @@ class _Timeouts:
 
     def _give_up(self, report: str) -> None:
         verdict = f"FAILED {self._test} - it can't be interrupted, so its process ends here"
-        with open(self._stderr, "w", errors="backslashreplace", closefd=False) as file:
-            file.write(f"\n{report}\n{verdict}\n")
+        # The test may have closed our descriptor, and opened a file under its number.
+        for number in (self._stderr.number, 2):
+            if identity(number) == self._stderr.identity:
+                with open(number, "w", errors="backslashreplace", closefd=False) as file:
+                    file.write(f"\n{report}\n{verdict}\n")
+                return
+
+
+def _interrupt(report: str) -> NoReturn:
+    """gevent's loop only prints what is raised in it, but it passes `SystemExit` on to the main greenlet."""
+    hub = sys.modules.get("gevent.hub")
+    if hub is not None and type(hub.getcurrent()).__module__.startswith("gevent."):
+        raise SystemExit(report)
+    _fail(report)
 
 
 def _fail(report: str) -> NoReturn:

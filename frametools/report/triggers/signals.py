@@ -1,63 +1,66 @@
 """Hears signals while the main thread is stuck.
 
-A Python signal handler runs only in the main thread, which may be in C for good. But CPython's own C handler
-at once writes the signal's number to the *wake-up descriptor*, so a thread that waits on that hears every
-signal.
-
-There is only one such descriptor, and event loops want it too. So while we listen, `signal.set_wakeup_fd` is
-replaced by a function that only remembers the program's descriptor, and our thread passes each byte on to it.
+A Python signal handler runs only in the main thread, which may be in C for good. So a stub in front of
+CPython's own C handler counts each signal and wakes a thread of ours. That takes no descriptor, which a
+daemon would close, and whose number it would then get for a file.
 """
 
 from __future__ import annotations
 
+import functools
 import os
-import select
 import signal
-from _socket import MSG_PEEK, socket, socketpair
-from _thread import LockType
 from collections.abc import Callable
 
 from frametools.native.layouts import FREE_THREADED
-from frametools.report.triggers.background import PATIENCE, BackgroundThread, held_lock, wait_for_c_calls
+from frametools.native.system.handlers import SignalCounts
+from frametools.native.system.unpatched import thread
+from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
+from frametools.report.triggers.descriptors import identity as identity
+from frametools.report.triggers.wakeup import WakeupSocket
 
-# Bytes that are no signal's number. They are ours, and are not passed on.
-PING, _MARK, _STOP = 253, 254, 255
-
-_set_wakeup_fd = signal.set_wakeup_fd
-_poll = getattr(select, "poll", None)  # taken now, since gevent replaces it
+PING, _WAKE = 100, 101  # These are no signal's number.
+_LONGEST_SLEEP = 86400.0
 
 
-class Descriptor:
-    """A file descriptor of ours, which the program may close, and whose number it may then get for a file."""
+class Bell:
+    """The signals that a stub has counted, and which of them have been heard."""
 
-    def __init__(self, number: int) -> None:
-        self.number = _above_standard_streams(number)
-        self._identity = identity(self.number)
+    def __init__(self) -> None:
+        self.counts = _counts_of(os.getpid())
+        self.take()
 
-    def is_intact(self) -> bool:
-        return identity(self.number) == self._identity
+    def attach(self, number: int, is_fatal: bool) -> None:
+        self.counts.attach(number, is_fatal)
+
+    def unheard(self) -> dict[int, int]:
+        """How many have come in all, for each signal of which some have not been heard."""
+        arrived, heard = self.counts.arrived[:], self.counts.heard[:]
+        return {number: count for number, count in enumerate(arrived) if number and count != heard[number]}
+
+    def wait(self, seconds: float = _LONGEST_SLEEP) -> set[int] | None:
+        """Sleeps unless there is something to take, and says what there is. None means never again."""
+        total = self.counts.arrived[0]
+        if not self.unheard():
+            self.counts.wait(total, seconds)
+        return set(self.unheard())
+
+    def wake(self) -> None:
+        self.counts.add(_WAKE)
+
+    def take(self) -> list[int]:
+        unheard = self.unheard()
+        for number, count in unheard.items():
+            self.counts.heard[number] = count
+        return list(unheard)
 
     def close(self) -> None:
-        if self.is_intact():
-            os.close(self.number)
+        """A stub that is still in place counts on, which does no harm."""
 
 
-def _above_standard_streams(number: int) -> int:
-    """If a program starts with stderr closed, what it writes to descriptor 2 must not come to us."""
-    if number > 2:
-        return number
-    moved = _above_standard_streams(os.dup(number))
-    os.close(number)
-    return moved
-
-
-def identity(descriptor: int) -> tuple[int, int] | None:
-    """What tells one open file from another, or None if the descriptor is closed."""
-    try:
-        status = os.fstat(descriptor)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+@functools.lru_cache(maxsize=1)
+def _counts_of(pid: int) -> SignalCounts:
+    return SignalCounts()
 
 
 class Relay:
@@ -66,107 +69,57 @@ class Relay:
     def __init__(self, hear: Callable[[int], None]) -> None:
         self._hear = hear
         self._thread: BackgroundThread | None = None
-        self.sender, self.receiver = (Descriptor(end.detach()) for end in socketpair())
-        os.set_blocking(self.sender.number, False)
-        os.set_blocking(self.receiver.number, False)
-        self._programs_descriptor = _set_wakeup_fd(self.sender.number, warn_on_full_buffer=False)
-        self._is_open = True
-        self._waiters: list[LockType] = []
-        signal.set_wakeup_fd = self._set_programs_descriptor
+        self._is_listening = False
+        self._lock = thread.RLock()  # A handler may interrupt the main thread while that has it.
+        self._followed: set[int] = set()
+        self._awaited_by_handler: set[int] = set()
+        try:
+            self.source: Bell | WakeupSocket = Bell()
+        except OSError:
+            self.source = WakeupSocket()
+
+    def follow(self, number: int, is_wanted: bool) -> None:
+        """Call this whenever the signal has been given a handler."""
+        self._catch_up()
+        self._followed = self._followed | {number} if is_wanted else self._followed - {number}
+        if is_wanted:
+            self.source.attach(number, is_fatal=number == signal.SIGTERM)
 
     def start(self) -> None:
         if self._thread is None:
+            self._is_listening = True
             self._thread = BackgroundThread(self._listen)
 
     def pause(self) -> None:
-        """Ends the thread. Signals that arrive before the next `start` wait in the socket."""
-        thread, self._thread = self._thread, None
-        if thread is not None:
-            # If the program has closed our descriptors, the thread is about to find that out and end.
-            thread.join(PATIENCE if self._send(_STOP) else 1.0)
+        """Ends the thread. Signals that arrive before the next `start` are heard then."""
+        listener, self._thread = self._thread, None
+        if listener is not None:
+            self._is_listening = False
+            self.source.wake()
+            listener.join()
 
-    def catch_up(self, patience: float) -> bool:
-        """Waits until the signals so far have been heard, from the main thread.
+    def hear_from_handler(self, number: int) -> None:
+        """Returns once the signal has been heard, even if it has reached Python's handler by another way."""
+        self._catch_up()
+        if number not in self._awaited_by_handler:
+            self._hear(number)
+        self._awaited_by_handler.discard(number)
 
-        Returns False if they didn't come here. The program may have closed every descriptor, or have
-        called the real `set_wakeup_fd`, which it got before we replaced it.
-        """
-        if not self._is_intact():
-            return False
-        if (current := _set_wakeup_fd(self.sender.number, warn_on_full_buffer=False)) != self.sender.number:
-            self._programs_descriptor = current  # taken back, for the signals to come
-            return False
-        waiter = held_lock()
-        if self._thread is not None:
-            self._waiters.append(waiter)
-            if self._send(_MARK):
-                waiter.acquire(timeout=patience)
-        return True
-
-    def close(self) -> None:
-        """Gives the wake-up descriptor back. The thread must have ended, or been left behind by a fork."""
-        self._is_open = False
-        if signal.set_wakeup_fd == self._set_programs_descriptor:
-            signal.set_wakeup_fd = _set_wakeup_fd
-        current = _set_wakeup_fd(-1)
-        try:
-            _set_wakeup_fd(self._programs_descriptor if current == self.sender.number else current)
-        except (OSError, ValueError):  # the program has closed it
-            pass
-        self.sender.close()
-        self.receiver.close()
-
-    def _set_programs_descriptor(self, fd: int, /, *, warn_on_full_buffer: bool = True) -> int:
-        # The real function is called first, because it checks the descriptor and the calling thread.
-        replaced = _set_wakeup_fd(fd, warn_on_full_buffer=warn_on_full_buffer)
-        if not self._is_open:
-            return replaced
-        previous, self._programs_descriptor = self._programs_descriptor, fd
-        if self._is_intact():
-            _set_wakeup_fd(self.sender.number, warn_on_full_buffer=False)
-        return previous if replaced == self.sender.number else replaced
-
-    def _is_intact(self) -> bool:
-        return self.sender.is_intact() and self.receiver.is_intact()
-
-    def _send(self, byte: int) -> bool:
-        try:
-            return self._is_intact() and os.write(self.sender.number, bytes([byte])) == 1
-        except BlockingIOError:
-            return False
+    def _catch_up(self) -> None:
+        if self._lock.acquire(timeout=PATIENCE):
+            try:
+                for number in self._followed.intersection(self.source.take()):
+                    self._awaited_by_handler.add(number)
+                    self._hear(number)
+                if not self._is_listening:  # What was to wake the thread for its end has just been taken.
+                    self.source.wake()
+            finally:
+                self._lock.release()
 
     def _listen(self) -> None:
-        assert _poll is not None
-        poller = _poll()
-        poller.register(self.receiver.number, select.POLLIN)
-        # Waiting and reading are separate, so that bytes stay unread while this thread can't get the GIL.
+        # Waiting and taking are separate, so that signals stay unheard while this thread can't get the GIL.
         # That is how the watcher process knows.
-        while poller.poll() and self.receiver.is_intact():
-            try:
-                if FREE_THREADED and not {signal.SIGUSR1, signal.SIGTERM}.isdisjoint(self._peek()):
-                    wait_for_c_calls()
-                heard = os.read(self.receiver.number, 4096)
-            except BlockingIOError:
-                continue
-            self._pass_on(bytes(number for number in heard if number < PING))
-            for number in heard:
-                if number == _MARK:
-                    self._waiters.pop(0).release()
-                else:
-                    self._hear(number)
-            if not heard or _STOP in heard:
-                return
-
-    def _peek(self) -> bytes:
-        borrowed = socket(fileno=self.receiver.number)
-        try:
-            return borrowed.recv(4096, MSG_PEEK)
-        finally:
-            borrowed.detach()
-
-    def _pass_on(self, numbers: bytes) -> None:
-        if numbers and self._programs_descriptor != -1:
-            try:
-                os.write(self._programs_descriptor, numbers)
-            except OSError:  # full or closed, which CPython's handler also survives
-                pass
+        while self._is_listening and (waiting := self.source.wait()) is not None:
+            if FREE_THREADED and waiting & self._followed:
+                wait_for_c_calls()
+            self._catch_up()

@@ -1,12 +1,11 @@
 """A second process, which reports while a call in the program holds the GIL. Linux only.
 
-No thread of the program can run then, so ours leave the relay's socket unread. The watcher shares that
-socket. When bytes lie in it for a second, it does what they ask by reading the program from outside. It
-leaves them there, as the program's event loop may want them too. Under `--every` it puts a byte there itself
-at each interval.
+No thread of the program can run then, so the signals that the relay's bell counts go unheard. The watcher
+shares those counts. When one has gone unheard for a second, it does what that asks by reading the program
+from outside. Under `--every` it rings the bell itself at each interval.
 
 The program must not notice it. It is nobody's child that the program could wait for, has a session of its
-own, keeps none of the program's pipes open, and ends when the program does.
+own, keeps none of the program's pipes open, needs no descriptor there, and ends when the program does.
 """
 
 from __future__ import annotations
@@ -15,20 +14,19 @@ import contextlib
 import math
 import mmap
 import os
-import select
 import signal
-import socket
 import stat
 from collections.abc import Iterator
-from time import monotonic
-from typing import Any
 
 from frametools.native.system.calls import allow_reading_by
+from frametools.native.system.handlers import Lifeline
+from frametools.native.system.unpatched import monotonic, sleep, thread
 from frametools.report.targets import Target
+from frametools.report.triggers.descriptors import identity
 from frametools.report.triggers.destination import Settings, complain
-from frametools.report.triggers.signals import PING, Descriptor, Relay, identity
+from frametools.report.triggers.signals import PING, Bell
 
-_STALL = 1.0  # seconds after which unread bytes mean that the GIL is held
+_STALL = 1.0  # seconds after which an unheard signal means that the GIL is held
 _BEFORE_KILLING = 2.0  # seconds after its report on SIGTERM, in which the call may still return
 _GLANCE = 0.05
 _LONGEST_SLEEP = 86400.0
@@ -37,45 +35,36 @@ _LONGEST_SLEEP = 86400.0
 class Watcher:
     """The program's handle on the watcher. Make it while the process has one thread."""
 
-    def __init__(self, relay: Relay, settings: Settings) -> None:
-        # Byte 0 says whether SIGTERM would kill the program. The last four bring back the watcher's pid.
-        self._shared = mmap.mmap(-1, 8)
-        program = os.getpid()
-        lifeline, held = os.pipe()  # never written: it reads as ended once the program exits or execs
-        self._held = Descriptor(held)
+    def __init__(self, bell: Bell, settings: Settings) -> None:
+        program, self._lifeline = os.getpid(), Lifeline()
+        watchers_pid = mmap.mmap(-1, 4)
         try:
             if (child := os.fork()) == 0:
                 try:
                     os.setsid()
                     if (watcher := os.fork()) == 0:
-                        _WatcherProcess(program, lifeline, relay, self._shared, settings).run()
+                        _WatcherProcess(program, self._lifeline, bell, settings).run()
                     else:
-                        self._shared[4:] = watcher.to_bytes(4)
+                        watchers_pid[:] = watcher.to_bytes(4)
                 finally:
                     os._exit(0)
             os.waitpid(child, 0)
         # No more processes are allowed, or SIGCHLD is ignored and nothing is left to wait for.
         except OSError:
             pass
-        os.close(lifeline)
-        allow_reading_by(int.from_bytes(self._shared[4:]))
-
-    def allow_killing(self, allowed: bool) -> None:
-        self._shared[0] = allowed
+        allow_reading_by(int.from_bytes(watchers_pid[:]))
 
     def dismiss(self) -> None:
-        self._held.close()
+        self._lifeline.cut()
 
 
 class _WatcherProcess:
     """The watcher's side."""
 
-    def __init__(
-        self, program: int, lifeline: int, relay: Relay, shared: mmap.mmap, settings: Settings
-    ) -> None:
-        self._program, self._lifeline, self._shared = program, lifeline, shared
-        self._sender, self._receiver = relay.sender.number, socket.socket(fileno=relay.receiver.number)
-        self._destination, every, self._on_signal, self._mask = settings
+    def __init__(self, program: int, lifeline: Lifeline, bell: Bell, settings: Settings) -> None:
+        self._program, self._lifeline, self._bell = program, lifeline, bell
+        self._writing = thread.allocate_lock()
+        self._destination, every, _, self._mask = settings
         self._period = max(every or math.inf, _GLANCE)
         self._due = math.inf
         self._target: Target | None = None
@@ -84,58 +73,51 @@ class _WatcherProcess:
         for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(ignored, signal.SIG_IGN)
         self._stderr_pipe = identity(2) if identity(2) and stat.S_ISFIFO(os.fstat(2).st_mode) else None
-        kept = {lifeline, self._sender, relay.receiver.number}
         self._null = os.open(os.devnull, os.O_RDWR)
-        for number in set(map(int, os.listdir("/proc/self/fd"))) - kept - {self._null}:
+        for number in set(map(int, os.listdir("/proc/self/fd"))) - {self._null}:
             if number != 2 or self._stderr_pipe:
                 os.dup2(self._null, number)
 
     def run(self) -> None:
+        thread.start_new_thread(self._end_with_program, ())
         self._due = monotonic() + self._period
         while True:
-            self._wait(min(max(self._due - monotonic(), 0), _LONGEST_SLEEP), self._receiver)
-            if monotonic() >= self._due and not self._unread():
-                os.write(self._sender, bytes([PING]))
+            self._bell.wait(min(max(self._due - monotonic(), 0), _LONGEST_SLEEP))
+            if monotonic() >= self._due and not self._bell.unheard():
+                self._bell.counts.add(PING)
                 self._due = monotonic() + self._period
             self._follow_stall()
 
+    def _end_with_program(self) -> None:
+        self._lifeline.wait_until_cut()
+        self._writing.acquire(timeout=_STALL)
+        os._exit(0)
+
     def _follow_stall(self) -> None:
-        """Returns as soon as the program reads the socket."""
-        start, unread, answered, kill_at = monotonic(), b"", 0, math.inf
-        while (latest := self._unread()) and latest.startswith(unread) and not self._is_suspended():
-            unread = latest
-            if monotonic() >= kill_at and self._shared[0]:
+        """Returns as soon as the program hears anything."""
+        start, heard, kill_at = monotonic(), self._bell.counts.heard[:], math.inf
+        answered: dict[int, int] = {}
+        while (unheard := self._bell.unheard()) and heard == self._bell.counts.heard[:]:
+            if self._is_suspended():
+                return
+            if monotonic() >= kill_at:
                 # Only the program could make SIGTERM fatal again, and it can't run. It must end all the same.
                 os.kill(self._program, signal.SIGKILL)
             if monotonic() >= start + _STALL:
-                new, answered = unread[answered:], len(unread)
-                must_end = signal.SIGTERM in new and self._shared[0]
-                is_requested = self._on_signal and signal.SIGUSR1 in new
-                if must_end or is_requested or PING in new or monotonic() >= self._due:
+                new, answered = {number for number, _ in unheard.items() - answered.items()}, unheard
+                if new & {signal.SIGTERM, signal.SIGUSR1, PING} or monotonic() >= self._due:
                     self._report()
                     self._due = monotonic() + self._period
-                if must_end:
+                if signal.SIGTERM in new:  # It is counted only while the program has no handler for it.
                     kill_at = min(kill_at, monotonic() + _BEFORE_KILLING)
-            self._wait(_GLANCE)
-
-    def _unread(self) -> bytes:
-        try:
-            return self._receiver.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return b""
-
-    def _wait(self, seconds: float, *sockets: socket.socket) -> None:
-        """Ends the watcher if the program has ended."""
-        watched: list[Any] = [self._lifeline, *sockets]
-        if self._lifeline in select.select(watched, [], [], seconds)[0]:
-            raise SystemExit
+            sleep(_GLANCE)
 
     def _is_suspended(self) -> bool:
         """A program that Ctrl-Z or a debugger has stopped reads nothing either."""
         with open(f"/proc/{self._program}/stat", "rb") as file:
             if file.read().rpartition(b")")[2].split()[0] not in (b"T", b"t"):
                 return False
-        self._wait(_STALL)
+        sleep(_STALL)
         return True
 
     def _report(self) -> None:
@@ -143,7 +125,8 @@ class _WatcherProcess:
             try:
                 self._target = self._target or Target(self._program, mask=self._mask)
                 for report in self._target.reports():
-                    self._destination.write(report)
+                    with self._writing:
+                        self._destination.write(report)
             except Exception as error:
                 if not self._has_complained:  # a refusal would be the same at every interval
                     complain(error)
