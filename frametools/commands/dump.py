@@ -43,8 +43,9 @@ def act(options: argparse.Namespace) -> int:
         except OSError as error:
             raise UsageError(f"can't write to {options.output!r}: {error.strerror}") from None
 
+    is_brief = output.is_brief(format, options.unfold)
     if options.core is None:
-        follow(options, write)
+        follow(options, write, is_brief)
     else:
-        write([report_on_core(options.core, options.executable, not options.show_secrets)])
+        write([report_on_core(options.core, options.executable, not options.show_secrets, is_brief)])
     return 0

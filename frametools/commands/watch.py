@@ -33,7 +33,7 @@ def act(options: argparse.Namespace) -> int:
         with standard_output() as stdout:
             output.write_rendered(render, stdout)
 
-    follow(options, show)
+    follow(options, show, is_brief=not options.unfold)
     return 0
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Hashable
 from functools import partial
 from itertools import pairwise
 
 from frametools.frames.values import attempt
 from frametools.frames.views import Frame, Program
+from frametools.native.system import unpatched
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.findings.scene import Scene
 from frametools.report.listing import StackView, list_stacks
@@ -42,7 +42,7 @@ class _Survey:
         self.summariser = Summariser(program, mask)
         self.report = Report("dump", pid=program.pid, python=program.python)
         self._samples: dict[Hashable, list[Stack]] | None = {} if is_brief else None
-        threads, listed_at = program.threads(), time.monotonic()
+        threads, listed_at = program.threads(), unpatched.monotonic()
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
         pairs.sort(key=lambda pair: _rank(pair[0]))
         self._scene = scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)

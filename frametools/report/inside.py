@@ -18,9 +18,9 @@ from frametools.report.writers import as_html, as_json, as_text  # noqa: F401
 from frametools.report.writers.terminal import uncoloured
 
 
-def collect(mask: bool) -> Report:
+def collect(mask: bool, is_brief: bool = False) -> Report:
     """A report on this process."""
-    return report_on(LiveProgram(), mask)
+    return report_on(LiveProgram(), mask, is_brief)
 
 
 def dump(
@@ -41,13 +41,14 @@ def dump(
     `frametools dump`. `UnreadableProcessError` says why a process can't be read.
     """
     write = output.writer_to(file, format, unfold, app)
+    is_brief = output.is_brief(format, unfold)
     if pid is None:
         if children or pause:
             raise ValueError("children and pause go with pid")
-        return write([collect(mask)])
+        return write([collect(mask, is_brief)])
     if type(pid) is not int:
         raise TypeError(f"pid must be an int, not {type(pid).__name__}")
-    with Target(pid, children=children, pause=pause, mask=mask) as target:
+    with Target(pid, children=children, pause=pause, mask=mask, is_brief=is_brief) as target:
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {pid} ended while it was being read")
     write(reports)

@@ -7,11 +7,11 @@ the *twin* fills these in. It is this same process, read as if from outside.
 
 from __future__ import annotations
 
-import _signal
 import functools
 import gc
 import linecache
 import os
+import signal
 import stat
 import sys
 import sysconfig
@@ -221,7 +221,7 @@ class LiveProgram(Program):
         return [self.look_at(sys.modules)]
 
     def signal_handlers(self) -> dict[int, Value]:
-        handlers = ((number, _signal.getsignal(number)) for number in _signal.valid_signals())
+        handlers = ((int(number), signal.getsignal(number)) for number in signal.valid_signals())
         return {number: self.look_at(handler) for number, handler in handlers if handler is not None}
 
     def first_environment(self) -> bytes:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from frametools.location import SourceLocation
+from frametools.native.system import unpatched
 
 StackKind = Literal["thread", "task", "greenlet"]
 FindingKind = Literal["deadlock", "blocked", "abandoned", "event-loop-blocked"]
@@ -128,7 +129,7 @@ class Report:
     parent: int | None = None
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    clock: float = field(default_factory=lambda: time.monotonic(), repr=False)
+    clock: float = field(default_factory=unpatched.monotonic, repr=False)
 
     def failures(self) -> Iterator[ErrorRecord]:
         """Every exception, the members of groups too."""

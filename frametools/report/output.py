@@ -37,6 +37,11 @@ def with_own_code(report: Report, app: Iterable[str]) -> Report:
     return report
 
 
+def is_brief(format: str, unfold: bool) -> bool:
+    """Whether alike stacks are shown once, so that the values of a few of them will do."""
+    return format != "json" and not unfold
+
+
 def check_format(format: str) -> None:
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")

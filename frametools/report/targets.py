@@ -28,10 +28,10 @@ _FATAL_SIGNALS = {
 }
 
 
-def report_on_core(path: str, executable: str | None, mask: bool) -> Report:
+def report_on_core(path: str, executable: str | None, mask: bool, is_brief: bool = False) -> Report:
     with CoreImage(path, executable) as image:
         try:
-            report = report_on(OutsideProgram(image, find_runtime(image)), mask)
+            report = report_on(OutsideProgram(image, find_runtime(image)), mask, is_brief)
         except UnreadableProcessError:
             wanted = [each for each in image.stale if each == image.binaries()[0].path or "libpython" in each]
             if not wanted:
@@ -56,9 +56,9 @@ class _Process:
             self.close = closer.pop_all().close
         self._history = History()
 
-    def report(self, mask: bool, pause: bool) -> Report:
+    def report(self, mask: bool, pause: bool, is_brief: bool) -> Report:
         def read() -> Report:
-            return report_on(self._program, mask)
+            return report_on(self._program, mask, is_brief)
 
         if not pause:
             return self._history.compare(read())
@@ -89,9 +89,18 @@ def _lines(stack: Stack) -> list[object]:
 class Target(contextlib.AbstractContextManager["Target"]):
     """The Python process that a pid stands for, or with `children`, that and all those below it."""
 
-    def __init__(self, pid: int, *, children: bool = False, pause: bool = False, mask: bool = True) -> None:
+    def __init__(
+        self,
+        pid: int,
+        *,
+        children: bool = False,
+        pause: bool = False,
+        mask: bool = True,
+        is_brief: bool = False,
+    ) -> None:
         pid = process_of(pid)
         self._pid, self._children, self._pause, self._mask = pid, children, pause, mask
+        self._is_brief = is_brief
         self._open: dict[int, _Process] = {}
         self._notes: list[str] = []
         try:
@@ -115,7 +124,7 @@ class Target(contextlib.AbstractContextManager["Target"]):
         problems = [f"Left out: {each}." for each in self._attach(parents)]
         found = []
         for pid, process in self._open.items():
-            report = process.report(self._mask, self._pause)
+            report = process.report(self._mask, self._pause, self._is_brief)
             if not process.image.has_ended():
                 found.append(dataclasses.replace(report, parent=parents.get(pid)))
         if found:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import _queue
-import contextlib
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from frametools.frames.values import attempt
+from frametools.native.system import unpatched
 from frametools.report.findings.scene import Scene, Wait
 from frametools.report.listing import StackView
 
@@ -61,15 +59,13 @@ class Patience:
         has_tasks = any(
             each.tests or not all(stacks[n].thread for n in each.stacks) for each in vigils.values()
         )
-        began = time.monotonic() if has_tasks else self._threads_listed_at
+        began = unpatched.monotonic() if has_tasks else self._threads_listed_at
         for look in range(_LOOKS if self._scene.program.can_move else 0):
             if not (vigils := {key: each for key, each in vigils.items() if self._holds(each)}):
                 break
             # The power makes the intervals uneven, so that no loop of the program's keeps step with them.
-            rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - time.monotonic()
-            # gevent's `time.sleep` would run the program's greenlets.
-            with contextlib.suppress(_queue.Empty):
-                _queue.SimpleQueue().get(timeout=max(rest, 0))
+            rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - unpatched.monotonic()
+            unpatched.sleep(max(rest, 0))
         return [key for key, each in vigils.items() if self.stand_still(each.stacks)]
 
     def _holds(self, vigil: Vigil) -> bool:
