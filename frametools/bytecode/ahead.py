@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from frametools.bytecode.expressions import Expression, is_path, stored_name, values_on_top
-from frametools.bytecode.lowering import Instruction, Lowered
+from frametools.bytecode.lowering import Lowered
 
 
 class Ahead(NamedTuple):
@@ -23,12 +23,9 @@ class Ahead(NamedTuple):
 
 def ahead_of(lowered: Lowered, offset: int, with_handlers: bool) -> Ahead:
     """The handlers are the `except` and `finally` blocks that only an exception leads to."""
-
-    def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
-        handlers = [instruction.handler.target] if with_handlers and instruction.handler else []
-        return [(each, True) for each in instruction.successors + handlers if each in lowered.instructions]
-
-    reached = lowered.propagate(lowered.at(offset).offset, True, edges, max)
+    reached = lowered.reachable(
+        offset, lambda each: each.successors + (each.handlers if with_handlers else [])
+    )
     steps = [(op, top) for instruction, op, top in values_on_top(lowered) if instruction.offset in reached]
     names = {op.name for op, _ in steps}
     return Ahead(

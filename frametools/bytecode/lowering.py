@@ -52,6 +52,11 @@ class Instruction:
         following = [self.end] if self.falls_through else []
         return following if self.target is None else [*following, self.target]
 
+    @property
+    def handlers(self) -> list[int]:
+        """Where an exception goes, if anywhere."""
+        return [self.handler.target] if self.handler else []
+
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
@@ -90,6 +95,16 @@ class Lowered:
                     facts[offset] = merged
                     pending.append(offset)
         return facts
+
+    def reachable(self, offset: int, onward: Callable[[Instruction], list[int]]) -> dict[int, Instruction]:
+        """The instruction at the offset and all that `onward` leads to from it. Damaged code may have none."""
+
+        def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
+            return [(each, True) for each in onward(instruction) if each in self.instructions]
+
+        if not self.instructions or offset >= next(reversed(self.instructions.values())).end:
+            return {}
+        return {at: self.instructions[at] for at in self.propagate(self.at(offset).offset, True, edges, max)}
 
     def location(self, instruction: Instruction) -> SourceLocation:
         line, end_line, column, end_column = instruction.position

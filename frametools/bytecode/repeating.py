@@ -10,26 +10,22 @@ from frametools.bytecode.lowering import Instruction, Lowered
 def can_come_back(lowered: Lowered, offset: int, barred: Container[int]) -> bool:
     """Whether control can return to the instruction without passing one of the barred ones."""
 
-    def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
-        handlers = [instruction.handler.target] if instruction.handler else []
-        return [(each, True) for each in _onward(lowered, instruction) + handlers if each not in barred]
+    def onward(instruction: Instruction) -> list[int]:
+        return [each for each in _onward(lowered, instruction) + instruction.handlers if each not in barred]
 
-    start = lowered.at(offset).offset
-    reached = lowered.propagate(start, True, edges, max)
-    return any((start, True) in edges(lowered.instructions[each], True) for each in reached)
+    reached = lowered.reachable(offset, onward)
+    return any(lowered.at(offset).offset in onward(each) for each in reached.values())
 
 
 def loops_from(lowered: Lowered, offset: int, finished: Container[int]) -> bool:
     """Whether a loop or a `yield from` is to come. `finished` has the headers of loops with no item left."""
 
-    def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
-        exits = [instruction.target or 0] if instruction.offset in finished else None
-        return [(each, True) for each in exits or _onward(lowered, instruction)]
+    def onward(instruction: Instruction) -> list[int]:
+        return [instruction.target or 0] if instruction.offset in finished else _onward(lowered, instruction)
 
     return any(
-        _is_a_yield_from(each) or any(to <= at and to not in finished for to in _onward(lowered, each))
-        for at in lowered.propagate(offset, True, edges, max)
-        if (each := lowered.instructions[at])
+        _is_a_yield_from(each) or any(to <= at and to not in finished for to in onward(each))
+        for at, each in lowered.reachable(offset, onward).items()
     )
 
 

@@ -114,7 +114,7 @@ def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]
     known: dict[int, _Known] = {}
     for modules in {each.interpreter: each.modules for each in threads if each.modules}.values():
         # Threads that come and go keep the table from being confirmed, so each is confirmed by itself.
-        for thread in _persistently(partial(listed, modules)):
+        for thread in persistently(partial(listed, modules)):
             if found := attempt(program.confirmed, partial(read, thread)):
                 known.setdefault(*found)
     return known
@@ -178,10 +178,10 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
     def listed() -> list[Value]:
         return frame.needed("runner").at("tasks").items(_MOST) if frame.module() == "trio._core._run" else []
 
-    return filter(None, (attempt(program.confirmed, partial(read, task)) for task in _persistently(listed)))
+    return filter(None, (attempt(program.confirmed, partial(read, task)) for task in persistently(listed)))
 
 
-def _persistently(listed: Callable[[], list[Value]]) -> list[Value]:
+def persistently(listed: Callable[[], list[Value]]) -> list[Value]:
     """A container that another thread is changing may be unreadable for a moment."""
     for _ in range(_ATTEMPTS):
         if (found := attempt(listed)) is not None:

@@ -24,6 +24,7 @@ def shell_frames(frames: Sequence[Frame]) -> int:
 def is_the_shells(frame: Frame, name: str) -> bool:
     """Whether the shell has set the variable, as it does `In` and `_oh`, and the user hasn't since."""
     method = frame.variable("get_ipython")
-    hidden = method.get("__self__", "user_ns_hidden") if method else None
-    theirs, value = hidden and hidden.lookup(name), hidden and frame.variable(name)
-    return bool(theirs and value and theirs.address == value.address)
+    if (shell := method.get("__self__") if method else None) is None:
+        return False
+    theirs = shell.get("displayhook", "_") if name == "_" else shell.at("user_ns_hidden").lookup(name)
+    return theirs is not None and theirs.address == frame.needed(name).address

@@ -100,7 +100,7 @@ def test_watch_off_a_terminal(paced):
             lines.append(watch.stdout.readline())
             assert "\x1b" not in lines[-1] and len(lines) < 5000
     assert "in migrate  " in lines[-3] and "for row in rows:" in lines[-2]
-    assert "item 5 of 100 [#...................] 5%, " in lines[-1] and lines[-1].endswith(" left\n")
+    assert "item 5 of 100 [....................] 4%, " in lines[-1] and lines[-1].endswith(" left\n")
 
 
 def test_watch_on_a_terminal_redraws_one_screen(paced):

@@ -52,7 +52,7 @@ def test_text_shows_the_line_blocks_loops_and_variables():
 
 
 def test_html_has_a_bar():
-    assert '<progress value="0.4120"></progress>item 4,120 of 10,000' in report_midway(format="html")
+    assert '<progress value="0.4119"></progress>item 4,120 of 10,000' in report_midway(format="html")
 
 
 def test_loops_of_unknown_length():

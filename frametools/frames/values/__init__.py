@@ -148,6 +148,10 @@ class Value(abc.ABC):
     def referent(self) -> Value | None:
         """What a weak reference refers to, unless that has died."""
 
+    def surviving_items(self, limit: int) -> list[Value]:
+        """As `items`, for a container that is in use. It leaves out those that are freed as it is read."""
+        return self.items(limit)
+
     def is_pinned(self) -> bool:
         """Whether its address is sure to go on meaning this object for as long as we keep it."""
         return True

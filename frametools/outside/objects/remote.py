@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.values.live import look_at
 from frametools.outside.objects import arrays, arrow
 from frametools.outside.objects.arrays import Pointer
@@ -96,12 +96,20 @@ class Remote(Value):
         return self._by(_MEASURES, "has no length")(self._heap, self)
 
     def items(self, limit: int, start: int = 0) -> list[Value]:
+        return [*map(self._item, self._listed(limit, start))]
+
+    def surviving_items(self, limit: int) -> list[Value]:
+        return [each for listed in self._listed(limit, 0) if (each := attempt(self._item, listed))]
+
+    def _listed(self, limit: int, start: int) -> Iterable[Any]:
         limit = min(limit, MOST_ITEMS)
         for key, lister in _BUILTIN_LISTERS.items():
             if key in self.cls.fixed_keys:
-                return [*map(self._heap.at, lister(self._builtins, self.address, limit, start))]
-        found = self._by(_LISTERS, "has no items")(self, self._reader, limit, start)
-        return [self._heap.at(each) if isinstance(each, Pointer) else look_at(each) for each in found]
+                return map(Pointer, lister(self._builtins, self.address, limit, start))
+        return self._by(_LISTERS, "has no items")(self, self._reader, limit, start)
+
+    def _item(self, listed: object) -> Value:
+        return self._heap.at(listed) if type(listed) is Pointer else look_at(listed)
 
     def entries(self, limit: int) -> list[tuple[Value, Value]]:
         entries = self._builtins.dict_entries(self.address, limit)

@@ -22,7 +22,7 @@ _FRAMES_SEARCHED = 3
 _NO_DATA = ("module", "function", "type")
 
 
-class Names:
+class Namer:
     def __init__(self, program: Program, stacks: Iterable[StackView]) -> None:
         self._program, self._stacks = program, stacks
         self._given: dict[int, str] = {}

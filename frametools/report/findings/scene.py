@@ -13,7 +13,7 @@ from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
 from frametools.report.findings.holders import Claim, Holders
-from frametools.report.findings.names import Names
+from frametools.report.findings.names import Namer
 from frametools.report.listing import StackView
 from frametools.report.sources import Sources
 from frametools.report.wording import label
@@ -45,7 +45,7 @@ class Wait:
 
 class Scene:
     def __init__(self, program: Program, stacks: list[StackView], sources: Sources) -> None:
-        self.program, self.sources, self.names = program, sources, Names(program, stacks)
+        self.program, self.sources, self.names = program, sources, Namer(program, stacks)
         self.stacks = {stack.id: stack for stack in stacks}
         self.threads = [stack for stack in stacks if stack.kind == "thread"]
         self.loops = {stack.loop.address: stack.loop for stack in stacks if stack.loop}

@@ -14,14 +14,14 @@ from dataclasses import replace
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.report.findings.holders import managers_in
-from frametools.report.findings.plans import Plan, Plans
+from frametools.report.findings.intents import Intent, Intents
 from frametools.report.findings.scene import Scene, Wait
-from frametools.report.listing import StackView, is_reporter
+from frametools.report.listing import StackView, is_reporter, persistently
 
 _MOST = 2**20
 _MOST_CALLBACKS = 64
 _SIGALRM = 14
-_ENOUGH_ALIKE = 32  # If so many tasks at one line have no plan, then nor have the others there.
+_ENOUGH_ALIKE = 32  # If so many tasks at one line have no intent, then nor have the others there.
 # The managers that cancel their block, each with the attribute that is set until the time is up.
 _TIMEOUTS = {
     "asyncio.Timeout": "_timeout_handler",
@@ -34,10 +34,10 @@ class WaysOut:
     """Marks such waits as timed, in the table that it is given."""
 
     def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
-        self._scene, self._waits, self._plans = scene, waits, Plans(scene.program)
+        self._scene, self._waits, self._intents = scene, waits, Intents(scene.program)
         self._cancelled: set[int] = set()
         self._failed: set[int] = set()
-        self._idle: Counter[object] = Counter()  # By position, the tasks that had no plan.
+        self._idle: Counter[object] = Counter()  # By position, the tasks that had no intent.
 
     def mark_timeouts(self) -> None:
         """This alone is cheap enough for a program in which nothing is stuck."""
@@ -58,8 +58,8 @@ class WaysOut:
                 self._consider_stack(stack)
             for loop in [each for each in loops if self._scene.thread_of(each) not in still_stuck]:
                 loops.remove(loop)
-                for handle in attempt(_timers, loop) or ():
-                    self._carry_out(self._plans.of_callback(handle), "a timer", may_cancel=True)
+                for handle in persistently(functools.partial(_timers, loop)):
+                    self._carry_out(self._intents.of_callback(handle), "a timer", may_cancel=True)
 
     @functools.cached_property
     def signal_handlers(self) -> list[tuple[int, Value]]:
@@ -84,38 +84,39 @@ class WaysOut:
         """Nearly every server has a handler that cancels its tasks or raises, to be shut down by. That is no
         way out of a deadlock, unless the signal is the alarm, which a program sends to itself.
         """
-        plan, is_alarm = self._plans.of_callback(handler), number == _SIGALRM
+        intent, is_alarm = self._intents.of_callback(handler), number == _SIGALRM
         names = {each.value: each.name for each in signal.Signals}
         who = f"the handler of {names.get(number, f'signal {number}')}"
-        self._carry_out(plan, who, may_cancel=is_alarm)
-        if is_alarm and plan.may_raise and not handler.is_a("asyncio.Handle"):
+        self._carry_out(intent, who, may_cancel=is_alarm)
+        if is_alarm and intent.may_raise and not handler.is_a("asyncio.Handle"):
             self._end([each.id for each in self._scene.threads if each.thread and each.thread.is_main], who)
 
     def _consider_stack(self, stack: StackView) -> None:
-        wait, who = self._waits.get(stack.id), f"{stack.kind} {stack.name}"
+        who = f"{stack.kind} {stack.name}"
         if stack.id in self._cancelled or self._has_timeout(stack):
             self._cancel([stack.id], "")
             self._fail(stack, who)
         if stack.kind == "task" and self._idle[position := stack.position()] >= _ENOUGH_ALIKE:
             return
+        wait = self._waits.get(stack.id)
         is_quiet = stack.id not in self._cancelled and (wait is None or wait.is_sleep)
-        plan = attempt(self._plans.of_stack, stack.frames, not is_quiet) or Plan()
+        intent = attempt(self._intents.of_stack, stack.frames, not is_quiet) or Intent()
         # Most programs cancel their tasks once they are told to stop, or once their event loop has ended.
         is_due = wait.is_timed if wait else not self._scene.is_reporting(stack)
-        self._carry_out(plan, who, may_cancel=is_due and stack.id not in self._scene.loop_threads)
-        if plan.must_raise and is_due:
+        self._carry_out(intent, who, may_cancel=is_due and stack.id not in self._scene.loop_threads)
+        if intent.must_raise and is_due:
             self._fail(stack, who)
-        if stack.kind == "task" and not plan.does_anything():
+        if stack.kind == "task" and not intent.does_anything():
             self._idle[position] += 1
 
-    def _carry_out(self, plan: Plan, who: str, may_cancel: bool) -> None:
-        for lock in plan.released_for_others:
+    def _carry_out(self, intent: Intent, who: str, may_cancel: bool) -> None:
+        for lock in intent.released_for_others:
             self._end(self._waiters.get(lock, ()), who)
         if not may_cancel:
             return
-        for future in plan.ended:
+        for future in intent.ended:
             self._cancel([future, *self._waiters.get(future, ())], who)
-        if plan.ends_all_tasks:
+        if intent.ends_all_tasks:
             self._cancel([each.id for each in self._scene.stacks.values() if each.kind == "task"], who)
 
     @functools.cached_property
@@ -169,7 +170,7 @@ class WaysOut:
         if callback.is_a("function") and (outer := callback.free_variable("outer")):
             keeps_exceptions = callback.free_variable("return_exceptions")
             return [] if keeps_exceptions and keeps_exceptions.plain() else [outer]
-        self._carry_out(self._plans.of_callback(callback), who, may_cancel=True)
+        self._carry_out(self._intents.of_callback(callback), who, may_cancel=True)
         return []
 
     def _has_timeout(self, stack: StackView) -> bool:
@@ -197,7 +198,7 @@ def _members(manager: Value) -> list[int]:
     """The tasks that a `TaskGroup` would cancel. It does that only once."""
     if not manager.is_a("asyncio.TaskGroup") or manager.as_a(bool, "_aborting"):
         return []
-    return [task.address for task in manager.at("_tasks").items(_MOST)]
+    return [task.address for task in manager.at("_tasks").surviving_items(_MOST)]
 
 
 def _callbacks(future: Value) -> list[Value]:
@@ -210,4 +211,8 @@ def _callbacks(future: Value) -> list[Value]:
 
 def _timers(loop: Value) -> list[Value]:
     """The calls that an event loop is going to make."""
-    return [each for name in ("_scheduled", "_ready") for each in loop.at(name).items(_MOST)]
+    if loop.get("_scheduled"):
+        return [each for name in ("_scheduled", "_ready") for each in loop.at(name).surviving_items(_MOST)]
+    # uvloop keeps its timers in a set that no attribute leads to.
+    members = (each for held in loop.held() if held.is_a("set") for each in held.surviving_items(_MOST))
+    return [each for each in members if each.is_a("uvloop.TimerHandle")]

@@ -39,7 +39,7 @@ _DEFERRED = {
 
 
 @dataclass(slots=True)
-class Plan:
+class Intent:
     """All are addresses."""
 
     acquired: set[int] = field(default_factory=set)
@@ -57,29 +57,29 @@ class Plan:
         return bool(self.released_for_others or self.ended or self.ends_all_tasks or self.must_raise)
 
 
-class Plans:
+class Intents:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._ahead: dict[tuple[int, int, bool], Ahead] = {}
 
-    def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool) -> Plan:
+    def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool) -> Intent:
         """A wait that can only end quietly, as a sleep does, leads to no `except` block."""
-        search = _Search(self)
+        reading = _Reading(self)
         for frame in reversed(frames):
             ahead = self.ahead(frame.routine, frame.offset, may_be_thrown_out)
             is_own = frame.routine.is_function and not self.program.is_standard(frame.routine.filename)
             variables = [each for name in frame.names() if (each := frame.variable(name))] if is_own else []
-            search.follow(frame.routine, ahead, frame, variables, 0)
-            search.plan.must_raise |= ahead.must_raise
+            reading.follow(frame.routine, ahead, frame, variables, 0)
+            reading.intent.must_raise |= ahead.must_raise
             may_be_thrown_out |= ahead.must_raise
             if not (ahead.may_return or may_be_thrown_out):
                 break
-        return search.plan
+        return reading.intent
 
-    def of_callback(self, callback: Value) -> Plan:
-        search = _Search(self)
-        search.call_among([callback], [], 0)
-        return search.plan
+    def of_callback(self, callback: Value) -> Intent:
+        reading = _Reading(self)
+        reading.call_among([callback], [], 0)
+        return reading.intent
 
     def ahead(self, routine: Routine, offset: int, with_handlers: bool) -> Ahead:
         if (key := (routine.address, offset, with_handlers)) not in self._ahead:
@@ -87,11 +87,11 @@ class Plans:
         return self._ahead[key]
 
 
-class _Search:
-    """Makes one plan. `given` is what the callers have named, any of which may be passed as an argument."""
+class _Reading:
+    """Makes one intent. `given` is what the callers have named, any of which may be passed as an argument."""
 
-    def __init__(self, plans: Plans) -> None:
-        self.plan, self._plans, self._program = Plan(), plans, plans.program
+    def __init__(self, intents: Intents) -> None:
+        self.intent, self._intents, self._program = Intent(), intents, intents.program
         self._followed: set[tuple[int, int]] = set()
 
     def follow(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value], depth: int) -> None:
@@ -100,7 +100,7 @@ class _Search:
         at_hand = [*named.values(), *given]
         uses = routine.blocks.uses
         paired = uses.released - uses.released_for_others
-        self.plan.may_raise |= is_own and ahead.may_raise
+        self.intent.may_raise |= is_own and ahead.may_raise
         for lookup in ahead.attributes:
             verb, owner = lookup.value, lookup.args[0]
             if verb not in _VERBS or owner in paired:
@@ -108,7 +108,9 @@ class _Search:
             if owner in named and not any(mentions(owner, name) for name in ahead.rebound):
                 self._act(verb, named[owner])
             elif is_own:
-                self.plan.ends_all_tasks |= verb in _ENDINGS and "all_tasks" in (p.value for p in ahead.paths)
+                self.intent.ends_all_tasks |= verb in _ENDINGS and "all_tasks" in (
+                    p.value for p in ahead.paths
+                )
                 for candidate in _candidates(owner, at_hand):
                     self._act(verb, candidate)
         for path, value in named.items():
@@ -145,14 +147,14 @@ class _Search:
                 return self._act(name, instance) if instance else None
             defaults = [each for each in function.held() if each.is_a("tuple")]
             scope = FunctionScope(function, routine, instance)
-            self.follow(routine, self._plans.ahead(routine, 0, True), scope, defaults + given, depth + 1)
+            self.follow(routine, self._intents.ahead(routine, 0, True), scope, defaults + given, depth + 1)
 
     def _act(self, verb: str, target: Value) -> None:
         if verb in _ENDINGS and target.is_a("_asyncio.Future", "asyncio.Future", "concurrent.Future"):
-            self.plan.ended.add(target.address)
+            self.intent.ended.add(target.address)
         # Only its owner can release an RLock.
         elif verb in _VERBS[:2] and (lock := attempt(lock_of, target)) and not lock.is_a("_thread.RLock"):
-            (self.plan.acquired if verb == "acquire" else self.plan.released).add(lock.address)
+            (self.intent.acquired if verb == "acquire" else self.intent.released).add(lock.address)
 
 
 class _Supposing(Scope):
@@ -191,7 +193,9 @@ def _parts(values: list[Value], limit: int) -> Iterator[Value]:
 
 def _inside(value: Value, limit: int) -> list[Value]:
     if value.is_a(*_CONTAINERS):
-        return value.items(limit)
+        return value.surviving_items(limit)
+    if value.is_a("uvloop.TimerHandle"):
+        return value.held()
     if value.is_a("dict"):
         return [each for entry in value.entries(limit) for each in entry]
     return [part for name in value.cls.choose(_DEFERRED) or () if (part := value.get(name))]
