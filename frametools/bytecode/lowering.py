@@ -97,7 +97,7 @@ class Lowered:
         return facts
 
     def reachable(self, offset: int, onward: Callable[[Instruction], list[int]]) -> dict[int, Instruction]:
-        """The instruction at the offset and all that `onward` leads to from it. Damaged code may have none."""
+        """The instruction at the offset, and all that `onward` leads to. Damaged code may have none."""
 
         def edges(instruction: Instruction, _: bool) -> list[tuple[int, bool]]:
             return [(each, True) for each in onward(instruction) if each in self.instructions]

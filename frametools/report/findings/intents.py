@@ -64,22 +64,22 @@ class Intents:
 
     def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool) -> Intent:
         """A wait that can only end quietly, as a sleep does, leads to no `except` block."""
-        reading = _Reading(self)
+        foresight = _Foresight(self)
         for frame in reversed(frames):
             ahead = self.ahead(frame.routine, frame.offset, may_be_thrown_out)
             is_own = frame.routine.is_function and not self.program.is_standard(frame.routine.filename)
             variables = [each for name in frame.names() if (each := frame.variable(name))] if is_own else []
-            reading.follow(frame.routine, ahead, frame, variables, 0)
-            reading.intent.must_raise |= ahead.must_raise
+            foresight.follow(frame.routine, ahead, frame, variables, 0)
+            foresight.intent.must_raise |= ahead.must_raise
             may_be_thrown_out |= ahead.must_raise
             if not (ahead.may_return or may_be_thrown_out):
                 break
-        return reading.intent
+        return foresight.intent
 
     def of_callback(self, callback: Value) -> Intent:
-        reading = _Reading(self)
-        reading.call_among([callback], [], 0)
-        return reading.intent
+        foresight = _Foresight(self)
+        foresight.call_among([callback], [], 0)
+        return foresight.intent
 
     def ahead(self, routine: Routine, offset: int, with_handlers: bool) -> Ahead:
         if (key := (routine.address, offset, with_handlers)) not in self._ahead:
@@ -87,7 +87,7 @@ class Intents:
         return self._ahead[key]
 
 
-class _Reading:
+class _Foresight:
     """Makes one intent. `given` is what the callers have named, any of which may be passed as an argument."""
 
     def __init__(self, intents: Intents) -> None:
