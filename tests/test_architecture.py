@@ -25,6 +25,8 @@ ORDERS = {
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "images symbols builds reader objects routines frames program".split(),
     "report": "model values findings writers triggers".split(),
+    "report/values": """names command_lines pairs masking secrets environment lexing literals passages line
+        builtins standard libraries describing""".split(),
     "trackers": "core values calls context".split(),
     "tracer": "planning state interpreter regions handlers segment capture".split(),
     "dispatch": """pacing auto choosing cache entries driver_importlib_bootstrap leaving linking tiers api

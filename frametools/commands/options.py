@@ -34,7 +34,11 @@ def add_detail_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--unfold", action="store_true", help="show library frames in full")
     add("--app", action="append", default=[], metavar="PATH", help="count this installed code as your own")
-    add("--show-secrets", action="store_true", help="don't mask passwords, tokens and keys")
+    add_secrets_option(parser)
+
+
+def add_secrets_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--show-secrets", action="store_true", help="don't mask passwords, tokens and keys")
 
 
 def format_of(options: argparse.Namespace) -> str:

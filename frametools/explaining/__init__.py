@@ -17,10 +17,10 @@ from frametools.report.writers.terminal import Paint, uncoloured
 
 R = TypeVar("R")
 
-FORMATS: dict[str, Callable[[list[Function], Paint], str]] = {
+FORMATS: dict[str, Callable[[list[Function], Paint, bool], str]] = {
     "text": as_text.render,
-    "json": lambda functions, paint: as_json.render(functions),
-    "html": lambda functions, paint: as_html.render(functions),
+    "json": lambda functions, paint, mask: as_json.render(functions, mask),
+    "html": lambda functions, paint, mask: as_html.render(functions, mask),
 }
 
 
@@ -48,18 +48,22 @@ class Explanation(Generic[R]):
     def retraces(self) -> list[Retrace]:
         return self._function.retraces
 
-    def to_json(self) -> str:
-        return as_json.render([self._function])
+    def to_text(self, *, mask: bool = True) -> str:
+        """What `str` gives. In each form, secrets are hidden unless `mask` is false."""
+        return as_text.render([self._function], uncoloured, mask).rstrip("\n")
 
-    def to_html(self) -> str:
+    def to_json(self, *, mask: bool = True) -> str:
+        return as_json.render([self._function], mask)
+
+    def to_html(self, *, mask: bool = True) -> str:
         """A page that needs no other file."""
-        return as_html.render([self._function])
+        return as_html.render([self._function], mask)
 
     def _repr_html_(self) -> str:
         return as_html.render_fragment([self._function])
 
     def __repr__(self) -> str:
-        return as_text.render([self._function], uncoloured).rstrip("\n")
+        return self.to_text()
 
 
 def explain(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Explanation[R]:

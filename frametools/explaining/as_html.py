@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
+from frametools.explaining.censoring import Censor
 from frametools.explaining.drawing import Row, draw, rows_of
 from frametools.explaining.model import (
     NOTHING_COMPILED,
@@ -17,7 +17,6 @@ from frametools.explaining.model import (
     guard_lines,
     headline,
     machine_code_lines,
-    masked,
 )
 from frametools.explaining.steps import steps_of
 from frametools.location import SourceLocation
@@ -31,16 +30,16 @@ _LONGEST_LEAD = 24  # characters before a marked span, when the line would hide 
 _SOURCE_WIDTH = 68
 
 
-def render(functions: list[Function]) -> str:
+def render(functions: list[Function], mask: bool) -> str:
     title = functions[0].name if len(functions) == 1 else counted(len(functions), "compiled function")
-    return page(f"frametools explain: {title}", *_body(functions), style=_STYLE)
+    return page(f"frametools explain: {title}", *_body(functions, Censor(functions, mask)), style=_STYLE)
 
 
 def render_fragment(functions: list[Function]) -> str:
-    return fragment(*_body(functions), style=_STYLE)
+    return fragment(*_body(functions, Censor(functions, mask=True)), style=_STYLE)
 
 
-def _body(functions: list[Function]) -> Iterator[Markup]:
+def _body(functions: list[Function], censor: Censor) -> Iterator[Markup]:
     if not functions:
         yield tag("p", NOTHING_COMPILED)
     anchors = [f"function-{number}" for number in range(len(functions))]
@@ -48,7 +47,7 @@ def _body(functions: list[Function]) -> Iterator[Markup]:
         yield tag("h1", counted(len(functions), "compiled function"))
         yield tag("table", *map(_contents_row, functions, anchors), class_="contents")
     for function, anchor in zip(functions, anchors, strict=True):
-        yield tag("section", *_function(function), id=anchor if len(functions) > 1 else False)
+        yield tag("section", *_function(function, censor), id=anchor if len(functions) > 1 else False)
 
 
 def _contents_row(function: Function, anchor: str) -> Markup:
@@ -56,25 +55,26 @@ def _contents_row(function: Function, anchor: str) -> Markup:
     return tag("tr", tag("th", link), *(tag("td", count) for count in function.counts()))
 
 
-def _function(function: Function) -> Iterator[Markup]:
+def _function(function: Function, censor: Censor) -> Iterator[Markup]:
     where = f" {function.location.filename}:{function.location.lineno}" if function.location else ""
     yield tag("h1", function.name, tag("code", where, class_="dim"))
     if function.location is None or function.remark():
         yield tag("p", function.remark(), class_="dim")
         return
     yield tag("p", *(tag("span", count) for count in function.counts()), class_="counts")
-    findings = [_break(number, cause) for number, cause in enumerate(function.breaks, 1)]
-    findings += [_retrace(number, retrace) for number, retrace in enumerate(function.retraces, 1)]
+    findings = [_break(number, censor.of_break(cause)) for number, cause in enumerate(function.breaks, 1)]
+    findings += [_retrace(number, retrace, censor) for number, retrace in enumerate(function.retraces, 1)]
     findings = findings or [tag("p", "No breaks and no retraces.", class_="finding fine")]
     findings += [tag("p", note, class_="finding") for note in function.notes]
-    yield tag("div", _definition(function, function.location), tag("div", *findings), class_="overview")
+    definition = _definition(function, function.location, censor)
+    yield tag("div", definition, tag("div", *findings), class_="overview")
     unfolded = [id(segment) for segment in function.with_graphs[:_MOST_OPEN]]
     for number, segment in enumerate(function.segments, 1):
         summary = _summary(function, number, segment)
-        yield tag("details", summary, *_segment(segment), open=id(segment) in unfolded)
+        yield tag("details", summary, *_segment(segment, censor), open=id(segment) in unfolded)
 
 
-def _definition(function: Function, extent: SourceLocation) -> Markup:
+def _definition(function: Function, extent: SourceLocation, censor: Censor) -> Markup:
     """The function's source, with the lines that are in a graph and those that break."""
     captured = [node.location for segment in function.segments for node in segment.graph.walk()]
     marks = {"captured": captured, "broken": [cause.location for cause in function.breaks]}
@@ -85,7 +85,7 @@ def _definition(function: Function, extent: SourceLocation) -> Markup:
         if location and location.filename == extent.filename
     }
     numbers = range(extent.lineno, (extent.end_lineno or extent.lineno) + 1)
-    lines = [linecache.getline(extent.filename, number).rstrip().expandtabs() for number in numbers]
+    lines = [censor.line(extent.filename, number).rstrip().expandtabs() for number in numbers]
     if not any(lines):
         return tag("p", "Its source is not available.", class_="dim")
     margin = min(len(line) - len(line.lstrip()) for line in lines if line)
@@ -106,9 +106,10 @@ def _break(number: int, cause: GraphBreak) -> Markup:
     return tag("div", *parts, class_="finding broken")
 
 
-def _retrace(number: int, retrace: Retrace) -> Markup:
+def _retrace(number: int, retrace: Retrace, censor: Censor) -> Markup:
     heading = _heading(f"Retrace {number}", "held", retrace.function, retrace.location)
-    return tag("div", heading, tag("pre", "\n".join(masked(retrace.reasons))), class_="finding retraced")
+    reasons = tag("pre", "\n".join(censor.codes(retrace.reasons)))
+    return tag("div", heading, reasons, class_="finding retraced")
 
 
 def _heading(label: str, colour: str, text: str, location: SourceLocation | None) -> Markup:
@@ -124,18 +125,19 @@ def _summary(function: Function, number: int, segment: SegmentRecord) -> Markup:
     return tag("summary", tag("b", f"Segment {number}"), start, more)
 
 
-def _segment(segment: SegmentRecord) -> Iterator[Markup]:
+def _segment(segment: SegmentRecord, censor: Censor) -> Iterator[Markup]:
     if segment.graph.nodes:
-        rows = rows_of(steps_of(segment.graph))
+        rows = rows_of(steps_of(segment.graph, censor.code))
         shown = rows[:_MOST_ROWS]
-        yield tag("div", tag("div", *_source_lines(shown), class_="lines"), draw(shown), class_="graph")
+        beside = tag("div", *_source_lines(shown, censor), class_="lines")
+        yield tag("div", beside, draw(shown), class_="graph")
         if len(rows) > len(shown):
             yield tag("p", f"{len(rows) - len(shown):,} more steps are in the listing.", class_="dim")
-    on_variables, on_globals = guard_lines(segment)
+    on_variables, on_globals = map(censor.codes, guard_lines(segment))
     lists = {
-        "Machine code": machine_code_lines(segment),
+        "Machine code": [*map(censor.prose, machine_code_lines(segment))],
         "Guards on variables": on_variables,
-        "Effects": masked(segment.effects),
+        "Effects": censor.codes(segment.effects),
         "Guards on globals": on_globals,
     }
     for title, lines in lists.items():
@@ -143,10 +145,11 @@ def _segment(segment: SegmentRecord) -> Iterator[Markup]:
             shown_lines = tag("pre", "\n".join(lines), class_="list")
             yield tag("details", tag("summary", title), shown_lines, open=lines is not on_globals)
     if segment.graph.nodes:
-        yield tag("details", tag("summary", "Listing"), tag("pre", str(segment.graph), class_="listing"))
+        listing = tag("pre", censor.code(str(segment.graph)), class_="listing")
+        yield tag("details", tag("summary", "Listing"), listing)
 
 
-def _source_lines(rows: list[Row]) -> Iterator[Markup]:
+def _source_lines(rows: list[Row], censor: Censor) -> Iterator[Markup]:
     """For each row its line, with the expression that the row computes marked."""
     previous = None
     for step, _, _ in rows:
@@ -154,7 +157,7 @@ def _source_lines(rows: list[Row]) -> Iterator[Markup]:
             yield tag("div", tag("i"), f"input {step.source}" if step.source else "", class_="dim")
             continue
         where = _file_and_line(step.location)
-        lines = step.location.excerpt()
+        lines = censor.quote(step.location).excerpt()
         before, span, after = lines[0] if lines else ("", "", "")
         before = before.lstrip()
         if len(before + span) > _SOURCE_WIDTH and len(before) > _LONGEST_LEAD:

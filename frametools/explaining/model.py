@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import CodeType, SimpleNamespace
 from typing import NamedTuple
@@ -16,12 +15,10 @@ from frametools.errors import GraphBreak
 from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
-from frametools.report.values.masking import MASK, looks_secret, mask_forms
 from frametools.report.wording import counted
 
 NOTHING_COMPILED = "No function was compiled. Put @frametools.compile on the ones to explain."
 _GUARDS_A_LINE = 4
-_TEXT_VALUE = re.compile(r"(.*?)( == |: )(?=.*['\"])")  # in a guard, and in the reason for a retrace
 
 
 class Retrace(NamedTuple):
@@ -157,7 +154,7 @@ def guard_lines(segment: SegmentRecord) -> tuple[list[str], list[str]]:
     on_variables: list[str] = []
     on_globals: list[str] = []
     for source, guards in groups.items():
-        texts = masked(guards)
+        texts = [*map(str, guards)]
         chunks = (texts[start : start + _GUARDS_A_LINE] for start in range(0, len(texts), _GUARDS_A_LINE))
         lines = on_variables if _is_local(source) else on_globals
         lines.extend(map("; ".join, chunks))
@@ -179,14 +176,6 @@ def machine_code_lines(segment: SegmentRecord) -> list[str]:
 
 def operation_name(node: Node) -> str:
     return f"the {node.op}" if node.regions else str(getattr(node.target, "__name__", node.target))
-
-
-def masked(lines: Iterable[object]) -> list[str]:
-    """Hides the strings that are kept under a name such as `password`."""
-    texts = [(text, _TEXT_VALUE.match(text)) for text in map(str, lines)]
-    return [
-        found[0] + MASK if found and looks_secret(found[1]) else mask_forms(text) for text, found in texts
-    ]
 
 
 def headline(cause: GraphBreak) -> str:

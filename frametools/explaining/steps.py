@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,7 +32,7 @@ class Step:
             yield from step.walk()
 
 
-def steps_of(graph: Graph) -> list[Step]:
+def steps_of(graph: Graph, masked: Callable[[str], str]) -> list[Step]:
     """Each input stands just before its first use, so that few values are live at once."""
     emitter = _StepEmitter(graph)
     inputs = {emitter.variables[node]: node for node in graph.inputs}
@@ -42,6 +42,8 @@ def steps_of(graph: Graph) -> list[Step]:
             if (node := inputs.pop(name, None)) is not None:
                 steps.append(Step("input", name, [], [name], str(node.info), str(node.target)))
         steps.append(step)
+    for each in (inner for step in steps for inner in step.walk()):
+        each.code, each.source = masked(each.code), masked(each.source)
     return steps
 
 

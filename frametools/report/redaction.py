@@ -8,19 +8,37 @@ from frametools.frames.views import Program
 from frametools.report.model import Report
 from frametools.report.sources import Sources
 from frametools.report.values.describing import hide
+from frametools.report.values.environment import learn_environment
 from frametools.report.values.masking import mask_forms
+from frametools.report.values.passages import Passage
 from frametools.report.values.secrets import Secrets
 
 
 def redact(report: Report, program: Program, sources: Sources, secrets: Secrets) -> None:
-    for name in [report.thread or "", *(stack.name for stack in report.stacks)]:
+    learn_environment(program, secrets)
+    for name in {report.thread or "", *(stack.name for stack in report.stacks)}:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
+    broken = {each.location.filename for each in report.failures() if each.location}
+    passages = {
+        filename: Passage(sources.read(filename), shown, filename in broken)
+        for filename, shown in sources.quoted.items()
+        if not program.is_standard(filename)
+    }
+    for passage in passages.values():
+        passage.teach(secrets)
+    for filename, passage in passages.items():
+        sources.quoted[filename].update(passage.masked(secrets))
+    if secrets:
+        _hide_values(report, secrets)
+
+
+def _hide_values(report: Report, secrets: Secrets) -> None:
     described = functools.cache(functools.partial(hide, secrets=secrets))
     prose = functools.cache(secrets.in_prose)
     report.thread = None if report.thread is None else prose(report.thread)
     for frame in report.frames():
-        for table in (frame.variables, frame.expressions):
-            table.update({name: described(text) for name, text in table.items()})
+        frame.variables = {name: described(text) for name, text in frame.variables.items()}
+        frame.expressions = {described(path): described(text) for path, text in frame.expressions.items()}
         for context in frame.contexts:
             context.manager = described(context.manager)
     for stack in report.stacks:
@@ -32,6 +50,3 @@ def redact(report: Report, program: Program, sources: Sources, secrets: Secrets)
     for failure in report.failures():
         failure.message = prose(secrets.in_strings(failure.message))
         failure.notes = [*map(prose, failure.notes)]
-    for lines in sources.quoted.values():
-        for number, line in lines.items():
-            lines[number] = secrets.in_strings(line, keep_width=True)

@@ -17,7 +17,7 @@ _FRAMETOOLS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 class Sources:
     def __init__(self, program: Program) -> None:
         self._is_standard = program.is_standard
-        self._read = functools.cache(program.source)
+        self.read = functools.cache(program.source)
         self._fitting: dict[tuple[int, str, str], Sequence[str]] = {}
         self._quotes: dict[tuple[SourceLocation, bool], Quoted] = {}
         self.quoted: dict[str, dict[int, str]] = {}  # By file and line: all that the report shows.
@@ -27,12 +27,12 @@ class Sources:
 
     def has_changed(self, routine: Routine) -> bool:
         """Code from a string has no file. Its name, such as "<string>", may be that of unrelated code."""
-        has_file = not routine.filename.startswith("<") and any(self._read(routine.filename))
+        has_file = not routine.filename.startswith("<") and any(self.read(routine.filename))
         return has_file and not self._lines_of(routine)
 
     def quote(self, location: SourceLocation, routine: Routine | None = None) -> Quoted:
         """The location with its source, unless the routine was compiled from some other source."""
-        lines = self._read(location.filename) if routine is None else self._lines_of(routine)
+        lines = self.read(location.filename) if routine is None else self._lines_of(routine)
         if (found := self._quotes.get((location, bool(lines)))) is None:
             shown = self.quoted.setdefault(location.filename, {}) if lines else {}
             shown |= {n: lines[n - 1] for n in location._shown_lines() if 0 < n <= len(lines)}
@@ -42,6 +42,6 @@ class Sources:
 
     def _lines_of(self, routine: Routine) -> Sequence[str]:
         if (key := (routine.address, routine.filename, routine.name)) not in self._fitting:
-            lines = self._read(routine.filename)
+            lines = self.read(routine.filename)
             self._fitting[key] = lines if any(lines) and is_spelled_by(routine.blocks.lowered, lines) else ()
         return self._fitting[key]

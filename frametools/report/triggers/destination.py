@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 
 from frametools.report import output
 from frametools.report.model import Report
+from frametools.report.private_files import open_private
 from frametools.report.triggers.signals import identity
 from frametools.report.writers.terminal import Paint
 
@@ -25,7 +26,7 @@ class Destination:
         self._first_stderr = identity(_STDERR)
         self._encoding = getattr(sys.stderr, "encoding", None)
         if self.path is not None:
-            open(self.path, "w").close()  # a bad path is refused before the program starts
+            open_private(self.path, "w").close()  # a bad path is refused before the program starts
 
     def write(self, report: Report) -> None:
         """For a report while the program runs. It bypasses `sys.stderr`, which may be capturing text."""
@@ -52,7 +53,7 @@ class Destination:
             is_page = self.format == "html"
             stem, ending = os.path.splitext(self.path)
             path = f"{stem}.{pid}{ending}" if is_page and pid != self._pid else self.path
-            with open(path, "w" if is_page else "a", encoding="utf-8") as file:
+            with open_private(path, "w" if is_page else "a") as file:
                 output.write_rendered(render, file)
         elif (descriptor := self._copy_of_stderr()) is not None:
             with open(descriptor, "w", encoding=self._encoding) as file:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import look_at
+from frametools.report.values.command_lines import secret_words
 from frametools.report.values.line import (
     CHARACTERS,
     ITEMS,
@@ -16,8 +15,10 @@ from frametools.report.values.line import (
     as_name,
     describes,
     name_of,
+    tuple_fields,
 )
-from frametools.report.values.masking import is_secret_argument, looks_secret, mask_forms
+from frametools.report.values.masking import MASK, mask_forms
+from frametools.report.values.names import secrecy
 
 _INT_BITS = 256
 _SEARCHED = 1000  # A password that starts in the part of a string that is shown may end far beyond it.
@@ -59,11 +60,17 @@ def _string(line: Line, value: Value) -> str:
 
 def listed(line: Line, items: list[Value], count: int) -> str:
     """The items may be a command line, where an option's argument can be a secret."""
-    names: list[str | None] = [None] * len(items)
-    if line.secrets is not None:
-        for index, pair in enumerate(pairwise(as_name(each) or "" for each in items), 1):
-            names[index] = "secret" if is_secret_argument(*pair) else None
-    return line.join(list(zip(names, items, strict=True)), lambda entry: line.under(*entry), count)
+    words = [] if line.secrets is None else [as_name(each) or "" for each in items]
+    offsets = dict(secret_words(words)) if any(word.startswith("-") for word in words) else {}
+
+    def show(index: int) -> str:
+        if index not in offsets or line.secrets is None:
+            return line.show(items[index])
+        option, secret = words[index][: offsets[index]], words[index][offsets[index] :]
+        line.secrets.learn_text(secret)
+        return line.show(look_at(option + MASK)) if option else line.masked(items[index])
+
+    return line.join(range(len(items)), show, count)
 
 
 @describes("list", "collections.deque")
@@ -81,17 +88,16 @@ def _set(line: Line, value: Value) -> str:
 
 @describes("tuple")
 def _tuple(line: Line, value: Value) -> str:
-    items, count = value.items(ITEMS + 1), value.length()
-    if (names := value.cls.inherited("_fields")) and names.cls.key == "tuple" and names.length() == count:
-        fields = [(name.as_a(str), item) for name, item in zip(names.items(ITEMS + 1), items, strict=True)]
+    if fields := tuple_fields(value, ITEMS + 1):
         return f"{name_of(value)}({line.join(fields, line.field)})"
+    items, count = value.items(ITEMS + 1), value.length()
     return labelled(value, "tuple", f"({_pair_or_items(line, items, count)}{',' if count == 1 else ''})")
 
 
 def _pair_or_items(line: Line, items: list[Value], count: int) -> str:
     """A pair is often a key and its value. A header may have its name twice, in two casings."""
     names = [as_name(each) for each in items[:-1]] if count in (2, 3) else [None]
-    if None in names or len({str(name).lower() for name in names}) != 1 or not looks_secret(names[0]):
+    if None in names or len({str(name).lower() for name in names}) != 1 or not secrecy(names[0]):
         return listed(line, items, count)
     entries = [*((None, each) for each in items[:-1]), (names[0], items[-1])]
     return line.join(entries, lambda entry: line.under(*entry), count)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from frametools.frames.values import Value
-from frametools.report.values.masking import MASK, looks_secret
+from frametools.frames.values import Value, attempt
+from frametools.report.values.masking import MASK
+from frametools.report.values.names import Secrecy, is_secret, secrecy
+from frametools.report.values.pairs import holds_a_name, holds_a_value, names_a_secret
 from frametools.report.values.secrets import Secrets
 
 T = TypeVar("T")
@@ -61,8 +63,15 @@ class Line:
 
     def under(self, name: str | None, value: Value) -> str:
         """Shows a value that is stored under `name`."""
-        is_secret = self.secrets is not None and looks_secret(name) and not value.is_a(*_NEVER_SECRET)
-        return self.masked(value) if is_secret else self.show(value)
+        return self.masked(value) if self._is_secret(name, value) else self.show(value)
+
+    def _is_secret(self, name: str | None, value: Value) -> bool:
+        if self.secrets is None or name is None or value.is_a(*_NEVER_SECRET):
+            return False
+        if level := secrecy(name):
+            text = attempt(as_name, value)
+            return level is Secrecy.CERTAIN if text is None else is_secret(name, text)
+        return bool(self._open) and holds_a_value(name) and bool(attempt(_has_a_secrets_name, self._open[-1]))
 
     def masked(self, value: Value) -> str:
         if self.secrets is None:
@@ -111,6 +120,24 @@ def as_name(key: Value) -> str | None:
         return None
     text = key.plain(200)
     return text if type(text) is str else str(text.decode("latin-1"))
+
+
+def _has_a_secrets_name(record: Value) -> bool:
+    """Whether it is like `{"name": "DB_PASSWORD", "value": ...}`."""
+    fields: Iterable[tuple[str | None, Value]]
+    if record.is_a("dict"):
+        fields = ((as_name(key), each) for key, each in record.entries(_MOST_FIELDS))
+    else:
+        fields = tuple_fields(record, _MOST_FIELDS) or record.fields(_MOST_FIELDS)
+    return any(name and holds_a_name(name) and names_a_secret(as_name(each)) for name, each in fields)
+
+
+def tuple_fields(value: Value, limit: int) -> list[tuple[str, Value]]:
+    """The first fields of a named tuple. Anything else has none."""
+    names = value.cls.inherited("_fields") if value.is_a("tuple") else None
+    if not (names and names.cls.key == "tuple" and names.length() == value.length()):
+        return []
+    return [(name.as_a(str), item) for name, item in zip(names.items(limit), value.items(limit), strict=True)]
 
 
 def name_of(value: Value) -> str:

@@ -21,6 +21,7 @@ def word_set(words: str) -> frozenset[str]:
 compiled = functools.cache(re.compile)
 
 _LONGEST_NAME = 200
+_WORD_BREAK = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^A-Za-z0-9]+"
 _SHORTEST_JUMBLE = 12  # Of letters alone.
 _NUMBERED_TERMS = word_set("base bfloat col column complex cp float int item latin python sha uint v")
 
@@ -54,7 +55,7 @@ _KEYS = word_set(
 )
 _OTHER_SENSES = {
     "key": _KEYS,
-    "keys": _KEYS,
+    "keys": _KEYS | word_set("app client http proxy root service session shared"),
     "pass": word_set(
         """all back backward band by compiler cur current did each final first forward full high last low
         multi must n next num one per prev render second should single tests third this to two will"""
@@ -73,8 +74,8 @@ _ABOUT_A_SECRET = word_set(
     endpoint error expiration expires expiry field fields file filename format freq help hint host ids idx
     index kind label len length lifetime limit logits logprobs mask message method mode model msg name names
     number offset path pattern policy port pos position prefix probs prompt provider rate regex region
-    required scheme scope scopes server size sock source strategy timeout title ttl type types usage user
-    username version"""
+    required scheme scope scopes server size sock source state strategy timeout title ttl type types usage
+    user username version"""
 )
 _PERHAPS_ABOUT_A_SECRET = word_set("env id uri url var")
 
@@ -113,7 +114,7 @@ def is_a_path(text: str) -> bool:
 
 def words_of(name: str) -> list[str]:
     """In lower case, and without a number at the end."""
-    spaced = compiled(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^A-Za-z0-9]+").sub(" ", name)
+    spaced: str = compiled(_WORD_BREAK).sub(" ", name)
     return spaced.lower().rstrip("0123456789 ").split()
 
 

@@ -6,16 +6,22 @@ import bisect
 import re
 
 from frametools.frames.values import Unreadable, Value
-from frametools.report.values.masking import MASK
+from frametools.report.values.masking import Span, covered, without_scheme
+from frametools.report.values.names import compiled, is_a_path, looks_made_up, word_set
 
 _ANCHOR = 6  # A shorter secret is masked only where it is a whole string, as it could be part of any word.
 _SHORTEST = 4
 _SHORTEST_PART = 8  # Of a masked container, such as `credentials`, whose short strings are seldom the secret.
 _LONGEST = 2000
 _MOST_PARTS = 8
+_MOST_JOINED = 20_000  # Every string of a report is looked for in so many characters.
 # Before Python 3.11.5, a possessive repeat of a group matches wrongly. An atomic group does the same job.
-_STRING = re.compile(r"""(['"])((?>(?:\\.|(?!\1).)*))(\1|$)""")
-_SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +")
+_STRING = r"""(['"])((?>(?:\\.|(?!\1).)*))(\1|$)"""
+# These are hidden under a secret's name, as paths are, but to hide them everywhere would blank out a report.
+_SETTINGS = word_set(
+    """always authorization auto basic bearer default digest disable disabled enable enabled false local never
+    none null optional required true unset"""
+)
 
 
 class Secrets:
@@ -23,17 +29,20 @@ class Secrets:
         self._known: set[str] = set()
         self._lengths: dict[str, set[int]] = {}  # By their first few characters.
         self._sorted: list[str] = []
+        self._joined = ""  # The shortest come first.
 
     def __bool__(self) -> bool:
         return bool(self._known)
 
     def learn_text(self, text: str) -> None:
+        if text.lower() in _SETTINGS or is_a_path(text):
+            return
         for form in {text, repr(text)[1:-1], ascii(text.encode(errors="replace"))[2:-1]}:
             if len(form) >= _SHORTEST:
                 self._known.add(form)
                 self._lengths.setdefault(form[:_ANCHOR], set()).add(len(form))
-        if scheme := _SCHEME.match(text):
-            self.learn_text(_SCHEME.sub("", text[scheme.end() :]))
+        if (bare := without_scheme(text.strip())) != text and without_scheme(bare) == bare:
+            self.learn_text(bare)
 
     def learn(self, value: Value, depth: int = 0) -> None:
         """Learns a masked string, or the strings in a masked container or instance."""
@@ -49,37 +58,45 @@ class Secrets:
             pass
 
     def in_prose(self, text: str) -> str:
-        return self._scrub(text, is_cut=text.endswith("..."), keep_width=False)
+        return covered(text, self.spans(text.removesuffix("..."), is_cut=text.endswith("...")))
 
-    def in_strings(self, text: str, keep_width: bool = False) -> str:
-        """For a description, or with `keep_width` a line of source. Outside its quotes are only names."""
+    def in_strings(self, text: str) -> str:
+        """For a description. Outside its quotes are only names."""
 
         def scrub(match: re.Match[str]) -> str:
             is_cut = text.startswith("...", match.end()) or not match[3]
-            return match[1] + self._scrub(match[2], is_cut, keep_width) + match[3]
+            body = match[2] if match[3] else match[2].removesuffix("...")
+            return match[1] + covered(match[2], self.spans(body, is_cut)) + match[3]
 
-        return _STRING.sub(scrub, text) if self._known else text
+        return compiled(_STRING).sub(scrub, text) if self._known else text
 
-    def _scrub(self, text: str, is_cut: bool, keep_width: bool) -> str:
-        def cover(secret: str) -> str:
-            return "*" * len(secret.encode(errors="replace")) if keep_width else MASK
-
-        if text in self._known:
-            return cover(text)
-        parts, done = [], 0
+    def spans(self, text: str, is_cut: bool = False) -> list[Span]:
+        """Where the text has a secret, or if it `is_cut` off, ends with the start of one."""
+        if text in self._known or self._is_a_piece(text):
+            return [(0, len(text))]
+        found = []
         for at in [n for n in range(len(text) - _ANCHOR + 1) if text[n : n + _ANCHOR] in self._lengths]:
             lengths = self._lengths[text[at : at + _ANCHOR]]
-            end = max((at + n for n in lengths if text[at : at + n] in self._known), default=0)
-            if is_cut and self._begins_a_secret(text[at:].removesuffix("...")):
-                end = len(text.removesuffix("..."))
-            if end > done:
-                parts += [text[done:at], cover(text[max(at, done) : end]) if keep_width or at >= done else ""]
-                done = end
-        return "".join(parts) + text[done:]
+            found += [(at, min(at + n, len(text))) for n in lengths if text[at : at + n] in self._known]
+            if is_cut and self._begins_a_secret(text[at:]):
+                found.append((at, len(text)))
+        return found
 
-    def _begins_a_secret(self, text: str) -> bool:
+    def _is_a_piece(self, text: str) -> bool:
+        """Whether a secret was made from it, or it from a secret. A cookie has ordinary words in it too."""
+        self._update_indexes()
+        if len(text) < _SHORTEST_PART or (at := self._joined.find(text)) < 0:
+            return False
+        length = self._joined.find("\0", at) - self._joined.rfind("\0", 0, at) - 1
+        return len(text) * 4 >= length * 3 or looks_made_up(text)
+
+    def _update_indexes(self) -> None:
         if len(self._sorted) != len(self._known):
             self._sorted = sorted(self._known)
+            self._joined = "\0".join(sorted(self._sorted, key=len))[:_MOST_JOINED] + "\0"
+
+    def _begins_a_secret(self, text: str) -> bool:
+        self._update_indexes()
         at = bisect.bisect_left(self._sorted, text)
         return at < len(self._sorted) and self._sorted[at].startswith(text)
 

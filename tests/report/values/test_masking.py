@@ -37,6 +37,34 @@ SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
         *('{{"password" : "{}"}}', '{{"password":\n\t"{}"}}', r'{{"body": "{{\"token\": \"{}\"}}"}}'),
         *("backup --password  {} -v", "users:\n  - password: {}\n"),
         "-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----",
+        *("mysql -uroot -p{} shop", "/usr/bin/mysqldump -p{}", "sshpass -p {} ssh -p 22 a", "7z x -p{} a.7z"),
+        *(
+            "docker login -u ann -p {} hub",
+            "redis-cli -h a -a '{}' ping",
+            "sqlcmd -U sa -P {}",
+        ),
+        *("openssl rsa -passin pass:{}", "aws configure set aws_secret_access_key {}", "PGPASSWORD={} psql"),
+        *(
+            "CREATE USER app WITH PASSWORD '{}'",
+            "alter role a encrypted password E'{}' valid",
+            "PRAGMA key='{}'",
+        ),
+        *("CREATE USER a IDENTIFIED WITH plugin BY '{}';", "CREATE USER a IDENTIFIED BY {};", "SECRET '{}'"),
+        *("SET PASSWORD FOR 'a'@'b' = '{}'", "SET a = PASSWORD('{}')", "WHERE password = '{}' AND a = 1"),
+        "INSERT INTO users (name, born, password, role) VALUES ('a, b', now(), '{}', 'admin')",
+        *("<user>ann</user><password>{}</password>", '<w:Password Type="text">{}</w:Password>'),
+        *("<token><![CDATA[{}]]></token>", '<add key="Password" value="{}"/>', '<p name="api_key">{}</p>'),
+        *("<name>db.password</name>\n<value>{}</value>", '[{{"name": "DB_PASSWORD", "value": "{}"}}]'),
+        *("- name: DB_PASSWORD\n  value: {}\n", "ParameterKey=DbPassword,ParameterValue={}"),
+        *(
+            "sent Basic {} to it",
+            "https://{}@git.example/r",
+            "https://{}:@api.example",
+            "[db]\npassword   = {}",
+        ),
+        *("machine a login ann password {}", "refused, password: {} (again)", "'password' => '{}'"),
+        *("Command '['mysql', '-p{}']' failed", "Command 'mysql -p{}' failed", 'ssh a "mysql -p{} shop"'),
+        *("https://discord.com/api/webhooks/{}", "a=1; session={}; b=2"),
     ],
 )
 def test_only_the_secret_is_hidden(form):
@@ -51,6 +79,10 @@ def test_only_the_secret_is_hidden(form):
         ("postgres://ann:{}@db/app", "a/{}"),
         ("Server=a;Password={};Port=1", "my {}"),
         ("Authorization={} sent", "Basic {}"),
+        ("mysql -p{} shop", "'my {}'"),
+        ("sent Basic {} to it", "dXNlcjpwYXNz"),
+        ("WITH PASSWORD '{}' LOGIN", "it''s my {}"),
+        ("https://api.telegram.org/bot{}/getMe", "1234567:{0}{0}"),
         ('{{"password": "{}", "a": 1}}', r"a\"{}"),
         ('{{"api_key": [{}], "a": 1}}', '"]", "{}"'),
         ('{{"credentials": {{{}}}, "a": 1}}', '"a": {{"b": 1}}, "k": "{}"'),
@@ -71,7 +103,7 @@ def test_all_of_a_secret_is_hidden(form, secret):
         "sk_live_",
         "AIza",
         "hf_",
-        "glpat-",
+        *("glpat-", "SG.", "dop_v1_", "hvs.", "shpat_", "xapp-1-", "AGE-SECRET-KEY-1"),
     ],
 )
 def test_well_known_keys(start):
@@ -100,6 +132,27 @@ def test_an_amazon_key():
         ),
         *("http://a.example:80/@ann", "http://[::1]:80/@ann", "ssh://git@a.example:22/b", "file://C:/a@b"),
         "no credentials: [Errno 2] no such file",
+        "it has no 'password=' in it",
+        *(
+            "ssh -p 2222 a",
+            "mysql -p shop",
+            "docker run -u 1000:1000 -p 80:80 a",
+            "mkdir -p a",
+            "Basic training",
+        ),
+        *(
+            "docker login --password-stdin hub",
+            "WHERE password = %s",
+            "password=${DB_PASSWORD}",
+            "PWD=/srv ls",
+        ),
+        *(
+            "<tokens>12</tokens>",
+            '{"name": "DB_HOST", "value": "db"}',
+            "unexpected token 'else'",
+            "session=main",
+        ),
+        *("npm_config_registry_for_tests", "column 'password' is missing", "https://annsmith@git.example/r"),
         *("-----BEGIN PUBLIC KEY-----MIIB", "key=value", "user@example.com", "Bearer of bad news"),
     ],
 )
@@ -125,6 +178,22 @@ def test_command_lines_and_raw_headers():
         assert describe(harmless) == repr(harmless)
     assert describe((b"Cookie", b"cookie", SECRET.encode())) == "(b'Cookie', b'cookie', <masked>)"
     assert describe(("token", "name", "value")) == "('token', 'name', 'value')"
+
+
+def test_short_options():
+    assert (
+        describe(["mysql", "-uroot", f"-p{SECRET}", SECRET])
+        == "['mysql', '-uroot', '-p<masked>', '<masked>']"
+    )
+    assert (
+        describe(("sshpass", "-p", SECRET, "ssh", "-p", "22"))
+        == "('sshpass', '-p', <masked>, 'ssh', '-p', '22')"
+    )
+
+
+def test_a_token_as_a_urls_user():
+    for password in "x-oauth-basic", "unused":
+        assert SECRET not in describe(f"https://{SECRET}0123:{password}@git.example/r")
 
 
 def test_pairs_that_are_lists():
@@ -153,6 +222,17 @@ def test_a_secret_that_outruns_the_search():
     [
         *("a", "a=", "://a:", "://", "token=", 'token="', "token: ", "eyJ", "sk-", "-u a", "-", "a "),
         *("token {", "token={", 'token=["', ";token=", "token=\\", 'token=\\"\\', "\\", "://a:/"),
+        *(
+            "<token>",
+            "name=token ",
+            "password '",
+            "mysql -p'",
+            "insert (a) ",
+            "Basic ",
+            "a@",
+            " -'a",
+            "token ",
+        ),
     ],
 )
 def test_a_search_ends_on_a_long_hostile_text(unit):
