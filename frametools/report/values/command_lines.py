@@ -35,6 +35,8 @@ def secret_words(words: Sequence[str]) -> Iterator[tuple[int, int]]:
             if word[:2] in options and word[2:]:
                 options = ()  # The rest may be another command, as after `sshpass`.
                 yield index, 3 if word[2] == "=" else 2
+            elif word.startswith("-u") and _is_a_secret_argument("-u", word[2:]):
+                yield index, word.index(":") + 1
         elif before in options and not is_joined_only:
             options = ()
             yield index, 0

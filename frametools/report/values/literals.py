@@ -29,7 +29,7 @@ _CONVERTERS = word_set("b64decode b64encode bytearray bytes dedent dict field fr
 # and by their whole names, those whose last argument is a password or a key.
 _TAKING_A_SECRET = (
     r"login|authenticate|\w*(?:basic|digest|ntlm|proxy)auth|(?:set|check|hash|make|verify|add)_?password"
-    r"|secret(?:str|bytes)|fernet|hashpw"
+    r"|secret(?:str|bytes)|fernet|hashpw|compare_digest"
 )
 # Beside `password`, one of these is another name in a list of names.
 _FIELDS = word_set("api_key email host key name password secret token user username")

@@ -26,7 +26,8 @@ _SHORTEST_JUMBLE = 12  # Of letters alone.
 _NUMBERED_TERMS = word_set("base bfloat col column complex cp float int item latin python sha uint v")
 
 _SECRET_WORDS = word_set(
-    "auth bearer cred creds csrf dockerconfigjson jwt otp passcode pincode psk pswd pw pwd totp xsrf"
+    """auth bearer cred creds csrf dockerconfigjson jwt otp passcode passw pincode psk pswd pw pwd pword totp
+    xsrf"""
 )
 _POSSIBLE_WORDS = word_set("hmac oauth pat pepper pin salt session sid symfony webhook")
 # These count wherever they stand, as in PGPASSWORD, and with or without a break between their words.
@@ -34,7 +35,12 @@ _SECRET_PARTS = word_set(
     """accesskey apikey authorisation authorization connectsid cookie credential passphrase passwd password
     privatekey secret seedphrase sessid sessionid"""
 )
-_LOOKALIKES = ("secretar", "cookiecutter", "passwordless")
+_LOOKALIKES = tuple(
+    word_set(
+        """bypass compass cookiecutter donkey encompass hockey jockey monkey oldpwd overpass passwordless
+        secretar surpass trespass turkey turnkey underpass whiskey"""
+    )
+)
 # One of the first before one of the second makes a secret, as in `authkey` and DB_PASS.
 _OWNERS = word_set(
     """access account admin aes api app auth aws basic bearer client consumer crypto db decrypt decryption
@@ -66,6 +72,7 @@ _OTHER_SENSES = {
     ),
     "tokens": word_set("user"),
 }
+_KINDS_OF_KEY = word_set("b64 bytes data dev hex live material pem prod production staging test")
 # A parser has such tokens, and so has a client that signs in.
 _TOKENS_OF_EITHER_SENSE = word_set("cur current end first last next page prev previous start")
 # A name that ends like this is about a secret, and doesn't hold one.
@@ -138,20 +145,27 @@ def _secrecy(name: str) -> Secrecy:
     if any(part in whole for part in _SECRET_PARTS) or any(map(_is_a_secret_word, ["", *words], words)):
         is_in_doubt = last in _PERHAPS_ABOUT_A_SECRET and before + last not in _SECRET_PARTS
         return Secrecy.POSSIBLE if is_in_doubt else Secrecy.CERTAIN
-    if before in _OTHER_SENSES.get(last, ()):
+    owner, owned = _owner_and_owned(before, last)
+    if owner in _OTHER_SENSES.get(owned or last, ()):
         return Secrecy.NONE
     # A setting such as VENDOR_KEY is seldom anything else, but a variable is often the key of a dict.
-    if last == "pass" or (last == "key" and before and name.isupper()):
+    if last == "pass" or (owned in ("key", "pass", "pwd") and owner and name.isupper()):
         return Secrecy.CERTAIN
-    is_possible = last in _POSSIBLE_WORDS or (last in ("key", "token") and before)
+    is_a_key = (owned == "key" and (owner or name.isupper())) or (before == "key" and last in _KINDS_OF_KEY)
+    is_possible = is_a_key or last in _POSSIBLE_WORDS or last == "token" or owned in ("pass", "pwd")
     return Secrecy.POSSIBLE if is_possible else Secrecy.NONE
+
+
+def _owner_and_owned(before: str, word: str) -> tuple[str, str]:
+    """("db", "pass") for both `dbpass` and `db_pass`."""
+    owned = next(filter(word.endswith, _OWNED), "")
+    return (word.removesuffix(owned) or before, owned) if owned else (before, "")
 
 
 def _is_a_secret_word(before: str, word: str) -> bool:
     # `token` must end a word, or `tokens` and `tokenizer` would hide half of a parser's variables.
     if word.rstrip("0123456789").endswith("token"):
         return before not in _OTHER_SENSES["token"] and before not in _TOKENS_OF_EITHER_SENSE
-    owned = next(filter(word.endswith, _OWNED), "")
-    owner = word.removesuffix(owned) or before
+    owner, owned = _owner_and_owned(before, word)
     is_owned = bool(owned) and owner in _OWNERS and owner not in _OTHER_SENSES.get(owned, ())
     return is_owned or word in _SECRET_WORDS

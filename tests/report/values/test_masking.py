@@ -64,6 +64,7 @@ SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
         ),
         *("machine a login ann password {}", "refused, password: {} (again)", "'password' => '{}'"),
         *("Command '['mysql', '-p{}']' failed", "Command 'mysql -p{}' failed", 'ssh a "mysql -p{} shop"'),
+        *("sqlplus ann/{}@db:1521/a", "curl -uann:{} a", "alter user a identified by {}", "PASSWORD=N'{}'"),
         *("https://discord.com/api/webhooks/{}", "a=1; session={}; b=2"),
     ],
 )
@@ -211,6 +212,7 @@ def test_a_secret_that_outruns_the_search():
         "db://ann:" + "x" * 5000 + "@host",
         "-----BEGIN PRIVATE KEY-----\n" + "x" * 5000,
         "?token=" + "x" * 5000,
+        "<token>" + "x" * 5000 + "</token>",
     ):
         assert "xxx" not in describe(text)
 

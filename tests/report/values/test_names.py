@@ -23,12 +23,15 @@ WORD, JUMBLE = "".join(reversed("elttekmulp")), "".join(reversed("elttek24mulp")
 def test_names_of_secrets():
     names = """VENDOR_KEY STRIPE_KEY master_key licenseKey SSHKey authkey APIKEY api_keys pw db_pw new_pw pass
         DB_PASS DBPASS smtpPass storepass creds PGPASSWORD MYSQL_PWD pwd GITHUBTOKEN token2 csrf _xsrf
-        PHPSESSID connect.sid session_id session_key otp psk passcode Proxy-Authorization SECRET_KEY_BASE"""
+        PHPSESSID connect.sid session_id session_key otp psk passcode Proxy-Authorization SECRET_KEY_BASE
+        MONGOPASS ORAPWD SENDGRIDKEY"""
     assert [name for name in names.split() if describe(WORD, name=name) != "<masked>"] == []
 
 
 def test_names_that_hide_only_what_looks_made_up():
-    for name in "vendor_key session user_session next_token secret_id auth_url salt".split():
+    for (
+        name
+    ) in "vendor_key session user_session next_token secret_id auth_url salt KEY STRIPE_KEY_LIVE".split():
         assert describe(JUMBLE, name=name) == describe(JUMBLE.encode(), name=name) == "<masked>"
         for plain in "last_name", "user:42", "sha256", "/tmp/a1b2c3d4/x", ["a1b2c3d4"]:
             assert describe(plain, name=name) == repr(plain)
@@ -36,7 +39,7 @@ def test_names_that_hide_only_what_looks_made_up():
 
 def test_names_of_no_secret():
     names = """token_ids eos_token pad_token EOS_TOKEN tokens max_tokens sort_key SORT_KEY cache_key
-        primary_key public_key s3_key key keys KEY monkey keyword passed bypass compass pass_count first_pass
+        primary_key public_key s3_key key keys MONKEY keyword passed bypass compass pass_count first_pass
         passenger author authority OLDPWD SSH_AUTH_SOCK AUTH_USER cookiecutter secret_name
         TOKENIZERS_PARALLELISM"""
     assert [name for name in names.split() if describe(JUMBLE, name=name) != repr(JUMBLE)] == []
