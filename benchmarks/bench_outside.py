@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import os
 import shutil
 import statistics
 import subprocess
@@ -38,14 +39,25 @@ TASKS = """
 import asyncio, sys
 async def wait(number):
     await stop.wait()
+async def contend(number):
+    async with guard:
+        await stop.wait()
+async def receive(inbox):
+    async with asyncio.timeout(3600):
+        return await inbox.get()
+async def serve(number):
+    inbox, own = asyncio.Queue(), asyncio.Lock()
+    async with own:
+        for _ in range(10):
+            await receive(inbox)
 async def main():
-    tasks = [asyncio.create_task(wait(n)) for n in range(int(sys.argv[1]))]
+    tasks = [asyncio.create_task(globals()[sys.argv[2]](n)) for n in range(int(sys.argv[1]))]
     await asyncio.sleep(0)
     print(flush=True)
-    while sys.argv[2:]:
+    while sys.argv[3:]:
         await asyncio.sleep(0.01)
     await stop.wait()
-stop = asyncio.Event()
+stop, guard = asyncio.Event(), asyncio.Lock()
 asyncio.run(main())
 """
 # For each line of input, it says how many passes it has made in a second of running, and for how long it has
@@ -122,16 +134,31 @@ def growth():
             with started(THREADS, kind) as large:
                 few, many = best([[*OURS, small.pid], [*OURS, large.pid]], rounds=3)
             show(f"dump: {label} / a small one", many / few, f"({many:.2f} s)")
-    with started(TASKS, 0) as none, started(TASKS, 1_000) as some, started(TASKS, 10_000) as most:
-        base, few, many = best([[*OURS, each.pid] for each in (none, some, most)], rounds=3)
-    show(
-        "dump, per task: 10,000 tasks / 1,000",
-        (many - base) / (few - base) / 10,
-        f"({many:.1f} s for 10,000)",
-    )
-    with started(TASKS, 1_000) as still, started(TASKS, 1_000, "busy") as busy:
-        few, many = best([[*OURS, still.pid], [*OURS, busy.pid]], rounds=3)
-    show("dump, 1,000 tasks: beside a busy one / all asleep", many / few, f"({many:.1f} s)")
+
+
+def crowds():
+    def cost(count, *kind, options=()):
+        """The command's time, and its peak memory in MB."""
+        with started(TASKS, count, *kind) as process:
+            start, command = time.perf_counter(), [*OURS, str(process.pid), *options]
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as dump:
+                _, status, usage = os.wait4(dump.pid, 0)
+            assert status == 0
+            return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+    for label, *kind in [
+        ("on one event", "wait"),
+        ("on one lock", "contend"),
+        ("each with a lock, a queue and a timeout", "serve"),
+        ("on one event, beside a busy one", "wait", "busy"),
+        ("each with a lock and so on, beside a busy one", "serve", "busy"),
+    ]:
+        (few, _), (many, memory) = cost(50_000, *kind), cost(100_000, *kind)
+        show(
+            f"100,000 tasks / 50,000, {label}", many / few, f"({many:.1f} s in {memory:.0f} MB, {few:.1f} s)"
+        )
+    (text, _), (whole, memory) = cost(50_000, "wait"), cost(50_000, "wait", options=["--format", "json"])
+    show("50,000 tasks on one event: JSON / text", whole / text, f"({whole:.1f} s in {memory:.0f} MB)")
 
 
 def effect_on_the_target():
@@ -158,6 +185,7 @@ def main():
     compileall.compile_dir(Path(frametools.__file__).parent, quiet=1)  # pip does so when it installs.
     against_peers()
     growth()
+    crowds()
     effect_on_the_target()
 
 

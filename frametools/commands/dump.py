@@ -8,6 +8,7 @@ from frametools.commands.following import add_target_options, follow, standard_o
 from frametools.commands.options import UsageError, add_detail_options, add_output_options, format_of, protect
 from frametools.report import output
 from frametools.report.model import Report
+from frametools.report.private_files import open_private
 from frametools.report.targets import report_on_core
 
 
@@ -37,7 +38,7 @@ def act(options: argparse.Namespace) -> int:
             with standard_output() as stdout:
                 return output.writer_to(stdout, format, options.unfold, options.app)(reports)
         try:
-            with open(options.output, "a" if shown and format != "html" else "w", encoding="utf-8") as file:
+            with open_private(options.output, "a" if shown and format != "html" else "w") as file:
                 output.writer_to(file, format, options.unfold, options.app)(reports)
             shown = True
         except OSError as error:

@@ -1,11 +1,15 @@
 """The files that `--output` creates."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
 from frametools.report.model import Report
 from frametools.report.triggers.destination import Destination
+from tests.processes import output_of
+from tests.targets import running
 
 
 @pytest.fixture(autouse=True)
@@ -32,3 +36,9 @@ def test_a_file_that_exists_keeps_its_mode(tmp_path):
     (path := tmp_path / "a.txt").touch(0o664)
     Destination(str(path), "text").write(Report("dump"))
     assert modes(tmp_path) == {"a.txt": 0o664} and path.read_text()
+
+
+def test_dump_makes_its_file_private_too(tmp_path):
+    with running(sys.executable, "-c", "print(flush=True); input()", stdin=subprocess.PIPE) as process:
+        output_of("-m", "frametools", "dump", process.pid, "--output", tmp_path / "a.txt")
+    assert modes(tmp_path) == {"a.txt": 0o600}
