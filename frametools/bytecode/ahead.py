@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+from itertools import pairwise
 from typing import NamedTuple
 
 from frametools.bytecode.expressions import Expression, is_path, stored_name, values_on_top
-from frametools.bytecode.lowering import Lowered
+from frametools.bytecode.lowering import Instruction, Lowered
+from frametools.bytecode.repeating import cycle_through
+
+_TESTS = ("convert", "unary", "jump_if")
 
 
 class Ahead(NamedTuple):
-    paths: list[Expression]  # The variables and attributes that it may name.
-    attributes: list[Expression]  # Those that it may look up, on a path or on anything else.
+    calls: list[range]  # The lines of each.
+    attributes: list[tuple[Expression, range]]  # Those that it may look up, each with its lines.
     rebound: set[str]
+    origins: dict[str, list[range]]  # By a variable's name, the lines that compute it anywhere in the code.
     may_return: bool
     may_raise: bool  # By a `raise` statement of its own.
     has_branches: bool
@@ -21,22 +27,107 @@ class Ahead(NamedTuple):
         return self.may_raise and not self.has_branches and not self.may_return
 
 
-def ahead_of(lowered: Lowered, offset: int, with_handlers: bool) -> Ahead:
+def ahead_of(
+    lowered: Lowered, offset: int, with_handlers: bool, within: Container[int] | None = None
+) -> Ahead:
     """The handlers are the `except` and `finally` blocks that only an exception leads to."""
-    reached = lowered.reachable(
-        offset, lambda each: each.successors + (each.handlers if with_handlers else [])
-    )
-    steps = [(op, top) for instruction, op, top in values_on_top(lowered) if instruction.offset in reached]
-    names = {op.name for op, _ in steps}
+
+    def onward(instruction: Instruction) -> list[int]:
+        following = instruction.successors + (instruction.handlers if with_handlers else [])
+        return [each for each in following if within is None or each in within]
+
+    reached = lowered.reachable(offset, onward)
+    steps = [(op, top, _lines(each)) for each, op, top in values_on_top(lowered) if each.offset in reached]
+    names = {op.name for op, _, _ in steps}
     return Ahead(
-        paths=list(dict.fromkeys(top for op, top in steps if top and is_path(top) and _is_a_load(op.name))),
-        attributes=[top for op, top in steps if top and op.name == "load_attr"],
-        rebound={name for op, _ in steps if (name := stored_name(lowered, op))},
+        calls=list(dict.fromkeys(lines for op, _, lines in steps if op.name.startswith("call"))),
+        attributes=[(top, lines) for op, top, lines in steps if top and op.name == "load_attr"],
+        rebound={name for op, _, _ in steps if (name := stored_name(lowered, op))},
+        origins=_origins(lowered),
         may_return="return" in names,
-        may_raise=any(op.name == "raise" and op.arg for op, _ in steps),
+        may_raise=any(op.name == "raise" and op.arg for op, _, _ in steps),
         has_branches="jump_if" in names,
     )
 
 
-def _is_a_load(operation: str) -> bool:
-    return operation.startswith("load_") or operation == "binary"
+class FlagLoop(NamedTuple):
+    """A `while` loop that goes on until it is told to stop, as `while not stop.is_set():` does."""
+
+    offsets: frozenset[int]
+    flags: list[Expression]
+
+
+def flag_loop_around(lowered: Lowered, offset: int, for_headers: Container[int]) -> FlagLoop | None:
+    """None if the instruction is in no `while` loop, or in one that may end by itself."""
+    cycle, flags = cycle_through(lowered, offset, for_headers), []
+    tested, is_of_an_exception = None, False
+    for instruction, op, top in values_on_top(lowered):
+        if op.name not in _TESTS:
+            tested, is_of_an_exception = top, op.name in ("match_exception", "exit_with")
+        leaves = instruction.offset in cycle and not cycle.issuperset(instruction.successors)
+        if leaves and op.name == "jump_if" and not is_of_an_exception:
+            if tested and tested.kind == "call" and tested.value and tested.value.value == "is_set":
+                tested = tested.value.args[0]
+            if not (tested and is_path(tested)):
+                return None
+            flags.append(tested)
+    return FlagLoop(cycle, flags) if cycle else None
+
+
+def swallows(lowered: Lowered, offset: int, classes: Container[str], most_depth: float) -> bool:
+    """Whether an `except` clause around the instruction names one of the classes, and raises nothing.
+
+    A clause counts only if its `try` was entered with at most so many entries on the stack.
+    """
+    instructions = lowered.instructions
+    handler = next((each.handler for each in lowered.reachable(offset, lambda _: []).values()), None)
+    for _ in instructions:  # Damaged code might lead round in a circle.
+        if handler is None or (first := instructions.get(handler.target)) is None:
+            break
+        is_a_try = handler.depth <= most_depth and any(op.name == "enter_handler" for op in first.ops)
+        if is_a_try and (body := _clause_for(lowered, first.end, classes)) is not None:
+            reached = lowered.reachable(
+                body, lambda each: [] if _has(each, "leave_handler") else each.successors
+            )
+            return not any(_has(each, "raise") for each in reached.values())
+        handler = first.handler
+    return False
+
+
+def _clause_for(lowered: Lowered, offset: int, classes: Container[str]) -> int | None:
+    """Where the body of the first fitting clause begins. `offset` is where the first clause does."""
+    names: list[object] = []
+    while (instruction := lowered.instructions.get(offset)) is not None:
+        offset = instruction.end
+        if _has(instruction, "pop") and not names:  # It is a bare `except`.
+            return offset
+        if _has(instruction, "match_exception") and (jump := lowered.instructions.get(offset)):
+            if any(name in classes for name in names):
+                return jump.end
+            names, offset = [], max(jump.target or 0, jump.end)
+        elif all(op.name.startswith(("load", "build")) for op in instruction.ops):
+            names += [op.arg for op in instruction.ops]
+        else:
+            break
+    return None
+
+
+def _has(instruction: Instruction, operation: str) -> bool:
+    return any(op.name == operation for op in instruction.ops)
+
+
+def _lines(instruction: Instruction) -> range:
+    first, last, _, _ = instruction.position
+    return range(first or 0, (last or first or 0) + 1)
+
+
+def _origins(lowered: Lowered) -> dict[str, list[range]]:
+    origins: dict[str, list[range]] = {}
+    source = range(0)
+    for before, instruction in pairwise(lowered.instructions.values()):
+        if not any(op.name.startswith(("store", "unpack")) for op in before.ops):
+            # In 3.11 the lines of a loop's header are those of the whole loop.
+            source = _lines(before)[:1] if _has(before, "for_iter") else _lines(before)
+        for name in filter(None, (stored_name(lowered, op) for op in instruction.ops)):
+            origins.setdefault(name, []).append(source)
+    return origins

@@ -7,14 +7,21 @@ from collections.abc import Container
 from frametools.bytecode.lowering import Instruction, Lowered
 
 
-def can_come_back(lowered: Lowered, offset: int, barred: Container[int]) -> bool:
-    """Whether control can return to the instruction without passing one of the barred ones."""
+def cycle_through(lowered: Lowered, offset: int, barred: Container[int]) -> frozenset[int]:
+    """The offsets on every way from the instruction back to itself that passes no barred one."""
+    sources: dict[int, list[int]] = {}
 
     def onward(instruction: Instruction) -> list[int]:
-        return [each for each in _onward(lowered, instruction) + instruction.handlers if each not in barred]
+        following = [
+            each for each in _onward(lowered, instruction) + instruction.handlers if each not in barred
+        ]
+        for each in following:
+            sources.setdefault(each, []).append(instruction.offset)
+        return following
 
-    reached = lowered.reachable(offset, onward)
-    return any(lowered.at(offset).offset in onward(each) for each in reached.values())
+    if not lowered.reachable(offset, onward) or lowered.at(offset).offset not in sources:
+        return frozenset()
+    return frozenset(lowered.reachable(offset, lambda each: sources.get(each.offset, [])))
 
 
 def loops_from(lowered: Lowered, offset: int, finished: Container[int]) -> bool:
@@ -35,12 +42,15 @@ def end_of_delegation(lowered: Lowered, offset: int) -> int:
     return sends[-1].target or 0
 
 
-def has_one_inner_loop(lowered: Lowered, header: int) -> bool:
-    """Whether the body of the loop with that header has just one loop, which is a `for` loop."""
+def ends_with_its_only_loop(lowered: Lowered, header: int) -> bool:
+    """Whether the body of the loop with that header has just one loop, a `for`, and no call after it."""
     end = lowered.instructions[header].target or 0
     body = [each for each in lowered.instructions.values() if header < each.offset < end]
     starts = {to for each in body for to in _onward(lowered, each) if header < to <= each.offset}
-    return len(starts) == 1 and lowered.instructions[min(starts)].opcode == "FOR_ITER"
+    if len(starts) != 1 or (inner := lowered.instructions[min(starts)]).opcode != "FOR_ITER":
+        return False
+    rest = (op for each in body if each.offset >= (inner.target or 0) for op in each.ops)
+    return not any(op.name.startswith(("call", "yield")) for op in rest)
 
 
 def _onward(lowered: Lowered, instruction: Instruction) -> list[int]:

@@ -72,7 +72,6 @@ class Uses:
                 acquired.add(lock)
                 if edge := self._edge_after_success(instruction, is_sure=_always_succeeds(call)):
                     self._takes[edge] = lock, instruction.offset
-        self.has_lock_calls = bool(self._takes or self._releases)
         self.released = set(self._releases.values())
         # The code releases these for someone else, so whoever took them needn't be holding them.
         self.released_for_others = self.released - acquired
@@ -86,7 +85,7 @@ class Uses:
         return list(dict.fromkeys(path for line in lines for path in self._paths.get(line, ())))
 
     def holding(self, offset: int) -> Holding:
-        if not self.has_lock_calls:
+        if not (self._takes or self._releases):
             return _NOTHING
         return self._holdings.get(self._lowered.at(offset).offset, _NOTHING)
 

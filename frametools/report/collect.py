@@ -10,7 +10,7 @@ from frametools.frames.values import attempt
 from frametools.frames.views import Frame, Program
 from frametools.native.system import unpatched
 from frametools.report.findings.diagnosis import Diagnosis
-from frametools.report.findings.scene import Scene
+from frametools.report.findings.scene import Scene, Wait
 from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Report, Stack
 from frametools.report.notebooks import shell_frames
@@ -50,8 +50,11 @@ class _Survey:
         for view, stack in pairs:
             if wait := self.diagnosis.waits.get(view.id):
                 stack.waiting_for, stack.is_idle = self.diagnosis.messages.waiting_for(wait), wait.is_idle
-            if runner := scene.stacks[scene.thread_of(view.loop) or view.id].thread:
-                stack.activity = runner.activity
+            if stack.has_values:
+                stack.activity = _activity(scene, view, wait)
+                stack.helpers = (
+                    [each for group in wait.needs for each in group] if wait and not wait.lock else ()
+                )
             if view.thread and (turn := _turn(view)):
                 task = scene.running_tasks.get(view.id)
                 stack.turn = task.id if task else view.id, turn
@@ -95,6 +98,15 @@ class _Survey:
 def _rank(view: StackView) -> tuple[int, int, str, int]:
     """Threads keep their order. The rest go by name, with Task-2 before Task-10."""
     return (0, 0, "", 0) if view.thread else (_KINDS.index(view.kind), len(view.name), view.name, view.id)
+
+
+def _activity(scene: Scene, stack: StackView, wait: Wait | None) -> Hashable:
+    """A task runs only when its thread does. One that sleeps hasn't run for as long as its timer stays."""
+    if stack.loop and wait and wait.is_sleep:
+        frame = stack.frames[-1]
+        return attempt(frame.confirmed, lambda: frame.needed("h").as_a(float, "_when"))
+    runner = scene.stacks[scene.thread_of(stack.loop) or stack.id].thread
+    return runner.activity if runner else None
 
 
 def _turn(thread: StackView) -> Hashable:

@@ -70,25 +70,29 @@ class History:
 
     def __init__(self) -> None:
         self._courses: dict[Hashable, _Course] = {}
-        self._activities: dict[int, Hashable] = {}
+        self._activities: dict[int, tuple[Hashable, Hashable]] = {}
         self._turns: dict[Hashable, float] = {}
 
     def compare(self, report: Report) -> Report:
         """Fills in what follows from the earlier reports, and returns the same report."""
         courses, turns = dict[Hashable, _Course](), dict[Hashable, float]()
+        read = {stack.id: stack for stack in report.stacks if stack.has_values}
+        activities = {each: (stack.activity, _work_behind(stack, read)) for each, stack in read.items()}
         for stack in report.stacks:
             if stack.has_values:
-                courses |= self._follow_loops(stack, report.clock)
+                activity, work = activities[stack.id]
+                has_run = activity is None or (activity, work) != self._activities.get(stack.id)
+                courses |= self._follow_loops(stack, has_run, work, report.clock)
             if stack.turn:
                 turns[stack.turn] = self._turns.get(stack.turn, report.clock)
                 if turns[stack.turn] < report.clock:
                     _add_blocked_loop(report, stack, stack.turn[0], report.clock - turns[stack.turn])
-        self._courses, self._turns = courses, turns
-        self._activities = {stack.id: stack.activity for stack in report.stacks if stack.has_values}
+        self._courses, self._turns, self._activities = courses, turns, activities
         return report
 
-    def _follow_loops(self, stack: Stack, now: float) -> dict[Hashable, _Course]:
-        has_run = stack.activity is None or stack.activity != self._activities.get(stack.id)
+    def _follow_loops(
+        self, stack: Stack, has_run: bool, work: Hashable, now: float
+    ) -> dict[Hashable, _Course]:
         # A loop is the same run of that loop only while the loops around it are still at the same item.
         # A new thread or task may well have the id of one that has ended.
         around: Hashable = stack.id, stack.native_id, stack.name
@@ -100,7 +104,7 @@ class History:
                     measured.append((key, loop, item, depth))
                 around = hash((key, item))
         courses: dict[Hashable, _Course] = {}
-        inner: list[object] = []
+        inner: list[object] = [work]
         longest = 0.0
         for key, loop, item, depth in reversed(measured):
             # A pass goes on while the loops inside it do, or the variables of the program's own code change.
@@ -114,6 +118,17 @@ class History:
             if loop.seconds_left is not None:  # A loop ends no sooner than those inside it.
                 loop.seconds_left = longest = max(loop.seconds_left, longest)
         return courses
+
+
+def _work_behind(stack: Stack, stacks: dict[int, Stack]) -> Hashable:
+    """Something that changes when a task or thread that a loop of this stack waits for gets on."""
+    found = dict.fromkeys(stack.helpers if any(frame.loops for frame in stack.frames) else ())
+    helpers = [stacks[each] for each in found if each in stacks]
+    for helper in helpers:
+        helpers += [stacks[each] for each in helper.helpers if each in stacks and each not in found]
+        found |= dict.fromkeys(helper.helpers)
+    loops = (loop for helper in helpers for frame in helper.frames for loop in frame.loops)
+    return hash((*found, *map(_item_of, loops)))
 
 
 def _item_of(loop: LoopRecord) -> int | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -90,6 +90,7 @@ class Stack:
     native_id: int | None = field(default=None, repr=False)  # The kernel's id for a thread.
     # It stays equal for as long as the stack doesn't run. None if it is running, or that can't be told.
     activity: Hashable = field(default=None, repr=False)
+    helpers: Sequence[int] = field(default=(), repr=False)  # The stacks whose work it waits for.
     is_idle: bool = field(default=False, repr=False)  # It is a pool's worker that has nothing to do.
     # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)

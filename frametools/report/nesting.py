@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from frametools.bytecode.repeating import can_come_back, has_one_inner_loop
+from frametools.bytecode.repeating import cycle_through, ends_with_its_only_loop
 from frametools.frames.views import Frame
 from frametools.report.model import FrameRecord
 
@@ -18,10 +18,12 @@ def relate_loops(frames: Sequence[Frame], records: Sequence[FrameRecord]) -> Non
         for depth, (block, loop) in enumerate(loops):
             # The instruction before a loop's header runs once for each run of the loop.
             outer = tuple(each.header for each, _ in loops[:depth])
-            loop.may_restart = may_restart = may_restart or can_come_back(lowered, block.header - 2, outer)
+            loop.may_restart = may_restart = may_restart or bool(
+                cycle_through(lowered, block.header - 2, outer)
+            )
             may_restart |= not loop.is_exact or (loop.position is None and loop.remaining is None)
         headers = tuple(each.header for each, _ in loops)
-        may_restart = may_restart or can_come_back(lowered, frame.offset, headers)
+        may_restart = may_restart or bool(cycle_through(lowered, frame.offset, headers))
         for (block, loop), (_, inner) in reversed([*zip(loops, loops[1:], strict=False)]):
-            if loop.is_exact and has_one_inner_loop(lowered, block.header):
+            if loop.is_exact and ends_with_its_only_loop(lowered, block.header):
                 loop.share = inner.fraction or 0.0

@@ -1,5 +1,6 @@
 """Each loop's progress against a count that the program keeps, from inside and from outside."""
 
+import asyncio
 import contextlib
 import io
 import json
@@ -7,6 +8,7 @@ import os
 import queue
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -223,6 +225,7 @@ class Watched:
     def __init__(self, function):
         # A report shows nothing of a private field, so the thread's variables don't change with the history.
         self._history, self.arrived, self.go = History(), queue.SimpleQueue(), queue.SimpleQueue()
+        self._others = set(threading.enumerate())
         self.thread = threading.Thread(target=self.run, args=[function], daemon=True)
 
     def run(self, function):
@@ -253,8 +256,8 @@ class Watched:
         return [loop for frame in stack.frames for loop in frame.loops]
 
     def is_asleep(self):
-        others = set(os.listdir("/proc/self/task")) - {str(self.thread.native_id)}
-        return is_asleep("self", but=others)
+        ours = {str(each.native_id) for each in {*threading.enumerate()} - self._others}
+        return is_asleep("self", but=set(os.listdir("/proc/self/task")) - ours)
 
 
 def test_the_last_epoch():
@@ -269,6 +272,36 @@ def test_the_last_epoch():
         outer, inner = watched.look(50)
     assert (outer.position, outer.fraction, outer.seconds_stalled) == (2, 0.75, None)
     assert outer.seconds_left == pytest.approx(inner.seconds_left, rel=0.05)
+
+
+def test_an_inner_loop_is_not_the_whole_pass_if_a_call_follows():
+    def train(step):
+        for _ in range(2):
+            for _ in range(100):
+                step()
+            step()
+
+    with Watched(train) as watched:
+        watched.look()
+        outer, _ = watched.look(50)
+    assert (outer.fraction, outer.seconds_left, outer.seconds_stalled) == (0, None, None)
+
+
+def test_a_sleeping_task_stalls_while_its_event_loop_runs():
+    async def poll():
+        while True:
+            for _ in range(2):
+                await asyncio.sleep(600)
+
+    async def main():
+        task, history = asyncio.create_task(poll()), History()
+        for _ in range(2):
+            await asyncio.sleep(0)
+            report = history.compare(inside.collect(True))
+        task.cancel()
+        return next(each for each in report.frames() if each.function.endswith("poll")).loops[0]
+
+    assert asyncio.run(main()).seconds_stalled
 
 
 def rows():
@@ -298,6 +331,16 @@ def behind_a_source(step):
         step()
 
 
+def in_a_thread(step):
+    def epoch():
+        for _ in range(100):
+            step()
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            pool.submit(epoch).result()
+
+
 def poller(step):
     while True:
         for host in ("cache", "db"):
@@ -314,7 +357,9 @@ def poller_of_calls(step):
         poll()
 
 
-@pytest.mark.parametrize("function", [in_a_call, in_a_while_loop, behind_a_source, poller, poller_of_calls])
+@pytest.mark.parametrize(
+    "function", [in_a_call, in_a_thread, in_a_while_loop, behind_a_source, poller, poller_of_calls]
+)
 def test_a_loop_that_stays_at_one_item_has_stalled_only_once_it_stops(function):
     with Watched(function) as watched:
         loops = [loop for _ in range(3) for loop in watched.look(1)]

@@ -126,9 +126,8 @@ class Holders:
 
 def _may_matter(frame: Frame) -> bool:
     uses = frame.routine.blocks.uses
-    return bool(
-        frame.withs() or frame.loops() or uses.has_lock_calls or frame.routine.name == "Condition.wait"
-    )
+    has_calls = uses.released_for_others or any(uses.holding(frame.offset))
+    return bool(frame.withs() or frame.loops() or has_calls or frame.routine.name == "Condition.wait")
 
 
 def _sum_of(changes: Iterable[_Changes]) -> dict[int, list[Claim]]:

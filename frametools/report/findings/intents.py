@@ -8,11 +8,12 @@ a branch or on an argument, everything that is possible counts, since it only ev
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from frametools.bytecode.ahead import Ahead, ahead_of
+from frametools.bytecode.ahead import Ahead, FlagLoop, ahead_of, flag_loop_around
 from frametools.bytecode.expressions import Expression, is_path, mentions
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
@@ -23,10 +24,26 @@ from frametools.report.findings.releasers import FunctionScope
 _DEEPEST_CALL = 4
 _DEEPEST_PART = 4
 _MOST_FUNCTIONS = 300
-_MOST_CALLABLES = 200  # So many parts of what one function names are searched for something to call.
+_MOST_CALLABLES = 64  # So many parts of what one call names are searched for something to call.
 _MOST_TARGETS = 2**17
-_ENDINGS = ("cancel", "set_result", "set_exception")
-_VERBS = ("acquire", "release", *_ENDINGS)
+_FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
+_LOCKS = (
+    "_thread.lock",
+    "threading.Semaphore",
+    "asyncio.Lock",
+    "asyncio.Semaphore",
+)  # An RLock is its owner's.
+_MAILBOXES = ("threading.Event", "asyncio.Event", "queue.Queue", "asyncio.Queue")
+# For each method: the field of an intent that notes a call of it, and the classes whose instances count.
+_VERBS = {
+    "acquire": ("acquired", _LOCKS),
+    "release": ("released", _LOCKS),
+    "cancel": ("cancelled", _FUTURES),
+    **dict.fromkeys(["set_result", "set_exception"], ("woken", _FUTURES)),
+    **dict.fromkeys(["set", "put", "put_nowait"], ("woken", _MAILBOXES)),
+}
+# The standard library only passes calls on, except in these. A thread or a job begins in `run`.
+_FOLLOWED = (".run", "as_completed.<locals>._on_timeout", "_AsCompletedIterator._handle_timeout")
 _CONTAINERS = ("list", "tuple", "set", "frozenset", "collections.deque", "_queue.SimpleQueue")
 # The standard library keeps calls for later in these attributes.
 _DEFERRED = {
@@ -40,121 +57,168 @@ _DEFERRED = {
 
 @dataclass(slots=True)
 class Intent:
-    """All are addresses."""
+    """The first four have sets of addresses. Thousands of intents may share a large one."""
 
-    acquired: set[int] = field(default_factory=set)
-    released: set[int] = field(default_factory=set)
-    ended: set[int] = field(default_factory=set)  # The tasks and futures that it cancels or completes.
-    ends_all_tasks: bool = False
+    acquired: set[frozenset[int]] = field(default_factory=set)
+    released: set[frozenset[int]] = field(default_factory=set)
+    cancelled: set[frozenset[int]] = field(default_factory=set)
+    woken: set[frozenset[int]] = field(default_factory=set)  # Events, queues and futures.
+    cancels_all_tasks: bool = False
     may_raise: bool = False
     must_raise: bool = False
+    may_return: bool = False
+    # It stops short at a loop that waits to be told, by one of these flags. None if there is no such loop.
+    flags: set[int] | None = None
 
-    @property
-    def released_for_others(self) -> set[int]:
-        return self.released - self.acquired
-
-    def does_anything(self) -> bool:
-        return bool(self.released_for_others or self.ended or self.ends_all_tasks or self.must_raise)
+    def acts_on_anything(self) -> bool:
+        return bool(self.released or self.cancelled or self.woken or self.cancels_all_tasks)
 
 
 class Intents:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._ahead: dict[tuple[int, int, bool], Ahead] = {}
+        self._ahead: dict[tuple[int, int, bool, bool], Ahead] = {}
+        self._flag_loops: dict[tuple[int, int], FlagLoop | None] = {}
+        self._targets: dict[tuple[int, str, Expression | None], frozenset[int]] = {}
 
-    def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool) -> Intent:
+    def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool, stops_at_flags: bool) -> Intent:
         """A wait that can only end quietly, as a sleep does, leads to no `except` block."""
         foresight = _Foresight(self)
+        intent = foresight.intent
         for frame in reversed(frames):
-            ahead = self.ahead(frame.routine, frame.offset, may_be_thrown_out)
-            is_own = frame.routine.is_function and not self.program.is_standard(frame.routine.filename)
-            variables = [each for name in frame.names() if (each := frame.variable(name))] if is_own else []
-            foresight.follow(frame.routine, ahead, frame, variables, 0)
-            foresight.intent.must_raise |= ahead.must_raise
+            loop = self._flag_loop(frame) if stops_at_flags else None
+            ahead = self.ahead(frame.routine, frame.offset, may_be_thrown_out, loop)
+            foresight.follow(frame.routine, ahead, frame, [], 0)
+            intent.must_raise |= ahead.must_raise
+            intent.may_return = ahead.may_return
             may_be_thrown_out |= ahead.must_raise
-            if not (ahead.may_return or may_be_thrown_out):
+            if loop:
+                intent.flags = {each.address for path in loop.flags if (each := resolve(path, frame))}
+            if loop or not (ahead.may_return or may_be_thrown_out):
                 break
-        return foresight.intent
+        return intent
 
     def of_callback(self, callback: Value) -> Intent:
         foresight = _Foresight(self)
-        foresight.call_among([callback], [], 0)
+        foresight.call_among([callback], 0)
         return foresight.intent
 
-    def ahead(self, routine: Routine, offset: int, with_handlers: bool) -> Ahead:
-        if (key := (routine.address, offset, with_handlers)) not in self._ahead:
-            self._ahead[key] = ahead_of(routine.blocks.lowered, offset, with_handlers)
+    def ahead(
+        self, routine: Routine, offset: int, with_handlers: bool, loop: FlagLoop | None = None
+    ) -> Ahead:
+        if (key := (routine.address, offset, with_handlers, bool(loop))) not in self._ahead:
+            self._ahead[key] = ahead_of(
+                routine.blocks.lowered, offset, with_handlers, loop.offsets if loop else None
+            )
         return self._ahead[key]
+
+    def targets(self, verb: str, owner: Expression | None, source: Value) -> frozenset[int]:
+        """What the owner of a method may be, if its variable is taken from `source`."""
+        if (key := (source.address, verb, owner)) not in self._targets:
+            parts: Iterable[Value | None] = islice(_parts([source], _MOST_TARGETS), _MOST_TARGETS)
+            if is_path(owner) and not _has_subscript(owner):
+                parts = [attempt(resolve, owner, _Supposing(each)) for each in parts if each]
+            self._targets[key] = _fitting(verb, filter(None, parts))
+        return self._targets[key]
+
+    def _flag_loop(self, frame: Frame) -> FlagLoop | None:
+        if (key := (frame.routine.address, frame.offset)) not in self._flag_loops:
+            headers, lowered = [each.header for each in frame.loops()], frame.routine.blocks.lowered
+            is_own = not self.program.is_standard(frame.routine.filename)
+            self._flag_loops[key] = flag_loop_around(lowered, frame.offset, headers) if is_own else None
+        return self._flag_loops[key]
+
+
+class _Activation:
+    """One function as it will run. Its arguments are among `given`, which is what the call names."""
+
+    def __init__(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value]) -> None:
+        self._uses, self._ahead, self._given = routine.blocks.uses, ahead, given
+        self.value_of = functools.cache(lambda path: attempt(resolve, path, scope))
+
+    def sure_value_of(self, path: Expression | None) -> Value | None:
+        is_rebound = any(mentions(path, name) for name in self._ahead.rebound)
+        return self.value_of(path) if is_path(path) and not is_rebound else None
+
+    def sources(self, paths: Iterable[Expression]) -> tuple[list[Expression], list[Value]]:
+        """The paths with those that their variables may yet be computed from, and the values of them all."""
+        found, values = list(paths), list[Value]()
+        for path in found:
+            values += filter(None, [self.value_of(path)])
+            if not path.args and not self.sure_value_of(path):
+                origins = self._ahead.origins.get(path.value, [])
+                found += {each for lines in origins for each in self._uses.paths_on(lines)}.difference(found)
+                values += [] if origins or self.value_of(path) else self._given
+        return found, values
 
 
 class _Foresight:
-    """Makes one intent. `given` is what the callers have named, any of which may be passed as an argument."""
+    """Makes one intent."""
 
     def __init__(self, intents: Intents) -> None:
         self.intent, self._intents, self._program = Intent(), intents, intents.program
-        self._followed: set[tuple[int, int]] = set()
+        self._followed: set[tuple[int, ...]] = set()
 
     def follow(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value], depth: int) -> None:
-        is_own = not self._program.is_standard(routine.filename)
-        named = {path: value for path in ahead.paths if (value := attempt(resolve, path, scope))}
-        at_hand = [*named.values(), *given]
-        uses = routine.blocks.uses
-        paired = uses.released - uses.released_for_others
+        is_own, uses = not self._program.is_standard(routine.filename), routine.blocks.uses
+        activation = _Activation(routine, ahead, scope, given)
         self.intent.may_raise |= is_own and ahead.may_raise
-        for lookup in ahead.attributes:
+        for lookup, lines in ahead.attributes:
             verb, owner = lookup.value, lookup.args[0]
-            if verb not in _VERBS or owner in paired:
+            if verb not in _VERBS or owner in uses.released - uses.released_for_others:
                 continue
-            if owner in named and not any(mentions(owner, name) for name in ahead.rebound):
-                self._act(verb, named[owner])
+            if target := activation.sure_value_of(owner):
+                self._note(verb, _fitting(verb, [target]))
             elif is_own:
-                self.intent.ends_all_tasks |= verb in _ENDINGS and "all_tasks" in (
-                    p.value for p in ahead.paths
+                named = [each for each in uses.paths_on(lines) if not is_path(owner) or _starts(owner, each)]
+                paths, sources = activation.sources(named)
+                self.intent.cancels_all_tasks |= verb == "cancel" and any(
+                    p.value == "all_tasks" for p in paths
                 )
-                for candidate in _candidates(owner, at_hand):
-                    self._act(verb, candidate)
-        for path, value in named.items():
-            # A path gives a method unbound.
-            if path.kind == "attribute" and value.is_a("function"):
-                self._call(value, named.get(path.args[0] or path), at_hand, depth)
-        self.call_among(named.values(), given, depth)
+                for source in sources:
+                    self._note(verb, self._intents.targets(verb, owner, source))
+        for lines in ahead.calls:
+            paths, values = activation.sources(uses.paths_on(lines))
+            for path in paths:  # A path gives a method unbound.
+                if path.kind == "attribute" and (function := activation.value_of(path)):
+                    self._call(function, activation.value_of(path.args[0]), values, depth)
+            self.call_among(values, depth)
 
-    def call_among(self, values: Iterable[Value], given: list[Value], depth: int) -> None:
-        """Follows whatever can be called among the values and their parts."""
-        values = list(values)
+    def call_among(self, values: list[Value], depth: int) -> None:
+        """Follows whatever can be called among the values and their parts, with any as its argument."""
         for each in islice(_parts(values, _MOST_CALLABLES), _MOST_CALLABLES):
             with contextlib.suppress(Unreadable):
                 if each.is_a("builtin_function_or_method"):
-                    self._act(each.as_a(str, "__name__"), each.at("__self__"))
+                    self._call_method(each.as_a(str, "__name__"), each.at("__self__"))
                 elif each.cls.key == "method":
-                    self._call(each.at("__func__"), each.at("__self__"), values + given, depth)
+                    self._call(each.at("__func__"), each.at("__self__"), values, depth)
                 elif each.is_a("function"):
-                    self._call(each, None, values + given, depth)
+                    self._call(each, None, values, depth)
                 elif method := each.cls.inherited("__call__"):
-                    self._call(method, each, values + given, depth)
+                    self._call(method, each, values, depth)
 
     def _call(self, function: Value, instance: Value | None, given: list[Value], depth: int) -> None:
-        key = function.address, instance.address if instance else 0
+        key = tuple(each.address for each in (function, instance or function, *given))
         is_spent = depth == _DEEPEST_CALL or len(self._followed) == _MOST_FUNCTIONS
         if is_spent or key in self._followed or not function.is_a("function"):
             return
-        self._followed.add(key)
         with contextlib.suppress(Unreadable):
             routine = self._program.routine_of(function)
-            name = routine.name.rpartition(".")[2]
-            # The standard library only passes calls on, except where a thread or a job begins, in `run`.
-            if self._program.is_standard(routine.filename) and not (instance and name == "run"):
-                return self._act(name, instance) if instance else None
+            if self._program.is_standard(routine.filename) and not routine.name.endswith(_FOLLOWED):
+                return self._call_method(routine.name.rpartition(".")[2], instance) if instance else None
+            self._followed.add(key)
             defaults = [each for each in function.held() if each.is_a("tuple")]
             scope = FunctionScope(function, routine, instance)
             self.follow(routine, self._intents.ahead(routine, 0, True), scope, defaults + given, depth + 1)
 
-    def _act(self, verb: str, target: Value) -> None:
-        if verb in _ENDINGS and target.is_a("_asyncio.Future", "asyncio.Future", "concurrent.Future"):
-            self.intent.ended.add(target.address)
-        # Only its owner can release an RLock.
-        elif verb in _VERBS[:2] and (lock := attempt(lock_of, target)) and not lock.is_a("_thread.RLock"):
-            (self.intent.acquired if verb == "acquire" else self.intent.released).add(lock.address)
+    def _call_method(self, name: str, owner: Value) -> None:
+        self.intent.may_raise |= name == "exit" and owner.is_a("module")
+        if name in _VERBS:
+            self._note(name, _fitting(name, [owner]))
+
+    def _note(self, verb: str, targets: frozenset[int]) -> None:
+        if targets:
+            getattr(self.intent, _VERBS[verb][0]).add(targets)
 
 
 class _Supposing(Scope):
@@ -169,12 +233,13 @@ class _Supposing(Scope):
     global_ = variable
 
 
-def _candidates(owner: Expression | None, at_hand: list[Value]) -> Iterator[Value]:
-    """What the expression may stand for, if its variable is an argument or is yet to be set."""
-    is_chain = is_path(owner) and not _has_subscript(owner)
-    for each in islice(_parts(at_hand, _MOST_TARGETS), _MOST_TARGETS):
-        if found := attempt(resolve, owner, _Supposing(each)) if is_chain else each:
-            yield found
+def _fitting(verb: str, owners: Iterable[Value]) -> frozenset[int]:
+    found = (attempt(lock_of, each) for each in owners)
+    return frozenset(each.address for each in found if each and each.is_a(*_VERBS[verb][1]))
+
+
+def _starts(path: Expression | None, start: Expression) -> bool:
+    return path == start or (path is not None and bool(path.args) and _starts(path.args[0], start))
 
 
 def _has_subscript(path: Expression | None) -> bool:

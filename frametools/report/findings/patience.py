@@ -11,7 +11,8 @@ from frametools.report.findings.scene import Scene, Wait
 from frametools.report.listing import StackView
 
 _PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
-_LOOKS = 16
+_LOOKS, _FEWEST_LOOKS = 16, 3
+_OVERDUE = 1.0
 
 
 class Vigil(NamedTuple):
@@ -28,12 +29,9 @@ class Patience:
 
     def stand_still(self, stacks: Iterable[int]) -> bool:
         """Whether none of the stacks has run since it was listed."""
-        views = (self._scene.stacks[each] for each in stacks)
-        for view, has_run in self._scene.program.each_confirmed(StackView.has_run, views):
-            if has_run is not False:
-                self.has_a_thread_run |= view.kind == "thread"
-                return False
-        return True
+        mover = next(filter(StackView.has_run, map(self._scene.stacks.__getitem__, stacks)), None)
+        self.has_a_thread_run |= mover is not None and mover.kind == "thread"
+        return mover is None
 
     def on_lock(self, waiters: list[int], wait: Wait) -> Vigil:
         """A release would wake one of the waiters, move the holder on, and change who is first in line."""
@@ -65,6 +63,8 @@ class Patience:
                 break
             # The power makes the intervals uneven, so that no loop of the program's keeps step with them.
             rest = began + _PATIENCE * ((look + 1) / _LOOKS) ** 1.5 - unpatched.monotonic()
+            if rest < -_OVERDUE and look >= _FEWEST_LOOKS:  # With thousands of findings, each look is slow.
+                break
             unpatched.sleep(max(rest, 0))
         return [key for key, each in vigils.items() if self.stand_still(each.stacks)]
 

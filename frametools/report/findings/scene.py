@@ -35,7 +35,7 @@ class Wait:
     is_idle: bool = False  # A pool's worker is waiting for work.
     shields: bool = False  # Cancelling the task that waits doesn't cancel those that it waits for.
     lock: int | None = None  # The address of the lock, if it is a wait for one.
-    future: int | None = None  # The same for a `concurrent.futures.Future`.
+    subject: int | None = None  # The same for an event, a queue or a `concurrent.futures.Future`.
     claims: Sequence[Claim] = ()  # The evidence for the lock's holders.
 
     @property
@@ -55,6 +55,9 @@ class Scene:
         self._threads_of_loops = {
             address: attempt(self._thread_named_by, loop) for address, loop in self.loops.items()
         }
+        self.lock_waits: dict[
+            int, Wait | None
+        ] = {}  # By address, for the locks that crowds of tasks may want.
         self.loop_threads = set(filter(None, self._threads_of_loops.values()))
         self.rules: dict[
             tuple[str, str], Any

@@ -133,8 +133,9 @@ def _refined(scene: Scene, stack: StackView, wait: Wait) -> Wait:
         if (key := (frame.routine.filename, frame.routine.name)) not in scene.rules:
             scene.rules[key] = _RULES[key[1]].get(frame.module()) if key[1] in _RULES else None
         if (rule := scene.rules[key]) and (found := rule(scene, stack, frame)):
-            found.is_timed |= wait.is_timed
-            found.is_internal &= wait.is_internal
+            if wait.is_timed or not wait.is_internal:
+                is_internal = found.is_internal and wait.is_internal
+                found = replace(found, is_timed=found.is_timed or wait.is_timed, is_internal=is_internal)
             wait = found
     return wait
 
@@ -154,12 +155,23 @@ def _for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
     return replace(wait, needs=[frozenset({state["owner"]})], claims=claims[:1])
 
 
-def _named(scene: Scene, stack: StackView, frame: Frame) -> str:
-    return scene.names.of(frame.needed("self"), stack)
-
-
 def _on(phrase: str) -> Rule:
-    return lambda scene, stack, frame: Wait(phrase.format(_named(scene, stack, frame)))
+    def rule(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+        subject = frame.needed("self")
+        return Wait(phrase.format(scene.names.of(subject, stack)), subject=subject.address)
+
+    return rule
+
+
+def _shared(rule: Rule) -> Rule:
+    """All who wait for one lock have the same wait, so it is worked out once."""
+
+    def shared(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+        if (address := frame.needed("self").address) not in scene.lock_waits:
+            scene.lock_waits[address] = rule(scene, stack, frame)
+        return scene.lock_waits[address]
+
+    return shared
 
 
 for _module in ("threading", "asyncio.locks"):
@@ -180,16 +192,18 @@ def _condition(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     callers = [each for each in stack.frames[:-1] if each.routine.name != "Condition.wait_for"]
     if callers and scene.program.is_standard(callers[-1].routine.filename):
         return None
-    return Wait(f"a notification of {_named(scene, stack, frame)}")
+    return Wait(f"a notification of {scene.names.of(frame.needed('self'), stack)}")
 
 
 @_waits_in("asyncio.locks", "Lock.acquire")
+@_shared
 def _asyncio_lock(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     return _for_lock(scene, stack, lock_of(frame.needed("self")))
 
 
 @_waits_in("threading", "Semaphore.acquire")
 @_waits_in("asyncio.locks", "Semaphore.acquire")
+@_shared
 def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise."""
     semaphore = frame.needed("self")
@@ -231,10 +245,10 @@ def _for_future(scene: Scene, future: Value) -> Wait:
     if needs and len(needs[0]) == 1:
         worker = scene.stacks[min(needs[0])]
         if worker.kind == "task" or future.as_a(str, "_state") == "RUNNING":
-            return Wait(f"a future that {worker.name} is running", needs, future=future.address)
+            return Wait(f"a future that {worker.name} is running", needs, subject=future.address)
     # A process pool's futures are finished from outside.
     what = "a future that is still queued" if needs else "a future"
-    return Wait(what, needs, is_internal=bool(needs), future=future.address)
+    return Wait(what, needs, is_internal=bool(needs), subject=future.address)
 
 
 @_waits_in("concurrent.futures._base", "wait", "as_completed")

@@ -13,6 +13,7 @@ from frametools.report.wording import MOVED, counted, progress, some_of
 _SAMPLES = 4
 _ROOM = 100
 _MOST_WAITS = 8
+_MOST_FINDINGS = 20  # The stacks of any further ones are grouped with the rest.
 
 
 class Group(NamedTuple):
@@ -82,7 +83,11 @@ def groups_of(report: Report, unfold: bool) -> list[Group]:
 def alike(report: Report, unfold: bool = False) -> list[list[Stack]]:
     """The stacks of each group. Those that a finding names come first, and idle workers last."""
     # For each stack, the index of the first finding that names it.
-    named = {each: n for n, finding in reversed([*enumerate(report.findings)]) for each in finding.stacks}
+    named = {
+        each: n
+        for n, finding in reversed([*enumerate(report.findings[:_MOST_FINDINGS])])
+        for each in finding.stacks
+    }
     lines: dict[int, Hashable] = {}  # By the id of a list of frames, which thousands of stacks may share.
 
     def rank(stack: Stack) -> tuple[int, bool]:

@@ -31,6 +31,11 @@ def visit(door):
     time.sleep(600)
     door.close()
     door.open()
+def bystander(lock, other):
+    while True:
+        time.sleep(600)
+        print(lock.locked())
+        give_back(other)
 def scheduled(call):
     scheduler = sched.scheduler()
     scheduler.enter(600, 0, call)
@@ -66,6 +71,7 @@ NOT_RELEASED = {
     "another argument": "Lock, lambda lock, door: later(give_back, Lock())",
     "a look": "Lock, lambda lock, door: later(lock.locked)",
     "a timer that wants it too": "Lock, lambda lock, door: later(stuck_on, lock)",
+    "a bystander": "Lock, lambda lock, door: start(bystander, lock, Lock())",
     "a visitor": "Lock, lambda lock, door: start(visit, door)",
 }
 
@@ -99,6 +105,45 @@ async def forever(task):
     try:
         while True: await sleep(600)
     finally: task.cancel()
+async def until_told(task, stop):
+    while not stop.is_set():
+        try: await wait_for(stop.wait(), 600)
+        except TimeoutError: pass
+    task.cancel()
+async def until_a_deadline(task):
+    while time.monotonic() < 1e99: await sleep(600)
+    task.cancel()
+async def prober(task):
+    while True:
+        await sleep(600)
+        print(task)
+        probe = create_task(sleep(1))
+        probe.cancel()
+async def race(task, rival):
+    _, pending = await asyncio.wait([task, create_task(rival)], return_when=asyncio.FIRST_COMPLETED)
+    for each in pending: each.cancel()
+async def collector(task):
+    try:
+        for each in asyncio.as_completed([task], timeout=600): await each
+    except TimeoutError: task.cancel()
+async def after(event, task):
+    await event.wait()
+    task.cancel()
+def soon_set(loop):
+    loop.call_later(600, (event := asyncio.Event()).set)
+    return event
+async def poller():
+    while True:
+        try: await times_out()
+        except ValueError: raise
+        except (KeyError, asyncio.TimeoutError): pass
+async def complainer():
+    try: await times_out()
+    except TimeoutError as error: raise ValueError from error
+async def too_deep_to_catch():
+    async with asyncio.timeout(600):
+        try: await sleep(900)
+        except Exception: pass
 async def beside(sibling, **options):
     async with (lock := asyncio.Lock()):
         await gather(take(lock), sibling, **options)
@@ -136,6 +181,13 @@ CANCELLED = {
     "an except block": (SELF, "impatient(task)"),
     "a reaper": (SELF, "reaper(task)"),
     "a callback": (SELF, "create_task(times_out()).add_done_callback(lambda _: task.cancel())"),
+    "a deadline": (SELF, "until_a_deadline(task)"),
+    "a race": (SELF, "race(task, sleep(600))"),
+    "as_completed": (SELF, "collector(task)"),
+    "an event": (SELF, "after(soon_set(loop), task)"),
+    "a flag": (SELF, "until_told(task, soon_set(loop))"),
+    "a sibling that raises anew": ("beside(complainer())", "None"),
+    "a sibling that can't catch it": ("beside(too_deep_to_catch())", "None"),
     "a sibling's timeout": ("beside(times_out())", "None"),
     "a sibling's wait_for": ("beside(wait_for(sleep(900), 600))", "None"),
     "a nested sibling": ("beside(gather(sleep(900), parent_of(create_task(times_out()))))", "None"),
@@ -151,6 +203,10 @@ NOT_CANCELLED = {
     "at shutdown": (SELF, "until_stopped(task)"),
     "in a finally block": (SELF, "forever(task)"),
     "a sibling outside the cycle": (SELF, "gather(task, times_out())"),
+    "a flag that stays down": (SELF, "until_told(task, asyncio.Event())"),
+    "another task's cancel": (SELF, "prober(task)"),
+    "a race with no end": (SELF, "race(task, poller())"),
+    "a sibling that catches its timeout": ("beside(poller())", "None"),
     "a sibling's sleep": ("beside(sleep(600))", "None"),
     "exceptions that are returned": ("beside(times_out(), return_exceptions=True)", "None"),
     "a healthy group": (SELF, "grouped(task, sleep(900))"),
@@ -193,6 +249,16 @@ def test_a_task_that_will_be_cancelled(tmp_path):
     assert " (unless a timer ends the wait)" in stacks["call_later"]["waiting_for"]
 
 
+def test_the_main_tasks_failure_cancels_the_rest(tmp_path):
+    source = """
+async def run(name, sibling):
+    await gather(create_task(stuck_on(asyncio.Lock()), name=name), sibling)
+start(asyncio.run, run("failing", times_out())), start(asyncio.run, run("healthy", poller()))
+ready()
+"""
+    assert stuck_by_both(tmp_path, TASKS + source)[0] == {"healthy"}
+
+
 def test_a_deadlock_in_the_clean_up_after_wait_for(tmp_path):
     source = """
 async def outer():
@@ -229,6 +295,7 @@ lock.acquire()
         ("signal.signal(signal.SIGUSR1, lambda *_: lock.release())", "lock.acquire()", False),
         ("signal.signal(signal.SIGUSR1, lambda *_: unlock())", "(lambda: lock.acquire())()", False),
         ("signal.signal(signal.SIGALRM, interrupt)", "lock.acquire()", False),
+        ("signal.signal(signal.SIGALRM, lambda *_: sys.exit())", "lock.acquire()", False),
         ("signal.signal(signal.SIGHUP, lambda *_: woken.set()); start(relay)", "lock.__enter__()", False),
         ("signal.signal(signal.SIGTERM, interrupt); signal.signal(14, print)", "lock.acquire()", True),
         ("signal.signal(signal.SIGTERM, interrupt)", "(lambda: lock.acquire())()", True),
