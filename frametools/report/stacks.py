@@ -107,8 +107,15 @@ class Summariser:
             # A part of a secret is a secret, whatever its own name is.
             return self.describe(value, next(filter(looks_secret, _names_along(path)), path.value))
 
+        def learn(item: Expression) -> None:
+            """An item gets no line, but a message may have it, and describing it teaches its secrets."""
+            name = key.value if (key := item.args[1]) and key.kind == "const" else None
+            self._describe_any(resolve(item, frame), name if type(name) is str else None)
+
         found: dict[Expression | None, str] = {}
         for path in paths:
+            if self.secrets is not None and path.kind == "item":
+                attempt(frame.confirmed, functools.partial(learn, path))
             is_wanted = path.kind in ("global", "name", "attribute") and len(found) < _MOST_EXPRESSIONS
             if is_wanted and (text := attempt(frame.confirmed, functools.partial(read, path))):
                 found[path] = text

@@ -18,7 +18,8 @@ from frametools.report.values.line import (
     tuple_fields,
 )
 from frametools.report.values.masking import MASK, mask_forms
-from frametools.report.values.names import secrecy
+from frametools.report.values.names import is_secret_at, secrecy
+from frametools.report.values.pairs import secrecy_after
 
 _INT_BITS = 256
 _SEARCHED = 1000  # A password that starts in the part of a string that is shown may end far beyond it.
@@ -59,9 +60,12 @@ def _string(line: Line, value: Value) -> str:
 
 
 def listed(line: Line, items: list[Value], count: int) -> str:
-    """The items may be a command line, where an option's argument can be a secret."""
+    """The items may be a row with a name and its value, or a command line with an option and its argument."""
     words = [] if line.secrets is None else [as_name(each) or "" for each in items]
     offsets = dict(secret_words(words)) if any(word.startswith("-") for word in words) else {}
+    for at, word in enumerate(words[1:], 1):
+        if is_secret_at(secrecy_after(words[at - 1], word), word):
+            offsets.setdefault(at, 0)
 
     def show(index: int) -> str:
         if index not in offsets or line.secrets is None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from frametools.frames.values import Value, attempt
 from frametools.frames.views import Program
 from frametools.report.values.masking import mask_forms
-from frametools.report.values.names import compiled, is_secret
+from frametools.report.values.names import compiled, is_secret, looks_made_up, secrecy
 from frametools.report.values.secrets import Secrets
 
 _MOST_VARIABLES = 5000
@@ -25,10 +25,18 @@ def learn_environment(program: Program, secrets: Secrets) -> None:
     for modules in attempt(program.module_tables) or []:
         variables.update(attempt(list, _present(modules)) or [])
     for name, value in variables:
-        if is_secret(name, value) and not compiled(_FILE_NAME).fullmatch(value):
+        if is_secret(name, value) and not _is_a_setting(name, value[:_LONGEST_VALUE]):
             secrets.learn_text(value[:_LONGEST_VALUE])
         if name != "LS_COLORS" and any(clue in value for clue in _CLUES):
             mask_forms(value[:_LONGEST_VALUE], secrets.learn_text)
+
+
+def _is_a_setting(name: str, value: str) -> bool:
+    """A name's last word says what it holds, as in AUTH_REALM. DB_PASSWORD_OLD is a password all the same."""
+    holds_one = secrecy(name.rpartition("_")[2]) or compiled(r"(?i)pass|pw|secret(?!s)").search(name)
+    return bool(compiled(_FILE_NAME).fullmatch(value)) or not (
+        holds_one or any(map(looks_made_up, value.split()))
+    )
 
 
 def _present(modules: Value) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from frametools.frames.values import Value, attempt
@@ -71,7 +71,7 @@ class Line:
         if level := secrecy(name):
             text = attempt(as_name, value)
             return level is Secrecy.CERTAIN if text is None else is_secret(name, text)
-        return bool(self._open) and holds_a_value(name) and bool(attempt(_has_a_secrets_name, self._open[-1]))
+        return bool(self._open) and holds_a_value(name) and bool(attempt(_paired, self._open[-1]))
 
     def masked(self, value: Value) -> str:
         if self.secrets is None:
@@ -97,6 +97,9 @@ class Line:
         for item in items:
             if len(parts) == ITEMS or self.room <= 0 or len(self._open) > _DEPTH:
                 parts.append("..." if count is None else f"... {count:,} {'item' if count == 1 else 'items'}")
+                if self.secrets is not None:  # What is left out here may turn up elsewhere in the report.
+                    for value in attempt(_paired, self._open[-1]) or ():
+                        self.secrets.learn(value)
                 break
             parts.append(show(item))
         return ", ".join(parts)
@@ -122,14 +125,14 @@ def as_name(key: Value) -> str | None:
     return text if type(text) is str else str(text.decode("latin-1"))
 
 
-def _has_a_secrets_name(record: Value) -> bool:
-    """Whether it is like `{"name": "DB_PASSWORD", "value": ...}`."""
-    fields: Iterable[tuple[str | None, Value]]
+def _paired(record: Value) -> list[Value]:
+    """The values of a record like `{"name": "DB_PASSWORD", "value": ...}`. Any other has none."""
     if record.is_a("dict"):
-        fields = ((as_name(key), each) for key, each in record.entries(_MOST_FIELDS))
+        fields = [(as_name(key) or "", each) for key, each in record.entries(_MOST_FIELDS)]
     else:
         fields = tuple_fields(record, _MOST_FIELDS) or record.fields(_MOST_FIELDS)
-    return any(name and holds_a_name(name) and names_a_secret(as_name(each)) for name, each in fields)
+    has_a_name = any(holds_a_name(name) and names_a_secret(as_name(each)) for name, each in fields)
+    return [each for name, each in fields if has_a_name and holds_a_value(name)]
 
 
 def tuple_fields(value: Value, limit: int) -> list[tuple[str, Value]]:

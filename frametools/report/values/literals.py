@@ -10,7 +10,7 @@ from frametools.report.values.command_lines import secret_words
 from frametools.report.values.lexing import Lexeme, contents, statements
 from frametools.report.values.masking import PLACEHOLDER, Span, form_spans, is_a_template, without_scheme
 from frametools.report.values.names import Secrecy, compiled, is_secret_at, secrecy, word_set, words_of
-from frametools.report.values.pairs import holds_a_name, holds_a_value, names_a_secret
+from frametools.report.values.pairs import holds_a_name, holds_a_value, names_a_secret, secrecy_after
 
 _SHORTEST_PUNCTUATION = 4  # A shorter string with no letter or digit is a separator.
 _DEEPEST_FIELD = 4
@@ -26,6 +26,8 @@ _ACCESSORS = word_set(
 )
 # those whose result is their argument in another form,
 _CONVERTERS = word_set("b64decode b64encode bytearray bytes dedent dict field fromhex join str unhexlify")
+# those that put it into their object,
+_STORERS = word_set("add append appendleft extend insert")
 # and by their whole names, those whose last argument is a password or a key.
 _TAKING_A_SECRET = (
     r"login|authenticate|\w*(?:basic|digest|ntlm|proxy)auth|(?:set|check|hash|make|verify|add)_?password"
@@ -103,6 +105,8 @@ def _items(items: list[list[Lexeme]], bracket: str, callee: str, outer: Secrecy)
     named = [text for label, text in zip(labels, texts, strict=True) if not label or holds_a_name(label)]
     has_name = any(map(names_a_secret, named))
     levels = _of_arguments(words, labels, callee, outer) if callee else _of_items(words, bracket, outer)
+    if len(items) > 1 and not {"eq", "equal", "equals"}.isdisjoint(words_of(callee)):
+        levels[:2] = _secrecy_of(items[1]), _secrecy_of(items[0])
     for item, label, level in zip(items, labels, levels, strict=True):
         is_value = label and holds_a_value(label) and (has_name or outer is Secrecy.CERTAIN)
         yield from _expression(item, bracket, Secrecy.CERTAIN if is_value else level)
@@ -112,7 +116,7 @@ def _items(items: list[list[Lexeme]], bracket: str, callee: str, outer: Secrecy)
 
 
 def _of_items(words: list[str], bracket: str, outer: Secrecy) -> list[Secrecy]:
-    levels = [max(outer, Secrecy.POSSIBLE) if names_a_secret(each) else outer for each in ["", *words][:-1]]
+    levels = [max(outer, secrecy_after(*pair)) for pair in zip(["", *words], words, strict=False)]
     if bracket == "(" and len(words) == 2 and _is_a_pair(*words):
         levels[1] = Secrecy.CERTAIN
     return levels
@@ -123,9 +127,11 @@ def _of_arguments(words: list[str], labels: list[str], callee: str, outer: Secre
     verbs = words_of(callee)
     is_accessor = not _ACCESSORS.isdisjoint(verbs)
     usual = min(max(outer, secrecy(callee)), Secrecy.POSSIBLE)
-    if not _CONVERTERS.isdisjoint(verbs[-1:]):
+    if callee in _STORERS or not _CONVERTERS.isdisjoint(verbs[-1:]):
         usual = outer
     levels = [usual if not label or callee == "dict" else Secrecy.NONE for label in labels]
+    if "key" in labels:
+        levels[labels.index("key")] = max(levels[labels.index("key")], Secrecy.POSSIBLE)
     positions = [index for index, label in enumerate(labels) if not label]
     if is_accessor and positions and not secrecy(callee):
         levels[positions[0]] = Secrecy.NONE
@@ -137,6 +143,8 @@ def _of_arguments(words: list[str], labels: list[str], callee: str, outer: Secre
             levels[index] = Secrecy.NONE if is_the_name else outer
         elif callee in ("bytes", "bytearray", "str"):  # It is an encoding.
             levels[index] = Secrecy.NONE
+        else:  # It may fill a template, as a query's parameters do.
+            levels[index] = max(usual, _of_fillings(words[before].replace("\0", "_")))
     if positions and compiled(_TAKING_A_SECRET).fullmatch(callee.lower()):
         is_only_a_user = len(positions) == 1 and callee in ("login", "authenticate")
         levels[positions[-1]] = Secrecy.POSSIBLE if is_only_a_user else Secrecy.CERTAIN
@@ -205,17 +213,20 @@ def _operand(code: list[Lexeme], level: Secrecy) -> Iterator[Phrase]:
     for before, each in zip([None, *code], code, strict=False):
         if each.kind == "operator" and each.text not in "+.":
             yield from _joined(run, level)
-            level = max(level, _of_fillings(run)) if each.text == "%" else level
+            level = max(level, _of_fillings(_text(run[-_LONGEST_TEMPLATE:]))) if each.text == "%" else level
             run = []
             continue
         if each.kind == "bracket":
             is_applied = before is not None and before.kind != "operator"
             callee = before.text if before and is_applied and each.text == "(" else ""
-            inner = max(level, _of_fillings(run)) if callee == "format" else level
-            is_subscript = is_applied and each.text == "["
-            yield from _items(
-                _split(each.inner, ","), each.text, callee, Secrecy.NONE if is_subscript else inner
-            )
+            inner = Secrecy.NONE if is_applied and each.text == "[" else level
+            if callee == "format":
+                inner = max(level, _of_fillings(_text(run[-_LONGEST_TEMPLATE:])))
+            elif callee in _STORERS:
+                inner = max(level, _secrecy_of(run[-6:-2]))
+            elif callee in ("str", "bytes") and run[1:] and run[-2].text == ".":
+                callee = "get"  # A method such as `env.str` reads a setting of that type.
+            yield from _items(_split(each.inner, ","), each.text, callee, inner)
         run.append(each)
     yield from _joined(run, level)
 
@@ -225,11 +236,11 @@ def _joined(run: list[Lexeme], level: Secrecy) -> Iterator[Phrase]:
         yield _phrase(run, level)
 
 
-def _of_fillings(template: list[Lexeme]) -> Secrecy:
-    """The secrecy of what `%` or `format` puts into a template, such as "password=%s"."""
-    text = _text(template[-_LONGEST_TEMPLATE:])
-    filled = compiled(PLACEHOLDER).sub("filling", text)
-    return Secrecy.POSSIBLE if filled != text and form_spans(filled) else Secrecy.NONE
+def _of_fillings(template: str) -> Secrecy:
+    """The secrecy of what is put into a template like "password=%s". It is sure if every gap is for one."""
+    filled, gaps = compiled(rf"{PLACEHOLDER}|\?\B").subn("a1b2c3", template)
+    secrets = {span for span in form_spans(filled) if "a1b2c3" in filled[slice(*span)]} if gaps else ()
+    return Secrecy.NONE if not secrets else Secrecy.CERTAIN if len(secrets) >= gaps else Secrecy.POSSIBLE
 
 
 def _characters(run: list[Lexeme]) -> list[tuple[str, int, int]]:

@@ -46,9 +46,10 @@ _FORMS = {
         ://([\w-]{20,200}+)@                                              # a token in place of a URL's user
       | ://([^/\s:@]{1,200}+):(?:x-oauth-basic|api_token|[xX])?@
       | ://(?P<guess>[\w.-]{10,200}+(?=@)|[\w.-]{20,200}+(?=:[^/\s@]{1,200}+@))
-      | (?<!\S)\w{1,100}+/([^/\s@]{1,200}+)@(?!sha\d)(?://|[\w.-]{1,200}+:\d)  # Oracle's
       | \A(?!mailto:|sips?:)[\w.-]{1,200}+:([^/\s@]{1,200}+)@(?!sha\d)[\w\[]  # a URL without a scheme
     """,
+    ("/",): r"""(?x)(?<!\S)\w{1,100}+/(?:                                   # Oracle's user and password
+        ([^/\s@]{1,200}+)@(?!sha\d)(?://|[\w.-]{1,200}+:\d) | (?P<guess>[^/\s@]{1,200}+)@(?!sha\d)\w)""",
     ("hook", "/bot"): r"""(?x)
         (?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks
           |\.office\.com/webhookb2)/([\w/@-]{8,400}+)
@@ -65,12 +66,17 @@ _FORMS = {
     (" '",): r"(?<![\w-])(?P<name>[A-Z_]{3,100}+) '([^\s'][^']*+)",
     ("<",): r"""(?xs)<(?:[\w.-]{1,40}+:)?(?P<name>[\w.-]{2,100}+)(?:\s[^<>]{0,300}+)?(?<!/)>\s*+
         (?:<!\[CDATA\[(.{0,2000}?)\]\]> | ([^<]++)(?=</) | ([^<\s]{40}[^<]*+)\Z)""",
-    ("value", "name="): r"""(?xi)(?:name|key)\\?["']?\ ?[=:>]\s*+\\?["']?(?P<name>[\w.-]{2,100}+)(?:
-        \W{1,40}+(?:\w{0,20}?(?:name|key)\W{1,40}+)?\w{0,20}?value
-        (?:>([^<]*+) | \\?["']?\ ?[=:]\ *+(?:\\?"([^"]*?)\\?(?:"|\Z)|'([^']*+)|([^\s&,;]++)))
-      | ["']>([^<]++)
-    )""",
+    (
+        "sqlplus",
+        "sqlldr",
+        "pdp",
+    ): r"\b(?:sqlplus|sqlldr|(?:ex|im)pdp)\b[^/\n]{1,100}+(?<=\w)/([^\s@']{1,200}+)",
 }
+# A field that holds a name, one that holds a value, or the start of another record.
+_FIELD = r"""(?xi)(?:name|key)\\?["']?\ ?[=:>]\s*+\\?["']?(?P<name>[\w./-]{1,100}+)
+  | value\\?["']?\ ?[=:]\ *+(?:\\?"([^"]*?)\\?(?:"|\Z)|'([^']*+)|([^\s&,;]++))
+  | (?:value|string|["'])>\s*+([^<]++)
+  | [{}] | \n\ *+-\  | <(?!/|[\w:]{0,20}?(?:name|key|value|string)\b)"""
 _LONG_WORD = r"(?<![\w.~-])[\w.~-]{19,}+(?:[+/][\w+/-]{12,}+)?=*+"
 _WHOLE_KEY = (  # A JSON web token, and keys of Amazon, Twilio, Mailgun, Azure and Terraform.
     r"eyJ[\w-]{8,}+\.[\w.-]*+|(?:AKIA|ASIA|ABIA|ACCA)[A-Z\d]{16}\b|SK[\da-f]{32}\b|key-[\da-f]{32}\b"
@@ -87,8 +93,9 @@ _NAMED = r"""(?x)(?<![\w.-])([\w.-]{2,100}+)(
     ["']?\ *+=>\ *+ | (?:]|%5[Dd])?=(?:\ (?=["']))? | \\*+["']\ ?:\s*+ | :[\ \t]*+ | (?:["']]?)?\ ++==?\ *+
   | \ ++(?:is\ )?
 )"""
-# The first is a string in JSON that is itself inside a string.
-_QUOTED = r"""(?xs)\\++"((?>(?:[^\\"]|\\++(?!"))*)) | b?"((?>(?:\\.|[^"])*)) | [bNE]?'([^']*+)"""
+# It may be the argument of a call, such as `md5`. The first kind is in JSON that is itself inside a string.
+_QUOTED = r"""(?xs)(?:[\w.]{1,40}+\(\s*+){0,3}(?:
+    \\++"((?>(?:[^\\"]|\\++(?!"))*)) | b?"((?>(?:\\.|[^"])*)) | [bNE]?'([^']*+))"""
 _GROUP = r"""\{(?![\w.]*+\})|\[\s*+\\*+["'{\[]"""
 _BRACKET_OR_STRING = r"""[\[\]{}]|'[^']*+'?|"[^"]*+"?"""
 _NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
@@ -98,7 +105,7 @@ _VALUE_AFTER = {
     ":": r"""[^\r\n]++""",
 }
 _WORD = r"""[^\s"'&;,<>()\[\]{}]{1,300}+"""
-_NOT_WORTH_HIDING = r"""[\d.]{1,5}[,}]?(?![^\s&;"'])|(?i:none|null|true|false)\b|<masked>|PASSWORD\("""
+_NOT_WORTH_HIDING = r"""[\d.]{1,5}[,}]?(?![^\s&;"'])|(?i:none|null|true|false)\b|<masked>"""
 # What a template, a shell or a query has in place of a value.
 PLACEHOLDER = r"%(?:\(\w{1,100}+\))?[sdr]|\$?\{[\w.!:]{0,100}+\}|\$[A-Z_]{1,100}+\b|\$\d\b|\A:[a-z_]++\Z|\0"
 
@@ -114,7 +121,8 @@ def mask_forms(text: str, found: Callable[[str], object] = lambda secret: None) 
 def form_spans(text: str) -> list[Span]:
     if len(text) < 6 or compiled(r"[\w.-]{0,18}").fullmatch(text):  # Most names of tasks end here.
         return []
-    spans = [span for find in (_forms, _keys, _basic, _arguments, _inserted, _named) for span in find(text)]
+    finders = _forms, _keys, _basic, _arguments, _inserted, _paired, _named
+    spans = [span for find in finders for span in find(text)]
     return [(start, end) for start, end in spans if start < end and not is_a_template(text[start:end])]
 
 
@@ -197,6 +205,15 @@ def _inserted(text: str) -> Iterator[Span]:
             at = value.end()
             if value[1] and is_secret(name, value[1]):
                 yield value.span(1)
+
+
+def _paired(text: str) -> Iterator[Span]:
+    """A value goes with the name before it in its record, or if there is none, with the name after it."""
+    fields = [*compiled(_FIELD).finditer(text)] if compiled(r"(?i)name|key").search(text) else []
+    names = [None, *(each["name"] for each in fields), None]
+    for field, before, after in zip(fields, names, names[2:], strict=False):
+        if field.lastindex and not field["name"] and is_secret(before or after, field[field.lastindex]):
+            yield field.span(field.lastindex)
 
 
 def _named(text: str) -> Iterator[Span]:

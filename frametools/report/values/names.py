@@ -26,8 +26,7 @@ _SHORTEST_JUMBLE = 12  # Of letters alone.
 _NUMBERED_TERMS = word_set("base bfloat col column complex cp float int item latin python sha uint v")
 
 _SECRET_WORDS = word_set(
-    """auth bearer cred creds csrf dockerconfigjson jwt otp passcode passw pincode psk pswd pw pwd pword totp
-    xsrf"""
+    "auth bearer cred creds csrf dockerconfigjson jwt otp passcode passw pincode psk pswd pwd pword totp xsrf"
 )
 _POSSIBLE_WORDS = word_set("hmac oauth pat pepper pin salt session sid symfony webhook")
 # These count wherever they stand, as in PGPASSWORD, and with or without a break between their words.
@@ -51,20 +50,21 @@ _OWNERS = word_set(
 _OWNED = ("key", "keys", "pass", "pw", "pwd", "auth", "tokens")
 # For each of these words, those before it that give it another sense.
 _KEYS = word_set(
-    """arrow attr attribute blob bucket by cache cached child col column compare composite config context ctx
-    cur current data db dedup dedupe dict doc dst edge end entry env error event field file filter first
-    foreign function group hash hot id idempotency index input item join json label last left list lock lookup
-    map match max merge message meta metadata metric min name natural next node obj object option order output
-    param parent partition path prev primary property pub public query queue range record redis registry
-    result right routing row s3 schema search section sequence setting settings shard sort sorting source src
-    start state storage store table tag target task time translation type unique user value"""
+    """arrow attr attribute blob body bucket by cache cached child col column compare composite config context
+    count ctx cur current data date db dedup dedupe dict doc dst edge end enter entry env error esc event
+    field file filter first foreign function group hash hot id idempotency image index input item join json
+    label last left list lock lookup loss map match max merge message meta metadata metric min model name
+    natural next node obj object option order output param parent partition path prev price primary property
+    pub public query queue range record redis registry result right routing row s3 schema search section
+    sequence setting settings shard shortcut sort sorting source src start state status storage store table
+    tag target task text time timestamp translation type unique user value version video weight"""
 )
 _OTHER_SENSES = {
     "key": _KEYS,
     "keys": _KEYS | word_set("app client http proxy root service session shared"),
     "pass": word_set(
-        """all back backward band by compiler cur current did each final first forward full high last low
-        multi must n next num one per prev render second should single tests third this to two will"""
+        """all back backward band by compiler did each final first forward full high last low multi
+        must n next num one per prev render second should single tests third this to two will"""
     ),
     "token": word_set(
         """audio blank bos cancel cancellation cls delimiter eod eof eol eos eot image mask newline pad
@@ -72,9 +72,8 @@ _OTHER_SENSES = {
     ),
     "tokens": word_set("user"),
 }
-_KINDS_OF_KEY = word_set("b64 bytes data dev hex live material pem prod production staging test")
-# A parser has such tokens, and so has a client that signs in.
-_TOKENS_OF_EITHER_SENSE = word_set("cur current end first last next page prev previous start")
+# A parser has such tokens and a renderer such passes, but so has a client that signs in.
+_EITHER_SENSE = word_set("boarding cur current end first last next optimization page prev shadow start to")
 # A name that ends like this is about a secret, and doesn't hold one.
 _ABOUT_A_SECRET = word_set(
     """algorithm at backend budget class cls count counts description dir domain embedding embeddings enabled
@@ -141,19 +140,24 @@ def _secrecy(name: str) -> Secrecy:
     before, last = ["", "", *words][-2:]
     if last in _ABOUT_A_SECRET:
         return Secrecy.NONE
+    # In `token_text`, the token only says what the text is of.
+    sure = words[1:] if words[:1] == ["token"] and before and not name.isupper() else words
     whole = "".join(words)
-    if any(part in whole for part in _SECRET_PARTS) or any(map(_is_a_secret_word, ["", *words], words)):
+    if any(part in whole for part in _SECRET_PARTS) or any(map(_is_a_secret_word, ["", *sure], sure)):
         is_in_doubt = last in _PERHAPS_ABOUT_A_SECRET and before + last not in _SECRET_PARTS
         return Secrecy.POSSIBLE if is_in_doubt else Secrecy.CERTAIN
     owner, owned = _owner_and_owned(before, last)
     if owner in _OTHER_SENSES.get(owned or last, ()):
-        return Secrecy.NONE
+        # Services call their credentials by the same words, as in AZURE_STORAGE_KEY.
+        is_a_setting = name.isupper() and "key" in owned and owner not in ("cache", "pub", "public", "sort")
+        return Secrecy.POSSIBLE if is_a_setting else Secrecy.NONE
     # A setting such as VENDOR_KEY is seldom anything else, but a variable is often the key of a dict.
-    if last == "pass" or (owned in ("key", "pass", "pwd") and owner and name.isupper()):
+    is_a_setting = (owned or last) in ("key", "pass", "pwd", "token") and bool(owner) and name.isupper()
+    if is_a_setting or (last == "pass" and before not in _EITHER_SENSE):
         return Secrecy.CERTAIN
-    is_a_key = (owned == "key" and (owner or name.isupper())) or (before == "key" and last in _KINDS_OF_KEY)
-    is_possible = is_a_key or last in _POSSIBLE_WORDS or last == "token" or owned in ("pass", "pwd")
-    return Secrecy.POSSIBLE if is_possible else Secrecy.NONE
+    is_a_key = "key" in words[:-1] or (owned == "key" and owner) or ("key" in owned and name.isupper())
+    is_possible = is_a_key or last in _POSSIBLE_WORDS or last.endswith("token") or sure != words
+    return Secrecy.POSSIBLE if is_possible or owned in ("pass", "pwd") else Secrecy.NONE
 
 
 def _owner_and_owned(before: str, word: str) -> tuple[str, str]:
@@ -165,7 +169,8 @@ def _owner_and_owned(before: str, word: str) -> tuple[str, str]:
 def _is_a_secret_word(before: str, word: str) -> bool:
     # `token` must end a word, or `tokens` and `tokenizer` would hide half of a parser's variables.
     if word.rstrip("0123456789").endswith("token"):
-        return before not in _OTHER_SENSES["token"] and before not in _TOKENS_OF_EITHER_SENSE
+        is_in_doubt = before in _EITHER_SENSE or before.endswith("ed")  # As in `predicted_token`.
+        return before not in _OTHER_SENSES["token"] and not is_in_doubt
     owner, owned = _owner_and_owned(before, word)
     is_owned = bool(owned) and owner in _OWNERS and owner not in _OTHER_SENSES.get(owned, ())
-    return is_owned or word in _SECRET_WORDS
+    return is_owned or owned == "pw" or word in _SECRET_WORDS

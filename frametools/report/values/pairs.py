@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from frametools.report.values.names import compiled, looks_made_up, looks_secret, word_set, words_of
+from frametools.report.values.names import Secrecy, compiled, looks_made_up, looks_secret, word_set, words_of
 
 # By their last word, the variables, fields and keywords that hold a name, and those that hold its value.
 _LABELS = word_set(
-    """attr attribute dest env envvar field flag h header id item k key label n name opt option param
+    """alias attr attribute dest env envvar field flag h header id item k key label n name opt option param
     parameter prop property setting var variable"""
 )
 _VALUES = word_set("const content data default fallback new old raw string text v val value values")
@@ -28,6 +28,13 @@ def holds_a_value(holder: str) -> bool:
 def names_a_secret(text: str | None) -> bool:
     """Whether a string is the name of a secret and nothing more, which a sentence about one is not."""
     return bool(text and compiled(r"[\w./:-]{2,100}").fullmatch(text)) and looks_secret(text)
+
+
+def secrecy_after(name: str, text: str) -> Secrecy:
+    """That of the item after `name` in a sequence, which may just as well be another name or an option."""
+    if not text or text.startswith("-") or not names_a_secret(name):
+        return Secrecy.NONE
+    return Secrecy.CERTAIN if name.isupper() and not text.isupper() else Secrecy.POSSIBLE
 
 
 def variables_beside_a_name(variables: Mapping[str, str | None]) -> list[str]:

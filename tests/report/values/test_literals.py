@@ -101,6 +101,17 @@ connect("it's", '#', password="§")
 connect(password="§
 connect(user="ann" password="§"))
 password = "§"; log("it was §!")
+Client(key="¤")
+jwt.encode(claims, key="¤", algorithm="HS256")
+execute("ALTER USER a PASSWORD %s", ("§",))
+execute("UPDATE users SET password=? WHERE name=?", ("¤", "ann"))
+Field(default="§", alias="API_KEY")
+self.assertEqual(user.password, "§", "refused")
+assert_equal("§", form["password"])
+API_KEYS.append("§")
+self.passwords.extend(["§"])
+SECRET_KEY = env.str("X", "§")
+row = [1, "DB_PASSWORD", "§"]
 '''
 SHOWN = r"""
 password = os.environ["DB_PASSWORD"]
@@ -134,6 +145,11 @@ raise TokenError("unexpected end")
 def check(token) -> "Result": return "fine"
 run(["docker", "run", "-p", "80:80", "app"])
 connect(password=password, user="ann")
+execute("SELECT 1 FROM users WHERE name = %s", ("user42",))
+print(f"token {token}", "done")
+self.assertEqual(field.name, "password")
+tokens.append("word")
+required = ["DB_PASSWORD", "DB_HOST"]
 """
 
 

@@ -66,6 +66,17 @@ SECRET = "".join(reversed("9z8Y7x6W5v4U3t2S1r"))  # No line of source has it.
         *("Command '['mysql', '-p{}']' failed", "Command 'mysql -p{}' failed", 'ssh a "mysql -p{} shop"'),
         *("sqlplus ann/{}@db:1521/a", "curl -uann:{} a", "alter user a identified by {}", "PASSWORD=N'{}'"),
         *("https://discord.com/api/webhooks/{}", "a=1; session={}; b=2"),
+        *("SET password = md5('{}')", "WHERE password = crypt('{}', salt)", "pw=hex(sha1('{}'))"),
+        *('{{"value": "{}", "name": "DB_PASSWORD"}}', '<property value="{}" name="password"/>'),
+        *('<entry key="db.password">{}</entry>', "<key>password</key><string>{}</string>"),
+        '[{{"value": "db", "name": "HOST"}}, {{"value": "{}", "type": "text", "name": "TOKEN"}}]',
+        '<a name="host" value="db"/><a name="token" value="{}"/><a value="80" name="port"/>',
+        *(
+            "sqlplus scott/{}@orcl",
+            "scott/{}@orcl",
+            "docker run a curl -u ann:{} b",
+            "docker run a -u ann:{}",
+        ),
     ],
 )
 def test_only_the_secret_is_hidden(form):
@@ -82,6 +93,8 @@ def test_only_the_secret_is_hidden(form):
         ("Authorization={} sent", "Basic {}"),
         ("mysql -p{} shop", "'my {}'"),
         ("sent Basic {} to it", "dXNlcjpwYXNz"),
+        ("sqlplus -s scott/{}@orcl", "tiger"),
+        ("docker run a curl -u admin:{} b", "admin"),
         ("WITH PASSWORD '{}' LOGIN", "it''s my {}"),
         ("https://api.telegram.org/bot{}/getMe", "1234567:{0}{0}"),
         ('{{"password": "{}", "a": 1}}', r"a\"{}"),
@@ -155,6 +168,8 @@ def test_an_amazon_key():
         ),
         *("npm_config_registry_for_tests", "column 'password' is missing", "https://annsmith@git.example/r"),
         *("-----BEGIN PUBLIC KEY-----MIIB", "key=value", "user@example.com", "Bearer of bad news"),
+        *("docker run --name mysql -p3306:3306", "docker run -u app:app", "rsync -u host:/data"),
+        *("uses actions/checkout@v4", '[{"name": "TOKEN"}, {"value": "db", "name": "HOST"}]'),
     ],
 )
 def test_what_is_no_secret(text):
@@ -223,6 +238,7 @@ def test_a_secret_that_outruns_the_search():
     "unit",
     [
         *("a", "a=", "://a:", "://", "token=", 'token="', "token: ", "eyJ", "sk-", "-u a", "-", "a "),
+        *("value=", 'key value="', "key'>", "token=a(", "sqlplus ", "a/", "<key"),
         *("token {", "token={", 'token=["', ";token=", "token=\\", 'token=\\"\\', "\\", "://a:/"),
         *(
             "<token>",

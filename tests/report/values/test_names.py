@@ -24,16 +24,19 @@ def test_names_of_secrets():
     names = """VENDOR_KEY STRIPE_KEY master_key licenseKey SSHKey authkey APIKEY api_keys pw db_pw new_pw pass
         DB_PASS DBPASS smtpPass storepass creds PGPASSWORD MYSQL_PWD pwd GITHUBTOKEN token2 csrf _xsrf
         PHPSESSID connect.sid session_id session_key otp psk passcode Proxy-Authorization SECRET_KEY_BASE
-        MONGOPASS ORAPWD SENDGRIDKEY"""
+        MONGOPASS ORAPWD SENDGRIDKEY bindpw newpw GITHUB_TOKEN github_token SHARED_TOKEN TOKEN_GITHUB db_pass
+        access_token_value"""
     assert [name for name in names.split() if describe(WORD, name=name) != "<masked>"] == []
 
 
 def test_names_that_hide_only_what_looks_made_up():
-    for (
-        name
-    ) in "vendor_key session user_session next_token secret_id auth_url salt KEY STRIPE_KEY_LIVE".split():
+    names = """vendor_key session user_session next_token secret_id auth_url salt KEY STRIPE_KEY_LIVE DB_KEY
+        AZURE_STORAGE_KEY AZURE_SEARCH_KEY COSMOS_PRIMARY_KEY PAGERDUTY_ROUTING_KEY S3_KEY VENDOR_KEY_OLD
+        TEXT_KEY DATE_KEY ENTER_KEY predicted_token token_text id_to_token token_offsets shadow_pass
+        current_pass"""
+    for name in names.split():
         assert describe(JUMBLE, name=name) == describe(JUMBLE.encode(), name=name) == "<masked>"
-        for plain in "last_name", "user:42", "sha256", "/tmp/a1b2c3d4/x", ["a1b2c3d4"]:
+        for plain in "hello", "last_name", "user:42", "sha256", "/tmp/a1b2c3d4/x", ["a1b2c3d4"]:
             assert describe(plain, name=name) == repr(plain)
 
 
@@ -41,7 +44,7 @@ def test_names_of_no_secret():
     names = """token_ids eos_token pad_token EOS_TOKEN tokens max_tokens sort_key SORT_KEY cache_key
         primary_key public_key s3_key key keys MONKEY keyword passed bypass compass pass_count first_pass
         passenger author authority OLDPWD SSH_AUTH_SOCK AUTH_USER cookiecutter secret_name
-        TOKENIZERS_PARALLELISM"""
+        TOKENIZERS_PARALLELISM model_key CACHE_KEY"""
     assert [name for name in names.split() if describe(JUMBLE, name=name) != repr(JUMBLE)] == []
     assert describe({"PWD": "/srv", "cwd": "/srv"}) == "{'PWD': '/srv', 'cwd': '/srv'}"
 
@@ -61,6 +64,32 @@ def test_a_record_of_a_name_and_a_value(label, holder):
         for record in fields, late, [fields], row, types.SimpleNamespace(**fields):
             assert (WORD in describe(record)) == (name != "DB_PASSWORD")
             assert WORD in describe(record, mask=False)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "int(record.value)",
+        "int(table['value'])",
+        "int(deep[0][0][0][0]['value'])",
+        "int(keyed['password'])",
+        "int(table.get('value'))",
+    ],
+)
+def test_a_field_that_does_not_fit_in_its_records_description(line):
+    filler = dict.fromkeys("abcdefghij", 0)
+    table = filler | {"key": "DB_PASSWORD", "value": WORD}
+    scope = {"table": table, "record": types.SimpleNamespace(**table), "deep": [[[[table]]]]}
+    with pytest.raises(ValueError) as caught:
+        eval(f"lambda: {line}", scope | {"keyed": filler | {"password": WORD}})()
+    assert WORD not in format_exception(caught.value) and WORD in format_exception(caught.value, mask=False)
+
+
+def test_an_item_after_its_name():
+    for row in ["DB_PASSWORD", WORD], (1, "DB_PASSWORD", WORD), ("API_KEY", WORD, "a"), ["password", JUMBLE]:
+        assert describe(row) == repr(row).replace(repr(WORD), "<masked>").replace(repr(JUMBLE), "<masked>")
+    for row in ["DB_PASSWORD", "DB_HOST"], ["-e", "DB_PASSWORD", "-v"], [1, "DB_PASSWORD", 2]:
+        assert describe(row) == repr(row)
 
 
 def variables_of(mask=True, **variables):
@@ -99,6 +128,18 @@ def test_the_environment_as_it_is_now(monkeypatch):
     assert variables_of(a=JUMBLE, b=WORD) == {"a": "'<masked>'", "b": repr(WORD)}
 
 
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        *((name, WORD) for name in ("DB_PASSWORD", "DB_PASSWORD_OLD", "VENDOR_KEY", "API_SECRET_PROD")),
+        *((name, JUMBLE) for name in ("AZURE_STORAGE_KEY", "DB_KEY", "VENDOR_KEY_OLD", "AUTH_HEADER")),
+    ],
+)
+def test_a_secret_in_the_environment(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert variables_of(a=f"sent {value}") == {"a": "'sent <masked>'"}
+
+
 def test_settings_in_the_environment_blank_out_nothing(monkeypatch):
     settings = {
         "PWD": "/project42",
@@ -108,9 +149,12 @@ def test_settings_in_the_environment_blank_out_nothing(monkeypatch):
         "TOKEN": "1",
     }
     settings |= {"GOOGLE_APPLICATION_CREDENTIALS": "/etc/shop/account", "CREDS": "account.json"}
+    settings |= {"AUTH_REALM": "production", "SECRETS_BUCKET": "my-bucket", "COOKIE_SAMESITE": "strict"}
+    settings |= {"AUTH_LDAP_GROUP": "engineering"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    assert variables_of(a=[*settings.values()]) == {"a": repr([*settings.values()])}
+    for value in settings.values():
+        assert variables_of(a=[value]) == {"a": repr([value])}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
