@@ -67,6 +67,8 @@ class Namer:
                 yield spell(path), self._is_ambiguous(path, value.cls.key, None)
         if found and (name := self._among_globals(own[0], 2).get(value.address)):
             yield name, False
+        for path in self._makers_names.get(value.address, ()) if found else ():
+            yield spell(path), self._is_ambiguous(path, value.cls.key, None)
         if not found:
             found = [(each, path) for each in frames[:_FRAMES_SEARCHED] for path in _paths_to(value, each)]
         # A library's `self.lock` would mean nothing to the reader, but `StreamHandler.lock` does.
@@ -96,6 +98,17 @@ class Namer:
             for frame in stack.frames:
                 alike.setdefault(frame.routine.address, []).append(frame)
         return list(alike.values())
+
+    @functools.cached_property
+    def _makers_names(self) -> dict[int, list[Expression]]:
+        """By address, the variables of the functions that only one frame is running, such as `main`."""
+        names: dict[int, list[Expression]] = {}
+        for frame, *others in self._frames:
+            if not others and not self._program.is_standard(frame.routine.filename):
+                for path in _paths_in(frame):
+                    if not path.args and (value := attempt(resolve, path, frame)):
+                        names.setdefault(value.address, []).append(path)
+        return names
 
     def _among_globals(self, frame: Frame, depth: int) -> dict[int, str]:
         """By a value's address, the first path to it from a global, of at most so many further steps."""

@@ -33,7 +33,11 @@ cross("tuple", transfer, transfer, *locks)
 cross("dict", pay, pay, bank["ann"], bank["bob"])
 cross("local", transfer, refund, threading.Lock(), threading.Lock())
 cross("field", pay, pay, Account(), Account())
-ready()
+def main():
+    left, right = threading.Lock(), threading.Lock()
+    cross("main", transfer, transfer, left, right)
+    ready()
+main()
 """
 
 
@@ -46,6 +50,8 @@ def test_locks_under_swapped_names(tmp_path):
             "tuple 2": "locks[0]",
             "dict 1": "bank['bob'].lock",
             "dict 2": "bank['ann'].lock",
+            "main 1": "right",
+            "main 2": "left",
             "local 1": "lock #1",
             "local 2": "lock #2",
             "field 1": "Account.lock #1",
