@@ -15,6 +15,7 @@ from itertools import islice
 
 from frametools.bytecode.ahead import Ahead, FlagLoop, ahead_of, flag_loop_around
 from frametools.bytecode.expressions import Expression, is_path, mentions
+from frametools.bytecode.uses import Uses
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program, Routine, Scope
@@ -165,7 +166,7 @@ class _Foresight:
         self.intent.may_raise |= is_own and ahead.may_raise
         for lookup, lines in ahead.attributes:
             verb, owner = lookup.value, lookup.args[0]
-            if verb not in _VERBS or owner in uses.released - uses.released_for_others:
+            if verb not in _VERBS or _is_part_of_a_pair(verb, owner, uses):
                 continue
             if target := activation.sure_value_of(owner):
                 self._note(verb, _fitting(verb, [target]))
@@ -231,6 +232,14 @@ class _Supposing(Scope):
         return self._value
 
     global_ = variable
+
+
+def _is_part_of_a_pair(verb: str, lock: Expression | None, uses: Uses) -> bool:
+    """Code that takes a lock and then releases it does nothing for others. The other way round, it does."""
+    calls = [
+        path.value for path in uses.paths if path.value in ("acquire", "release") and path.args == (lock,)
+    ]
+    return len(calls) == 2 and verb in calls and (verb == "acquire" or calls[0] == "acquire")
 
 
 def _fitting(verb: str, owners: Iterable[Value]) -> frozenset[int]:

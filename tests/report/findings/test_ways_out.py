@@ -36,6 +36,14 @@ def bystander(lock, other):
         time.sleep(600)
         print(lock.locked())
         give_back(other)
+def lend(lock):
+    time.sleep(600)
+    lock.release()
+    lock.acquire()
+def borrow(lock):
+    time.sleep(600)
+    lock.acquire()
+    lock.release()
 def scheduled(call):
     scheduler = sched.scheduler()
     scheduler.enter(600, 0, call)
@@ -62,6 +70,7 @@ RELEASED = {
     "a method": "Lock, lambda lock, door: later(door.open)",
     "a callable": "Lock, lambda lock, door: later(door)",
     "a sleeper": "Lock, lambda lock, door: start(sleep_and_call, lock.release)",
+    "a lender": "Lock, lambda lock, door: start(lend, lock)",
     "a scheduler": "Lock, lambda lock, door: scheduled(lock.release)",
     "a queued job": "Lock, lambda lock, door: queued(lock.release)",
 }
@@ -72,6 +81,7 @@ NOT_RELEASED = {
     "a look": "Lock, lambda lock, door: later(lock.locked)",
     "a timer that wants it too": "Lock, lambda lock, door: later(stuck_on, lock)",
     "a bystander": "Lock, lambda lock, door: start(bystander, lock, Lock())",
+    "a borrower": "Lock, lambda lock, door: start(borrow, lock)",
     "a visitor": "Lock, lambda lock, door: start(visit, door)",
 }
 
