@@ -1,13 +1,16 @@
 """Real pytest runs, with the plugin loaded as its entry point loads it."""
 
 import os
+import sys
 import tomllib
 
 import pytest
 
 from tests.processes import ROOT, python
+from tests.report.triggers.test_patched_programs import PATCHES
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs SIGALRM")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs the stubs")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PLUGIN = PROJECT["entry-points"]["pytest11"]["frametools"]
 
@@ -87,7 +90,12 @@ def test_next():
 """
 
 
-def run_pytest(folder, source, *options):
+def run_pytest(folder, source, *options, grace=None):
+    """`grace` shortens the seconds that each of the timers leaves to the one before."""
+    if grace:
+        (folder / "conftest.py").write_text(
+            f"from frametools.report.triggers import deadline\ndeadline._GRACE = {grace}"
+        )
     (folder / "test_it.py").write_text(source)
     environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return python("-m", "pytest", "-p", PLUGIN, *options, cwd=folder, env=environment)
@@ -114,13 +122,95 @@ def test_stuck_tests_are_reported_and_fail(tmp_path, xdist):
     [("CDLL", False), pytest.param("CDLL", True, marks=pytest.mark.portable), ("PyDLL", False)],
 )
 def test_a_test_stuck_in_c(tmp_path, library, xdist):
-    done = run_pytest(tmp_path, STUCK_IN_C.format(library), "--frametools-timeout=0.2", *with_xdist(xdist))
+    options = "--frametools-timeout=0.2", *with_xdist(xdist)
+    done = run_pytest(
+        tmp_path, STUCK_IN_C.format(library), *options, grace=0.1 if library == "PyDLL" else 1.5
+    )
     assert done.returncode == 1
     if library == "PyDLL":
         assert "line 6 in test_c" in done.stderr
     else:
         assert "marker = 'mark'" in done.stderr and "FAILED test_it.py::test_c" in done.stderr
     assert not xdist or "1 failed, 1 passed" in done.stdout
+
+
+HANGS_AFTER = """\
+import ctypes, faulthandler, os, signal, pytest
+def test_hangs(request):
+    {}
+    libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(128)
+    libc.pthread_mutex_lock(mutex)
+    libc.pthread_mutex_lock(mutex)
+"""
+
+
+@linux
+@pytest.mark.slow
+def test_nothing_cancels_the_last_timer(tmp_path):
+    upsets = ["faulthandler.dump_traceback_later(600), faulthandler.cancel_dump_traceback_later()"]
+    if pytest.version_tuple >= (9,):
+        upsets.insert(0, "with request.getfixturevalue('subtests').test(): assert False")
+    source = HANGS_AFTER.format("\n    ".join(upsets))
+    done = run_pytest(tmp_path, source, "--frametools-timeout=1", "--tb=no", grace=0.05)
+    assert done.returncode == 1 and "holds the GIL" in done.stderr and "in test_hangs" in done.stderr
+
+
+@linux
+@pytest.mark.slow
+@pytest.mark.parametrize(("library", "grace"), [("PyDLL", 0.1), ("CDLL", 0.5)])
+def test_a_test_that_takes_our_descriptor_gets_nothing_in_its_file(tmp_path, library, grace):
+    takes = "os.closerange(3, 100), [os.open('data', os.O_WRONLY | os.O_CREAT) for _ in range(30)]"
+    source = HANGS_AFTER.format(takes).replace("PyDLL", library)
+    done = run_pytest(tmp_path, source, "-s", "--frametools-timeout=0.2", grace=grace)
+    assert done.returncode == 1 and (tmp_path / "data").read_text() == ""
+
+
+CLOCKS = """\
+import time, freezegun, pytest, time_machine
+from unittest import mock
+sleep = time.sleep
+CLOCKS = {
+    "frozen": lambda: freezegun.freeze_time("2100-01-01"),
+    "travelling": lambda: time_machine.travel(4e9, tick=False),
+    "mocked": lambda: mock.patch.multiple(time, monotonic=lambda: 1e12, sleep=lambda seconds: None),
+}
+@pytest.fixture(params=CLOCKS, scope="module")
+def clock(request):
+    with CLOCKS[request.param]():
+        yield
+def test_healthy(clock):
+    sleep(0.02)
+def test_stuck(clock, request):
+    if "frozen" in request.node.name:
+        sleep(600)
+"""
+
+
+@pytest.mark.portable
+@pytest.mark.slow
+def test_a_false_clock_neither_fires_nor_stops_the_timeout(tmp_path):
+    warm = "import freezegun\nwith freezegun.freeze_time(): pass\n"  # The first time takes long.
+    done = run_pytest(tmp_path, warm + CLOCKS, "--frametools-timeout=1")
+    assert "1 failed, 5 passed" in done.stdout and "sleep(600)" in done.stdout, done.stdout
+
+
+GREEN = """\
+import time
+def test_stuck():
+    order = 7 * 6
+    time.sleep(600)
+def test_next():
+    time.sleep(0.001)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("patch", "file"), [("gevent", "conftest.py"), ("eventlet", "test_it.py")])
+def test_a_green_test_fails_and_the_run_goes_on(tmp_path, patch, file):
+    """`conftest.py` is run before the plugin has imported anything, and a test's module afterwards."""
+    (tmp_path / file).write_text(first := PATCHES[patch] + "\n")
+    done = run_pytest(tmp_path, first + GREEN, "--frametools-timeout=0.3")
+    assert "1 failed, 1 passed" in done.stdout and "order = 42" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.portable

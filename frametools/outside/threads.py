@@ -74,8 +74,9 @@ class FrameChain:
     them apart, so that is followed again to confirm each value.
     """
 
-    def __init__(self, frames: Frames, top: Callable[[], int]) -> None:
-        self._frames, self._reader, self._top = frames, frames.reader, top
+    def __init__(self, frames: Frames, top: Callable[[], int], is_linked: bool = True) -> None:
+        """Unless `is_linked`, the top frame's link to its caller is not to be believed."""
+        self._frames, self._reader, self._top, self._is_linked = frames, frames.reader, top, is_linked
         self._trail: list[Seen] = []
         self._is_whole = True
         self.links = self._reader.confirmed(self._steady_links)  # Outermost first.
@@ -94,6 +95,8 @@ class FrameChain:
         found: list[Link] = []
         for address in linked(self._reader.unlogged(self._top), lambda _: found[-1].previous, _DEEPEST_STACK):
             found.append(self._frames.link(address))
+            if not self._is_linked:
+                break
         return found[::-1]
 
     def _steady_links(self) -> list[Link]:

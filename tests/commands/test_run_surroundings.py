@@ -47,6 +47,14 @@ ctypes.CDLL(None).pthread_mutex_lock(mutex)
 {}
 work("held")
 """
+# The C library closes them, so that no function of Python's can tell.
+TAKES_EVERY_NUMBER = """\
+import ctypes, os
+for number in range(3, 100):
+    ctypes.CDLL(None).close(number)
+for _ in range(20):
+    os.open("data", os.O_RDWR | os.O_CREAT)
+"""
 
 
 def run(folder, source, *options, flags=()):
@@ -262,13 +270,16 @@ def test_a_segmentation_fault_gives_the_stacks(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("by_signal", [True, False])
 def test_a_call_that_holds_the_gil(tmp_path, by_signal):
-    with started(tmp_path, HOLDS_THE_GIL.format(""), *([] if by_signal else ["--every", "0.1"])) as process:
+    with started(
+        tmp_path, HOLDS_THE_GIL.format(TAKES_EVERY_NUMBER), *([] if by_signal else ["--every", "0.1"])
+    ) as process:
         for _ in range(2):
             frames = frames_at(process, "ctypes.PyDLL(None).pthread_mutex_lock(mutex)", by_signal)
         assert [frame["function"] for frame in frames] == ["<module>", "work"]
         assert frames[-1]["variables"] == {"text": "'held'"}
         process.terminate()
         assert process.wait() == -signal.SIGKILL
+    assert (tmp_path / "data").read_text() == ""
 
 
 @linux

@@ -13,6 +13,7 @@ from frametools.outside.images.paused import Pages
 from frametools.outside.images.process import ProcessImage
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.model import Finding
+from tests.processes import output_of
 from tests.targets import frame_of, is_asleep, report_on, running, script, stacks_of, until
 
 COUNTING = """
@@ -140,3 +141,41 @@ def test_a_stopped_target_stays_stopped_and_our_childs_status_is_left_alone(tmp_
         os.kill(process.pid, signal.SIGCONT)
         process.communicate("\n")
         assert process.returncode == 7
+
+
+WAITERS = {
+    "Popen.wait": "child.wait()",
+    "os.wait": "os.waitstatus_to_exitcode(os.wait()[1])",
+    "WUNTRACED": "os.waitstatus_to_exitcode(os.waitpid(-1, os.WUNTRACED | os.WCONTINUED)[1])",
+}
+
+
+@pytest.mark.parametrize("waiter", WAITERS)
+def test_whoever_waits_for_our_own_child_learns_only_of_its_end(waiter):
+    source = f"""
+import os, signal, subprocess, sys, threading
+from frametools.outside.images import paused, process
+paused._LONGEST_PAUSE = 60
+signals, ends = [], []
+signal.signal(signal.SIGCHLD, lambda number, frame: signals.append(number))
+child = subprocess.Popen(["sh", "-c", "read line; exit 7"], stdin=subprocess.PIPE)
+(waiter := threading.Thread(target=lambda: ends.append({WAITERS[waiter]}))).start()
+with process.ProcessImage(child.pid) as image:
+    for _ in range(20):
+        with paused.Pages(image).pause():
+            assert process.status(f"/proc/{{child.pid}}/status")["State"][0] == "t"
+print(signals, ends, open(f"/proc/self/task/{{os.getpid()}}/children").read().split() == [str(child.pid)])
+child.stdin.close()
+waiter.join()
+print(ends)
+"""
+    assert output_of("-c", source) == "[] [] True\n[7]\n"
+
+
+def test_a_child_that_is_killed_during_the_pause_keeps_its_status(monkeypatch):
+    monkeypatch.setattr("frametools.outside.images.paused._LONGEST_PAUSE", 60)
+    with running("sh", "-c", "echo ready; exec sleep 600") as process:
+        with ProcessImage(process.pid) as image, Pages(image).pause():
+            process.kill()
+            until(lambda: state_of(process.pid)[0] == "Z")
+        assert process.wait(60) == -signal.SIGKILL

@@ -15,6 +15,7 @@ import contextlib
 import ctypes
 import os
 import signal
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from frametools.native.system.stubs import c_call, count_up, number_of, stub, timespec, wait_on
@@ -26,18 +27,22 @@ _PROCESS = 0x100 | 0x400 | 0x200000  # These are CLONE_VM, _FILES and _CHILD_CLE
 _THREAD = _PROCESS | 0x800 | 0x10000  # These are CLONE_SIGHAND and _THREAD.
 _CLONE_FILES, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0x400, 2, 1
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
+_AT_ONCE = 256
+_SIGINFO_WORDS = 16
 _NEVER = 1e9  # seconds
 
 
 class _Desk(ctypes.Structure):
-    """What the stub works on. It makes the call whenever more have been asked for than answered."""
+    """What the stub works on. It makes the next call whenever more have been asked for than answered."""
 
     _fields_ = (
         ("asked", ctypes.c_uint32),
         ("answered", ctypes.c_uint32),  # The kernel sets this to zero when the deputy has ended.
         ("deadline", ctypes.c_int64 * 2),
-        ("result", ctypes.c_int64),
-        ("call", ctypes.c_int64 * 6),
+        (
+            "calls",
+            ctypes.c_int64 * 8 * _AT_ONCE,
+        ),  # Each has a number, which its result replaces, and arguments.
         ("stack", ctypes.c_char * 1024),
     )
 
@@ -61,18 +66,18 @@ class Deputy:
             raise
 
     def call(self, name: str, *arguments: int | bytes | ctypes.Array[Any], keeps_gil: bool = True) -> int:
-        """A call that may block has to give up the GIL. ChildProcessError if the deputy has ended."""
-        self._ask(name, *arguments)
-        if not self._wait(keeps_gil):
-            raise ChildProcessError(0, "its time ran out")
-        if (result := int(self._desk.result)) < 0:
+        """A call that may block has to give up the GIL."""
+        self._buffers = list(arguments)
+        words = [each if isinstance(each, int) else _address_of(each) for each in arguments]
+        (result,) = self._calls([(number_of(name), *words)], keeps_gil)
+        if result < 0:
             raise OSError(-result, os.strerror(-result))
         return result
 
     def end(self) -> None:
         if self in _at_work:
             if self._wait(keeps_gil=False):
-                self._ask("exit", 0)
+                self._ask([(number_of("exit"), 0)])
                 self._wait(keeps_gil=True)
             self._see_off()
             _at_work.discard(self)
@@ -86,11 +91,20 @@ class Deputy:
     def _see_off(self) -> None:
         wait_until_gone(self._id, monotonic())
 
-    def _ask(self, name: str, *arguments: Any) -> None:
-        self._buffers = list(arguments)
-        words = [each if isinstance(each, int) else _address_of(each) for each in arguments]
-        self._desk.call = (number_of(name), *words)
-        count_up(self._address)
+    def _calls(self, calls: Sequence[tuple[int, ...]], keeps_gil: bool = True) -> Iterator[int]:
+        """Each result, or its negated `errno`. ChildProcessError if the deputy has ended."""
+        for start in range(0, len(calls), _AT_ONCE):
+            places = self._ask(calls[start : start + _AT_ONCE])
+            if not self._wait(keeps_gil):
+                raise ChildProcessError(0, "its time ran out")
+            yield from [place[0] for place in places]
+
+    def _ask(self, calls: Sequence[tuple[int, ...]]) -> list[Any]:
+        places = [self._desk.calls[(self._desk.asked + n) % _AT_ONCE] for n in range(len(calls))]
+        for place, call in zip(places, calls, strict=True):
+            place[: len(call)] = call
+        count_up(self._address, len(calls))
+        return places
 
     def _wait(self, keeps_gil: bool) -> bool:
         """For the last answer. False if the deputy has ended."""
@@ -119,23 +133,29 @@ class ProcessDeputy(Deputy):
         with contextlib.suppress(ChildProcessError):
             self.call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
 
-    def stop(self, thread: int) -> None:
-        """Asks another process's thread to stand still until the deputy ends, without a signal.
+    def stop(self, threads: Sequence[int]) -> dict[int, OSError]:
+        """Asks another process's threads to stand still until the deputy ends. It returns the refusals.
 
-        If it stops on the way to take a signal, it takes that afterwards.
+        No signal is sent. A thread that stops on the way to take one takes it afterwards.
         """
-        self.call("ptrace", _PTRACE_SEIZE, thread, 0, 0)
-        self.call("ptrace", _PTRACE_INTERRUPT, thread, 0, 0)
+        ptrace, requests = number_of("ptrace"), (_PTRACE_SEIZE, _PTRACE_INTERRUPT)
+        results = list(self._calls([(ptrace, each, thread, 0, 0) for thread in threads for each in requests]))
+        seized = zip(threads, results[::2], strict=True)
+        return {thread: OSError(-result, os.strerror(-result)) for thread, result in seized if result}
 
-    def has_stopped(self, thread: int) -> bool:
-        """Or has ended. `WNOWAIT` leaves a signal for the thread, and an exit status for its parent."""
-        options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_CHILDREN
-        seen = (ctypes.c_int * 32)()  # It is a `siginfo_t`, which stays zero if there is nothing to tell.
-        try:
-            self.call("waitid", os.P_PID, thread, seen, options, 0)
-        except ChildProcessError:
-            return True
-        return bool(seen[0])
+    def still_running(self, threads: Sequence[int]) -> list[int]:
+        """Those that have not stopped or ended. `WNOWAIT` leaves a signal, or an exit status, where it is."""
+        waitid, options = (
+            number_of("waitid"),
+            os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_CHILDREN,
+        )
+        # Each has a `siginfo_t`, which stays zero if there is nothing to tell.
+        self._buffers = seen = [(ctypes.c_int64 * _SIGINFO_WORDS)() for _ in threads]
+        pairs = list(zip(threads, seen, strict=True))
+        results = self._calls(
+            [(waitid, os.P_PID, each, ctypes.addressof(at), options, 0) for each, at in pairs]
+        )
+        return [each for result, (each, at) in zip(results, pairs, strict=True) if not result and not at[0]]
 
     def _see_off(self) -> None:
         with contextlib.suppress(ChildProcessError):

@@ -120,20 +120,14 @@ class _Holder:
         asked: set[int] = set()
         while pending := set(self._image.thread_ids()) - asked:  # Until they all stop, they can start more.
             asked |= pending
-            pending = set(filter(self._ask, pending))
-            while pending := {thread for thread in pending if not self._deputy.has_stopped(thread)}:
+            refusals = self._deputy.stop(list(pending))
+            for thread in filter(is_running, refusals):
+                raise refusals[thread]
+            running = list(pending - refusals.keys())
+            while running := self._deputy.still_running(running):
                 if monotonic() > self.deadline:
                     return False
                 sleep(0.0001)
-        return True
-
-    def _ask(self, thread: int) -> bool:
-        try:
-            self._deputy.stop(thread)
-        except OSError:
-            if is_running(thread):
-                raise
-            return False
         return True
 
 

@@ -8,16 +8,17 @@ import signal
 from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`
 from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Self, TextIO
+from typing import Self, TextIO, cast
 
 from frametools.frames.targets import require_layout
 from frametools.native.system.interpreter import runs_signal_handlers
 from frametools.native.system.unpatched import monotonic, thread
-from frametools.report import inside, output
+from frametools.report import output
 from frametools.report.history import History
 from frametools.report.model import Report
-from frametools.report.triggers import dispositions
+from frametools.report.triggers import discreet, dispositions
 from frametools.report.triggers.background import BackgroundThread, held_lock
+from frametools.report.triggers.descriptors import CheckedFile
 from frametools.report.triggers.destination import complain
 from frametools.report.triggers.signals import Relay
 
@@ -37,7 +38,7 @@ def monitor(
     app: output.AppPaths = (),
 ) -> Monitor:
     """Does a `dump` every so many seconds, and on SIGUSR1 where that exists, while the program carries on."""
-    write = output.writer_to(file, format, unfold, app)
+    write = output.writer_to(cast(TextIO, CheckedFile(file)), format, unfold, app)
     return Monitor(lambda report: write([report]), every, on_signal, mask)
 
 
@@ -55,6 +56,7 @@ class Monitor:
         if request is not None and not runs_signal_handlers():
             raise ValueError("only the main thread can listen for SIGUSR1: pass on_signal=False")
         require_layout()  # an unsupported interpreter is refused now, rather than at the first report
+        discreet.prepare()
         self._write, self._mask, self._request = write, mask, request
         self._history = History()
         self._period = every or float("inf")
@@ -152,7 +154,7 @@ class Monitor:
 
     def _report(self) -> None:
         try:
-            self._write(self._history.compare(inside.collect(self._mask)))
+            self._write(self._history.compare(discreet.collect(self._mask)))
         except Exception as error:
             complain(error)
 

@@ -14,7 +14,8 @@ import pytest
 from frametools.errors import UnsupportedInterpreterError
 from frametools.frames.targets import require_layout
 from frametools.native.system.unpatched import monotonic
-from frametools.report import inside, output
+from frametools.report import output
+from frametools.report.triggers import discreet
 from frametools.report.triggers.deadline import Deadline
 from frametools.report.triggers.descriptors import Descriptor, identity
 from frametools.report.writers.terminal import uncoloured
@@ -35,6 +36,7 @@ def install(config: pytest.Config, setting: object) -> None:
             require_layout()
         except UnsupportedInterpreterError as error:
             raise pytest.UsageError(str(error)) from None
+        discreet.prepare()
         config.pluginmanager.register(_Timeouts(min(seconds, _LONGEST)), "frametools-timeouts")
 
 
@@ -98,7 +100,7 @@ class _Timeouts:
                 _fail(self._deadline.report)
 
     def _describe(self) -> str:
-        report = inside.collect(True)
+        report = discreet.collect(True)
         for stack in report.stacks:
             # What runs a test is of no interest, unless that is where it is stuck.
             from_pytest = dropwhile(lambda frame: "_pytest" not in frame.location.filename, stack.frames)

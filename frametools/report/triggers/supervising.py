@@ -7,6 +7,8 @@ import os
 import signal
 
 from frametools.native.system.calls import swap_action
+from frametools.native.system.handlers import require_stubs
+from frametools.native.system.unpatched import sleep
 from frametools.report.triggers import spawning
 from frametools.report.triggers.background import BackgroundThread
 from frametools.report.triggers.destination import Settings
@@ -17,6 +19,7 @@ from frametools.report.triggers.signals import Bell
 from frametools.report.triggers.watcher import Watcher
 
 _LAST_WORDS = 5.0  # seconds that a report may delay the end that SIGTERM asks for
+_GLANCE = 0.05
 
 
 def cover_program(settings: Settings) -> None:
@@ -59,15 +62,16 @@ class _ProgramMonitor(_WorkerMonitor):
     def __init__(self, settings: Settings) -> None:
         self._is_terminating = False
         self._watcher = None
-        # Process 1 would inherit the watcher as its child.
-        if REQUEST is not None and os.getpid() != 1 and isinstance(bell := relay().source, Bell):
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            require_stubs()
+            # Process 1 would inherit the watcher as its child.
+            if os.getpid() != 1 and isinstance(bell := relay().source, Bell):
                 self._watcher = Watcher(bell, settings)
         super().__init__(settings)
-        if REQUEST is not None:
+        if self._watcher is not None:
             self._listen()
-            if settings.on_signal:
-                self._handle(signal.SIGTERM)
+        if settings.on_signal and REQUEST is not None:
+            self._handle(signal.SIGTERM)
 
     def _hear(self, number: int) -> None:
         super()._hear(number)
@@ -80,13 +84,16 @@ class _ProgramMonitor(_WorkerMonitor):
 
     def _hold(self, number: int) -> None:
         """SIGTERM holds the main thread until the end, because under `python` it would not have run on."""
-        while number == signal.SIGTERM:
-            signal.pause()
+        while self._is_terminating:
+            sleep(_GLANCE)
         super()._hold(number)
 
     def _terminate(self) -> None:
         self._jobs.put(self._report)
         self._finish_jobs(_LAST_WORDS)
+        if os.getpid() == 1:  # The system spares it any signal that it has no handler for.
+            self._is_terminating = False
+            return
         swap_action(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         signal.raise_signal(signal.SIGTERM)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 
 from frametools.native.system.calls import allow_reading_by
 from frametools.native.system.handlers import Lifeline
-from frametools.native.system.unpatched import monotonic, sleep, thread
+from frametools.native.system.unpatched import monotonic, sleep, system, thread
 from frametools.report.targets import Target
 from frametools.report.triggers.descriptors import identity
 from frametools.report.triggers.destination import Settings, complain
@@ -39,16 +39,16 @@ class Watcher:
         program, self._lifeline = os.getpid(), Lifeline()
         watchers_pid = mmap.mmap(-1, 4)
         try:
-            if (child := os.fork()) == 0:
+            if (child := system.fork()) == 0:
                 try:
                     os.setsid()
-                    if (watcher := os.fork()) == 0:
+                    if (watcher := system.fork()) == 0:
                         _WatcherProcess(program, self._lifeline, bell, settings).run()
                     else:
                         watchers_pid[:] = watcher.to_bytes(4)
                 finally:
                     os._exit(0)
-            os.waitpid(child, 0)
+            system.waitpid(child, 0)
         # No more processes are allowed, or SIGCHLD is ignored and nothing is left to wait for.
         except OSError:
             pass

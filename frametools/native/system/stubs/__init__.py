@@ -26,7 +26,7 @@ from frametools.native.system.unpatched import system
 
 _WORDS_AT = 256
 _LISTINGS = {"x86_64": x86_64, "aarch64": aarch64}
-_FUTEX_WAIT, _FUTEX_WAKE_OP, _ADD_ONE = 0, 5, 1 << 28 | 1 << 12
+_FUTEX_WAIT, _FUTEX_WAKE_OP, _ADD = 0, 5, 1 << 28
 _EVERYONE = 2**31 - 1
 
 
@@ -100,9 +100,10 @@ def wait_on(address: int, value: int, seconds: float, keeps_gil: bool = False) -
             raise
 
 
-def count_up(address: int) -> None:
-    """Adds one to the 32 bits at the address in one step, and wakes all who wait on them."""
-    c_call("syscall", number_of("futex"), address, _FUTEX_WAKE_OP, _EVERYONE, 0, address, _ADD_ONE)
+def count_up(address: int, amount: int = 1) -> None:
+    """Adds at most 2,047 to the 32 bits at the address in one step, and wakes all who wait on them."""
+    operation = _ADD | amount << 12
+    c_call("syscall", number_of("futex"), address, _FUTEX_WAKE_OP, _EVERYONE, 0, address, operation)
 
 
 def timespec(seconds: float) -> bytes:

@@ -52,33 +52,37 @@ a0070058     ldr x0, argument
 
 DEPUTY = """
 e90300aa     mov x9, x0
-220540b9  1: ldr w2, [x9, 4]  // answered
-2afddf88     ldar w10, [x9]  // asked
-5f000a6b     cmp w2, w10
-81010054     b.ne 2f
-e00309aa     mov x0, x9
-210180d2     mov x1, 9  // FUTEX_WAIT_BITSET
-23210091     add x3, x9, 8  // deadline
-05008012     mov w5, -1
-480c80d2     mov x8, 98  // futex
-010000d4     svc 0
-1fb801b1     cmn x0, 110  // ETIMEDOUT
-a1feff54     b.ne 1b
-000080d2     mov x0, 0
-a80b80d2     mov x8, 93  // exit
-010000d4     svc 0
-280142a9  2: ldp x8, x0, [x9, 32]  // call
-210943a9     ldp x1, x2, [x9, 48]
-231144a9     ldp x3, x4, [x9, 64]
-010000d4     svc 0
-200d00f9     str x0, [x9, 24]  // result
-20110091     add x0, x9, 4
-0afc9f88     stlr w10, [x0]
+2c110091     add x12, x9, 4
+8a0140b9  1: ldr w10, [x12]  // answered
+2bfddf88     ldar w11, [x9]  // asked
+5f010b6b     cmp w10, w11
+21020054     b.ne 2f
+e0030caa     mov x0, x12
 210080d2     mov x1, 1  // FUTEX_WAKE
 220080d2     mov x2, 1
 480c80d2     mov x8, 98  // futex
 010000d4     svc 0
-e6ffff17     b 1b
+e00309aa     mov x0, x9
+210180d2     mov x1, 9  // FUTEX_WAIT_BITSET
+e2030a2a     mov w2, w10
+23210091     add x3, x9, 8  // deadline
+05008012     mov w5, -1
+010000d4     svc 0
+1fb801b1     cmn x0, 110  // ETIMEDOUT
+01feff54     b.ne 1b
+000080d2     mov x0, 0
+a80b80d2     mov x8, 93  // exit
+010000d4     svc 0
+4b1d4092  2: and x11, x10, 255
+2b190b8b     add x11, x9, x11, lsl 6
+688141a9     ldp x8, x0, [x11, 24]  // calls[answered % 256]
+618942a9     ldp x1, x2, [x11, 40]
+639143a9     ldp x3, x4, [x11, 56]
+010000d4     svc 0
+600d00f9     str x0, [x11, 24]
+4a050011     add w10, w10, 1
+8afd9f88     stlr w10, [x12]
+e3ffff17     b 1b
 """
 
 CALLS = {

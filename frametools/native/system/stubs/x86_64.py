@@ -44,35 +44,39 @@ ff25d6000000       jmp [rip+ending]
 DEPUTY = """
 f30f1efa           endbr64
 4889fb             mov rbx, rdi
-8b5304          1: mov edx, [rbx+4]  # answered
-3b13               cmp edx, [rbx]  # asked
-7527               jne 2f
+8b6b04          1: mov ebp, [rbx+4]  # answered
+3b2b               cmp ebp, [rbx]  # asked
+753e               jne 2f
+488d7b04           lea rdi, [rbx+4]
+be01000000         mov esi, 1  # FUTEX_WAKE
+ba01000000         mov edx, 1
+b8ca000000         mov eax, 202  # futex
+0f05               syscall
 4889df             mov rdi, rbx
 be09000000         mov esi, 9  # FUTEX_WAIT_BITSET
+89ea               mov edx, ebp
 4c8d5308           lea r10, [rbx+8]  # deadline
 41b9ffffffff       mov r9d, -1
 b8ca000000         mov eax, 202  # futex
 0f05               syscall
 83f892             cmp eax, -110  # ETIMEDOUT
-75db               jne 1b
+75c4               jne 1b
 31ff               xor edi, edi
 b83c000000         mov eax, 60  # exit
 0f05               syscall
-488b4320        2: mov rax, [rbx+32]  # call
-488b7b28           mov rdi, [rbx+40]
-488b7330           mov rsi, [rbx+48]
-488b5338           mov rdx, [rbx+56]
-4c8b5340           mov r10, [rbx+64]
-4c8b4348           mov r8, [rbx+72]
+400fb6ed        2: movzx ebp, bpl
+c1e506             shl ebp, 6
+488d6c2b18         lea rbp, [rbx+rbp+24]  # calls[answered % 256]
+488b4500           mov rax, [rbp]
+488b7d08           mov rdi, [rbp+8]
+488b7510           mov rsi, [rbp+16]
+488b5518           mov rdx, [rbp+24]
+4c8b5520           mov r10, [rbp+32]
+4c8b4528           mov r8, [rbp+40]
 0f05               syscall
-48894318           mov [rbx+24], rax  # result
-488d7b04           lea rdi, [rbx+4]
-f0ff07             lock inc dword ptr [rdi]
-be01000000         mov esi, 1  # FUTEX_WAKE
-ba01000000         mov edx, 1
-b8ca000000         mov eax, 202  # futex
-0f05               syscall
-eb9a               jmp 1b
+48894500           mov [rbp], rax
+f0ff4304           lock inc dword ptr [rbx+4]
+eb8b               jmp 1b
 """
 
 CALLS = {
