@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Program, Routine, Thread, never
-from frametools.outside import tasks
+from frametools.outside import greenlets, tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, RemoteFrame
 from frametools.outside.images import Image
@@ -71,11 +71,14 @@ class OutsideProgram(Program):
     def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
         with self._noting("Some greenlets could not be listed."):
             if module := self._modules(interpreters(self._reader)[0]).lookup("greenlet"):
-                for greenlet in tasks.suspended_greenlets(self.heap, module):
-                    yield greenlet, self.frames_of_greenlet(greenlet)
+                is_linked = not greenlets.unlinks_frames(self.heap, module)
+                for greenlet in greenlets.suspended_greenlets(self.heap, module):
+                    self._notes += [] if is_linked else [greenlets.UNLINKED]
+                    yield greenlet, self.frames_of_greenlet(greenlet, is_linked)
 
-    def frames_of_greenlet(self, greenlet: Value) -> list[Frame]:
-        return list(FrameChain(self._frames, lambda: tasks.top_of_greenlet(self.heap, greenlet)).frames)
+    def frames_of_greenlet(self, greenlet: Value, is_linked: bool = True) -> list[Frame]:
+        top = functools.partial(greenlets.top_of_greenlet, self.heap, greenlet)
+        return list(FrameChain(self._frames, top, is_linked).frames)
 
     def frame_of(self, generator: Value) -> Frame | None:
         return self._frames.of_generator(generator)

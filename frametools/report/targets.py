@@ -8,7 +8,14 @@ from collections.abc import Iterator
 
 from frametools.errors import UnreadableProcessError
 from frametools.outside.images.core import CoreImage
-from frametools.outside.images.process import Forbidden, ProcessImage, family, is_running, process_of
+from frametools.outside.images.process import (
+    Forbidden,
+    ProcessImage,
+    family,
+    is_hidden,
+    is_running,
+    process_of,
+)
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import NotPython, find_runtime
 from frametools.report.collect import report_on
@@ -130,7 +137,7 @@ class Target(contextlib.AbstractContextManager["Target"]):
             except NotPython:
                 continue
             except UnreadableProcessError as refusal:
-                if is_running(pid):
+                if is_running(pid) or is_hidden(pid):
                     yield refusal
 
     def _look_below(self, refusal: UnreadableProcessError) -> None:

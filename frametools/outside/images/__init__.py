@@ -50,13 +50,13 @@ class Image(abc.ABC):
         return iter(())
 
     def reach(self, filename: str) -> str:
-        """The path by which we can open a file that the target knows by that name."""
+        """The path by which we can open a file that the target knows by that name. It may raise OSError."""
         return filename
 
     def file_contents(self, filename: str) -> bytes:
         """Empty unless it is a regular file. The target gives the name, which could be that of a device."""
-        path = self.reach(filename)
         try:
+            path = self.reach(filename)
             found = os.stat(path)
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST_FILE:
                 return b""

@@ -13,7 +13,8 @@ from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
 from frametools.outside.images import Image, Mapping, environment_in
-from frametools.outside.images.permission import why_forbidden
+from frametools.outside.images.permission import exists, why_forbidden, why_hidden
+from frametools.outside.images.roots import resolve
 
 _STATUS_LINE = re.compile(r"\n(State|Tgid|PPid|Uid|NSpid|pos|(?:non)?voluntary_ctxt_switches):\t(.*)")
 _PAGES_AT_ONCE = 4096
@@ -62,7 +63,20 @@ def family(pid: int) -> list[tuple[int, int]]:
     found = [(pid, own_parent)]
     for member, _ in found:
         found += [(child, member) for child in children.pop(member, ())]
+        found += [(child, member) for child in _children_of(member) if is_hidden(child)]
     return found
+
+
+def _children_of(pid: int) -> Iterator[int]:
+    """Unlike the listing of /proc, this includes those that `hidepid` hides."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+                yield from map(int, file.read().split())
+
+
+def is_hidden(pid: int) -> bool:
+    return not status(f"/proc/{pid}/status") and exists(pid)
 
 
 class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
@@ -72,6 +86,8 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         require_linux()
         self.pid, self.title = pid, f"process {pid}"
         self._folder = f"/proc/{pid}"
+        if is_hidden(pid):
+            raise Forbidden(why_hidden(pid))
         if not status(f"{self._folder}/status"):
             raise UnreadableProcessError(f"there is no process {pid}")
         # The first thread of a process may have ended, in which case only the others lead to its memory.
@@ -123,7 +139,7 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
             raise Unreadable("the target's pages can't be listed") from None
 
     def reach(self, filename: str) -> str:
-        return f"{self._files}/root{filename}" if os.path.isabs(filename) else f"{self._files}/cwd/{filename}"
+        return resolve(filename, f"{self._files}/root", f"{self._files}/cwd")
 
     def reach_binary(self, binary: Mapping) -> str:
         """The link to the executable leads to the file that is running, even if that has been deleted."""

@@ -1,0 +1,93 @@
+"""Finds a target's suspended greenlets, and the frame at which each stands."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+
+from frametools.frames.values import Unreadable, Value
+from frametools.outside.objects.remote import Heap, Remote
+from frametools.outside.reader import packing
+
+UNLINKED = "Only each greenlet's innermost frame is shown. The others can be read from greenlet 3.0.3 on."
+_SCANNED_AT_ONCE = 2**20
+_WORDS_OF_STATE = 32
+_MOST_GREENLETS = 2**18
+_UNLINKING = ("3.0.0a1", "3.0.0", "3.0.1", "3.0.2")
+_LARGEST_HANDLE = 64  # Bytes. From greenlet 2 on, the object has little but a pointer to its state.
+
+
+def unlinks_frames(heap: Heap, module: Value) -> bool:
+    """Whether it is a release that leaves a suspended greenlet's frames without their true callers.
+
+    That is so only where some links are on the C stack, which greenlets share.
+    """
+    version = module.get("__version__")
+    is_affected = version is not None and version.as_a(str).partition("rc")[0] in _UNLINKING
+    return is_affected and not heap.reader.structs.has("_PyInterpreterFrame", "is_entry")
+
+
+def suspended_greenlets(heap: Heap, module: Value) -> Iterator[Value]:
+    """Nothing lists greenlets, so this searches the heap."""
+    if not isinstance(base := module.get("greenlet"), Remote):
+        return
+    for count, address in enumerate(_instances(heap, base.as_class().with_subclasses())):
+        if count == _MOST_GREENLETS:
+            raise Unreadable("there are too many greenlets")
+        try:
+            greenlet = heap.at(address)
+            if top_of_greenlet(heap, greenlet):
+                yield greenlet
+        except Unreadable:  # It was some other pointer to the class.
+            continue
+
+
+def top_of_greenlet(heap: Heap, greenlet: Value) -> int:
+    """The address of its innermost frame, or zero unless it is suspended.
+
+    While the greenlet is suspended, exactly one word of its state points at a frame object.
+    """
+    for word in _state(heap, greenlet):
+        try:
+            if word and heap.at(word).cls.key == "frame":
+                return heap.reader.get(word, "PyFrameObject", "f_frame")
+        except Unreadable:
+            continue
+    return 0
+
+
+def _state(heap: Heap, greenlet: Value) -> Sequence[int]:
+    """The words among which the frame is. Their layout varies between releases."""
+    reader = heap.reader
+    if greenlet.cls.private_owner().size > _LARGEST_HANDLE:
+        # In greenlet 1, the object has the bounds of its C stack, four other words, and then the frame.
+        start, stop, *_, frame = reader.peek(packing("10Q"), greenlet.address)[2:]
+        if not 0 < start < stop:
+            raise Unreadable("it is no suspended greenlet")
+        return [frame]
+    # It is a C++ object, which starts with a table of methods, and has a pointer back to the greenlet.
+    words: Sequence[int] = reader.peek(packing(f"{_WORDS_OF_STATE}Q"), greenlet.internals()["state"])
+    if words[0] in words[1:]:  # The next greenlet's state begins there.
+        words = words[: words.index(words[0], 1)]
+    if greenlet.address not in words[1:]:
+        raise Unreadable("it is no greenlet")
+    # That pointer comes after the frame up to greenlet 3.0, and first in the latest releases.
+    back = words.index(greenlet.address, 1)
+    return words[2:] if back == 1 else words[1:back]
+
+
+def _instances(heap: Heap, classes: list[int]) -> Iterator[int]:
+    """Each address at which an object would have one of those classes."""
+    image, type_at = heap.reader.image, heap.reader.structs.offset("PyObject", "ob_type")
+    # A pointer ends in zeros, and so does most of memory. Leaving them off makes the search much quicker.
+    patterns = [struct.pack("Q", each).rstrip(b"\0") for each in classes]
+    for span in image.heap():
+        for start in span[::_SCANNED_AT_ONCE]:
+            try:
+                data = image.read(start, min(_SCANNED_AT_ONCE, span.stop - start))
+            except Unreadable:  # It has been given back to the system since.
+                continue
+            for pattern in patterns:
+                at = -1
+                while (at := data.find(pattern, at + 1)) >= 0:
+                    yield start + at - type_at
