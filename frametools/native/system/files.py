@@ -81,7 +81,7 @@ def write_all(files: Any, descriptor: int, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _opened(files: Any, path: str, flags: int, mode: int) -> Iterator[int]:
-    descriptor = files.open(path, flags | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_BINARY", 0), mode)
+    descriptor = files.open(path, flags | getattr(os, "O_CLOEXEC", 0), mode)
     try:
         yield descriptor
     finally:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from frametools.native.system.files import own_files, write_all, write_file
 from frametools.report import output
 from frametools.report.model import Report
 from frametools.report.private_files import open_private
-from frametools.report.triggers.signals import identity
+from frametools.report.triggers.descriptors import identity, is_still
 from frametools.report.writers.terminal import Paint
 
 _STDERR = 2
+_OWNER_ONLY = 0o600
+_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Destination:
@@ -23,7 +29,8 @@ class Destination:
         self.path = None if path is None else os.path.abspath(path)  # the program may change directory
         self.format, self._unfold, self._app = format, unfold, app
         self._pid = os.getpid()
-        self._first_stderr = identity(_STDERR)
+        self._descriptor = _STDERR if self.path is None else _descriptor_named(self.path)
+        self._first = None if self._descriptor is None else identity(self._descriptor)
         self._encoding = getattr(sys.stderr, "encoding", None)
         if self.path is not None:
             open_private(self.path, "w").close()  # a bad path is refused before the program starts
@@ -35,10 +42,12 @@ class Destination:
     def write_crash(self, report: Report) -> None:
         """Goes where Python's traceback would, after whatever the program has printed."""
         _flush(sys.stdout)
-        if self.path is None:
-            output.write_rendered(self._renderer(report), sys.stderr)
-        else:
+        if self.path is not None:
             self.write(report)
+        elif sys.stderr is sys.__stderr__ and not is_still(_STDERR, self._first):
+            raise OSError("the program has closed stderr")
+        else:
+            output.write_rendered(self._renderer(report), sys.stderr)
 
     def write_rendered(self, render: Callable[[Paint], str]) -> None:
         _flush(sys.stdout)
@@ -49,35 +58,35 @@ class Destination:
         return lambda paint: output.render([report], self.format, self._unfold, paint, self._app)
 
     def _write(self, render: Callable[[Paint], str], pid: int) -> None:
-        if self.path is not None:
-            is_page = self.format == "html"
-            stem, ending = os.path.splitext(self.path)
-            path = f"{stem}.{pid}{ending}" if is_page and pid != self._pid else self.path
-            with open_private(path, "w" if is_page else "a") as file:
-                output.write_rendered(render, file)
-        elif (descriptor := self._copy_of_stderr()) is not None:
-            with open(descriptor, "w", encoding=self._encoding) as file:
-                output.write_rendered(render, file)
+        """The text is dropped if the program has closed the descriptor, whatever now has its number.
 
-    def _copy_of_stderr(self) -> int | None:
-        """None if the program has closed descriptor 2, even if a file that it opened now has that number.
-
-        Python opens files as not inheritable, whereas `os.dup2`, which redirects on purpose, makes an
-        inheritable descriptor. No copy is kept between reports, as it would keep a pipe open that the program
-        has closed.
+        Nothing is kept open between reports, as that would keep a pipe open that the program has closed.
         """
-        try:
-            copy = os.dup(_STDERR)
-        except OSError:
-            return None
-        try:
-            found = identity(copy)
-            if found == self._first_stderr or (os.get_inheritable(_STDERR) and found == identity(_STDERR)):
-                return copy
-        except OSError:
-            pass
-        os.close(copy)
-        return None
+        if self.path is None:
+            data = _encoded(render, self._encoding, os.isatty(_STDERR))
+            with own_files() as files:
+                if is_still(_STDERR, self._first, files):
+                    write_all(files, _STDERR, data)
+            return
+        is_page = self.format == "html"
+        stem, ending = os.path.splitext(self.path)
+        path = f"{stem}.{pid}{ending}" if is_page and pid != self._pid else self.path
+        data = _encoded(render, "utf-8", Path(path).is_char_device())
+        if self._descriptor is None or is_still(self._descriptor, self._first):
+            write_file(path, data, os.O_CREAT | (os.O_TRUNC if is_page else os.O_APPEND), _OWNER_ONLY)
+
+
+def _descriptor_named(path: str) -> int | None:
+    """A shell's `>(command)` gives such a path."""
+    match = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", path)
+    return int(match[1]) if match else _STREAMS.get(path)
+
+
+def _encoded(render: Callable[[Paint], str], encoding: str | None, is_terminal: bool) -> bytes:
+    file = io.TextIOWrapper(buffer := io.BytesIO(), encoding, newline="\n")
+    file.isatty = lambda: is_terminal  # type: ignore[method-assign]
+    output.write_rendered(render, file)
+    return buffer.getvalue()
 
 
 class Settings(NamedTuple):

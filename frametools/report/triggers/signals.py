@@ -16,7 +16,6 @@ from frametools.native.layouts import FREE_THREADED
 from frametools.native.system.handlers import SignalCounts
 from frametools.native.system.unpatched import thread
 from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
-from frametools.report.triggers.descriptors import identity as identity
 from frametools.report.triggers.wakeup import WakeupSocket
 
 PING, _WAKE = 100, 101  # These are no signal's number.
