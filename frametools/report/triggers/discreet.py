@@ -9,6 +9,7 @@ import linecache
 import os
 import stat
 import sys
+import tokenize  # noqa: F401  Decoding a source file would import it during a report.
 from collections.abc import Iterator, Sequence
 
 from frametools.frames.instances import instances_of
