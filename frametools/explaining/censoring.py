@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import linecache
+import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 
 from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.model import Function
+from frametools.frames.values.live import look_at
 from frametools.guards import Guard, GuardKind
 from frametools.guards.values import Pin, brief
 from frametools.location import SourceLocation
-from frametools.report.live import LiveProgram
+from frametools.outside.images import environment_in
 from frametools.report.model import Quoted
-from frametools.report.sources import Sources
+from frametools.report.sources import is_library
 from frametools.report.values.environment import learn_environment
 from frametools.report.values.literals import phrases
 from frametools.report.values.masking import mask_forms
@@ -32,12 +35,12 @@ class Censor:
 
     def __init__(self, functions: list[Function], mask: bool) -> None:
         self._secrets = Secrets() if mask else None
-        self._is_library = Sources(program := LiveProgram()).is_library
+        self._is_library = functools.partial(is_library, standard_library=sysconfig.get_path("stdlib"))
         self._passage = functools.cache(_passage)
         self._lines = functools.cache(self._masked_lines)
         if self._secrets is None:
             return
-        learn_environment(program, self._secrets)
+        learn_environment(environment_in("/proc/self"), [look_at(sys.modules)], self._secrets)
         segments = [segment for function in functions for segment in function.segments]
         # A constant may come from a line that is shown nowhere, such as a callee's default.
         for filename in {*_filenames(functions, segments)}:

@@ -159,6 +159,12 @@ def is_installed(filename: str) -> bool:
     return f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename
 
 
+def is_standard(filename: str, standard_library: str) -> bool:
+    """Whether the file is part of the standard library that is in that folder."""
+    is_below = bool(standard_library) and filename.startswith(standard_library + os.sep)
+    return filename.startswith("<frozen ") or (is_below and not is_installed(filename))
+
+
 class Program(abc.ABC):
     """One look at a whole program."""
 
@@ -228,9 +234,7 @@ class Program(abc.ABC):
         return read()
 
     def is_standard(self, filename: str) -> bool:
-        """Whether the file is part of the standard library."""
-        is_below = bool(self.standard_library) and filename.startswith(self.standard_library + os.sep)
-        return filename.startswith("<frozen ") or (is_below and not is_installed(filename))
+        return is_standard(filename, self.standard_library)
 
     def notes(self) -> list[str]:
         """What a reader should know about how the report was made."""

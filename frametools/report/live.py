@@ -24,6 +24,7 @@ from frametools.bytecode.blocks import Blocks, ForBlock, WithBlock, blocks_of
 from frametools.bytecode.code import nested_code
 from frametools.errors import FrameBusyError
 from frametools.frames.classes import exact_str, is_a
+from frametools.frames.instances import instances_of
 from frametools.frames.snapshots import NULL, LiveScope, Snapshot, snapshot
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import Live, LiveClasses
@@ -171,8 +172,7 @@ class LiveProgram(Program):
         base = getattr(sys.modules.get("greenlet"), "greenlet", None)
         if type(base) is not type:
             return
-        for each in [each for each in gc.get_objects() if is_a(each, base)]:
-            greenlet = self.look_at(each)
+        for greenlet in map(self.look_at, instances_of(base)):
             if isinstance(top := greenlet.get("gr_frame"), Live):
                 twins = self._from_twin(OutsideProgram.frames_of_greenlet, greenlet)
                 yield greenlet, self.frames(walk(top.object), twins)

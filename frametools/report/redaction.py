@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from frametools.frames.values import attempt
 from frametools.frames.views import Program
 from frametools.report.model import Report
 from frametools.report.sources import Sources
@@ -15,7 +16,7 @@ from frametools.report.values.secrets import Secrets
 
 
 def redact(report: Report, program: Program, sources: Sources, secrets: Secrets) -> None:
-    learn_environment(program, secrets)
+    learn_environment(program.first_environment(), attempt(program.module_tables) or [], secrets)
     for name in {report.thread or "", *(stack.name for stack in report.stacks)}:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     broken = {each.location.filename for each in report.failures() if each.location}

@@ -7,23 +7,29 @@ import os
 from collections.abc import Sequence
 
 from frametools.bytecode.spelling import is_spelled_by
-from frametools.frames.views import Program, Routine, is_installed
+from frametools.frames.views import Program, Routine, is_installed, is_standard
 from frametools.location import SourceLocation
 from frametools.report.model import Quoted
 
 _FRAMETOOLS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
+def is_library(filename: str, standard_library: str) -> bool:
+    return (
+        is_installed(filename) or filename.startswith(_FRAMETOOLS) or is_standard(filename, standard_library)
+    )
+
+
 class Sources:
     def __init__(self, program: Program) -> None:
-        self._is_standard = program.is_standard
+        self._standard_library = program.standard_library
         self.read = functools.cache(program.source)
         self._fitting: dict[tuple[int, str, str], Sequence[str]] = {}
         self._quotes: dict[tuple[SourceLocation, bool], Quoted] = {}
         self.quoted: dict[str, dict[int, str]] = {}  # By file and line: all that the report shows.
 
     def is_library(self, filename: str) -> bool:
-        return is_installed(filename) or filename.startswith(_FRAMETOOLS) or self._is_standard(filename)
+        return is_library(filename, self._standard_library)
 
     def has_changed(self, routine: Routine) -> bool:
         """Code from a string has no file. Its name, such as "<string>", may be that of unrelated code."""

@@ -28,6 +28,7 @@ class Destination:
     def __init__(self, path: str | None, format: str, unfold: bool = False, app: Sequence[str] = ()) -> None:
         self.path = None if path is None else os.path.abspath(path)  # the program may change directory
         self.format, self._unfold, self._app = format, unfold, app
+        self.is_brief = output.is_brief(format, unfold)
         self._pid = os.getpid()
         self._descriptor = _STDERR if self.path is None else _descriptor_named(self.path)
         self._first = None if self._descriptor is None else identity(self._descriptor)

@@ -1,4 +1,4 @@
-"""Collects a report beside the running program, and touches none of its descriptors or half-made objects."""
+"""Collects a report beside the running program, and touches none of its descriptors."""
 
 from __future__ import annotations
 
@@ -8,17 +8,10 @@ import io
 import linecache
 import os
 import stat
-import sys
 import tokenize  # noqa: F401  Decoding a source file would import it during a report.
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from frametools.frames.instances import instances_of
-from frametools.frames.values import Value
-from frametools.frames.values.live import Live
-from frametools.frames.views import Frame
-from frametools.frames.walking import walk
 from frametools.native.system.files import read_file
-from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
 from frametools.report import inside  # noqa: F401  It imports all that a report needs.
 from frametools.report.collect import report_on
@@ -31,18 +24,11 @@ def prepare() -> None:
     this_process()
 
 
-def collect(mask: bool) -> Report:
-    return report_on(_DiscreetProgram(), mask)
+def collect(mask: bool, is_brief: bool) -> Report:
+    return report_on(_DiscreetProgram(), mask, is_brief)
 
 
 class _DiscreetProgram(LiveProgram):
-    def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
-        base = getattr(sys.modules.get("greenlet"), "greenlet", None)
-        for greenlet in map(self.look_at, instances_of(base) if type(base) is type else ()):
-            if isinstance(top := greenlet.get("gr_frame"), Live):
-                twins = self._from_twin(OutsideProgram.frames_of_greenlet, greenlet)
-                yield greenlet, self.frames(walk(top.object), twins)
-
     def source(self, filename: str) -> Sequence[str]:
         """`linecache` is given the file's lines, so that it has no need to open it."""
         linecache.checkcache(filename)

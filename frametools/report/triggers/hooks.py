@@ -60,7 +60,7 @@ def report_crashes(destination: Destination, mask: bool) -> None:
     def report_other_threads() -> None:
         """Ctrl-C usually means that the program is stuck, and the cause is often in another thread."""
         try:
-            report = inside.collect(mask)
+            report = inside.collect(mask, destination.is_brief)
             if any(stack.id != own_ident() for stack in report.stacks):
                 destination.write_crash(report)
         except (Exception, KeyboardInterrupt) as error:

@@ -39,7 +39,7 @@ def monitor(
 ) -> Monitor:
     """Does a `dump` every so many seconds, and on SIGUSR1 where that exists, while the program carries on."""
     write = output.writer_to(cast(TextIO, CheckedFile(file)), format, unfold, app)
-    return Monitor(lambda report: write([report]), every, on_signal, mask)
+    return Monitor(lambda report: write([report]), every, on_signal, mask, output.is_brief(format, unfold))
 
 
 class Monitor:
@@ -48,7 +48,12 @@ class Monitor:
     _kept_signals: Iterable[int | None] = ()  # These are still handled, to no effect, once it has stopped.
 
     def __init__(
-        self, write: Callable[[Report], None], every: float | None, on_signal: bool, mask: bool
+        self,
+        write: Callable[[Report], None],
+        every: float | None,
+        on_signal: bool,
+        mask: bool,
+        is_brief: bool,
     ) -> None:
         if every is not None and not every > 0:
             raise ValueError(f"every must be a positive number of seconds, not {every!r}")
@@ -58,7 +63,7 @@ class Monitor:
         require_layout()  # an unsupported interpreter is refused now, rather than at the first report
         discreet.prepare()
         self._write, self._mask, self._request = write, mask, request
-        self._history = History()
+        self._history, self._is_brief = History(), is_brief
         self._period = every or float("inf")
         self._due = monotonic() + self._period
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()  # None ends the thread
@@ -154,7 +159,7 @@ class Monitor:
 
     def _report(self) -> None:
         try:
-            self._write(self._history.compare(discreet.collect(self._mask)))
+            self._write(self._history.compare(discreet.collect(self._mask, self._is_brief)))
         except Exception as error:
             complain(error)
 

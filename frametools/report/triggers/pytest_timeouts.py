@@ -100,7 +100,7 @@ class _Timeouts:
                 _fail(self._deadline.report)
 
     def _describe(self) -> str:
-        report = discreet.collect(True)
+        report = discreet.collect(mask=True, is_brief=True)
         for stack in report.stacks:
             # What runs a test is of no interest, unless that is where it is stuck.
             from_pytest = dropwhile(lambda frame: "_pytest" not in frame.location.filename, stack.frames)

@@ -51,7 +51,8 @@ class _WorkerMonitor(Monitor):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        super().__init__(settings.destination.write, settings.every, settings.on_signal, settings.mask)
+        destination, every, on_signal, mask = settings
+        super().__init__(destination.write, every, on_signal, mask, destination.is_brief)
 
     def _forked(self) -> None:
         if not self._is_stopped:

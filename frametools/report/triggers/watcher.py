@@ -123,7 +123,9 @@ class _WatcherProcess:
     def _report(self) -> None:
         with self._programs_stderr():
             try:
-                self._target = self._target or Target(self._program, mask=self._mask)
+                self._target = self._target or Target(
+                    self._program, mask=self._mask, is_brief=self._destination.is_brief
+                )
                 for report in self._target.reports():
                     with self._writing:
                         self._destination.write(report)

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 
 from frametools.frames.values import Value, attempt
-from frametools.frames.views import Program
 from frametools.report.values.masking import mask_forms
 from frametools.report.values.names import compiled, is_secret, looks_made_up, secrecy
 from frametools.report.values.secrets import Secrets
@@ -18,11 +17,11 @@ _FILE_NAME = r"[\w./-]{1,200}\.(?:json|pem|key|p12|txt|ya?ml)"
 _CLUES = ("@", "=", " -", '"', "hook")
 
 
-def learn_environment(program: Program, secrets: Secrets) -> None:
+def learn_environment(first: bytes, module_tables: list[Value], secrets: Secrets) -> None:
     """A program may have changed a variable since it started, or have deleted it to keep it from children."""
-    entries = (each.partition("=") for each in os.fsdecode(program.first_environment()).split("\0"))
+    entries = (each.partition("=") for each in os.fsdecode(first).split("\0"))
     variables = {(name, value) for name, _, value in entries if compiled(r"[\w.-]+").fullmatch(name)}
-    for modules in attempt(program.module_tables) or []:
+    for modules in module_tables:
         variables.update(attempt(list, _present(modules)) or [])
     for name, value in variables:
         if is_secret(name, value) and not _is_a_setting(name, value[:_LONGEST_VALUE]):
