@@ -59,7 +59,7 @@ def top_of_greenlet(heap: Heap, greenlet: Value) -> int:
 def _state(heap: Heap, greenlet: Value) -> Sequence[int]:
     """The words among which the frame is. Their layout varies between releases."""
     reader = heap.reader
-    if greenlet.cls.private_owner().size > _LARGEST_HANDLE:
+    if greenlet.cls.private_owner.size > _LARGEST_HANDLE:
         # In greenlet 1, the object has the bounds of its C stack, four other words, and then the frame.
         start, stop, *_, frame = reader.peek(packing("10Q"), greenlet.address)[2:]
         if not 0 < start < stop:
