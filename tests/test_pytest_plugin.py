@@ -244,3 +244,34 @@ def test():
 def test_a_bad_timeout(tmp_path, value):
     done = run_pytest(tmp_path, "", f"--frametools-timeout={value}")
     assert done.returncode == 4 and f"expected a number of seconds, not '{value}'" in done.stderr
+
+
+SURROUNDED = """\
+import os, subprocess, threading, pytest
+def timers():
+    with open("/proc/self/timers") as file:
+        return file.read().count("signal:")
+def test_a_false_pid(monkeypatch):
+    monkeypatch.setattr(os, "getpid", lambda: 7)
+def fork():
+    while not stop.is_set():
+        subprocess.run(["true"], preexec_fn=int)
+stop, forker = threading.Event(), threading.Thread(target=fork)
+def test_start():
+    forker.start()
+@pytest.mark.parametrize("n", range(150))
+def test_beside_forks(n):
+    pass
+def test_only_this_tests_timers_are_left():
+    stop.set()
+    forker.join()
+    assert timers() == 2
+"""
+
+
+@linux
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/self/timers"), reason="this kernel doesn't list timers")
+def test_no_timer_outlives_its_test(tmp_path):
+    done = run_pytest(tmp_path, SURROUNDED, "--frametools-timeout=8")
+    assert "153 passed" in done.stdout, done.stdout + done.stderr

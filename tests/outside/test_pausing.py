@@ -179,3 +179,38 @@ def test_a_child_that_is_killed_during_the_pause_keeps_its_status(monkeypatch):
             process.kill()
             until(lambda: state_of(process.pid)[0] == "Z")
         assert process.wait(60) == -signal.SIGKILL
+
+
+# It is interrupted at each line in turn that pausing runs.
+INTERRUPTED = """
+import itertools, os, subprocess, sys
+from frametools.outside.images.paused import Pages
+from frametools.outside.images.process import ProcessImage
+def children():
+    return set(open(f"/proc/self/task/{os.getpid()}/children").read().split())
+def trace(frame, event, argument):
+    if not frame.f_code.co_filename.endswith(("paused.py", "deputy.py")):
+        return None
+    if event == "line" and next(lines) == moment:
+        raise KeyboardInterrupt
+    return trace
+with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child, ProcessImage(child.pid) as image:
+    for moment in itertools.count():
+        lines, pages = itertools.count(), Pages(image)
+        try:
+            sys.settrace(trace)
+            with pages.pause():
+                pass
+            sys.settrace(None)
+            break
+        except KeyboardInterrupt:
+            pass
+        assert children() == {str(child.pid)}, moment
+print(moment)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/children"), reason="this kernel doesn't list them")
+def test_an_interrupted_pause_leaves_no_process_behind():
+    assert int(output_of("-c", INTERRUPTED)) > 30

@@ -12,6 +12,8 @@ import os
 import struct
 import sys
 
+from frametools.native.system.unpatched import system
+
 _PR_SET_PTRACER = 0x59616D61
 _VECTOR = struct.Struct("PN")  # This is a `struct iovec`.
 
@@ -48,6 +50,6 @@ def read_own_memory(address: int, size: int) -> bytes:
     buffer = ctypes.create_string_buffer(size)
     local, remote = _VECTOR.pack(ctypes.addressof(buffer), size), _VECTOR.pack(address, size)
     one, zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
-    if _libc().process_vm_readv(os.getpid(), local, one, remote, one, zero) != size:
+    if _libc().process_vm_readv(system.getpid(), local, one, remote, one, zero) != size:
         raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
     return buffer.raw

@@ -20,12 +20,12 @@ from typing import Any, Self
 
 from frametools.native.system.stubs import c_call, count_up, number_of, stub, timespec, wait_on
 from frametools.native.system.threads import signals_blocked, wait_until_gone
-from frametools.native.system.unpatched import monotonic, system
+from frametools.native.system.unpatched import monotonic, system, thread
 
 _ALL_CHILDREN = 0x40000000  # This is `__WALL`, which makes a wait see threads and deputies too.
 _PROCESS = 0x100 | 0x400 | 0x200000  # These are CLONE_VM, _FILES and _CHILD_CLEARTID.
 _THREAD = _PROCESS | 0x800 | 0x10000  # These are CLONE_SIGHAND and _THREAD.
-_CLONE_FILES, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0x400, 2, 1
+_CLONE_FILES, _CLONE_PARENT_SETTID, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0x400, 0x100000, 2, 1
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _AT_ONCE = 256
 _SIGINFO_WORDS = 16
@@ -39,10 +39,12 @@ class _Desk(ctypes.Structure):
         ("asked", ctypes.c_uint32),
         ("answered", ctypes.c_uint32),  # The kernel sets this to zero when the deputy has ended.
         ("deadline", ctypes.c_int64 * 2),
+        # Each has a number, which its result replaces, and arguments.
+        ("calls", ctypes.c_int64 * 8 * _AT_ONCE),
         (
-            "calls",
-            ctypes.c_int64 * 8 * _AT_ONCE,
-        ),  # Each has a number, which its result replaces, and arguments.
+            "id",
+            ctypes.c_int,
+        ),  # The kernel fills this in, so that nothing can come between the start and that.
         ("stack", ctypes.c_char * 1024),
     )
 
@@ -55,14 +57,15 @@ class Deputy:
         self._address, self._buffers = ctypes.addressof(desk), list[Any]()
         ctypes.memmove(desk.deadline, timespec(deadline), ctypes.sizeof(desk.deadline))
         code, stack = stub("DEPUTY"), (self._address + ctypes.sizeof(desk)) // 16 * 16
+        self._maker = thread.get_ident()
         # Whatever interrupts us, the memory that the deputy uses stays until it is known to have ended.
         _at_work.add(self)
         try:
             with signals_blocked():
-                self._id = c_call("clone", code, stack, flags, self._address, 0, 0, self._address + 4)
-        except OSError as error:
-            if error.errno is not None:
-                _at_work.discard(self)
+                its_id, its_end = self._address + _Desk.id.offset, self._address + _Desk.answered.offset
+                c_call("clone", code, stack, flags | _CLONE_PARENT_SETTID, self._address, its_id, 0, its_end)
+        except BaseException:
+            self.end()
             raise
 
     def call(self, name: str, *arguments: int | bytes | ctypes.Array[Any], keeps_gil: bool = True) -> int:
@@ -75,12 +78,13 @@ class Deputy:
         return result
 
     def end(self) -> None:
-        if self in _at_work:
+        """If this is interrupted, it can be called again."""
+        if self in _at_work and self._desk.id:
             if self._wait(keeps_gil=False):
                 self._ask([(number_of("exit"), 0)])
                 self._wait(keeps_gil=True)
             self._see_off()
-            _at_work.discard(self)
+        _at_work.discard(self)
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +93,7 @@ class Deputy:
         self.end()
 
     def _see_off(self) -> None:
-        wait_until_gone(self._id, monotonic())
+        wait_until_gone(self._desk.id, monotonic())
 
     def _calls(self, calls: Sequence[tuple[int, ...]], keeps_gil: bool = True) -> Iterator[int]:
         """Each result, or its negated `errno`. ChildProcessError if the deputy has ended."""
@@ -139,9 +143,9 @@ class ProcessDeputy(Deputy):
         No signal is sent. A thread that stops on the way to take one takes it afterwards.
         """
         ptrace, requests = number_of("ptrace"), (_PTRACE_SEIZE, _PTRACE_INTERRUPT)
-        results = list(self._calls([(ptrace, each, thread, 0, 0) for thread in threads for each in requests]))
+        results = list(self._calls([(ptrace, each, task, 0, 0) for task in threads for each in requests]))
         seized = zip(threads, results[::2], strict=True)
-        return {thread: OSError(-result, os.strerror(-result)) for thread, result in seized if result}
+        return {task: OSError(-result, os.strerror(-result)) for task, result in seized if result}
 
     def still_running(self, threads: Sequence[int]) -> list[int]:
         """Those that have not stopped or ended. `WNOWAIT` leaves a signal, or an exit status, where it is."""
@@ -159,7 +163,14 @@ class ProcessDeputy(Deputy):
 
     def _see_off(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            system.waitpid(self._id, _ALL_CHILDREN)
+            system.waitpid(self._desk.id, _ALL_CHILDREN)
+
+
+def end_process_deputies() -> None:
+    """Ends those that this thread has made, also if an interrupt came before it could keep hold of one."""
+    for each in list(_at_work):
+        if isinstance(each, ProcessDeputy) and each._maker == thread.get_ident():
+            each.end()
 
 
 def _address_of(buffer: Any) -> int:

@@ -11,6 +11,7 @@ import os
 import signal
 import struct
 import time
+from collections.abc import Callable
 
 from frametools.native.system.stubs import (
     address_of,
@@ -22,6 +23,7 @@ from frametools.native.system.stubs import (
     timespec,
     wait_on,
 )
+from frametools.native.system.unpatched import system
 
 Ending = tuple[str, int]  # The name of a C function that ends the process, and its argument.
 
@@ -50,6 +52,13 @@ def set_c_handler(number: int, address: int) -> None:
     c_call("sigaction", number, action, None)
 
 
+def keep_action(number: int) -> Callable[[], object]:
+    """Makes a function that puts back all that the system now does on the signal."""
+    action = (ctypes.c_long * _SIGACTION_WORDS)()
+    c_call("sigaction", number, None, action)
+    return functools.partial(c_call, "sigaction", number, action, None)
+
+
 def _guard(call: str, arguments: tuple[int, int, int], expected: int, handler: int, ending: Ending) -> int:
     return stub("GUARD", number_of(call), *arguments, expected, handler, address_of(ending[0]), ending[1])
 
@@ -76,7 +85,7 @@ class SignalCounts:
 
     def __init__(self) -> None:
         require_stubs()
-        self._pid, self._page = os.getpid(), lasting_page(is_shared=True)
+        self._pid, self._page = system.getpid(), lasting_page(is_shared=True)
         self.arrived = (ctypes.c_uint32 * _SLOTS).from_address(self._page)
         self.heard = (ctypes.c_uint32 * _SLOTS).from_address(self._page + 4 * _SLOTS)
 

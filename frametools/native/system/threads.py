@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from frametools.native.system.unpatched import monotonic, sleep
+from frametools.native.system.unpatched import monotonic, sleep, system
 
 _THREADS = "/proc/self/task"
 _LONGEST_EXIT = 1.0  # seconds
@@ -31,7 +31,7 @@ def native_ids() -> set[int]:
 
 def wait_until_gone(native_id: int, ended_at: float) -> None:
     """The system removes a thread a moment after it has ended, and `os.fork` warns if it counts one."""
-    while monotonic() < ended_at + _LONGEST_EXIT and os.path.exists(f"{_THREADS}/{native_id}"):
+    while monotonic() < ended_at + _LONGEST_EXIT and system.access(f"{_THREADS}/{native_id}", os.F_OK):
         sleep(1e-5)
 
 

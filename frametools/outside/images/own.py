@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Hashable
 
 from frametools.frames.values import Unreadable
 from frametools.native.system.calls import read_own_memory
+from frametools.native.system.unpatched import system
 from frametools.outside.images import Image
 
 
@@ -15,7 +15,7 @@ class OwnImage(Image):
     title = "this process"
 
     def __init__(self) -> None:
-        self.pid = os.getpid()
+        self.pid = system.getpid()
 
     def read(self, address: int, size: int) -> bytes:
         try:

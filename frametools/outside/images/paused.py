@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
-from frametools.native.system.deputy import ProcessDeputy
-from frametools.native.system.unpatched import monotonic, sleep
+from frametools.native.system.deputy import ProcessDeputy, end_process_deputies
+from frametools.native.system.unpatched import monotonic, sleep, system
 from frametools.outside.images import PAGE
 from frametools.outside.images.process import ProcessImage, is_running
 
@@ -46,8 +45,8 @@ class Pages:
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
         runs = _runs(sorted(self._wanted))
-        holder = self._holder = _Holder(self._image)
         try:
+            holder = self._holder = _Holder(self._image)
             holder.begin()
             for run in runs:
                 if monotonic() > holder.deadline - _LONGEST_PAUSE / 3:
@@ -55,8 +54,10 @@ class Pages:
                 with contextlib.suppress(Unreadable):
                     self._save(run)
             yield
-        finally:
-            holder.end()
+            end_process_deputies()
+        finally:  # An interrupt may have cut that short, and only we can wait for a deputy.
+            self._holder = None
+            end_process_deputies()
 
     def read(self, address: int, size: int) -> bytes:
         skip = address % PAGE
@@ -87,7 +88,7 @@ class _Holder:
     """
 
     def __init__(self, image: ProcessImage) -> None:
-        if image.pid == os.getpid():
+        if image.pid == system.getpid():
             raise UnreadableProcessError("a process can't pause itself")
         self._image, self.deadline = image, monotonic() + _LONGEST_PAUSE
         self._is_holding = False
@@ -110,10 +111,6 @@ class _Holder:
 
     def is_holding(self) -> bool:
         return self._is_holding and monotonic() < self.deadline
-
-    def end(self) -> None:
-        self._is_holding = False
-        self._deputy.end()
 
     def _stop_all(self) -> bool:
         """False if a thread didn't stop in time, as one that waits for a disk won't."""

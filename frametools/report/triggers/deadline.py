@@ -11,14 +11,16 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import atexit
+import functools
 import os
 from _queue import Empty, SimpleQueue
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
+from frametools.native.system.forks import around_forks
 from frametools.native.system.interpreter import runs_signal_handlers
-from frametools.native.system.unpatched import monotonic, system
+from frametools.native.system.unpatched import monotonic, system, thread
 from frametools.report.triggers.background import BackgroundThread, wait_for_c_calls
 from frametools.report.triggers.last_resort import last_resort
 
@@ -50,12 +52,10 @@ class Deadline:
         self._has_alarm = False
         self._changes: SimpleQueue[bool] = SimpleQueue()  # False ends the thread
         self._thread: BackgroundThread | None = None
+        self._lock = thread.RLock()  # Any thread may fork, and so end the backups and set them again.
         # CPython ends a thread that outlives it with `pthread_exit`, which aborts if no file can be opened.
         atexit.register(self.end_threads)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self.end_threads, after_in_parent=self.set_backups, after_in_child=self._forget_alarm
-            )
+        around_forks(self.end_threads, self.set_backups, self._after_fork_in_child)
 
     def start(self, seconds: float) -> None:
         self.report, self._due = None, monotonic() + seconds
@@ -66,18 +66,27 @@ class Deadline:
         self.set_backups()
 
     def cancel(self) -> None:
-        if self._due is not None:
-            self._forget_alarm()
-            self._last_resort.cancel()
+        with self._lock:
+            if self._due is not None:
+                self._forget_alarm()
+                self._last_resort.cancel()
 
     def end_threads(self) -> None:
         """Before a fork too, or CPython would warn that the process has threads."""
-        thread, self._thread = self._thread, None
-        if thread is not None:
+        with self._lock:
+            watcher, self._thread = self._thread, None
             self._changes.put(False)
-            thread.join()
-        if self._due is not None:
-            self._last_resort.cancel()
+            self._changes = (
+                SimpleQueue()
+            )  # The next thread must not take the word that is meant for this one.
+            if self._due is not None:
+                self._last_resort.cancel()
+        if watcher is not None:
+            watcher.join()
+
+    def _after_fork_in_child(self) -> None:
+        self._lock, self._thread = thread.RLock(), None
+        self._forget_alarm()
 
     def _forget_alarm(self) -> None:
         if self._due is None:
@@ -89,12 +98,12 @@ class Deadline:
 
     def set_backups(self) -> None:
         """Sets the second and third timers again."""
-        if self._due is None:
-            return
-        left = max(self._due - monotonic(), 0)
-        self._last_resort.start(left + 2 * _GRACE)
-        self._thread = self._thread or BackgroundThread(self._watch)
-        self._changes.put(True)
+        with self._lock:
+            if self._due is None:
+                return
+            self._last_resort.start(max(self._due - monotonic(), 0) + 2 * _GRACE)
+            self._thread = self._thread or BackgroundThread(functools.partial(self._watch, self._changes))
+            self._changes.put(True)
 
     def _on_alarm(self, number: int, frame: FrameType | None) -> None:
         # Raising into the code that cancels the alarm would leave it ringing. It rings again if it must.
@@ -121,11 +130,11 @@ class Deadline:
         except Exception as error:  # the work must end all the same
             return f"Timeout, with no report: {type(error).__name__}: {error}"
 
-    def _watch(self) -> None:
+    def _watch(self, changes: SimpleQueue[bool]) -> None:
         while True:
             due = self._due
             try:
-                if not self._changes.get(timeout=None if due is None else max(due + _GRACE - monotonic(), 0)):
+                if not changes.get(timeout=None if due is None else max(due + _GRACE - monotonic(), 0)):
                     return
             except Empty:
                 wait_for_c_calls()

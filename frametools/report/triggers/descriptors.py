@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Any, TextIO
 
@@ -49,13 +50,15 @@ class CheckedFile:
             raise TypeError(f"file must be an open text file, not {type(file).__name__}")
         self._file = file
         known = (file,) if file is not None else (sys.stderr, sys.__stderr__)
-        self._known = [(each, n, identity(n)) for each in known if (n := _number_of(each)) is not None]
+        self._known = [
+            (_buffer_of(each), n, identity(n)) for each in known if (n := _number_of(each)) is not None
+        ]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._current(), name)
 
     def is_displaced(self) -> bool:
-        file = self._current()
+        file = _buffer_of(self._current())
         return any(each is file and not is_still(number, first) for each, number, first in self._known)
 
     def write(self, text: str) -> None:
@@ -70,6 +73,11 @@ class CheckedFile:
 
     def _current(self) -> TextIO | None:
         return sys.stderr if self._file is None else self._file
+
+
+def _buffer_of(file: Any) -> object:
+    """A program may put a new wrapper around the same stream, to change its encoding."""
+    return file.buffer if isinstance(file, io.TextIOWrapper) and file.buffer else file
 
 
 def _number_of(file: Any) -> int | None:

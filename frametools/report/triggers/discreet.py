@@ -6,12 +6,12 @@ import contextlib
 import importlib.util
 import io
 import linecache
-import os
 import stat
 import tokenize  # noqa: F401  Decoding a source file would import it during a report.
 from collections.abc import Sequence
 
 from frametools.native.system.files import read_file
+from frametools.native.system.unpatched import system
 from frametools.outside.twin import this_process
 from frametools.report import inside  # noqa: F401  It imports all that a report needs.
 from frametools.report.collect import report_on
@@ -34,7 +34,7 @@ class _DiscreetProgram(LiveProgram):
         linecache.checkcache(filename)
         if len(linecache.cache.get(filename, ())) <= 1:  # An entry of one item only says how to get them.
             try:
-                if stat.S_ISREG((found := os.stat(filename)).st_mode):
+                if stat.S_ISREG((found := system.stat(filename)).st_mode):
                     text = importlib.util.decode_source(read_file(filename))
                     lines = io.StringIO(text.removesuffix("\n") + "\n").readlines()
                     linecache.cache[filename] = found.st_size, found.st_mtime, lines, filename

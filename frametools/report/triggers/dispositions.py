@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any
 
+from frametools.native.system.handlers import keep_action
+
 
 @dataclass
 class _StandIn:
@@ -21,6 +23,8 @@ class _StandIn:
     follow: Callable[[int, bool], None]  # It is told after each change whether the signal is to be heard.
     is_shared: bool  # The signal is heard even while the program has a handler for it.
     hidden: Any  # What the program is shown in place of `handler`.
+    # It puts back a handler of C code's, which Python doesn't know of, unless the program has set another.
+    restore: Callable[[], object] | None
 
 
 def stand_in(
@@ -29,7 +33,7 @@ def stand_in(
     """A shared signal is taken even if it is ignored, or if C code handles it."""
     if number not in _stand_ins:
         current = _signal.getsignal(number)
-        _stand_ins[number] = _StandIn(handler, follow, is_shared, current)
+        _stand_ins[number] = _StandIn(handler, follow, is_shared, current, keep_action(number))
         vars(signal)["_signal"] = _facade
         if is_shared or current == _signal.SIG_DFL:
             _signal.signal(number, current if callable(current) else handler)
@@ -40,6 +44,8 @@ def stand_down(number: int) -> None:
     if ours := _stand_ins.get(number):
         if _signal.getsignal(number) is ours.handler:
             _signal.signal(number, ours.hidden or _signal.SIG_DFL)
+            if ours.restore:
+                ours.restore()
         del _stand_ins[number]
     if not _stand_ins:
         vars(signal)["_signal"] = _signal
@@ -68,7 +74,7 @@ def _set(number: int, handler: Any, /) -> Any:
     is_default = type(handler) is int and handler == _signal.SIG_DFL and not _is_running(_get(number))
     previous = _signal.signal(number, ours.handler if is_default else handler)
     shown = ours.hidden if previous is ours.handler else previous
-    ours.hidden = _signal.SIG_DFL
+    ours.hidden, ours.restore = _signal.SIG_DFL, None
     _announce(number)
     return shown
 

@@ -53,5 +53,6 @@ def pass_on_ignoring(number: int) -> None:
         for name in names:
             if plain := getattr(sys.modules.get(module), name, None):
                 setattr(sys.modules[module], name, wrapped := wrap(plain))
+                wrapped.__module__ = module  # This is where `pickle` will look for it.
                 if plain in os.supports_fd:
                     os.supports_fd.add(wrapped)

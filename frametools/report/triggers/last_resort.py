@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import faulthandler
-import os
 import signal
 
 from frametools.native.system import handlers, threads
-from frametools.native.system.unpatched import monotonic
+from frametools.native.system.unpatched import monotonic, system
 
 _EXIT = "_exit", 1
 _HEADING = b"\nTimeout: a call that can't be interrupted holds the GIL, so the process ends here.\n"
@@ -38,14 +37,14 @@ class SignalResort:
         self._check = descriptor, fcntl.F_GETSIG, signal.SIGIO
         self._descriptor, self._signal, self._handler = descriptor, signal.SIGRTMAX - 5, -1
         self._timers: list[handlers.KernelTimer] = []
-        self._pid = os.getpid()
+        self._pid = system.getpid()
         handlers.KernelTimer(self._signal).delete()  # If the system allows no timer, that shows now.
 
     def start(self, seconds: float) -> None:
         self.cancel()
         if handlers.c_handler(self._signal) != self._handler:
             self._set_handler()
-        self._pid = os.getpid()
+        self._pid = system.getpid()
         # The second is for a test that has blocked or taken the signal.
         for number, delay in ((self._signal, seconds), (signal.SIGKILL, seconds + _BEFORE_KILLING)):
             self._timers.append(timer := handlers.KernelTimer(number))
@@ -53,7 +52,7 @@ class SignalResort:
 
     def cancel(self) -> None:
         timers, self._timers = self._timers, []
-        for timer in timers if self._pid == os.getpid() else ():
+        for timer in timers if self._pid == system.getpid() else ():
             timer.delete()
 
     def _set_handler(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import os
 import signal
 from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`
 from collections.abc import Callable, Iterable
@@ -11,8 +10,9 @@ from types import FrameType
 from typing import Self, TextIO, cast
 
 from frametools.frames.targets import require_layout
+from frametools.native.system.forks import around_forks
 from frametools.native.system.interpreter import runs_signal_handlers
-from frametools.native.system.unpatched import monotonic, thread
+from frametools.native.system.unpatched import monotonic
 from frametools.report import output
 from frametools.report.history import History
 from frametools.report.model import Report
@@ -197,11 +197,6 @@ def _stop_all() -> None:
 
 def _before_fork() -> None:
     """Ends our threads, because a fork copies their locks in any state, and CPython warns of that."""
-    global _mask_before_fork
-    _fork_lock.acquire()
-    # CPython forgets a signal that reaches the child before it has its own handlers.
-    handled = [number for each in tuple(_active) for number in each._signals]
-    _mask_before_fork = signal.pthread_sigmask(signal.SIG_BLOCK, handled)
     for each in tuple(_active):
         each._pause()
     if _relay is not None:
@@ -209,38 +204,21 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_parent() -> None:
-    try:
-        if _relay is not None:
-            _relay.start()
-        for each in tuple(_active):
-            each._resume()
-    finally:
-        _end_fork()
+    if _relay is not None:
+        _relay.start()
+    for each in tuple(_active):
+        each._resume()
 
 
 def _after_fork_in_child() -> None:
-    try:
-        inherited = _active[::-1]
-        for each in inherited:
-            each._release()
-        for each in inherited:
-            each._forked()
-    finally:
-        _end_fork()
-
-
-def _end_fork() -> None:
-    mask = _mask_before_fork
-    _fork_lock.release()
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    inherited = _active[::-1]
+    for each in inherited:
+        each._release()
+    for each in inherited:
+        each._forked()
 
 
 _active: list[Monitor] = []
 _relay: Relay | None = None
-_fork_lock = thread.allocate_lock()
-_mask_before_fork: Iterable[int] = ()
 atexit.register(_stop_all)  # runs after the other threads are joined, which may be the hang to report
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-    )
+around_forks(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -8,13 +8,12 @@ daemon would close, and whose number it would then get for a file.
 from __future__ import annotations
 
 import functools
-import os
 import signal
 from collections.abc import Callable
 
 from frametools.native.layouts import FREE_THREADED
 from frametools.native.system.handlers import SignalCounts
-from frametools.native.system.unpatched import thread
+from frametools.native.system.unpatched import system, thread
 from frametools.report.triggers.background import PATIENCE, BackgroundThread, wait_for_c_calls
 from frametools.report.triggers.wakeup import WakeupSocket
 
@@ -26,7 +25,7 @@ class Bell:
     """The signals that a stub has counted, and which of them have been heard."""
 
     def __init__(self) -> None:
-        self.counts = _counts_of(os.getpid())
+        self.counts = _counts_of(system.getpid())
         self.take()
 
     def attach(self, number: int, is_fatal: bool) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 
 from frametools.native.system.calls import swap_action
 from frametools.native.system.handlers import require_stubs
-from frametools.native.system.unpatched import sleep
+from frametools.native.system.unpatched import sleep, system
 from frametools.report.triggers import spawning
 from frametools.report.triggers.background import BackgroundThread
 from frametools.report.triggers.destination import Settings
@@ -66,7 +65,7 @@ class _ProgramMonitor(_WorkerMonitor):
         with contextlib.suppress(OSError):
             require_stubs()
             # Process 1 would inherit the watcher as its child.
-            if os.getpid() != 1 and isinstance(bell := relay().source, Bell):
+            if system.getpid() != 1 and isinstance(bell := relay().source, Bell):
                 self._watcher = Watcher(bell, settings)
         super().__init__(settings)
         if self._watcher is not None:
@@ -92,7 +91,7 @@ class _ProgramMonitor(_WorkerMonitor):
     def _terminate(self) -> None:
         self._jobs.put(self._report)
         self._finish_jobs(_LAST_WORDS)
-        if os.getpid() == 1:  # The system spares it any signal that it has no handler for.
+        if system.getpid() == 1:  # The system spares it any signal that it has no handler for.
             self._is_terminating = False
             return
         swap_action(signal.SIGTERM, signal.SIG_DFL)

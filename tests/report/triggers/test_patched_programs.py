@@ -148,3 +148,29 @@ with frametools.monitor(0.001, file=types.SimpleNamespace(write=reports.put)):
         tuple(each for each in range(1000))
 """
     output_of("-W", "ignore", "-c", source)
+
+
+def test_a_monitor_puts_back_a_handler_that_is_written_in_c():
+    source = """
+import faulthandler, frametools, signal
+faulthandler.register(signal.SIGUSR1)
+frametools.monitor().stop()
+signal.raise_signal(signal.SIGUSR1)
+"""
+    done = python("-c", source)
+    assert done.returncode == 0 and "most recent call first" in done.stderr
+
+
+def test_a_new_wrapper_around_stderr_is_checked_too(tmp_path):
+    source = """
+import frametools, io, os, signal, sys
+with frametools.monitor():
+    sys.stderr = io.TextIOWrapper(sys.stderr.buffer, "utf-8")
+    os.close(2)
+    data = open("data", "wb")
+    assert data.fileno() == 2
+    signal.raise_signal(signal.SIGUSR1)
+os._exit(0)
+"""
+    output_of("-c", source, cwd=tmp_path)
+    assert (tmp_path / "data").read_bytes() == b""

@@ -89,7 +89,6 @@ CALLS = {
     "close": 57,
     "close_range": 436,
     "exit": 93,
-    "fchmod": 52,
     "fcntl": 25,
     "fstat": 80,
     "futex": 98,

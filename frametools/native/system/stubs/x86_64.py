@@ -83,7 +83,6 @@ CALLS = {
     "close": 3,
     "close_range": 436,
     "exit": 60,
-    "fchmod": 91,
     "fcntl": 72,
     "fstat": 5,
     "futex": 202,
