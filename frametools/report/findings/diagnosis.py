@@ -37,10 +37,10 @@ class Diagnosis:
         self._roots: dict[int, int] = {}
         self.waits = {stack.id: self._with_owner_checked(wait) for stack, wait in waits_in(scene) if wait}
         self._ways_out = WaysOut(scene, self.waits)
-        self._ways_out.mark_timeouts()
+        self._ways_out.endings.mark_timeouts()
         self._stuck = self._find_stuck()
         if self._stuck or (self._do_all_threads_wait() and self._ways_out.signal_handlers):
-            self._ways_out.mark_the_rest(self._find_stuck)
+            self._ways_out.mark(self._find_stuck)
             self._stuck = self._find_stuck()
         self._in_callback = [thread.id for thread in scene.threads if self._is_in_callback(thread)]
         self.messages = Messages(scene, self.waits)
