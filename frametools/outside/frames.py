@@ -116,9 +116,8 @@ class RemoteFrame(Frame):
     def __init__(self, frames: Frames, link: Link) -> None:
         self._frames, self.link, self.routine = frames, link, frames.routine(link.code)
         self.offset = frames.offset(link, self.routine)
-        self.found_by: Sequence[
-            Seen
-        ] = ()  # The reads that tell whose frame it is. Each value depends on them.
+        # The reads that tell whose frame it is. Each value depends on them.
+        self.found_by: Sequence[Seen] = ()
         self.trail: list[Seen] | None = None  # The reads behind its values are added to this.
         self.can_tear = not frames.reader.is_still
         self.doubts = 0  # How often something that the frame holds changed as it was read.

@@ -41,10 +41,8 @@ class _Desk(ctypes.Structure):
         ("deadline", ctypes.c_int64 * 2),
         # Each has a number, which its result replaces, and arguments.
         ("calls", ctypes.c_int64 * 8 * _AT_ONCE),
-        (
-            "id",
-            ctypes.c_int,
-        ),  # The kernel fills this in, so that nothing can come between the start and that.
+        # The kernel fills this in, so that nothing can come between the start and that.
+        ("id", ctypes.c_int),
         ("stack", ctypes.c_char * 1024),
     )
 

@@ -28,12 +28,8 @@ _MOST_FUNCTIONS = 300
 _MOST_CALLABLES = 64  # So many parts of what one call names are searched for something to call.
 _MOST_TARGETS = 2**17
 _FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
-_LOCKS = (
-    "_thread.lock",
-    "threading.Semaphore",
-    "asyncio.Lock",
-    "asyncio.Semaphore",
-)  # An RLock is its owner's.
+# An RLock is its owner's.
+_LOCKS = ("_thread.lock", "threading.Semaphore", "asyncio.Lock", "asyncio.Semaphore")
 _MAILBOXES = ("threading.Event", "asyncio.Event", "queue.Queue", "asyncio.Queue")
 # For each method: the field of an intent that notes a call of it, and the classes whose instances count.
 _VERBS = {

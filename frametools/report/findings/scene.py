@@ -55,13 +55,11 @@ class Scene:
         self._threads_of_loops = {
             address: attempt(self._thread_named_by, loop) for address, loop in self.loops.items()
         }
-        self.lock_waits: dict[
-            int, Wait | None
-        ] = {}  # By address, for the locks that crowds of tasks may want.
+        # By address, for the locks that crowds of tasks may want.
+        self.lock_waits: dict[int, Wait | None] = {}
         self.loop_threads = set(filter(None, self._threads_of_loops.values()))
-        self.rules: dict[
-            tuple[str, str], Any
-        ] = {}  # By a function's file and name, the rule for a wait in it.
+        # By a function's file and name, the rule for a wait in it.
+        self.rules: dict[tuple[str, str], Any] = {}
 
     @functools.cached_property
     def running_tasks(self) -> dict[int, StackView]:

@@ -76,9 +76,8 @@ class Deadline:
         with self._lock:
             watcher, self._thread = self._thread, None
             self._changes.put(False)
-            self._changes = (
-                SimpleQueue()
-            )  # The next thread must not take the word that is meant for this one.
+            # The next thread must not take the word that is meant for this one.
+            self._changes = SimpleQueue()
             if self._due is not None:
                 self._last_resort.cancel()
         if watcher is not None:

@@ -19,9 +19,8 @@ _MOST_FINDINGS = 20  # The stacks of any further ones are grouped with the rest.
 class Group(NamedTuple):
     stacks: list[Stack]
     frames: list[FrameRecord]  # The first stack's, with a few samples in place of each value that differs.
-    spread: dict[
-        int, list[LoopRecord]
-    ]  # By the id of a loop in those frames: that loop in each stack with values.
+    # By the id of a loop in those frames: that loop in each stack with values.
+    spread: dict[int, list[LoopRecord]]
 
     @property
     def is_idle(self) -> bool:
