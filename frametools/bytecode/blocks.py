@@ -12,6 +12,7 @@ from frametools.bytecode.cache import per_code
 from frametools.bytecode.expressions import Expression, iterable_expression
 from frametools.bytecode.lowering import Instruction, Lowered, lower
 from frametools.bytecode.operations import Op, stack_effect
+from frametools.bytecode.repeating import cycle_through
 from frametools.bytecode.uses import Uses
 from frametools.location import SourceLocation
 
@@ -65,6 +66,7 @@ class Blocks:
         self.lowered = lowered
         self._stacks = _mark_stacks(lowered)
         self._points: dict[int, Point] = {}
+        self._cycles: dict[tuple[int, tuple[int, ...]], bool] = {}
         self._expressions: dict[int, Expression | None] = {}
         self.live: dict[int, int] = {}  # how many entries lie below the instruction's operands
         # The depths of the handlers that can move a frame back to each instruction. An instruction that can
@@ -81,6 +83,12 @@ class Blocks:
         if offset not in self._points:
             self._points[offset] = self._point(offset)
         return self._points[offset]
+
+    def can_come_back(self, offset: int, barred: tuple[int, ...]) -> bool:
+        """Whether control can return to the instruction without passing one of the barred ones."""
+        if (offset, barred) not in self._cycles:
+            self._cycles[offset, barred] = bool(cycle_through(self.lowered, offset, barred))
+        return self._cycles[offset, barred]
 
     @functools.cached_property
     def yields(self) -> int:

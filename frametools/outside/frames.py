@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
@@ -117,7 +117,7 @@ class RemoteFrame(Frame):
         self._frames, self.link, self.routine = frames, link, frames.routine(link.code)
         self.offset = frames.offset(link, self.routine)
         # The reads that tell whose frame it is. Each value depends on them.
-        self.found_by: Sequence[Seen] = ()
+        self.found_by: Iterable[Seen] = ()
         self.trail: list[Seen] | None = None  # The reads behind its values are added to this.
         self.can_tear = not frames.reader.is_still
         self.doubts = 0  # How often something that the frame holds changed as it was read.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Value
 from frametools.outside.images import PAGE
 from frametools.outside.objects.remote import Heap
 
@@ -21,22 +21,22 @@ _MOST_PAGES = 1024
 def signal_handlers(heap: Heap, module: Value) -> dict[int, Value]:
     """By signal. `module` is the target's `_signal`."""
     default = module.at("SIG_DFL").address
-    data, unhandled, at = _after_the_runtime(heap), _ENTRY.pack(0, default), -1
-    while (at := data.find(unhandled, at + 1)) >= 0:
-        start = at - _SIGKILL * _ENTRY.size
-        if start < 0 or len(table := data[start : start + _SIGNALS * _ENTRY.size]) < _SIGNALS * _ENTRY.size:
-            continue
-        flags, handlers = zip(*_ENTRY.iter_unpack(table), strict=True)
-        if set(flags) <= {0, 1} and not handlers[0] and all(handlers[1:]) and handlers[_SIGSTOP] == default:
+    data, first = b"", heap.reader.build.runtime // PAGE
+    for page in range(first, first + _MOST_PAGES):
+        # The table is smaller than a page, so it lies within some two that follow each other.
+        data = data[-PAGE:] + heap.reader.image.read(page * PAGE, PAGE)
+        if handlers := _table_in(data, default):
             return {number: heap.at(each) for number, each in enumerate(handlers) if each}
     return {}
 
 
-def _after_the_runtime(heap: Heap) -> bytes:
-    pages, first = list[bytes](), heap.reader.build.runtime // PAGE
-    for page in range(first, first + _MOST_PAGES):
-        try:
-            pages.append(heap.reader.image.read(page * PAGE, PAGE))
-        except Unreadable:
+def _table_in(data: bytes, default: int) -> tuple[int, ...]:
+    unhandled, at = _ENTRY.pack(0, default), _SIGKILL * _ENTRY.size - 1
+    while (at := data.find(unhandled, at + 1)) >= 0:
+        start = at - _SIGKILL * _ENTRY.size
+        if len(table := data[start : start + _SIGNALS * _ENTRY.size]) < _SIGNALS * _ENTRY.size:
             break
-    return b"".join(pages)
+        flags, handlers = zip(*_ENTRY.iter_unpack(table), strict=True)
+        if set(flags) <= {0, 1} and not handlers[0] and all(handlers[1:]) and handlers[_SIGSTOP] == default:
+            return handlers
+    return ()

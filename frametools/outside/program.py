@@ -218,7 +218,7 @@ class OutsideProgram(Program):
     def _has_moved(self, stack: FrameChain, has_run: Callable[[], bool]) -> bool:
         return (has_run() or self._reader.pages is not None) and stack.has_changed()
 
-    def _awaits(self, awaited: Value | int | None, owner: Sequence[Seen]) -> list[Frame]:
+    def _awaits(self, awaited: Value | int | None, owner: Iterable[Seen]) -> list[Frame]:
         frames: list[Frame] = []
         frame: GeneratorFrame | None = None
         first = 0  # The address of what that frame awaits, which may be a wrapper.

@@ -15,8 +15,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import marshal
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -52,6 +53,25 @@ class _Capped(struct.Struct):
 
 
 _capped = functools.cache(_Capped)
+
+
+class PackedReads:
+    """Some reads in a tenth of the memory, as each of a server's tasks has its own to keep."""
+
+    __slots__ = ("_layouts", "_results")
+
+    def __init__(self, reads: list[Seen]) -> None:
+        self._layouts = _shared(tuple([layout for layout, _, _ in reads]))
+        self._results = marshal.dumps([(int(address), found) for _, address, found in reads])
+
+    def __iter__(self) -> Iterator[Seen]:
+        for layout, (address, found) in zip(self._layouts, marshal.loads(self._results), strict=True):
+            yield layout, address, found
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(layouts: tuple[struct.Struct, ...]) -> tuple[struct.Struct, ...]:
+    return layouts
 
 
 class HasRun(Exception):
@@ -132,9 +152,9 @@ class Reader:
         if self._log is not None:
             self._log += reads
 
-    def so_far(self) -> Sequence[Seen]:
+    def so_far(self) -> Iterable[Seen]:
         """The reads that the result that is being read depends on up to now."""
-        return tuple(self._log or ())
+        return PackedReads(self._log) if self._log else ()
 
     def word(self, address: int) -> int:
         found: int = self.take(WORD, address)[0]

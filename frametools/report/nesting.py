@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from frametools.bytecode.repeating import cycle_through, ends_with_its_only_loop
+from frametools.bytecode.repeating import ends_with_its_only_loop
 from frametools.frames.views import Frame
 from frametools.report.model import FrameRecord
 
@@ -14,16 +14,14 @@ def relate_loops(frames: Sequence[Frame], records: Sequence[FrameRecord]) -> Non
     count = max((depth for depth, record in enumerate(records, 1) if record.loops), default=0)
     may_restart = False
     for frame, record in zip(frames[:count], records, strict=False):
-        lowered, loops = frame.routine.blocks.lowered, [*zip(frame.loops(), record.loops, strict=True)]
+        blocks, loops = frame.routine.blocks, [*zip(frame.loops(), record.loops, strict=True)]
         for depth, (block, loop) in enumerate(loops):
             # The instruction before a loop's header runs once for each run of the loop.
             outer = tuple(each.header for each, _ in loops[:depth])
-            loop.may_restart = may_restart = may_restart or bool(
-                cycle_through(lowered, block.header - 2, outer)
-            )
+            loop.may_restart = may_restart = may_restart or blocks.can_come_back(block.header - 2, outer)
             may_restart |= not loop.is_exact or (loop.position is None and loop.remaining is None)
         headers = tuple(each.header for each, _ in loops)
-        may_restart = may_restart or bool(cycle_through(lowered, frame.offset, headers))
+        may_restart = may_restart or blocks.can_come_back(frame.offset, headers)
         for (block, loop), (_, inner) in reversed([*zip(loops, loops[1:], strict=False)]):
-            if loop.is_exact and ends_with_its_only_loop(lowered, block.header):
+            if loop.is_exact and ends_with_its_only_loop(blocks.lowered, block.header):
                 loop.share = inner.fraction or 0.0

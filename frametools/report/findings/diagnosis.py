@@ -39,7 +39,8 @@ class Diagnosis:
         self._ways_out = WaysOut(scene, self.waits)
         self._ways_out.endings.mark_timeouts()
         self._stuck = self._find_stuck()
-        if self._stuck or (self._do_all_threads_wait() and self._ways_out.signal_handlers):
+        may_be_abandoned = self._do_all_threads_wait() and any(each.lock for each in self.waits.values())
+        if self._stuck or (may_be_abandoned and self._ways_out.signal_handlers):
             self._ways_out.mark(self._find_stuck)
             self._stuck = self._find_stuck()
         self._in_callback = [thread.id for thread in scene.threads if self._is_in_callback(thread)]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from frametools.frames.values import attempt
 from frametools.native.system import unpatched
 from frametools.report.findings.scene import Scene, Wait
-from frametools.report.listing import StackView
 
 _PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
 _LOOKS, _FEWEST_LOOKS = 16, 3
@@ -29,9 +29,21 @@ class Patience:
 
     def stand_still(self, stacks: Iterable[int]) -> bool:
         """Whether none of the stacks has run since it was listed."""
-        mover = next(filter(StackView.has_run, map(self._scene.stacks.__getitem__, stacks)), None)
+        # Asking once about a loop's thread is quicker than asking about each of thousands of tasks.
+        scene, is_halted = self._scene, functools.cache(self._is_halted)
+        views = (
+            each
+            for each in map(scene.stacks.__getitem__, stacks)
+            if not is_halted(scene.thread_of(each.loop))
+        )
+        mover = next((each for each in views if each.has_run()), None)
         self.has_a_thread_run |= mover is not None and mover.kind == "thread"
         return mover is None
+
+    def _is_halted(self, ident: int | None) -> bool:
+        """Whether the system vouches that the thread has not run."""
+        thread = self._scene.stacks[ident].thread if ident else None
+        return thread is not None and thread.activity is not None and not thread.has_run()
 
     def on_lock(self, waiters: list[int], wait: Wait) -> Vigil:
         """A release would wake one of the waiters, move the holder on, and change who is first in line."""
