@@ -251,6 +251,9 @@ class Reader:
     ) -> Iterator[tuple[Item, T | None]]:
         """Each item with the result of `read`, or None. A few are each read only when they are asked for."""
         items = iter(items)
+        if self.decoded is not None:  # Nothing moves.
+            yield from ((item, attempt(read, item)) for item in items)
+            return
         while batch := list(islice(items, _BATCH)):
             is_worth_it = len(batch) == _BATCH and not self.is_still
             sure = self._read_together(read, batch) if is_worth_it else {}

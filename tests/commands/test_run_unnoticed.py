@@ -208,45 +208,6 @@ def test_a_crash_leaves_in_such_a_file_only_what_python_does(tmp_path):
     assert ours == (tmp_path / "data").read_text()
 
 
-# The parent replaces its workers from a handler, and is then interrupted at every moment of a fork.
-FORKS = """
-    import os, signal, time
-    def spawn():
-        if os.fork() == 0:
-            os._exit(0)
-    def reap(*_):
-        while left and os.waitpid(-1, os.WNOHANG)[0]:
-            left.pop()
-            spawn()
-    left = [None] * 20
-    signal.signal(signal.SIGCHLD, reap)
-    for _ in range(4):
-        spawn()
-    while left:
-        time.sleep(0.01)
-    def interrupt(*_):
-        fired.append(None)
-        raise KeyboardInterrupt
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN), signal.signal(signal.SIGALRM, interrupt)
-    fired, caught = [], 0
-    os.register_at_fork(after_in_child=lambda: os._exit(0))
-    while len(fired) < 20:
-        try:
-            before = len(fired)
-            signal.setitimer(signal.ITIMER_REAL, 0.001 + before * 0.0003)
-            while len(fired) == before:
-                spawn()
-        except KeyboardInterrupt:
-            caught += 1
-    print(caught, signal.pthread_sigmask(signal.SIG_BLOCK, []))
-"""
-
-
-@pytest.mark.slow
-def test_handlers_may_fork_and_raise_around_a_fork(tmp_path):
-    assert run(tmp_path, FORKS).stdout == "20 set()\n"
-
-
 @pytest.mark.slow
 def test_the_functions_that_start_programs_can_be_pickled(tmp_path):
     (path := tmp_path / "a.py").write_text(

@@ -142,6 +142,8 @@ class Live(Value):
     def plain(self, limit: int = 1000) -> Any:
         if self.object is None or type(self.object) is bool:
             return self.object
+        if type(self.object) is str:
+            return self.object[:limit]
         for key in self.cls.fixed_keys:
             if key in _COPIERS:
                 return _COPIERS[key](self.object)

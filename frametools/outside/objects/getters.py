@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools.frames.values import Unreadable, Value
+from frametools.frames.values.live import look_at
 from frametools.native.layouts.structs import StructShape
 from frametools.outside.objects import arrays
 from frametools.outside.objects.arrays import Pointer
@@ -16,7 +17,7 @@ from frametools.outside.reader import Reader
 # A getter gives a `Value`, a `Pointer`, or a plain object of our own.
 Getter = Callable[[Value, Reader], Any]
 
-_FUTURE_STATES = {0: "PENDING", 1: "CANCELLED", 2: "FINISHED"}
+_FUTURE_STATES = dict(enumerate(map(look_at, ["PENDING", "CANCELLED", "FINISHED"])))
 _GENERATORS = {"generator": "gi", "coroutine": "cr", "async_generator": "ag"}
 _MOST_DECIMAL_WORDS = 16
 _IDENT_IN_HANDLE = 16

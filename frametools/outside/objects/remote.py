@@ -33,13 +33,11 @@ class Heap:
         self.classes = RemoteClasses(self.builtins, self.at)
 
     def at(self, address: int) -> Remote:
-        decoded = self.reader.decoded
-        if decoded is not None and address in decoded:
-            known: Remote = decoded[address]
-            return known
-        found = Remote(self, address, self.classes.at(self.builtins.type_of(address)))
-        if decoded is not None:
-            decoded[address] = found
+        if (decoded := self.reader.decoded) is None:
+            return Remote(self, address, self.classes.at(self.builtins.type_of(address)))
+        found: Remote | None = decoded.get(address)
+        if found is None:
+            found = decoded[address] = Remote(self, address, self.classes.at(self.builtins.type_of(address)))
         return found
 
     def maybe(self, address: int) -> Remote | None:

@@ -174,3 +174,36 @@ os._exit(0)
 """
     output_of("-c", source, cwd=tmp_path)
     assert (tmp_path / "data").read_bytes() == b""
+
+
+# The signal comes while a fork waits for the monitor to finish a report.
+DURING_A_FORK = """
+import _queue, frametools, os, signal, sys, time, types
+def fork():
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+def handler(*_):
+    fork()
+    raise KeyboardInterrupt
+def is_forking(frame):
+    return frame is not None and (frame.f_code.co_name == "_before_fork" or is_forking(frame.f_back))
+def write(text):
+    if not sent:
+        writing.put(None)
+        while not any(map(is_forking, sys._current_frames().values())):
+            time.sleep(0.001)
+        sent.append(os.kill(os.getpid(), signal.SIGINT))
+signal.signal(signal.SIGINT, handler)
+writing, sent = _queue.SimpleQueue(), []
+with frametools.monitor(0.01, file=types.SimpleNamespace(write=write)):
+    writing.get()
+    try:
+        fork()
+    except KeyboardInterrupt:
+        print("caught", signal.pthread_sigmask(signal.SIG_BLOCK, []))
+"""
+
+
+def test_a_handler_may_fork_and_raise_when_its_signal_comes_during_a_fork():
+    assert output_of("-c", DURING_A_FORK, timeout=30) == "caught set()\n"
