@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import starmap
 from math import inf
@@ -30,9 +30,9 @@ _TIMEOUTS = {
 class Endings:
     """Marks waits as timed, in the table that it is given. `who` will end each, or else a timeout."""
 
-    def __init__(self, scene: Scene, waits: dict[int, Wait], call: Callable[[Value, str], None]) -> None:
-        """`call` is given each callback of the program's that a failure will lead to."""
-        self._scene, self._waits, self._call = scene, waits, call
+    def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
+        self._scene, self._waits = scene, waits
+        self.callbacks: list[tuple[Value, str]] = []  # Those that a failure leads to, with who fails.
         self.cancelled: set[int] = set()
         self._failed: set[int] = set()
         self._swallows: dict[tuple[int, int, float], bool] = {}
@@ -129,7 +129,7 @@ class Endings:
         if callback.is_a("function") and (outer := callback.free_variable("outer")):
             keeps_exceptions = callback.free_variable("return_exceptions")
             return [] if keeps_exceptions and keeps_exceptions.plain() else [outer]
-        self._call(callback, who)
+        self.callbacks.append((callback, who))
         return []
 
     def _has_timeout(self, stack: StackView) -> bool:

@@ -28,7 +28,7 @@ class WaysOut:
 
     def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
         self._scene, self._waits, self._intents = scene, waits, Intents(scene.program)
-        self.endings = Endings(scene, waits, self._consider_callback)
+        self.endings = Endings(scene, waits)
         self._done: set[tuple[str, frozenset[int]]] = set()  # The deeds that have been carried out.
         self._woken: set[int] = set()  # The events, queues and futures that will be.
         self._finishing: set[int] = set()
@@ -53,6 +53,8 @@ class WaysOut:
                     self._consider_callback(handle, "a timer")
             waiting, self._waiting = self._waiting, []
             has_gone_on = [self._go_on(*each) for each in waiting]
+            while self.endings.callbacks:
+                self._consider_callback(*self.endings.callbacks.pop())
             if not free and not any(has_gone_on):
                 return
 

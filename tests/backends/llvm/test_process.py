@@ -84,10 +84,12 @@ for megabytes in map(float, sys.argv[3:]):
     if (child := os.fork()) == 0:
         status = dict(line.split(":", 1) for line in open("/proc/self/status"))
         limit = int(status[sys.argv[2]].split()[0]) * 1024 + int(megabytes * 2**20)
-        resource.setrlimit(getattr(resource, sys.argv[1]), (limit, limit))
+        usual = resource.getrlimit(kind := getattr(resource, sys.argv[1]))
+        resource.setrlimit(kind, (limit, usual[1]))
         compiled = works()
         if megabytes > 20:
             works("fused", 300_000, 1)
+        resource.setrlimit(kind, (limit + 4 * 2**20, usual[1]))  # This is room for importing `explain`.
         print("limit of memory" in str(frametools.explain(compiled, np.ones(100), 20)), flush=True)
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0, megabytes
