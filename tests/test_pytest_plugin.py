@@ -70,6 +70,9 @@ def test_two_threads():
         transfer(checking, savings)
     finally:
         other.join()
+        # In 3.12 the system may still count a thread that has been joined, and the next test's fork warns.
+        while os.path.exists(f"/proc/self/task/{other.native_id}"):
+            time.sleep(0.001)
 
 def test_fine():
     with warnings.catch_warnings(record=True, action="always") as seen:
