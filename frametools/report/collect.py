@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import partial
-from itertools import pairwise
 
 from frametools.frames.values import attempt
-from frametools.frames.views import Frame, Program
+from frametools.frames.views import Program
 from frametools.native.system import unpatched
 from frametools.report.findings.diagnosis import Diagnosis
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.event_loops import turn_of
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.unseen import unseen_errors
+from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Report, Stack
-from frametools.report.notebooks import shell_frames
+from frametools.report.requests import request_in
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import UNREADABLE
 from frametools.report.writers.grouping import alike
@@ -55,10 +56,11 @@ class _Survey:
                 stack.helpers = (
                     [each for group in wait.needs for each in group] if wait and not wait.lock else ()
                 )
-            if view.thread and (turn := _turn(view)):
+            if view.thread and (turn := turn_of(view)):
                 task = scene.running_tasks.get(view.id)
                 stack.turn = task.id if task else view.id, turn
         self.report.stacks, self.report.notes = [stack for _, stack in pairs], program.notes()
+        self.report.unseen_errors = unseen_errors(scene, self.summariser.describe)
 
     def sample_each_group(self) -> None:
         """A finding or a wait may set apart some stacks that were left without values."""
@@ -72,6 +74,7 @@ class _Survey:
     def _stack(self, view: StackView) -> Stack:
         sample = [] if self._samples is None else self._samples.setdefault(view.position(), [])
         stack = Stack(view.kind, view.name, view.id, sample[0].frames if sample else [], has_values=False)
+        stack.cancelled = view.is_cancelled
         if view.thread:
             stack.holds_gil, stack.native_id = view.thread.holds_gil, view.thread.native_id
         if len(sample) < _SAMPLE:
@@ -81,6 +84,7 @@ class _Survey:
 
     def _read_values(self, stack: Stack, view: StackView) -> None:
         stack.frames, stack.has_values = self.summariser.frames(view.frames), True
+        stack.request = request_in(view.frames)
         if view.thread:
             stack.moved = view.thread.has_moved()
         elif view.waiter:
@@ -107,15 +111,3 @@ def _activity(scene: Scene, stack: StackView, wait: Wait | None) -> Hashable:
         return attempt(frame.confirmed, lambda: frame.needed("h").as_a(float, "_when"))
     runner = scene.stacks[scene.thread_of(stack.loop) or stack.id].thread
     return runner.activity if runner else None
-
-
-def _turn(thread: StackView) -> Hashable:
-    """What tells this turn of an event loop from every other, if the thread is in one of its callbacks."""
-
-    def read(frame: Frame) -> Hashable:
-        return frame.needed("end_time").plain(), frame.needed("handle").address
-
-    for frame, inner in reversed([*pairwise(thread.frames[shell_frames(thread.frames) :])]):
-        if (frame.routine.name, inner.routine.name) == ("BaseEventLoop._run_once", "Handle._run"):
-            return attempt(frame.confirmed, partial(read, frame))
-    return None

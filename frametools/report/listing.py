@@ -33,6 +33,7 @@ class StackView:
     loop: Value | None = None
     waiter: Value | None = None
     is_pending: bool = False
+    is_cancelled: bool = False
 
     def position(self) -> tuple[tuple[int, int], ...]:
         """It is equal for the stacks that are at the same instructions."""

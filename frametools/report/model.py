@@ -16,7 +16,7 @@ from frametools.location import SourceLocation
 from frametools.native.system import unpatched
 
 StackKind = Literal["thread", "task", "greenlet"]
-FindingKind = Literal["deadlock", "blocked", "abandoned", "event-loop-blocked"]
+FindingKind = Literal["deadlock", "blocked", "abandoned", "event-loop-blocked", "stopped"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,13 @@ class LoopRecord:
 
 
 @dataclass(slots=True)
+class CFrameRecord:
+    function: str | None  # None if the binary has no name for it.
+    binary: str
+    offset: int  # The instruction's address, as the binary's file counts them.
+
+
+@dataclass(slots=True)
 class FrameRecord:
     function: str
     location: SourceLocation
@@ -73,6 +80,7 @@ class FrameRecord:
     omitted_before: int
     expressions: dict[str, str] = field(default_factory=dict)
     source_changed: bool = False
+    c_frames: list[CFrameRecord] = field(default_factory=list)  # Those that it has called, outermost first.
 
 
 @dataclass(slots=True)
@@ -85,6 +93,10 @@ class Stack:
     holds_gil: bool | None = None
     waiting_for: str | None = None
     moved: bool = False
+    request: str | None = None  # The one that it is serving, as in "GET /orders".
+    cancelled: bool = False  # It is a task that has been told to end.
+    c_frames: list[CFrameRecord] = field(default_factory=list)  # Those outside its first Python frame.
+    is_blocked_in_c: bool = field(default=False, repr=False)  # And nothing says what for.
     # If it is false, the frames are those of another stack, which is at the same instructions.
     has_values: bool = field(default=True, repr=False)
     native_id: int | None = field(default=None, repr=False)  # The kernel's id for a thread.
@@ -101,6 +113,15 @@ class Finding:
     kind: FindingKind
     message: str  # A sentence, and then indented lines of evidence.
     stacks: list[int]
+
+
+@dataclass(slots=True)
+class UnseenError:
+    """A task or a job that has raised, and whose exception nobody has asked for."""
+
+    name: str  # As in "task consumer".
+    exception: str
+    where: str  # As in "consume (events.py:12)".
 
 
 @dataclass(slots=True)
@@ -130,6 +151,7 @@ class Report:
     parent: int | None = None
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unseen_errors: list[UnseenError] = field(default_factory=list)
     clock: float = field(default_factory=unpatched.monotonic, repr=False)
 
     def failures(self) -> Iterator[ErrorRecord]:

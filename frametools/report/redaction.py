@@ -46,6 +46,9 @@ def _hide_values(report: Report, secrets: Secrets) -> None:
         stack.name = prose(stack.name)
         stack.awaiting = None if stack.awaiting is None else described(stack.awaiting)
         stack.waiting_for = None if stack.waiting_for is None else prose(stack.waiting_for)
+        stack.request = None if stack.request is None else prose(stack.request)
+    for error in report.unseen_errors:
+        error.name, error.exception = prose(error.name), described(error.exception)
     for finding in report.findings:
         finding.message = prose(finding.message)
     for failure in report.failures():

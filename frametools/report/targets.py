@@ -8,14 +8,8 @@ from collections.abc import Iterator
 
 from frametools.errors import UnreadableProcessError
 from frametools.outside.images.core import CoreImage
-from frametools.outside.images.process import (
-    Forbidden,
-    ProcessImage,
-    family,
-    is_hidden,
-    is_running,
-    process_of,
-)
+from frametools.outside.images.process import Forbidden, ProcessImage
+from frametools.outside.kernel.processes import family, is_hidden, is_running, process_of
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import NotPython, find_runtime
 from frametools.report.collect import report_on

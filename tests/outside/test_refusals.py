@@ -12,7 +12,7 @@ import frametools
 from frametools.commands import main
 from frametools.outside import symbols
 from frametools.outside.images import permission
-from frametools.outside.images.process import is_running
+from frametools.outside.kernel.processes import is_running
 from frametools.report import targets
 from tests.outside.test_builds import STUCK, assert_ships, copied_interpreter
 from tests.processes import python

@@ -10,7 +10,8 @@ from frametools.frames.values import Unreadable
 from frametools.native.system.deputy import ProcessDeputy, end_process_deputies
 from frametools.native.system.unpatched import monotonic, sleep, system
 from frametools.outside.images import PAGE
-from frametools.outside.images.process import ProcessImage, is_running
+from frametools.outside.images.process import ProcessImage
+from frametools.outside.kernel.processes import is_running
 
 _LONGEST_PAUSE = 0.03  # Seconds. Stopping and releasing add to it, and the whole should stay under 50 ms.
 _LONGEST_RUN = 256 * PAGE

@@ -32,15 +32,5 @@ def _ptrace_scope() -> int:
         return 0
 
 
-def exists(pid: int) -> bool:
-    """Whether there is such a process, even if /proc doesn't show it. Signal 0 is only a question."""
-    try:
-        if pid > 0:  # Any other number means a group of processes.
-            os.kill(pid, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, PermissionError)
-    return pid > 0
-
-
 def why_hidden(pid: int) -> str:
     return f"/proc doesn't show process {pid}, perhaps because it is mounted with hidepid, so use sudo"

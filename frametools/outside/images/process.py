@@ -13,10 +13,11 @@ from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
 from frametools.outside.images import Image, Mapping, environment_in
-from frametools.outside.images.permission import exists, why_forbidden, why_hidden
+from frametools.outside.images.permission import why_forbidden, why_hidden
 from frametools.outside.images.roots import resolve
+from frametools.outside.kernel import files
+from frametools.outside.kernel.processes import MappedSpan, is_hidden, is_running, regions, status
 
-_STATUS_LINE = re.compile(r"\n(State|Tgid|PPid|Uid|NSpid|pos|(?:non)?voluntary_ctxt_switches):\t(.*)")
 _PAGES_AT_ONCE = 4096
 # In /proc/PID/pagemap, the last byte of a page's entry has bits for "in memory" and "swapped out".
 _PAGES_IN_USE = re.compile(rb"[\x40-\xff]+")
@@ -31,61 +32,13 @@ def require_linux() -> None:
         raise UnreadableProcessError(f"reading another process needs Linux, and this is {sys.platform}")
 
 
-def status(path: str) -> dict[str, str]:
-    """The lines that we use of a file in /proc, by name. There are none if its process or thread has gone."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return dict(_STATUS_LINE.findall("\n" + file.read().decode("latin-1")))
-    except OSError:
-        return {}
-
-
-def is_running(pid: int) -> bool:
-    """Whether a process or thread exists, and is no zombie."""
-    return status(f"/proc/{pid}/status").get("State", "Z")[0] not in "ZX"
-
-
-def process_of(thread: int) -> int:
-    """The pid that goes with a thread's id, such as `top -H` shows. Any other number is returned as it is."""
-    return int(status(f"/proc/{thread}/status").get("Tgid", thread))
-
-
-def family(pid: int) -> list[tuple[int, int]]:
-    """The process and all that are below it, each with its parent. A parent comes before its children."""
-    children: dict[int, list[int]] = {}
-    own_parent = 0
-    for each in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
-        parent = int(status(f"/proc/{each}/status").get("PPid", 0))
-        if each == pid:
-            own_parent = parent
-        elif each != os.getpid():
-            children.setdefault(parent, []).append(each)
-    found = [(pid, own_parent)]
-    for member, _ in found:
-        found += [(child, member) for child in children.pop(member, ())]
-        found += [(child, member) for child in _children_of(member) if is_hidden(child)]
-    return found
-
-
-def _children_of(pid: int) -> Iterator[int]:
-    """Unlike the listing of /proc, this includes those that `hidepid` hides."""
-    with contextlib.suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
-                yield from map(int, file.read().split())
-
-
-def is_hidden(pid: int) -> bool:
-    return not status(f"/proc/{pid}/status") and exists(pid)
-
-
 class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
     """The open file keeps to this one process, even if the process ends and its pid is given to another."""
 
     def __init__(self, pid: int) -> None:
         require_linux()
         self.pid, self.title = pid, f"process {pid}"
-        self._folder = f"/proc/{pid}"
+        self._folder, self._opener = f"/proc/{pid}", files.opener()
         if is_hidden(pid):
             raise Forbidden(why_hidden(pid))
         if not status(f"{self._folder}/status"):
@@ -96,19 +49,19 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         self._files = self._folder if alive == pid else f"{self._folder}/task/{alive}"
         self._outer_ids: dict[int, int] = {}
         try:
-            self._memory = os.open(f"{self._files}/mem", os.O_RDONLY)
+            self._memory = self._opener.open(f"{self._files}/mem", os.O_RDONLY)
         except PermissionError:
             raise Forbidden(why_forbidden(pid, status(f"{self._folder}/status"))) from None
         except OSError as error:
             raise UnreadableProcessError(f"process {pid} has no memory to read: {error.strerror}") from None
 
     def __exit__(self, *exception: object) -> None:
-        os.close(self._memory)
+        self._opener.close(self._memory)
 
     def read(self, address: int, size: int) -> bytes:
         try:
-            if len(data := os.pread(self._memory, size, address)) == size:
-                return data
+            if len(data := self._opener.pread(self._memory, size, address)) == size:
+                return bytes(data)
         except (OSError, OverflowError):
             pass
         raise Unreadable(f"nothing is at {address:#x}")
@@ -116,23 +69,22 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
     def has_ended(self) -> bool:
         """Whether the memory is gone, which is also so once the process has replaced itself by `exec`."""
         try:
-            return not os.pread(self._memory, 1, 0)
+            return not self._opener.pread(self._memory, 1, 0)
         except OSError:  # Address zero is never mapped, so this is what a living process gives.
             return False
 
     def binaries(self) -> list[Mapping]:
-        found = [Mapping(span.start, path) for span, _, offset, path in self._maps() if not offset and path]
-        try:
-            executable = os.readlink(f"{self._files}/exe")
-        except OSError:
-            return found
+        found = [
+            Mapping(span.start, path) for span, _, offset, _, path in self.regions() if not offset and path
+        ]
+        executable = files.link(f"{self._files}/exe")
         return sorted(found, key=lambda each: each.path != executable)
 
     def heap(self) -> Iterator[range]:
         """Allocators reserve far more than they use, and reading an untouched page would make it exist."""
         try:
             with open(f"{self._files}/pagemap", "rb", buffering=0) as pagemap:
-                for span, access, _, path in self._maps():
+                for span, access, _, _, path in self.regions():
                     if access == "rw-p" and not path.startswith(("/", "[stack")):
                         yield from _in_use(pagemap.fileno(), span)
         except OSError:
@@ -159,10 +111,7 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         return environment_in(self._files)
 
     def thread_ids(self) -> list[int]:
-        try:
-            return sorted(map(int, os.listdir(f"{self._folder}/task")))
-        except OSError:
-            return []
+        return files.numbers_in(f"{self._folder}/task")
 
     def activity(self, thread: int | None = None) -> Hashable | None:
         if thread in self._outer_ids:
@@ -180,16 +129,8 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         switches = found.get("voluntary_ctxt_switches"), found.get("nonvoluntary_ctxt_switches")
         return None if found.get("State", "R")[0] == "R" or None in switches else switches
 
-    def _maps(self) -> Iterator[tuple[range, str, int, str]]:
-        """Each mapping's addresses, access, offset in its file, and path."""
-        try:
-            with open(f"{self._files}/maps", "rb") as file:
-                lines = os.fsdecode(file.read()).split("\n")
-        except OSError:
-            return
-        for line in filter(None, lines):
-            span, access, offset, _, _, *path = line.split(maxsplit=5)
-            yield range(*(int(end, 16) for end in span.split("-"))), access, int(offset, 16), "".join(path)
+    def regions(self) -> list[MappedSpan]:
+        return regions(self._files)
 
 
 def _in_use(pagemap: int, span: range) -> Iterator[range]:

@@ -15,14 +15,15 @@ from dataclasses import replace
 
 from frametools.frames.values import Unreadable
 from frametools.report.findings import graph
+from frametools.report.findings.event_loops import is_in_callback
 from frametools.report.findings.messages import Messages
 from frametools.report.findings.patience import Patience, Vigil
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import Wait
 from frametools.report.findings.waits import waits_in
 from frametools.report.findings.ways_out import WaysOut
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
-from frametools.report.notebooks import shell_frames
 
 _SHORT_SLEEP = 1.0  # A task that sleeps for fewer seconds than this is taken to be making progress.
 
@@ -43,7 +44,7 @@ class Diagnosis:
         if self._stuck or (may_be_abandoned and self._ways_out.signal_handlers):
             self._ways_out.mark(self._find_stuck)
             self._stuck = self._find_stuck()
-        self._in_callback = [thread.id for thread in scene.threads if self._is_in_callback(thread)]
+        self._in_callback = [thread.id for thread in scene.threads if is_in_callback(scene, thread)]
         self.messages = Messages(scene, self.waits)
 
     @property
@@ -71,14 +72,6 @@ class Diagnosis:
             return wait
         has_exited = wait.needs[0].isdisjoint(self._idents) and not self._scene.program.notes()
         return replace(wait, needs=[frozenset()] if has_exited else [])
-
-    def _is_in_callback(self, thread: StackView) -> bool:
-        """Whether the thread's innermost event loop has called the program, and isn't waiting for events."""
-        for frame in reversed(thread.frames[shell_frames(thread.frames) :]):
-            if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once"):
-                is_asyncios = self._scene.program.is_standard(frame.routine.filename)
-                return is_asyncios and frame.routine.name == "Handle._run"
-        return thread.id in self._scene.running_tasks
 
     def _deadlocks(self, stuck: graph.Needs) -> Iterator[Finding]:
         if not stuck:

@@ -13,7 +13,8 @@ from frametools.bytecode.ahead import swallows
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame
 from frametools.report.findings.holders import managers_in
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
 
 _MOST = 2**20

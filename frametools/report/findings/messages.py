@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
-from frametools.report.findings.scene import Scene, Wait, file_and_line
+from frametools.report.findings.scene import Scene, file_and_line
+from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
 from frametools.report.model import Finding
 from frametools.report.wording import census, counted, some_of

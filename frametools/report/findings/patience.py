@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from frametools.frames.values import attempt
 from frametools.native.system import unpatched
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import Wait
 
 _PATIENCE = 0.1  # A wait for a lock is a finding once it has lasted this many seconds.
 _LOOKS, _FEWEST_LOOKS = 16, 3

@@ -1,46 +1,25 @@
-"""A wait, and all that is needed to work out who can end one."""
+"""One Python process's stacks, and all that is needed to work out who among them can end a wait."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
-from frametools.report.findings.holders import Claim, Holders
+from frametools.report.findings.holders import Holders
 from frametools.report.findings.names import Namer
+from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
 from frametools.report.sources import Sources
 from frametools.report.wording import label
 
-SLEEP = "a sleep to end"
 _MOST_WORK = 2**20
 _CALLBACKS_SEARCHED = 8
-
-
-@dataclass(slots=True)
-class Wait:
-    what: str  # It fits after "waits for".
-    # The wait ends only when one stack out of each of these sets has acted. With no sets, we don't know who
-    # can end it. An empty set means that nobody can.
-    needs: Sequence[frozenset[int]] = ()
-    is_timed: bool = False  # It will end even if none of those acts.
-    ended_by: str = ""  # Who will end it then, unless a timeout does.
-    is_internal: bool = True  # Only Python code in this process can end it.
-    is_idle: bool = False  # A pool's worker is waiting for work.
-    shields: bool = False  # Cancelling the task that waits doesn't cancel those that it waits for.
-    lock: int | None = None  # The address of the lock, if it is a wait for one.
-    subject: int | None = None  # The same for an event, a queue or a `concurrent.futures.Future`.
-    claims: Sequence[Claim] = ()  # The evidence for the lock's holders.
-
-    @property
-    def is_sleep(self) -> bool:
-        return self.what == SLEEP
 
 
 class Scene:

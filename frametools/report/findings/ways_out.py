@@ -13,7 +13,8 @@ from collections.abc import Callable, Container
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.report.findings.endings import Endings
 from frametools.report.findings.intents import Intent, Intents
-from frametools.report.findings.scene import Scene, Wait
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, is_reporter, persistently
 
 _MOST = 2**20

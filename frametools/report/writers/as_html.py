@@ -9,6 +9,7 @@ from frametools.report.model import ErrorRecord, Finding, FrameRecord, LoopRecor
 from frametools.report.wording import LINKS, counted, heading, omitted
 from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.page import Markup, page, source, tag
+from frametools.report.writers.summary import summary_of
 from frametools.report.writers.terminal import Paint
 
 
@@ -21,6 +22,7 @@ def _report(report: Report, unfold: bool) -> Iterator[Markup]:
     yield tag("h1", wording.title(report))
     yield from map(_aside, [wording.byline(report), *report.notes])
     yield from map(_finding, report.findings)
+    yield from (tag("pre", "\n".join(paragraph)) for paragraph in summary_of(report))
     yield from (_group(group, unfold) for group in groups_of(report, unfold))
     yield from _chain(report.exceptions, unfold)
 

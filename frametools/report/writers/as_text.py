@@ -10,6 +10,7 @@ from frametools.report import wording
 from frametools.report.model import ErrorRecord, FrameRecord, LoopRecord, Report
 from frametools.report.wording import counted, heading, omitted
 from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
+from frametools.report.writers.summary import summary_of
 from frametools.report.writers.terminal import Paint
 
 _BAR = 20
@@ -20,12 +21,14 @@ def render(reports: Sequence[Report], unfold: bool, paint: Paint) -> str:
 
 
 def top_lines(report: Report, paint: Paint) -> Iterator[str]:
-    """The title, the notes and the findings."""
+    """The title, the notes, the findings and the summary."""
     yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.byline(report)})")
     yield from (paint("dim", inert(note)) for note in report.notes)
     for finding in report.findings:
         headline, *evidence = finding.message.split("\n")
         yield from ("", paint("red", headline), *evidence)
+    for paragraph in summary_of(report):
+        yield from ("", *paragraph)
 
 
 def loop_progress(loop: LoopRecord, paint: Paint) -> str:

@@ -1,0 +1,34 @@
+"""Whether a thread's event loop has called the program, and which turn of the loop that is."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+from itertools import pairwise
+
+from frametools.frames.values import attempt
+from frametools.frames.views import Frame
+from frametools.report.findings.scene import Scene
+from frametools.report.listing import StackView
+from frametools.report.notebooks import shell_frames
+
+
+def is_in_callback(scene: Scene, thread: StackView) -> bool:
+    """Whether the thread's innermost event loop has called the program, and isn't waiting for events."""
+    for frame in reversed(thread.frames[shell_frames(thread.frames) :]):
+        if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once"):
+            is_asyncios = scene.program.is_standard(frame.routine.filename)
+            return is_asyncios and frame.routine.name == "Handle._run"
+    return thread.id in scene.running_tasks
+
+
+def turn_of(thread: StackView) -> Hashable:
+    """What tells this turn of an event loop from every other, if the thread is in one of its callbacks."""
+
+    def read(frame: Frame) -> Hashable:
+        return frame.needed("end_time").plain(), frame.needed("handle").address
+
+    for frame, inner in reversed([*pairwise(thread.frames[shell_frames(thread.frames) :])]):
+        if (frame.routine.name, inner.routine.name) == ("BaseEventLoop._run_once", "Handle._run"):
+            return attempt(frame.confirmed, partial(read, frame))
+    return None

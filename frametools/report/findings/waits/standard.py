@@ -1,0 +1,169 @@
+"""Waits for the standard library's locks, queues, threads and futures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from frametools.frames.values import Value
+from frametools.frames.views import Frame
+from frametools.report.findings.calls import call_in_progress
+from frametools.report.findings.holders import lock_of
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import Wait
+from frametools.report.findings.waits.table import Rule, rule_for
+from frametools.report.listing import StackView
+from frametools.report.wording import counted, label
+
+_MOST = 2**20
+LOCKS = ("_thread.lock", "_thread.RLock")
+
+
+def for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
+    """None if the lock is free, or is an RLock that this thread has."""
+    state = lock.internals() if lock.cls.base in LOCKS else {"locked": lock.as_a(bool, "_locked")}
+    if not (state["count"] if "count" in state else state["locked"] & 1):
+        return None
+    wait = Wait(scene.names.of(lock, stack, is_lock=True), lock=lock.address)
+    if "owner" not in state:
+        claim = scene.holders.holder(lock)
+        return replace(wait, needs=[frozenset({claim.stack.id})], claims=[claim]) if claim else wait
+    if state["owner"] in (stack.id, 0):
+        return None
+    claims = [claim for claim in scene.holders.claims(lock) if claim.stack.id == state["owner"]]
+    return replace(wait, needs=[frozenset({state["owner"]})], claims=claims[:1])
+
+
+def _on(phrase: str) -> Rule:
+    def rule(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+        subject = frame.needed("self")
+        return Wait(phrase.format(scene.names.of(subject, stack)), subject=subject.address)
+
+    return rule
+
+
+def _shared(rule: Rule) -> Rule:
+    """All who wait for one lock have the same wait, so it is worked out once."""
+
+    def shared(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+        if (address := frame.needed("self").address) not in scene.lock_waits:
+            scene.lock_waits[address] = rule(scene, stack, frame)
+        return scene.lock_waits[address]
+
+    return shared
+
+
+for _module in ("threading", "asyncio.locks"):
+    rule_for(_module, "Event.wait")(_on("{} to be set"))
+    rule_for(_module, "Barrier.wait")(_on("the others to reach {}"))
+for _module in ("queue", "asyncio.queues"):
+    rule_for(_module, "Queue.get")(_on("an item from {}"))
+    rule_for(_module, "Queue.put")(_on("room in {}"))
+    rule_for(_module, "Queue.join")(_on("the work in {} to be done"))
+
+
+@rule_for("threading", "Condition.wait")
+@rule_for("asyncio.locks", "Condition.wait")
+def _condition(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    """A condition that the standard library uses for its own ends is left to the rule for its caller."""
+    if frame is not stack.frames[-1]:  # It has been notified, and waits to get its lock back.
+        return None
+    callers = [each for each in stack.frames[:-1] if each.routine.name != "Condition.wait_for"]
+    if callers and scene.program.is_standard(callers[-1].routine.filename):
+        return None
+    return Wait(f"a notification of {scene.names.of(frame.needed('self'), stack)}")
+
+
+@rule_for("asyncio.locks", "Lock.acquire")
+@_shared
+def _asyncio_lock(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    return for_lock(scene, stack, lock_of(frame.needed("self")))
+
+
+@rule_for("threading", "Semaphore.acquire")
+@rule_for("asyncio.locks", "Semaphore.acquire")
+@_shared
+def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise."""
+    semaphore = frame.needed("self")
+    wait, claims = Wait(scene.names.of(semaphore, stack, is_lock=True)), scene.holders.claims(semaphore)
+    if semaphore.as_a(int, "_value") or not claims:
+        return wait
+    # Only a bounded semaphore says how many holders there have to be.
+    permits = semaphore.get("_initial_value") or semaphore.get("_bound_value")
+    may_have_more = permits.plain() != len(claims) if permits else scene.holders.may_release_for_others
+    if may_have_more:
+        return wait
+    return replace(wait, needs=[scene.holders.ids(semaphore)], lock=semaphore.address, claims=claims)
+
+
+@rule_for("threading", "Thread.join")
+def _join(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    thread = frame.needed("self")
+    view = scene.stacks.get(thread.as_a(int, "_ident"))
+    needs = [frozenset({view.id})] if view and view.value and view.value.address == thread.address else []
+    return Wait(f"thread {label(thread.as_a(str, '_name'))} to end", needs)
+
+
+@rule_for("threading", "_shutdown")
+def _shutdown(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    if frame is not stack.frames[-1]:
+        return None
+    others = [each for each in scene.threads if each is not stack]
+    needs = [frozenset({each.id}) for each in others if each.value and not each.value.as_a(bool, "_daemonic")]
+    return Wait("the other threads to end", needs)
+
+
+@rule_for("concurrent.futures._base", "Future.result", "Future.exception")
+def _future(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    return for_future(scene, frame.needed("self"))
+
+
+def for_future(scene: Scene, future: Value) -> Wait:
+    needs = scene.working_on(future)
+    if needs and len(needs[0]) == 1:
+        worker = scene.stacks[min(needs[0])]
+        if worker.kind == "task" or future.as_a(str, "_state") == "RUNNING":
+            return Wait(f"a future that {worker.name} is running", needs, subject=future.address)
+    # A process pool's futures are finished from outside.
+    what = "a future that is still queued" if needs else "a future"
+    return Wait(what, needs, is_internal=bool(needs), subject=future.address)
+
+
+@rule_for("concurrent.futures._base", "wait", "as_completed")
+def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    futures = (frame.variable("not_done") or frame.needed("pending")).items(_MOST)
+    futures = [each for each in futures if each.as_a(str, "_state") in ("PENDING", "RUNNING")]
+    return for_several("future", [scene.working_on(each) for each in futures], frame)
+
+
+def for_several(noun: str, needs: list[Sequence[frozenset[int]]], frame: Frame) -> Wait:
+    """One of them is enough to end the wait, unless the frame's `return_when` asks for all."""
+    if (when := frame.variable("return_when")) and when.plain() == "ALL_COMPLETED":
+        return Wait(counted(len(needs), noun), all_of(needs), is_internal=all(needs))
+    anyone = [frozenset().union(*all_of(needs))] if needs and all(needs) else []
+    return Wait(f"one of {counted(len(needs), noun)}", anyone, is_internal=all(needs))
+
+
+def all_of(needs: Iterable[Sequence[frozenset[int]]]) -> list[frozenset[int]]:
+    return list(dict.fromkeys(group for each in needs for group in each))
+
+
+@rule_for("concurrent.futures.thread", "_worker")
+@rule_for("multiprocessing.pool", "worker")
+def _work(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    """A worker is idle only if it asks its own queue for more. It may also call a job that is in C."""
+    queue = frame.variable("work_queue") or frame.needed("inqueue")
+    if inner := stack.frames[stack.frames.index(frame) + 1 :]:
+        asked = inner[0].variable("self")
+    else:
+        asked = call.owner if (call := call_in_progress(frame)) else None
+    return Wait("work", is_idle=True) if asked and asked.address == queue.address else None
+
+
+@rule_for("importlib._bootstrap", "_ModuleLock.acquire")
+@rule_for("_frozen_importlib", "_ModuleLock.acquire")
+def _import(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    lock = frame.needed("self")
+    needs = [frozenset({owner.as_a(int)})] if (owner := lock.get("owner")) else []
+    return Wait(f"the import of {label(lock.as_a(str, 'name'))}", needs, lock=lock.address if needs else None)

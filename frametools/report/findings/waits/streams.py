@@ -1,0 +1,1 @@
+"""Waits for pipes and sockets in the libraries that multiplex them."""
