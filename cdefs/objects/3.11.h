@@ -9,6 +9,7 @@ enum { FRAME_COMPLETED = 1, MANAGED_DICT_OFFSET = -24 };
 
 typedef union {
     AT(40, void *interpreters__head);
+    AT(360, unsigned long ceval__gil__interval);
     AT(576, void *gilstate__tstate_current);
 } _PyRuntimeState;
 

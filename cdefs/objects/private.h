@@ -253,8 +253,21 @@ typedef struct {
     int64_t position;
     int64_t raw_position;
     int64_t read_end;
-    void *unread[8];
+    void *unread_writing[3];
+    unsigned long owner;
+    void *unread[4];
 } buffered_file;
+
+/* `count` is how often this process has taken it and not let go, and `owner` the thread that did so last. */
+typedef struct {
+    PyObject ob_base;
+    void *address;
+    unsigned long owner;
+    int count;
+    int permits;
+    int is_semaphore;
+    void *unread_name;
+} shared_lock;
 
 typedef struct {
     PyObject ob_base;

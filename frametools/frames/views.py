@@ -134,6 +134,11 @@ def never() -> bool:
     return False
 
 
+def has_changed(activity: Callable[[], Hashable], before: Hashable) -> bool:
+    """Says whether a thread has run, from the system's account of it. That is None while it runs."""
+    return before is None or activity() != before
+
+
 @dataclass(slots=True)
 class Thread:
     ident: int
@@ -144,6 +149,8 @@ class Thread:
     holds_gil: bool | None = None
     is_main: bool = False  # It is the one that runs signal handlers.
     is_reporting: bool = False  # It is the very thread that is making the report.
+    is_interrupted: bool = False  # It is running code of frametools' own, which its frames leave out.
+    gil: range = range(0)  # The addresses of its interpreter's GIL.
     # Whether the thread has run since it was listed, and whether that changed anything that was read.
     has_run: Callable[[], bool] = never
     has_moved: Callable[[], bool] = never

@@ -9,7 +9,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from frametools.frames.values import Unreadable, Value, attempt
-from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Program, Routine, Thread, never
+from frametools.frames.views import (
+    GENERATORS,
+    WRAPPERS,
+    Frame,
+    OpenFile,
+    Program,
+    Routine,
+    Thread,
+    has_changed,
+    never,
+)
 from frametools.outside import greenlets, tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, GeneratorFrame, RemoteFrame
@@ -17,7 +27,7 @@ from frametools.outside.images import Image
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import HasRun, Reader, Seen
 from frametools.outside.symbols import Runtime
-from frametools.outside.threads import FrameChain, gil_holder, interpreters, thread_states, top_frame
+from frametools.outside.threads import FrameChain, gil_holder, gil_of, interpreters, thread_states, top_frame
 
 if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
@@ -192,12 +202,12 @@ class OutsideProgram(Program):
         reader = self._reader
         modules, number = self._modules(interpreter), reader.get(interpreter, "PyInterpreterState", "id")
         states, are_all = thread_states(reader, interpreter)
-        holder = gil_holder(reader, interpreter)
+        holder, gil = gil_holder(reader, interpreter), gil_of(reader, interpreter)
         for address, state in states.items():
             ident, native_id = state["thread_id"], state["native_thread_id"]
             activity = functools.partial(self.image.activity, native_id)
             before = activity() if self.can_move else None
-            has_run = functools.partial(_differs, activity, before) if self.can_move else never
+            has_run = functools.partial(has_changed, activity, before) if self.can_move else never
             stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
             yield Thread(
@@ -206,7 +216,9 @@ class OutsideProgram(Program):
                 modules,
                 native_id,
                 number,
-                holds_gil=address == holder,
+                # It may have let go before `activity` was asked.
+                holds_gil=address == holder and gil_holder(reader, interpreter) == holder,
+                gil=gil,
                 is_main=not number and address == next(iter(states)),
                 has_run=has_run,
                 has_moved=functools.partial(self._has_moved, stack, has_run),
@@ -258,7 +270,3 @@ class OutsideProgram(Program):
             yield
         except Unreadable:
             self._notes.append(note)
-
-
-def _differs(activity: Callable[[], object], before: object) -> bool:
-    return before is None or activity() != before

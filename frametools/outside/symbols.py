@@ -28,19 +28,23 @@ class Runtime(NamedTuple):
     version: int  # As in `sys.hexversion`.
 
 
-def find_runtime(image: Image) -> Runtime:
-    """The executable is tried first, because its copy of a library's variable is the one in use."""
+def find_runtime(image: Image, is_thorough: bool = True) -> Runtime:
+    """The executable is tried first, because its copy of a library's variable is the one in use.
+
+    Only a thorough search finds an interpreter that exports nothing, and it takes long to find none.
+    """
     binaries = image.binaries()
     likely = binaries[:1] + [each for each in binaries[1:] if "libpython" in each.path]
     symbols: dict[str, int] = {}
     for binary in dict.fromkeys(likely + binaries):
-        symbols = _exported(image, binary, ("_PyRuntime", "Py_Version", "Py_GetVersion")) | symbols
+        found = _exported(image, binary, ("_PyRuntime", "Py_Version", "Py_GetVersion"))
+        symbols = {name: extent.start for name, extent in found.items()} | symbols
         if "Py_GetVersion" in symbols and "Py_Version" not in symbols:
             raise UnreadableProcessError(f"{image.title} is a Python older than 3.11, which can't be read")
         if "_PyRuntime" in symbols and "Py_Version" in symbols:
             break
     else:
-        symbols = next(filter(None, (_unexported(image, binary) for binary in likely)), {})
+        symbols = next(filter(None, (_unexported(image, binary) for binary in likely if is_thorough)), {})
     if not symbols:
         raise NotPython(f"{image.title} is not a Python program")
     runtime = symbols["_PyRuntime"]
@@ -49,6 +53,11 @@ def find_runtime(image: Image) -> Runtime:
         return Runtime(runtime, _number(image, "Q", version))
     except (Unreadable, KeyError):
         raise UnreadableProcessError(f"{image.title} has a Python whose version can't be told") from None
+
+
+def extent_of(image: Image, binary: Mapping, name: str) -> range:
+    """The addresses of a function that the binary exports, if it does."""
+    return _exported(image, binary, (name,)).get(name, range(0))
 
 
 def _number(image: Image, code: str, address: int) -> int:
@@ -66,7 +75,7 @@ def _segments(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, 
     return binary.start - min((start for kind, start, _ in segments if kind == _PT_LOAD), default=0), segments
 
 
-def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str, int]:
+def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str, range]:
     """Looks symbols up as the loader does, in the tables that the binary keeps in memory.
 
     The file can't be relied on: an upgrade may have replaced it since the process started.
@@ -81,11 +90,11 @@ def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str
         found = {name: _look_up(image, strings, symbols, hashes, name.encode()) for name in names}
     except (Unreadable, StopIteration, KeyError):
         return {}
-    return {name: shift + address for name, address in found.items() if address}
+    return {name: range(shift + at, shift + at + size) for name, (at, size) in found.items() if at}
 
 
-def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes) -> int:
-    """The symbol's address in the file, or zero, by way of the GNU hash table."""
+def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes) -> tuple[int, int]:
+    """The symbol's address in the file and its size, or zeros, by way of the GNU hash table."""
     code = 5381  # This is Bernstein's hash, which the format prescribes.
     for byte in name:
         code = (code * 33 + byte) & 0xFFFFFFFF
@@ -93,17 +102,17 @@ def _look_up(image: Image, strings: int, symbols: int, hashes: int, name: bytes)
     buckets = hashes + 16 + 8 * bloom_words
     start = _number(image, "I", buckets + 4 * (code % bucket_count)) if bucket_count else 0
     if start < max(first, 1):  # The bucket is empty.
-        return 0
+        return 0, 0
     for index in range(start, start + _LONGEST_CHAIN):
         # A link is a symbol's hash, whose lowest bit marks the end of the chain.
         link = _number(image, "I", buckets + 4 * (bucket_count + index - first))
         if link | 1 == code | 1:
-            text, section, address = struct.unpack("=I2xHQ", image.read(symbols + 24 * index, 16))
+            text, section, address, size = struct.unpack("=I2xHQQ", image.read(symbols + 24 * index, 24))
             if section and image.read(strings + text, len(name) + 1) == name + b"\0":
-                return int(address)
+                return address, size
         if link & 1:
             break
-    return 0
+    return 0, 0
 
 
 def _unexported(image: Image, binary: Mapping) -> dict[str, int]:

@@ -14,6 +14,7 @@ _MOST_INTERPRETERS = 1024
 _MOST_THREADS = 2**16
 _DEEPEST_STACK = 2**17
 _ATTEMPTS = 20
+_GIL_SIZE = 208  # So many bytes take in both of its conditions, in every version.
 
 
 def linked(first: int, following: Callable[[int], int], most: int) -> Iterator[int]:
@@ -57,6 +58,15 @@ def thread_states(reader: Reader, interpreter: int) -> tuple[dict[int, dict[str,
             continue
         return dict(reversed(states.items())), True
     return dict(reversed(states.items())), False
+
+
+def gil_of(reader: Reader, interpreter: int) -> range:
+    """The addresses of the GIL's struct, which has the condition that threads wait on for it."""
+    if reader.structs.has("_PyRuntimeState", "ceval__gil__interval"):
+        start = reader.build.runtime + reader.structs.offset("_PyRuntimeState", "ceval__gil__interval")
+    else:
+        start = reader.get(interpreter, "PyInterpreterState", "ceval__gil")
+    return range(start, start + _GIL_SIZE)
 
 
 def gil_holder(reader: Reader, interpreter: int) -> int:

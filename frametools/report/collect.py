@@ -2,44 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable
+from functools import partial
 
 from frametools.frames.values import attempt
 from frametools.frames.views import Program
 from frametools.native.system import unpatched
+from frametools.report.findings.calls import function_called_by
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.findings.event_loops import turn_of
+from frametools.report.findings.family import Family
+from frametools.report.findings.members import Member, Neighbourhood
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.unseen import unseen_errors
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, list_stacks
-from frametools.report.model import Report, Stack
+from frametools.report.model import Finding, ProcessRecord, Report, Stack
 from frametools.report.requests import request_in
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import UNREADABLE
 from frametools.report.writers.grouping import alike
 
 _KINDS = ("thread", "task", "greenlet")
+_MOST_PROCESSES = 8  # The stacks of so many other processes are shown.
 _SAMPLE = 32  # In a brief report, values are read for so many of the stacks that are at one place.
 
 
-def report_on(program: Program, mask: bool, is_brief: bool = False) -> Report:
-    """A brief report is for the writers that show alike stacks only once."""
-    survey = program.steadily(lambda: _Survey(program, mask, is_brief))
-    findings = survey.diagnosis.findings()
-    if survey.diagnosis.is_in_doubt and program.can_move:
-        # A signal can wake a stuck thread for a moment, and a signal may be what asked for this report.
-        survey = program.steadily(lambda: _Survey(program, mask, is_brief))
+def report_on(
+    program: Program, mask: bool, is_brief: bool = False, neighbourhood: Neighbourhood | None = None
+) -> Report:
+    """A brief report is for the writers that show alike stacks only once.
+
+    Reports on related processes can share a neighbourhood, so that each process is read once for all.
+    """
+    with contextlib.ExitStack() as closer:
+
+        def look(shared: Neighbourhood | None) -> _Survey:
+            around = shared or closer.enter_context(Neighbourhood(program.pid))
+            return _Survey(program, mask, is_brief, around)
+
+        survey = program.steadily(partial(look, neighbourhood))
         findings = survey.diagnosis.findings()
-    survey.report.findings = findings
-    survey.sample_each_group()
-    return survey.summariser.finish(survey.report)
+        if survey.diagnosis.is_in_doubt and program.can_move:
+            # A signal can wake a stuck thread for a moment, and a signal may be what asked for this report.
+            survey = program.steadily(partial(look, None))
+            findings = survey.diagnosis.findings()
+        survey.add_findings(findings)
+        survey.sample_each_group()
+        return survey.summariser.finish(survey.report)
 
 
 class _Survey:
     """One reading of the whole program."""
 
-    def __init__(self, program: Program, mask: bool, is_brief: bool) -> None:
+    def __init__(self, program: Program, mask: bool, is_brief: bool, neighbourhood: Neighbourhood) -> None:
         self.summariser = Summariser(program, mask)
         self.report = Report("dump", pid=program.pid, python=program.python)
         self._samples: dict[Hashable, list[Stack]] | None = {} if is_brief else None
@@ -47,20 +64,64 @@ class _Survey:
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
         pairs.sort(key=lambda pair: _rank(pair[0]))
         self._scene = scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
-        self.diagnosis = Diagnosis(scene, {thread.ident for thread in threads}, listed_at)
+        member = Member(program.pid, neighbourhood.system_calls(program), scene, threads, listed_at)
+        self._family = Family(member, neighbourhood, self.summariser.secrets)
+        self.diagnosis = Diagnosis(self._family, scene)
         for view, stack in pairs:
-            if wait := self.diagnosis.waits.get(view.id):
-                stack.waiting_for, stack.is_idle = self.diagnosis.messages.waiting_for(wait), wait.is_idle
+            self._add_wait(stack, view)
             if stack.has_values:
-                stack.activity = _activity(scene, view, wait)
-                stack.helpers = (
-                    [each for group in wait.needs for each in group] if wait and not wait.lock else ()
-                )
+                stack.activity = _activity(scene, view, self._family.waits.get(view.id))
             if view.thread and (turn := turn_of(view)):
                 task = scene.running_tasks.get(view.id)
                 stack.turn = task.id if task else view.id, turn
-        self.report.stacks, self.report.notes = [stack for _, stack in pairs], program.notes()
+        self.report.stacks = [stack for _, stack in pairs]
+        self.report.notes = [*program.notes(), *member.notes()]
         self.report.unseen_errors = unseen_errors(scene, self.summariser.describe)
+
+    def add_findings(self, findings: list[Finding]) -> None:
+        self.report.findings, family, messages = findings, self._family, self.diagnosis.messages
+        said = {each for finding in findings for each in finding.mentioned}
+        trails: dict[Hashable, list[str]] = {}
+        for stack in self.report.stacks:
+            if (
+                (wait := family.waits.get(stack.id))
+                and not wait.is_routine
+                and (wait.resource or wait.is_in_c)
+            ):
+                if (groups := tuple(wait.needs or wait.leads)) not in trails:
+                    trails[groups] = messages.briefly(messages.trail([stack.id], said), wait.what)
+                stack.trail = trails[groups]
+        others: dict[int, list[int]] = {}
+        for key in (each for finding in findings for each in finding.other_stacks):
+            others.setdefault(key.pid, []).append(key.id)
+        self.report.processes = [
+            self._other_process(pid, ids if number < _MOST_PROCESSES else [])
+            for number, (pid, ids) in enumerate(others.items())
+        ]
+
+    def _other_process(self, pid: int, ids: list[int]) -> ProcessRecord:
+        record, base = ProcessRecord(pid, self._family.command(pid), []), self._family.admit(pid) or 0
+        if (scene := self._family.members[base].scene) and ids:
+            summariser = self.summariser.for_other(scene.program)
+            for view in [self._family.stacks[base + each] for each in dict.fromkeys(ids)][:_SAMPLE]:
+                stack = Stack(
+                    view.kind, view.name, view.id - base, summariser.frames(view.frames), process=pid
+                )
+                self._add_wait(stack, view)
+                stack.helpers = ()
+                record.stacks.append(stack)
+        return record
+
+    def _add_wait(self, stack: Stack, view: StackView) -> None:
+        if (wait := self._family.waits.get(view.id)) is None:
+            stack.calling = function_called_by(view.frames) if view.thread else None
+            return
+        stack.waiting_for = self.diagnosis.messages.waiting_for(wait)
+        stack.is_idle, stack.is_loop, stack.is_blocked_in_c = wait.is_idle, wait.is_loop, wait.is_in_c
+        is_main = view.thread is not None and view.thread.is_main
+        stack.is_quiet = not is_main and (wait.is_sleep or (wait.is_internal and not wait.needs))
+        if wait.needs and wait.lock is None and wait.resource is None:
+            stack.helpers = [each for group in wait.needs for each in group]
 
     def sample_each_group(self) -> None:
         """A finding or a wait may set apart some stacks that were left without values."""

@@ -6,6 +6,9 @@ import sys
 from typing import TextIO
 
 from frametools.errors import UnreadableProcessError
+from frametools.native.system.files import own_files
+from frametools.outside import handlers  # noqa: F401 (A wait may lead to another process.)
+from frametools.outside.kernel.files import opened_by
 from frametools.report import crashes, output
 from frametools.report.collect import report_on
 from frametools.report.live import LiveProgram
@@ -18,9 +21,10 @@ from frametools.report.writers import as_html, as_json, as_text  # noqa: F401
 from frametools.report.writers.terminal import uncoloured
 
 
-def collect(mask: bool, is_brief: bool = False) -> Report:
+def collect(mask: bool, is_brief: bool = False, program: LiveProgram | None = None) -> Report:
     """A report on this process."""
-    return report_on(LiveProgram(), mask, is_brief)
+    with own_files(keeps_gil=True) as files, opened_by(files):
+        return report_on(program or LiveProgram(), mask, is_brief)
 
 
 def dump(

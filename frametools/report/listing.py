@@ -84,6 +84,12 @@ def programs_part(frames: list[Frame]) -> list[Frame]:
     return frames
 
 
+def cut_short(thread: Thread, frames: list[Frame]) -> None:
+    """Gives the thread the program's part of those frames."""
+    thread.frames = programs_part(frames)
+    thread.is_interrupted |= len(thread.frames) < len(frames)
+
+
 def list_stacks(program: Program, threads: list[Thread]) -> Iterator[StackView]:
     """Each task is read only when it is asked for, so that little time passes before its values are."""
     known = _known_threads(program, threads)
@@ -124,7 +130,8 @@ def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]
 def _threads(threads: list[Thread], known: dict[int, _Known]) -> list[StackView]:
     views: dict[int, StackView] = {}
     for thread in threads:
-        if not (frames := programs_part(thread.frames)):
+        cut_short(thread, thread.frames)
+        if not (frames := thread.frames):
             continue
         if (outer := views.get(thread.ident)) and outer.thread:  # It has called into another interpreter.
             frames = outer.frames + frames

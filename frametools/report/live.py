@@ -36,7 +36,7 @@ from frametools.native.slots.frame_objects import own_ident
 from frametools.outside.images import environment_in
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
-from frametools.report.listing import programs_part
+from frametools.report.listing import cut_short
 
 T = TypeVar("T")
 
@@ -143,7 +143,7 @@ class LiveProgram(Program):
             thread = ours.get(ident) or Thread(ident, [], modules, is_main=not (seen or found))
             # Our own frames refer to this report. Keeping them would make a cycle, and the program's
             # values would live on in it until the next collection.
-            thread.frames = programs_part(self.frames(snapshots, thread.frames))
+            cut_short(thread, self.frames(snapshots, thread.frames))
             if snapshots and all(each.readable for each in snapshots):
                 thread.has_moved = never  # A snapshot is of one moment.
             if ident == own:

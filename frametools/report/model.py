@@ -93,6 +93,8 @@ class Stack:
     holds_gil: bool | None = None
     waiting_for: str | None = None
     moved: bool = False
+    calling: str | None = None  # The C function that a running thread is in.
+    trail: Sequence[str] = ()  # What those that it waits for in other processes are doing.
     request: str | None = None  # The one that it is serving, as in "GET /orders".
     cancelled: bool = False  # It is a task that has been told to end.
     c_frames: list[CFrameRecord] = field(default_factory=list)  # Those outside its first Python frame.
@@ -104,8 +106,18 @@ class Stack:
     activity: Hashable = field(default=None, repr=False)
     helpers: Sequence[int] = field(default=(), repr=False)  # The stacks whose work it waits for.
     is_idle: bool = field(default=False, repr=False)  # It is a pool's worker that has nothing to do.
+    is_loop: bool = field(default=False, repr=False)  # Its event loop waits for events.
+    # It is not the main thread, and sleeps or waits for word from another thread.
+    is_quiet: bool = field(default=False, repr=False)
+    process: int | None = field(default=None, repr=False)  # Its pid, if it is not the report's.
     # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)
+
+
+@dataclass(slots=True)
+class StackKey:
+    pid: int
+    id: int
 
 
 @dataclass(slots=True)
@@ -113,6 +125,17 @@ class Finding:
     kind: FindingKind
     message: str  # A sentence, and then indented lines of evidence.
     stacks: list[int]
+    other_stacks: list[StackKey] = field(default_factory=list)  # Those of other processes.
+    mentioned: Sequence[int] = field(default=(), repr=False)  # All that the message accounts for.
+
+
+@dataclass(slots=True)
+class ProcessRecord:
+    """Another process that a finding names, with those of its stacks that the finding does."""
+
+    pid: int
+    command: str
+    stacks: list[Stack]
 
 
 @dataclass(slots=True)
@@ -151,6 +174,7 @@ class Report:
     parent: int | None = None
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    processes: list[ProcessRecord] = field(default_factory=list)
     unseen_errors: list[UnseenError] = field(default_factory=list)
     clock: float = field(default_factory=unpatched.monotonic, repr=False)
 
@@ -161,6 +185,9 @@ class Report:
             yield (failure := pending.pop())
             pending += [each for member in failure.members for each in member]
 
+    def all_stacks(self) -> list[Stack]:
+        return [*self.stacks, *(stack for process in self.processes for stack in process.stacks)]
+
     def frames(self) -> Iterator[FrameRecord]:
-        yield from (frame for stack in self.stacks if stack.has_values for frame in stack.frames)
+        yield from (frame for stack in self.all_stacks() if stack.has_values for frame in stack.frames)
         yield from (frame for failure in self.failures() for frame in failure.frames)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 from frametools.frames.values import attempt
 from frametools.frames.views import Program
@@ -15,20 +16,23 @@ from frametools.report.values.passages import Passage
 from frametools.report.values.secrets import Secrets
 
 
-def redact(report: Report, program: Program, sources: Sources, secrets: Secrets) -> None:
-    learn_environment(program.first_environment(), attempt(program.module_tables) or [], secrets)
-    for name in {report.thread or "", *(stack.name for stack in report.stacks)}:
+def redact(report: Report, programs: Iterable[tuple[Program, Sources]], secrets: Secrets) -> None:
+    """`programs` has each process whose frames the report shows."""
+    for name in {report.thread or "", *(stack.name for stack in report.all_stacks())}:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     broken = {each.location.filename for each in report.failures() if each.location}
-    passages = {
-        filename: Passage(sources.read(filename), shown, filename in broken)
-        for filename, shown in sources.quoted.items()
-        if not program.is_standard(filename)
-    }
-    for passage in passages.values():
+    passages: list[tuple[dict[int, str], Passage]] = []
+    for program, sources in programs:
+        learn_environment(program.first_environment(), attempt(program.module_tables) or [], secrets)
+        passages += [
+            (shown, Passage(sources.read(filename), shown, filename in broken))
+            for filename, shown in sources.quoted.items()
+            if not program.is_standard(filename)
+        ]
+    for _, passage in passages:
         passage.teach(secrets)
-    for filename, passage in passages.items():
-        sources.quoted[filename].update(passage.masked(secrets))
+    for shown, passage in passages:
+        shown.update(passage.masked(secrets))
     if secrets:
         _hide_values(report, secrets)
 
@@ -42,7 +46,10 @@ def _hide_values(report: Report, secrets: Secrets) -> None:
         frame.expressions = {described(path): described(text) for path, text in frame.expressions.items()}
         for context in frame.contexts:
             context.manager = described(context.manager)
-    for stack in report.stacks:
+    for process in report.processes:
+        process.command = prose(process.command)
+    for stack in report.all_stacks():
+        stack.trail = stack.trail and [*map(prose, stack.trail)]
         stack.name = prose(stack.name)
         stack.awaiting = None if stack.awaiting is None else described(stack.awaiting)
         stack.waiting_for = None if stack.waiting_for is None else prose(stack.waiting_for)

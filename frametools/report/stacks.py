@@ -39,6 +39,7 @@ class Summariser:
     def __init__(self, program: Program, mask: bool) -> None:
         self.program, self.sources = program, Sources(program)
         self.secrets = Secrets() if mask else None
+        self._programs = [(program, self.sources)]
         self._described: dict[tuple[int, Secrecy], tuple[Value, str]] = {}
 
     def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
@@ -60,9 +61,16 @@ class Summariser:
             self._described[key] = value, description(value, name, self.secrets)
         return self._described[key][1]
 
+    def for_other(self, program: Program) -> Summariser:
+        """One for another process in the same report. A secret of either is masked in both."""
+        other = Summariser(program, mask=False)
+        other.secrets = self.secrets
+        self._programs.append((program, other.sources))
+        return other
+
     def finish(self, report: Report) -> Report:
         if self.secrets is not None:
-            redact(report, self.program, self.sources, self.secrets)
+            redact(report, self._programs, self.secrets)
         return report
 
     def _describe_any(self, value: Value | None, name: str | None = None) -> str | None:

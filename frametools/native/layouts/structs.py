@@ -42,6 +42,7 @@ _USERS = {
     "timezone": "datetime.timezone",
     "lock": "_thread.lock",
     "rlock": "_thread.RLock",
+    "shared_lock": "_multiprocessing.SemLock",
     "thread_handle": "_thread._ThreadHandle",
     "simple_queue": "_queue.SimpleQueue",
     "raw_file": "_io.FileIO",

@@ -66,6 +66,11 @@ class Deputy:
             self.end()
             raise
 
+    @property
+    def thread(self) -> int:
+        """The kernel's id for it."""
+        return int(self._desk.id)
+
     def call(self, name: str, *arguments: int | bytes | ctypes.Array[Any], keeps_gil: bool = True) -> int:
         """A call that may block has to give up the GIL."""
         self._buffers = list(arguments)

@@ -17,6 +17,7 @@ from frametools.outside.images.permission import why_forbidden, why_hidden
 from frametools.outside.images.roots import resolve
 from frametools.outside.kernel import files
 from frametools.outside.kernel.processes import MappedSpan, is_hidden, is_running, regions, status
+from frametools.outside.kernel.view import activity_in
 
 _PAGES_AT_ONCE = 4096
 # In /proc/PID/pagemap, the last byte of a page's entry has bits for "in memory" and "swapped out".
@@ -126,8 +127,7 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         found = status(f"{self._folder}/task/{thread}/status")
         # In a pid namespace, the target knows its threads by other numbers than we do.
         self._outer_ids[int(found.get("NSpid", str(thread)).split()[-1])] = thread
-        switches = found.get("voluntary_ctxt_switches"), found.get("nonvoluntary_ctxt_switches")
-        return None if found.get("State", "R")[0] == "R" or None in switches else switches
+        return activity_in(found)
 
     def regions(self) -> list[MappedSpan]:
         return regions(self._files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from frametools.native.system.unpatched import system
 
 _AT_ONCE = 2**14  # bytes
+_SOCK_DIAG = 16, _socket.SOCK_DGRAM, 4  # The first is AF_NETLINK, and the last NETLINK_SOCK_DIAG.
 
 # Something like `os`. A report that is made beside the program must not touch the program's descriptors.
 _opener: ContextVar[Any] = ContextVar("opener", default=system)
@@ -29,15 +31,25 @@ def opened_by(other: Any) -> Iterator[None]:
         _opener.reset(token)
 
 
+@contextlib.contextmanager
+def _closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        opener().close(descriptor)
+
+
 def read(path: str) -> str:
     files, parts = opener(), []
-    with contextlib.suppress(OSError):
+    try:
         descriptor = files.open(path, os.O_RDONLY)
         try:
             while part := files.read(descriptor, _AT_ONCE):
                 parts.append(part)
         finally:
             files.close(descriptor)
+    except OSError:
+        pass
     return os.fsdecode(b"".join(parts))
 
 
@@ -51,6 +63,27 @@ def link(path: str) -> str:
 def numbers_in(folder: str) -> list[int]:
     """The entries that are named by a number, such as processes, threads or descriptors, in order."""
     try:
-        return sorted(int(name) for name in opener().listdir(folder) if name.isdigit())
+        with _closing(opener().open(folder, os.O_RDONLY)) as descriptor:
+            return sorted(int(name) for name in opener().listdir(descriptor) if name.isdigit())
     except OSError:
         return []
+
+
+def links_in(folder: str) -> Iterator[tuple[str, str]]:
+    """Each link's name and target. OSError if the folder can't be read."""
+    files = opener()
+    descriptor = files.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in files.listdir(descriptor):
+            try:
+                yield name, files.readlink(name, dir_fd=descriptor)
+            except FileNotFoundError:
+                continue
+    finally:
+        files.close(descriptor)
+
+
+def diagnostics() -> contextlib.AbstractContextManager[int]:
+    """A descriptor for questions to the kernel's `sock_diag`."""
+    files = opener()
+    return _closing(_socket.socket(*_SOCK_DIAG).detach() if files is system else files.socket(*_SOCK_DIAG))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from frametools.bytecode.operations import stack_effect
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame
+from frametools.report.wording import label
 
 _MOST_ARGUMENTS = 12
 
@@ -56,6 +58,18 @@ def call_in_progress(frame: Frame) -> CCall | None:
         named = {key.as_a(str): each for table in found[2:] for key, each in table.entries(_MOST_ARGUMENTS)}
         return _bind([found[0], *found[1].items(_MOST_ARGUMENTS)], named)
     return None
+
+
+def function_called_by(frames: Sequence[Frame]) -> str | None:
+    """The name of the C function that the innermost frame is in, such as "re.Pattern.search"."""
+
+    def read() -> str | None:
+        if (call := call_in_progress(frames[-1])) is None or not frames[-1].is_unmoved():
+            return None
+        owner = call.owner.as_a(str, "__name__") if call.owner.is_a("module") else call.owner.cls.full_name()
+        return label(f"{owner}.{call.name}".removeprefix("builtins."))
+
+    return attempt(frames[-1].confirmed, read) if frames else None
 
 
 def _bind(parts: list[Value], kwargs: dict[str, Value]) -> CCall | None:

@@ -8,166 +8,115 @@ has lasted a while.
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Hashable, Iterator
 
-from frametools.frames.values import Unreadable
-from frametools.report.findings import graph
+from frametools.report.findings import graph, prospects
+from frametools.report.findings.contention import Contention
 from frametools.report.findings.event_loops import is_in_callback
+from frametools.report.findings.family import Family
+from frametools.report.findings.following import follow_from_first
 from frametools.report.findings.messages import Messages
 from frametools.report.findings.patience import Patience, Vigil
 from frametools.report.findings.scene import Scene
-from frametools.report.findings.wait import Wait
-from frametools.report.findings.waits import waits_in
-from frametools.report.findings.ways_out import WaysOut
-from frametools.report.listing import StackView
 from frametools.report.model import Finding
 
-_SHORT_SLEEP = 1.0  # A task that sleeps for fewer seconds than this is taken to be making progress.
+_ORDER = ("deadlock", "abandoned", "stopped", "blocked", "event-loop-blocked")
 
 
 class Diagnosis:
-    """Making one reads the waits. `findings` then checks that they have lasted."""
+    """Making one follows the waits. `findings` then checks that they have lasted."""
 
-    def __init__(self, scene: Scene, idents: set[int], threads_listed_at: float) -> None:
-        """`idents` has those of all threads, even the ones that the report leaves out."""
-        self._scene, self._idents = scene, idents
-        self._patience = Patience(scene, threads_listed_at)
-        self._roots: dict[int, int] = {}
-        self.waits = {stack.id: self._with_owner_checked(wait) for stack, wait in waits_in(scene) if wait}
-        self._ways_out = WaysOut(scene, self.waits)
-        self._ways_out.endings.mark_timeouts()
-        self._stuck = self._find_stuck()
-        may_be_abandoned = self._do_all_threads_wait() and any(each.lock for each in self.waits.values())
-        if self._stuck or (may_be_abandoned and self._ways_out.signal_handlers):
-            self._ways_out.mark(self._find_stuck)
-            self._stuck = self._find_stuck()
+    def __init__(self, family: Family, scene: Scene) -> None:
+        """The scene is that of the family's first member."""
+        self._family, self._scene, self._waits = family, scene, family.waits
+        self._patience, self.messages = Patience(family), Messages(family)
+        follow_from_first(family)
+        self._stuck = prospects.settle(family)
         self._in_callback = [thread.id for thread in scene.threads if is_in_callback(scene, thread)]
-        self.messages = Messages(scene, self.waits)
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether a finding was dropped because a thread ran, so that another look may find it."""
-        return self._patience.has_a_thread_run
+        """Whether a finding may have been missed because a thread ran, so that another look may find it."""
+        return self._patience.has_a_thread_run or self._scene.has_caught_one_awake
 
     def findings(self) -> list[Finding]:
-        deadlocks = list(self._deadlocks(self._stuck))
-        deadlocked = {stack for finding in deadlocks for stack in finding.stacks}
-        return [*deadlocks, *self._lasting_waits(self._stuck), *self._blocked_loops(deadlocked)]
+        family, stuck = self._family, self._stuck
+        threads = (each for each in stuck if family.stacks[each].thread)
+        if movers := {each for each in threads if not self._patience.stand_still([each])}:
+            stuck = prospects.hopeless(family, movers)
+        blamed, reached = prospects.blame(family, stuck), family.reached()
+        found = list(self._deadlocks(blamed))
+        explained = {each for finding in found for each in finding.mentioned}
+        waiting = [each for each in reached if each in self._waits and each not in explained]
+        found += self._troubles([each for each in waiting if self._waits[each].trouble], blamed)
+        found += Contention(family, self._patience, self.messages).findings(waiting, stuck, explained)
+        if not any(each.kind in ("deadlock", "abandoned") for each in found):
+            found += self._dead_ends(blamed, waiting)
+        found += self._blocked_loops(
+            {each for finding in found if finding.kind == "deadlock" for each in finding.stacks}
+        )
+        return sorted(found, key=lambda each: _ORDER.index(each.kind))
 
-    def _find_stuck(self) -> graph.Needs:
-        needs = {stack: wait.needs for stack, wait in self.waits.items() if wait.needs and not wait.is_timed}
-        # A task can't go on, nor even time out, unless its loop does.
-        if loops := {each: frozenset({each}) for each in self._scene.loop_threads if each in needs}:
-            for task in self._scene.stacks.values():
-                if loop := loops.get(self._scene.thread_of(task.loop) or 0):
-                    needs[task.id] = [*needs.get(task.id, ()), loop]
-        return graph.stuck(needs)
-
-    def _with_owner_checked(self, wait: Wait) -> Wait:
-        """An RLock's owner may be none of the stacks: a thread that has exited, or one that we can't see."""
-        if wait.lock is None or not wait.needs or wait.needs[0] <= self._scene.stacks.keys():
-            return wait
-        has_exited = wait.needs[0].isdisjoint(self._idents) and not self._scene.program.notes()
-        return replace(wait, needs=[frozenset()] if has_exited else [])
-
-    def _deadlocks(self, stuck: graph.Needs) -> Iterator[Finding]:
-        if not stuck:
+    def _deadlocks(self, blamed: graph.Needs) -> Iterator[Finding]:
+        family = self._family
+        if not (blamed := {each: groups for each, groups in blamed.items() if groups}):
             return
-        loops = {each: self._scene.thread_of(self._scene.stacks[each].loop) or 0 for each in stuck}
-        waits_for_loop = {each for each, needs in stuck.items() if needs == [frozenset({loops[each]})]}
-        order = {stack: rank for rank, stack in enumerate(self._scene.stacks)}.__getitem__
-        cycles = [sorted(cycle, key=order) for cycle in graph.cycles(stuck)]
+        waits_for_loop = {each for each in blamed if blamed[each] == [frozenset({family.loop_thread(each)})]}
+        order = {stack: rank for rank, stack in enumerate(family.stacks)}.__getitem__
+        cycles = [sorted(cycle, key=order) for cycle in graph.cycles(blamed)]
         cycles.sort(key=lambda cycle: order(cycle[0]))
         proven, vigils = [], {}
         for number, cycle in enumerate(cycles):
             members = [each for each in cycle if each not in waits_for_loop]
-            if any(self._scene.stacks[each].kind == "task" for each in members):
-                vigils[number] = Vigil(members)
-            elif self._patience.stand_still(members):
+            if all(family.stacks[each].thread for each in members):
                 proven.append(number)
-        crowds = graph.behind(stuck, cycles)
+            else:
+                vigils[number] = Vigil(members)
+        crowds = graph.behind(blamed, cycles)
         for number in sorted(proven + self._patience.lasting(vigils)):
             yield self.messages.deadlock(cycles[number], sorted(crowds[number], key=order), waits_for_loop)
 
-    def _lasting_waits(self, stuck: graph.Needs) -> Iterator[Finding]:
-        """Findings on the locks that no deadlock explains."""
-        queues: dict[int, list[int]] = {}  # By a lock's address, those who wait for it.
-        for stack, wait in self.waits.items():
-            if wait.lock is not None:
-                queues.setdefault(wait.lock, []).append(stack)
-        holders: dict[int, int | None] = {}
-        proven, vigils = set(), {}
-        for lock, waiters in queues.items():
-            wait = self.waits[waiters[0]]
-            holder, *others = wait.needs[0] if wait.needs and wait.needs[0] else [None]
-            # A semaphore that several stacks hold is only doing its job of limiting them.
-            if others or holder in stuck:
-                continue
-            holders[lock] = holder
-            if not self._is_held_up_by_us(waiters[0]):
-                vigils[lock] = self._patience.on_lock(waiters, wait)
-            elif holder is None or not self._is_about_to_run(self._scene.stacks[self._root(holder)]):
-                proven.add(lock)
-        proven.update(self._patience.lasting(vigils))
-        blocked: dict[int, list[int]] = {}  # By the holder at the end of a chain, those who wait behind it.
-        for lock in [each for each in holders if each in proven]:
-            waiters, holder = queues[lock], holders[lock]
-            if holder is None:
-                yield self._without_holder(waiters, has_exited=bool(self.waits[waiters[0]].needs))
-            else:
-                root = self._root(holder)
-                blocked.setdefault(root, []).extend(each for each in waiters if each != root)
-        for root, waiters in blocked.items():
-            if waiters:
-                yield self.messages.blocked(self._scene.stacks[root], waiters)
+    def _troubles(self, waiters: list[int], blamed: graph.Needs) -> Iterator[Finding]:
+        """The waits that are findings by themselves. A blocked one may turn out to be a dead end."""
+        alike: dict[Hashable, list[int]] = {}
+        for stack in waiters:
+            wait, process = self._waits[stack], self._family.base_of(stack)
+            if (trouble := wait.trouble) and not (trouble.kind == "blocked" and blamed.get(stack) == []):
+                subject = process if trouble.kind == "stopped" else wait.key or (process, wait.what)
+                alike.setdefault((trouble[:2], subject), []).append(stack)
+        vigils = {}
+        for key, stacks in alike.items():
+            troubles = (self._waits[each].trouble for each in stacks)
+            witnesses = dict.fromkeys(each for trouble in troubles if trouble for each in trouble.witnesses)
+            vigils[key] = Vigil([*stacks, *witnesses])
+        for stacks in map(alike.__getitem__, self._patience.lasting(vigils)):
+            if self._waits[stacks[0]].still_holds():
+                yield self.messages.trouble(stacks)
 
-    def _without_holder(self, waiters: list[int], has_exited: bool) -> Finding:
-        untimed = [each for each in waiters if not self.waits[each].is_timed]
-        if untimed and (has_exited or self._is_everyone_waiting):
-            return self.messages.abandoned(untimed)
-        return self.messages.unknown_holder(waiters)
+    def _dead_ends(self, blamed: graph.Needs, waiting: list[int]) -> Iterator[Finding]:
+        """The hopeless waits for which no other is to blame, as for an event that nobody is left to set."""
+        family = self._family
+        ends = [each for each in waiting if blamed.get(each) == [] and self._waits[each].lock is None]
+        if not ends or any(self._may_be_woken(each) for each in ends):
+            return
+        if self._patience.stand_still(ends):
+            (crowd,) = graph.behind({each: groups for each, groups in blamed.items() if groups}, [ends])
+            yield self.messages.dead_end(ends, sorted(crowd, key=family.base_of))
 
-    def _root(self, holder: int) -> int:
-        """Where a chain of holders ends, each of whom waits for the next one's lock."""
-        chain: dict[int, None] = {}
-        while holder not in self._roots and holder not in chain and (wait := self.waits.get(holder)):
-            if wait.is_timed or wait.lock is None or len(wait.needs) != 1 or len(wait.needs[0]) != 1:
-                break
-            chain[holder] = None
-            (holder,) = wait.needs[0]
-        root = self._roots.get(holder, holder)
-        self._roots |= dict.fromkeys(chain, root)
-        return root
-
-    @functools.cached_property
-    def _is_everyone_waiting(self) -> bool:
-        return self._do_all_threads_wait() and self._patience.stand_still(
-            each.id for each in self._scene.threads
+    def _may_be_woken(self, stack: int) -> bool:
+        """A daemon may rightly do nothing until a signal comes, and a loop may hear of a child by one."""
+        member, wait = self._family.member_of(stack), self._waits[stack]
+        if member.scene is None:
+            return False
+        awaited = self._family.stacks[stack].waiter
+        wanted = wait.subject, awaited.address if awaited else None, stack - self._family.base_of(stack)
+        has_other_hope = wait.is_timed or (
+            wait.resource is not None and not self._family.stacks[stack].thread
         )
-
-    def _do_all_threads_wait(self) -> bool:
-        """Whether every thread waits, without a timeout, for something that only another of them could do."""
-        waits = (self.waits.get(thread.id) for thread in self._scene.threads)
-        return all(wait and wait.is_internal and not wait.is_timed for wait in waits)
+        return has_other_hope or member.ways_out.may_be_signalled(wanted)
 
     def _blocked_loops(self, deadlocked: set[int]) -> Iterator[Finding]:
-        waiting = [each for each in self._in_callback if each in self.waits and each not in deadlocked]
+        waiting = [each for each in self._in_callback if each in self._waits and each not in deadlocked]
+        waiting = [each for each in waiting if self._waits[each].is_a_blocking_call]
         for thread in self._patience.lasting({each: Vigil([each]) for each in waiting}):
-            task = self._scene.running_tasks.get(thread)
-            yield self.messages.event_loop_blocked(self._scene.stacks[thread], task)
-
-    def _is_held_up_by_us(self, stack: int) -> bool:
-        """Whether it is a task of the loop that is making the report. Waiting would then prove nothing."""
-        return self._scene.is_reporting(self._scene.stacks[stack])
-
-    def _is_about_to_run(self, holder: StackView) -> bool:
-        """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""
-        if holder.kind != "task":
-            return False
-        with contextlib.suppress(Unreadable, TypeError):
-            if holder.id in self.waits and holder.frames[-1].routine.name == "sleep":
-                return bool(holder.frames[-1].needed("delay").plain() < _SHORT_SLEEP)
-        return holder.id not in self.waits
+            yield self.messages.event_loop_blocked(thread, self._scene.running_tasks.get(thread))

@@ -40,7 +40,9 @@ class Endings:
 
     def mark_timeouts(self) -> None:
         """This alone is cheap enough for a program in which nothing is stuck."""
-        stacks = (self._scene.stacks[each] for each, wait in self._waits.items() if wait.needs)
+        stacks = (
+            self._scene.stacks[each] for each, wait in self._waits.items() if wait.needs or wait.resource
+        )
         self.cancel([each.id for each in stacks if self._has_timeout(each)], "")
 
     def time_out(self, stack: StackView, who: str) -> None:

@@ -30,13 +30,15 @@ _MOST_TARGETS = 2**17
 _FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
 # An RLock is its owner's.
 _LOCKS = ("_thread.lock", "threading.Semaphore", "asyncio.Lock", "asyncio.Semaphore")
-_MAILBOXES = ("threading.Event", "asyncio.Event", "queue.Queue", "asyncio.Queue")
+_MAILBOXES = ("threading.Event", "asyncio.Event", "queue.Queue", "asyncio.Queue", "_queue.SimpleQueue")
+_PROCESSES = ("subprocess.Popen", "multiprocessing.BaseProcess", "asyncio.Process")
 # For each method: the field of an intent that notes a call of it, and the classes whose instances count.
 _VERBS = {
     "acquire": ("acquired", _LOCKS),
     "release": ("released", _LOCKS),
     "cancel": ("cancelled", _FUTURES),
     **dict.fromkeys(["set_result", "set_exception"], ("woken", _FUTURES)),
+    **dict.fromkeys(["kill", "terminate", "send_signal"], ("woken", _PROCESSES)),
     **dict.fromkeys(["set", "put", "put_nowait"], ("woken", _MAILBOXES)),
 }
 # The standard library only passes calls on, except in these. A thread or a job begins in `run`.
@@ -59,7 +61,7 @@ class Intent:
     acquired: set[frozenset[int]] = field(default_factory=set)
     released: set[frozenset[int]] = field(default_factory=set)
     cancelled: set[frozenset[int]] = field(default_factory=set)
-    woken: set[frozenset[int]] = field(default_factory=set)  # Events, queues and futures.
+    woken: set[frozenset[int]] = field(default_factory=set)  # Events, queues, futures and processes.
     cancels_all_tasks: bool = False
     may_raise: bool = False
     must_raise: bool = False

@@ -2,84 +2,142 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+import signal
+from collections.abc import Container, Iterable
 
-from frametools.report.findings.scene import Scene, file_and_line
-from frametools.report.findings.wait import Wait
+from frametools.report.findings.phrases import Phrases
+from frametools.report.findings.scene import file_and_line
 from frametools.report.listing import StackView
-from frametools.report.model import Finding
-from frametools.report.wording import census, counted, some_of
+from frametools.report.model import Finding, FindingKind, StackKey
+from frametools.report.wording import counted, some_of
 
 _MOST_ROWS = 8
 _MOST_CROWDS = 3
+_SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
-class Messages:
-    def __init__(self, scene: Scene, waits: Mapping[int, Wait]) -> None:
-        self._scene, self._waits, self._stacks = scene, waits, scene.stacks
-        self._holders: dict[int, str] = {}
-
-    def waiting_for(self, wait: Wait) -> str:
-        what = wait.what
-        if wait.is_timed and wait.is_internal:
-            what += f" (unless {wait.ended_by} ends the wait)" if wait.ended_by else " (with a timeout)"
-        if wait.lock is None:
-            return what
-        if wait.lock not in self._holders:
-            self._holders[wait.lock] = self._held_by(wait)
-        return f"{what}, {self._holders[wait.lock]}"
-
+class Messages(Phrases):
     def deadlock(self, cycle: list[int], crowd: list[int], waits_for_loop: set[int]) -> Finding:
         """`waits_for_loop` has the tasks that wait for nothing but their event loop."""
-        members, held = [self._stacks[each] for each in cycle], self._held(cycle)
-        if len(members) == 1:
-            headline = f"Deadlock: {members[0].kind} {members[0].name} waits for itself."
+        held, processes = self._held(cycle), set(map(self._family.base_of, cycle))
+        if len(cycle) == 1:
+            headline = f"Deadlock: {self.full_name(cycle[0])} waits for itself."
         else:
-            headline = f"Deadlock: {census(each.kind for each in members)} wait for each other."
+            who = f"{len(processes)} processes" if len(processes) > 1 else self.count(cycle)
+            where = f" in {self._process(cycle[0])}" if len(processes) == 1 and processes != {0} else ""
+            headline = f"Deadlock: {who}{where} wait for each other."
         rows = []
-        for each in members[:_MOST_ROWS]:
-            what = "its event loop" if each.id in waits_for_loop else self._waits[each.id].what
-            waits = f"waits for {what} ({self._scene.where(each)})"
-            holds = held.get(each.id, "")
-            rows.append([each.name, holds, f"and {waits}" if holds else waits])
+        for each in cycle[:_MOST_ROWS]:
+            what = "its event loop" if each in waits_for_loop else self._waits[each].what
+            waits, holds = f"waits for {what}{self.at(each)}", held.get(each, "")
+            name = self._row_name(each) if len(processes) > 1 else self._stacks[each].name
+            rows.append([name, holds, f"and {waits}" if holds else waits])
         lines = _table(rows)
-        if len(members) > _MOST_ROWS:
-            lines.append(f"... and {len(members) - _MOST_ROWS:,} more in the cycle.")
+        if len(cycle) > _MOST_ROWS:
+            lines.append(f"... and {len(cycle) - _MOST_ROWS:,} more in the cycle.")
         lines += self._crowd(crowd, waits_for_loop, "more ")
-        return Finding("deadlock", _message(headline, lines), cycle)
+        return self._finding("deadlock", headline, [*lines, *self._remedy(cycle)], cycle, crowd)
 
-    def blocked(self, holder: StackView, waiters: list[int]) -> Finding:
-        own = self._waits.get(holder.id)
-        doing = f"waits for {self.waiting_for(own)}" if own else "is running"
-        if held := self._held(waiters).get(holder.id):
-            doing = f"{held} and {doing}"
-        row = f"{holder.name} {doing} ({self._scene.where(holder)})"
-        headline = f"Blocked: {self._who_wait(waiters)} for {holder.kind} {holder.name}."
-        return Finding("blocked", _message(headline, [row, *self._crowd(waiters)]), [holder.id])
+    def blocked(self, holder: int, waiters: list[int]) -> Finding:
+        held = self._held(waiters).get(holder)
+        row = f"{self.name(holder)} {f'{held} and ' if held else ''}{self.doing(holder)}{self.at(holder)}"
+        headline = f"Blocked: {self.who_wait(waiters)} for {self.full_name(holder)}."
+        return self._finding(
+            "blocked", headline, [row, *self.trail([holder]), *self._crowd(waiters)], [holder], waiters
+        )
 
     def unknown_holder(self, waiters: list[int]) -> Finding:
         wait = self._waits[waiters[0]]
-        headline = f"Blocked: {self._who_wait(waiters)} for {wait.what}, {self._held_by(wait)}."
-        return Finding("blocked", _message(headline, self._whereabouts(waiters)), [])
+        headline = f"Blocked: {self.who_wait(waiters)} for {wait.what}, {self.held_by(wait)}."
+        return self._finding(
+            "blocked", headline, [*self._whereabouts(waiters), *self._fork(waiters[0])], [], waiters
+        )
 
     def abandoned(self, waiters: list[int]) -> Finding:
-        wait = self._waits[waiters[0]]
+        wait, fork = self._waits[waiters[0]], self._fork(waiters[0])
         why = "whose owner has exited" if wait.needs else "and no thread is left that could release it"
-        headline = f"Abandoned: {self._who_wait(waiters)} for {wait.what}, {why}."
-        return Finding("abandoned", _message(headline, self._whereabouts(waiters)), waiters)
+        why = "whose holder doesn't exist in that process" if fork else why
+        headline = f"Abandoned: {self.who_wait(waiters)} for {wait.what}, {why}."
+        return self._finding("abandoned", headline, [*self._whereabouts(waiters), *fork], waiters)
 
-    def event_loop_blocked(self, thread: StackView, task: StackView | None) -> Finding:
-        culprit = f"task {task.name}" if task else "a callback"
-        headline = f"Event loop blocked: {culprit} is in a blocking call, in thread {thread.name}."
-        row = f"It waits for {self.waiting_for(self._waits[thread.id])} ({self._scene.where(thread)})"
-        ids = [task.id, thread.id] if task else [thread.id]
-        return Finding("event-loop-blocked", _message(headline, [row]), ids)
+    def dead_end(self, waiters: list[int], crowd: list[int]) -> Finding:
+        wait = self._waits[waiters[0]]
+        if all(self._waits[each].what == wait.what for each in waiters):
+            why = "and nothing is left that could end the wait"
+            headline = f"Abandoned: {self.who_wait(waiters)} for {wait.what}, {why}."
+            lines = self._whereabouts(waiters)
+        else:
+            headline = f"Abandoned: {self.who_wait(waiters)}, and nothing is left that could wake them."
+            lines = self._crowd(waiters)
+        lines += [*self._crowd(crowd, more="more "), *self._ended_children(waiters[0])]
+        lines += self._fork(waiters[0]) if wait.is_in_c else self._remedy(waiters)
+        return self._finding("abandoned", headline, lines, waiters, crowd)
 
-    def _held_by(self, wait: Wait) -> str:
-        holders = [self._stacks[each] for group in wait.needs for each in group if each in self._stacks]
-        if holders:
-            return f"held by {some_of(sorted(each.name for each in holders))}"
-        return "whose owner has exited" if wait.needs == [frozenset()] else "whose holder is unknown"
+    def trouble(self, waiters: list[int]) -> Finding:
+        wait = self._waits[waiters[0]]
+        assert wait.trouble
+        kind, why, _ = wait.trouble
+        if kind == "stopped":
+            return self._finding(
+                kind, f"Stopped: {self._process(waiters[0])} is {why}.", [wait.remedy], [], waiters
+            )
+        headline = f"{kind.title()}: {self.who_wait(waiters)} for {wait.what}{why and ', '}{why}."
+        trail = self.trail(waiters) if kind == "blocked" else []
+        return self._finding(
+            kind, headline, [*self._whereabouts(waiters), *trail, *self._remedy(waiters)], waiters
+        )
+
+    def event_loop_blocked(self, thread: int, task: StackView | None) -> Finding:
+        culprit = f"{task.kind} {task.name}" if task else "a callback"
+        headline = f"Event loop blocked: {culprit} is in a blocking call, in thread {self.name(thread)}."
+        lines = [f"It {self.doing(thread)}{self.at(thread)}", *self.trail([thread])]
+        return self._finding("event-loop-blocked", headline, lines, [task.id, thread] if task else [thread])
+
+    def _finding(
+        self, kind: FindingKind, headline: str, lines: list[str], stacks: list[int], crowd: Iterable[int] = ()
+    ) -> Finding:
+        family = self._family
+        own = [each for each in stacks if not family.base_of(each) and self._stacks[each].frames]
+        others = [
+            StackKey(family.member_of(each).pid, each - family.base_of(each))
+            for each in stacks
+            if family.base_of(each)
+        ]
+        return Finding(kind, "\n  ".join(self.briefly([headline, *lines])), own, others, [*stacks, *crowd])
+
+    def _process(self, stack: int) -> str:
+        return self._family.title(self._family.member_of(stack).pid)
+
+    def _row_name(self, stack: int) -> str:
+        member, view = self._family.member_of(stack), self._stacks[stack]
+        name = f"{member.pid} {self._family.command(member.pid)}"
+        return name if self._family.is_main(stack) else f"{name}, {view.kind} {view.name}"
+
+    def _remedy(self, stacks: list[int]) -> list[str]:
+        waits = (self._waits[each] for each in stacks if each in self._waits)
+        return [each.remedy for each in waits if each.remedy][:1]
+
+    def _fork(self, stack: int) -> list[str]:
+        view = self._family.member_of(stack).view
+        if view is None or not view.is_fork:
+            return []
+        return [
+            f"Process {view.pid} is a fork. A lock that another thread held at the fork stays locked, "
+            "as that thread doesn't exist in the child.",
+            'Fork before you start threads, or start workers with "spawn" or "forkserver".',
+        ]
+
+    def _ended_children(self, stack: int) -> list[str]:
+        view, lines = self._family.member_of(stack).view, []
+        for pid in view.children if view else ():
+            if (code := self._family.relatives.view(pid).exit_code) is not None:
+                how = (
+                    f"was killed by {_SIGNALS.get(-code, -code)}"
+                    if code < 0
+                    else f"has exited with status {code}"
+                )
+                lines.append(f"Its child, process {pid}, {how}.")
+        return lines[:_MOST_CROWDS]
 
     def _held(self, waiters: list[int]) -> dict[int, str]:
         """By a holder's id, the words for what it has that one of the waiters wants."""
@@ -92,29 +150,30 @@ class Messages:
                 held[claim.stack.id] = f"holds {wait.what} ({file_and_line(claim.location)})"
         return held
 
-    def _who_wait(self, waiters: list[int]) -> str:
-        stacks = [self._stacks[each] for each in waiters]
-        if len(stacks) == 1:
-            return f"{stacks[0].kind} {stacks[0].name} waits"
-        return f"{census(each.kind for each in stacks)} wait"
-
     def _whereabouts(self, waiters: list[int]) -> list[str]:
         names: dict[str, list[str]] = {}
-        for stack in map(self._stacks.__getitem__, waiters):
-            names.setdefault(self._scene.where(stack), []).append(stack.name)
-        return [f"{some_of(each)} ({where})" for where, each in names.items()][:_MOST_CROWDS]
+        places: dict[object, str] = {}
+        for stack in waiters:
+            if (position := (self._family.base_of(stack), self._stacks[stack].position())) not in places:
+                places[position] = self.at(stack)
+            names.setdefault(places[position], []).append(self.name(stack))
+        return [some_of(each) + where for where, each in names.items() if where][:_MOST_CROWDS]
 
     def _crowd(self, waiters: list[int], waits_for_loop: Container[int] = (), more: str = "") -> list[str]:
         """A line for each of the largest sets of waiters that wait for the same thing."""
-        crowds: dict[tuple[str, str], list[StackView]] = {}
-        for stack in map(self._stacks.__getitem__, waiters):
-            what = "the event loop" if stack.id in waits_for_loop else self._waits[stack.id].what
-            crowds.setdefault((stack.kind, what), []).append(stack)
+        crowds: dict[tuple[str, str], list[int]] = {}
+        for stack in waiters:
+            what = (
+                "the event loop"
+                if stack in waits_for_loop or stack not in self._waits
+                else self._waits[stack].what
+            )
+            crowds.setdefault((self._stacks[stack].kind, what), []).append(stack)
         lines, rest = [], len(waiters)
         for (kind, what), crowd in sorted(crowds.items(), key=lambda each: -len(each[1]))[:_MOST_CROWDS]:
             rest -= len(crowd)
             if len(crowd) == 1:
-                lines.append(f"{crowd[0].name} waits for {what} ({self._scene.where(crowd[0])}).")
+                lines.append(f"{self.name(crowd[0])} waits for {what}{self.at(crowd[0])}.")
             else:
                 lines.append(f"{counted(len(crowd), more + kind)} wait for {what}.")
         if rest:
@@ -128,7 +187,3 @@ def _table(rows: list[list[str]]) -> list[str]:
         "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width).rstrip()
         for row in rows
     ]
-
-
-def _message(headline: str, lines: list[str]) -> str:
-    return "\n  ".join([headline, *lines])

@@ -39,6 +39,7 @@ class Scene:
         self.loop_threads = set(filter(None, self._threads_of_loops.values()))
         # By a function's file and name, the rule for a wait in it.
         self.rules: dict[tuple[str, str], Any] = {}
+        self.has_caught_one_awake = False  # A thread was in a blocking call, and yet not blocked.
 
     @functools.cached_property
     def running_tasks(self) -> dict[int, StackView]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import signal
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.report.findings.endings import Endings
@@ -20,6 +20,7 @@ from frametools.report.listing import StackView, is_reporter, persistently
 _MOST = 2**20
 _MOST_SIGNALS = 64
 _SIGALRM = 14
+_UNBIDDEN = (_SIGALRM, 17, 29)  # The others are SIGCHLD and SIGIO.
 _MOST_ROUNDS = 20  # No way out is followed through more stacks than this.
 _ENOUGH_ALIKE = 32  # If so many tasks at one line act on nothing, then nor do the others there.
 
@@ -32,6 +33,7 @@ class WaysOut:
         self.endings = Endings(scene, waits)
         self._done: set[tuple[str, frozenset[int]]] = set()  # The deeds that have been carried out.
         self._woken: set[int] = set()  # The events, queues and futures that will be.
+        self._woken_by_signals: set[int] = set()  # Those that would be if a signal came, and tasks too.
         self._finishing: set[int] = set()
         self._waiting: list[tuple[StackView, Intent]] = []  # These may come to act once someone else has.
         # By position, the intents of the tasks that act on nothing.
@@ -78,6 +80,11 @@ class WaysOut:
 
         return [(number, handler) for number, handler in found if attempt(is_programs, handler)]
 
+    def may_be_signalled(self, subjects: Iterable[int | None]) -> bool:
+        """Whether a handler would wake or cancel one of those, or is for a signal that comes unbidden."""
+        is_expecting = any(number in _UNBIDDEN for number, _ in self.signal_handlers)
+        return is_expecting or not self._woken_by_signals.isdisjoint(subjects)
+
     def _consider_handler(self, number: int, handler: Value) -> None:
         """Nearly every server has a handler that cancels its tasks or raises, to be shut down by. That is no
         way out of a deadlock, unless the signal is the alarm, which a program sends to itself.
@@ -86,6 +93,8 @@ class WaysOut:
         names = {each.value: each.name for each in signal.Signals}
         who = f"the handler of {names.get(number, f'signal {number}')}"
         self._carry_out(intent, who, is_due=is_alarm)
+        self._woken_by_signals.update(*intent.woken, *intent.cancelled)
+        self._woken_by_signals |= self.endings.tasks if intent.cancels_all_tasks else set()
         if is_alarm and intent.may_raise and not handler.is_a("asyncio.Handle"):
             self.endings.end(
                 [each.id for each in self._scene.threads if each.thread and each.thread.is_main], who

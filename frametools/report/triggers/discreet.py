@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from frametools.native.system.files import read_file
 from frametools.native.system.unpatched import system
 from frametools.outside.twin import this_process
-from frametools.report import inside  # noqa: F401  It imports all that a report needs.
-from frametools.report.collect import report_on
+from frametools.report import inside
 from frametools.report.live import LiveProgram
 from frametools.report.model import Report
 
@@ -25,7 +24,7 @@ def prepare() -> None:
 
 
 def collect(mask: bool, is_brief: bool) -> Report:
-    return report_on(_DiscreetProgram(), mask, is_brief)
+    return inside.collect(mask, is_brief, _DiscreetProgram())
 
 
 class _DiscreetProgram(LiveProgram):

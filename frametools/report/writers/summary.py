@@ -1,10 +1,162 @@
-"""A few lines that say what a program is doing."""
+"""A few lines that say what a program is doing, and a tree of which tasks await which."""
 
 from __future__ import annotations
 
-from frametools.report.model import Report
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from frametools.report.findings.wait import EVENTS
+from frametools.report.model import Report, Stack
+from frametools.report.wording import census, counted, label, some_of
+
+_MOST_LINES = 11  # With the title and a note, a report's first 15 lines then have all of it.
+_MOST_ERRORS = 3
+_MOST_WAITS = 3  # Stacks at one line that wait for more different things than this share a line.
+_MOST_BRANCHES, _TALLEST_TREE = 8, 30
+_RAISE_IT_AGAIN = "Code that catches CancelledError has to raise it again."
+
+
+class _Crowd(NamedTuple):
+    """Stacks that one line can speak for."""
+
+    stacks: list[Stack]
+    place: str
+    variety: int = 1  # How many different things they wait for.
+
+    def line(self) -> str:
+        first, count = self.stacks[0], len(self.stacks)
+        who = f"{first.kind.title()} {first.name}" if count == 1 else counted(count, first.kind)
+        requests = [*dict.fromkeys(each.request for each in self.stacks if each.request)]
+        serving = f", serving {some_of(requests)}" if requests else ""
+        return f"{who} {self._doing(first, count == 1)}{self.place and ', in '}{self.place}{serving}."
+
+    def _doing(self, stack: Stack, is_one: bool) -> str:
+        waits, holds, has, is_ = (
+            ("waits", "holds", "has", "is") if is_one else ("wait", "hold", "have", "are")
+        )
+        if self.variety > 1:
+            return f"{waits} for {self.variety:,} different things, such as {stack.waiting_for}"
+        if stack.waiting_for:
+            doing = f"{waits} for {stack.waiting_for}"
+        elif stack.kind == "thread" or stack.calling:
+            doing = f"{is_} running {stack.calling or ''}".rstrip()
+        else:
+            doing = (
+                f"{is_} suspended" if stack.awaiting or stack.kind == "greenlet" else f"{is_} ready to run"
+            )
+        in_c = [each.function for frame in stack.frames[-1:] for each in frame.c_frames if each.function]
+        doing += f" (in {' > '.join(in_c[-2:])})" if stack.is_blocked_in_c and in_c else ""
+        if stack.cancelled:
+            return f"{has} been cancelled and {has} not ended, and {doing}"
+        return f"{holds} the GIL and {doing}" if stack.holds_gil else doing
 
 
 def summary_of(report: Report) -> list[list[str]]:
-    """Paragraphs, each a list of lines."""
-    return []
+    """Paragraphs, each a list of lines. What the findings have said is left out."""
+    said = {each for finding in report.findings for each in (*finding.stacks, *finding.mentioned)}
+    errors = [
+        f"Unseen error: {each.name} died of {each.exception}, in {each.where}."
+        for each in report.unseen_errors[:_MOST_ERRORS]
+    ]
+    if len(report.unseen_errors) > _MOST_ERRORS:
+        errors.append(f"{len(report.unseen_errors) - _MOST_ERRORS:,} more died unseen.")
+    places = _Places()
+    tree = list(_AwaitTree(report, places).lines())
+    stacks = [each for each in report.stacks if each.id not in said and each.frames]
+    lines = _activities(stacks, places, _MOST_LINES - len(errors))
+    return [each for each in ([*errors, *lines], ["Who awaits whom:", *tree] if tree else []) if each]
+
+
+class _Places(dict[int, str]):
+    """The user's innermost line, by the id of a list of frames, which thousands of stacks may share."""
+
+    def of(self, stack: Stack) -> str:
+        if id(stack.frames) not in self and stack.frames:
+            frame = ([each for each in stack.frames if not each.library] or stack.frames)[-1]
+            filename = label(os.path.basename(frame.location.filename))
+            self[id(stack.frames)] = f"{frame.function} ({filename}:{frame.location.lineno})"
+        return self.get(id(stack.frames), "")
+
+
+def _activities(stacks: list[Stack], places: _Places, room: int) -> list[str]:
+    resting = [each for each in stacks if _is_resting(each)]
+    crowds = sorted(_crowds((each for each in stacks if not _is_resting(each)), places), key=_dullness)
+    awaited = {each for stack in stacks if stack.helpers for each in stack.helpers}
+    lines: list[str] = []
+    for number, crowd in enumerate(crowds):
+        first = crowd.stacks[0]
+        below = [*first.trail, *([_RAISE_IT_AGAIN] if first.cancelled and first.id in awaited else [])]
+        if len(lines) + 1 >= room - bool(resting) and number < len(crowds) - 1:
+            lines.append(
+                f"... and {census(each.kind for rest in crowds[number:] for each in rest.stacks)} more."
+            )
+            break
+        lines += [crowd.line(), *(f"  {each}" for each in below)][: max(room - 2 - len(lines), 1)]
+    if resting:
+        count = counted(len(resting), "idle or library thread")
+        lines.append(f"{count}: {some_of([each.name for each in resting])}.")
+    return lines
+
+
+def _is_resting(stack: Stack) -> bool:
+    """A thread that runs only library code, and waits for nothing outside, is the library's own affair."""
+    if stack.is_idle or (stack.is_loop and stack.waiting_for == EVENTS):
+        return True
+    return stack.kind == "thread" and stack.is_quiet and all(frame.library for frame in stack.frames)
+
+
+def _crowds(stacks: Iterable[Stack], places: _Places) -> Iterator[_Crowd]:
+    alike: dict[tuple[str, str, bool, bool, bool], dict[str | None, list[Stack]]] = {}
+    for each in stacks:
+        key = places.of(each), each.kind, each.cancelled, bool(each.holds_gil), bool(each.waiting_for)
+        alike.setdefault(key, {}).setdefault(each.waiting_for or each.calling, []).append(each)
+    for (place, *_), by_wait in alike.items():
+        if len(by_wait) > _MOST_WAITS:
+            largest_first = sorted(by_wait.values(), key=len, reverse=True)
+            yield _Crowd([each for crowd in largest_first for each in crowd], place, len(by_wait))
+        else:
+            yield from (_Crowd(crowd, place) for crowd in by_wait.values())
+
+
+def _dullness(crowd: _Crowd) -> tuple[int, int]:
+    """What may be a cause comes before what only waits for another stack, or for time to pass."""
+    first = crowd.stacks[0]
+    ranks = [
+        first.cancelled or first.holds_gil,
+        first.trail,
+        not (first.is_quiet or first.helpers),
+        not first.helpers,
+        True,
+    ]
+    return 5 if first.is_loop else [*map(bool, ranks)].index(True), -len(crowd.stacks)
+
+
+class _AwaitTree:
+    """A task that several await is shown under the first of them."""
+
+    def __init__(self, report: Report, places: _Places) -> None:
+        self._places, self._tasks = places, {each.id: each for each in report.stacks if each.kind != "thread"}
+        self._parents = [each for each in report.stacks if not self._tasks.keys().isdisjoint(each.helpers)]
+        self._shown: set[int] = set()
+
+    def lines(self) -> Iterator[str]:
+        awaited = {each for parent in self._parents for each in parent.helpers}
+        roots = [each for each in self._parents if each.id not in awaited]
+        for count, line in enumerate(self._branches(roots, 1)):
+            if count == _TALLEST_TREE:
+                yield "  ..."
+                return
+            yield line
+
+    def _branches(self, stacks: list[Stack], depth: int) -> Iterator[str]:
+        self._shown.update(each.id for each in stacks)
+        crowds = sorted(_crowds(stacks, self._places), key=lambda each: -len(each.stacks))
+        for crowd in crowds[:_MOST_BRANCHES]:
+            yield "  " * depth + crowd.line()
+            below = dict.fromkeys(
+                each for stack in crowd.stacks for each in stack.helpers if each not in self._shown
+            )
+            yield from self._branches([self._tasks[each] for each in below if each in self._tasks], depth + 1)
+        if rest := sum(len(each.stacks) for each in crowds[_MOST_BRANCHES:]):
+            yield "  " * depth + f"... and {rest:,} more."

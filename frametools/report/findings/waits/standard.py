@@ -132,9 +132,12 @@ def for_future(scene: Scene, future: Value) -> Wait:
 
 @rule_for("concurrent.futures._base", "wait", "as_completed")
 def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    return for_several("future", [scene.working_on(each) for each in unfinished_in(frame)], frame)
+
+
+def unfinished_in(frame: Frame) -> list[Value]:
     futures = (frame.variable("not_done") or frame.needed("pending")).items(_MOST)
-    futures = [each for each in futures if each.as_a(str, "_state") in ("PENDING", "RUNNING")]
-    return for_several("future", [scene.working_on(each) for each in futures], frame)
+    return [each for each in futures if each.as_a(str, "_state") in ("PENDING", "RUNNING")]
 
 
 def for_several(noun: str, needs: list[Sequence[frozenset[int]]], frame: Frame) -> Wait:

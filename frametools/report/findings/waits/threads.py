@@ -1,12 +1,16 @@
-"""What a thread is waiting for, going by the call into C that it is in."""
+"""What a thread is waiting for. Its call into C says what it means to do, and the kernel what it is doing."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from frametools.frames.values import Value, attempt
 from frametools.report.findings.calls import CCall, call_in_progress
+from frametools.report.findings.resources import Channels, DatabaseLock, Gil, SharedLock
 from frametools.report.findings.scene import Scene
-from frametools.report.findings.wait import SLEEP, Wait
+from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls
+from frametools.report.findings.wait import SHARED_LOCK, SOCKET, Wait
+from frametools.report.findings.waits.outer import NAME_SERVER, buffer_of, file_of, of_outer_call
 from frametools.report.findings.waits.standard import LOCKS, for_lock
 from frametools.report.findings.waits.table import refined
 from frametools.report.listing import StackView
@@ -14,50 +18,106 @@ from frametools.report.listing import StackView
 _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
 # A thread sleeps in these frames on a private lock, which whoever has news for it will release.
 _SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
-
-_SOCKET, _EVENTS, _CHILD = "a socket", "I/O events", "a child process"
-_READ, _WRITE, _SHARED_LOCK = "input", "a write to finish", "a lock that is shared between processes"
-_FILE_CALLS = {
-    **dict.fromkeys(["read", "read1", "readline", "readlines", "readinto", "readall", "__next__"], _READ),
-    **dict.fromkeys(["write", "writelines", "flush"], _WRITE),
-}
-# The C calls that wait for something outside the program, by their module or class.
-_OUTER_CALLS = {
-    "time": {"sleep": SLEEP},
-    "builtins": {"input": _READ, "print": _WRITE},
-    "select": {"select": _EVENTS},
-    "_signal": dict.fromkeys(["pause", "sigwait", "sigwaitinfo", "sigtimedwait"], "a signal"),
-    "fcntl": dict.fromkeys(["flock", "lockf"], "a file lock"),
-    "posix": {
-        "read": _READ,
-        "write": _WRITE,
-        **dict.fromkeys(["wait", "waitpid", "waitid", "wait4", "system"], _CHILD),
-    },
-    "_socket": dict.fromkeys(["getaddrinfo", "gethostbyname"], "a name server"),
-    **{f"select.{kind}": {"poll": _EVENTS} for kind in ("poll", "epoll")},
-    "_socket.socket": dict.fromkeys(
-        ["_accept", "connect", "recv", "recv_into", "recvfrom", "recvmsg", "send", "sendall"], _SOCKET
-    ),
-    "_ssl._SSLSocket": dict.fromkeys(["read", "write", "do_handshake"], _SOCKET),
-    "_multiprocessing.SemLock": dict.fromkeys(["acquire", "__enter__"], _SHARED_LOCK),
-    **dict.fromkeys(
-        ["_io.FileIO", "_io.BufferedReader", "_io.BufferedWriter", "_io.TextIOWrapper"], _FILE_CALLS
-    ),
-}
+_BUFFERS = ("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom")
+_LOOKS = 3  # A thread that polls, or waits for the GIL, wakes for a moment now and then.
 
 
-def of_thread(scene: Scene, stack: StackView) -> Wait | None:
-    innermost = stack.frames[-1]
-    if (call := call_in_progress(innermost)) is None:
+def of_thread(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait | None:
+    innermost, actual = stack.frames[-1], _actual(scene, stack, kernel)
+    if isinstance(actual.resource, Gil):
+        return actual
+    call = attempt(call_in_progress, innermost)
+    modules = stack.thread.modules if stack.thread else None
+    file = (attempt(file_of, call, innermost, modules) or call.owner) if call else None
+    meant = attempt(_meant, scene, stack, call, file) if call else None
+    is_blocked = actual is not RUNNING and actual is not UNKNOWN
+    if is_blocked and not innermost.is_unmoved():
         return None
-    if not (call.owner.is_a(*LOCKS) and call.name in _TAKES_A_LOCK):
-        wait = _other_call(call)
-        return refined(scene, stack, wait) if wait else None
+    if meant and (actual is UNKNOWN or _is_borne_out(meant, actual)):
+        return meant if meant.lock else refined(scene, stack, meant)
+    if not is_blocked:
+        # A signal wakes a stuck thread for a moment, and a signal may be what asked for this report.
+        scene.has_caught_one_awake |= bool(meant and meant.resource)
+        return None
+    if actual.trouble:
+        return actual
+    if file and actual.what == PARKED and (wait := attempt(_for_stream, scene, stack, file)):
+        return wait
+    return refined(scene, stack, _with_details(actual, meant, call))
+
+
+def _actual(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait:
+    if kernel is None or stack.thread is None or stack.thread.is_interrupted:
+        return UNKNOWN
+    looks = (kernel.wait_of(stack.thread) for _ in range(_LOOKS))
+    found = next((each for each in looks if each is not RUNNING), RUNNING)
+    # A report from inside has the GIL itself, so a thread that wants it is only about to run.
+    return RUNNING if isinstance(found.resource, Gil) and stack.thread.holds_gil is None else found
+
+
+def _is_borne_out(meant: Wait, actual: Wait) -> bool:
+    """A wait for a lock is told from the lock itself, so it holds also for a waking or stopped thread."""
+    if isinstance(meant.resource, SharedLock):
+        return actual is RUNNING or actual.what == PARKED
+    if meant.is_internal:
+        return actual is RUNNING or actual.what == PARKED or actual.trouble is not None
+    return meant.is_sleep and actual.is_sleep
+
+
+def _with_details(actual: Wait, meant: Wait | None, call: CCall | None) -> Wait:
+    """The kernel's wait, with what only the call can tell."""
+    if actual.is_sleep and call and call.owner.is_a("sqlite3.Connection", "sqlite3.Cursor"):
+        return Wait(
+            "a locked database", is_timed=True, is_polling=True, is_internal=False, resource=DatabaseLock()
+        )
+    if meant and meant.what == NAME_SERVER:
+        return replace(actual, what=NAME_SERVER, is_in_c=False)
+    given, seen = meant.resource if meant and meant.what == SOCKET else None, actual.resource
+    if isinstance(given, Channels) and isinstance(seen, Channels):
+        # The kernel has only what is left of the timeout.
+        return replace(actual, resource=seen._replace(timeout=given.timeout))
+    return actual
+
+
+def _for_stream(scene: Scene, stack: StackView, file: Value) -> Wait | None:
+    """A buffered file has a lock, which a thread keeps for as long as its read or write is blocked."""
+    buffer = buffer_of(file)
+    if not buffer.is_a(*_BUFFERS) or (owner := buffer.internals()["owner"]) in (0, stack.id):
+        return None
+    standard = {0: "stdin", 1: "stdout", 2: "stderr"}.get(buffer.at("raw").internals()["fd"])
+    name = standard or scene.names.of(file, stack)
+    return Wait(f"the lock of {name}", [frozenset({owner})], lock=buffer.address)
+
+
+def _meant(scene: Scene, stack: StackView, call: CCall, file: Value) -> Wait | None:
+    owner = call.owner
+    if owner.is_a(*LOCKS) and call.name in _TAKES_A_LOCK:
+        return _acquiring(scene, stack, call)
+    if owner.is_a("_multiprocessing.SemLock") and call.name in _TAKES_A_LOCK:
+        is_timed, lock = _is_timed(call, "block"), SharedLock(owner.internals()["address"])
+        return None if is_timed is None else Wait(SHARED_LOCK, (), is_timed, is_internal=False, resource=lock)
+    if owner.is_a("_queue.SimpleQueue") and call.name == "get":
+        is_timed = _is_timed(call, "block")
+        return (
+            None
+            if is_timed is None
+            else Wait("an item from a SimpleQueue", (), is_timed, subject=owner.address)
+        )
+    if owner.is_a("_thread._ThreadHandle") and call.name == "join":
+        timeout = call.argument(0, "timeout")
+        return Wait("a thread to end", is_timed=timeout is not None and timeout.plain() >= 0)
+    if owner.is_a("module") and (owner.as_a(str, "__name__"), call.name) == ("_thread", "_shutdown"):
+        return Wait("the other threads to end")
+    return of_outer_call(call, file)
+
+
+def _acquiring(scene: Scene, stack: StackView, call: CCall) -> Wait | None:
     if (is_timed := _is_timed(call, "blocking")) is None:
         return None
-    is_signal = innermost.routine.name in _SIGNALLED and scene.program.is_standard(innermost.routine.filename)
+    routine = stack.frames[-1].routine
+    is_signal = routine.name in _SIGNALLED and scene.program.is_standard(routine.filename)
     if is_signal and call.name not in ("_acquire_restore", "__enter__"):
-        return refined(scene, stack, Wait("a notification", is_timed=is_timed))
+        return Wait("a notification", is_timed=is_timed)
     wait = for_lock(scene, stack, call.owner)
     return replace(wait, is_timed=is_timed) if wait else None
 
@@ -70,20 +130,3 @@ def _is_timed(call: CCall, blocking: str) -> bool | None:
     if blocks and not blocks.plain():
         return None
     return timeout is not None and timeout.plain() >= 0
-
-
-def _other_call(call: CCall) -> Wait | None:
-    owner = call.owner
-    if owner.is_a("_queue.SimpleQueue") and call.name == "get":
-        is_timed = _is_timed(call, "block")
-        return None if is_timed is None else Wait("an item from a SimpleQueue", is_timed=is_timed)
-    if owner.is_a("_thread._ThreadHandle") and call.name == "join":
-        timeout = call.argument(0, "timeout")
-        return Wait("a thread to end", is_timed=timeout is not None and timeout.plain() >= 0)
-    module = owner.as_a(str, "__name__") if owner.is_a("module") else None
-    if (module, call.name) == ("_thread", "_shutdown"):
-        return Wait("the other threads to end")
-    calls = _OUTER_CALLS.get(module) if module else owner.cls.choose(_OUTER_CALLS)
-    never_blocks = owner.is_a("_socket.socket") and owner.internals()["timeout"] == 0
-    what = calls.get(call.name) if calls and not never_blocks else None
-    return Wait(what, is_timed=what == SLEEP, is_internal=False) if what else None

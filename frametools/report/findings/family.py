@@ -1,0 +1,154 @@
+"""One table of the stacks and waits of several processes.
+
+A forked child has its parent's addresses and thread idents. So each process gets a *base*, which is added to
+its ids. That of the first is zero, and its hundred thousand tasks need no new ids.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from frametools.report.findings import graph
+from frametools.report.findings.members import Member, Neighbourhood
+from frametools.report.findings.wait import Wait
+from frametools.report.values.masking import mask_forms
+from frametools.report.values.secrets import Secrets
+from frametools.report.wording import label, some_of
+
+_ID_BITS = 64
+_LONGEST_COMMAND = 48
+_MOST_WORDS = 64
+_MOST_NAMED = 3
+
+
+class Family:
+    def __init__(self, first: Member, neighbourhood: Neighbourhood, secrets: Secrets | None) -> None:
+        self.first, self.neighbourhood, self.relatives = first, neighbourhood, neighbourhood.relatives
+        self.stacks, self.waits = dict(first.stacks), dict(first.waits)
+        self.members = {0: first}  # By their bases.
+        self.followed: set[int] = set()  # The stacks whose resources have been.
+        self._secrets = secrets
+        self.commands: dict[int, str] = {}
+        self.lock_holders: dict[Hashable, Any] = {}  # For the shared locks that many processes may want.
+        self._groups: dict[tuple[tuple[int, ...], int], graph.Group | None] = {}
+
+    @staticmethod
+    def base_of(stack: int) -> int:
+        return stack >> _ID_BITS << _ID_BITS
+
+    def member_of(self, stack: int) -> Member:
+        return self.members[self.base_of(stack)]
+
+    def admit(self, pid: int) -> int | None:
+        """The process's base. It is read, if it hasn't been."""
+        base = 0 if pid == self.first.pid else pid << _ID_BITS
+        if base not in self.members and (member := self.neighbourhood.member(pid)):
+            self.members[base] = member
+            self.stacks |= {base + own: replace(stack, id=base + own) for own, stack in member.stacks.items()}
+            self.waits |= {base + own: _moved(wait, base) for own, wait in member.waits.items()}
+        return base if base in self.members else None
+
+    def anyone_in(self, pids: tuple[int, ...], waiter: int) -> graph.Group | None:
+        """The threads of those processes that may act for the waiter. None unless all are known."""
+        if (key := (pids, self.base_of(waiter))) not in self._groups:
+            bases = [base for base in map(self.admit, pids) if base is not None]
+            members = [(base, self.members[base]) for base in bases]
+            is_known = len(bases) == len(pids) and all(each.has_all_threads for _, each in members)
+            threads = (base + own for base, each in members for own in each.actors(base != key[1]))
+            self._groups[key] = frozenset(threads) if is_known else None
+        return self._groups[key]
+
+    def loop_thread(self, stack: int) -> int | None:
+        """The thread that runs a task's event loop."""
+        scene, loop = self.member_of(stack).scene, self.stacks[stack].loop
+        thread = scene.thread_of(loop) if scene and loop else None
+        return self.base_of(stack) + thread if thread else None
+
+    def tasks_of_loops(self) -> dict[int, list[int]]:
+        """By the thread that runs an event loop, the loop's tasks."""
+        return {
+            base + thread: [base + each for each in tasks] if base else tasks
+            for base, member in self.members.items()
+            for thread, tasks in member.tasks_of_loops.items()
+        }
+
+    def is_main(self, stack: int) -> bool:
+        return any(self.base_of(stack) + each.id == stack for each in self.member_of(stack).threads[:1])
+
+    def is_parked_in_c(self, stack: int) -> bool:
+        return stack - self.base_of(stack) in self.member_of(stack).parked_in_c
+
+    def reached(self) -> list[int]:
+        """The first member's stacks, and those that their waits lead to."""
+        found, seen = dict.fromkeys(self.first.stacks), set[graph.Group]()
+        pending = list(found) if len(self.members) > 1 else []
+        for stack in pending:
+            wait = self.waits.get(stack)
+            for group in (wait.needs or wait.leads) if wait and not wait.is_routine else ():
+                new = [] if group in seen else [each for each in group if each not in found]
+                seen.add(group)
+                found |= dict.fromkeys(new)
+                pending += new
+        return list(found)
+
+    def mark_ways_out(self, base: int, stuck: Callable[[], graph.Needs]) -> None:
+        """Marks the waits as timed that something in that member is going to end."""
+        member = self.members[base]
+
+        def own_stuck() -> set[int]:
+            for own, wait in member.waits.items():
+                if wait.is_timed and not (known := self.waits[base + own]).is_timed:
+                    self.waits[base + own] = replace(known, is_timed=True, ended_by=wait.ended_by)
+            return {each - base for each in stuck()}
+
+        member.ways_out.mark(own_stuck)
+        own_stuck()
+
+    def command(self, pid: int) -> str:
+        """The start of its command line, in whole words, so that no part of a secret escapes the masking."""
+        if pid not in self.commands:
+            program, *arguments = self.relatives.view(pid).command[:_MOST_WORDS] or ["?"]
+            text = " ".join(
+                [program if " " in program else os.path.basename(program), *map(_word, arguments)]
+            )
+            text = text if self._secrets is None else mask_forms(text, self._secrets.learn_text)
+            words = text.split()
+            while len(words) > 1 and len(" ".join(words)) > _LONGEST_COMMAND:
+                words.pop()
+            self.commands[pid] = label(" ".join(words + ["..."] if len(words) < len(text.split()) else words))
+        return self.commands[pid]
+
+    def title(self, pid: int) -> str:
+        return f"process {pid} ({self.command(pid)})"
+
+    def titles(self, pids: Iterable[int], waiter: int) -> list[str]:
+        """Those of a few processes, as the waiter's own report would name them. The rest are counted."""
+        own, pids = self.member_of(waiter).pid, [*pids]
+        others = [each for each in pids if each != own]
+        found = ["this process" if own == self.first.pid else "its own process"] if own in pids else []
+        if len(others) < _MOST_NAMED:
+            return found + [*map(self.title, others)]
+        return [*found, f"processes {some_of([*map(str, others)])}"]
+
+
+def _word(argument: str) -> str:
+    """The folders of a script say little, and take all the room."""
+    is_a_script = argument.startswith("/") and argument.endswith((".py", ".sh")) and " " not in argument
+    return (
+        os.path.basename(argument) if is_a_script else shlex.quote(argument) if " " in argument else argument
+    )
+
+
+def _moved(wait: Wait, base: int) -> Wait:
+    trouble = wait.trouble
+    return replace(
+        wait,
+        needs=[frozenset(base + each for each in group) for group in wait.needs],
+        lock=None if wait.lock is None else base + wait.lock,
+        claims=[each._replace(stack=replace(each.stack, id=base + each.stack.id)) for each in wait.claims],
+        trouble=trouble and trouble._replace(witnesses=tuple(base + each for each in trouble.witnesses)),
+    )
