@@ -13,7 +13,7 @@ from frametools.report.findings.calls import function_called_by
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.findings.event_loops import turn_of
 from frametools.report.findings.family import Family
-from frametools.report.findings.members import Member, Neighbourhood
+from frametools.report.findings.members import FamilyMember, Neighbourhood
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.unseen import unseen_errors
 from frametools.report.findings.wait import Wait
@@ -64,7 +64,7 @@ class _Survey:
         pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
         pairs.sort(key=lambda pair: _rank(pair[0]))
         self._scene = scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
-        member = Member(program.pid, neighbourhood.system_calls(program), scene, threads, listed_at)
+        member = FamilyMember(program.pid, neighbourhood.system_calls(program), scene, threads, listed_at)
         self._family = Family(member, neighbourhood, self.summariser.secrets)
         self.diagnosis = Diagnosis(self._family, scene)
         for view, stack in pairs:

@@ -30,7 +30,7 @@ CALLERS = {"decoy": {"spin"}, "leaf": {"spin", "descend", "<module>"}, "descend"
 
 
 def check(report, seen):
-    assert [finding.kind for finding in report.findings if finding.kind in ("deadlock", "abandoned")] == []
+    assert [finding for finding in report.findings if finding.kind in ("deadlock", "abandoned")] == []
     for stack in report.stacks:
         seen["moved"] += stack.moved
         if stack.kind == "task" and stack.name.startswith("job-"):

@@ -30,7 +30,7 @@ class Socket(NamedTuple):
     is_in_transit: bool = False  # Its peer has yet to be handed something that was sent, or the other way.
 
 
-class _Row(NamedTuple):
+class _Connection(NamedTuple):
     """A line of /proc/net/tcp or one of its kind."""
 
     own: str
@@ -56,7 +56,7 @@ class Sockets:
             return Socket(_spelled(row.remote if is_connected else row.own), is_listening=not is_connected)
         return None
 
-    def _connection(self, row: _Row) -> Socket:
+    def _connection(self, row: _Connection) -> Socket:
         if row.state == _LISTENING:
             return Socket(_spelled(row.own), is_listening=True)
         _, by_ends, listeners = self._tcp
@@ -70,7 +70,7 @@ class Sockets:
         return found._replace(peer=waiting[0], is_unaccepted=True)
 
     @functools.cached_property
-    def _tcp(self) -> tuple[dict[int, _Row], dict[tuple[str, str], _Row], dict[str, list[int]]]:
+    def _tcp(self) -> tuple[dict[int, _Connection], dict[tuple[str, str], _Connection], dict[str, list[int]]]:
         """The rows by inode and by their two ends, and by port the inodes that listen."""
         rows, listeners = [*self._rows("tcp")], dict[str, list[int]]()
         for row in rows:
@@ -79,17 +79,17 @@ class Sockets:
         return {row.inode: row for row in rows}, {(row.own, row.remote): row for row in rows}, listeners
 
     @functools.cached_property
-    def _udp(self) -> dict[int, _Row]:
+    def _udp(self) -> dict[int, _Connection]:
         return {row.inode: row for row in self._rows("udp")}
 
-    def _rows(self, protocol: str) -> Iterator[_Row]:
+    def _rows(self, protocol: str) -> Iterator[_Connection]:
         for version in ("", "6"):
             # An IPv6 socket may have an IPv4 peer, whose own row has the address without this prefix.
             table = files.read(f"{self._folder}/net/{protocol}{version}").replace(
                 " " + "0" * 16 + "FFFF0000", " "
             )
             for words in map(str.split, table.splitlines()[1:]):
-                yield _Row(words[1], words[2], int(words[3], 16), int(words[4][:8], 16), int(words[9]))
+                yield _Connection(words[1], words[2], int(words[3], 16), int(words[4][:8], 16), int(words[9]))
 
 
 def _spelled(end: str) -> str:

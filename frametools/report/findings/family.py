@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from frametools.report.findings import graph
-from frametools.report.findings.members import Member, Neighbourhood
+from frametools.report.findings.members import FamilyMember, Neighbourhood
 from frametools.report.findings.wait import Wait
 from frametools.report.values.masking import mask_forms
 from frametools.report.values.secrets import Secrets
@@ -26,7 +26,7 @@ _MOST_NAMED = 3
 
 
 class Family:
-    def __init__(self, first: Member, neighbourhood: Neighbourhood, secrets: Secrets | None) -> None:
+    def __init__(self, first: FamilyMember, neighbourhood: Neighbourhood, secrets: Secrets | None) -> None:
         self.first, self.neighbourhood, self.relatives = first, neighbourhood, neighbourhood.relatives
         self.stacks, self.waits = dict(first.stacks), dict(first.waits)
         self.members = {0: first}  # By their bases.
@@ -40,7 +40,7 @@ class Family:
     def base_of(stack: int) -> int:
         return stack >> _ID_BITS << _ID_BITS
 
-    def member_of(self, stack: int) -> Member:
+    def member_of(self, stack: int) -> FamilyMember:
         return self.members[self.base_of(stack)]
 
     def admit(self, pid: int) -> int | None:

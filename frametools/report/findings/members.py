@@ -31,7 +31,7 @@ _MOST_PROCESSES = 512
 _UNTOLD = "The kernel doesn't say what the threads are blocked in, so a wait in C code is unknown."
 
 
-class Member:
+class FamilyMember:
     """One process, and what its stacks wait for. The ids here are the process's own."""
 
     def __init__(
@@ -133,7 +133,7 @@ class Neighbourhood(contextlib.ExitStack):
     def __init__(self, pid: int) -> None:
         super().__init__()
         self.relatives = Relatives(KernelView(pid))
-        self._members: dict[int, Member] = {}
+        self._members: dict[int, FamilyMember] = {}
         self._sockets: dict[str, Sockets] = {}
 
     def system_calls(self, program: Program) -> SystemCalls | None:
@@ -142,7 +142,7 @@ class Neighbourhood(contextlib.ExitStack):
             return None
         return SystemCalls(KernelView(program.pid), self._image(program.pid))
 
-    def member(self, pid: int) -> Member | None:
+    def member(self, pid: int) -> FamilyMember | None:
         if pid not in self._members and len(self._members) < _MOST_PROCESSES:
             self._members[pid] = self._read(pid)
         return self._members.get(pid)
@@ -159,16 +159,16 @@ class Neighbourhood(contextlib.ExitStack):
             return self.enter_context(ProcessImage(pid))
         return None
 
-    def _read(self, pid: int) -> Member:
+    def _read(self, pid: int) -> FamilyMember:
         image = self._image(pid)
 
-        def read(program: Program) -> Member:
+        def read(program: Program) -> FamilyMember:
             threads, listed_at = program.threads(), unpatched.monotonic()
             scene = Scene(program, list(list_stacks(program, threads)), Sources(program))
-            return Member(pid, SystemCalls(KernelView(pid), image), scene, threads, listed_at)
+            return FamilyMember(pid, SystemCalls(KernelView(pid), image), scene, threads, listed_at)
 
         with contextlib.suppress(UnreadableProcessError):
             if image and pid != os.getpid():
                 program = OutsideProgram(image, find_runtime(image, is_thorough=False))
                 return program.steadily(functools.partial(read, program))
-        return Member(pid, SystemCalls(KernelView(pid), image), None, [], unpatched.monotonic())
+        return FamilyMember(pid, SystemCalls(KernelView(pid), image), None, [], unpatched.monotonic())

@@ -54,6 +54,8 @@ def _anyone_for(family: Family, stack: int, wait: Wait) -> graph.Group | None:
     member = family.member_of(stack)
     if not wait.is_internal or not (member.kernel or wait.lock):
         return None
+    if member.scene and wait.subject in member.ways_out.woken_by_signals:
+        return None
     return family.anyone_in((member.pid,), stack)
 
 

@@ -33,7 +33,7 @@ class WaysOut:
         self.endings = Endings(scene, waits)
         self._done: set[tuple[str, frozenset[int]]] = set()  # The deeds that have been carried out.
         self._woken: set[int] = set()  # The events, queues and futures that will be.
-        self._woken_by_signals: set[int] = set()  # Those that would be if a signal came, and tasks too.
+        self.woken_by_signals: set[int] = set()  # Those that would be if a signal came, and tasks too.
         self._finishing: set[int] = set()
         self._waiting: list[tuple[StackView, Intent]] = []  # These may come to act once someone else has.
         # By position, the intents of the tasks that act on nothing.
@@ -83,7 +83,7 @@ class WaysOut:
     def may_be_signalled(self, subjects: Iterable[int | None]) -> bool:
         """Whether a handler would wake or cancel one of those, or is for a signal that comes unbidden."""
         is_expecting = any(number in _UNBIDDEN for number, _ in self.signal_handlers)
-        return is_expecting or not self._woken_by_signals.isdisjoint(subjects)
+        return is_expecting or not self.woken_by_signals.isdisjoint(subjects)
 
     def _consider_handler(self, number: int, handler: Value) -> None:
         """Nearly every server has a handler that cancels its tasks or raises, to be shut down by. That is no
@@ -93,8 +93,8 @@ class WaysOut:
         names = {each.value: each.name for each in signal.Signals}
         who = f"the handler of {names.get(number, f'signal {number}')}"
         self._carry_out(intent, who, is_due=is_alarm)
-        self._woken_by_signals.update(*intent.woken, *intent.cancelled)
-        self._woken_by_signals |= self.endings.tasks if intent.cancels_all_tasks else set()
+        self.woken_by_signals.update(*intent.woken, *intent.cancelled)
+        self.woken_by_signals |= self.endings.tasks if intent.cancels_all_tasks else set()
         if is_alarm and intent.may_raise and not handler.is_a("asyncio.Handle"):
             self.endings.end(
                 [each.id for each in self._scene.threads if each.thread and each.thread.is_main], who

@@ -26,7 +26,8 @@ class _Crowd(NamedTuple):
 
     def line(self) -> str:
         first, count = self.stacks[0], len(self.stacks)
-        who = f"{first.kind.title()} {first.name}" if count == 1 else counted(count, first.kind)
+        name = first.name if first.kind == "thread" else f"{first.kind.title()} {first.name}"
+        who = name if count == 1 else counted(count, first.kind)
         requests = [*dict.fromkeys(each.request for each in self.stacks if each.request)]
         serving = f", serving {some_of(requests)}" if requests else ""
         return f"{who} {self._doing(first, count == 1)}{self.place and ', in '}{self.place}{serving}."
@@ -61,14 +62,14 @@ def summary_of(report: Report) -> list[list[str]]:
     ]
     if len(report.unseen_errors) > _MOST_ERRORS:
         errors.append(f"{len(report.unseen_errors) - _MOST_ERRORS:,} more died unseen.")
-    places = _Places()
+    places = _Whereabouts()
     tree = list(_AwaitTree(report, places).lines())
     stacks = [each for each in report.stacks if each.id not in said and each.frames]
     lines = _activities(stacks, places, _MOST_LINES - len(errors))
     return [each for each in ([*errors, *lines], ["Who awaits whom:", *tree] if tree else []) if each]
 
 
-class _Places(dict[int, str]):
+class _Whereabouts(dict[int, str]):
     """The user's innermost line, by the id of a list of frames, which thousands of stacks may share."""
 
     def of(self, stack: Stack) -> str:
@@ -79,7 +80,7 @@ class _Places(dict[int, str]):
         return self.get(id(stack.frames), "")
 
 
-def _activities(stacks: list[Stack], places: _Places, room: int) -> list[str]:
+def _activities(stacks: list[Stack], places: _Whereabouts, room: int) -> list[str]:
     resting = [each for each in stacks if _is_resting(each)]
     crowds = sorted(_crowds((each for each in stacks if not _is_resting(each)), places), key=_dullness)
     awaited = {each for stack in stacks if stack.helpers for each in stack.helpers}
@@ -106,7 +107,7 @@ def _is_resting(stack: Stack) -> bool:
     return stack.kind == "thread" and stack.is_quiet and all(frame.library for frame in stack.frames)
 
 
-def _crowds(stacks: Iterable[Stack], places: _Places) -> Iterator[_Crowd]:
+def _crowds(stacks: Iterable[Stack], places: _Whereabouts) -> Iterator[_Crowd]:
     alike: dict[tuple[str, str, bool, bool, bool], dict[str | None, list[Stack]]] = {}
     for each in stacks:
         key = places.of(each), each.kind, each.cancelled, bool(each.holds_gil), bool(each.waiting_for)
@@ -135,7 +136,7 @@ def _dullness(crowd: _Crowd) -> tuple[int, int]:
 class _AwaitTree:
     """A task that several await is shown under the first of them."""
 
-    def __init__(self, report: Report, places: _Places) -> None:
+    def __init__(self, report: Report, places: _Whereabouts) -> None:
         self._places, self._tasks = places, {each.id: each for each in report.stacks if each.kind != "thread"}
         self._parents = [each for each in report.stacks if not self._tasks.keys().isdisjoint(each.helpers)]
         self._shown: set[int] = set()

@@ -25,7 +25,7 @@ _CLOSE_IT = (
 _REDIRECT_IT = "Give a background process an output of its own, such as /dev/null."
 
 
-class _End(NamedTuple):
+class _Channel(NamedTuple):
     what: str
     target: str  # As /proc names it.
     others: Sharers | None = None  # Those at the other end, if they were looked for.
@@ -66,7 +66,7 @@ def follow_channels(waiter: Waiter, channels: Channels) -> Wait:
     return wait
 
 
-def _worded(wait: Wait, ends: list[_End], channels: Channels) -> str:
+def _worded(wait: Wait, ends: list[_Channel], channels: Channels) -> str:
     phrases = list(dict.fromkeys(each.what for each in ends if each.what))
     if not ends:
         phrases = [f"one of {counted(len(channels.to_read) + len(channels.to_write), 'descriptor')}"]
@@ -78,62 +78,62 @@ def _worded(wait: Wait, ends: list[_End], channels: Channels) -> str:
     return ("" if is_general else f"{wait.what}: ") + ", or ".join(phrases)
 
 
-def _ends(waiter: Waiter, channels: Channels, is_searching: bool) -> list[_End]:
+def _ends(waiter: Waiter, channels: Channels, is_searching: bool) -> list[_Channel]:
     wanted = [*((each, False) for each in channels.to_read), *((each, True) for each in channels.to_write)]
     if len(wanted) > _MOST_FOLLOWED:
         return []
     return [_end(waiter, descriptor, is_write, is_searching) for descriptor, is_write in wanted]
 
 
-def _end(waiter: Waiter, descriptor: int, is_write: bool, is_searching: bool) -> _End:
+def _end(waiter: Waiter, descriptor: int, is_write: bool, is_searching: bool) -> _Channel:
     view = waiter.view
     target = view.target_of(descriptor)
     if target.startswith("socket:["):
         return _socket(waiter, descriptor, target, is_write, is_searching)
     if target == "anon_inode:[pidfd]":
         pid = int(status(f"{view.folder}/fdinfo/{descriptor}").get("Pid", 0))
-        return _End(f"the end of process {pid}", target, Sharers((pid,), True, 0) if pid > 0 else None)
+        return _Channel(f"the end of process {pid}", target, Sharers((pid,), True, 0) if pid > 0 else None)
     file = view.file_behind(descriptor) if target.startswith("/") else None
     if target.startswith("pipe:[") or (file and stat.S_ISFIFO(file.st_mode)):
         return _pipe(waiter, descriptor, target, is_write, is_searching)
     if file is None:  # It has been closed, or is something like an eventfd, by which a loop wakes itself.
-        return _End("", target)
+        return _Channel("", target)
     name = ("the terminal " if target.startswith(("/dev/pts/", "/dev/tty")) else "") + label(target)
-    return _End(f"room in {name}" if is_write else f"input from {name}", target)
+    return _Channel(f"room in {name}" if is_write else f"input from {name}", target)
 
 
-def _pipe(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_searching: bool) -> _End:
+def _pipe(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_searching: bool) -> _Channel:
     is_named = target.startswith("/")
     pipe = ("the full pipe " if is_write else "the pipe ") + label(target)
     pipe = pipe if is_named else "a full pipe" if is_write else "a pipe"
     pipe = f"{_STANDARD[descriptor]}, {pipe}" if descriptor in _STANDARD else pipe
     what = f"room in {pipe}" if is_write else f"input from {pipe}"
     if not is_searching:
-        return _End(what, target)
+        return _Channel(what, target)
     mode = os.O_RDONLY if is_write else os.O_WRONLY
     others = waiter.family.relatives.at_other_end(waiter.view, descriptor, target, mode)
     if not others.pids:
-        return _End(f"{what} whose other end was not found{_hidden(others)}", target, others)
+        return _Channel(f"{what} whose other end was not found{_hidden(others)}", target, others)
     only = "only " if others.are_all and not is_named else ""
     what += f" that {only}{joined(waiter.titles(others.pids))} can {'read' if is_write else 'write to'}"
     is_forgotten = others.pids == (waiter.view.pid,) and not waiter.wait.subject
     remedy = _READ_IT if is_write else _CLOSE_IT if is_forgotten else ""
-    return _End(what + ("" if others.are_all else _hidden(others)), target, others, is_named, remedy)
+    return _Channel(what + ("" if others.are_all else _hidden(others)), target, others, is_named, remedy)
 
 
-def _socket(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_searching: bool) -> _End:
+def _socket(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_searching: bool) -> _Channel:
     family, view = waiter.family, waiter.view
     if (socket := family.neighbourhood.sockets(view).find(int(target[len("socket:[") : -1]))) is None:
-        return _End("a socket whose peer is unknown", target)
+        return _Channel("a socket whose peer is unknown", target)
     address = label(socket.address)
     if socket.is_listening or socket.is_connecting:
-        return _End(f"a connection {'at' if socket.is_listening else 'to'} {address}", target)
+        return _Channel(f"a connection {'at' if socket.is_listening else 'to'} {address}", target)
     what = f"{'room to send to' if is_write else 'data from'} {address or 'a socket pair'}"
     peer = f"socket:[{socket.peer}]"
     if not is_searching and not address and peer in (view.descriptors or ()):
-        return _End("", target)  # That is how an event loop lets other threads wake it.
+        return _Channel("", target)  # That is how an event loop lets other threads wake it.
     if not (is_searching and socket.peer):
-        return _End(what, target)
+        return _Channel(what, target)
     others = family.relatives.at_other_end(view, descriptor, peer, None)
     who = joined(waiter.titles(others.pids))
     if socket.is_unaccepted:
@@ -142,7 +142,7 @@ def _socket(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_sea
         what += f", which is {who}" if address else f" whose other end is in {who}"
     elif not address:
         what += f" whose other end was not found{_hidden(others)}"
-    return _End(what, target, others, socket.is_in_transit and not is_write)
+    return _Channel(what, target, others, socket.is_in_transit and not is_write)
 
 
 def _hidden(others: Sharers) -> str:

@@ -17,7 +17,7 @@ from frametools.frames.views import Frame
 from frametools.report.findings.following.channels import follow_channels
 from frametools.report.findings.following.table import Waiter, follows
 from frametools.report.findings.holders import Evidence, managers_in
-from frametools.report.findings.members import Member
+from frametools.report.findings.members import FamilyMember
 from frametools.report.findings.resources import Channels, Gil, SharedLock
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import SHARED_LOCK, Trouble, Wait
@@ -115,7 +115,7 @@ def _is_a_lock(own: _Copy | None) -> bool:
     return own is not None and own.lock.is_a("multiprocessing.Lock", "multiprocessing.RLock")
 
 
-def _is_holding(member: Member, copy: _Copy) -> bool:
+def _is_holding(member: FamilyMember, copy: _Copy) -> bool:
     """Another process may be meant to release a plain lock, so the frames have to show a hold on it."""
     scene, stack = member.scene, member.stacks.get(copy.owner)
     if scene is None or stack is None:
