@@ -23,7 +23,7 @@ ORDERS = {
     "native/layouts": "releases structs memory selftest doctor internals".split(),
     "native/slots": "frame_objects hooks atomic tables unwinding reader tailoring shortcuts stacks".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
-    "outside": "kernel images symbols builds reader objects routines frames program".split(),
+    "outside": "kernel images symbols builds reader objects routines frames program c_stacks".split(),
     "report": "model values findings writers triggers".split(),
     "report/values": """names command_lines pairs masking secrets environment lexing literals passages line
         builtins standard libraries describing""".split(),

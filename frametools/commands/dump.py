@@ -9,12 +9,12 @@ from frametools.commands.options import UsageError, add_detail_options, add_outp
 from frametools.report import output
 from frametools.report.model import Report
 from frametools.report.private_files import open_private
-from frametools.report.targets import report_on_core
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_target_options(parser, optional=True)
     add = parser.add_argument
+    add("--native", action="store_true", help="show C frames too, and threads that run no Python")
     add("--core", metavar="FILE", help="read this core file instead of a process")
     add("--executable", metavar="FILE", help="where the core's Python binary is, if it has moved")
     add_output_options(parser, "stdout")
@@ -46,7 +46,10 @@ def act(options: argparse.Namespace) -> int:
 
     is_brief = output.is_brief(format, options.unfold)
     if options.core is None:
-        follow(options, write, is_brief)
+        follow(options, write, is_brief, options.native)
     else:
-        write([report_on_core(options.core, options.executable, not options.show_secrets, is_brief)])
+        from frametools.report.cores import report_on_core  # It brings in all that C frames need.
+
+        mask = not options.show_secrets
+        write([report_on_core(options.core, options.executable, mask, is_brief, options.native)])
     return 0

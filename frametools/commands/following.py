@@ -30,10 +30,19 @@ def add_target_options(parser: argparse.ArgumentParser, optional: bool = False) 
     add("--pause", action="store_true", help="hold the process still for a moment while its memory is read")
 
 
-def follow(options: argparse.Namespace, show: Callable[[list[Report]], None], is_brief: bool) -> None:
+def follow(
+    options: argparse.Namespace, show: Callable[[list[Report]], None], is_brief: bool, native: bool = False
+) -> None:
     """Shows the reports once or, with `--every`, until the process ends or Ctrl-C is pressed."""
     mask = not options.show_secrets
-    target = Target(options.pid, children=options.children, pause=options.pause, mask=mask, is_brief=is_brief)
+    target = Target(
+        options.pid,
+        children=options.children,
+        pause=options.pause,
+        mask=mask,
+        is_brief=is_brief,
+        native=native,
+    )
     with target, _collecting_seldom():
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {options.pid} ended while it was being read")

@@ -13,7 +13,7 @@ from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Progr
 from frametools.outside import greenlets, tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, GeneratorFrame, RemoteFrame
-from frametools.outside.images import Image
+from frametools.outside.images import THREAD_POINTER, Image
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import HasRun, Reader, Seen
 from frametools.outside.symbols import Runtime
@@ -33,11 +33,13 @@ class OutsideProgram(Program):
     def __init__(self, image: Image, runtime: Runtime) -> None:
         build = identify(image, runtime)
         self.image, self.pid, self.can_move = image, image.pid, image.can_move
-        self.python = build.release.name
+        self.python, self.runtime = build.release.name, runtime.address
         self._reader = Reader(image, build)
         self.heap = Heap(self._reader)
         self._frames = Frames(self.heap)
         self._stacks: list[FrameChain] = []
+        # By ident: the kernel's id, and a thread state and frames for each interpreter that it is in.
+        self._running: dict[int, tuple[int, list[tuple[int, FrameChain]]]] = {}
         self._notes: list[str] = []
         try:
             main = interpreters(self._reader)[0]
@@ -49,7 +51,7 @@ class OutsideProgram(Program):
             raise unknown_build(image, build.release.name) from None
 
     def threads(self) -> list[Thread]:
-        self._stacks, self._notes = [], []
+        self._stacks, self._running, self._notes = [], {}, []
         found: list[Thread] = []
         for interpreter in self._interpreters():
             with self._noting("Some threads could not be read."):
@@ -163,6 +165,31 @@ class OutsideProgram(Program):
                 reader.read_bytes, reader.pages = self.image.read, None
                 reader.is_still, self.can_move = False, True
 
+    def idents_by_kernel_id(self, threads: Iterable[int]) -> dict[int, int]:
+        """For those of the kernel's threads that had Python frames when the threads were last listed."""
+        if saved := self.image.registers:  # A debugger's core may have the ids of another pid namespace.
+            found = {each: int.from_bytes(saved[each][THREAD_POINTER], "little") for each in threads}
+            if found := {each: ident for each, ident in found.items() if ident in self._running}:
+                return found
+        found = {native_id: ident for ident, (native_id, _) in self._running.items()}
+        first, *_ = threads = [*threads] or [0]
+        # Some releases leave a forked child with its parent's id for the thread that is now its first.
+        if found and first not in found and (main := next(iter(found))) not in threads:
+            found[first] = found.pop(main)
+        return found
+
+    def entries_from_c(self, ident: int, read: Callable[[int, int], bytes]) -> tuple[int, dict[int, int]]:
+        """How many frames a thread had when it was last listed, and as `FrameChain.entries_from_c`."""
+        count, entries = 0, dict[int, int]()
+        self._reader.read_bytes = read
+        try:
+            for state, stack in self._running[ident][1]:
+                entries |= {at: count + outside for at, outside in stack.entries_from_c(state).items()}
+                count += len(stack.frames)
+        finally:
+            self._reader.read_bytes = self.image.read
+        return count, entries
+
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
 
@@ -200,6 +227,8 @@ class OutsideProgram(Program):
             has_run = functools.partial(_differs, activity, before) if self.can_move else never
             stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
             self._stacks.append(stack)
+            if stack.frames:
+                self._running.setdefault(ident, (native_id, []))[1].append((address, stack))
             yield Thread(
                 ident,
                 list(stack.frames),

@@ -82,7 +82,7 @@ class Reader:
     def __init__(self, image: Image, build: Build) -> None:
         self.image, self.build, self.structs = image, build, build.structs
         self.constants = build.structs.constants
-        self.read_bytes = image.read
+        self.read_bytes: Callable[[int, int], bytes] = image.read
         self.is_still = not image.can_move  # While this is true, nothing is logged or confirmed.
         self.pages: Pages | None = None  # These stand in for the process during a pause.
         self.doubts = 0  # How many results have had to be read again.

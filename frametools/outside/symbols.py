@@ -10,12 +10,13 @@ from frametools.frames.values import Unreadable
 from frametools.outside.images import Image, Mapping
 
 _ELF_64 = b"\x7fELF\x02\x01"
-_PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
+PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 5, 6, 10, 0x6FFFFEF5
 _SEGMENT = struct.Struct("=I12xQ8xQ16x")  # an `Elf64_Phdr`
 _MOST_SEGMENTS = 64
 _LONGEST_CHAIN = 1000
 _LARGEST_TABLE = 65536
+_MOST_SYMBOLS, _MOST_STRINGS = 2**21, 2**26
 _COOKIE = b"xdebugpy"
 
 
@@ -55,7 +56,7 @@ def _number(image: Image, code: str, address: int) -> int:
     return int(struct.unpack(code, image.read(address, struct.calcsize(code)))[0])
 
 
-def _segments(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, int]]]:
+def segments_of(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, int]]]:
     """How far the loader has moved the binary's addresses, and each segment's type, address and size."""
     header = image.read(binary.start, 64)
     if not header.startswith(_ELF_64):
@@ -63,7 +64,32 @@ def _segments(image: Image, binary: Mapping) -> tuple[int, list[tuple[int, int, 
     offset, count = struct.unpack_from("32xQ16xH", header)
     table = image.read(binary.start + offset, _SEGMENT.size * min(count, _MOST_SEGMENTS))
     segments: list[tuple[int, int, int]] = list(_SEGMENT.iter_unpack(table))
-    return binary.start - min((start for kind, start, _ in segments if kind == _PT_LOAD), default=0), segments
+    return binary.start - min((start for kind, start, _ in segments if kind == PT_LOAD), default=0), segments
+
+
+def _dynamic_tables(image: Image, binary: Mapping) -> tuple[int, int, list[int]]:
+    """The binary's shift, the size of its strings, and where those, its symbols and their hashes are."""
+    shift, segments = segments_of(image, binary)
+    try:
+        start, size = next((start, size) for kind, start, size in segments if kind == _PT_DYNAMIC)
+        tags = dict(struct.iter_unpack("qQ", image.read(shift + start, min(size, _LARGEST_TABLE) // 16 * 16)))
+        tables = [tags[tag] for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH)]
+    except (StopIteration, KeyError):
+        raise Unreadable("the binary exports nothing") from None
+    # glibc moves these addresses along with the binary, and musl leaves them as the file has them.
+    return shift, tags.get(_DT_STRSZ, 0), [at + shift if at < binary.start else at for at in tables]
+
+
+def exported_symbols(image: Image, binary: Mapping) -> tuple[bytes, bytes]:
+    """The symbols that the binary keeps in memory, and their strings."""
+    _, size, (strings, symbols, hashes) = _dynamic_tables(image, binary)
+    bucket_count, first, bloom_words = struct.unpack("III", image.read(hashes, 12))
+    buckets = hashes + 16 + 8 * bloom_words
+    # Nothing says how many there are, but the last of them ends the chain that begins last.
+    last = max(memoryview(image.read(buckets, 4 * min(bucket_count, _MOST_SYMBOLS))).cast("I"), default=0)
+    chain = range(last, last + _LONGEST_CHAIN) if first <= last < _MOST_SYMBOLS else ()
+    ends = (n + 1 for n in chain if _number(image, "I", buckets + 4 * (bucket_count + n - first)) & 1)
+    return image.read(symbols, 24 * next(ends, 0)), image.read(strings, min(size, _MOST_STRINGS))
 
 
 def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str, int]:
@@ -72,14 +98,9 @@ def _exported(image: Image, binary: Mapping, names: tuple[str, ...]) -> dict[str
     The file can't be relied on: an upgrade may have replaced it since the process started.
     """
     try:
-        shift, segments = _segments(image, binary)
-        start, size = next((start, size) for kind, start, size in segments if kind == _PT_DYNAMIC)
-        tags = dict(struct.iter_unpack("qQ", image.read(shift + start, min(size, _LARGEST_TABLE) // 16 * 16)))
-        # glibc moves these addresses along with the binary, and musl leaves them as the file has them.
-        tables = (tags[tag] for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH))
-        strings, symbols, hashes = (at + shift if at < binary.start else at for at in tables)
+        shift, _, (strings, symbols, hashes) = _dynamic_tables(image, binary)
         found = {name: _look_up(image, strings, symbols, hashes, name.encode()) for name in names}
-    except (Unreadable, StopIteration, KeyError):
+    except Unreadable:
         return {}
     return {name: shift + address for name, address in found.items() if address}
 
@@ -112,7 +133,7 @@ def _unexported(image: Image, binary: Mapping) -> dict[str, int]:
     from elftools.elf.sections import SymbolTableSection
 
     try:
-        shift, _ = _segments(image, binary)
+        shift, _ = segments_of(image, binary)
         with open(image.reach_binary(binary), "rb") as file:
             elf = ELFFile(file)
             if (section := elf.get_section_by_name(".PyRuntime")) is None:

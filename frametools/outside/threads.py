@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from frametools.frames.values import Unreadable
@@ -90,6 +92,28 @@ class FrameChain:
         except Unreadable:
             return True
         return not (is_same and self._is_whole) or any(frame.doubts for frame in self.frames)
+
+    def entries_from_c(self, state: int) -> dict[int, int]:
+        """For each time that C code entered the evaluation loop: an address in that loop's own C frame, and
+        how many of the frames are outside it. `Unreadable` if the thread is no longer where it was.
+        """
+        reader = self._reader
+        if self._links() != self.links:
+            raise Unreadable("the thread has moved on")
+        depths = [self._depths[frame.link.address] for frame in self.frames]
+        if not reader.structs.has("PyThreadState", "cframe"):
+            # The loop puts a frame of its own in the chain, and keeps that on the C stack.
+            last_owner = reader.constants["FRAME_OWNED_BY_FRAME_OBJECT"]
+            own = ((depth, link) for depth, link in enumerate(self.links) if link.owner > last_owner)
+            return {link.address: bisect_left(depths, depth) for depth, link in own}
+        # The loop keeps a `_PyCFrame` there, in which the link to the one before follows the current frame.
+        current = reader.structs.offset("_PyCFrame", "current_frame")
+        first = reader.get(state, "PyThreadState", "cframe")
+        chain = linked(first, lambda at: reader.word(at + current + 8), _DEEPEST_STACK)
+        return {
+            inner: bisect_right(depths, self._depths.get(reader.word(outer + current), -1))
+            for inner, outer in pairwise(chain)
+        }
 
     def _links(self) -> list[Link]:
         found: list[Link] = []

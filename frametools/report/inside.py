@@ -33,22 +33,25 @@ def dump(
     pid: int | None = None,
     children: bool = False,
     pause: bool = False,
+    native: bool = False,
 ) -> None:
     """Reports every thread, task and greenlet to `file`, by default `sys.stderr`.
 
     `mask` hides secrets, `unfold` shows every stack and library frame in full, and `app` names installed code
-    that counts as your own. With `pid`, the report is on that process, and `children` and `pause` are as for
-    `frametools dump`. `UnreadableProcessError` says why a process can't be read.
+    that counts as your own. With `pid`, the report is on that process, and `children`, `pause` and `native`
+    are as for `frametools dump`. `UnreadableProcessError` says why a process can't be read.
     """
     write = output.writer_to(file, format, unfold, app)
     is_brief = output.is_brief(format, unfold)
     if pid is None:
         if children or pause:
             raise ValueError("children and pause go with pid")
+        if native:
+            raise ValueError("native goes with pid")
         return write([collect(mask, is_brief)])
     if type(pid) is not int:
         raise TypeError(f"pid must be an int, not {type(pid).__name__}")
-    with Target(pid, children=children, pause=pause, mask=mask, is_brief=is_brief) as target:
+    with Target(pid, children=children, pause=pause, mask=mask, is_brief=is_brief, native=native) as target:
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {pid} ended while it was being read")
     write(reports)

@@ -65,6 +65,13 @@ class CFrameRecord:
     function: str | None  # None if the binary has no name for it.
     binary: str
     offset: int  # The instruction's address, as the binary's file counts them.
+    plumbing: bool = False  # It only starts a thread or passes a call on.
+
+
+@dataclass(slots=True)
+class FaultRecord:
+    signal: str  # As in "SIGSEGV".
+    address: int | None  # None if the signal was sent, or the processor gave no address.
 
 
 @dataclass(slots=True)
@@ -81,6 +88,7 @@ class FrameRecord:
     expressions: dict[str, str] = field(default_factory=dict)
     source_changed: bool = False
     c_frames: list[CFrameRecord] = field(default_factory=list)  # Those that it has called, outermost first.
+    depth: int = field(default=0, repr=False)  # How many frames are outside it, shown or not.
 
 
 @dataclass(slots=True)
@@ -96,6 +104,8 @@ class Stack:
     request: str | None = None  # The one that it is serving, as in "GET /orders".
     cancelled: bool = False  # It is a task that has been told to end.
     c_frames: list[CFrameRecord] = field(default_factory=list)  # Those outside its first Python frame.
+    c_frames_missing: str | None = None  # Why some or all of them are.
+    fault: FaultRecord | None = None  # The signal that this thread took, and that killed the process.
     is_blocked_in_c: bool = field(default=False, repr=False)  # And nothing says what for.
     # If it is false, the frames are those of another stack, which is at the same instructions.
     has_values: bool = field(default=True, repr=False)

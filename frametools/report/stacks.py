@@ -42,6 +42,7 @@ class Summariser:
         self._described: dict[tuple[int, Secrecy], tuple[Value, str]] = {}
 
     def frames(self, frames: Sequence[Frame]) -> list[FrameRecord]:
+        depths = {id(each): depth for depth, each in enumerate(frames)}
         frames = frames[runner_frames([each.routine.filename for each in frames]) :]
         frames = frames[shell_frames(frames) :]
         frames = [each for each in frames if attempt(getattr, each, "location")]  # It may be unreadable.
@@ -49,6 +50,8 @@ class Summariser:
         gaps = {index: index - before - 1 for before, index in zip([-1, *kept], kept, strict=False)}
         # The innermost frame changes soonest, so it is read first.
         records = [self._frame(frames[index], gaps[index]) for index in reversed(kept)][::-1]
+        for index, record in zip(kept, records, strict=True):
+            record.depth = depths[id(frames[index])]
         relate_loops([frames[index] for index in kept], records)
         return records
 

@@ -1,13 +1,13 @@
-"""Reports on another process, on those below it, or on a core file."""
+"""Reports on another process, and on those below it."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from frametools.errors import UnreadableProcessError
-from frametools.outside.images.core import CoreImage
 from frametools.outside.images.process import Forbidden, ProcessImage
 from frametools.outside.kernel.processes import family, is_hidden, is_running, process_of
 from frametools.outside.program import OutsideProgram
@@ -17,34 +17,8 @@ from frametools.report.history import History
 from frametools.report.model import Report, Stack
 from frametools.report.wording import joined
 
-# Those that leave a core, by Linux's numbers. A core that a debugger made has SIGSTOP, or none.
-_FATAL_SIGNALS = {
-    3: "SIGQUIT",
-    4: "SIGILL",
-    6: "SIGABRT",
-    7: "SIGBUS",
-    8: "SIGFPE",
-    11: "SIGSEGV",
-    31: "SIGSYS",
-}
-
-
-def report_on_core(path: str, executable: str | None, mask: bool, is_brief: bool = False) -> Report:
-    with CoreImage(path, executable) as image:
-        try:
-            report = report_on(OutsideProgram(image, find_runtime(image)), mask, is_brief)
-        except UnreadableProcessError:
-            wanted = [each for each in image.stale if each == image.binaries()[0].path or "libpython" in each]
-            if not wanted:
-                raise
-            problem = f"{image.title} needs {wanted[-1]!r}, which has moved or changed"
-            raise UnreadableProcessError(f"{problem}: name it with --executable") from None
-    if cause := _FATAL_SIGNALS.get(image.signal):
-        culprits = [each for each in report.stacks if each.native_id == image.signalled_thread]
-        where = f"thread {culprits[0].name}" if culprits else "a thread that was running no Python code"
-        report.notes.insert(0, f"The process died of {cause}, in {where}.")
-        report.stacks.sort(key=lambda each: each.native_id != image.signalled_thread)
-    return report
+if TYPE_CHECKING:
+    from frametools.outside.images.paused import Pages
 
 
 class _Process:
@@ -57,21 +31,21 @@ class _Process:
             self.close = closer.pop_all().close
         self._history = History()
 
-    def report(self, mask: bool, pause: bool, is_brief: bool) -> Report:
+    def report(self, mask: bool, pause: bool, is_brief: bool, native: bool) -> Report:
         def read() -> Report:
             return report_on(self._program, mask, is_brief)
 
         if not pause:
-            return self._history.compare(read())
+            return self._finish(read(), native)
         from frametools.outside.images.paused import CannotPause, Pages  # Only a pause needs ctypes.
 
-        pages = Pages(self.image)
+        pages = Pages(self.image, native)
         rehearsal = self._program.rehearse(pages, read)
         try:
             report = self._program.paused(pages, read)
         except CannotPause as reason:
             rehearsal.notes.append(f"The process was read without a pause, since {reason}.")
-            return self._history.compare(rehearsal)
+            return self._finish(rehearsal, native)
         # Here "moved" means that some of a stack was read after the pause. That matters only if it can run.
         parked = {each.id: _lines(each) for each in rehearsal.stacks if not each.moved}
         for stack in report.stacks:
@@ -80,6 +54,16 @@ class _Process:
         proof = report if pages.is_whole else rehearsal
         report.findings = [each for each in proof.findings if each.kind == "deadlock"]
         report.findings += [each for each in rehearsal.findings if each.kind != "deadlock"]
+        return self._finish(report, native, pages)
+
+    def _finish(self, report: Report, native: bool, pages: Pages | None = None) -> Report:
+        if native or any(each.is_blocked_in_c for each in report.stacks):
+            from frametools.report.c_frames import CFrameReader  # Most reports have no C frames.
+
+            reader = CFrameReader(report, self._program, pages)
+            if native:
+                reader.add_all()
+            reader.add_innermost()
         return self._history.compare(report)
 
 
@@ -98,10 +82,11 @@ class Target(contextlib.AbstractContextManager["Target"]):
         pause: bool = False,
         mask: bool = True,
         is_brief: bool = False,
+        native: bool = False,
     ) -> None:
         pid = process_of(pid)
         self._pid, self._children, self._pause, self._mask = pid, children, pause, mask
-        self._is_brief = is_brief
+        self._is_brief, self._native = is_brief, native
         self._open: dict[int, _Process] = {}
         self._notes: list[str] = []
         try:
@@ -125,7 +110,7 @@ class Target(contextlib.AbstractContextManager["Target"]):
         problems = [f"Left out: {each}." for each in self._attach(parents)]
         found = []
         for pid, process in self._open.items():
-            report = process.report(self._mask, self._pause, self._is_brief)
+            report = process.report(self._mask, self._pause, self._is_brief, self._native)
             if not process.image.has_ended():
                 found.append(dataclasses.replace(report, parent=parents.get(pid)))
         if found:

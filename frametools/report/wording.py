@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from frametools.location import SourceLocation, inert
-from frametools.report.model import LoopRecord, Report, WithRecord
+from frametools.report.model import CFrameRecord, LoopRecord, Report, WithRecord
 
 LINKS = {
     "cause": "The above exception was the direct cause of the following exception:",
@@ -16,6 +17,7 @@ LINKS = {
 UNREADABLE = "no values: another thread is running this frame, and there is no GIL to hold it still"
 SOURCE_CHANGED = "the file has changed since this code was loaded, so its line is not shown"
 MOVED = "it ran while it was read, so its values may be from different moments"
+SIGNAL_FRAME = "<signal handler called>"
 NO_EXCEPTION = "No exception is being handled."
 _LONGEST_NAME = 120
 _MOST_NAMES = 5
@@ -72,6 +74,13 @@ def heading(block: WithRecord | LoopRecord) -> str:
     if isinstance(block, WithRecord):
         keyword = "async with" if block.is_async else "with"
     return f"line {block.location.lineno}: {first_line(block.location) or keyword + ' ...:'}"
+
+
+def c_frame(frame: CFrameRecord) -> str:
+    binary = os.path.basename(frame.binary)
+    if frame.function:
+        return f"{frame.function} ({binary})"
+    return f"{binary}+{frame.offset:#x}" if binary else f"{frame.offset:#x}"
 
 
 def progress(loop: LoopRecord) -> str:

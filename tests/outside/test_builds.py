@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from frametools import UnreadableProcessError
-from frametools.report.targets import report_on_core
+from frametools.report.cores import report_on_core
 from tests.targets import (
     dumped,
     frame_of,
@@ -168,7 +168,7 @@ def test_a_core_that_the_kernel_wrote_says_what_killed_which_thread(tmp_path):
     (core,) = tmp_path.glob("core*")
     report = report_on_core(str(core), None, mask=True)
     core.unlink()
-    assert report.notes == ["The process died of SIGSEGV, in thread parser."]
+    assert report.notes[0] == "The process died of SIGSEGV at address 0x0, in thread parser."
     assert [frame.variables for frame in report.stacks[0].frames if not frame.library] == [{"row": "'bad'"}]
 
 

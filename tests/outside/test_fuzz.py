@@ -25,7 +25,7 @@ from frametools.outside.reader import Reader
 from frametools.outside.symbols import find_runtime
 from frametools.report import output
 from frametools.report.collect import report_on
-from frametools.report.targets import report_on_core
+from frametools.report.cores import report_on_core
 from frametools.report.writers.terminal import uncoloured
 from tests.processes import output_of
 from tests.targets import is_asleep, running_small, script, until

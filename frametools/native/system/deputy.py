@@ -26,7 +26,8 @@ _ALL_CHILDREN = 0x40000000  # This is `__WALL`, which makes a wait see threads a
 _PROCESS = 0x100 | 0x400 | 0x200000  # These are CLONE_VM, _FILES and _CHILD_CLEARTID.
 _THREAD = _PROCESS | 0x800 | 0x10000  # These are CLONE_SIGHAND and _THREAD.
 _CLONE_FILES, _CLONE_PARENT_SETTID, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0x400, 0x100000, 2, 1
-_PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
+_PTRACE_GETREGS, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 12, 0x4206, 0x4207
+_REGISTERS_SIZE = 216
 _AT_ONCE = 256
 _SIGINFO_WORDS = 16
 _NEVER = 1e9  # seconds
@@ -158,6 +159,15 @@ class ProcessDeputy(Deputy):
             [(waitid, os.P_PID, each, ctypes.addressof(at), options, 0) for each, at in pairs]
         )
         return [each for result, (each, at) in zip(results, pairs, strict=True) if not result and not at[0]]
+
+    def registers(self, threads: Sequence[int]) -> list[bytes]:
+        """Each stopped thread's `user_regs_struct`. It is empty if that fails, as it does off x86-64."""
+        self._buffers = saved = [ctypes.create_string_buffer(_REGISTERS_SIZE) for _ in threads]
+        ptrace, pairs = number_of("ptrace"), zip(threads, saved, strict=True)
+        results = self._calls(
+            [(ptrace, _PTRACE_GETREGS, each, 0, ctypes.addressof(at)) for each, at in pairs]
+        )
+        return [b"" if result else at.raw for result, at in zip(results, saved, strict=True)]
 
     def _see_off(self) -> None:
         with contextlib.suppress(ChildProcessError):

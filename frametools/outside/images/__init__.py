@@ -14,6 +14,8 @@ from frametools.frames.views import OpenFile
 
 PAGE = 4096
 _LARGEST_FILE = 2**24
+# Where x86-64's `user_regs_struct` has the stack pointer, and the thread pointer, which is Python's ident.
+STACK_POINTER, THREAD_POINTER = slice(152, 160), slice(168, 176)
 
 
 class Mapping(NamedTuple):
@@ -36,6 +38,9 @@ class Image(abc.ABC):
     pid: int
     title: str  # How a message refers to it, as in "process 12".
     can_move = True
+    vdso = 0  # Where the kernel's own library is, if `binaries` leaves it out.
+    # In a core, each thread's `user_regs_struct`, by the kernel's id for the thread.
+    registers: dict[int, bytes] = {}
 
     @abc.abstractmethod
     def read(self, address: int, size: int) -> bytes:
@@ -74,6 +79,14 @@ class Image(abc.ABC):
     def first_environment(self) -> bytes:
         """As `Program.first_environment`."""
         return b""
+
+    def thread_names(self) -> dict[int, str]:
+        """Every thread, by the id that the target's kernel gave it. A name that is not known is empty."""
+        return dict.fromkeys(self.registers, "")
+
+    def blocked_at(self, thread: int) -> tuple[int, int] | None:
+        """The thread's stack pointer and instruction pointer, unless it is running."""
+        return None
 
     def activity(self, thread: int | None = None) -> Hashable | None:
         """Something that stays equal for as long as the thread, or by default every thread, doesn't run.

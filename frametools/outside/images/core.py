@@ -16,11 +16,16 @@ from frametools.outside.images import PAGE, Image, Mapping
 from frametools.outside.images.process import require_linux
 
 _LARGEST_NOTES = 2**28
-_NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
-_AT_PHDR, _AT_RANDOM, _AT_EXECFN = 3, 25, 31
+_NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE, _NT_SIGINFO = 1, 3, 6, 0x46494C45, 0x53494749
+_AT_PHDR, _AT_RANDOM, _AT_EXECFN, _AT_SYSINFO_EHDR = 3, 25, 31, 33
 _LARGEST_ENVIRONMENT = 2**23
 _PID_IN_PRPSINFO = 24
 _STATUS = struct.Struct("12xh18xi")  # A thread's signal and its id, in `NT_PRSTATUS`.
+_REGISTERS_IN_STATUS = slice(112, 328)
+_SIGNAL_INFO = struct.Struct("i4xi4xQ")  # The signal, its code and its address.
+_FAULTS = (4, 7, 8, 11)  # These are SIGILL, SIGBUS, SIGFPE and SIGSEGV.
+# A signal that was sent has a lower code. The next is the kernel's for a fault that has no address.
+_CODES_OF_FAULTS = range(1, 0x80)
 _WRITABLE = 2
 
 
@@ -37,6 +42,7 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
     can_move = False
     signal: int
     signalled_thread: int
+    faulting_address: int | None
 
     def __init__(self, path: str, executable: str | None = None) -> None:
         require_linux()
@@ -45,6 +51,7 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
         self._files: dict[str, BinaryIO | None] = {}
         self._dumped: list[_Part] = []
         self._heap: list[range] = []
+        self.registers = {}
         self.stale: list[str] = []  # The mapped files that were wanted, and are missing or have changed.
         with self._opened as closer:
             self._core = self._open_given(path)
@@ -56,6 +63,10 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
                 self._mapped = sorted(_mapped_files(notes[_NT_FILE]))
                 self._auxiliary: dict[int, int] = dict(struct.iter_unpack("QQ", notes[_NT_AUXV]))
                 self._program_headers = self._auxiliary[_AT_PHDR]
+                self.vdso = self._auxiliary.get(_AT_SYSINFO_EHDR, 0)
+                signal, code, address = _SIGNAL_INFO.unpack_from(notes.get(_NT_SIGINFO, bytes(128)))
+                is_fault = signal == self.signal and signal in _FAULTS and code in _CODES_OF_FAULTS
+                self.faulting_address = address if is_fault else None
             except UnreadableProcessError:
                 raise
             except Exception as error:  # A damaged file can trip its parser in any way.
@@ -105,7 +116,7 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
         return self._opened.enter_context(open(path, "rb"))
 
     def _read_headers(self) -> dict[int, bytes]:
-        """Lists the memory that is in the core, and returns the first note of each kind."""
+        """Lists the memory and the threads that are in the core, and returns the first note of each kind."""
         from elftools.elf.elffile import ELFFile  # A running process rarely needs this slow import.
 
         size = os.fstat(self._core.fileno()).st_size
@@ -128,6 +139,8 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
                 data = os.pread(self._core.fileno(), min(each.p_filesz, _LARGEST_NOTES), each.p_offset)
                 for kind, note in _notes(data):
                     notes.setdefault(kind, note)
+                    if kind == _NT_PRSTATUS:
+                        self.registers[_STATUS.unpack_from(note)[1]] = note[_REGISTERS_IN_STATUS]
         self._dumped.sort()
         return notes
 

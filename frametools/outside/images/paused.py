@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 from collections.abc import Iterator
 
@@ -9,12 +10,13 @@ from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.native.system.deputy import ProcessDeputy, end_process_deputies
 from frametools.native.system.unpatched import monotonic, sleep, system
-from frametools.outside.images import PAGE
+from frametools.outside.images import PAGE, STACK_POINTER
 from frametools.outside.images.process import ProcessImage
 from frametools.outside.kernel.processes import is_running
 
 _LONGEST_PAUSE = 0.03  # Seconds. Stopping and releasing add to it, and the whole should stay under 50 ms.
 _LONGEST_RUN = 256 * PAGE
+_RED_ZONE = 128
 
 
 class CannotPause(Exception):
@@ -29,7 +31,9 @@ class Pages:
     the pause ends is copied too. After that, such a page has to be read from the running process.
     """
 
-    def __init__(self, image: ProcessImage) -> None:
+    def __init__(self, image: ProcessImage, has_c_stacks: bool = False) -> None:
+        self.registers: dict[int, bytes] = {}  # With `has_c_stacks`, as a core's image has them.
+        self._has_c_stacks = has_c_stacks
         self.misses = 0  # How many reads have had to go to the running process.
         self.is_whole = True  # No read ever has, so all that was read is of one moment.
         self._image = image
@@ -46,6 +50,8 @@ class Pages:
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
         runs = _runs(sorted(self._wanted))
+        threads = list(self._image.thread_names()) if self._has_c_stacks else []
+        ends = [each.span.stop for each in self._image.regions()] if threads else []
         try:
             holder = self._holder = _Holder(self._image)
             holder.begin()
@@ -54,6 +60,7 @@ class Pages:
                     break
                 with contextlib.suppress(Unreadable):
                     self._save(run)
+            self._save_stacks(holder, threads, ends)
             yield
             end_process_deputies()
         finally:  # An interrupt may have cut that short, and only we can wait for a deputy.
@@ -69,6 +76,23 @@ class Pages:
             self.misses, self.is_whole = self.misses + 1, False
             return self._image.read(address, size)
         return b"".join([self._saved[page] for page in pages])[skip : skip + size]
+
+    def copied(self, address: int, size: int) -> bytes:
+        """As `read`, but it never turns to the running process."""
+        if not all(page in self._saved for page in range(address - address % PAGE, address + size, PAGE)):
+            raise Unreadable(f"{address:#x} was not copied during the pause")
+        return self.read(address, size)
+
+    def _save_stacks(self, holder: _Holder, threads: list[int], ends: list[int]) -> None:
+        """A stack reaches from its pointer to the next of the `ends` of mappings."""
+        found = holder.registers([*map(self._image.outer_id, threads)])
+        for thread, registers in zip(threads, found, strict=False):
+            # A function that calls nothing may keep registers just below the pointer.
+            start = (int.from_bytes(registers[STACK_POINTER], "little") - _RED_ZONE) // PAGE * PAGE
+            if registers and (index := bisect.bisect_right(ends, start)) < len(ends):
+                with contextlib.suppress(Unreadable):
+                    if self._save(range(start, min(ends[index], start + _LONGEST_RUN), PAGE)):
+                        self.registers[thread] = registers
 
     def _save(self, pages: range) -> bool:
         if self._holder is None or not self._holder.is_holding():
@@ -112,6 +136,12 @@ class _Holder:
 
     def is_holding(self) -> bool:
         return self._is_holding and monotonic() < self.deadline
+
+    def registers(self, threads: list[int]) -> list[bytes]:
+        try:
+            return self._deputy.registers(threads) if self.is_holding() else []
+        except ChildProcessError:  # The time has run out.
+            return []
 
     def _stop_all(self) -> bool:
         """False if a thread didn't stop in time, as one that waits for a disk won't."""

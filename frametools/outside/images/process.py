@@ -113,6 +113,23 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
     def thread_ids(self) -> list[int]:
         return files.numbers_in(f"{self._folder}/task")
 
+    def thread_names(self) -> dict[int, str]:
+        ids = sorted(self.thread_ids(), key=lambda each: each != self.pid)
+        found = {outer: status(f"{self._folder}/task/{outer}/status") for outer in ids}
+        return {
+            self._inner_id(outer, lines): lines["Name"]
+            for outer, lines in found.items()
+            if lines.get("State", "Z")[0] not in "ZX"
+        }
+
+    def outer_id(self, thread: int) -> int:
+        """Our number for a thread that `thread_names` has listed."""
+        return self._outer_ids.get(thread, thread)
+
+    def blocked_at(self, thread: int) -> tuple[int, int] | None:
+        words = files.read(f"{self._folder}/task/{self.outer_id(thread)}/syscall").split()
+        return (int(words[-2], 16), int(words[-1], 16)) if len(words) > 2 else None
+
     def activity(self, thread: int | None = None) -> Hashable | None:
         if thread in self._outer_ids:
             return self._activity(self._outer_ids[thread])
@@ -124,10 +141,15 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
 
     def _activity(self, thread: int) -> Hashable | None:
         found = status(f"{self._folder}/task/{thread}/status")
-        # In a pid namespace, the target knows its threads by other numbers than we do.
-        self._outer_ids[int(found.get("NSpid", str(thread)).split()[-1])] = thread
+        self._inner_id(thread, found)
         switches = found.get("voluntary_ctxt_switches"), found.get("nonvoluntary_ctxt_switches")
         return None if found.get("State", "R")[0] == "R" or None in switches else switches
+
+    def _inner_id(self, thread: int, lines: dict[str, str]) -> int:
+        """In a pid namespace, the target knows its threads by other numbers than we do. This notes both."""
+        inner = int(lines.get("NSpid", str(thread)).split()[-1])
+        self._outer_ids[inner] = thread
+        return inner
 
     def regions(self) -> list[MappedSpan]:
         return regions(self._files)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from frametools.report import wording
 from frametools.report.model import ErrorRecord, Finding, FrameRecord, LoopRecord, Report
 from frametools.report.wording import LINKS, counted, heading, omitted
-from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
+from frametools.report.writers.grouping import Group, c_lines, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.page import Markup, page, source, tag
 from frametools.report.writers.summary import summary_of
 from frametools.report.writers.terminal import Paint
@@ -36,8 +36,14 @@ def _finding(finding: Finding) -> Markup:
 def _group(group: Group, unfold: bool) -> Markup:
     title = tag("h2", group.title(), tag("span", group.state(), class_="dim"))
     above = [*(tag("p", line) for line in group.waits()), *map(_aside, group.remarks())]
-    runs = (_run(run, unfold, group.spread) for run in runs_of(group.frames, unfold))
-    return tag("section", title, *above, *(part for run in runs for part in run))
+    parts = _c_frames(group.outer_c_lines(unfold))
+    for run in runs_of(group.frames, unfold):
+        parts += [*_run(run, unfold, group.spread), *_c_frames(c_lines(run[-1].c_frames, unfold))]
+    return tag("section", title, *above, *parts)
+
+
+def _c_frames(lines: list[str]) -> list[Markup]:
+    return [tag("pre", "\n".join(lines), class_="good")] if lines else []
 
 
 def _run(run: list[FrameRecord], unfold: bool, spread: dict[int, list[LoopRecord]]) -> Iterable[Markup]:

@@ -9,7 +9,7 @@ from frametools.location import SourceLocation, inert, underline
 from frametools.report import wording
 from frametools.report.model import ErrorRecord, FrameRecord, LoopRecord, Report
 from frametools.report.wording import counted, heading, omitted
-from frametools.report.writers.grouping import Group, groups_of, is_plumbing, loop_summary, runs_of
+from frametools.report.writers.grouping import Group, c_lines, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.summary import summary_of
 from frametools.report.writers.terminal import Paint
 
@@ -56,12 +56,17 @@ class _Printer:
         yield from (f"  {line}" for line in group.waits())
         yield from (self.paint("dim", f"  ({remark})") for remark in group.remarks())
         self.spread = group.spread
+        yield from self.c_frames(group.outer_c_lines(self.unfold))
         runs = runs_of(group.frames, self.unfold)
         for run in runs:
             if is_plumbing(run[0]) and len(run) > (2 if run is runs[-1] else 1):
                 yield from self.plumbing(run, is_innermost=run is runs[-1] and len(runs) > 1)
             else:
                 yield from self.frames(run, self.unfold)
+            yield from self.c_frames(c_lines(run[-1].c_frames, self.unfold))
+
+    def c_frames(self, lines: list[str]) -> Iterator[str]:
+        return (f"  {self.paint('green', line)}" for line in lines)
 
     def plumbing(self, run: list[FrameRecord], is_innermost: bool) -> Iterator[str]:
         """A run of library frames takes one line. At the inner end, the first of them takes another."""

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from frametools.report.model import FrameRecord, LoopRecord, Report, Stack
-from frametools.report.wording import MOVED, counted, progress, some_of
+from frametools.report.model import CFrameRecord, FrameRecord, LoopRecord, Report, Stack
+from frametools.report.wording import MOVED, c_frame, counted, omitted, progress, some_of
 
 _SAMPLES = 4
 _ROOM = 100
 _MOST_WAITS = 8
+_OUTER_C_FRAMES, _INNER_C_FRAMES = 10, 30  # Of a recursion in C, only the two ends are shown.
 _MOST_FINDINGS = 20  # The stacks of any further ones are grouped with the rest.
 
 
@@ -59,7 +60,13 @@ class Group(NamedTuple):
     def remarks(self) -> list[str]:
         """What the reader should know about the values."""
         has_moved = not self.is_idle and any(each.moved for each in self.stacks)
-        return [MOVED, *self.sampling()] if has_moved else self.sampling()
+        missing = None if self.is_idle else self.stacks[0].c_frames_missing
+        remarks = [MOVED, *self.sampling()] if has_moved else self.sampling()
+        return [*remarks, missing] if missing else remarks
+
+    def outer_c_lines(self, unfold: bool) -> list[str]:
+        """The C frames that come before the first Python frame."""
+        return [] if self.is_idle else c_lines(self.stacks[0].c_frames, unfold)
 
     def sampling(self) -> list[str]:
         read = sum(each.has_values for each in self.stacks)
@@ -91,18 +98,23 @@ def alike(report: Report, unfold: bool = False) -> list[list[Stack]]:
 
     def rank(stack: Stack) -> tuple[int, bool]:
         is_last = stack.is_idle and not unfold and stack.id not in named
-        return named.get(stack.id, len(report.findings)), is_last
+        return -1 if stack.fault else named.get(stack.id, len(report.findings)), is_last
 
     def key(stack: Stack) -> Hashable:
         """The few members of a cycle are each shown, although they may well be at the same line."""
         finding = named.get(stack.id)
-        if unfold or (finding is not None and len(report.findings[finding].stacks) <= _SAMPLES):
+        if (
+            unfold
+            or stack.fault
+            or (finding is not None and len(report.findings[finding].stacks) <= _SAMPLES)
+        ):
             return id(stack)
         if stack.is_idle:
             return None
         if id(stack.frames) not in lines:
             lines[id(stack.frames)] = tuple(map(_line_of, stack.frames))
-        return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), lines[id(stack.frames)]
+        place = lines[id(stack.frames)], _c_path(stack.c_frames), stack.c_frames_missing
+        return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), place
 
     groups: dict[Hashable, list[Stack]] = {}
     for stack in sorted(report.stacks, key=rank):
@@ -126,7 +138,22 @@ def runs_of(frames: list[FrameRecord], unfold: bool) -> list[list[FrameRecord]]:
     """Splits a stack into runs of plumbing, which a writer may fold into one line, and runs of the rest."""
     if unfold:
         return [[frame] for frame in frames]
-    return [list(run) for _, run in groupby(_without_conditions_waited_on(frames), is_plumbing)]
+    frames = _without_conditions_waited_on(frames)
+    # A run also ends at a frame that has called C code worth showing.
+    calls = accumulate((any(not c.plumbing for c in each.c_frames) for each in frames), initial=0)
+    runs = groupby(zip(frames, calls, strict=False), lambda pair: (is_plumbing(pair[0]), pair[1]))
+    return [[frame for frame, _ in run] for _, run in runs]
+
+
+def c_lines(frames: list[CFrameRecord], unfold: bool) -> list[str]:
+    lines = [f"C  {c_frame(each)}" for each in frames if unfold or not each.plumbing]
+    if not unfold and (extra := len(lines) - _OUTER_C_FRAMES - _INNER_C_FRAMES) > 1:
+        lines[_OUTER_C_FRAMES:-_INNER_C_FRAMES] = [omitted(extra, "C frame")]
+    return lines
+
+
+def _c_path(frames: list[CFrameRecord]) -> Hashable:
+    return tuple(c_lines(frames, unfold=False)) if frames else ()
 
 
 def _without_conditions_waited_on(frames: list[FrameRecord]) -> list[FrameRecord]:
@@ -140,7 +167,8 @@ def _without_conditions_waited_on(frames: list[FrameRecord]) -> list[FrameRecord
 
 def _line_of(frame: FrameRecord) -> Hashable:
     where = frame.location
-    return where.filename, where.lineno, frame.function, len(frame.contexts), len(frame.loops)
+    blocks = len(frame.contexts), len(frame.loops)
+    return where.filename, where.lineno, frame.function, blocks, _c_path(frame.c_frames)
 
 
 def _group(stacks: list[Stack], unfold: bool) -> Group:

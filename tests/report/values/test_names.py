@@ -14,7 +14,7 @@ import pytest
 
 from frametools import describe
 from frametools.report import format_exception
-from frametools.report.targets import report_on_core
+from frametools.report.cores import report_on_core
 from tests.targets import frames_named, report_on, running_small, script
 
 WORD, JUMBLE = "".join(reversed("elttekmulp")), "".join(reversed("elttek24mulp"))
