@@ -12,7 +12,7 @@ from frametools.frames.views import Program, Scope
 
 DEEPEST = 20  # Iterators may wrap each other, as in enumerate(zip(enumerate(...
 _IMMUTABLE = ("tuple", "str", "bytes", "range", "frozenset")
-_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv)
+ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv)
 
 
 class Progress(NamedTuple):
@@ -97,7 +97,7 @@ class Clues(NamedTuple):
             container = self.value(sized[0])  # A list may have had another length when the loop began.
             return length_of(container) if container and container.cls.key in _IMMUTABLE else None
         callee = expression.value.value if expression.value and expression.value.kind == "const" else None
-        if len(expression.args) == 2 and any(callee is each for each in _ARITHMETIC):
+        if len(expression.args) == 2 and any(callee is each for each in ARITHMETIC):
             left, right = map(self.about(None).integer, expression.args)
             if left is not None and right is not None and (right or callee is not operator.floordiv):
                 return int(callee(left, right))  # type: ignore[misc]

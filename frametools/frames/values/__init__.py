@@ -137,6 +137,10 @@ class Value(abc.ABC):
         """The objects that a C struct of unknown layout points at."""
 
     @abc.abstractmethod
+    def memory(self, address: int, size: int) -> bytes:
+        """Some bytes of the object's process, for a struct that it leads to. Any address is safe."""
+
+    @abc.abstractmethod
     def as_class(self) -> Class:
         """For a value that is itself a class."""
 

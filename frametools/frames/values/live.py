@@ -218,6 +218,14 @@ class Live(Value):
     def held(self) -> list[Value]:
         return [*map(self._wrap, gc.get_referents(self.object))]
 
+    def memory(self, address: int, size: int) -> bytes:
+        from frametools.native.system.calls import read_own_memory  # A report from outside needs no ctypes.
+
+        try:
+            return read_own_memory(address % 2**64, size)
+        except (OSError, AttributeError):  # Only Linux has the call.
+            raise Unreadable(f"nothing is at {address:#x}") from None
+
     def as_class(self) -> Class:
         return self._classes.of(self.object)
 

@@ -150,6 +150,9 @@ class Remote(Value):
                 continue
         return found
 
+    def memory(self, address: int, size: int) -> bytes:
+        return self._reader.octets(address, size)
+
     def as_class(self) -> RemoteClass:
         return self._heap.classes.at(self.address)
 

@@ -1,4 +1,4 @@
-"""How to describe the types of NumPy, pandas, pydantic, requests and httpx, none of which is imported."""
+"""Describes the types of NumPy, pandas, PyTorch, pydantic, requests and httpx, without importing them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from frametools.frames.progress.clues import range_length, range_of
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.values.live import look_at
+from frametools.frames.values.tensors import TENSORS, tensor_facts
 from frametools.report.values.line import ITEMS, Line, describes, name_of
 from frametools.report.values.standard import zone_suffix
 
@@ -67,6 +68,12 @@ def _array(line: Line, value: Value) -> str:
     shows_items = is_small and value.cls.key == "numpy.ndarray"
     values = f", values={_elements(line, value, shape)}" if shows_items else ""
     return f"{name_of(value)}(dtype={dtype}, shape={tuple(shape)}{values})"
+
+
+@describes(*TENSORS)
+def _tensor(line: Line, value: Value) -> str:
+    dtype, shape, device = tensor_facts(value)
+    return f"{name_of(value)}(dtype={dtype}, shape={shape}, device={device})"
 
 
 def _backing(column: Value) -> Value:
