@@ -86,7 +86,8 @@ def exported_symbols(image: Image, binary: Mapping) -> tuple[bytes, bytes]:
     bucket_count, first, bloom_words = struct.unpack("III", image.read(hashes, 12))
     buckets = hashes + 16 + 8 * bloom_words
     # Nothing says how many there are, but the last of them ends the chain that begins last.
-    last = max(memoryview(image.read(buckets, 4 * min(bucket_count, _MOST_SYMBOLS))).cast("I"), default=0)
+    starts = struct.iter_unpack("I", image.read(buckets, 4 * min(bucket_count, _MOST_SYMBOLS)))
+    (last,) = max(starts, default=(0,))
     chain = range(last, last + _LONGEST_CHAIN) if first <= last < _MOST_SYMBOLS else ()
     ends = (n + 1 for n in chain if _number(image, "I", buckets + 4 * (bucket_count + n - first)) & 1)
     return image.read(symbols, 24 * next(ends, 0)), image.read(strings, min(size, _MOST_STRINGS))

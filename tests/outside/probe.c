@@ -25,6 +25,7 @@ KEPT static void handler(int number) { take_mutex(); }
 KEPT void handle_signal(void) { signal(SIGUSR2, handler); raise(SIGUSR2); }
 KEPT void recurse(int depth) { if (depth) recurse(depth - 1); else take_mutex(); }
 KEPT void go_deep(void) { recurse(100); }
+POINTED void smash(void) { ((void *volatile *)__builtin_frame_address(0))[1] = (char *)spin + 1; take_mutex(); }
 /* These are the symbols of `shop::Till<int>::open(char const*)` in C++, and of a closure in Rust. */
 KEPT void closure(void) __asm__("_ZN4shop4till28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE");
 KEPT void method(void) __asm__("_ZN4shop4TillIiE4openEPKc");
@@ -35,7 +36,7 @@ KEPT void mangled(void) { method(); }
 static struct { const char *name; void (*function)(void); } actions[] = {
 #define ACTION(name) {#name, name},
     ACTION(wait_for_mutex) ACTION(spin) ACTION(store) ACTION(send_signal) ACTION(fixed_frame) ACTION(varying_frame)
-    ACTION(handle_signal) ACTION(go_deep) ACTION(mangled)
+    ACTION(handle_signal) ACTION(go_deep) ACTION(mangled) ACTION(smash)
 };
 
 static void *action_named(PyObject *name) {

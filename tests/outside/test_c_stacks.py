@@ -89,14 +89,14 @@ def names(frames):
     return [each["function"] and re.sub("^_+|^lll_mutex.*", "", each["function"]) for each in ours]
 
 
-def paused(pid):
+def paused(pid, is_ready=lambda pid: True):
     """On a busy machine, the time for a pause may run out before every thread has stopped."""
 
     def read():
         report = report_on(pid, native=True, pause=True)
         return not any(each["c_frames_missing"] for each in report["stacks"]) and report
 
-    return until(read)
+    return until(lambda: is_ready(pid) and read())
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="gdb is not installed")
@@ -113,12 +113,11 @@ def test_every_frame_is_the_one_that_gdb_finds(blocked):
         ]
         for thread in text.split("\nThread ")[1:]
     ]
-    until(lambda: is_asleep(blocked))
 
     def endings(stacks):
         return sorted([f"{each['offset'] % 4096:03x}" for each in c_frames(stack)[::-1]] for stack in stacks)
 
-    assert len(theirs) == 9 and endings(paused(blocked)["stacks"]) == sorted(theirs)
+    assert len(theirs) == 9 and endings(paused(blocked, is_asleep)["stacks"]) == sorted(theirs)
     until(lambda: is_asleep(blocked))
     whole = [each for each in report_on(blocked, native=True)["stacks"] if not each["c_frames_missing"]]
     assert len(whole) >= 7 and all(each in theirs for each in endings(whole))
@@ -200,6 +199,12 @@ def test_a_running_thread_in_a_deleted_binary(probe, tmp_path):
         until(lambda: names(c_frames(paused(process.pid)["stacks"][0])) == [None, "spin"])
         (stack,) = report_on(process.pid, native=True)["stacks"]
     assert not c_frames(stack) and "--pause" in stack["c_frames_missing"]
+
+
+def test_a_return_address_that_was_overwritten_is_not_shown(probe):
+    with settled(probe, "import probe\nprint(flush=True)\nprobe.run('smash')") as pid:
+        (stack,) = report_on(pid, native=True)["stacks"]
+    assert names(c_frames(stack)) == ["smash", *MUTEX] and "cut off" in stack["c_frames_missing"]
 
 
 def test_damage_to_stacks_and_tables_ends_quietly(blocked):

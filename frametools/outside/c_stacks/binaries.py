@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import re
 
 from frametools.frames.values import Unreadable, attempt
 from frametools.outside.c_stacks.names import SymbolTable, symbols_of
@@ -13,6 +14,8 @@ from frametools.outside.symbols import PT_LOAD, segments_of
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _X86_64, _MACHINE_IN_HEADER = b"\x3e\0", 18
+_LONGEST_CALL = 7
+_CALL = re.compile(rb"(\xe8....|\xff[\x10-\x17\x50-\x57\x90-\x97\xd0-\xd7].{0,5})\Z", re.DOTALL)
 _MOST_MAPPINGS = 4  # So many segments of a small binary may all begin in its file's first page.
 
 
@@ -28,6 +31,11 @@ class LoadedBinary:
 
     def __contains__(self, address: int) -> bool:
         return any(address in span for span in self._spans)
+
+    def may_follow_a_call(self, address: int) -> bool:
+        """As a return address does. A core has no code, and the binary's file may be gone."""
+        code = attempt(self._image.read, address - _LONGEST_CALL, _LONGEST_CALL)
+        return code is None or bool(_CALL.search(code))
 
     def row_at(self, address: int) -> UnwindRow | None:
         if address not in self._rows:

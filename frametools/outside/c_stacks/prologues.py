@@ -25,6 +25,9 @@ _SHRINKS = re.compile(rb"\x48\x83\xc4(.)|\x48\x81\xc4(....)", re.DOTALL)  # add 
 _VARIES = re.compile(
     rb"\x48[\x81\x83]\xe4|(?!\x48\x89\xec)[\x48\x4c][\x29\x89][\xc4\xcc\xd4\xdc\xe4\xec\xf4\xfc]"
 )
+# Two pops into registers that needn't be restored take a call's arguments off the stack.
+_DROPS = re.compile(rb"((?<!\x41)[\x58-\x5a\x5e\x5f]|\x41[\x58-\x5b]){2}")
+_SOON = 32  # bytes
 _LINK = 16  # The return address and the caller's `rbp` lie between the base and `rbp`.
 
 
@@ -38,13 +41,17 @@ def frame_pointer(read: Read, row: UnwindRow, pc: int, sp: int) -> int:
         or _VARIES.search(code)
         or len(grows) > 1
         or room < 0
+        or _DROPS.search(code, pc - start, pc - start + _SOON)
         or any(each.end() > pc - start for each in grows)
         or any(_amount(each) != room for each in _SHRINKS.finditer(code))  # It pushes arguments.
     ):
         raise Unreadable("the frame has no fixed size")
     saved = [rule.place for rule in row.rules.values() if rule.kind == "at" and isinstance(rule.place, int)]
-    # The base is a multiple of 16, which a compiler may see to by one more push.
-    return (sp + room - min(saved, default=0) + 15) // 16 * 16 - _LINK
+    base = sp + room - min(saved, default=0)
+    # The base is a multiple of 16. A function that needs no room may see to that by one more push.
+    if base % 16 and room:
+        raise Unreadable("the function has pushed something more")
+    return base + base % 16 - _LINK
 
 
 def _amount(found: re.Match[bytes]) -> int:

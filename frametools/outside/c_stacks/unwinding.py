@@ -34,9 +34,12 @@ def unwind(binaries: LoadedBinaries, registers: Registers, read: Read) -> tuple[
         pc, sp = registers[RIP], registers[RSP]
         instruction = pc if is_interrupted else pc - 1
         binary = binaries.at(instruction)
-        if binary or is_interrupted:  # Any other address may be mere damage.
-            frames.append(CFrame(binary, pc, instruction, range(sp, sp)))
-        if not binary or not (row := binary.row_at(instruction)):
+        row = binary.row_at(instruction) if binary else None
+        is_called = binary and ((row and row.is_signal_frame) or binary.may_follow_a_call(pc))
+        if not (is_interrupted or is_called):  # The stack may have been overwritten.
+            break
+        frames.append(CFrame(binary, pc, instruction, range(sp, sp)))
+        if row is None:
             break
         if row.rules.get(RIP) == RegisterRule(
             "undefined"
