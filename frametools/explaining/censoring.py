@@ -16,7 +16,7 @@ from frametools.frames.values.live import look_at
 from frametools.guards import Guard, GuardKind
 from frametools.guards.values import Pin, brief
 from frametools.location import SourceLocation
-from frametools.outside.images import environment_in
+from frametools.outside.kernel import files
 from frametools.report.model import Quoted
 from frametools.report.sources import is_library
 from frametools.report.values.environment import learn_environment
@@ -40,7 +40,7 @@ class Censor:
         self._lines = functools.cache(self._masked_lines)
         if self._secrets is None:
             return
-        learn_environment(environment_in("/proc/self"), [look_at(sys.modules)], self._secrets)
+        learn_environment(files.contents("/proc/self/environ"), [look_at(sys.modules)], self._secrets)
         segments = [segment for function in functions for segment in function.segments]
         # A constant may come from a line that is shown nowhere, such as a callee's default.
         for filename in {*_filenames(functions, segments)}:

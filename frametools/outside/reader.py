@@ -38,6 +38,7 @@ _ATTEMPTS = 4
 _BATCH = 256
 _ROUNDS_FOR_A_PAGE = 3
 _MOST_PAGES = 2048
+_CHECKPOINTS = (16, 64, 256, _MOST_PAGES)  # The sooner a thread is seen to run, the less work is lost.
 _LONGEST_READ = 2**24
 _LONGEST_C_STRING = 256
 _SHOWN_EXACTLY = 64
@@ -123,8 +124,9 @@ class Reader:
 
     def _keep(self, kept: dict[int, bytes], page: int) -> bytes:
         """What stands still can be read again, so that memory needn't grow with the target's."""
-        if len(kept) == _MOST_PAGES and self.decoded is not None:
+        if len(kept) in _CHECKPOINTS and self.decoded is not None:
             self._check_stillness()
+        if len(kept) == _MOST_PAGES and self.decoded is not None:
             kept.clear()
             self.decoded.clear()
         kept[page] = self.read_bytes(page, PAGE)

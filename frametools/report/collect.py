@@ -88,7 +88,7 @@ class _Survey:
                 and not wait.is_routine
                 and (wait.resource or wait.is_in_c)
             ):
-                if (groups := tuple(wait.needs or wait.leads)) not in trails:
+                if (groups := tuple(family.ahead_of(stack.id))) not in trails:
                     trails[groups] = messages.briefly(messages.trail([stack.id], said), wait.what)
                 stack.trail = trails[groups]
         others: dict[int, list[int]] = {}

@@ -33,7 +33,7 @@ from frametools.frames.walking import walk, walk_threads
 from frametools.location import SourceLocation
 from frametools.native.layouts import FREE_THREADED
 from frametools.native.slots.frame_objects import own_ident
-from frametools.outside.images import environment_in
+from frametools.outside.kernel import files
 from frametools.outside.program import OutsideProgram
 from frametools.outside.twin import this_process
 from frametools.report.listing import cut_short
@@ -225,7 +225,7 @@ class LiveProgram(Program):
         return {number: self.look_at(handler) for number, handler in handlers if handler is not None}
 
     def first_environment(self) -> bytes:
-        return environment_in("/proc/self")
+        return files.contents("/proc/self/environ")
 
     def confirmed(self, read: Callable[[], T]) -> T:
         """What was read directly needs no confirming. If the twin had a part in it, it is all read again."""

@@ -13,12 +13,16 @@ from frametools.outside.kernel.processes import family, is_hidden, is_running, p
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import NotPython, find_runtime
 from frametools.report.collect import report_on
+from frametools.report.findings.members import Neighbourhood
 from frametools.report.history import History
 from frametools.report.model import Report, Stack
 from frametools.report.wording import joined
 
 if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
+
+
+_OF_A_WAIT = ("waiting_for", "trail", "is_idle", "is_loop", "is_quiet", "is_blocked_in_c")
 
 
 class _Process:
@@ -31,9 +35,9 @@ class _Process:
             self.close = closer.pop_all().close
         self._history = History()
 
-    def report(self, mask: bool, pause: bool, is_brief: bool, native: bool) -> Report:
+    def report(self, mask: bool, pause: bool, is_brief: bool, native: bool, around: Neighbourhood) -> Report:
         def read() -> Report:
-            return report_on(self._program, mask, is_brief)
+            return report_on(self._program, mask, is_brief, around)
 
         if not pause:
             return self._finish(read(), native)
@@ -46,14 +50,7 @@ class _Process:
         except CannotPause as reason:
             rehearsal.notes.append(f"The process was read without a pause, since {reason}.")
             return self._finish(rehearsal, native)
-        # Here "moved" means that some of a stack was read after the pause. That matters only if it can run.
-        parked = {each.id: _lines(each) for each in rehearsal.stacks if not each.moved}
-        for stack in report.stacks:
-            stack.moved = stack.moved and parked.get(stack.id) != _lines(stack)
-        # One moment proves a deadlock, but only the running process can show that a wait lasts.
-        proof = report if pages.is_whole else rehearsal
-        report.findings = [each for each in proof.findings if each.kind == "deadlock"]
-        report.findings += [each for each in rehearsal.findings if each.kind != "deadlock"]
+        _add_what_lasts(report, rehearsal, pages.is_whole)
         return self._finish(report, native, pages)
 
     def _finish(self, report: Report, native: bool, pages: Pages | None = None) -> Report:
@@ -65,6 +62,22 @@ class _Process:
                 reader.add_all()
             reader.add_innermost()
         return self._history.compare(report)
+
+
+def _add_what_lasts(report: Report, rehearsal: Report, is_of_one_moment: bool) -> None:
+    """Only the running process can show that a wait lasts, or what the kernel has a thread blocked in."""
+    parked = {each.id: each for each in rehearsal.stacks if not each.moved}
+    for stack in report.stacks:
+        if (before := parked.get(stack.id)) and _lines(before) == _lines(stack):
+            # Here "moved" means that some of a stack was read after the pause, which matters only if it runs.
+            stack.moved = False
+            for name in _OF_A_WAIT:
+                setattr(stack, name, getattr(before, name))
+    # One moment does prove a deadlock.
+    known = {each for finding in rehearsal.findings if finding.kind == "deadlock" for each in finding.stacks}
+    deadlocks = (each for each in report.findings if each.kind == "deadlock" and is_of_one_moment)
+    report.findings = [each for each in deadlocks if known.isdisjoint(each.stacks)] + rehearsal.findings
+    report.processes = rehearsal.processes
 
 
 def _lines(stack: Stack) -> list[object]:
@@ -109,10 +122,11 @@ class Target(contextlib.AbstractContextManager["Target"]):
         parents = dict(family(self._pid)) if self._children else {}
         problems = [f"Left out: {each}." for each in self._attach(parents)]
         found = []
-        for pid, process in self._open.items():
-            report = process.report(self._mask, self._pause, self._is_brief, self._native)
-            if not process.image.has_ended():
-                found.append(dataclasses.replace(report, parent=parents.get(pid)))
+        with Neighbourhood(self._pid) as around:
+            for pid, process in self._open.items():
+                report = process.report(self._mask, self._pause, self._is_brief, self._native, around)
+                if not process.image.has_ended():
+                    found.append(dataclasses.replace(report, parent=parents.get(pid)))
         if found:
             found[0].notes += self._notes + problems
         return found

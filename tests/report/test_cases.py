@@ -176,7 +176,7 @@ def test_thirty_requests_behind_a_deadlock(tmp_path):
     _, report, text = both_reports(tmp_path, SERVER)
     assert len(text.splitlines()) <= 60 and len(report["stacks"]) == 33
     assert "30 more threads wait for ledger." in text.splitlines()[5]
-    assert re.findall(r"(?m)^(?:Thread \w+|\d+ threads)", text) == [
+    assert re.findall(r"(?m)^(?:Thread \w+|\d+ threads(?=:))", text) == [
         "Thread poster",
         "Thread auditor",
         "Thread MainThread",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import struct
 from typing import Any, NamedTuple
 
@@ -65,6 +66,13 @@ _SYNONYMS = {
     "PyLongObject": {"long_value__ob_digit": "ob_digit"},
     "PyInterpreterState": {"imports__modules": "modules"},
 }
+
+
+def load_all() -> None:
+    """Imports the declarations for every version."""
+    for name in os.listdir(os.path.dirname(__file__)):
+        if name.endswith("_objects.py"):
+            importlib.import_module(f"{__package__}.{name.removesuffix('.py')}")
 
 
 class Structs:

@@ -6,11 +6,11 @@ import abc
 import os
 import stat
 from collections.abc import Hashable, Iterator
-from io import FileIO
 from typing import NamedTuple
 
 from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
+from frametools.outside.kernel import files
 
 PAGE = 4096
 _LARGEST_FILE = 2**24
@@ -23,15 +23,6 @@ class Mapping(NamedTuple):
 
     start: int
     path: str
-
-
-def environment_in(folder: str) -> bytes:
-    """The environment that a process started with, given its folder in /proc."""
-    try:
-        with FileIO(f"{folder}/environ") as file:  # The program may have replaced `open` with a mock.
-            return file.readall()
-    except OSError:
-        return b""
 
 
 class Image(abc.ABC):
@@ -65,8 +56,8 @@ class Image(abc.ABC):
             found = os.stat(path)
             if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST_FILE:
                 return b""
-            with open(path, "rb") as file:
-                return file.read(found.st_size)
+            with files.opened(path) as descriptor:
+                return bytes(files.opener().read(descriptor, found.st_size))
         except (OSError, ValueError):
             return b""
 

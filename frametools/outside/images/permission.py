@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
+from frametools.outside.kernel import files
+
 _SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 _CONTAINER = "start the container with --cap-add SYS_PTRACE"
 
 
 def why_forbidden(pid: int, status: dict[str, str]) -> str:
     """`status` has the lines of the target's /proc/PID/status."""
-    scope, user = _ptrace_scope(), os.geteuid()
+    scope, user = int(files.read(_SCOPE) or 0), os.geteuid()  # A kernel without Yama has no such file.
     if scope >= 3:
         reason = "kernel.yama.ptrace_scope is 3, which forbids it for everyone until the machine restarts"
     elif user == 0:
@@ -22,14 +24,6 @@ def why_forbidden(pid: int, status: dict[str, str]) -> str:
     else:
         reason = "it has changed its user or group, or has forbidden debugging, so use sudo"
     return f"no permission to read process {pid}: {reason}"
-
-
-def _ptrace_scope() -> int:
-    try:
-        with open(_SCOPE, "rb") as file:
-            return int(file.read())
-    except OSError:  # The kernel has no Yama.
-        return 0
 
 
 def why_hidden(pid: int) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from frametools.errors import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
-from frametools.outside.images import Image, Mapping, environment_in
+from frametools.outside.images import Image, Mapping
 from frametools.outside.images.permission import why_forbidden, why_hidden
 from frametools.outside.images.roots import resolve
 from frametools.outside.kernel import files
@@ -84,10 +84,10 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
     def heap(self) -> Iterator[range]:
         """Allocators reserve far more than they use, and reading an untouched page would make it exist."""
         try:
-            with open(f"{self._files}/pagemap", "rb", buffering=0) as pagemap:
+            with files.opened(f"{self._files}/pagemap") as pagemap:
                 for span, access, _, _, path in self.regions():
                     if access == "rw-p" and not path.startswith(("/", "[stack")):
-                        yield from _in_use(pagemap.fileno(), span)
+                        yield from _in_use(pagemap, span)
         except OSError:
             raise Unreadable("the target's pages can't be listed") from None
 
@@ -109,7 +109,7 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
         return OpenFile(position, found.st_size)
 
     def first_environment(self) -> bytes:
-        return environment_in(self._files)
+        return files.contents(f"{self._files}/environ")
 
     def thread_ids(self) -> list[int]:
         return files.numbers_in(f"{self._folder}/task")
@@ -159,5 +159,5 @@ def _in_use(pagemap: int, span: range) -> Iterator[range]:
     page = os.sysconf("SC_PAGE_SIZE")
     for start in span[:: _PAGES_AT_ONCE * page]:
         count = min(_PAGES_AT_ONCE, (span.stop - start) // page)
-        for run in _PAGES_IN_USE.finditer(os.pread(pagemap, 8 * count, start // page * 8)[7::8]):
+        for run in _PAGES_IN_USE.finditer(files.opener().pread(pagemap, 8 * count, start // page * 8)[7::8]):
             yield range(start + run.start() * page, start + run.end() * page)

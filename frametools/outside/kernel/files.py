@@ -39,7 +39,12 @@ def _closing(descriptor: int) -> Iterator[int]:
         opener().close(descriptor)
 
 
-def read(path: str) -> str:
+def opened(path: str) -> contextlib.AbstractContextManager[int]:
+    """A descriptor that only `opener()` can use. OSError if the file can't be read."""
+    return _closing(opener().open(path, os.O_RDONLY))
+
+
+def contents(path: str) -> bytes:
     files, parts = opener(), []
     try:
         descriptor = files.open(path, os.O_RDONLY)
@@ -50,7 +55,11 @@ def read(path: str) -> str:
             files.close(descriptor)
     except OSError:
         pass
-    return os.fsdecode(b"".join(parts))
+    return b"".join(parts)
+
+
+def read(path: str) -> str:
+    return os.fsdecode(contents(path))
 
 
 def link(path: str) -> str:
@@ -63,7 +72,7 @@ def link(path: str) -> str:
 def numbers_in(folder: str) -> list[int]:
     """The entries that are named by a number, such as processes, threads or descriptors, in order."""
     try:
-        with _closing(opener().open(folder, os.O_RDONLY)) as descriptor:
+        with opened(folder) as descriptor:
             return sorted(int(name) for name in opener().listdir(descriptor) if name.isdigit())
     except OSError:
         return []

@@ -47,7 +47,7 @@ class Relatives:
         """
         found = self.with_open(target, self._maker(owner, descriptor), mode)
         # A wrapper in between may have closed its own copy.
-        for ancestor in () if found.pids else self._ancestors(owner):
+        for ancestor in () if found.pids else self.ancestors(owner):
             if self._has(ancestor, target, mode):
                 found = self.with_open(target, ancestor, mode)
                 break
@@ -71,7 +71,7 @@ class Relatives:
             return self.view(pid).maps_file(device, inode)
 
         if (device, inode) not in self._found:
-            top = [owner.pid, *filter(has_it, self._ancestors(owner))][-1]
+            top = [owner.pid, *filter(has_it, self.ancestors(owner))][-1]
             self._found[device, inode] = self._search(top, has_it)
         return self._found[device, inode]
 
@@ -112,7 +112,7 @@ class Relatives:
             descriptors = (view.descriptors or {}).get(target, [])
         return view.pid
 
-    def _ancestors(self, view: KernelView) -> list[int]:
+    def ancestors(self, view: KernelView) -> list[int]:
         found: list[int] = []
         while view.parent and view.parent not in found:
             found.append(view.parent)

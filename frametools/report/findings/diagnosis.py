@@ -44,7 +44,8 @@ class Diagnosis:
         threads = (each for each in stuck if family.stacks[each].thread)
         if movers := {each for each in threads if not self._patience.stand_still([each])}:
             stuck = prospects.hopeless(family, movers)
-        blamed, reached = prospects.blame(family, stuck), family.reached()
+        reached = family.reached(stuck)
+        blamed = prospects.blame(family, {each: stuck[each] for each in reached if each in stuck})
         found = list(self._deadlocks(blamed))
         explained = {each for finding in found for each in finding.mentioned}
         waiting = [each for each in reached if each in self._waits and each not in explained]

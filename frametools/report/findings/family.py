@@ -6,9 +6,10 @@ its ids. That of the first is zero, and its hundred thousand tasks need no new i
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -82,17 +83,33 @@ class Family:
     def is_parked_in_c(self, stack: int) -> bool:
         return stack - self.base_of(stack) in self.member_of(stack).parked_in_c
 
-    def reached(self) -> list[int]:
+    def ahead_of(self, stack: int) -> list[graph.Group]:
+        """Those whom the stack's wait leads to."""
+        wait = self.waits.get(stack)
+        return [*(wait.needs or wait.leads)] if wait else []
+
+    def is_near(self, stack: int, group: graph.Group) -> bool:
+        """Whether what one of a group waits for in turn is of interest.
+
+        The program that started ours, such as a supervisor or a test runner, has many other affairs.
+        """
+        return len(group) == 1 or not self.base_of(stack) or self.member_of(stack).pid not in self._ancestors
+
+    @functools.cached_property
+    def _ancestors(self) -> list[int]:
+        return self.relatives.ancestors(self.relatives.view(self.first.pid))
+
+    def reached(self, stuck: Container[int]) -> list[int]:
         """The first member's stacks, and those that their waits lead to."""
         found, seen = dict.fromkeys(self.first.stacks), set[graph.Group]()
         pending = list(found) if len(self.members) > 1 else []
         for stack in pending:
-            wait = self.waits.get(stack)
-            for group in (wait.needs or wait.leads) if wait and not wait.is_routine else ():
-                new = [] if group in seen else [each for each in group if each not in found]
+            is_routine = stack in self.waits and self.waits[stack].is_routine
+            for group in [] if is_routine else [each for each in self.ahead_of(stack) if each not in seen]:
                 seen.add(group)
+                new = [each for each in sorted(group) if each not in found and each in self.stacks]
                 found |= dict.fromkeys(new)
-                pending += new
+                pending += [each for each in new if stack in stuck or self.is_near(each, group)]
         return list(found)
 
     def mark_ways_out(self, base: int, stuck: Callable[[], graph.Needs]) -> None:

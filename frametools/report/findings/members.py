@@ -160,6 +160,10 @@ class Neighbourhood(contextlib.ExitStack):
         return None
 
     def _read(self, pid: int) -> FamilyMember:
+        if (
+            pid == os.getpid()
+        ):  # We are running, and what our other threads wait for is not the target's affair.
+            return FamilyMember(pid, None, None, [], unpatched.monotonic())
         image = self._image(pid)
 
         def read(program: Program) -> FamilyMember:
@@ -168,7 +172,7 @@ class Neighbourhood(contextlib.ExitStack):
             return FamilyMember(pid, SystemCalls(KernelView(pid), image), scene, threads, listed_at)
 
         with contextlib.suppress(UnreadableProcessError):
-            if image and pid != os.getpid():
+            if image:
                 program = OutsideProgram(image, find_runtime(image, is_thorough=False))
                 return program.steadily(functools.partial(read, program))
         return FamilyMember(pid, SystemCalls(KernelView(pid), image), None, [], unpatched.monotonic())

@@ -74,8 +74,7 @@ class Phrases:
         lines: list[str] = []
         level, seen = list(stacks), set(stacks)
         while level and len(lines) < _LONGEST_TRAIL:
-            waits = (self._waits[each] for each in level if each in self._waits)
-            groups = {group for wait in waits for group in wait.needs or wait.leads}
+            groups = {group for each in level for group in self._family.ahead_of(each)}
             ahead = sorted(each for group in groups for each in group - seen if self._is_unlisted(each))
             seen.update(ahead)
             active = [each for each in ahead if each not in self._waits or not self._waits[each].is_idle]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import io
 import linecache
@@ -10,6 +9,7 @@ import stat
 import tokenize  # noqa: F401  Decoding a source file would import it during a report.
 from collections.abc import Sequence
 
+from frametools.native.layouts.structs import load_all
 from frametools.native.system.files import read_file
 from frametools.native.system.unpatched import system
 from frametools.outside.twin import this_process
@@ -21,6 +21,7 @@ from frametools.report.model import Report
 def prepare() -> None:
     """Loads now what the first report would."""
     this_process()
+    load_all()  # A wait may lead to a Python of another version.
 
 
 def collect(mask: bool, is_brief: bool) -> Report:
@@ -40,8 +41,3 @@ class _DiscreetProgram(LiveProgram):
             except (OSError, SyntaxError, ValueError):  # `linecache` has other places to look.
                 pass
         return super().source(filename)
-
-    def first_environment(self) -> bytes:
-        with contextlib.suppress(OSError):
-            return read_file("/proc/self/environ")
-        return b""

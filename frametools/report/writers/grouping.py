@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 from frametools.report.model import CFrameRecord, FrameRecord, LoopRecord, Report, Stack
@@ -30,7 +30,9 @@ class Group(NamedTuple):
     def title(self) -> str:
         first = self.stacks[0]
         if len(self.stacks) == 1 and not self.is_idle:
-            return f"{first.kind.title()} {first.name}"
+            return f"{first.kind.title()} {first.name}" + (
+                f" of process {first.process}" if first.process else ""
+            )
         kind = f"idle pool {first.kind}" if self.is_idle else first.kind
         return f"{counted(len(self.stacks), kind)}: {some_of([each.name for each in self.stacks])}"
 
@@ -38,13 +40,20 @@ class Group(NamedTuple):
         """What follows the title."""
         if self.is_idle:
             return ""
-        gil, waits = ", holding the GIL" if self.stacks[0].holds_gil else "", list(self._by_wait())
+        first, waits = self.stacks[0], list(self._by_wait())
+        requests = [*dict.fromkeys(each.request for each in self.stacks if each.request)]
+        facts = [
+            f", serving {some_of(requests)}" if requests else "",
+            ", cancelled" if first.cancelled else "",
+            ", holding the GIL" if first.holds_gil else "",
+        ]
+        state = "".join(facts)
         if len(waits) > 1:
-            return f"{gil}, waiting for {len(waits):,} different things"
+            return f"{state}, waiting for {len(waits):,} different things"
         awaits = {each.awaiting for each in self.stacks if each.awaiting}
         if len(awaits) == 1 and waits in ([], ["a future"]):
-            return f"{gil}, awaiting {min(awaits)}"
-        return f"{gil}, waiting for {waits[0]}" if waits else gil
+            return f"{state}, awaiting {min(awaits)}"
+        return f"{state}, waiting for {waits[0]}" if waits else state
 
     def waits(self) -> list[str]:
         """Who waits for what, if the members differ in that. The largest crowds come first."""
@@ -83,7 +92,14 @@ class Group(NamedTuple):
 
 
 def groups_of(report: Report, unfold: bool) -> list[Group]:
-    return [_group(stacks, unfold) for stacks in alike(report, unfold)]
+    """The stacks that the findings name in other processes come after those that they name in this one."""
+    groups = [_group(stacks, unfold) for stacks in alike(report, unfold)]
+    named = {each for finding in report.findings for each in finding.stacks}
+    count = sum(1 for _ in takewhile(lambda each: each.stacks[0].id in named, groups))
+    groups[count:count] = [
+        _group([each], unfold) for process in report.processes for each in process.stacks if each.frames
+    ]
+    return groups
 
 
 def alike(report: Report, unfold: bool = False) -> list[list[Stack]]:
@@ -114,7 +130,7 @@ def alike(report: Report, unfold: bool = False) -> list[list[Stack]]:
         if id(stack.frames) not in lines:
             lines[id(stack.frames)] = tuple(map(_line_of, stack.frames))
         place = lines[id(stack.frames)], _c_path(stack.c_frames), stack.c_frames_missing
-        return stack.kind, finding, bool(stack.holds_gil), bool(stack.waiting_for), place
+        return stack.kind, finding, bool(stack.holds_gil), stack.cancelled, bool(stack.waiting_for), place
 
     groups: dict[Hashable, list[Stack]] = {}
     for stack in sorted(report.stacks, key=rank):

@@ -46,7 +46,8 @@ class _Crowd(NamedTuple):
             doing = (
                 f"{is_} suspended" if stack.awaiting or stack.kind == "greenlet" else f"{is_} ready to run"
             )
-        in_c = [each.function for frame in stack.frames[-1:] for each in frame.c_frames if each.function]
+        c_frames = (each for frame in stack.frames[-1:] for each in frame.c_frames if not each.plumbing)
+        in_c = [each.function for each in c_frames if each.function]
         doing += f" (in {' > '.join(in_c[-2:])})" if stack.is_blocked_in_c and in_c else ""
         if stack.cancelled:
             return f"{has} been cancelled and {has} not ended, and {doing}"

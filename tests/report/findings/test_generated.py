@@ -218,7 +218,10 @@ def test_a_hang_at_exit(tmp_path):
                 stacks_of(report_on(process.pid))["MainThread"]["waiting_for"] == "the other threads to end"
             )
         )
-        assert report_on(process.pid)["findings"] == []
+        report = until(lambda: (found := report_on(process.pid))["findings"] and found)
+    (finding,) = report["findings"]
+    assert (finding["kind"], finding["stacks"]) == ("abandoned", [stacks_of(report)["forgotten"]["id"]])
+    assert "MainThread waits for the other threads to end" in finding["message"]
 
 
 def test_a_plain_lock_that_no_thread_is_left_to_release(tmp_path):

@@ -466,13 +466,12 @@ for name, call in dict(
 """
     findings, waits, _ = diagnose(source)
     assert findings == [("blocked", ["MainThread"])]
-    assert waits.pop("child").startswith("subprocess ") and waits.pop("counter").startswith(
-        "the Semaphore at 0x"
-    )
+    assert waits.pop("child").endswith(" (sleep 600) to exit")
+    assert waits.pop("counter").startswith("the Semaphore at 0x")
     assert waits == {
         "wait_for": "a notification of bell",
-        "lines": "input",
-        "write": "a write to finish",
+        "lines": "input from a pipe that only this process can write to",
+        "write": "room in a full pipe that only this process can read",
         "log": "Handler.lock, held by MainThread",
         "get": "an item from jobs",
         "put": "room in full",
@@ -480,7 +479,7 @@ for name, call in dict(
         "event": "stop to be set",
         "bell": "a notification of bell (with a timeout)",
         "simple": "an item from a SimpleQueue",
-        "socket": "a socket",
+        "socket": "data from a socket pair whose other end is in this process, with no timeout",
         "join": "thread MainThread to end",
     }
 

@@ -15,10 +15,12 @@ def follow(family: Family, stacks: Iterable[int]) -> None:
     """Follows the waits of those stacks, and then those of the stacks that they need."""
     pending, seen = list(stacks), set[frozenset[int]]()
     for stack in pending:
-        if wait := followed(family, stack):
-            groups = [each for each in wait.needs or wait.leads if each not in seen]
-            seen.update(groups)
-            pending += [each for group in groups for each in group if is_worth_following(family, each)]
+        followed(family, stack)
+        for group in [each for each in family.ahead_of(stack) if each not in seen]:
+            seen.add(group)
+            pending += [
+                each for each in group if is_worth_following(family, each) and family.is_near(each, group)
+            ]
 
 
 def is_worth_following(family: Family, stack: int) -> bool:
