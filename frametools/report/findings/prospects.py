@@ -13,6 +13,7 @@ from collections.abc import Container, Sequence
 from frametools.report.findings import graph
 from frametools.report.findings.family import Family
 from frametools.report.findings.following import follow
+from frametools.report.findings.resources import Children
 from frametools.report.findings.wait import Wait
 
 _NOBODY = [frozenset[int]()]
@@ -84,7 +85,7 @@ def blame(family: Family, stuck: graph.Needs) -> dict[int, list[graph.Group]]:
 
     A group is left without those that want the same as the waiter, which are in line with it.
     """
-    waits = family.waits
+    waits, loops = family.waits, family.tasks_of_loops()
     culprits = {each for each in stuck if not _is_routine(family, each)}
     cleared: dict[tuple[graph.Group, object], graph.Group] = {}
     found: dict[int, list[graph.Group]] = {}
@@ -96,7 +97,10 @@ def blame(family: Family, stuck: graph.Needs) -> dict[int, list[graph.Group]]:
                 continue
             if (group, key) not in cleared:
                 rivals = {each for each in group if key and each in waits and waits[each].key == key}
-                cleared[group, key] = (group & culprits) - rivals
+                # A loop would read a pipe if a task asked it to, so a task that waits for a child is to blame.
+                tasks = (task for each in group - {loop} for task in loops.get(each, ()) if task in waits)
+                able = group.union(each for each in tasks if isinstance(waits[each].resource, Children))
+                cleared[group, key] = (able & culprits) - rivals
             if cleared[group, key]:
                 found[stack].append(cleared[group, key])
     return found

@@ -26,7 +26,7 @@ class FileLock(NamedTuple):
     span: range | None = None  # The bytes of that other kind, if they are known.
 
 
-class DatabaseLock(NamedTuple):
+class DatabaseLock:
     """The lock on one of the process's SQLite files. SQLite sleeps and tries again, so nothing says which."""
 
 

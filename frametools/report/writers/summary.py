@@ -65,7 +65,11 @@ def summary_of(report: Report) -> list[list[str]]:
         errors.append(f"{len(report.unseen_errors) - _MOST_ERRORS:,} more died unseen.")
     places = _Whereabouts()
     tree = list(_AwaitTree(report, places).lines())
+    # The tree, which follows, has the tasks that only await others.
     stacks = [each for each in report.stacks if each.id not in said and each.frames]
+    stacks = [
+        each for each in stacks if each.cancelled or not (tree and each.helpers and each.kind != "thread")
+    ]
     lines = _activities(stacks, places, _MOST_LINES - len(errors))
     return [each for each in ([*errors, *lines], ["Who awaits whom:", *tree] if tree else []) if each]
 

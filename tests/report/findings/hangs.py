@@ -1,0 +1,655 @@
+"""Programs that hang, each beside the healthy ones that look most like it. `python hangs.py NAME` runs one.
+
+A case lists the kinds of its findings, and patterns that the first 15 lines of its report have to match.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+CASES = {}
+FLOOD = ["head", "-c", "1000000", "/dev/zero"]
+
+
+def case(kinds, *patterns):
+    def register(function):
+        CASES[function.__name__] = kinds.split(), patterns
+        return function
+
+    return register
+
+
+def start(function, *args, name=None):
+    thread = threading.Thread(target=function, args=args, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+def park():
+    time.sleep(600)
+
+
+def forked(function, *args):
+    if not (pid := os.fork()):
+        try:
+            function(*args)
+        finally:
+            os._exit(0)
+    return pid
+
+
+def held_by_child(take):
+    """Has a child call `take` and then sleep."""
+    ear, mouth = os.pipe()
+    pid = forked(lambda: (take(), os.write(mouth, b"."), park()))
+    os.read(ear, 1)
+    return pid
+
+
+def context(method="fork"):
+    import multiprocessing
+
+    return multiprocessing.get_context(method)
+
+
+# Pipes and children.
+
+
+@case(
+    "deadlock",
+    "2 processes wait for each other",
+    r"\d+ head -c .* its stdout, a full pipe that only",
+    "communicate",
+)
+def wait_with_full_pipe():
+    subprocess.Popen(FLOOD, stdout=subprocess.PIPE).wait()
+
+
+@case("deadlock", "3 processes wait for each other")
+def full_pipe_below_a_shell_and_beside_idle_threads():
+    import ctypes
+    from concurrent.futures import ThreadPoolExecutor
+
+    libc, semaphore, pool = ctypes.CDLL(None), ctypes.create_string_buffer(32), ThreadPoolExecutor()
+    libc.pthread_create(ctypes.create_string_buffer(8), None, libc.sem_wait, semaphore)
+    pool.submit(int).result()
+    subprocess.Popen(["sh", "-c", f"{' '.join(FLOOD)}; true"], stdout=subprocess.PIPE).wait()
+
+
+@case(
+    "",
+    r"MainThread waits for process \d+ \(head -c",
+    r"process \d+ waits for room in its stdout, a full pipe",
+)
+def full_pipe_with_a_slow_reader():
+    tool = subprocess.Popen(FLOOD, stdout=subprocess.PIPE)
+    start(lambda: (park(), tool.stdout.read()))
+    tool.wait()
+
+
+@case("", r"to exit \(with a timeout\)", "a full pipe")
+def full_pipe_with_a_timeout():
+    subprocess.Popen(FLOOD, stdout=subprocess.PIPE).wait(600)
+
+
+@case("deadlock", r"waits for room in a full pipe that only process \d+ can read", r"\d+ cat +waits for room")
+def write_without_reading():
+    subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE).stdin.write(bytes(10**6))
+
+
+@case("abandoned", "input from a pipe that only this process can write to", "Close each copy")
+def writing_end_left_open():
+    os.read(os.pipe()[0], 1)
+
+
+@case("blocked", r"\(sleep 600\) can write to, although subprocess \d+ has exited", "background process")
+def daemon_keeps_the_pipe():
+    subprocess.run("sleep 600 & echo started", shell=True, capture_output=True)
+
+
+@case("", r"subprocess \d+: input from a pipe that only process \d+ \(sleep 600\) can write to")
+def slow_child():
+    subprocess.run(["sleep", "600"], capture_output=True)
+
+
+@case("", r"input from the pipe \S+/jobs that this process can write to")
+def named_pipe():
+    os.mkfifo("jobs")
+    os.read(os.open("jobs", os.O_RDWR), 1)
+
+
+@case("", "another process to open jobs")
+def named_pipe_without_a_writer():
+    os.mkfifo("jobs")
+    open("jobs")
+
+
+@case(
+    "stopped", r"Stopped: process \d+ \(sleep 600\) is stopped", "kill -CONT", "MainThread waits for process"
+)
+def stopped_child():
+    child = subprocess.Popen(["sleep", "600"])
+    child.send_signal(signal.SIGSTOP)
+    child.wait()
+
+
+@case("", r"one of process \d+ \(sleep 600\) and process \d+ \(sleep 601\) to exit")
+def any_child():
+    children = [subprocess.Popen(["sleep", each]) for each in ("600", "601")]
+    os.wait()
+
+
+@case("", r"\(sh -c .* --password <masked>\)")
+def secret_in_a_command():
+    subprocess.run(["sh", "-c", "sleep 600; true", "--password", "hunter2hunter2"])
+
+
+@case("deadlock", "its stdout, a full pipe that only process", "communicate")
+def asyncio_waits_with_full_pipe():
+    import asyncio
+
+    async def main():
+        await (await asyncio.create_subprocess_exec(*FLOOD, stdout=subprocess.PIPE)).wait()
+
+    asyncio.run(main())
+
+
+# Sockets.
+
+PEER = r"127\.0\.0\.1:\d+, which is process \d+"
+
+
+def silent_server(family=socket.AF_INET, address=("127.0.0.1", 0)):
+    with socket.create_server(address, family=family) as listener:
+        forked(lambda: [listener.accept(), park()])
+        return listener.getsockname()
+
+
+@case("", rf"MainThread waits for data from {PEER} .*, with no timeout, in no_answer \(hangs.py:\d+\)")
+def no_answer():
+    socket.create_connection(silent_server()).makefile().readline()
+
+
+@case("", rf"data from {PEER} .*, with a timeout of 600 s")
+def no_answer_to_tls():
+    import ssl
+
+    link = socket.create_connection(silent_server(), timeout=600)
+    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(link, server_hostname="localhost")
+
+
+@case("", rf"room to send to {PEER}", rf"selector waits for data from {PEER}")
+def select_and_send():
+    import select
+
+    link = socket.create_connection(silent_server())
+    start(lambda: select.select([link], [], []), name="selector")
+    link.sendall(bytes(2**26))
+
+
+@case("", rf"Task fetch waits for data from {PEER} .*\(with a timeout\)")
+def no_answer_to_asyncio():
+    import asyncio
+
+    async def fetch(address):
+        reader, writer = await asyncio.open_connection(*address)
+        async with asyncio.timeout(600):
+            await reader.readline()
+
+    async def main(address):
+        await asyncio.create_task(fetch(address), name="fetch")
+
+    asyncio.run(main(silent_server()))
+
+
+@case("", r"a connection to 127\.0\.0\.1:\d+", r"listener waits for a connection at 127\.0\.0\.1:\d+")
+def connecting_and_accepting():
+    start(lambda: socket.create_server(("127.0.0.1", 0)).accept(), name="listener")
+    listener, links = socket.create_server(("127.0.0.1", 0), backlog=0), []
+    while True:
+        links.append(socket.create_connection(listener.getsockname()))
+
+
+@case("", r"data from db\.sock, which is process \d+")
+def no_answer_on_a_unix_socket():
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(silent_server(socket.AF_UNIX, "db.sock"))
+    link.recv(1)
+
+
+@case("abandoned", "where this process has not accepted the connection")
+def server_calls_itself():
+    listener = socket.create_server(("127.0.0.1", 0))
+    socket.create_connection(listener.getsockname()).recv(1)
+
+
+@case("deadlock", "2 processes wait for each other", "room to send to a socket pair")
+def both_send():
+    ours, theirs = socket.socketpair()
+    forked(lambda: (ours.close(), theirs.sendall(bytes(2**24))))
+    theirs.close(), ours.sendall(bytes(2**24))
+
+
+# File locks.
+
+KEPT = []
+
+
+def lock(name, how=fcntl.flock, *span, mode=fcntl.LOCK_EX):
+    KEPT.append(open(name, "a+"))
+    how(KEPT[-1], mode, *span)
+
+
+@case(
+    "blocked",
+    r"a lock on \S+/weights, held by process \d+",
+    r"process \d+ waits for a sleep to end \(hangs.py",
+)
+def flock_held_elsewhere():
+    held_by_child(lambda: lock("weights"))
+    lock("weights")
+
+
+@case("blocked", r"held by process \d+ \(sleep 600\)\.")
+def flock_left_to_a_daemon():
+    subprocess.run("exec 9>weights; flock 9; sleep 600 >/dev/null &", shell=True)
+    lock("weights")
+
+
+@case("abandoned", r"a lock on \S+/weights, held by this process")
+def flock_taken_twice():
+    lock("weights"), lock("weights")
+
+
+@case("deadlock", "2 processes wait for each other", r"a lock on \S+/a,", r"a lock on \S+/b,")
+def crossed_flocks():
+    ear, mouth = os.pipe()
+    go, tell = os.pipe()
+    forked(lambda: (lock("b"), os.write(mouth, b"."), os.read(go, 1), lock("a")))
+    os.read(ear, 1), lock("a"), os.write(tell, b"."), lock("b")
+
+
+@case("blocked", r"a lock on \S+/rows, held by process \d+ \([^)]*\)\.")
+def only_one_holds_those_bytes():
+    held_by_child(lambda: lock("rows", fcntl.lockf, 10, 0))
+    held_by_child(lambda: lock("rows", fcntl.lockf, 10, 10))
+    lock("rows", fcntl.lockf, 5, 12)
+
+
+@case("", "MainThread")
+def flock_in_turns():
+    def work():
+        file = open("weights", "a")
+        while True:
+            fcntl.flock(file, fcntl.LOCK_EX), fcntl.flock(file, fcntl.LOCK_UN), time.sleep(0.002)
+
+    forked(work), forked(work), work()
+
+
+@case("", r"a lock on \S+/cache\.lock, held by process \d+")
+def polled_flock():
+    import filelock
+
+    held_by_child(lambda: lock("cache.lock"))
+    filelock.FileLock("cache.lock").acquire()
+
+
+def database(*statements):
+    import sqlite3
+
+    KEPT.append(link := sqlite3.connect("shop.db", timeout=600, isolation_level=None))
+    KEPT.extend(link.execute(each) for each in statements)
+
+
+DATABASE = r"the database \S+/shop\.db, locked by "
+
+
+@case("", DATABASE + r"process \d+", "waits for a sleep to end")
+def sqlite_writer():
+    held_by_child(lambda: database("pragma journal_mode=wal", "create table t(x)", "begin immediate"))
+    database("insert into t values (1)")
+
+
+@case("", DATABASE + r"process \d+")
+def sqlite_reader():
+    held_by_child(lambda: database("create table t(x)", "begin", "select * from t"))
+    database("insert into t values (1)")
+
+
+@case("", DATABASE + "another connection of the same process")
+def sqlite_twice():
+    database("create table t(x)", "begin immediate"), database("insert into t values (1)")
+
+
+# multiprocessing.
+
+
+def cross(first, second, meeting):
+    with first:
+        meeting.wait()
+        with second:
+            pass
+
+
+def crossed_shared_locks(method):
+    processes = context(method)
+    a, b, meeting = processes.Lock(), processes.RLock(), processes.Barrier(2)
+    processes.Process(target=cross, args=(b, a, meeting)).start()
+    cross(a, b, meeting)
+
+
+@case("deadlock", "2 processes wait for each other", r"holds \w+.* and waits for \w+.* \(hangs.py")
+def crossed_shared_locks_after_a_fork():
+    crossed_shared_locks("fork")
+
+
+@case("deadlock", "2 processes wait for each other")
+def crossed_shared_locks_after_a_spawn():
+    crossed_shared_locks("spawn")
+
+
+@case("blocked", r"MainThread waits for process \d+", r"process \d+ holds guard and waits for a sleep to end")
+def shared_lock_held_elsewhere():
+    guard, taken = context().Lock(), context().Event()
+
+    def hold():
+        with guard:
+            taken.set(), park()
+
+    context().Process(target=hold).start()
+    taken.wait()
+    guard.acquire()
+
+
+@case("abandoned", "waits for guard, which no live process holds")
+def shared_lock_died_with_its_holder():
+    guard = context().Lock()
+    os.waitpid(forked(guard.acquire), 0)
+    start(park)
+    guard.acquire()
+
+
+@case("", "MainThread waits for go")
+def shared_lock_as_a_signal():
+    go = context().Lock()
+    go.acquire()
+    context().Process(target=lambda: (park(), go.release())).start()
+    go.acquire()
+
+
+@case("deadlock", "2 processes", "QueueFeederThread .* full pipe", "Empty the queue")
+def join_before_drain():
+    results = context().Queue()
+    child = context().Process(target=results.put, args=[bytes(500_000)])
+    child.start(), child.join()
+
+
+@case("abandoned", "an item from results", r"Its child, process \d+, was killed by SIGKILL")
+def producer_killed():
+    results = context().Queue()
+    context().Process(target=signal.raise_signal, args=[signal.SIGKILL]).start()
+    results.get()
+
+
+@case("", "2 threads wait for an item from results", r"process \d+ waits for a sleep to end")
+def slow_producer():
+    results = context().Queue()
+
+    def consume():
+        results.get()
+
+    context().Process(target=park).start()
+    start(consume), consume()
+
+
+@case("deadlock", "2 processes wait for each other", "an item from")
+def consumers_are_never_told_to_stop():
+    jobs = context().Queue()
+    consumers = [context().Process(target=lambda: jobs.get()) for _ in range(2)]
+    for each in consumers:
+        each.start()
+    consumers[0].join()
+
+
+def job(number):
+    if number == 2:
+        signal.raise_signal(signal.SIGKILL)
+    if number == 600:
+        park()
+
+
+@case("abandoned", "its job is lost", "A worker died")
+def pool_worker_killed():
+    start(park)
+    context().Pool(2).map(job, range(6), chunksize=1)
+
+
+@case("abandoned", "its job is lost")
+def pool_worker_killed_under_a_fork_server():
+    list(context("forkserver").Pool(2).imap(job, range(6)))
+
+
+@case("abandoned", r"process \d+ .* waits for its next job, whose lock no live process holds")
+def pool_lock_died_with_worker():
+    pool = context().Pool(1)
+    while not pool._inqueue._rlock._semlock._is_zero():
+        time.sleep(0.01)
+    pool._pool[0].kill()
+    pool.apply(job, [1])
+
+
+@case(
+    "",
+    r"a result from a pool, in process \d+",
+    r"process \d+ waits for a sleep to end",
+    "3 idle or library threads",
+)
+def slow_pool():
+    context().Pool(3).map(job, [1, 600])
+
+
+@case("", r"a future of a process pool, in process \d+", r"process \d+ waits for a sleep to end")
+def slow_executor():
+    from concurrent.futures import ProcessPoolExecutor
+
+    ProcessPoolExecutor(2, context("forkserver")).submit(job, 600).result()
+
+
+# Forks.
+
+
+def fork_beside(holder, child):
+    taken = threading.Event()
+    start(holder, taken)
+    taken.wait()
+    os.waitpid(forked(child), 0)
+
+
+def hold_at_fork(registry):
+    def hold(taken):
+        with registry:
+            taken.set(), park()
+
+    fork_beside(hold, lambda: registry.acquire())
+
+
+@case("abandoned", "waits for registry, whose holder doesn't exist in that process", "spawn")
+def lock_held_at_fork():
+    hold_at_fork(threading.Lock())
+
+
+@case("abandoned", "whose holder doesn't exist in that process")
+def rlock_held_at_fork():
+    hold_at_fork(threading.RLock())
+
+
+@case("abandoned", "waits for the lock of log, whose holder doesn't exist")
+def stream_held_at_fork():
+    import select
+
+    ear, mouth = os.pipe()
+    log = open(mouth, "w")
+    start(log.write, "x" * 10**6)
+    select.select([ear], [], [])
+    os.waitpid(forked(lambda: print("x", file=log, flush=True)), 0)
+
+
+@case("", r"process \d+ waits for a sleep to end")
+def lock_free_at_fork():
+    registry = threading.Lock()
+    os.waitpid(forked(lambda: (registry.acquire(), park())), 0)
+
+
+# C code and the GIL.
+
+
+def mutexes():
+    import ctypes
+
+    buffers = [ctypes.create_string_buffer(64) for _ in range(2)]
+    return ctypes.CDLL(None).pthread_mutex_lock, *buffers
+
+
+@case("deadlock", r"loader +holds the C mutex at \w+ +and waits for the C mutex")
+def crossed_mutexes():
+    (take, a, b), meeting = mutexes(), threading.Barrier(2)
+    start(lambda: (take(b), meeting.wait(), take(a)), name="loader")
+    take(a), meeting.wait(), take(b)
+
+
+@case(
+    "blocked", "MainThread waits for thread loader", r"loader holds the C mutex at \w+ and waits for a sleep"
+)
+def mutex_held_for_long():
+    (take, a, _), taken = mutexes(), threading.Event()
+    start(lambda: (take(a), taken.set(), park()), name="loader")
+    taken.wait(), take(a)
+
+
+@case("", "MainThread waits for a lock or a condition in C code")
+def condition_in_c():
+    import ctypes
+
+    start(park)
+    ctypes.CDLL(None).sem_wait(ctypes.create_string_buffer(32))
+
+
+@case(
+    "",
+    r"matcher holds the GIL and is running re\.Pattern\.search",
+    "MainThread waits for the GIL, held by matcher",
+)
+def gil_kept_by_a_regex():
+    import re
+
+    start(lambda: re.search(r"(\w+\s?)+;", "word " * 30), name="matcher")
+    while True:
+        time.sleep(0.01)
+
+
+@case("deadlock", "loader .* waits for the GIL", "MainThread .* waits for the C mutex")
+def gil_and_a_mutex():
+    import ctypes
+
+    (take, a, _), taken = mutexes(), threading.Event()
+
+    def load():
+        take(a), taken.set()
+        while True:
+            time.sleep(0.01)
+
+    start(load, name="loader")
+    taken.wait(), ctypes.PyDLL(None).pthread_mutex_lock(a)
+
+
+# Queues, events and futures that nothing is left to complete.
+
+
+@case("abandoned", "2 threads wait, and nothing is left", "the work in jobs to be done", "an item from jobs")
+def task_done_forgotten():
+    import queue
+
+    jobs = queue.Queue()
+    jobs.put(1)
+    start(lambda: [jobs.get(), jobs.get()])
+    jobs.join()
+
+
+@case("", "MainThread waits for done to be set")
+def event_that_a_timer_sets():
+    done = threading.Event()
+    threading.Timer(600, done.set).start()
+    done.wait()
+
+
+@case("", "MainThread waits for stop to be set")
+def event_that_a_signal_sets():
+    stop = threading.Event()
+    signal.signal(signal.SIGHUP, lambda *_: stop.set())
+    stop.wait()
+
+
+@case("abandoned", "the work in events to be done", r"task consumer died of ZeroDivisionError\(")
+def consumer_task_died():
+    import asyncio
+
+    async def consume(events):
+        return 1 / await events.get()
+
+    async def main():
+        events = asyncio.Queue()
+        consumer = asyncio.create_task(consume(events), name="consumer")
+        events.put_nowait(0)
+        await events.join()
+
+    asyncio.run(main())
+
+
+@case("", r"I/O events: a connection at 127\.0\.0\.1:\d+")
+def server_runs_for_ever():
+    import asyncio
+
+    async def main():
+        await asyncio.start_server(print, "127.0.0.1", 0)
+        await asyncio.Future()
+
+    asyncio.run(main())
+
+
+@case(
+    "",
+    r"Task worker has been cancelled and has not ended, and waits for a sleep to end",
+    r"raise it again",
+    r"Who awaits whom:\n  Task Task-1 waits for 4 gathered.*\n    3 tasks wait for a sleep.*\n    Task worker",
+)
+def cancellation_swallowed():
+    import asyncio
+
+    async def work():
+        while True:
+            try:
+                await asyncio.sleep(600)
+            except asyncio.CancelledError:
+                pass
+
+    async def main():
+        worker = asyncio.create_task(work(), name="worker")
+        await asyncio.sleep(0)
+        worker.cancel()
+        await asyncio.gather(worker, *(asyncio.sleep(600) for _ in range(3)))
+
+    asyncio.run(main())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        import frametools
+
+        monitor = frametools.monitor(0.2, file=open(sys.argv[2], "w"), format="json")
+    print("ready", flush=True)
+    globals()[sys.argv[1]]()

@@ -1,0 +1,230 @@
+"""A report gives the cause of each kind of hang in its first 15 lines, and none for a healthy program."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+
+from frametools.outside.kernel import files
+from frametools.outside.kernel.processes import family
+from tests.processes import HAS_GIL, python
+from tests.report.findings import hangs
+from tests.targets import dumped, report_on, running, until
+
+KINDS = {"Deadlock": "deadlock", "Abandoned": "abandoned", "Blocked": "blocked", "Stopped": "stopped"}
+NAMES = [name for name in hangs.CASES if HAS_GIL or "gil" not in name]
+
+
+@contextlib.contextmanager
+def hanging(name, folder, *arguments, before=()):
+    command = [sys.executable, "-W", "ignore", *before, hangs.__file__, name, *arguments]
+    with running(*command, cwd=folder, stdin=subprocess.DEVNULL) as process:
+        yield process.pid
+
+
+def kinds_in(text):
+    return [KINDS[each] for each in re.findall(rf"(?m)^({'|'.join(KINDS)}):", text)]
+
+
+def settled(pid, name):
+    """The report, once the program has got to its hang. A healthy one has no finding on the way either."""
+    (kinds, patterns), deadline = hangs.CASES[name], time.monotonic() + int(os.environ.get("TT", 30))
+    while True:
+        text = dumped(pid)
+        top = "\n".join(text.splitlines()[:15])
+        assert kinds or not {"deadlock", "abandoned"} & set(kinds_in(text)), text
+        if kinds_in(top) == kinds_in(text) == kinds and all(re.search(each, top) for each in patterns):
+            return text
+        assert time.monotonic() < deadline, text
+        time.sleep(0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_the_cause_comes_first(tmp_path, name):
+    with hanging(name, tmp_path) as pid:
+        assert "hunter2" not in settled(pid, name)
+
+
+def last_report(path):
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return json.loads(lines[-1]) if lines else {"findings": None}
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    "name",
+    """wait_with_full_pipe daemon_keeps_the_pipe both_send crossed_flocks crossed_shared_locks_after_a_spawn
+    pool_worker_killed lock_held_at_fork crossed_mutexes task_done_forgotten""".split(),
+)
+def test_a_monitor_finds_the_same(tmp_path, name):
+    with hanging(name, tmp_path, tmp_path / "reports") as pid:
+        settled(pid, name)
+        expected = report_on(pid)["findings"]
+        until(lambda: last_report(tmp_path / "reports")["findings"] == expected)
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+def test_run_and_watch_find_the_same(tmp_path):
+    options = ["-m", "frametools", "run", "--every", "0.2", "--output", tmp_path / "reports.json"]
+    with hanging("wait_with_full_pipe", tmp_path, before=options) as pid:
+        (finding,) = until(lambda: last_report(tmp_path / "reports.json")["findings"])
+        assert finding["message"].startswith("Deadlock: 2 processes wait for each other.")
+        with running(sys.executable, "-m", "frametools", "watch", pid) as watch:
+            until(lambda: watch.stdout.readline().startswith("Deadlock: 2 processes"))
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    "name", ["wait_with_full_pipe", "write_without_reading", "crossed_flocks", "both_send"]
+)
+def test_the_pytest_plugin_finds_the_same(tmp_path, name):
+    """The thread that hangs is then in a signal's handler, so only its frames say what it waited for."""
+    source = f"from tests.report.findings.hangs import {name} as test_hang"
+    (tmp_path / "test_it.py").write_text(source)
+    command = (
+        f"echo; {sys.executable} -m pytest -p frametools.pytest_plugin --frametools-timeout 1 >log; echo"
+    )
+    with running("sh", "-c", command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}) as process:
+        process.stdout.readline()
+    assert "Deadlock: 2 processes wait for each other." in (tmp_path / "log").read_text()
+
+
+def test_json_keeps_the_processes_apart(tmp_path):
+    with hanging("join_before_drain", tmp_path) as pid:
+        text = settled(pid, "join_before_drain")
+        (line,) = dumped(pid, "json").splitlines()
+        each = [json.loads(line) for line in dumped(pid, "json", children=True).splitlines()]
+        paused = report_on(pid, pause=True)
+        (_, _), (child, _) = family(pid)
+    report = json.loads(line)
+    (finding,), (main,), (other,) = report["findings"], report["stacks"], report["processes"]
+    assert finding["stacks"] == [main["id"]] and other["pid"] == child
+    assert finding["other_stacks"] == [{"pid": child, "id": stack["id"]} for stack in other["stacks"]]
+    assert [stack["name"] for stack in other["stacks"]] == ["MainThread", "QueueFeederThread"]
+    assert other["stacks"][0]["id"] == main["id"]
+    assert f"Thread QueueFeederThread of process {child}, waiting for" in text
+    assert [[finding["kind"] for finding in one["findings"]] for one in each] == [["deadlock"]] * 2
+    assert (paused["findings"], paused["stacks"][0]["waiting_for"]) == ([finding], main["waiting_for"])
+
+
+def test_an_idle_worker_leads_nowhere_and_a_stranded_one_is_not_idle(tmp_path):
+    with hanging("slow_pool", tmp_path) as pid:
+        settled(pid, "slow_pool")
+        workers = until(lambda: (found := family(pid)[1:])[2:] and found)
+        until(lambda: sum("1 idle or library thread" in dumped(each) for each, _ in workers) == 2)
+        assert not any(report_on(each)["findings"] for each, _ in workers)
+    with hanging("pool_lock_died_with_worker", tmp_path) as pid:
+        settled(pid, "pool_lock_died_with_worker")
+        text = dumped(family(pid)[-1][0])
+    assert "whose lock no live process holds" in text and "idle" not in text
+
+
+def test_a_stopped_process_says_so(tmp_path):
+    with hanging("no_answer", tmp_path) as pid:
+        settled(pid, "no_answer")
+        os.kill(pid, 19)
+        assert "waiting for nothing, as the process is stopped" in until(
+            lambda: kinds_in(text := dumped(pid)) and text
+        )
+        os.kill(pid, 18)
+        settled(pid, "no_answer")  # A call that is restarted has another number.
+
+
+class OtherKernel:
+    """Stands in for `os`. A file whose path matches a pattern has other contents, or raises."""
+
+    def __init__(self, folder, changes):
+        self._file, self._changes = folder / "stand-in", changes
+
+    def __getattr__(self, name):
+        return getattr(os, name)
+
+    def socket(self, *arguments):
+        raise OSError("no sock_diag")
+
+    def open(self, path, flags):
+        for pattern, change in self._changes.items():
+            if re.fullmatch(pattern, path):
+                if isinstance(change, type):
+                    raise change
+                self._file.write_text(change(path))
+                return os.open(self._file, flags)
+        return os.open(path, flags)
+
+
+def report_under(changes, name, folder):
+    """`{child}` in a pattern is the pid of the program's last child."""
+    with hanging(name, folder) as pid:
+        settled(pid, name)
+        changes = {key.format(child=family(pid)[-1][0]): each for key, each in changes.items()}
+        with files.opened_by(OtherKernel(folder, changes)):
+            return dumped(pid)
+
+
+def in_state_d(path):
+    with open(path) as file:
+        return file.read().replace(") S ", ") D ")
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("changes", "name", "kinds", "words"),
+    [
+        (
+            {".*/syscall": FileNotFoundError},
+            "wait_with_full_pipe",
+            [],
+            "The kernel doesn't say what the threads",
+        ),
+        ({".*/syscall": FileNotFoundError}, "crossed_flocks", ["deadlock"], "a lock on"),
+        ({"/proc/{child}/.*": PermissionError}, "wait_with_full_pipe", [], "which is hidden from us"),
+        (
+            {"/proc/{child}/(fd|mem|.*/syscall)": PermissionError},
+            "slow_child",
+            [],
+            "(1 process is hidden from us)",
+        ),
+        ({"/proc/locks": FileNotFoundError}, "flock_held_elsewhere", [], "whose holder is unknown"),
+        ({}, "no_answer_on_a_unix_socket", [], "a socket whose peer is unknown"),
+        ({".*/net/.*": FileNotFoundError}, "no_answer", [], "a socket whose peer is unknown"),
+        ({".*/task/.*/stat": in_state_d}, "named_pipe", [], "waits for the disk, to read /"),
+        (
+            {".*/cgroup": lambda _: "0::/app", "/sys/fs/cgroup/app/cgroup.events": lambda _: "frozen 1"},
+            "named_pipe",
+            ["stopped"],
+            "is frozen",
+        ),
+    ],
+)
+def test_what_is_unknown_is_said_to_be(tmp_path, changes, name, kinds, words):
+    text = report_under(changes, name, tmp_path)
+    assert kinds_in(text) == kinds and words in "\n".join(text.splitlines()[:15]), text
+
+
+def test_a_child_that_exits_while_it_is_followed(tmp_path):
+    def end_it(path):
+        os.kill(int(path.split("/")[2]), 9)
+        return ""
+
+    text = report_under({"/proc/{child}/cmdline": end_it}, "slow_producer", tmp_path)
+    assert "deadlock" not in kinds_in(text) and "2 threads wait for an item from results" in text
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+def test_ids_in_a_pid_namespace(tmp_path):
+    unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+    if python("-c", f"import subprocess; subprocess.run({[*unshare, 'true']}, check=True)").returncode:
+        pytest.skip("this system allows no pid namespace")
+    for name in ("wait_with_full_pipe", "pool_worker_killed", "crossed_mutexes"):
+        with running(*unshare, sys.executable, "-W", "ignore", hangs.__file__, name) as process:
+            settled(process.pid, name)
