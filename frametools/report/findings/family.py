@@ -117,7 +117,7 @@ class Family:
         member = self.members[base]
 
         def own_stuck() -> set[int]:
-            for own, wait in member.waits.items():
+            for own, wait in member.ways_out.waits.items():
                 if wait.is_timed and not (known := self.waits[base + own]).is_timed:
                     self.waits[base + own] = replace(known, is_timed=True, ended_by=wait.ended_by)
             return {each - base for each in stuck()}

@@ -53,6 +53,7 @@ class FamilyMember:
             self.waits = {stack.id: self._with_owner_checked(wait, idents) for stack, wait in waits if wait}
             self.ways_out = WaysOut(scene, self.waits)
             self.ways_out.endings.mark_timeouts()
+            self.waits = dict(self.waits)  # That table is for the scene's stacks alone.
         others = self._other_threads()
         self.threads = [*(scene.threads if scene else ()), *others]  # The main one comes first.
         self.threads.sort(key=lambda each: not (each.thread and each.thread.is_main))

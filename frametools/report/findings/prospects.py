@@ -97,7 +97,7 @@ def blame(family: Family, stuck: graph.Needs) -> dict[int, list[graph.Group]]:
                 continue
             if (group, key) not in cleared:
                 rivals = {each for each in group if key and each in waits and waits[each].key == key}
-                # A loop would read a pipe if a task asked it to, so a task that waits for a child is to blame.
+                # A loop would read a pipe if a task asked it to, so one that awaits a child is to blame.
                 tasks = (task for each in group - {loop} for task in loops.get(each, ()) if task in waits)
                 able = group.union(each for each in tasks if isinstance(waits[each].resource, Children))
                 cleared[group, key] = (able & culprits) - rivals

@@ -29,7 +29,7 @@ class WaysOut:
     """Marks such waits as timed, in the table that it is given."""
 
     def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
-        self._scene, self._waits, self._intents = scene, waits, Intents(scene.program)
+        self._scene, self.waits, self._intents = scene, waits, Intents(scene.program)
         self.endings = Endings(scene, waits)
         self._done: set[tuple[str, frozenset[int]]] = set()  # The deeds that have been carried out.
         self._woken: set[int] = set()  # The events, queues and futures that will be.
@@ -114,7 +114,7 @@ class WaysOut:
         self._waiting.append((stack, intent))
 
     def _intent_of(self, stack: StackView, stops_at_flags: bool) -> Intent:
-        wait = self._waits.get(stack.id)
+        wait = self.waits.get(stack.id)
         is_quiet = stack.id not in self.endings.cancelled and (wait is None or wait.is_sleep)
         return attempt(self._intents.of_stack, stack.frames, not is_quiet, stops_at_flags) or Intent()
 
@@ -143,7 +143,7 @@ class WaysOut:
     def _is_due(self, stack: StackView) -> bool:
         if stack.id in self._scene.loop_threads:  # What follows an event loop is the program's shutdown.
             return False
-        if (wait := self._waits.get(stack.id)) is None:
+        if (wait := self.waits.get(stack.id)) is None:
             return not self._scene.is_reporting(stack)
         return wait.is_timed or bool(wait.needs and not any(map(self._finishing.isdisjoint, wait.needs)))
 

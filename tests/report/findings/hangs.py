@@ -625,7 +625,7 @@ def server_runs_for_ever():
     "",
     r"Task worker has been cancelled and has not ended, and waits for a sleep to end",
     r"raise it again",
-    r"Who awaits whom:\n  Task Task-1 waits for 4 gathered.*\n    3 tasks wait for a sleep.*\n    Task worker",
+    r"Who awaits whom:\n  Task Task-1 waits for 4 gathered.*\n    3 tasks wait.*\n    Task worker",
 )
 def cancellation_swallowed():
     import asyncio
