@@ -5,8 +5,10 @@ typedef struct {
     PyObject *callback;
     PyObject *unread_context;
     PyObject *callbacks;
-    void *unread_outcome[5];
+    PyObject *exception;
+    void *unread_outcome[4];
     int state;
+    int flags;
     void *unread[4];
 } future;
 
@@ -16,5 +18,6 @@ typedef struct {
     PyObject *coroutine;
     PyObject *name;
     PyObject *unread_context;
-    int unread_flags[3];
+    int unread_flags[2];
+    int cancel_requests;
 } task;

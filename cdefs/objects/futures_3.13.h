@@ -5,13 +5,15 @@ typedef struct {
     PyObject *callback;
     PyObject *unread_context;
     PyObject *callbacks;
-    void *unread_outcome[6];
+    PyObject *exception;
+    void *unread_outcome[5];
     int state;
+    int flags;
 } future;
 
 typedef struct {
     future ob_base;
-    int unread_flags[2];
+    int cancel_requests;
     PyObject *waiter;
     PyObject *coroutine;
     PyObject *name;

@@ -5,13 +5,16 @@ typedef struct {
     PyObject *callback;
     PyObject *unread_context;
     PyObject *callbacks;
-    void *unread_outcome[7];
+    PyObject *exception;
+    void *unread_outcome[6];
     int state;
+    uint16_t unread_kind;
+    uint16_t flags;
 } future;
 
 typedef struct {
     future ob_base;
-    int unread_flags[2];
+    int cancel_requests;
     PyObject *waiter;
     PyObject *coroutine;
     PyObject *name;
@@ -22,7 +25,7 @@ typedef struct {
 
 typedef struct {
     future ob_base;
-    int unread_flags[2];
+    int cancel_requests;
     PyObject *waiter;
     PyObject *coroutine;
     PyObject *name;

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -190,6 +190,18 @@ class Program(abc.ABC):
         """Each suspended greenlet, with its frames."""
 
     @abc.abstractmethod
+    def running_greenlet(self, other: Value) -> Value | None:
+        """The one that is running in the thread of a suspended greenlet, which isn't that thread's first."""
+
+    @abc.abstractmethod
+    def instances(self, cls: Value) -> Iterable[Value]:
+        """Those of the class and its subclasses. This searches the heap."""
+
+    @abc.abstractmethod
+    def other_tasks(self, known: Container[int]) -> Iterable[Value]:
+        """The asyncio tasks that still exist, finished or not, except for those at the known addresses."""
+
+    @abc.abstractmethod
     def frame_of(self, generator: Value) -> Frame | None:
         """The frame of a generator or coroutine that has not finished."""
 
@@ -198,7 +210,8 @@ class Program(abc.ABC):
         """The frames of a coroutine and of those that it awaits, or if it is running, that it has called."""
 
     @abc.abstractmethod
-    def routine_of(self, function: Value) -> Routine: ...
+    def routine_of(self, function: Value) -> Routine:
+        """It may also be given the code object itself."""
 
     @abc.abstractmethod
     def source(self, filename: str) -> Sequence[str]:

@@ -189,7 +189,9 @@ class RemoteFrame(Frame):
         own = owner.cls.inherited("__aexit__" if block.is_async else "__exit__")
         is_own = own is not None and own.address == method.address
         if own is None or own.cls.key != "function":
-            is_builtin = method.is_a("builtin_function_or_method", "method_descriptor")
+            is_builtin = method.is_a(
+                "builtin_function_or_method", "method_descriptor", "cython_function_or_method"
+            )
             is_own = (is_builtin and method.as_a(str, "__name__").endswith("exit__")) or is_own
         return owner if is_own else None
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from frametools.frames.values import Unreadable, Value
+from frametools.frames.values import Unreadable, Value, attempt
 from frametools.outside.objects.remote import Heap, Remote
 from frametools.outside.reader import packing
+from frametools.outside.searching import candidates
 
 UNLINKED = "Only each greenlet's innermost frame is shown. The others can be read from greenlet 3.0.3 on."
-_SCANNED_AT_ONCE = 2**20
 _WORDS_OF_STATE = 32
+_WORDS_OF_LINKS = 40  # What links a greenlet to its thread comes after the rest of its state.
 _MOST_GREENLETS = 2**18
 _UNLINKING = ("3.0.0a1", "3.0.0", "3.0.1", "3.0.2")
 _LARGEST_HANDLE = 64  # Bytes. From greenlet 2 on, the object has little but a pointer to its state.
@@ -31,7 +32,7 @@ def suspended_greenlets(heap: Heap, module: Value) -> Iterator[Value]:
     """Nothing lists greenlets, so this searches the heap."""
     if not isinstance(base := module.get("greenlet"), Remote):
         return
-    for count, address in enumerate(_instances(heap, base.as_class().with_subclasses())):
+    for count, address in enumerate(candidates(heap, base.address)):
         if count == _MOST_GREENLETS:
             raise Unreadable("there are too many greenlets")
         try:
@@ -49,11 +50,35 @@ def top_of_greenlet(heap: Heap, greenlet: Value) -> int:
     """
     for word in _state(heap, greenlet):
         try:
-            if word and heap.at(word).cls.key == "frame":
+            # Some words point into the C stack, which other greenlets change. Nothing may rely on those.
+            if word and heap.reader.unlogged(partial(heap.at, word)).cls.key == "frame":
                 return heap.reader.get(word, "PyFrameObject", "f_frame")
         except Unreadable:
             continue
     return 0
+
+
+def running_beside(heap: Heap, greenlet: Value) -> Value | None:
+    """The greenlet that is running in this one's thread.
+
+    A greenlet points at the first greenlet of its thread, and that one at a record of the thread. The record
+    is known by pointing back at the first greenlet, and its next word is the running one.
+    """
+
+    def links(each: Value) -> Sequence[int]:
+        words: Sequence[int] = heap.reader.peek(packing(f"{_WORDS_OF_LINKS}Q"), each.internals()["state"])
+        return words[: words.index(words[0], 1)] if words[0] in words[1:] else words
+
+    def as_greenlet(word: int) -> Value | None:
+        found = attempt(heap.maybe, word)
+        return found if found and found.is_a("greenlet.greenlet") else None
+
+    for first in filter(None, map(as_greenlet, links(greenlet))):
+        for word in filter(None, links(first)):
+            record = attempt(heap.reader.peek, packing("2Q"), word)
+            if record and record[0] == first.address and (running := as_greenlet(record[1])):
+                return None if top_of_greenlet(heap, running) else running
+    return None
 
 
 def _state(heap: Heap, greenlet: Value) -> Sequence[int]:
@@ -74,20 +99,3 @@ def _state(heap: Heap, greenlet: Value) -> Sequence[int]:
     # That pointer comes after the frame up to greenlet 3.0, and first in the latest releases.
     back = words.index(greenlet.address, 1)
     return words[2:] if back == 1 else words[1:back]
-
-
-def _instances(heap: Heap, classes: list[int]) -> Iterator[int]:
-    """Each address at which an object would have one of those classes."""
-    image, type_at = heap.reader.image, heap.reader.structs.offset("PyObject", "ob_type")
-    # A pointer ends in zeros, and so does most of memory. Leaving them off makes the search much quicker.
-    patterns = [struct.pack("Q", each).rstrip(b"\0") for each in classes]
-    for span in image.heap():
-        for start in span[::_SCANNED_AT_ONCE]:
-            try:
-                data = image.read(start, min(_SCANNED_AT_ONCE, span.stop - start))
-            except Unreadable:  # It has been given back to the system since.
-                continue
-            for pattern in patterns:
-                at = -1
-                while (at := data.find(pattern, at + 1)) >= 0:
-                    yield start + at - type_at

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import GENERATORS, WRAPPERS, Frame, OpenFile, Program, Routine, Thread, never
-from frametools.outside import greenlets, tasks
+from frametools.outside import greenlets, searching, tasks
 from frametools.outside.builds import identify, unknown_build
 from frametools.outside.frames import Frames, GeneratorFrame, RemoteFrame
 from frametools.outside.images import Image
@@ -27,6 +28,7 @@ Item = TypeVar("Item")
 
 _LONGEST_CHAIN = 2000
 _LONGEST_LINE = _MOST_LINES = 2**16
+_SEARCHED_FOR_TASKS = 2**29  # Bytes. Every report on an asyncio program pays for this search.
 
 
 class OutsideProgram(Program):
@@ -39,6 +41,8 @@ class OutsideProgram(Program):
         self._frames = Frames(self.heap)
         self._stacks: list[FrameChain] = []
         self._notes: list[str] = []
+        self._tasks: list[int] = []  # The addresses of those that asyncio last listed.
+        self._instances: dict[int, list[int]] = {}  # By the address of a class, what the last search found.
         try:
             main = interpreters(self._reader)[0]
             system = self.heap.at(self._reader.get(main, "PyInterpreterState", "sysdict"))
@@ -67,7 +71,18 @@ class OutsideProgram(Program):
                         with contextlib.suppress(Unreadable):  # The thread has just ended.
                             addresses += tasks.listed_tasks(self.heap, state, "_PyThreadStateImpl")
         # In this order, each page of memory is needed for a short while only.
-        return filter(None, (task for _, task in self.each_confirmed(self.heap.at, sorted(set(addresses)))))
+        self._tasks = sorted(set(addresses))
+        return self._values_at(self._tasks)
+
+    def other_tasks(self, known: Container[int]) -> Iterable[Value]:
+        addresses = self._tasks
+        if self._reader.structs.has("task", "next_task"):  # From 3.14 asyncio forgets a task as it ends.
+            module = self.module_tables()[0].lookup("_asyncio")
+            addresses = self._search(module.at("Task"), _SEARCHED_FOR_TASKS) if module else []
+        return self._values_at([each for each in addresses if each not in known])
+
+    def instances(self, cls: Value) -> Iterable[Value]:
+        return self._values_at(self._search(cls))
 
     def greenlets(self) -> Iterator[tuple[Value, list[Frame]]]:
         with self._noting("Some greenlets could not be listed."):
@@ -81,6 +96,9 @@ class OutsideProgram(Program):
         top = functools.partial(greenlets.top_of_greenlet, self.heap, greenlet)
         return list(FrameChain(self._frames, top, is_linked).frames)
 
+    def running_greenlet(self, other: Value) -> Value | None:
+        return greenlets.running_beside(self.heap, other)
+
     def frame_of(self, generator: Value) -> Frame | None:
         return self._frames.of_generator(generator)
 
@@ -90,7 +108,7 @@ class OutsideProgram(Program):
         return self._reader.confirmed(lambda: self._awaits(coroutine, owner))
 
     def routine_of(self, function: Value) -> Routine:
-        return self._frames.routine(function.at("__code__").address)
+        return self._frames.routine((function.get("__code__") or function).address)
 
     def source(self, filename: str) -> Sequence[str]:
         if not (contents := self.image.file_contents(filename)):
@@ -165,6 +183,15 @@ class OutsideProgram(Program):
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
+
+    def _values_at(self, addresses: list[int]) -> Iterable[Value]:
+        return filter(None, (value for _, value in self.each_confirmed(self.heap.at, addresses)))
+
+    def _search(self, cls: Value, most_bytes: float = math.inf) -> list[int]:
+        """A pause has to be short, so it makes do with what its rehearsal found."""
+        if self._reader.pages is None:
+            self._instances[cls.address] = [*searching.candidates(self.heap, cls.address, most_bytes)]
+        return self._instances.get(cls.address, [])
 
     def _cached_source(self, filename: str) -> list[str]:
         """Code that has no file, such as a notebook's cell, leaves its lines with `linecache`."""

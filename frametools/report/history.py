@@ -141,6 +141,6 @@ def _add_blocked_loop(report: Report, thread: Stack, culprit: int, seconds: floa
     if any(thread.id in each.stacks and each.kind != "blocked" for each in report.findings):
         return
     task = next((each for each in report.stacks if each.id == culprit and each is not thread), None)
-    who = f"task {task.name}" if task else "a callback"
+    who = f"{task.kind} {task.name}" if task else "a callback"
     message = f"Event loop blocked: {who} has kept thread {thread.name} to itself for {duration(seconds)}."
     report.findings.append(Finding("event-loop-blocked", message, list(dict.fromkeys([culprit, thread.id]))))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program, Thread
+from frametools.report.findings.hubs import hub_awaited_by, hubs_among
 from frametools.report.model import StackKind
 from frametools.report.notebooks import runs_a_cell
 from frametools.report.wording import label
@@ -29,11 +30,12 @@ class StackView:
     frames: list[Frame]
     thread: Thread | None = None
     value: Value | None = None  # The task, the greenlet or the `threading.Thread`.
-    # The rest are for an asyncio task: its event loop, the future that it awaits, and that future's state.
-    loop: Value | None = None
-    waiter: Value | None = None
-    is_pending: bool = False
+    loop: Value | None = None  # What runs it: asyncio's event loop, trio's runner or gevent's hub.
+    waiter: Value | None = None  # The future that an asyncio task awaits.
+    is_pending: bool = False  # A task has yet to be woken.
     is_cancelled: bool = False
+    is_running: bool = False  # It is a task or a greenlet whose frames are also a thread's.
+    steps: int | None = None  # How often a trio task has given way to the others.
 
     def position(self) -> tuple[tuple[int, int], ...]:
         """It is equal for the stacks that are at the same instructions."""
@@ -43,9 +45,13 @@ class StackView:
         """Whether it has run since it was listed."""
         if self.thread:
             return self.thread.has_run()
-        if not (self.loop and self.value):
+        if self.value is None:
             return False
         try:
+            if self.kind == "greenlet":
+                return not all(frame.is_unmoved() for frame in self.frames)
+            if self.steps is not None:
+                return _progress_of(self.value) != (self.steps, self.is_pending)
             waiter, is_pending = _awaited_by(self.value)
             is_same = (waiter and waiter.address, is_pending) == (
                 self.waiter and self.waiter.address,
@@ -93,10 +99,7 @@ def list_stacks(program: Program, threads: list[Thread]) -> Iterator[StackView]:
     yield from (view for _, view in tasks if view)
     for frame in (frame for view in views for frame in view.frames if frame.routine.name == "run"):
         yield from _trio_tasks(program, frame)
-    for greenlet, frames in program.greenlets():
-        if frames := programs_part(frames):
-            name = _greenlet_name(program, greenlet, known)
-            yield StackView("greenlet", name, greenlet.address, frames, value=greenlet)
+    yield from _greenlets(program, views, known)
 
 
 def _known_threads(program: Program, threads: list[Thread]) -> dict[int, _Known]:
@@ -155,11 +158,19 @@ def _entry_for(thread: Thread, known: dict[int, _Known]) -> _Known | None:
 def _asyncio_task(program: Program, task: Value) -> StackView | None:
     if task.as_a(str, "_state") != "PENDING":
         return None
-    name, frames = label(task.as_a(str, "_name")), programs_part(program.awaits(task.at("_coro")))
+    coroutine = task.at("_coro")
+    name, frames = label(task.as_a(str, "_name")), programs_part(program.awaits(coroutine))
     waiter, is_pending = _awaited_by(task)
     if waiter is None and any(map(runs_a_cell, frames)):  # The cell is shown as its thread's.
         return None
-    return StackView("task", name, task.address, frames, None, task, task.at("_loop"), waiter, is_pending)
+    view = StackView("task", name, task.address, frames, None, task, task.at("_loop"), waiter, is_pending)
+    view.is_cancelled = _is_true(task.get("_num_cancels_requested"))
+    view.is_running = waiter is None and _is_true(coroutine.get("cr_running"))
+    return view
+
+
+def _is_true(flag: Value | None) -> bool:
+    return flag is not None and bool(flag.plain())
 
 
 def _awaited_by(task: Value) -> tuple[Value | None, bool]:
@@ -174,12 +185,21 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
 
     def read(task: Value) -> StackView:
         name, coroutine = label(task.as_a(str, "name")), task.at("coro")
-        return StackView("task", name, task.address, programs_part(program.awaits(coroutine)), value=task)
+        view = StackView("task", name, task.address, programs_part(program.awaits(coroutine)), value=task)
+        view.is_running = _is_true(coroutine.get("cr_running"))
+        if progress := attempt(_progress_of, task):
+            view.loop, (view.steps, view.is_pending) = task.get("_runner"), progress
+        return view
 
     def listed() -> list[Value]:
         return frame.needed("runner").at("tasks").items(_MOST) if frame.module() == "trio._core._run" else []
 
     return filter(None, (attempt(program.confirmed, partial(read, task)) for task in persistently(listed)))
+
+
+def _progress_of(task: Value) -> tuple[int, bool]:
+    """A trio task has a function that would abort its wait for as long as it waits."""
+    return task.as_a(int, "_schedule_points"), task.get("_abort_func") is not None
 
 
 def persistently(listed: Callable[[], list[Value]]) -> list[Value]:
@@ -188,6 +208,29 @@ def persistently(listed: Callable[[], list[Value]]) -> list[Value]:
         if (found := attempt(listed)) is not None:
             return found
     return []
+
+
+def _greenlets(program: Program, threads: list[StackView], known: dict[int, _Known]) -> Iterator[StackView]:
+    """Those that are suspended, and any that is running while a hub of gevent's has others to run."""
+
+    def view(greenlet: Value, frames: list[Frame]) -> StackView:
+        name = _greenlet_name(program, greenlet, known)
+        return StackView("greenlet", name, greenlet.address, frames, value=greenlet)
+
+    views: list[StackView] = []
+    for greenlet, frames in program.greenlets():
+        if frames := programs_part(frames):
+            views.append(view(greenlet, frames))
+            yield views[-1]
+    hubs = hubs_among([each.frames for each in (*threads, *views)])
+    for each in views if hubs else ():
+        each.loop = attempt(program.confirmed, partial(hub_awaited_by, each.frames[-1], hubs))
+    in_use = {each.loop.address for each in views if each.loop}
+    for hub in (each.value for each in views if each.value and each.id in in_use):
+        ident, running = attempt(hub.as_a, int, "thread_ident"), attempt(program.running_greenlet, hub)
+        thread = next((each for each in threads if each.id == ident), None)
+        if thread and running and all(each.id != running.address for each in views):
+            yield replace(view(running, thread.frames), loop=hub, is_running=True)
 
 
 def _greenlet_name(program: Program, greenlet: Value, known: dict[int, _Known]) -> str:

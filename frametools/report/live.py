@@ -15,7 +15,7 @@ import signal
 import stat
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any, TypeVar
@@ -93,6 +93,11 @@ class LiveFrame(LiveScope, Frame):
             return self._twin().manager(block)
         manager = self._taken.contexts[self.point.withs.index(block)].manager
         return None if manager is None else self._program.look_at(manager)
+
+    def is_unmoved(self) -> bool:
+        """A snapshot never changes, so only a twin can tell."""
+        twin = self._find_twin()
+        return twin is None or (twin.offset == self.offset and twin.is_unmoved())
 
     def confirmed(self, read: Callable[[], T], block: WithBlock | ForBlock | None = None) -> T:
         return self._program.confirmed(read)
@@ -177,6 +182,19 @@ class LiveProgram(Program):
                 twins = self._from_twin(OutsideProgram.frames_of_greenlet, greenlet)
                 yield greenlet, self.frames(walk(top.object), twins)
 
+    def running_greenlet(self, other: Value) -> Value | None:
+        return self._twin.running_greenlet(self._twin.heap.at(other.address)) if self._twin else None
+
+    def instances(self, cls: Value) -> Iterable[Value]:
+        if not (isinstance(cls, Live) and cls.is_a("type")):
+            raise Unreadable("it is no class")
+        return map(self.look_at, instances_of(cls.object))
+
+    def other_tasks(self, known: Container[int]) -> Iterable[Value]:
+        base = getattr(sys.modules.get("_asyncio"), "Task", None)
+        tasks = instances_of(base) if type(base) is type else []
+        return [self.look_at(each) for each in tasks if id(each) not in known]
+
     def frame_of(self, generator: Value) -> Frame | None:
         def twin() -> Frame | None:
             self.has_used_twin = True
@@ -199,7 +217,7 @@ class LiveProgram(Program):
         return self.frames(snapshots, self._from_twin(OutsideProgram.awaits, coroutine))
 
     def routine_of(self, function: Value) -> Routine:
-        code = function.at("__code__")
+        code = function.get("__code__") or function
         if isinstance(code, Live):
             return LiveRoutine(code.object)
         assert self._twin is not None

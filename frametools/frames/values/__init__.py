@@ -30,13 +30,15 @@ class Class(abc.ABC):
     """A value's class. Tables know classes by key, so that no library has to be imported.
 
     A key is the top-level package and the name, such as "pandas.DataFrame", because libraries move classes
-    between their modules. A builtin's key is its bare name.
+    between their modules. A builtin's key is its bare name, and so is that of Cython's functions, whose
+    class is in a module that is named after Cython's release.
     """
 
     def __init__(self, name: str, module: str, is_fixed: bool, size: int, bases: Sequence[Class]) -> None:
         self.name, self.module, self.size = name, module, size
         self.is_fixed = is_fixed  # It is written in C, and can't be patched.
-        self.key = name if is_fixed and module == "builtins" else f"{module.partition('.')[0]}.{name}"
+        is_builtin = is_fixed and (module == "builtins" or name == "cython_function_or_method")
+        self.key = name if is_builtin else f"{module.partition('.')[0]}.{name}"
         self.mro: tuple[Class, ...] = (self, *bases)
         self.keys = frozenset(each.key for each in self.mro)
         # The nearest fixed class decides how an instance is stored, whatever its subclasses claim.

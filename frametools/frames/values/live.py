@@ -39,6 +39,8 @@ _SPELLED_BY = {
     **dict.fromkeys(["_thread.lock", "_thread.RLock", "datetime.timedelta"], "__repr__"),
     **dict.fromkeys(["decimal.Decimal", "numpy.datetime64"], "__str__"),
 }
+# Only the Task that is written in Python has these attributes. The one in C has a method for each.
+_TASK_METHODS = {"_name": "get_name", "_num_cancels_requested": "cancelling"}
 _ATTEMPTS = 3
 
 
@@ -118,9 +120,8 @@ class Live(Value):
         return self._in(self._instance_dict(), name)
 
     def computed(self, name: str) -> Value | None:
-        # Only the Task that is written in Python has this attribute.
-        if name == "_name" and "_asyncio.Task" in self.cls.fixed_keys:
-            return self._wrap(self._call("_asyncio.Task", "get_name"))
+        if name in _TASK_METHODS and "_asyncio.Task" in self.cls.fixed_keys:
+            return self._wrap(self._call("_asyncio.Task", _TASK_METHODS[name]))
         for member in self.cls.members(name):
             if type(member) is GetSetDescriptorType and is_fixed_type(member.__objclass__):
                 try:

@@ -64,6 +64,12 @@ def _function_name(function: Value, reader: Reader) -> str:
     return reader.c_string(reader.word(reader.get(function.address, "PyCFunctionObject", "m_ml")))
 
 
+def _code_of(frame: Value, reader: Reader) -> Pointer:
+    """From 3.14 the low bits of the reference are flags."""
+    inner = reader.get(frame.address, "PyFrameObject", "f_frame")
+    return Pointer(reader.get(inner, "_PyInterpreterFrame", "f_executable") & ~3)
+
+
 def _timeout(socket: Value, reader: Reader) -> float | None:
     nanoseconds: int = socket.internals()["timeout"]
     return None if nanoseconds < 0 else nanoseconds / 1e9
@@ -80,6 +86,8 @@ GETTERS: dict[str, dict[str, Getter]] = {
         "__self__": _field("PyCFunctionObject", "m_self"),
         "__name__": _function_name,
     },
+    "cython_function_or_method": {"__name__": _function_name},  # It starts as a builtin function does.
+    "frame": {"f_code": _code_of},
     **{
         kind: {"__qualname__": _field("PyGenObject", "gi_qualname"), f"{prefix}_running": _is_running}
         for kind, prefix in _GENERATORS.items()
@@ -94,11 +102,15 @@ GETTERS: dict[str, dict[str, Getter]] = {
     "_asyncio.Future": {
         "_state": lambda future, reader: _FUTURE_STATES.get(_private(future, reader, "future", "state")),
         "_loop": _field("future", "loop"),
+        "_exception": _field("future", "exception"),
+        # The lowest flag is set for as long as nobody has asked for the exception.
+        "_log_traceback": lambda future, reader: bool(_private(future, reader, "future", "flags") & 1),
     },
     "_asyncio.Task": {
         "_name": _task_name,
         "_coro": _field("task", "coroutine"),
         "_fut_waiter": _field("task", "waiter"),
+        "_num_cancels_requested": lambda task, reader: reader.get(task.address, "task", "cancel_requests"),
     },
     "array.array": {"typecode": arrays.type_code},
     "numpy.ndarray": {

@@ -37,7 +37,9 @@ def call_in_progress(frame: Frame) -> CCall | None:
 
     if op.name == "enter_with" and (found := operands(1)):
         # 3.11 has already put the bound `__exit__` in place of the manager.
-        manager = found[0].get("__self__") if found[0].is_a("builtin_function_or_method") else found[0]
+        manager = (
+            found[0].get("__self__") if found[0].is_a("builtin_function_or_method", "method") else found[0]
+        )
         return CCall(manager, "__enter__", [], {}) if manager else None
     if (loop := frame.point.fetching) and isinstance(iterator := frame.entry(loop.entries.start), Value):
         return CCall(iterator, "__next__", [], {})
@@ -66,4 +68,10 @@ def _bind(parts: list[Value], kwargs: dict[str, Value]) -> CCall | None:
         return CCall(owner, parts[0].as_a(str, "__name__"), parts[1:], kwargs)
     if len(parts) > 1 and parts[0].cls.key == "method_descriptor":
         return CCall(parts[1], parts[0].as_a(str, "__name__"), parts[2:], kwargs)
+    if parts and parts[0].is_a("cython_function_or_method"):
+        name, first = parts[0].as_a(str, "__name__"), parts[1:2]
+        for cls in first[0].cls.mro if first else ():
+            if (method := cls.member(name)) and method.address == parts[0].address:
+                return CCall(parts[1], name, parts[2:], kwargs)
+        return CCall(parts[0], name, parts[1:], kwargs)  # Unlike a builtin, it doesn't refer to its module.
     return None

@@ -19,12 +19,14 @@ from frametools.report.listing import StackView
 
 _MOST = 2**20
 _MOST_CALLBACKS = 64
+_MOST_SCOPES = 1000
 _CATCHERS = ("TimeoutError", "OSError", "Exception", "BaseException")
 # The managers that cancel their block, each with the attribute that is set until the time is up.
 _TIMEOUTS = {
     "asyncio.Timeout": "_timeout_handler",
     "async_timeout.Timeout": "_timeout_handler",
     "anyio.CancelScope": "_timeout_handle",
+    "gevent.Timeout": "seconds",
 }
 
 
@@ -41,11 +43,11 @@ class Endings:
     def mark_timeouts(self) -> None:
         """This alone is cheap enough for a program in which nothing is stuck."""
         stacks = (self._scene.stacks[each] for each, wait in self._waits.items() if wait.needs)
-        self.cancel([each.id for each in stacks if self._has_timeout(each)], "")
+        self.cancel([each.id for each in stacks if self.has_timeout(each)], "")
 
     def time_out(self, stack: StackView, who: str) -> None:
         """Does all that the stack's timeout will, if it has one."""
-        if self._has_timeout(stack):
+        if self.has_timeout(stack):
             self.cancel([stack.id], "")
             if not any(starmap(self._catches, self._outside_timeouts(stack))):
                 self.fail(stack, who)
@@ -56,11 +58,14 @@ class Endings:
 
     @functools.cached_property
     def waiters(self) -> dict[int, list[int]]:
-        """By the address of a lock, a future, an event or a queue, the stacks that wait for it."""
+        """By the address of a lock, a future, an event or a queue, the stacks that wait for it.
+
+        A greenlet is also under its own address, and a trio task under those of its cancel scopes.
+        """
         waiters: dict[int, list[int]] = {}
         for stack, wait in self._waits.items():
-            awaited = self._scene.stacks[stack].waiter
-            for address in filter(None, (wait.lock, wait.subject, awaited.address if awaited else None)):
+            ends = attempt(_ended_through, self._scene.stacks[stack]) or []
+            for address in filter(None, (wait.lock, wait.subject, *(each.address for each in ends))):
                 waiters.setdefault(address, []).append(stack)
         return waiters
 
@@ -133,16 +138,24 @@ class Endings:
         self.callbacks.append((callback, who))
         return []
 
-    def _has_timeout(self, stack: StackView) -> bool:
-        if stack.kind != "task":
+    def has_timeout(self, stack: StackView) -> bool:
+        if stack.kind == "thread" or stack.steps is not None:  # A trio task's wait knows its own deadline.
             return False
         wait = self._waits.get(stack.id)
         if wait and wait.is_timed and wait.needs and not (wait.shields or wait.ended_by):
             return True  # In 3.11, `wait_for` has no manager.
         try:
-            return any(map(self._timeouts_in, stack.frames))
+            is_gevents = stack.kind == "greenlet" and stack.loop is not None
+            return any(map(self._timeouts_in, stack.frames)) or (is_gevents and stack.id in self._interrupted)
         except Unreadable:
             return True
+
+    @functools.cached_property
+    def _interrupted(self) -> set[int]:
+        """The greenlets for which a `gevent.Timeout` is running. It need not be in a block or a variable."""
+        module = self._scene.program.module_tables()[0].lookup("gevent.timeout")
+        timeouts = self._scene.program.instances(module.at("Timeout")) if module else ()
+        return {each.address for timeout in timeouts for each in attempt(_thrown_at, timeout) or ()}
 
     def _timeouts_in(self, frame: Frame) -> list[Value]:
         return [*filter(_is_a_timeout, managers_in(self._scene.program, frame))] if frame.withs() else []
@@ -153,9 +166,32 @@ class Endings:
                 yield from managers_in(self._scene.program, frame)
 
 
+def scopes_around(task: Value) -> Iterator[Value]:
+    """The cancel scopes that can end the task's wait, its parents' included."""
+    status: Value | None = task.at("_cancel_status")
+    for _ in range(_MOST_SCOPES):
+        if status is None:
+            return
+        yield (scope := status.at("_scope"))
+        status = None if scope.as_a(bool, "_shield") else status.get("_parent")
+
+
+def _ended_through(stack: StackView) -> list[Value]:
+    if stack.value and stack.steps is not None:
+        return [*scopes_around(stack.value)]
+    return [*filter(None, [stack.value if stack.kind == "greenlet" else stack.waiter])]
+
+
 def _is_a_timeout(manager: Value | None) -> bool:
     handle = manager.cls.choose(_TIMEOUTS) if manager else None
     return bool(manager and handle and manager.get(handle))
+
+
+def _thrown_at(timeout: Value) -> list[Value]:
+    """A timer has a tuple of arguments only while it runs, and the first of them is the greenlet."""
+    timer = timeout.at("timer")
+    parts = timer.held() if timer.cls.is_fixed else [each for _, each in timer.fields(_MOST_CALLBACKS)]
+    return [first for part in parts if part.is_a("tuple") for first in part.items(1)]
 
 
 def _members(manager: Value) -> list[int]:

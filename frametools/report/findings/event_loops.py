@@ -19,7 +19,13 @@ def is_in_callback(scene: Scene, thread: StackView) -> bool:
         if frame.routine.name in ("Handle._run", "BaseEventLoop._run_once"):
             is_asyncios = scene.program.is_standard(frame.routine.filename)
             return is_asyncios and frame.routine.name == "Handle._run"
+    if len(thread.frames) > 1 and thread.frames[0].routine.name == "Hub.run":
+        return thread.id in scene.loop_threads and not _is_gevents(thread.frames[-1])
     return thread.id in scene.running_tasks
+
+
+def _is_gevents(frame: Frame) -> bool:
+    return (attempt(frame.module) or "").startswith("gevent.")
 
 
 def turn_of(thread: StackView) -> Hashable:
@@ -28,7 +34,14 @@ def turn_of(thread: StackView) -> Hashable:
     def read(frame: Frame) -> Hashable:
         return frame.needed("end_time").plain(), frame.needed("handle").address
 
+    def read_trios(frame: Frame) -> Hashable:
+        task = frame.needed("task")
+        is_stepping = task.as_a(bool, "coro", "cr_running")
+        return (task.as_a(int, "_counter"), task.as_a(int, "_schedule_points")) if is_stepping else None
+
     for frame, inner in reversed([*pairwise(thread.frames[shell_frames(thread.frames) :])]):
         if (frame.routine.name, inner.routine.name) == ("BaseEventLoop._run_once", "Handle._run"):
             return attempt(frame.confirmed, partial(read, frame))
+        if frame.routine.name == "unrolled_run":
+            return attempt(frame.confirmed, partial(read_trios, frame))
     return None

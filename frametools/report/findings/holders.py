@@ -19,7 +19,7 @@ from frametools.report.listing import StackView
 
 _DEEPEST = 6
 _MOST_CALLBACKS = 1000
-_CONDITIONS = ("threading.Condition", "asyncio.Condition")
+_CONDITIONS = ("threading.Condition", "asyncio.Condition", "trio.Condition")
 
 
 class Evidence(enum.Enum):
@@ -189,7 +189,8 @@ class _Search:
         if enter and enter.is_a("function"):
             routine = self._program.routine_of(enter)
             for path in routine.blocks.uses.taken_by_return():
-                if lock := resolve(path, FunctionScope(enter, routine, manager)):
+                lock = resolve(path, FunctionScope(enter, routine, manager))
+                if lock and lock.address != manager.address:  # The manager itself has been counted.
                     yield _Hold(lock, Evidence.PAIRED_CALL)
 
     def _in_generator(self, generator: Value, depth: int) -> Iterator[_Hold]:

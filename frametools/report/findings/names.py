@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -20,6 +21,7 @@ _MOST_MEMBERS = 64
 _MOST_PARTS = 4000
 _FRAMES_SEARCHED = 3
 _NO_DATA = ("module", "function", "type")
+_LOOPS = [f"-packages{os.sep}{name}{os.sep}" for name in ("gevent", "trio")]
 
 
 class Namer:
@@ -56,7 +58,9 @@ class Namer:
     def _spellings(self, value: Value, stack: StackView) -> Iterator[tuple[str, bool]]:
         """Each with whether some frame means another object by it. The best comes first."""
         frames = stack.frames[::-1]
-        own = [each for each in frames if not self._program.is_standard(each.routine.filename)]
+        # An event loop's package is passed over as asyncio is: its `self` says nothing to the reader.
+        own = outside_the_standard_library(self._program, stack)
+        own = [each for each in own if not any(folder in each.routine.filename for folder in _LOOPS)]
         found: list[tuple[Frame, Expression]] = []
         for frame in own[:_FRAMES_SEARCHED]:
             # A global's name is good, because it means the same in every frame.
@@ -117,6 +121,11 @@ class Namer:
         if (namespace.address, depth) not in self._globals:
             self._globals[namespace.address, depth] = attempt(_paths_from, namespace, depth) or {}
         return self._globals[namespace.address, depth]
+
+
+def outside_the_standard_library(program: Program, stack: StackView) -> list[Frame]:
+    """Those of the stack's frames, innermost first."""
+    return [each for each in reversed(stack.frames) if not program.is_standard(each.routine.filename)]
 
 
 def _paths_in(frame: Frame) -> list[Expression]:

@@ -12,7 +12,7 @@ from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
 from frametools.report.findings.holders import Holders
-from frametools.report.findings.names import Namer
+from frametools.report.findings.names import Namer, outside_the_standard_library
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
 from frametools.report.sources import Sources
@@ -28,11 +28,13 @@ class Scene:
         self.stacks = {stack.id: stack for stack in stacks}
         self.threads = [stack for stack in stacks if stack.kind == "thread"]
         self.loops = {stack.loop.address: stack.loop for stack in stacks if stack.loop}
-        for frame in (each for thread in self.threads for each in thread.frames):
-            if frame.routine.name == "BaseEventLoop.run_forever" and (loop := attempt(frame.needed, "self")):
-                self.loops[loop.address] = loop
+        found: dict[int, int] = {}  # By a loop's address, the thread that has the frame that runs it.
+        for thread, frame in ((each, inner) for each in self.threads for inner in each.frames):
+            if (loop := attempt(_loop_run_by, frame)) is not None:
+                self.loops[loop.address], found[loop.address] = loop, thread.id
         self._threads_of_loops = {
-            address: attempt(self._thread_named_by, loop) for address, loop in self.loops.items()
+            address: found.get(address) or attempt(self._thread_named_by, loop)
+            for address, loop in self.loops.items()
         }
         # By address, for the locks that crowds of tasks may want.
         self.lock_waits: dict[int, Wait | None] = {}
@@ -42,30 +44,28 @@ class Scene:
 
     @functools.cached_property
     def running_tasks(self) -> dict[int, StackView]:
-        """By a thread's id, the asyncio task whose frames the thread is running.
+        """By a thread's id, the task or the greenlet of gevent's whose frames the thread is running.
 
         An eager task begins inside the task that makes it. Both are then running, and the inner one counts.
         """
-        found: dict[int, StackView] = {}
-        for task in sorted(self._running, key=lambda each: -len(each.frames)):
-            if thread := self.thread_of(task.loop) or self._thread_running(task):
-                found[thread] = task
-        return found
+        outermost_first = sorted(self._runners, key=lambda each: -len(self.stacks[each].frames))
+        return {self._runners[each]: self.stacks[each] for each in outermost_first}
 
     @functools.cached_property
-    def _running(self) -> list[StackView]:
-        tasks = (each for each in self.stacks.values() if each.kind == "task" and not each.waiter)
-        return [
-            each for each in tasks if each.value and attempt(each.value.as_a, bool, "_coro", "cr_running")
-        ]
+    def _runners(self) -> dict[int, int]:
+        """By the id of each running task or greenlet, that of its thread."""
+        running = (each for each in self.stacks.values() if each.is_running)
+        threads = {each.id: self.thread_of(each.loop) or self._thread_running(each) for each in running}
+        return {each: thread for each, thread in threads.items() if thread}
+
+    @functools.cached_property
+    def distinct_stacks(self) -> list[StackView]:
+        """What a running task holds is counted as its thread's, which has the same frames."""
+        return [stack for stack in self.stacks.values() if stack.id not in self._runners]
 
     @functools.cached_property
     def holders(self) -> Holders:
-        """What a running task holds is counted as its thread's."""
-        running = {
-            each.id for each in self._running if self.thread_of(each.loop) or self._thread_running(each)
-        }
-        return Holders(self.program, [stack for stack in self.stacks.values() if stack.id not in running])
+        return Holders(self.program, self.distinct_stacks)
 
     def thread_of(self, loop: Value | None) -> int | None:
         """The id of the thread that is running the event loop."""
@@ -77,7 +77,7 @@ class Scene:
         return bool(thread and thread.thread and thread.thread.is_reporting)
 
     def _thread_named_by(self, loop: Value) -> int | None:
-        ident = loop.stored("_thread_id")
+        ident = loop.stored("_thread_id") or loop.stored("thread_ident")  # asyncio's, or else gevent's.
         thread = self.stacks.get(ident.plain()) if ident else None
         return thread.id if thread else None
 
@@ -124,17 +124,26 @@ class Scene:
 
     def own_frames(self, stack: StackView) -> list[Frame]:
         """The frames outside the standard library, innermost first, or all if there are none."""
-        own = [frame for frame in stack.frames if not self.program.is_standard(frame.routine.filename)]
-        return (own or stack.frames)[::-1]
+        return outside_the_standard_library(self.program, stack) or stack.frames[::-1]
+
+    def programs_frame(self, stack: StackView) -> Frame | None:
+        """The innermost that is no library's."""
+        own = (each for each in reversed(stack.frames) if not self.sources.is_library(each.routine.filename))
+        return next(own, None)
 
     def where(self, stack: StackView) -> str:
-        frames = self.own_frames(stack)
-        frames = [each for each in frames if not self.sources.is_library(each.routine.filename)] or frames
-        return file_and_line(frames[0].location) if frames else "?"
+        frame = self.programs_frame(stack) or next(iter(self.own_frames(stack)), None)
+        return file_and_line(frame.location) if frame else "?"
 
 
 def file_and_line(location: SourceLocation) -> str:
     return f"{label(os.path.basename(location.filename))}:{location.lineno}"
+
+
+def _loop_run_by(frame: Frame) -> Value | None:
+    if frame.routine.name == "BaseEventLoop.run_forever":
+        return frame.needed("self")
+    return frame.needed("runner") if frame.runs("trio._core._run", "run") else None
 
 
 def _unstarted(loop: Value) -> Iterator[int]:

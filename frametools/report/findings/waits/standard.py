@@ -9,6 +9,7 @@ from frametools.frames.values import Value
 from frametools.frames.views import Frame
 from frametools.report.findings.calls import call_in_progress
 from frametools.report.findings.holders import lock_of
+from frametools.report.findings.resources import Channels
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import Wait
 from frametools.report.findings.waits.table import Rule, rule_for
@@ -24,17 +25,33 @@ def for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
     state = lock.internals() if lock.cls.base in LOCKS else {"locked": lock.as_a(bool, "_locked")}
     if not (state["count"] if "count" in state else state["locked"] & 1):
         return None
+    if state.get("owner") in (stack.id, 0):
+        return None
+    return _held(scene, stack, lock, state.get("owner"))
+
+
+def for_owned(scene: Scene, stack: StackView, lock: Value, owner: int | None) -> Wait:
+    """For a library's lock. An owner that isn't among the stacks may only be one that we didn't list."""
+    return _held(scene, stack, lock, owner if owner in scene.stacks else None)
+
+
+def _held(scene: Scene, stack: StackView, lock: Value, owner: int | None) -> Wait:
+    """If the lock doesn't record its owner, the frames have to tell."""
     wait = Wait(scene.names.of(lock, stack, is_lock=True), lock=lock.address)
-    if "owner" not in state:
+    if owner is None:
         claim = scene.holders.holder(lock)
         return replace(wait, needs=[frozenset({claim.stack.id})], claims=[claim]) if claim else wait
-    if state["owner"] in (stack.id, 0):
-        return None
-    claims = [claim for claim in scene.holders.claims(lock) if claim.stack.id == state["owner"]]
-    return replace(wait, needs=[frozenset({state["owner"]})], claims=claims[:1])
+    claims = [claim for claim in scene.holders.claims(lock) if claim.stack.id == owner]
+    return replace(wait, needs=[frozenset({owner})], claims=claims[:1])
 
 
-def _on(phrase: str) -> Rule:
+def for_descriptor(descriptor: int, is_read: bool, is_socket: bool, timeout: float | None = None) -> Wait:
+    channels = Channels((descriptor,), (), timeout) if is_read else Channels((), (descriptor,), timeout)
+    what = "a socket" if is_socket else "input" if is_read else "a write to finish"
+    return Wait(what, is_timed=timeout is not None, is_internal=False, resource=channels)
+
+
+def on(phrase: str) -> Rule:
     def rule(scene: Scene, stack: StackView, frame: Frame) -> Wait:
         subject = frame.needed("self")
         return Wait(phrase.format(scene.names.of(subject, stack)), subject=subject.address)
@@ -42,24 +59,24 @@ def _on(phrase: str) -> Rule:
     return rule
 
 
-def _shared(rule: Rule) -> Rule:
+def shared(rule: Rule) -> Rule:
     """All who wait for one lock have the same wait, so it is worked out once."""
 
-    def shared(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    def once(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
         if (address := frame.needed("self").address) not in scene.lock_waits:
             scene.lock_waits[address] = rule(scene, stack, frame)
         return scene.lock_waits[address]
 
-    return shared
+    return once
 
 
 for _module in ("threading", "asyncio.locks"):
-    rule_for(_module, "Event.wait")(_on("{} to be set"))
-    rule_for(_module, "Barrier.wait")(_on("the others to reach {}"))
+    rule_for(_module, "Event.wait")(on("{} to be set"))
+    rule_for(_module, "Barrier.wait")(on("the others to reach {}"))
 for _module in ("queue", "asyncio.queues"):
-    rule_for(_module, "Queue.get")(_on("an item from {}"))
-    rule_for(_module, "Queue.put")(_on("room in {}"))
-    rule_for(_module, "Queue.join")(_on("the work in {} to be done"))
+    rule_for(_module, "Queue.get")(on("an item from {}"))
+    rule_for(_module, "Queue.put")(on("room in {}"))
+    rule_for(_module, "Queue.join")(on("the work in {} to be done"))
 
 
 @rule_for("threading", "Condition.wait")
@@ -75,22 +92,31 @@ def _condition(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
 
 
 @rule_for("asyncio.locks", "Lock.acquire")
-@_shared
+@shared
 def _asyncio_lock(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     return for_lock(scene, stack, lock_of(frame.needed("self")))
 
 
 @rule_for("threading", "Semaphore.acquire")
 @rule_for("asyncio.locks", "Semaphore.acquire")
-@_shared
+@shared
 def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
-    """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise."""
     semaphore = frame.needed("self")
+    if semaphore.as_a(int, "_value"):
+        return Wait(scene.names.of(semaphore, stack, is_lock=True))
+    return for_permit(
+        scene, stack, semaphore, semaphore.get("_initial_value") or semaphore.get("_bound_value")
+    )
+
+
+def for_permit(scene: Scene, stack: StackView, semaphore: Value, permits: Value | None) -> Wait:
+    """Any one of its holders can end the wait. One without holders is a counter, which anyone may raise.
+
+    Only a bounded semaphore says how many `permits` it has, and so how many holders there have to be.
+    """
     wait, claims = Wait(scene.names.of(semaphore, stack, is_lock=True)), scene.holders.claims(semaphore)
-    if semaphore.as_a(int, "_value") or not claims:
+    if not claims:
         return wait
-    # Only a bounded semaphore says how many holders there have to be.
-    permits = semaphore.get("_initial_value") or semaphore.get("_bound_value")
     may_have_more = permits.plain() != len(claims) if permits else scene.holders.may_release_for_others
     if may_have_more:
         return wait
@@ -101,7 +127,9 @@ def _semaphore(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
 def _join(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     thread = frame.needed("self")
     view = scene.stacks.get(thread.as_a(int, "_ident"))
-    needs = [frozenset({view.id})] if view and view.value and view.value.address == thread.address else []
+    # Under gevent a thread is a greenlet, whose address is its ident.
+    is_it = view and view.value and (view.kind == "greenlet" or view.value.address == thread.address)
+    needs = [frozenset({view.id})] if view and is_it else []
     return Wait(f"thread {label(thread.as_a(str, '_name'))} to end", needs)
 
 
