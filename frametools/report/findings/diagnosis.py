@@ -84,7 +84,7 @@ class Diagnosis:
         proven, vigils = [], {}
         for number, cycle in enumerate(cycles):
             members = [each for each in cycle if each not in waits_for_loop]
-            if any(self._scene.stacks[each].kind == "task" for each in members):
+            if any(self._scene.stacks[each].kind != "thread" for each in members):
                 vigils[number] = Vigil(members)
             elif self._patience.stand_still(members):
                 proven.append(number)
@@ -165,9 +165,10 @@ class Diagnosis:
 
     def _is_about_to_run(self, holder: StackView) -> bool:
         """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""
-        if holder.kind != "task":
+        if holder.kind == "thread":
             return False
         with contextlib.suppress(Unreadable, TypeError):
-            if holder.id in self.waits and holder.frames[-1].routine.name == "sleep":
-                return bool(holder.frames[-1].needed("delay").plain() < _SHORT_SLEEP)
+            for frame in reversed(holder.frames) if holder.id in self.waits else ():
+                if frame.routine.name == "sleep":  # asyncio's has a delay, and trio's and gevent's seconds.
+                    return bool((frame.variable("delay") or frame.needed("seconds")).plain() < _SHORT_SLEEP)
         return holder.id not in self.waits

@@ -29,13 +29,28 @@ _MOST_CALLABLES = 64  # So many parts of what one call names are searched for so
 _MOST_TARGETS = 2**17
 _FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
 # An RLock is its owner's.
-_LOCKS = ("_thread.lock", "threading.Semaphore", "asyncio.Lock", "asyncio.Semaphore")
-_MAILBOXES = ("threading.Event", "asyncio.Event", "queue.Queue", "asyncio.Queue")
+_LOCKS = (
+    "_thread.lock",
+    "threading.Semaphore",
+    "asyncio.Lock",
+    "asyncio.Semaphore",
+    "gevent.Semaphore",
+    "trio.Semaphore",
+)
+_MAILBOXES = (
+    "threading.Event",
+    "asyncio.Event",
+    "queue.Queue",
+    "asyncio.Queue",
+    "gevent.Event",
+    "trio.Event",
+)
 # For each method: the field of an intent that notes a call of it, and the classes whose instances count.
 _VERBS = {
     "acquire": ("acquired", _LOCKS),
     "release": ("released", _LOCKS),
-    "cancel": ("cancelled", _FUTURES),
+    "cancel": ("cancelled", (*_FUTURES, "trio.CancelScope")),
+    "kill": ("cancelled", ("gevent.Greenlet",)),
     **dict.fromkeys(["set_result", "set_exception"], ("woken", _FUTURES)),
     **dict.fromkeys(["set", "put", "put_nowait"], ("woken", _MAILBOXES)),
 }

@@ -69,7 +69,7 @@ class Messages:
         return Finding("abandoned", _message(headline, self._whereabouts(waiters)), waiters)
 
     def event_loop_blocked(self, thread: StackView, task: StackView | None) -> Finding:
-        culprit = f"task {task.name}" if task else "a callback"
+        culprit = f"{task.kind} {task.name}" if task else "a callback"
         headline = f"Event loop blocked: {culprit} is in a blocking call, in thread {thread.name}."
         row = f"It waits for {self.waiting_for(self._waits[thread.id])} ({self._scene.where(thread)})"
         ids = [task.id, thread.id] if task else [thread.id]

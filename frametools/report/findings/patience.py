@@ -48,7 +48,7 @@ class Patience:
 
     def on_lock(self, waiters: list[int], wait: Wait) -> Vigil:
         """A release would wake one of the waiters, move the holder on, and change who is first in line."""
-        tests = [claim.frame.is_unmoved for claim in wait.claims if claim.stack.kind == "task"]
+        tests = [claim.frame.is_unmoved for claim in wait.claims if claim.stack.kind != "thread"]
         first = self._scene.stacks[waiters[0]]
 
         def first_in_line() -> list[int]:
@@ -56,7 +56,7 @@ class Patience:
 
         if first.kind == "task":
             before = attempt(first_in_line)
-            tests.append(lambda: first_in_line() == before)
+            tests.append(lambda: attempt(first_in_line) == before)
         return Vigil(waiters, tests)
 
     def lasting(self, vigils: Mapping[int, Vigil]) -> list[int]:
