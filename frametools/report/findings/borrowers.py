@@ -33,11 +33,11 @@ _LOANS = {
     "urllib3.HTTPResponse": (["_pool"], ["_connection"]),
     "httpcore.PoolByteStream": (["_pool"], ["_pool_request", "connection"]),
 }
-# By a method of a pool's, the variable that has the connection while the method runs.
+# By a method of a pool's, the way from a variable to the connection while the method runs.
 _USES = {
-    "HTTPConnectionPool._make_request": "conn",
-    "ConnectionPool.handle_request": "connection",
-    "AsyncConnectionPool.handle_async_request": "connection",
+    "HTTPConnectionPool._make_request": ["conn"],
+    "ConnectionPool.handle_request": ["pool_request", "connection"],
+    "AsyncConnectionPool.handle_async_request": ["pool_request", "connection"],
 }
 # The ways from a wrapper to what it wraps. Nothing else in those packages is searched, because the rest is
 # shared: a client leads to its pool, and so to everyone's connections.
@@ -91,7 +91,7 @@ class Borrowers:
         is_own = not scene.sources.is_library(routine.filename)
         depth, where = _DEEPEST if is_own else 0, (scene.programs_frame(stack) or frame).location
         found: list[tuple[_Key, Loan]] = []
-        if routine.name in _USES and (connection := frame.variable(_USES[routine.name])):
+        if connection := in_use_by(frame):
             found.append(((frame.needed("self").address, connection.address), Loan(-1, stack, where)))
         for block in frame.withs():
             if manager := frame.manager(block):
@@ -157,6 +157,12 @@ class Borrowers:
             else value.fields(_MOST_PARTS)
         )
         return [part for _, part in entries_or_fields], 1
+
+
+def in_use_by(frame: Frame) -> Value | None:
+    """The connection that a pool's own method has been given."""
+    way = _USES.get(frame.routine.name)
+    return start.get(*way[1:]) if way and (start := frame.variable(way[0])) else None
 
 
 def _loan_in(value: Value) -> list[_Key]:

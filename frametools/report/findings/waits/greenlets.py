@@ -81,6 +81,9 @@ def _semaphore(scene: Scene, stack: StackView, semaphore: Value) -> Wait:
     if (wait := scene.lock_waits.get(semaphore.address)) is None:
         make = for_owned if semaphore.is_a("gevent.LockType") else for_permit
         wait = scene.lock_waits[semaphore.address] = make(scene, stack, semaphore, None)
+    thread = scene.stacks.get(scene.thread_of(stack.loop) or 0)
+    if not wait.needs and (thread is None or thread.has_run()):
+        return Wait(wait.what)  # The holder may have been missed as the lock changed hands.
     return wait
 
 

@@ -14,8 +14,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from frametools.frames.values import Value, attempt
-from frametools.report.findings.borrowers import Borrowers, Loan, frames_of, greenlet_of
+from frametools.report.findings.borrowers import Borrowers, Loan, frames_of, greenlet_of, in_use_by
 from frametools.report.findings.endings import Endings
+from frametools.report.findings.names import outside_the_standard_library
 from frametools.report.findings.scene import Scene, file_and_line
 from frametools.report.findings.wait import Trouble, Wait
 from frametools.report.listing import StackView
@@ -95,7 +96,7 @@ def _pool_awaited_by(scene: Scene, stack: StackView) -> _Pool | None:
             continue
         # gevent's queue has no frames.
         is_waiting = inner.routine.name.endswith(kind.waits_in) if inner else stack.kind == "greenlet"
-        if is_waiting and frame.module().startswith(kind.package):
+        if is_waiting and not in_use_by(frame) and frame.module().startswith(kind.package):
             pool = frame.needed("self")
             return _Pool(pool.address, kind.size(pool), kind)
     return None
@@ -112,14 +113,18 @@ def _may_have_one(scene: Scene, stack: StackView, waits: Mapping[int, Wait], bor
     is_suspect = any(stack.id in each for each in borrowers.suspects.values())
     if is_suspect or any(each.routine.name == "Timer.run" for each in stack.frames):
         return True
-    is_main = stack.thread is not None and stack.thread.is_main
-    return not is_main and stack.id not in scene.loop_threads and scene.programs_frame(stack) is not None
+    if stack.thread is None:  # Every server has tasks of its own, which last as long as it does.
+        return scene.programs_frame(stack) is not None
+    is_let_off = stack.thread.is_main or stack.id in scene.loop_threads
+    return not is_let_off and bool(outside_the_standard_library(scene.program, stack))
 
 
 def _for_pool(
     pool: _Pool, waiters: list[StackView], timed: set[int], borrowers: Borrowers, bystanders: set[int]
 ) -> Wait:
-    loans = list(borrowers.loans.get(pool.address, {}).values())
+    moved = {each.id for each in waiters if each.has_run()}  # What they have now, they may have got since.
+    found = borrowers.loans.get(pool.address, {}).values()
+    loans = [*filter(None, ([loan for loan in ways if loan.stack.id not in moved] for ways in found))]
     holders = frozenset(loan.stack.id for ways in loans for loan in ways)
     name = f"a connection from {pool.kind.package}'s pool"
     if pool.size is None:
@@ -130,10 +135,7 @@ def _for_pool(
     farthest = max((min(loan.distance for loan in ways) for ways in loans), default=0)
     others = borrowers.suspects.get(pool.address, set()) if farthest == 0 and not missing else bystanders
     is_sure = (farthest < 0 and not missing) or (
-        borrowers.is_complete
-        and missing >= 0
-        and others <= waiting | holders
-        and not any(each.has_run() for each in waiters)
+        borrowers.is_complete and missing >= 0 and others <= waiting | holders and not moved
     )
     parts = [f"held by {_names(loans)}"] if loans else []
     if missing > 0:
