@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program, Thread
-from frametools.report.findings.hubs import hub_awaited_by, hubs_among
 from frametools.report.model import StackKind
 from frametools.report.notebooks import runs_a_cell
 from frametools.report.wording import label
@@ -211,7 +210,7 @@ def persistently(listed: Callable[[], list[Value]]) -> list[Value]:
 
 
 def _greenlets(program: Program, threads: list[StackView], known: dict[int, _Known]) -> Iterator[StackView]:
-    """Those that are suspended, and any that is running while a hub of gevent's has others to run."""
+    """Those that are suspended, and any that is running in place of a hub of gevent's."""
 
     def view(greenlet: Value, frames: list[Frame]) -> StackView:
         name = _greenlet_name(program, greenlet, known)
@@ -222,15 +221,19 @@ def _greenlets(program: Program, threads: list[StackView], known: dict[int, _Kno
         if frames := programs_part(frames):
             views.append(view(greenlet, frames))
             yield views[-1]
-    hubs = hubs_among([each.frames for each in (*threads, *views)])
-    for each in views if hubs else ():
-        each.loop = attempt(program.confirmed, partial(hub_awaited_by, each.frames[-1], hubs))
-    in_use = {each.loop.address for each in views if each.loop}
-    for hub in (each.value for each in views if each.value and each.id in in_use):
+    hubs = hubs_among(views)
+    for hub in hubs if len(views) > len(hubs) else ():
         ident, running = attempt(hub.as_a, int, "thread_ident"), attempt(program.running_greenlet, hub)
         thread = next((each for each in threads if each.id == ident), None)
         if thread and running and all(each.id != running.address for each in views):
             yield replace(view(running, thread.frames), loop=hub, is_running=True)
+
+
+def hubs_among(stacks: list[StackView]) -> list[Value]:
+    """gevent's event loops. Each is a greenlet too, and while it runs, its frames are its thread's."""
+    outermost = (frame for stack in stacks for frame in stack.frames[:1])
+    found = (attempt(frame.needed, "self") for frame in outermost if frame.routine.name == "Hub.run")
+    return [*{each.address: each for each in found if each and each.is_a("gevent.Hub")}.values()]
 
 
 def _greenlet_name(program: Program, greenlet: Value, known: dict[int, _Known]) -> str:

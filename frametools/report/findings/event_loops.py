@@ -21,7 +21,11 @@ def is_in_callback(scene: Scene, thread: StackView) -> bool:
             return is_asyncios and frame.routine.name == "Handle._run"
     if len(thread.frames) > 1 and thread.frames[0].routine.name == "Hub.run":
         return thread.id in scene.loop_threads and not _is_gevents(thread.frames[-1])
-    return thread.id in scene.running_tasks
+    running = scene.running_tasks.get(thread.id)
+    if running and running.kind == "greenlet":  # A hub outlasts its work, and may have nobody left to run.
+        others = (each for each in scene.stacks.values() if each.kind == "greenlet" and each is not running)
+        return any(scene.thread_of(each.loop) == thread.id for each in others)
+    return running is not None
 
 
 def _is_gevents(frame: Frame) -> bool:

@@ -12,6 +12,7 @@ from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
 from frametools.report.findings.holders import Holders
+from frametools.report.findings.hubs import attach_to_hubs
 from frametools.report.findings.names import Namer, outside_the_standard_library
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
@@ -27,6 +28,7 @@ class Scene:
         self.program, self.sources, self.names = program, sources, Namer(program, stacks)
         self.stacks = {stack.id: stack for stack in stacks}
         self.threads = [stack for stack in stacks if stack.kind == "thread"]
+        attach_to_hubs(program, stacks)
         self.loops = {stack.loop.address: stack.loop for stack in stacks if stack.loop}
         found: dict[int, int] = {}  # By a loop's address, the thread that has the frame that runs it.
         for thread, frame in ((each, inner) for each in self.threads for inner in each.frames):

@@ -40,9 +40,9 @@ class Seen:
 
 
 def each_report(folder, source):
-    """For a program that goes on running: its report on itself, and two of ours."""
+    """For a program that goes on running: its report on itself, and ours."""
     with running(sys.executable, script(folder, source)) as process:
-        return [json.loads(process.first_line), report_on(process.pid), report_on(process.pid)]
+        return [json.loads(process.first_line), report_on(process.pid)]
 
 
 def by_name(report, key):

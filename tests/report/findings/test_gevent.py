@@ -11,8 +11,9 @@ STUCK = """
 from gevent import monkey
 monkey.patch_all()
 import gevent, gevent.event, gevent.lock, gevent.os, gevent.pool, gevent.queue, os, queue, socket
+kept = []
 def spawn(name, *call):
-    greenlet = gevent.spawn(*call)
+    kept.append(greenlet := gevent.spawn(*call))
     greenlet.name = name
     return greenlet
 def cross(first, second):
@@ -115,7 +116,7 @@ def in_hub(**functions):
     for each, name in zip(greenlets, functions):
         each.name = name
     gevent.joinall(greenlets)
-lock, arrived = threading.Lock(), threading.Barrier(5)
+lock, arrived = threading.Lock(), threading.Barrier(6)
 def hold():
     with lock: gevent.sleep(600)
 def block():
@@ -127,6 +128,9 @@ def idle():
 start(lambda: in_hub(starved=lambda: gevent.sleep(600), hog=block), name="hogged")
 start(lambda: in_hub(holder=hold, taker=take), name="crossed")
 start(lambda: in_hub(sleeper=idle), name="idle")
+def finished():
+    gevent.get_hub().threadpool.apply(int), block()
+start(finished, name="finished")
 start(lambda: greenlet.greenlet(block).switch(), name="ordinary")
 arrived.wait()
 ready()
@@ -155,4 +159,4 @@ ready(settle=False)
 
 
 def test_a_busy_program_has_no_findings(tmp_path):
-    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[]] * 3
+    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[], []]

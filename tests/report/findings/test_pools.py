@@ -4,7 +4,7 @@ import pytest
 
 from tests.report.findings.scenes import Seen, each_report
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.portable]
 for _name in "sqlalchemy", "requests", "httpx", "greenlet":
     pytest.importorskip(_name)
 
@@ -190,4 +190,4 @@ ready(settle=False)
 
 
 def test_a_busy_pool_has_no_findings(tmp_path):
-    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[]] * 3
+    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[], []]

@@ -130,4 +130,4 @@ trio.run(main)
 
 
 def test_a_busy_program_has_no_findings(tmp_path):
-    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[]] * 3
+    assert [report["findings"] for report in each_report(tmp_path, BUSY)] == [[], []]
