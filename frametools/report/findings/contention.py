@@ -82,9 +82,10 @@ class Contention:
 
     def _is_about_to_run(self, holder: int) -> bool:
         """Whether the holder is a task that only waits for its turn, or for a short sleep to end."""
-        if (task := self._family.stacks[holder]).kind != "task":
+        if (task := self._family.stacks[holder]).kind == "thread":
             return False
         with contextlib.suppress(Unreadable, TypeError):
-            if holder in self._waits and task.frames[-1].routine.name == "sleep":
-                return bool(task.frames[-1].needed("delay").plain() < _SHORT_SLEEP)
+            for frame in reversed(task.frames) if holder in self._waits else ():
+                if frame.routine.name == "sleep":  # asyncio's has a delay, and trio's and gevent's seconds.
+                    return bool((frame.variable("delay") or frame.needed("seconds")).plain() < _SHORT_SLEEP)
         return holder not in self._waits

@@ -56,7 +56,7 @@ class Messages(Phrases):
     def abandoned(self, waiters: list[int]) -> Finding:
         wait, fork = self._waits[waiters[0]], self._fork(waiters[0])
         why = "whose owner has exited" if wait.needs else "and no thread is left that could release it"
-        why = "whose holder doesn't exist in that process" if fork else why
+        why = "whose holder doesn't exist in the forked process" if fork else why
         headline = f"Abandoned: {self.who_wait(waiters)} for {wait.what}, {why}."
         return self._finding("abandoned", headline, [*self._whereabouts(waiters), *fork], waiters)
 

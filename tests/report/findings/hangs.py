@@ -478,12 +478,12 @@ def hold_at_fork(registry):
     fork_beside(hold, lambda: registry.acquire())
 
 
-@case("abandoned", "waits for registry, whose holder doesn't exist in that process", "spawn")
+@case("abandoned", "waits for registry, whose holder doesn't exist in the forked process", "spawn")
 def lock_held_at_fork():
     hold_at_fork(threading.Lock())
 
 
-@case("abandoned", "whose holder doesn't exist in that process")
+@case("abandoned", "whose holder doesn't exist in the forked process")
 def rlock_held_at_fork():
     hold_at_fork(threading.RLock())
 

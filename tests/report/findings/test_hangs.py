@@ -33,7 +33,7 @@ def kinds_in(text):
 
 def settled(pid, name):
     """The report, once the program has got to its hang. A healthy one has no finding on the way either."""
-    (kinds, patterns), deadline = hangs.CASES[name], time.monotonic() + int(os.environ.get("TT", 30))
+    (kinds, patterns), deadline = hangs.CASES[name], time.monotonic() + 30
     while True:
         text = dumped(pid)
         top = "\n".join(text.splitlines()[:15])

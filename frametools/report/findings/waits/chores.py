@@ -7,7 +7,7 @@ from functools import partial
 
 from frametools.frames.views import Frame
 from frametools.report.findings.scene import Scene
-from frametools.report.findings.wait import EVENTS, Wait
+from frametools.report.findings.wait import Wait
 from frametools.report.findings.waits.table import called_by, rewording
 from frametools.report.listing import StackView
 
@@ -45,8 +45,3 @@ def _idle(
 for _table in (_IDLE, _BYSTANDERS):
     for (_module, _name), _callees in _table.items():
         rewording(_module, _name)(partial(_idle, _callees, _table is _BYSTANDERS))
-
-
-@rewording("asyncio.base_events", "BaseEventLoop._run_once")
-def _loop(scene: Scene, stack: StackView, frame: Frame, inner: Wait) -> Wait:
-    return replace(inner, what=EVENTS, is_loop=True) if called_by(frame, stack) in _SELECTORS else inner

@@ -24,6 +24,8 @@ def _for_exit(process: Value, pid: int) -> Wait:
 
 @rule_for("subprocess", "Popen.wait")
 @rule_for("asyncio.subprocess", "Process.wait")
+@rule_for("trio._subprocess", "Process.wait")
+@rule_for("gevent.subprocess", "Popen.wait", "Popen.communicate")
 def _subprocess(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     process = frame.needed("self")
     return _for_exit(process, process.as_a(int, "pid"))

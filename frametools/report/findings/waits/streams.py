@@ -10,7 +10,7 @@ from frametools.frames.views import Frame
 from frametools.report.findings.resources import Channels
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.system_calls import on_channels, polling
-from frametools.report.findings.wait import SOCKET, Wait
+from frametools.report.findings.wait import READ, SOCKET, WRITE, Wait
 from frametools.report.findings.waits.outer import descriptor_of
 from frametools.report.findings.waits.table import Rule, rewording, rule_for
 from frametools.report.listing import StackView
@@ -37,6 +37,11 @@ _WRITERS = {
 }
 
 
+def for_descriptor(descriptor: int, is_read: bool, is_socket: bool, timeout: float | None = None) -> Wait:
+    channels = Channels((descriptor,), (), timeout) if is_read else Channels((), (descriptor,), timeout)
+    return on_channels(SOCKET if is_socket else READ if is_read else WRITE, channels)
+
+
 def _descriptor(transport: Value) -> int:
     for path in _IN_TRANSPORT:
         if found := transport.get(*path):
@@ -47,10 +52,9 @@ def _descriptor(transport: Value) -> int:
 def _on_transport(path: tuple[str, ...], is_write: bool) -> Rule:
     def rule(scene: Scene, stack: StackView, frame: Frame) -> Wait:
         try:
-            ends = (_descriptor(frame.needed(path[0]).at(*path[1:])),)
+            return for_descriptor(_descriptor(frame.needed(path[0]).at(*path[1:])), not is_write, True)
         except Unreadable:  # uvloop's transports don't show theirs.
             return Wait(SOCKET, is_internal=False)
-        return on_channels(SOCKET, Channels(to_write=ends) if is_write else Channels(to_read=ends))
 
     return rule
 

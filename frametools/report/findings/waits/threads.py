@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from frametools.frames.values import Value, attempt
 from frametools.report.findings.calls import CCall, call_in_progress
+from frametools.report.findings.event_loops import is_in_callback
 from frametools.report.findings.resources import Channels, DatabaseLock, Gil, SharedLock
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls
-from frametools.report.findings.wait import SHARED_LOCK, SOCKET, Wait
+from frametools.report.findings.wait import EVENTS, SHARED_LOCK, SOCKET, Wait
 from frametools.report.findings.waits.outer import NAME_SERVER, buffer_of, file_of, of_outer_call
 from frametools.report.findings.waits.standard import LOCKS, for_lock
 from frametools.report.findings.waits.table import refined
@@ -23,6 +24,13 @@ _LOOKS = 3  # A thread that polls, or waits for the GIL, wakes for a moment now 
 
 
 def of_thread(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait | None:
+    wait = _blocked_in(scene, stack, kernel)
+    if wait and wait.what == EVENTS and stack.id in scene.loop_threads and not is_in_callback(scene, stack):
+        return replace(wait, is_loop=True)
+    return wait
+
+
+def _blocked_in(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait | None:
     innermost, actual = stack.frames[-1], _actual(scene, stack, kernel)
     if isinstance(actual.resource, Gil):
         return actual
