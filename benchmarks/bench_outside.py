@@ -4,6 +4,7 @@ import compileall
 import contextlib
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -92,13 +93,14 @@ def started(source, *arguments):
     with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
         print(source, file=script, flush=True)
         command = [sys.executable, script.name, *map(str, arguments)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, text=True, process_group=0, **pipes) as process:
             process.stdout.readline()
             time.sleep(0.2)
             try:
                 yield process
             finally:
-                process.kill()
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def best(commands, rounds=15):

@@ -64,13 +64,14 @@ def summary_of(report: Report) -> list[list[str]]:
     if len(report.unseen_errors) > _MOST_ERRORS:
         errors.append(f"{len(report.unseen_errors) - _MOST_ERRORS:,} more died unseen.")
     places = _Whereabouts()
-    tree = list(_AwaitTree(report, places).lines())
+    awaited = {each for stack in report.stacks for each in stack.helpers}
+    tree = list(_AwaitTree(report, places).lines(awaited))
     # The tree, which follows, has the tasks that only await others.
     stacks = [each for each in report.stacks if each.id not in said and each.frames]
     stacks = [
         each for each in stacks if each.cancelled or not (tree and each.helpers and each.kind != "thread")
     ]
-    lines = _activities(stacks, places, _MOST_LINES - len(errors))
+    lines = _activities(stacks, awaited, places, _MOST_LINES - len(errors))
     return [each for each in ([*errors, *lines], ["Who awaits whom:", *tree] if tree else []) if each]
 
 
@@ -85,10 +86,9 @@ class _Whereabouts(dict[int, str]):
         return self.get(id(stack.frames), "")
 
 
-def _activities(stacks: list[Stack], places: _Whereabouts, room: int) -> list[str]:
+def _activities(stacks: list[Stack], awaited: set[int], places: _Whereabouts, room: int) -> list[str]:
     resting = [each for each in stacks if _is_resting(each)]
     crowds = sorted(_crowds((each for each in stacks if not _is_resting(each)), places), key=_dullness)
-    awaited = {each for stack in stacks if stack.helpers for each in stack.helpers}
     lines: list[str] = []
     for number, crowd in enumerate(crowds):
         first = crowd.stacks[0]
@@ -146,9 +146,8 @@ class _AwaitTree:
         self._parents = [each for each in report.stacks if not self._tasks.keys().isdisjoint(each.helpers)]
         self._shown: set[int] = set()
 
-    def lines(self) -> Iterator[str]:
-        awaited = {each for parent in self._parents for each in parent.helpers}
-        roots = [each for each in self._parents if each.id not in awaited]
+    def lines(self, awaited: set[int]) -> Iterator[str]:
+        roots = [each for each in self._parents if each.kind == "thread" or each.id not in awaited]
         for count, line in enumerate(self._branches(roots, 1)):
             if count == _TALLEST_TREE:
                 yield "  ..."

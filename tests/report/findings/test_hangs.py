@@ -51,9 +51,10 @@ def test_the_cause_comes_first(tmp_path, name):
         assert "hunter2" not in settled(pid, name)
 
 
-def last_report(path):
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return json.loads(lines[-1]) if lines else {"findings": None}
+def last_findings(path, pid):
+    """A forked child writes to the same file."""
+    reports = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
+    return [None, *(each["findings"] for each in reports if each["pid"] == pid)][-1]
 
 
 @pytest.mark.slow
@@ -67,7 +68,7 @@ def test_a_monitor_finds_the_same(tmp_path, name):
     with hanging(name, tmp_path, tmp_path / "reports") as pid:
         settled(pid, name)
         expected = report_on(pid)["findings"]
-        until(lambda: last_report(tmp_path / "reports")["findings"] == expected)
+        until(lambda: last_findings(tmp_path / "reports", pid) == expected)
 
 
 @pytest.mark.slow
@@ -75,7 +76,7 @@ def test_a_monitor_finds_the_same(tmp_path, name):
 def test_run_and_watch_find_the_same(tmp_path):
     options = ["-m", "frametools", "run", "--every", "0.2", "--output", tmp_path / "reports.json"]
     with hanging("wait_with_full_pipe", tmp_path, before=options) as pid:
-        (finding,) = until(lambda: last_report(tmp_path / "reports.json")["findings"])
+        (finding,) = until(lambda: last_findings(tmp_path / "reports.json", pid))
         assert finding["message"].startswith("Deadlock: 2 processes wait for each other.")
         with running(sys.executable, "-m", "frametools", "watch", pid) as watch:
             until(lambda: watch.stdout.readline().startswith("Deadlock: 2 processes"))
