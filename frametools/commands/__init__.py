@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import functools
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -20,6 +22,7 @@ _SUMMARIES = {
     "doctor": "Check that frames can be read on this interpreter.",
 }
 _RUN_A_PROGRAM = ("run", "explain")
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,10 +31,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = arguments[0] if arguments else ""
     if name not in _SUMMARIES:
         _overview().parse_args(arguments[:1])  # prints help, the version or an error, and exits
+    if name in _RUN_A_PROGRAM:
+        return _act(name, arguments)
+    # A report keeps most of what it makes, so the collector would search the same objects over and over.
+    usual = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        return _act(name, arguments)
+    finally:
+        gc.set_threshold(*usual)
+        if argv is None:  # The process is about to end, which needs no last search for garbage.
+            gc.freeze()
+
+
+def _act(name: str, arguments: list[str]) -> int:
     # Only the chosen command is imported, because each has its own costly imports.
     command = importlib.import_module(f"{__name__}.{name}")
-    parser = argparse.ArgumentParser(f"frametools {name}", description=_SUMMARIES[name], allow_abbrev=False)
+    # Without a width, each new option has argparse look for the terminal's, which takes a slow import.
+    sized = functools.partial(argparse.HelpFormatter, width=80)
+    parser = argparse.ArgumentParser(
+        f"frametools {name}", description=_SUMMARIES[name], allow_abbrev=False, formatter_class=sized
+    )
     command.add_options(parser)
+    parser.formatter_class = argparse.HelpFormatter
     ours, program = arguments[1:], list[str]()
     if name in _RUN_A_PROGRAM:
         _add_program(parser)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import gc
 import os
 import sys
 import time
@@ -16,7 +15,6 @@ from frametools.errors import UnreadableProcessError
 from frametools.report.model import Report
 from frametools.report.targets import Target
 
-_ALLOCATIONS_PER_COLLECTION = 200_000
 _MOST_DIGITS = 10  # A pid has 32 bits.
 _LONGEST_SLEEP = 0.25  # A long interval is slept in pieces, to notice soon that the process has ended.
 
@@ -43,7 +41,7 @@ def follow(
         is_brief=is_brief,
         native=native,
     )
-    with target, _collecting_seldom():
+    with target:
         if not (reports := target.reports()):
             raise UnreadableProcessError(f"process {options.pid} ended while it was being read")
         if options.every is None:
@@ -70,17 +68,6 @@ def standard_output() -> Iterator[TextIO]:
         if isinstance(error, BrokenPipeError):  # `head` has seen enough.
             raise SystemExit(0) from None
         raise UsageError(f"can't write to stdout: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A report keeps most of what it makes, so the collector would search the same objects over and over."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _pid(text: str) -> int:

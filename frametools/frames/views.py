@@ -139,7 +139,7 @@ def has_changed(activity: Callable[[], Hashable], before: Hashable) -> bool:
     return before is None or activity() != before
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Thread:
     ident: int
     frames: list[Frame]  # Outermost first.
@@ -248,6 +248,10 @@ class Program(abc.ABC):
     ) -> Iterator[tuple[Item, T | None]]:
         """Each item with the confirmed result of `read`, or None. For many items it may be far quicker."""
         return ((each, attempt(self.confirmed, partial(read, each))) for each in items)
+
+    def read_together(self, read: Callable[[Item], T], items: Sequence[Item]) -> dict[int, T]:
+        """By an item's index, the results of `read` that can be confirmed at once, if that is any quicker."""
+        return {}
 
     def steadily(self, read: Callable[[], T]) -> T:
         """The result of `read`, which looks at the whole program. It may be called twice."""

@@ -155,6 +155,9 @@ class OutsideProgram(Program):
     ) -> Iterator[tuple[Item, T | None]]:
         return self._reader.each_confirmed(read, items)
 
+    def read_together(self, read: Callable[[Item], T], items: Sequence[Item]) -> dict[int, T]:
+        return {} if self._reader.is_still else self._reader.read_together(read, items)
+
     @property
     def is_still(self) -> bool:
         return self._reader.decoded is not None

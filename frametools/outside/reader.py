@@ -17,7 +17,7 @@ import contextlib
 import functools
 import marshal
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -258,14 +258,14 @@ class Reader:
             return
         while batch := list(islice(items, _BATCH)):
             is_worth_it = len(batch) == _BATCH and not self.is_still
-            sure = self._read_together(read, batch) if is_worth_it else {}
+            sure = self.read_together(read, batch) if is_worth_it else {}
             for index, item in enumerate(batch):
                 yield (
                     item,
                     sure[index] if index in sure else attempt(self.for_keeps, functools.partial(read, item)),
                 )
 
-    def _read_together(self, read: Callable[[Item], T], batch: list[Item]) -> dict[int, T]:
+    def read_together(self, read: Callable[[Item], T], batch: Sequence[Item]) -> dict[int, T]:
         """By an item's index, the results that could be confirmed."""
         pages, results = dict[int, bytes](), dict[int, tuple[T, list[Seen]]]()
         with self._batch(pages):

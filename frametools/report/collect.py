@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Hashable
 from functools import partial
+from itertools import groupby
 
 from frametools.frames.values import attempt
 from frametools.frames.views import Program
@@ -18,7 +19,7 @@ from frametools.report.findings.scene import Scene
 from frametools.report.findings.unseen import unseen_errors
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, list_stacks
-from frametools.report.model import Finding, ProcessRecord, Report, Stack
+from frametools.report.model import Finding, FrameRecord, ProcessRecord, Report, Stack
 from frametools.report.requests import request_in
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import UNREADABLE
@@ -57,11 +58,16 @@ class _Survey:
     """One reading of the whole program."""
 
     def __init__(self, program: Program, mask: bool, is_brief: bool, neighbourhood: Neighbourhood) -> None:
-        self.summariser = Summariser(program, mask)
+        self.summariser = Summariser(program, mask, is_brief)
         self.report = Report("dump", pid=program.pid, python=program.python)
         self._samples: dict[Hashable, list[Stack]] | None = {} if is_brief else None
         threads, listed_at = program.threads(), unpatched.monotonic()
-        pairs = [(view, self._stack(view)) for view in list_stacks(program, threads)]
+        pairs: list[tuple[StackView, Stack]] = []
+        for are_threads, views in groupby(list_stacks(program, threads), lambda view: bool(view.thread)):
+            if are_threads:
+                pairs += self._threads([*views])
+            else:
+                pairs += ((each, self._stack(each)) for each in views)
         pairs.sort(key=lambda pair: _rank(pair[0]))
         self._scene = scene = Scene(program, [view for view, _ in pairs], self.summariser.sources)
         member = FamilyMember(program.pid, neighbourhood.system_calls(program), scene, threads, listed_at)
@@ -132,19 +138,32 @@ class _Survey:
                 for stack in stacks[:_SAMPLE]:
                     self._read_values(stack, self._scene.stacks[stack.id])
 
-    def _stack(self, view: StackView) -> Stack:
+    def _threads(self, views: list[StackView]) -> list[tuple[StackView, Stack]]:
+        """Those that are asleep are read together, which is far quicker beside one that runs."""
+        summariser, crowds = self.summariser, dict[Hashable, list[StackView]]()
+        for view in views:
+            if view.thread and view.thread.activity is not None:
+                crowds.setdefault(view.position(), []).append(view)
+        asleep = [
+            view for crowd in crowds.values() for view in crowd[: None if self._samples is None else _SAMPLE]
+        ]
+        read = summariser.program.read_together(lambda view: summariser.frames(view.frames), asleep)
+        frames = {asleep[index].id: each for index, each in read.items()}
+        return [(view, self._stack(view, frames.get(view.id))) for view in views]
+
+    def _stack(self, view: StackView, frames: list[FrameRecord] | None = None) -> Stack:
         sample = [] if self._samples is None else self._samples.setdefault(view.position(), [])
         stack = Stack(view.kind, view.name, view.id, sample[0].frames if sample else [], has_values=False)
         stack.cancelled = view.is_cancelled
         if view.thread:
             stack.holds_gil, stack.native_id = view.thread.holds_gil, view.thread.native_id
         if len(sample) < _SAMPLE:
-            self._read_values(stack, view)
+            self._read_values(stack, view, frames)
             sample.append(stack)
         return stack
 
-    def _read_values(self, stack: Stack, view: StackView) -> None:
-        stack.frames, stack.has_values = self.summariser.frames(view.frames), True
+    def _read_values(self, stack: Stack, view: StackView, frames: list[FrameRecord] | None = None) -> None:
+        stack.frames, stack.has_values = frames or self.summariser.frames(view.frames), True
         stack.request = request_in(view.frames)
         if view.thread:
             stack.moved = view.thread.has_moved()

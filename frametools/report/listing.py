@@ -21,7 +21,7 @@ _REPORTER = os.path.join("", "frametools", "report", "")
 _RUNNER = os.path.join(os.sep, "frametools", "script.py")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StackView:
     kind: StackKind
     name: str

@@ -1,6 +1,7 @@
 """What a report says. It holds only text and numbers, so it keeps none of the program's values alive.
 
-A field with `repr=False` serves the writers or a later report, and is left out of the JSON.
+A field with `repr=False` serves the writers or a later report, and is left out of the JSON. The records
+have no `__eq__` and no `__repr__`, because making those would slow the start of every command.
 """
 
 from __future__ import annotations
@@ -29,14 +30,14 @@ class Quoted(SourceLocation):
         return self.lines.get(number, "")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class WithRecord:
     manager: str
     is_async: bool
     location: SourceLocation
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class LoopRecord:
     position: int | None
     total: int | None
@@ -60,7 +61,7 @@ class LoopRecord:
         return (min(max(self.position, 1), self.total) - 1) / self.total + self.share * (1 / self.total)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CFrameRecord:
     function: str | None  # None if the binary has no name for it.
     binary: str
@@ -68,13 +69,13 @@ class CFrameRecord:
     plumbing: bool = False  # It only starts a thread or passes a call on.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class FaultRecord:
     signal: str  # As in "SIGSEGV".
     address: int | None  # None if the signal was sent, or the processor gave no address.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class FrameRecord:
     function: str
     location: SourceLocation
@@ -91,7 +92,7 @@ class FrameRecord:
     depth: int = field(default=0, repr=False)  # How many frames are outside it, shown or not.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Stack:
     kind: StackKind
     name: str
@@ -124,13 +125,13 @@ class Stack:
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StackKey:
     pid: int
     id: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Finding:
     kind: FindingKind
     message: str  # A sentence, and then indented lines of evidence.
@@ -139,7 +140,7 @@ class Finding:
     mentioned: Sequence[int] = field(default=(), repr=False)  # All that the message accounts for.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ProcessRecord:
     """Another process that a finding names, with those of its stacks that the finding does."""
 
@@ -148,7 +149,7 @@ class ProcessRecord:
     stacks: list[Stack]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class UnseenError:
     """A task or a job that has raised, and whose exception nobody has asked for."""
 
@@ -157,7 +158,7 @@ class UnseenError:
     where: str  # As in "consume (events.py:12)".
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ErrorRecord:
     """One exception of a chain. `link` says how it follows from the one before."""
 
@@ -172,7 +173,7 @@ class ErrorRecord:
     omitted_members: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Report:
     kind: Literal["dump", "crash"]
     stacks: list[Stack] = field(default_factory=list)

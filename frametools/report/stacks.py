@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -30,14 +31,15 @@ _INNERMOST = 3  # So many are always shown.
 _MOST_FRAMES = 60
 _MOST_VARIABLES = 30
 _MOST_EXPRESSIONS = 8
+_THREADING = f"{os.sep}threading.py"
 _DEFINITIONS = ("module", "function", "builtin_function_or_method", "type")
 
 
 class Summariser:
     """Describes the frames of one report. `finish` has to come last."""
 
-    def __init__(self, program: Program, mask: bool) -> None:
-        self.program, self.sources = program, Sources(program)
+    def __init__(self, program: Program, mask: bool, is_brief: bool = False) -> None:
+        self.program, self.sources, self._is_brief = program, Sources(program), is_brief
         self.secrets = Secrets() if mask else None
         self._programs = [(program, self.sources)]
         self._described: dict[tuple[int, Secrecy], tuple[Value, str]] = {}
@@ -66,7 +68,7 @@ class Summariser:
 
     def for_other(self, program: Program) -> Summariser:
         """One for another process in the same report. A secret of either is masked in both."""
-        other = Summariser(program, mask=False)
+        other = Summariser(program, False, self._is_brief)
         other.secrets = self.secrets
         self._programs.append((program, other.sources))
         return other
@@ -80,8 +82,11 @@ class Summariser:
         return self.describe(value, name) if value else None
 
     def _frame(self, frame: Frame, omitted_before: int) -> FrameRecord:
-        paths = frame.paths_on_line()
-        names = _variable_names(frame, paths)
+        # Every thread has several frames of `threading`, whose variables only an unfolded report is read for.
+        filename = frame.routine.filename
+        is_skipped = self._is_brief and filename.endswith(_THREADING) and self.program.is_standard(filename)
+        paths = [] if is_skipped else frame.paths_on_line()
+        names = [] if is_skipped else _variable_names(frame, paths)
         loops = [self._loop(frame, block) for block in reversed(frame.loops())][::-1]
         variables = {name: self._variable(frame, name, name) for name in names[:_MOST_VARIABLES]}
         for name in variables_beside_a_name(variables) if self.secrets is not None else ():

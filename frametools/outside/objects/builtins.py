@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -22,7 +23,7 @@ class Builtins:
     def __init__(self, reader: Reader) -> None:
         self.reader, self._offset = reader, reader.structs.offset
         self._flags: dict[int, int] = {}
-        self._indexes: dict[tuple[int, int], dict[str, int]] = {}
+        self._indexes: dict[tuple[int, int], tuple[dict[int, dict[int, int]], dict[str, int]]] = {}
         self._type_at = self._offset("PyObject", "ob_type")
         self._header = packing("12xIqQ" if reader.build.is_free_threaded else "IH2xQ")
 
@@ -168,12 +169,19 @@ class Builtins:
         return [self._entry(at, 0, 0) for at in islice((at for at, (_, value) in slots if value), limit)]
 
     def lookup(self, keys: int, values: int, name: str) -> int:
-        """The target's hashes are secret, so this keeps its own index of each table's string keys."""
+        """The target's hashes are secret, so this keeps its own index of each table's string keys.
+
+        A key's length is far quicker to read than its text, so only those of the name's length are indexed.
+        """
         first, width, count = self._entry_table(keys)
         for _ in range(2):
             if (keys, count) not in self._indexes:
-                self._indexes[keys, count] = self.reader.unlogged(lambda: self._index(first, width, count))
-            if (index := self._indexes[keys, count].get(name)) is None:
+                lengths = self.reader.unlogged(lambda: self._lengths(first, width, count))
+                self._indexes[keys, count] = lengths, {}
+            unread, known = self._indexes[keys, count]
+            if len(name) in unread:
+                known |= self.reader.unlogged(functools.partial(self._index, unread.pop(len(name))))
+            if (index := known.get(name)) is None:
                 return 0
             if values and index not in self._insertion_order(values):
                 return 0
@@ -187,15 +195,17 @@ class Builtins:
         self._flags.clear()
         self._indexes.clear()
 
-    def _index(self, first: int, width: int, count: int) -> dict[str, int]:
-        index = {}
+    def _lengths(self, first: int, width: int, count: int) -> dict[int, dict[int, int]]:
+        """By the length that each key has if it is a string, the key and its entry's index."""
+        found: dict[int, dict[int, int]] = {}
+        length_at = self._offset("PyASCIIObject", "length")
         for at, (key, _) in self._slots(first, count, width):
-            try:
-                if key:
-                    index[self.name(key)] = (at - first) // width
-            except Unreadable:  # The key is no string.
-                continue
-        return index
+            if key and (length := attempt(self.reader.peek, WORD, key + length_at)):
+                found.setdefault(length[0], {})[key] = (at - first) // width
+        return found
+
+    def _index(self, keys: dict[int, int]) -> dict[str, int]:
+        return {name: index for key, index in keys.items() if (name := attempt(self.name, key)) is not None}
 
     def _entry_table(self, keys: int) -> tuple[int, int, int]:
         """The address of the first entry's key, the width of an entry, and how many there are."""

@@ -69,7 +69,7 @@ _DEFERRED = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Intent:
     """The first four have sets of addresses. Thousands of intents may share a large one."""
 

@@ -28,7 +28,7 @@ def _surely() -> bool:
     return True
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Wait:
     what: str  # It fits after "waits for".
     # The wait ends only when one stack out of each of these sets has acted. With no sets, we don't know who

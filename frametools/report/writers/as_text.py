@@ -39,7 +39,7 @@ def loop_progress(loop: LoopRecord, paint: Paint) -> str:
     return f"{text}, {pace}" if (pace := wording.pace(loop)) else text
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Printer:
     unfold: bool
     paint: Paint
