@@ -21,6 +21,14 @@ def test_deadlock():
 
 @pytest.mark.portable
 @pytest.mark.slow
+def test_full_pipe():
+    headline, parent, child, remedy = output_of(EXAMPLES / "full_pipe.py").splitlines()[2:6]
+    assert headline == "Deadlock: 2 processes wait for each other." and "communicate()" in remedy
+    assert "to exit (full_pipe.py:14)" in parent and "seq 1000000" in child
+
+
+@pytest.mark.portable
+@pytest.mark.slow
 def test_slow_loop():
     done = python("-m", "frametools", "run", "--every", "0.2", EXAMPLES / "slow_loop.py")
     assert (done.returncode, done.stdout) == (0, "revenue: 29994\n")
