@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import marshal
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ _MOST_UNITS = 2**20
 _MOST_SLOTS = 2**16
 _LONGEST_TABLE = 2**22
 _LONGEST_CONSTANT = 200
+_MOST_SHARED = 64
 # Analysing code that makes no sense raises one of these.
 _DAMAGE = (UnsupportedInterpreterError, LookupError, ValueError, TypeError, AttributeError)
 _FIELDS = """ob_size co_flags co_stacksize _co_firsttraceable co_consts co_names co_exceptiontable
@@ -100,26 +102,19 @@ class RemoteRoutine:
     def _positions(self) -> Sequence[Any]:
         self._heap.reader.rely_on([self.witness])
         table = self._heap.builtins.bytes_of(self._code["co_linetable"], min(_LONGEST_TABLE, 16 * self.size))
-        return decode_positions(table, self._code["co_firstlineno"])[: self.size // 2]
+        return tuple(decode_positions(table, self._code["co_firstlineno"])[: self.size // 2])
 
     def _analyse(self, record: Code) -> Blocks:
         builtins, code = self._heap.builtins, self._code
-        lowered = lower_record(
-            record._replace(
-                bytecode=restore(self._heap.reader.octets(self.bytecode, self.size), record.dialect, self),
-                constants=[_copy(each) for each in self._heap.at(code["co_consts"]).items(_MOST_UNITS)],
-                names=tuple(map(builtins.name, builtins.tuple_items(code["co_names"], _MOST_SLOTS))),
-                exception_table=builtins.bytes_of(code["co_exceptiontable"], _LONGEST_TABLE),
-            )
+        whole = record._replace(
+            bytecode=restore(self._heap.reader.octets(self.bytecode, self.size), record.dialect, self),
+            constants=tuple(_copy(each) for each in self._heap.at(code["co_consts"]).items(_MOST_UNITS)),
+            names=tuple(map(builtins.name, builtins.tuple_items(code["co_names"], _MOST_SLOTS))),
+            exception_table=builtins.bytes_of(code["co_exceptiontable"], _LONGEST_TABLE),
         )
         if not self._heap.reader.is_unchanged([self.witness]):
             raise Unreadable("the code has been freed")
-        # Damage has to show now, while the lines alone can still stand in.
-        for op in (op for instruction in lowered.instructions.values() for op in instruction.ops):
-            variable_name(lowered, op)
-        blocks = Blocks(lowered)
-        blocks.uses.holding(0)
-        return blocks
+        return _analysed(whole, marshal.dumps(tuple(whole.constants), 2))
 
     def before_instruction_event(self, unit: int) -> int:
         """This and the next two give `restore` the opcodes that CPython has overwritten."""
@@ -142,6 +137,18 @@ class RemoteRoutine:
         reader = self._heap.reader
         data = reader.get(self.address, "PyCodeObject", "_co_monitoring")
         return reader.get(data, "_PyCoMonitoringData", field)
+
+
+@functools.lru_cache(_MOST_SHARED)
+def _analysed(record: Code, constants: bytes) -> Blocks:
+    """A pool's workers all run the same code. The bytes tell apart equal constants, such as 1 and True."""
+    lowered = lower_record(record)
+    # Damage has to show now, while the lines alone can still stand in.
+    for op in (op for instruction in lowered.instructions.values() for op in instruction.ops):
+        variable_name(lowered, op)
+    blocks = Blocks(lowered)
+    blocks.uses.holding(0)
+    return blocks
 
 
 def _copy(constant: Value, may_be_tuple: bool = True) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from frametools.frames.values import attempt
@@ -81,8 +82,9 @@ class CFrameReader:
             if not (stack and stack.is_blocked_in_c and self._stacks) or thread in self._done:
                 continue
             if found := self._stacks.of(thread, ident):
-                pairs = zip(found.callers, self._records(found), strict=True)
-                useful = [(n, each) for n, each in pairs if n == found.callers[0] and not each.plumbing]
+                called = takewhile(found.callers[0].__eq__, found.callers)
+                pairs = zip(called, self._records(found), strict=False)
+                useful = [(callers, each) for callers, each in pairs if not each.plumbing]
                 _place(stack, useful[:_FEW])
 
     def handled_fault(self, thread: int) -> int | None:
@@ -91,10 +93,10 @@ class CFrameReader:
         frame = next((each for each in found.frames if each.is_signal_frame), None) if found else None
         return faulting_address(frame, self._image.read) if frame else None
 
-    def _records(self, found: CStack) -> list[CFrameRecord]:
+    def _records(self, found: CStack) -> Iterator[CFrameRecord]:
         """Where a thread is, or where a signal found it, is never plumbing."""
         is_innermost = [True, *(each.is_signal_frame for each in found.frames)]
-        return [*map(self._record, found.frames, is_innermost)]
+        return map(self._record, found.frames, is_innermost)
 
     def _record(self, frame: CFrame, is_innermost: bool) -> CFrameRecord:
         if (binary := frame.binary) is None:

@@ -47,6 +47,11 @@ def is_hidden(pid: int) -> bool:
     return not status(f"/proc/{pid}/status") and exists(pid)
 
 
+def newest_pid() -> int:
+    """The last that was given out, or zero if the kernel doesn't tell."""
+    return int((files.read("/proc/loadavg").split() or ["0"])[-1])
+
+
 def process_of(thread: int) -> int:
     """The pid that goes with a thread's id, such as `top -H` shows. Any other number is returned as it is."""
     return int(status(f"/proc/{thread}/status").get("Tgid", thread))

@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from frametools.outside.kernel import files
-from frametools.outside.kernel.processes import is_hidden
-from frametools.outside.kernel.view import KernelView
+from frametools.outside.kernel.processes import is_hidden, newest_pid
+from frametools.outside.kernel.view import KernelView, start_of
 
 _MODE = 3  # This is O_ACCMODE.
+_MOST_PIDS = 2**22
 
 
 class Sharers(NamedTuple):
@@ -93,10 +94,10 @@ class Relatives:
 
     def _search(self, top: int, has_it: Callable[[int], bool]) -> Sharers:
         family = self.below(top)
-        candidates = dict.fromkeys([*family, *self._later])
-        hidden = {pid for pid in candidates if self.view(pid).descriptors is None}
-        hidden.update(pid for pid in family if not self.view(pid).descriptors and is_hidden(pid))
-        found = tuple(pid for pid in candidates if self.view(pid).descriptors and has_it(pid))
+        candidates = {pid: self.view(pid).descriptors for pid in [*family, *self._later]}
+        hidden = {pid for pid, descriptors in candidates.items() if descriptors is None}
+        hidden.update(pid for pid in family if not candidates[pid] and is_hidden(pid))
+        found = tuple(pid for pid, descriptors in candidates.items() if descriptors and has_it(pid))
         return Sharers(found, hidden.isdisjoint(family), len(hidden))
 
     def _maker(self, view: KernelView, descriptor: int) -> int:
@@ -121,10 +122,8 @@ class Relatives:
 
     @functools.cached_property
     def _later(self) -> list[int]:
-        """A higher pid is nearly always a later one, and it is quicker to search it than to ask."""
-        first = self._first
-        return [
-            pid
-            for pid in files.numbers_in("/proc")
-            if pid > first.pid or self.view(pid).started >= first.started
-        ]
+        """Pids go round a circle. Those on the way to the newest are quicker to search than to ask about."""
+        first, began = self._first.pid, start_of(self._first.pid)
+        way = (newest_pid() - first) % _MOST_PIDS
+        pids = files.numbers_in("/proc")
+        return [pid for pid in pids if (pid - first) % _MOST_PIDS <= way or start_of(pid) >= began]

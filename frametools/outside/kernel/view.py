@@ -74,6 +74,12 @@ def _stat(folder: str) -> list[str]:
     return files.read(f"{folder}/stat").rpartition(")")[2].split()
 
 
+def start_of(pid: int) -> int:
+    """In ticks since the machine started, or zero if it has gone. This may be asked of thousands."""
+    fields = files.contents(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, _STARTED + 1)
+    return int(fields[_STARTED]) if fields else 0
+
+
 def activity_in(lines: dict[str, str]) -> Hashable | None:
     """From a thread's status, something that stays equal for as long as it doesn't run. None if it runs."""
     switches = lines.get("voluntary_ctxt_switches"), lines.get("nonvoluntary_ctxt_switches")
@@ -97,17 +103,8 @@ class KernelView:
         return int(self._fields[field]) if field < len(self._fields) else 0
 
     @property
-    def is_visible(self) -> bool:
-        return bool(self._fields)
-
-    @property
     def parent(self) -> int:
         return self._number(_PARENT)
-
-    @property
-    def started(self) -> int:
-        """In ticks since the machine started."""
-        return self._number(_STARTED)
 
     @property
     def is_fork(self) -> bool:
