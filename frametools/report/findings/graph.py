@@ -15,23 +15,27 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
     A stack can go on if it needs nothing, or if each of its groups has a member that can go on. The stuck
     ones are those left over when that rule has been applied as often as it can be.
     """
-    unmet = {stack: set(groups) for stack, groups in needs.items() if groups}
-    dependants: dict[Group, list[int]] = {}
-    for stack, groups in unmet.items():
-        for group in groups:
-            dependants.setdefault(group, []).append(stack)
+    crowds: dict[tuple[Group, ...], list[int]] = {}  # Thousands of stacks may need the same.
+    for stack, groups in needs.items():
+        crowds.setdefault(tuple(groups), []).append(stack)
+    unmet = {groups: set(groups) for groups in crowds}
+    dependants: dict[Group, list[tuple[Group, ...]]] = {}
+    for groups, distinct in unmet.items():
+        for group in distinct:
+            dependants.setdefault(group, []).append(groups)
     memberships: dict[int, list[Group]] = {}
     for group in dependants:
         for member in group:
             memberships.setdefault(member, []).append(group)
-    free = [member for member in memberships if member not in unmet]
+    free = [member for member in memberships if not needs.get(member)]
     while free:
         for group in memberships.get(free.pop(), ()):
-            for stack in dependants.pop(group, ()):
-                unmet[stack].remove(group)
-                if not unmet[stack]:
-                    free.append(stack)
-    return {stack: [each for each in needs[stack] if each in left] for stack, left in unmet.items() if left}
+            for groups in dependants.pop(group, ()):
+                unmet[groups].remove(group)
+                if not unmet[groups]:
+                    free += crowds[groups]
+    left = {groups: [each for each in groups if each in rest] for groups, rest in unmet.items() if rest}
+    return {stack: found for stack, groups in needs.items() if (found := left.get(tuple(groups)))}
 
 
 def cycles(needs: Needs) -> list[list[int]]:

@@ -34,12 +34,17 @@ def hopeless(family: Family, movers: Container[int] = (), is_supposing: bool = F
     # A task can't go on, nor even time out, unless its loop does. Most tasks need nothing else and are needed
     # by nobody, so they needn't be in the search.
     loops = {thread: tasks for thread, tasks in family.tasks_of_loops().items() if thread in needs}
-    involved = set(needs).union(*{group for groups in needs.values() for group in groups}) if loops else set()
+    needed = set[int]().union(*{group for groups in needs.values() for group in groups}) if loops else set()
     for thread, tasks in loops.items():
-        needs |= {task: [*needs.get(task, ()), frozenset({thread})] for task in involved.intersection(tasks)}
+        loop, shared = frozenset({thread}), dict[Sequence[graph.Group], Sequence[graph.Group]]()
+        for task in (each for each in tasks if each in needs or each in needed):
+            groups = (*needs.get(task, ()), loop)
+            needs[task] = shared.setdefault(groups, groups)
     stuck = graph.stuck(needs)
     for thread in loops.keys() & stuck.keys():
-        stuck = dict.fromkeys(loops[thread], [frozenset({thread})]) | stuck
+        only_loop = [frozenset({thread})]
+        for task in loops[thread]:
+            stuck.setdefault(task, only_loop)
     return stuck
 
 
