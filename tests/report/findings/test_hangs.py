@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -12,9 +13,10 @@ import pytest
 
 from frametools.outside.kernel import files
 from frametools.outside.kernel.processes import family
-from tests.processes import HAS_GIL, python
+from frametools.outside.kernel.view import KernelView
+from tests.processes import HAS_GIL, output_of, python
 from tests.report.findings import hangs
-from tests.targets import dumped, report_on, running, until
+from tests.targets import dumped, is_asleep, report_on, running, running_small, script, until
 
 KINDS = {"Deadlock": "deadlock", "Abandoned": "abandoned", "Blocked": "blocked", "Stopped": "stopped"}
 NAMES = [name for name in hangs.CASES if HAS_GIL or "gil" not in name]
@@ -115,6 +117,34 @@ def test_json_keeps_the_processes_apart(tmp_path):
     assert f"Thread QueueFeederThread of process {child}, waiting for" in text
     assert [[finding["kind"] for finding in one["findings"]] for one in each] == [["deadlock"]] * 2
     assert (paused["findings"], paused["stacks"][0]["waiting_for"]) == ([finding], main["waiting_for"])
+
+
+def test_the_other_affairs_of_a_supervisor_are_left_out(tmp_path):
+    source = """
+        import os, subprocess
+        start(subprocess.run, ["sleep", "599"]), start(time.sleep, 600)
+        subprocess.run([sys.executable, "-c", "print(flush=True); input()"], stdin=os.pipe()[0])
+    """
+    with running(sys.executable, script(tmp_path, source)) as supervisor:
+        pids = until(lambda: (found := [pid for pid, _ in family(supervisor.pid)])[2:] and found)
+        until(lambda: all(map(is_asleep, pids)))
+        (worker,) = (each for each in pids if "input()" in KernelView(each).command[-1])
+        text = dumped(worker)
+    assert f"a pipe that only process {supervisor.pid} " in text and "waits for subprocess" in text
+    assert "sleep 599" not in text and not kinds_in(text)
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+@pytest.mark.skipif(not shutil.which("gcore"), reason="needs gdb")
+def test_a_core_says_less(tmp_path):
+    with running_small(sys.executable, "-W", "ignore", hangs.__file__, "wait_with_full_pipe") as process:
+        settled(process.pid, "wait_with_full_pipe")
+        (_, _), (child, _) = family(process.pid)
+        subprocess.run(["gcore", "-o", tmp_path / "core", str(process.pid)], check=True, capture_output=True)
+        text = output_of("-m", "frametools", "dump", "--core", core := tmp_path / f"core.{process.pid}")
+    core.unlink()
+    assert f"MainThread waits for subprocess {child}, in wait_with_full_pipe" in text and not kinds_in(text)
 
 
 def test_an_idle_worker_leads_nowhere_and_a_stranded_one_is_not_idle(tmp_path):

@@ -14,7 +14,7 @@ from frametools.frames.views import Frame
 from frametools.report.findings.calls import CCall, call_in_progress
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import SLEEP, Wait
-from frametools.report.findings.waits.standard import for_owned, for_permit
+from frametools.report.findings.waits.standard import awaits_news, for_owned, for_permit
 from frametools.report.findings.waits.streams import for_descriptor
 from frametools.report.findings.waits.table import refined, rule_for
 from frametools.report.listing import StackView
@@ -31,7 +31,6 @@ _PHRASES = {
         {**_QUEUE, "__next__": _QUEUE["get"], "join": ("the work in {} to be done", 0)},
     ),
 }
-_SIGNALLED = ("Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire")
 
 
 def of_greenlet(scene: Scene, stack: StackView) -> Wait | None:
@@ -76,8 +75,7 @@ def _timed(wait: Wait, call: CCall, index: int) -> Wait:
 
 
 def _semaphore(scene: Scene, stack: StackView, semaphore: Value) -> Wait:
-    caller = stack.frames[-1].routine
-    if caller.name in _SIGNALLED and scene.program.is_standard(caller.filename):
+    if awaits_news(scene, stack):
         return Wait("a notification")
     if (wait := scene.lock_waits.get(semaphore.address)) is None:
         make = for_owned if semaphore.is_a("gevent.LockType") else for_permit

@@ -17,6 +17,13 @@ from frametools.report.wording import counted, label
 
 _MOST = 2**20
 LOCKS = ("_thread.lock", "_thread.RLock")
+_SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
+
+
+def awaits_news(scene: Scene, stack: StackView) -> bool:
+    """Whether the lock that it sleeps on is a private one, which whoever has news for it will release."""
+    routine = stack.frames[-1].routine
+    return routine.name in _SIGNALLED and scene.program.is_standard(routine.filename)
 
 
 def for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:

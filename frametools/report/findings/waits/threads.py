@@ -12,13 +12,11 @@ from frametools.report.findings.scene import Scene
 from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls
 from frametools.report.findings.wait import EVENTS, SHARED_LOCK, SOCKET, Wait
 from frametools.report.findings.waits.outer import NAME_SERVER, buffer_of, file_of, of_outer_call
-from frametools.report.findings.waits.standard import LOCKS, for_lock
+from frametools.report.findings.waits.standard import LOCKS, awaits_news, for_lock
 from frametools.report.findings.waits.table import refined
 from frametools.report.listing import StackView
 
 _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
-# A thread sleeps in these frames on a private lock, which whoever has news for it will release.
-_SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
 _BUFFERS = ("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom")
 _LOOKS = 3  # A thread that polls, or waits for the GIL, wakes for a moment now and then.
 
@@ -122,9 +120,7 @@ def _meant(scene: Scene, stack: StackView, call: CCall, file: Value) -> Wait | N
 def _acquiring(scene: Scene, stack: StackView, call: CCall) -> Wait | None:
     if (is_timed := _is_timed(call, "blocking")) is None:
         return None
-    routine = stack.frames[-1].routine
-    is_signal = routine.name in _SIGNALLED and scene.program.is_standard(routine.filename)
-    if is_signal and call.name not in ("_acquire_restore", "__enter__"):
+    if awaits_news(scene, stack) and call.name not in ("_acquire_restore", "__enter__"):
         return Wait("a notification", is_timed=is_timed)
     wait = for_lock(scene, stack, call.owner)
     return replace(wait, is_timed=is_timed) if wait else None
