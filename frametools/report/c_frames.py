@@ -35,6 +35,7 @@ _PLUMBING = re.compile(
     | call_method | object_vacall | gen_(send|iternext)\w* | PyIter_Send""",
     re.VERBOSE,
 )
+_FOREIGN_CALLS = ("ffi_call", "_ctypes_callproc", "_call_function_pointer", "PyCFuncPtr_call", "cdata_call")
 
 
 class CFrameReader:
@@ -107,6 +108,7 @@ class CFrameReader:
         is_plumbing = name in ("_start", "main") or (
             is_runtime and (name is None or bool(_PLUMBING.fullmatch(name)))
         )
+        is_plumbing |= bool(name and name.startswith(_FOREIGN_CALLS))
         if name and name.startswith("_Z"):
             from frametools.native.system.demangling import demangled  # Only this needs ctypes.
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Hashable
 from functools import partial
 from itertools import groupby
 
+from frametools.bytecode.ahead import swallows
 from frametools.frames.values import attempt
 from frametools.frames.views import Program
 from frametools.native.system import unpatched
@@ -16,7 +18,7 @@ from frametools.report.findings.event_loops import turn_of
 from frametools.report.findings.family import Family
 from frametools.report.findings.members import FamilyMember, Neighbourhood
 from frametools.report.findings.scene import Scene
-from frametools.report.findings.unseen import unseen_errors
+from frametools.report.findings.unseen import failed_jobs, unseen_errors
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Finding, FrameRecord, ProcessRecord, Report, Stack
@@ -87,13 +89,12 @@ class _Survey:
     def add_findings(self, findings: list[Finding]) -> None:
         self.report.findings, family, messages = findings, self._family, self.diagnosis.messages
         said = {each for finding in findings for each in finding.mentioned}
+        if any(each.kind == "abandoned" for each in findings):
+            self.report.unseen_errors += failed_jobs(self._scene, self.summariser.describe)
         trails: dict[Hashable, list[str]] = {}
         for stack in self.report.stacks:
-            if (
-                (wait := family.waits.get(stack.id))
-                and not wait.is_routine
-                and (wait.resource or wait.is_in_c)
-            ):
+            wait = family.waits.get(stack.id)
+            if wait and not wait.is_routine and (wait.resource or wait.is_in_c):
                 if (groups := tuple(family.ahead_of(stack.id))) not in trails:
                     trails[groups] = messages.briefly(messages.trail([stack.id], said), wait.what)
                 stack.trail = trails[groups]
@@ -154,7 +155,7 @@ class _Survey:
     def _stack(self, view: StackView, frames: list[FrameRecord] | None = None) -> Stack:
         sample = [] if self._samples is None else self._samples.setdefault(view.position(), [])
         stack = Stack(view.kind, view.name, view.id, sample[0].frames if sample else [], has_values=False)
-        stack.cancelled = view.is_cancelled
+        stack.cancelled, stack.is_running = view.is_cancelled, view.is_running
         if view.thread:
             stack.holds_gil, stack.native_id = view.thread.holds_gil, view.thread.native_id
         if len(sample) < _SAMPLE:
@@ -165,6 +166,7 @@ class _Survey:
     def _read_values(self, stack: Stack, view: StackView, frames: list[FrameRecord] | None = None) -> None:
         stack.frames, stack.has_values = frames or self.summariser.frames(view.frames), True
         stack.request = request_in(view.frames)
+        stack.swallows_cancellation = view.is_cancelled and bool(attempt(_swallows_cancellation, view))
         if view.thread:
             stack.moved = view.thread.has_moved()
         elif view.waiter:
@@ -177,6 +179,11 @@ class _Survey:
             return self.summariser.describe(waiter) if waiter and is_same else UNREADABLE
 
         return attempt(self.summariser.program.confirmed, read) or UNREADABLE
+
+
+def _swallows_cancellation(task: StackView) -> bool:
+    names = ("CancelledError", "BaseException")
+    return any(swallows(each.routine.blocks.lowered, each.offset, names, math.inf) for each in task.frames)
 
 
 def _rank(view: StackView) -> tuple[int, int, str, int]:

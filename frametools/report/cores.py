@@ -48,6 +48,8 @@ def report_on_core(
             stack.fault, stack.is_idle = FaultRecord(cause, address), False
             report.stacks.sort(key=lambda each: each is not stack)
             report.notes[:0] = _obituary(stack, stack.fault)
+        for stack in report.stacks:  # Only its C frames can say whether such a thread was waiting.
+            stack.is_blocked_in_c = stack.kind == "thread" and not (stack.waiting_for or stack.holds_gil)
         if native:
             reader.add_all()
         reader.add_innermost()

@@ -120,6 +120,8 @@ class Stack:
     is_loop: bool = field(default=False, repr=False)  # Its event loop waits for events.
     # It is not the main thread, and sleeps or waits for word from another thread.
     is_quiet: bool = field(default=False, repr=False)
+    is_running: bool = field(default=False, repr=False)  # It is a task or a greenlet, and has its thread.
+    swallows_cancellation: bool = field(default=False, repr=False)
     process: int | None = field(default=None, repr=False)  # Its pid, if it is not the report's.
     # For the thread of an event loop that is running a task: the task's id, and what identifies this turn.
     turn: tuple[int, Hashable] | None = field(default=None, repr=False)

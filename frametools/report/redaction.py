@@ -18,7 +18,8 @@ from frametools.report.values.secrets import Secrets
 
 def redact(report: Report, programs: Iterable[tuple[Program, Sources]], secrets: Secrets) -> None:
     """`programs` has each process whose frames the report shows."""
-    for name in {report.thread or "", *(stack.name for stack in report.all_stacks())}:
+    names = [each.name for each in report.all_stacks()] + [each.name for each in report.unseen_errors]
+    for name in {report.thread or "", *names}:
         mask_forms(name, secrets.learn_text)  # A thread may be named after the URL that it fetches.
     broken = {each.location.filename for each in report.failures() if each.location}
     passages: list[tuple[dict[int, str], Passage]] = []

@@ -24,12 +24,18 @@ class Sources:
     def __init__(self, program: Program) -> None:
         self._standard_library = program.standard_library
         self.read = functools.cache(program.source)
+        self._mentions: dict[tuple[str, str], bool] = {}
         self._fitting: dict[tuple[int, str, str], Sequence[str]] = {}
         self._quotes: dict[tuple[SourceLocation, bool], Quoted] = {}
         self.quoted: dict[str, dict[int, str]] = {}  # By file and line: all that the report shows.
 
     def is_library(self, filename: str) -> bool:
         return is_library(filename, self._standard_library)
+
+    def mentions(self, filename: str, word: str) -> bool:
+        if (filename, word) not in self._mentions:
+            self._mentions[filename, word] = any(word in line for line in self.read(filename))
+        return self._mentions[filename, word]
 
     def has_changed(self, routine: Routine) -> bool:
         """Code from a string has no file. Its name, such as "<string>", may be that of unrelated code."""

@@ -54,14 +54,24 @@ class _Process:
         return self._finish(report, native, pages)
 
     def _finish(self, report: Report, native: bool, pages: Pages | None = None) -> Report:
-        if native or any(each.is_blocked_in_c for each in report.stacks):
-            from frametools.report.c_frames import CFrameReader  # Most reports have no C frames.
-
-            reader = CFrameReader(report, self._program, pages)
-            if native:
-                reader.add_all()
-            reader.add_innermost()
+        _add_c_frames(report, self._program, native, pages)
+        for other in report.processes:
+            if any(each.frames and (native or each.is_blocked_in_c) for each in other.stacks):
+                with contextlib.suppress(UnreadableProcessError), ProcessImage(other.pid) as image:
+                    program = OutsideProgram(image, find_runtime(image))
+                    program.steadily(program.threads)
+                    _add_c_frames(Report("dump", stacks=[*other.stacks]), program, native)
         return self._history.compare(report)
+
+
+def _add_c_frames(report: Report, program: OutsideProgram, native: bool, pages: Pages | None = None) -> None:
+    if native or any(each.is_blocked_in_c for each in report.stacks):
+        from frametools.report.c_frames import CFrameReader  # Most reports have no C frames.
+
+        reader = CFrameReader(report, program, pages)
+        if native:
+            reader.add_all()
+        reader.add_innermost()
 
 
 def _add_what_lasts(report: Report, rehearsal: Report, is_of_one_moment: bool) -> None:

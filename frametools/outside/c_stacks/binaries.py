@@ -7,6 +7,7 @@ import functools
 import re
 
 from frametools.frames.values import Unreadable, attempt
+from frametools.outside.c_stacks.dwarf import word
 from frametools.outside.c_stacks.names import SymbolTable, symbols_of
 from frametools.outside.c_stacks.tables import UnwindRow, row_at
 from frametools.outside.images import Image, Mapping
@@ -16,6 +17,8 @@ _PT_GNU_EH_FRAME = 0x6474E550
 _X86_64, _MACHINE_IN_HEADER = b"\x3e\0", 18
 _LONGEST_CALL = 7
 _CALL = re.compile(rb"(\xe8....|\xff[\x10-\x17\x50-\x57\x90-\x97\xd0-\xd7].{0,5})\Z", re.DOTALL)
+_CALL_BY_SLOT, _LONGEST_STUB = 6, 11  # bytes
+_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.DOTALL)  # endbr64; bnd jmp *slot(%rip)
 _MOST_MAPPINGS = 4  # So many segments of a small binary may all begin in its file's first page.
 
 
@@ -60,6 +63,20 @@ class LoadedBinaries:
             raise Unreadable("the program is not for x86-64")
         self._mappings = sorted([*mappings, Mapping(image.vdso, "[vdso]")] if image.vdso else mappings)
         self._loaded: dict[Mapping, LoadedBinary | None] = {}
+
+    def called_before(self, address: int) -> int | None:
+        """The function that the instruction before a return address calls, unless a register says."""
+        read = self.image.read
+        call = read(address - _CALL_BY_SLOT, _CALL_BY_SLOT)
+        target = address + int.from_bytes(call[2:], "little", signed=True)
+        if call.startswith(b"\xff\x15"):
+            return word(read, target)
+        if call[1] != 0xE8:
+            return None
+        # A call into another binary goes by a stub, which jumps to the address in a slot.
+        stub = _STUB.match(read(target, _LONGEST_STUB))
+        slot = target + stub.end() + int.from_bytes(stub[1], "little", signed=True) if stub else None
+        return word(read, slot) if slot else target
 
     def at(self, address: int) -> LoadedBinary | None:
         end = bisect.bisect_right(self._mappings, address, key=lambda each: each.start)

@@ -27,6 +27,11 @@ _VARIES = re.compile(
 )
 # Two pops into registers that needn't be restored take a call's arguments off the stack.
 _DROPS = re.compile(rb"((?<!\x41)[\x58-\x5a\x5e\x5f]|\x41[\x58-\x5b]){2}")
+_LEAVES = re.compile(rb"\xc9|\x48\x8d[\x65\xa5]|\x48\x89\xec")  # leave, or a `lea` or `mov` from rbp to rsp
+_SETS_R9 = re.compile(
+    rb"[\x41\x49](\xb9|\xc7\xc1)|[\x41\x45\x49\x4d][\x31\x89][\xc1\xc9\xd1\xd9\xe1\xe9\xf1\xf9]"
+    rb"|[\x44\x45\x4c\x4d]([\x63\x8b\x8d]|\x0f[\xb6\xb7\xbe\xbf])[\x08-\x0f\x48-\x4f\x88-\x8f\xc8-\xcf]"
+)
 _SOON = 32  # bytes
 _LINK = 16  # The return address and the caller's `rbp` lie between the base and `rbp`.
 
@@ -52,6 +57,15 @@ def frame_pointer(read: Read, row: UnwindRow, pc: int, sp: int) -> int:
     if base % 16 and room:
         raise Unreadable("the function has pushed something more")
     return base + base % 16 - _LINK
+
+
+def may_hide_pushes(read: Read, row: UnwindRow) -> bool:
+    """Whether the function may push arguments that no `add` takes off, as `leave` drops them with the frame.
+
+    Only a call with more than six arguments pushes any, and its sixth goes into `r9`.
+    """
+    code = read(row.function.start, row.function.stop - row.function.start)
+    return bool(_SETS_R9.search(code) and _LEAVES.search(code))
 
 
 def _amount(found: re.Match[bytes]) -> int:

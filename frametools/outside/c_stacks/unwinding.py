@@ -8,7 +8,7 @@ from typing import NamedTuple
 from frametools.frames.values import Unreadable, attempt
 from frametools.outside.c_stacks.binaries import LoadedBinaries, LoadedBinary
 from frametools.outside.c_stacks.dwarf import RBP, RIP, RSP, WORD_MASK, Read, Registers, evaluate, word
-from frametools.outside.c_stacks.prologues import frame_pointer
+from frametools.outside.c_stacks.prologues import frame_pointer, may_hide_pushes
 from frametools.outside.c_stacks.tables import RegisterRule, UnwindRow
 
 _DEEPEST = 4096
@@ -46,10 +46,13 @@ def unwind(binaries: LoadedBinaries, registers: Registers, read: Read) -> tuple[
         ):  # That is how a thread's first function is marked.
             return frames, True
         try:
-            if row.base == (RBP, 16) and RBP not in registers:
+            if is_worked_out := (row.base == (RBP, 16) and RBP not in registers):
                 sure = min(sure, len(frames))
                 registers = {**registers, RBP: frame_pointer(binaries.image.read, row, pc, sp)}
             registers = _of_caller(row, registers, read)
+            is_in_doubt = is_worked_out and may_hide_pushes(binaries.image.read, row)
+            if is_in_doubt and binaries.called_before(registers[RIP]) != row.function.start:
+                break
         except Unreadable:
             break
         if is_interrupted := row.is_signal_frame:  # The handler may have had a stack of its own.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from frametools.outside.kernel import files
 
 _STATUS_LINE = re.compile(
-    r"\n(Name|State|Tgid|Pid|PPid|Uid|NSpid|pos|flags|(?:non)?voluntary_ctxt_switches):\t(.*)"
+    r"\n(Name|State|Tgid|Pid|PPid|Uid|NSpid|SigCgt|pos|flags|(?:non)?voluntary_ctxt_switches):\t(.*)"
 )
 
 

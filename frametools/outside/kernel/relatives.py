@@ -46,12 +46,11 @@ class Relatives:
 
         For a pipe, `mode` is the `O_RDONLY` or `O_WRONLY` that they must have.
         """
-        found = self.with_open(target, self._maker(owner, descriptor), mode)
-        # A wrapper in between may have closed its own copy.
-        for ancestor in () if found.pids else self.ancestors(owner):
-            if self._has(ancestor, target, mode):
-                found = self.with_open(target, ancestor, mode)
-                break
+        # A wrapper in between may have closed its own copy, and a child may have sent one to its parent.
+        top = maker = self._maker(owner, descriptor)
+        for ancestor in self.ancestors(self.view(maker)):
+            top = ancestor if self._has(ancestor, target, mode) else top
+        found = self.with_open(target, top, mode)
         if mode is None and found.pids:  # The other socket has a history of its own.
             holder = self.view(found.pids[0])
             found = self.with_open(target, self._maker(holder, (holder.descriptors or {})[target][0]))

@@ -53,7 +53,7 @@ class Sockets:
             return unix
         if row := self._udp.get(inode):
             is_connected = not row.remote.endswith(":0000")
-            return Socket(_spelled(row.remote if is_connected else row.own), is_listening=not is_connected)
+            return Socket(_spelled(row.remote) if is_connected else f"anyone, at {_spelled(row.own)}")
         return None
 
     def _connection(self, row: _Connection) -> Socket:

@@ -25,6 +25,7 @@ _CALLS = {
 # A call that goes on after a stop has lost its number, but not its arguments. Where it sleeps tells which.
 _RESTARTED = {"poll": "poll", "nanosleep": "sleep", "futex": "futex"}
 _FORKED_WITHOUT_EXEC = 0x40
+SIGALRM, SIGCHLD, _SIGXCPU, SIGIO = 14, 17, 24, 29
 # These count the fields of /proc/PID/stat from the one after the name.
 _STATE, _PARENT, _FLAGS, _STARTED, _EXIT_STATUS = 0, 1, 6, 19, 49
 # By the controller that /proc/PID/cgroup names: a file of that group, and what it says once it is frozen.
@@ -123,6 +124,9 @@ class KernelView:
         words = files.read(f"{self.folder}/cmdline").rstrip("\0")
         return words.split("\0") if words else files.read(f"{self.folder}/comm").split("\n")[:1]
 
+    def environment(self) -> bytes:
+        return files.contents(f"{self.folder}/environ")
+
     @functools.cached_property
     def children(self) -> list[int]:
         return children_of(self.pid)
@@ -189,9 +193,20 @@ class KernelView:
         )
 
     @functools.cached_property
-    def has_timers(self) -> bool:
-        """Whether it has made a POSIX timer, whose signal may end any of its waits."""
-        return bool(files.read(f"{self.folder}/timers"))
+    def caught_signals(self) -> set[int]:
+        """Of the classic ones. The C library catches some of the others for itself."""
+        mask = int(status(f"{self.folder}/status").get("SigCgt", "0"), 16)
+        return {number for number in range(1, 32) if mask >> (number - 1) & 1}
+
+    @functools.cached_property
+    def may_have_timers(self) -> bool:
+        """The kernel lists POSIX timers, and keeps alarms to itself.
+
+        A program that catches SIGXCPU too, as `sort` does, only wants to clean up on any fatal signal.
+        """
+        return self.caught_signals & {SIGALRM, _SIGXCPU} == {SIGALRM} or bool(
+            files.read(f"{self.folder}/timers")
+        )
 
     @functools.cached_property
     def regions(self) -> list[MappedSpan]:

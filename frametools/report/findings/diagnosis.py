@@ -49,7 +49,7 @@ class Diagnosis:
         found = list(self._deadlocks(blamed))
         explained = {each for finding in found for each in finding.mentioned}
         waiting = [each for each in reached if each in self._waits and each not in explained]
-        found += self._troubles([each for each in waiting if self._waits[each].trouble], blamed)
+        found += self._troubles([each for each in waiting if not self._waits[each].ended_by], blamed)
         found += Contention(family, self._patience, self.messages).findings(waiting, stuck, explained)
         if not any(each.kind in ("deadlock", "abandoned") for each in found):
             found += self._dead_ends(blamed, waiting)

@@ -7,22 +7,19 @@ its ids. That of the first is zero, and its hundred thousand tasks need no new i
 from __future__ import annotations
 
 import functools
-import os
-import shlex
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from frametools.report.findings import graph
+from frametools.report.findings.commands import command_of
 from frametools.report.findings.members import FamilyMember, Neighbourhood
 from frametools.report.findings.wait import Wait
 from frametools.report.values.masking import mask_forms
 from frametools.report.values.secrets import Secrets
-from frametools.report.wording import label, some_of
+from frametools.report.wording import some_of
 
 _ID_BITS = 64
-_LONGEST_COMMAND = 48
-_MOST_WORDS = 64
 _MOST_NAMED = 3
 
 
@@ -35,6 +32,7 @@ class Family:
         self._secrets = secrets
         self.commands: dict[int, str] = {}
         self.lock_holders: dict[Hashable, Any] = {}  # For the shared locks that many processes may want.
+        self.lock_names: dict[Hashable, str] = {}  # Each process may call one of those by another name.
         self._groups: dict[tuple[tuple[int, ...], int], graph.Group | None] = {}
 
     @staticmethod
@@ -51,6 +49,9 @@ class Family:
             self.members[base] = member
             self.stacks |= {base + own: replace(stack, id=base + own) for own, stack in member.stacks.items()}
             self.waits |= {base + own: _moved(wait, base) for own, wait in member.waits.items()}
+            if self._secrets is not None:  # A thread may be named after the URL that it fetches.
+                for stack in member.stacks.values():
+                    mask_forms(stack.name, self._secrets.learn_text)
         return base if base in self.members else None
 
     def anyone_in(self, pids: tuple[int, ...], waiter: int) -> graph.Group | None:
@@ -86,7 +87,7 @@ class Family:
     def ahead_of(self, stack: int) -> list[graph.Group]:
         """Those whom the stack's wait leads to."""
         wait = self.waits.get(stack)
-        return [*(wait.needs or wait.leads)] if wait else []
+        return [*(wait.leads or wait.needs)] if wait else []
 
     def is_near(self, stack: int, group: graph.Group) -> bool:
         """Whether what one of a group waits for in turn is of interest.
@@ -126,17 +127,8 @@ class Family:
         own_stuck()
 
     def command(self, pid: int) -> str:
-        """The start of its command line, in whole words, so that no part of a secret escapes the masking."""
         if pid not in self.commands:
-            program, *arguments = self.relatives.view(pid).command[:_MOST_WORDS] or ["?"]
-            text = " ".join(
-                [program if " " in program else os.path.basename(program), *map(_word, arguments)]
-            )
-            text = text if self._secrets is None else mask_forms(text, self._secrets.learn_text)
-            words = text.split()
-            while len(words) > 1 and len(" ".join(words)) > _LONGEST_COMMAND:
-                words.pop()
-            self.commands[pid] = label(" ".join(words + ["..."] if len(words) < len(text.split()) else words))
+            self.commands[pid] = command_of(self.relatives.view(pid), self._secrets)
         return self.commands[pid]
 
     def title(self, pid: int) -> str:
@@ -150,14 +142,6 @@ class Family:
         if len(others) < _MOST_NAMED:
             return found + [*map(self.title, others)]
         return [*found, f"processes {some_of([*map(str, others)])}"]
-
-
-def _word(argument: str) -> str:
-    """The folders of a script say little, and take all the room."""
-    is_a_script = argument.startswith("/") and argument.endswith((".py", ".sh")) and " " not in argument
-    return (
-        os.path.basename(argument) if is_a_script else shlex.quote(argument) if " " in argument else argument
-    )
 
 
 def _moved(wait: Wait, base: int) -> Wait:

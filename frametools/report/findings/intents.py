@@ -31,13 +31,16 @@ _FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
 # An RLock is its owner's.
 _LOCKS = (
     "_thread.lock",
+    "_multiprocessing.SemLock",
     "threading.Semaphore",
     "asyncio.Lock",
     "asyncio.Semaphore",
     "gevent.Semaphore",
     "trio.Semaphore",
 )
+_SHARED = ("multiprocessing.Event", "multiprocessing.Queue", "multiprocessing.SimpleQueue")
 _MAILBOXES = (
+    *_SHARED,
     "threading.Event",
     "asyncio.Event",
     "queue.Queue",
@@ -91,6 +94,7 @@ class Intent:
 class Intents:
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.shared: set[int] = set()  # Of all that the intents act on, what other processes may wait for.
         self._ahead: dict[tuple[int, int, bool, bool], Ahead] = {}
         self._flag_loops: dict[tuple[int, int], FlagLoop | None] = {}
         self._targets: dict[tuple[int, str, Expression | None], frozenset[int]] = {}
@@ -132,8 +136,16 @@ class Intents:
             parts: Iterable[Value | None] = islice(_parts([source], _MOST_TARGETS), _MOST_TARGETS)
             if is_path(owner) and not _has_subscript(owner):
                 parts = [attempt(resolve, owner, _Supposing(each)) for each in parts if each]
-            self._targets[key] = _fitting(verb, filter(None, parts))
+            self._targets[key] = self.fitting(verb, filter(None, parts))
         return self._targets[key]
+
+    def fitting(self, verb: str, owners: Iterable[Value]) -> frozenset[int]:
+        """Those of the owners for which the verb counts."""
+        found = [
+            each for owner in owners if (each := attempt(lock_of, owner)) and each.is_a(*_VERBS[verb][1])
+        ]
+        self.shared.update(each.address for each in found if each.is_a(*_SHARED, "_multiprocessing.SemLock"))
+        return frozenset(each.address for each in found)
 
     def _flag_loop(self, frame: Frame) -> FlagLoop | None:
         if (key := (frame.routine.address, frame.offset)) not in self._flag_loops:
@@ -182,7 +194,7 @@ class _Foresight:
             if verb not in _VERBS or _is_part_of_a_pair(verb, owner, uses):
                 continue
             if target := activation.sure_value_of(owner):
-                self._note(verb, _fitting(verb, [target]))
+                self._note(verb, self._intents.fitting(verb, [target]))
             elif is_own:
                 named = [each for each in uses.paths_on(lines) if not is_path(owner) or _starts(owner, each)]
                 paths, sources = activation.sources(named)
@@ -228,7 +240,7 @@ class _Foresight:
     def _call_method(self, name: str, owner: Value) -> None:
         self.intent.may_raise |= name == "exit" and owner.is_a("module")
         if name in _VERBS:
-            self._note(name, _fitting(name, [owner]))
+            self._note(name, self._intents.fitting(name, [owner]))
 
     def _note(self, verb: str, targets: frozenset[int]) -> None:
         if targets:
@@ -253,11 +265,6 @@ def _is_part_of_a_pair(verb: str, lock: Expression | None, uses: Uses) -> bool:
         path.value for path in uses.paths if path.value in ("acquire", "release") and path.args == (lock,)
     ]
     return len(calls) == 2 and verb in calls and (verb == "acquire" or calls[0] == "acquire")
-
-
-def _fitting(verb: str, owners: Iterable[Value]) -> frozenset[int]:
-    found = (attempt(lock_of, each) for each in owners)
-    return frozenset(each.address for each in found if each and each.is_a(*_VERBS[verb][1]))
 
 
 def _starts(path: Expression | None, start: Expression) -> bool:

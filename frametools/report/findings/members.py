@@ -15,7 +15,7 @@ from frametools.outside.kernel import files
 from frametools.outside.kernel.locks import GrantedLock, granted_locks
 from frametools.outside.kernel.relatives import Relatives
 from frametools.outside.kernel.sockets import Sockets
-from frametools.outside.kernel.view import KernelView
+from frametools.outside.kernel.view import SIGCHLD, KernelView
 from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import find_runtime
 from frametools.report.findings.scene import Scene
@@ -28,6 +28,7 @@ from frametools.report.sources import Sources
 from frametools.report.wording import label
 
 _MOST_PROCESSES = 512
+_SPARE_DESCRIPTORS = 32  # Each process that is read keeps one open, and its files need some for a moment.
 _UNTOLD = "The kernel doesn't say what the threads are blocked in, so a wait in C code is unknown."
 
 
@@ -73,6 +74,14 @@ class FamilyMember:
             if self.scene and (thread := self.scene.thread_of(task.loop)):
                 found.setdefault(thread, []).append(task.id)
         return found
+
+    @functools.cached_property
+    def handled_signals(self) -> set[int]:
+        """Python catches a few for itself, so only the program's handlers count, and libev's for children."""
+        caught = self.view.caught_signals if self.view else set()
+        if self.scene is None:
+            return caught
+        return {number for number, _ in self.ways_out.signal_handlers} | (caught & {SIGCHLD})
 
     def notes(self) -> list[str]:
         return [_UNTOLD] if self.kernel and self.kernel.is_untold else []
@@ -120,9 +129,8 @@ class FamilyMember:
             name = label(view.status_of(outer).get("Name", "unnamed"))
             found.append(self.stacks.setdefault(outer, StackView("thread", name, outer, [], thread)))
             if (wait := kernel.wait_of(thread)) is not RUNNING:
-                self.waits[outer] = (
-                    replace(wait, is_timed=True) if not self.scene and view.has_timers else wait
-                )
+                is_timed = not (self.scene or wait.is_timed) and view.may_have_timers
+                self.waits[outer] = replace(wait, is_timed=True, ended_by="a timer") if is_timed else wait
         # One of them may have started another just before it blocked.
         self.has_all_threads &= not found or KernelView(self.pid).threads == view.threads
         return found
@@ -144,7 +152,8 @@ class Neighbourhood(contextlib.ExitStack):
         return SystemCalls(KernelView(program.pid), self._image(program.pid))
 
     def member(self, pid: int) -> FamilyMember | None:
-        if pid not in self._members and len(self._members) < _MOST_PROCESSES:
+        most = min(_MOST_PROCESSES, os.sysconf("SC_OPEN_MAX") - _SPARE_DESCRIPTORS)
+        if pid not in self._members and len(self._members) < most:
             self._members[pid] = self._read(pid)
         return self._members.get(pid)
 
@@ -161,9 +170,8 @@ class Neighbourhood(contextlib.ExitStack):
         return None
 
     def _read(self, pid: int) -> FamilyMember:
-        if (
-            pid == os.getpid()
-        ):  # We are running, and what our other threads wait for is not the target's affair.
+        # We are running, and what our other threads wait for is not the target's affair.
+        if pid == os.getpid():
             return FamilyMember(pid, None, None, [], unpatched.monotonic())
         image = self._image(pid)
 

@@ -27,14 +27,17 @@ class Messages(Phrases):
             where = f" in {self._process(cycle[0])}" if len(processes) == 1 and processes != {0} else ""
             headline = f"Deadlock: {who}{where} wait for each other."
         rows = []
-        for each in cycle[:_MOST_ROWS]:
+        # asyncio may have a thread of its own for each child, which only repeats what a task says.
+        shown = [each for each in cycle if not self._stacks[each].name.startswith("asyncio-waitpid")]
+        shown = shown if processes == set(map(self._family.base_of, shown)) else cycle
+        for each in shown[:_MOST_ROWS]:
             what = "its event loop" if each in waits_for_loop else self._waits[each].what
             waits, holds = f"waits for {what}{self.at(each)}", held.get(each, "")
             name = self._row_name(each) if len(processes) > 1 else self._stacks[each].name
             rows.append([name, holds, f"and {waits}" if holds else waits])
         lines = _table(rows)
-        if len(cycle) > _MOST_ROWS:
-            lines.append(f"... and {len(cycle) - _MOST_ROWS:,} more in the cycle.")
+        if len(shown) > _MOST_ROWS:
+            lines.append(f"... and {len(shown) - _MOST_ROWS:,} more in the cycle.")
         lines += self._crowd(crowd, waits_for_loop, "more ")
         return self._finding("deadlock", headline, [*lines, *self._remedy(cycle)], cycle, crowd)
 
@@ -49,9 +52,8 @@ class Messages(Phrases):
     def unknown_holder(self, waiters: list[int]) -> Finding:
         wait = self._waits[waiters[0]]
         headline = f"Blocked: {self.who_wait(waiters)} for {wait.what}, {self.held_by(wait)}."
-        return self._finding(
-            "blocked", headline, [*self._whereabouts(waiters), *self._fork(waiters[0])], [], waiters
-        )
+        lines = [*self._whereabouts(waiters), *(self._remedy(waiters) or self._fork(waiters[0]))]
+        return self._finding("blocked", headline, lines, [], waiters)
 
     def abandoned(self, waiters: list[int]) -> Finding:
         wait, fork = self._waits[waiters[0]], self._fork(waiters[0])
@@ -70,7 +72,7 @@ class Messages(Phrases):
             headline = f"Abandoned: {self.who_wait(waiters)}, and nothing is left that could wake them."
             lines = self._crowd(waiters)
         lines += [*self._crowd(crowd, more="more "), *self._ended_children(waiters[0])]
-        lines += self._fork(waiters[0]) if wait.is_in_c else self._remedy(waiters)
+        lines += self._remedy(waiters) or (self._fork(waiters[0]) if wait.is_internal else [])
         return self._finding("abandoned", headline, lines, waiters, crowd)
 
     def trouble(self, waiters: list[int]) -> Finding:
@@ -81,6 +83,7 @@ class Messages(Phrases):
             return self._finding(
                 kind, f"Stopped: {self._process(waiters[0])} is {why}.", [wait.remedy], [], waiters
             )
+        kind = "blocked" if wait.is_timed and not wait.is_polling else kind
         headline = f"{kind.title()}: {self.who_wait(waiters)} for {wait.what}{why and ', '}{why}."
         trail = self.trail(waiters) if kind == "blocked" else []
         return self._finding(
@@ -121,9 +124,14 @@ class Messages(Phrases):
         view = self._family.member_of(stack).view
         if view is None or not view.is_fork:
             return []
+        is_a_lock = self._waits[stack].lock or self._waits[stack].is_in_c
         return [
-            f"Process {view.pid} is a fork. A lock that another thread held at the fork stays locked, "
-            "as that thread doesn't exist in the child.",
+            f"Process {view.pid} is a fork, and has none of its parent's other threads. "
+            + (
+                "A lock that one of them held stays locked."
+                if is_a_lock
+                else "A pool that it inherited has no workers."
+            ),
             'Fork before you start threads, or start workers with "spawn" or "forkserver".',
         ]
 
@@ -155,9 +163,14 @@ class Messages(Phrases):
         places: dict[object, str] = {}
         for stack in waiters:
             if (position := (self._family.base_of(stack), self._stacks[stack].position())) not in places:
-                places[position] = self.at(stack)
+                places[position] = self.place(stack)
             names.setdefault(places[position], []).append(self.name(stack))
-        return [some_of(each) + where for where, each in names.items() if where][:_MOST_CROWDS]
+        lines = (
+            f"{some_of(each)} {'are' if each[1:] else 'is'} at {where}."
+            for where, each in names.items()
+            if where
+        )
+        return [*lines][:_MOST_CROWDS]
 
     def _crowd(self, waiters: list[int], waits_for_loop: Container[int] = (), more: str = "") -> list[str]:
         """A line for each of the largest sets of waiters that wait for the same thing."""

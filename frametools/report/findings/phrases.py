@@ -9,6 +9,7 @@ from frametools.report.findings.calls import function_called_by
 from frametools.report.findings.family import Family
 from frametools.report.findings.resources import Channels
 from frametools.report.findings.wait import Wait
+from frametools.report.requests import request_in
 from frametools.report.wording import census, counted, some_of
 
 _LONGEST_TRAIL = 4
@@ -35,10 +36,21 @@ class Phrases:
             else f"{self._stacks[stack].kind} {self.name(stack)}"
         )
 
-    def at(self, stack: int) -> str:
-        """Where it is, in brackets after a space, unless it has no frames."""
+    def place(self, stack: int) -> str:
+        """Its line, and what else sets it apart. This is empty if it has no frames."""
         scene, view = self._family.member_of(stack).scene, self._stacks[stack]
-        return f" ({scene.where(view)})" if scene and view.frames else ""
+        if not (scene and view.frames):
+            return ""
+        request = request_in(view.frames)
+        facts = [
+            scene.where(view),
+            request and f"serving {request}",
+            view.is_cancelled and "already cancelled",
+        ]
+        return ", ".join(each for each in facts if each)
+
+    def at(self, stack: int) -> str:
+        return f" ({place})" if (place := self.place(stack)) else ""
 
     def who_wait(self, waiters: list[int]) -> str:
         return f"{self.full_name(waiters[0])} waits" if len(waiters) == 1 else f"{self.count(waiters)} wait"
@@ -116,4 +128,4 @@ def _timeout_of(wait: Wait) -> str:
         return ", with no timeout" if seconds == math.inf else ""
     if seconds and seconds != math.inf:
         return f", with a timeout of {seconds:g} s"
-    return "" if wait.is_polling else " (with a timeout)"
+    return " (polling)" if wait.is_polling else " (with a timeout)"

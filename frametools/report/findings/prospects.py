@@ -13,7 +13,7 @@ from collections.abc import Container, Sequence
 from frametools.report.findings import graph
 from frametools.report.findings.family import Family
 from frametools.report.findings.following import follow
-from frametools.report.findings.resources import Children
+from frametools.report.findings.resources import SharedLock
 from frametools.report.findings.wait import Wait
 
 _NOBODY = [frozenset[int]()]
@@ -70,14 +70,16 @@ def settle(family: Family) -> graph.Needs:
     while True:
         stuck = hopeless(family, is_supposing=True)
         if all(_is_routine(family, each) for each in stuck):
-            return {}
+            stuck = {}
         if not (pending := [each for each in stuck if _is_unfollowed(family, each)]):
             break
         follow(family, pending)
-    for base in {family.base_of(each) for each in stuck}:
+    waits = ((each, family.waits[each]) for each in family.followed)
+    stranded = [each for each, wait in waits if wait.trouble and isinstance(wait.resource, SharedLock)]
+    for base in set(map(family.base_of, [*stuck, *stranded])):
         if family.members[base].scene:
             family.mark_ways_out(base, functools.partial(hopeless, family))
-    return hopeless(family)
+    return hopeless(family) if stuck else {}
 
 
 def _is_routine(family: Family, stack: int) -> bool:
@@ -101,10 +103,10 @@ def blame(family: Family, stuck: graph.Needs) -> dict[int, list[graph.Group]]:
             if group != {loop} and not (wait and group in wait.needs):
                 continue
             if (group, key) not in cleared:
-                rivals = {each for each in group if key and each in waits and waits[each].key == key}
-                # A loop would read a pipe if a task asked it to, so one that awaits a child is to blame.
+                # A loop would read a pipe if a task asked it to, so one that awaits a process is to blame.
                 tasks = (task for each in group - {loop} for task in loops.get(each, ()) if task in waits)
-                able = group.union(each for each in tasks if isinstance(waits[each].resource, Children))
+                able = group.union(each for each in tasks if waits[each].resource is not None)
+                rivals = {each for each in able if key and each in waits and waits[each].key == key}
                 cleared[group, key] = (able & culprits) - rivals
             if cleared[group, key]:
                 found[stack].append(cleared[group, key])

@@ -11,6 +11,7 @@ class Channels(NamedTuple):
     to_read: tuple[int, ...] = ()
     to_write: tuple[int, ...] = ()
     timeout: float | None = None  # In seconds, if it is known. Infinity means that there surely is none.
+    may_time_out: bool = False  # The program sets timeouts in the kernel, where they can't be seen.
 
 
 class Children(NamedTuple):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-from collections.abc import Iterator
 from typing import Any
 
-from frametools.frames.values import Unreadable, Value, attempt
+from frametools.bytecode.polling import Poll
+from frametools.frames.values import Value, attempt
 from frametools.frames.views import Frame, Program
 from frametools.location import SourceLocation
+from frametools.report.findings.executors import Executors
 from frametools.report.findings.holders import Holders
 from frametools.report.findings.hubs import attach_to_hubs
 from frametools.report.findings.names import Namer, outside_the_standard_library
@@ -19,15 +19,13 @@ from frametools.report.listing import StackView
 from frametools.report.sources import Sources
 from frametools.report.wording import label
 
-_MOST_WORK = 2**20
-_CALLBACKS_SEARCHED = 8
-
 
 class Scene:
     def __init__(self, program: Program, stacks: list[StackView], sources: Sources) -> None:
         self.program, self.sources, self.names = program, sources, Namer(program, stacks)
         self.stacks = {stack.id: stack for stack in stacks}
         self.threads = [stack for stack in stacks if stack.kind == "thread"]
+        self.executors = Executors(self.stacks, self.threads)
         attach_to_hubs(program, stacks)
         self.loops = {stack.loop.address: stack.loop for stack in stacks if stack.loop}
         found: dict[int, int] = {}  # By a loop's address, the thread that has the frame that runs it.
@@ -43,6 +41,7 @@ class Scene:
         self.loop_threads = set(filter(None, self._threads_of_loops.values()))
         # By a function's file and name, the rule for a wait in it.
         self.rules: dict[tuple[str, str], Any] = {}
+        self.polls: dict[tuple[int, int], list[Poll]] = {}  # By a sleep's code and offset, those of its loop.
         self.has_caught_one_awake = False  # A thread was in a blocking call, and yet not blocked.
 
     @functools.cached_property
@@ -90,49 +89,14 @@ class Scene:
         alike = [each for each in self.threads if own and each.position()[-len(own) :] == own]
         return alike[0].id if len(alike) == 1 else None
 
-    def working_on(self, future: Value) -> list[frozenset[int]]:
-        """Who can finish a `concurrent.futures.Future`, as the `needs` of a wait for it."""
-        if future.as_a(str, "_state") not in ("PENDING", "RUNNING"):
-            return []
-        if workers := self._work.get(future.address):
-            return [workers]
-        # `run_coroutine_threadsafe` chains the future to a task, once the loop has had a turn to start that.
-        for callback in future.at("_done_callbacks").items(_CALLBACKS_SEARCHED):
-            task = callback.free_variable("source") if callback.is_a("function") else None
-            if task and task.address in self.stacks:
-                return [frozenset({task.address})]
-        return []
-
-    @functools.cached_property
-    def _work(self) -> dict[int, frozenset[int]]:
-        """By a future's address: the thread that is running it, or all that may take it from its queue."""
-        work: dict[int, frozenset[int]] = {}
-        pools: dict[int, tuple[Value, set[int]]] = {}
-        for thread, frame in ((each, inner) for each in self.threads for inner in each.frames):
-            with contextlib.suppress(Unreadable):
-                if frame.runs("concurrent.futures.thread", "_worker"):
-                    queue = frame.needed("work_queue")
-                    pools.setdefault(queue.address, (queue, set()))[1].add(thread.id)
-                elif frame.runs("concurrent.futures.thread", "_WorkItem.run"):
-                    work[frame.needed("self").at("future").address] = frozenset({thread.id})
-                elif frame.runs("asyncio.base_events", "BaseEventLoop._run_once"):
-                    work |= dict.fromkeys(_unstarted(frame.needed("self")), frozenset({thread.id}))
-        for queue, workers in pools.values():
-            with contextlib.suppress(Unreadable):
-                anyone = frozenset(workers)
-                for item in queue.items(_MOST_WORK):
-                    if future := item.get("future"):
-                        work.setdefault(future.address, anyone)
-        return work
-
     def own_frames(self, stack: StackView) -> list[Frame]:
         """The frames outside the standard library, innermost first, or all if there are none."""
         return outside_the_standard_library(self.program, stack) or stack.frames[::-1]
 
     def programs_frame(self, stack: StackView) -> Frame | None:
-        """The innermost that is no library's."""
-        own = (each for each in reversed(stack.frames) if not self.sources.is_library(each.routine.filename))
-        return next(own, None)
+        """The innermost that is no library's. Libraries make code from strings, so a file is preferred."""
+        own = [each for each in reversed(stack.frames) if not self.sources.is_library(each.routine.filename)]
+        return min(own, key=lambda each: each.routine.filename.startswith("<"), default=None)
 
     def where(self, stack: StackView) -> str:
         frame = self.programs_frame(stack) or next(iter(self.own_frames(stack)), None)
@@ -147,14 +111,3 @@ def _loop_run_by(frame: Frame) -> Value | None:
     if frame.routine.name == "BaseEventLoop.run_forever":
         return frame.needed("self")
     return frame.needed("runner") if frame.runs("trio._core._run", "run") else None
-
-
-def _unstarted(loop: Value) -> Iterator[int]:
-    """The futures of the coroutines that other threads have handed to the loop, and that have not started."""
-    for handle in loop.at("_ready").items(_MOST_WORK):
-        callback = handle.get("_callback")
-        if callback is None or not callback.is_a("function"):
-            continue
-        is_handover = callback.as_a(str, "__qualname__").startswith("run_coroutine_threadsafe.")
-        if is_handover and (future := callback.free_variable("future")):
-            yield future.address

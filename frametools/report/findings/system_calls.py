@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
 import select
+import stat
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -13,6 +15,7 @@ from dataclasses import replace
 from frametools.frames.values import Unreadable, attempt
 from frametools.frames.views import Thread
 from frametools.outside.images import Image
+from frametools.outside.images.roots import resolve
 from frametools.outside.kernel.locks import span_of
 from frametools.outside.kernel.view import KernelView, SystemCall, ThreadState
 from frametools.outside.symbols import extent_of
@@ -37,7 +40,7 @@ RUNNING, UNKNOWN = (
 PARKED = "a lock or a condition in C code"
 
 _MOST_DESCRIPTORS = 2**16
-_LOCK_EX, _F_WRLCK, _LOCKING_COMMANDS = 2, 1, (7, 38)  # The commands are F_SETLKW and F_OFD_SETLKW.
+LOCK_EX, _F_WRLCK, _LOCKING_COMMANDS = 2, 1, (7, 38)  # The commands are F_SETLKW and F_OFD_SETLKW.
 _FUTEX_WAIT, _FUTEX_COMMAND, _FUTEX_PRIVATE, _CONTENDED = 0, 0x7F, 0x80, 2
 _OWNER_IN_MUTEX = 8
 _WORDS_TO_THE_CALLER = 3  # The function in which a mutex sleeps pushes at most two words.
@@ -62,7 +65,7 @@ class SystemCalls:
         call = self.view.call_of(outer)
         if call.state in _STOPS:
             state, remedy = _STOPS[call.state]
-            what = f"nothing, as the process is {state}"
+            what = f"the process, which is {state}, to be resumed"
             return Wait(what, is_internal=False, trouble=Trouble("stopped", state), remedy=remedy)
         if call.state is ThreadState.UNINTERRUPTIBLE:
             return self._uninterruptible(call, outer)
@@ -134,7 +137,7 @@ def for_child(pid: int) -> Wait:
 
 
 def for_flock(descriptor: int, operation: int) -> Wait:
-    return Wait(FILE_LOCK, is_internal=False, resource=FileLock(descriptor, True, bool(operation & _LOCK_EX)))
+    return Wait(FILE_LOCK, is_internal=False, resource=FileLock(descriptor, True, bool(operation & LOCK_EX)))
 
 
 def _int(argument: int) -> int:
@@ -207,11 +210,17 @@ def _writing(what: str) -> Callable[[SystemCalls, SystemCall], Wait]:
 
 
 def _open(calls: SystemCalls, call: SystemCall) -> Wait:
-    """Little but a named pipe lets `open` sleep in a way that a signal can end."""
+    """A named pipe opens once it has both ends. A lease or a file system may also hold `open` up."""
     path = b""
     while len(path) < 256 and (octet := calls.unpack("B", call.arguments[1] + len(path))[0]):
         path += bytes([octet])
-    return Wait(f"another process to open {label(os.fsdecode(path))}", is_internal=False)
+    name = os.fsdecode(path)
+    with contextlib.suppress(OSError, ValueError):
+        if stat.S_ISFIFO(
+            os.stat(resolve(name, f"{calls.view.folder}/root", f"{calls.view.folder}/cwd")).st_mode
+        ):
+            return Wait(f"another process to open {label(name)}", is_internal=False)
+    return Wait(f"{label(name)} to be opened", is_internal=False)
 
 
 _MEANINGS: dict[str, Callable[[SystemCalls, SystemCall], Wait | None]] = {

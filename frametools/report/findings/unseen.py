@@ -1,6 +1,7 @@
-"""Finds the tasks that have died of an exception that nobody has asked for.
+"""Finds the tasks and jobs that have died of an exception that nobody has asked for.
 
-asyncio logs such an exception when the task is freed, and so never while something refers to the task.
+asyncio logs such an exception when the task is freed, and so never while something refers to the task. An
+executor never logs one.
 """
 
 from __future__ import annotations
@@ -8,13 +9,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from frametools.frames.values import Unreadable, Value, attempt
+from frametools.frames.views import Frame
 from frametools.report.findings.scene import Scene, file_and_line
 from frametools.report.model import UnseenError
 from frametools.report.wording import label
 
 _MOST_ERRORS = 100
+_MOST_MEMBERS = 1000
 _LONGEST_TRACEBACK = 1000
 
 
@@ -30,6 +34,34 @@ def unseen_errors(scene: Scene, describe: Callable[[Value], str]) -> list[Unseen
             read = partial(_error_of, scene, task, f"task {label(named[task])}", describe)
             found += filter(None, [attempt(scene.program.confirmed, read)])
     return found
+
+
+def failed_jobs(scene: Scene, describe: Callable[[Value], str]) -> list[UnseenError]:
+    """Nothing lists a thread pool's futures, so these are the ones in the program's variables."""
+    frames = (frame for thread in scene.threads for frame in thread.frames)
+    own = (frame for frame in frames if not scene.sources.is_library(frame.routine.filename))
+    futures = {each.address: each for frame in own for each in attempt(_futures_in, frame) or ()}
+    failed = (each for each in futures.values() if attempt(_was_never_raised_again, scene, each))
+    reads = (partial(_error_of, scene, each, "a job in a thread pool", describe) for each in failed)
+    return [*filter(None, (attempt(scene.program.confirmed, read) for read in islice(reads, _MOST_ERRORS)))]
+
+
+def _futures_in(frame: Frame) -> list[Value]:
+    values = [*filter(None, map(frame.variable, frame.names()))]
+    for each in list(values):
+        if each.is_a("dict"):
+            values += (key for key, _ in each.entries(_MOST_MEMBERS))
+        elif each.is_a("list", "tuple", "set"):
+            values += each.items(_MOST_MEMBERS)
+    return [each for each in values if each.is_a("concurrent.Future")]
+
+
+def _was_never_raised_again(scene: Scene, future: Value) -> bool:
+    """`result` would have put its own frames at the head of the traceback."""
+    head = future.at("_exception").only_held("traceback")
+    return (
+        head is not None and scene.program.routine_of(head.at("tb_frame", "f_code")).name == "_WorkItem.run"
+    )
 
 
 def _is_unseen(task: Value) -> bool:

@@ -47,7 +47,7 @@ class Wait:
     subject: int | None = None  # The same for an event, a queue, a process or a `concurrent.futures.Future`.
     claims: Sequence[Claim] = ()  # The evidence for the lock's holders.
     resource: Resource | None = None
-    leads: Sequence[frozenset[int]] = ()  # Some who can end it, if `needs` can't say that they are all.
+    leads: Sequence[frozenset[int]] = ()  # Those whom it is really for, where `needs` has more or none.
     producer: int | None = None  # The child whose output it is reading.
     key: Hashable = None  # It is equal, in any process, for the waits that want the same of one resource.
     # Whether the holder is still the same. Its release may wake a waiter that we don't know of, and not ours.

@@ -11,6 +11,7 @@ import signal
 from collections.abc import Callable, Container, Iterable
 
 from frametools.frames.values import Unreadable, Value, attempt
+from frametools.outside.kernel.view import SIGALRM, SIGCHLD, SIGIO
 from frametools.report.findings.endings import Endings
 from frametools.report.findings.intents import Intent, Intents
 from frametools.report.findings.scene import Scene
@@ -19,8 +20,7 @@ from frametools.report.listing import StackView, is_reporter, persistently
 
 _MOST = 2**20
 _MOST_SIGNALS = 64
-_SIGALRM = 14
-_UNBIDDEN = (_SIGALRM, 17, 29)  # The others are SIGCHLD and SIGIO.
+_UNBIDDEN = (SIGALRM, SIGCHLD, SIGIO)
 _MOST_ROUNDS = 20  # No way out is followed through more stacks than this.
 _ENOUGH_ALIKE = 32  # If so many tasks at one line act on nothing, then nor do the others there.
 
@@ -76,9 +76,18 @@ class WaysOut:
             if function.is_a("function"):
                 return not is_reporter(program.routine_of(function).filename)
             name = handler.get("__name__") if handler.is_a("builtin_function_or_method") else None
-            return not handler.is_a("int") and not (name and name.plain() == "default_int_handler")
+            return not handler.is_a("int", "NoneType") and not (
+                name and name.plain() == "default_int_handler"
+            )
 
         return [(number, handler) for number, handler in found if attempt(is_programs, handler)]
+
+    @functools.cached_property
+    def may_tell_other_processes(self) -> bool:
+        """Whether a signal's handler would set one of `multiprocessing`'s events, or add to a queue."""
+        intents = [self._intents.of_callback(handler) for _, handler in self.signal_handlers]
+        deeds = (each for intent in intents for each in intent.woken | (intent.released - intent.acquired))
+        return not all(map(self._intents.shared.isdisjoint, deeds))
 
     def may_be_signalled(self, subjects: Iterable[int | None]) -> bool:
         """Whether a handler would wake or cancel one of those, or is for a signal that comes unbidden."""
@@ -89,16 +98,17 @@ class WaysOut:
         """Nearly every server has a handler that cancels its tasks or raises, to be shut down by. That is no
         way out of a deadlock, unless the signal is the alarm, which a program sends to itself.
         """
-        intent, is_alarm = self._intents.of_callback(handler), number == _SIGALRM
+        intent, is_alarm = self._intents.of_callback(handler), number == SIGALRM
         names = {each.value: each.name for each in signal.Signals}
         who = f"the handler of {names.get(number, f'signal {number}')}"
         self._carry_out(intent, who, is_due=is_alarm)
         self.woken_by_signals.update(*intent.woken, *intent.cancelled)
         self.woken_by_signals |= self.endings.tasks if intent.cancels_all_tasks else set()
-        if is_alarm and intent.may_raise and not handler.is_a("asyncio.Handle"):
-            self.endings.end(
-                [each.id for each in self._scene.threads if each.thread and each.thread.is_main], who
-            )
+        if is_alarm and not handler.is_a("asyncio.Handle"):
+            # What the handler may do to a pipe or a child is not followed, so it may end any wait for one.
+            mains = (each.id for each in self._scene.threads if each.thread and each.thread.is_main)
+            waiting = [each for each in mains if each in self.waits]
+            self.endings.end([each for each in waiting if intent.may_raise or self.waits[each].resource], who)
 
     def _consider_callback(self, callback: Value, who: str) -> None:
         self._carry_out(self._intents.of_callback(callback), who, is_due=True)

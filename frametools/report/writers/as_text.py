@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from frametools.location import SourceLocation, inert, underline
 from frametools.report import wording
-from frametools.report.model import ErrorRecord, FrameRecord, LoopRecord, Report
+from frametools.report.model import ErrorRecord, Finding, FrameRecord, LoopRecord, Report
 from frametools.report.wording import counted, heading, omitted
 from frametools.report.writers.grouping import Group, c_lines, groups_of, is_plumbing, loop_summary, runs_of
 from frametools.report.writers.summary import summary_of
@@ -24,11 +24,19 @@ def top_lines(report: Report, paint: Paint) -> Iterator[str]:
     """The title, the notes, the findings and the summary."""
     yield paint("bold", f"=== {wording.title(report)}") + paint("dim", f" ({wording.byline(report)})")
     yield from (paint("dim", inert(note)) for note in report.notes)
-    for finding in report.findings:
-        headline, *evidence = finding.message.split("\n")
-        yield from ("", paint("red", headline), *evidence)
+    # A busy program may have many contended locks, which mustn't push a hang of another kind out of sight.
+    later = dict.fromkeys([each for each in report.findings if each.kind == "blocked"][1:])
+    for finding in (each for each in report.findings if each not in later):
+        yield from _finding(finding, paint)
     for paragraph in summary_of(report):
         yield from ("", *paragraph)
+    for finding in later:
+        yield from _finding(finding, paint)
+
+
+def _finding(finding: Finding, paint: Paint) -> list[str]:
+    headline, *evidence = finding.message.split("\n")
+    return ["", paint("red", headline), *evidence]
 
 
 def loop_progress(loop: LoopRecord, paint: Paint) -> str:

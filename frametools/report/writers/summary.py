@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from frametools.report.findings.wait import EVENTS
@@ -11,9 +12,10 @@ from frametools.report.model import Report, Stack
 from frametools.report.wording import census, counted, label, some_of
 
 _MOST_LINES = 11  # With the title and a note, a report's first 15 lines then have all of it.
-_MOST_ERRORS = 3
+_MOST_ERRORS = _MOST_C_FUNCTIONS = 3
 _MOST_WAITS = 3  # Stacks at one line that wait for more different things than this share a line.
 _MOST_BRANCHES, _TALLEST_TREE = 8, 30
+_JOB_RUNNERS = ("_WorkItem.run", "mapstar", "starmapstar", "_WorkerGreenlet.__run_task")
 _RAISE_IT_AGAIN = "Code that catches CancelledError has to raise it again."
 
 
@@ -40,18 +42,36 @@ class _Crowd(NamedTuple):
             return f"{waits} for {self.variety:,} different things, such as {stack.waiting_for}"
         if stack.waiting_for:
             doing = f"{waits} for {stack.waiting_for}"
-        elif stack.kind == "thread" or stack.calling:
+        elif stack.kind == "thread" and stack.is_blocked_in_c:  # A core doesn't say which.
+            doing = f"{is_} running or waiting"
+        elif stack.kind == "thread":
             doing = f"{is_} running {stack.calling or ''}".rstrip()
+        elif stack.is_running:
+            doing = f"{is_} running, and {has} not yielded to the event loop"
+        elif stack.awaiting or stack.kind == "greenlet":
+            doing = f"{is_} suspended"
         else:
-            doing = (
-                f"{is_} suspended" if stack.awaiting or stack.kind == "greenlet" else f"{is_} ready to run"
-            )
-        c_frames = (each for frame in stack.frames[-1:] for each in frame.c_frames if not each.plumbing)
-        in_c = [each.function for each in c_frames if each.function]
-        doing += f" (in {' > '.join(in_c[-2:])})" if stack.is_blocked_in_c and in_c else ""
+            doing = f"{is_} ready to run"
+        doing += f" (in {in_c})" if stack.is_blocked_in_c and (in_c := _c_functions(stack)) else ""
         if stack.cancelled:
             return f"{has} been cancelled and {has} not ended, and {doing}"
         return f"{holds} the GIL and {doing}" if stack.holds_gil else doing
+
+
+def _c_functions(stack: Stack) -> str:
+    """The innermost few. A library is named if none of its functions is."""
+    frames = [each for frame in stack.frames[-1:] for each in frame.c_frames if not each.plumbing]
+    named = {each.binary for each in frames if each.function}
+    frames = [each for each in frames if each.function or each.binary not in named]
+    names = dict.fromkeys(each.function or os.path.basename(each.binary) for each in frames)
+    return " > ".join([*names][-_MOST_C_FUNCTIONS:])
+
+
+def _in_c(report: Report, said: set[int]) -> Iterator[str]:
+    """The findings were worded before the C frames were read."""
+    for stack in report.all_stacks():
+        if stack.is_blocked_in_c and (stack.process or stack.id in said) and (in_c := _c_functions(stack)):
+            yield f"{f'Process {stack.process}' if stack.process else stack.name} is in {in_c}."
 
 
 def summary_of(report: Report) -> list[list[str]]:
@@ -63,36 +83,53 @@ def summary_of(report: Report) -> list[list[str]]:
     ]
     if len(report.unseen_errors) > _MOST_ERRORS:
         errors.append(f"{len(report.unseen_errors) - _MOST_ERRORS:,} more died unseen.")
-    places = _Whereabouts()
+    errors += islice(_in_c(report, said), _MOST_ERRORS)
+    places = _Whereabouts(report.stacks)
     awaited = {each for stack in report.stacks for each in stack.helpers}
     tree = list(_AwaitTree(report, places).lines(awaited))
     # The tree, which follows, has the tasks that only await others.
-    stacks = [each for each in report.stacks if each.id not in said and each.frames]
+    stacks = [each for each in report.stacks if each.id not in said and each.frames and not each.fault]
     stacks = [
         each for each in stacks if each.cancelled or not (tree and each.helpers and each.kind != "thread")
     ]
-    lines = _activities(stacks, awaited, places, _MOST_LINES - len(errors))
+    lines = _activities(stacks, places, _MOST_LINES - len(errors))
     return [each for each in ([*errors, *lines], ["Who awaits whom:", *tree] if tree else []) if each]
 
 
 class _Whereabouts(dict[int, str]):
     """The user's innermost line, by the id of a list of frames, which thousands of stacks may share."""
 
+    def __init__(self, stacks: list[Stack]) -> None:
+        super().__init__()
+        self._parents = {each: stack for stack in stacks for each in stack.helpers}
+
     def of(self, stack: Stack) -> str:
+        """A task that runs only a library's code is known by the line that awaits it."""
+        parent = self._parents.get(stack.id) if stack.kind != "thread" else None
+        if parent and not _has_own_frames(stack) and _has_own_frames(parent):
+            return f"a {stack.kind} of {self._line_of(parent)}"
+        return self._line_of(stack)
+
+    def _line_of(self, stack: Stack) -> str:
         if id(stack.frames) not in self and stack.frames:
-            frame = ([each for each in stack.frames if not each.library] or stack.frames)[-1]
+            own = [each for each in stack.frames if not each.library] or stack.frames
+            frame = min(reversed(own), key=lambda each: each.location.filename.startswith("<"))
             filename = label(os.path.basename(frame.location.filename))
             self[id(stack.frames)] = f"{frame.function} ({filename}:{frame.location.lineno})"
         return self.get(id(stack.frames), "")
 
 
-def _activities(stacks: list[Stack], awaited: set[int], places: _Whereabouts, room: int) -> list[str]:
+def _has_own_frames(stack: Stack) -> bool:
+    return not all(each.library for each in stack.frames)
+
+
+def _activities(stacks: list[Stack], places: _Whereabouts, room: int) -> list[str]:
     resting = [each for each in stacks if _is_resting(each)]
     crowds = sorted(_crowds((each for each in stacks if not _is_resting(each)), places), key=_dullness)
     lines: list[str] = []
     for number, crowd in enumerate(crowds):
         first = crowd.stacks[0]
-        below = [*first.trail, *([_RAISE_IT_AGAIN] if first.cancelled and first.id in awaited else [])]
+        below = [*first.trail, *([_RAISE_IT_AGAIN] if first.swallows_cancellation else [])]
         if len(lines) + 1 >= room - bool(resting) and number < len(crowds) - 1:
             lines.append(
                 f"... and {census(each.kind for rest in crowds[number:] for each in rest.stacks)} more."
@@ -100,7 +137,8 @@ def _activities(stacks: list[Stack], awaited: set[int], places: _Whereabouts, ro
             break
         lines += [crowd.line(), *(f"  {each}" for each in below)][: max(room - 2 - len(lines), 1)]
     if resting:
-        count = counted(len(resting), "idle or library thread")
+        kinds = {each.kind for each in resting}
+        count = counted(len(resting), f"idle or library {kinds.pop() if len(kinds) == 1 else 'stack'}")
         lines.append(f"{count}: {some_of([each.name for each in resting])}.")
     return lines
 
@@ -109,13 +147,24 @@ def _is_resting(stack: Stack) -> bool:
     """A thread that runs only library code, and waits for nothing outside, is the library's own affair."""
     if stack.is_idle or (stack.is_loop and stack.waiting_for == EVENTS):
         return True
-    return stack.kind == "thread" and stack.is_quiet and all(frame.library for frame in stack.frames)
+    if _has_own_frames(stack) or any(frame.function in _JOB_RUNNERS for frame in stack.frames):
+        return False
+    if stack.kind == "greenlet":  # Such as a hub, while another greenlet runs.
+        return not (stack.waiting_for or stack.is_running)
+    # A thread that is only in `run` has been given a function in C by the program.
+    return stack.kind == "thread" and stack.is_quiet and stack.frames[-1].function != "Thread.run"
 
 
 def _crowds(stacks: Iterable[Stack], places: _Whereabouts) -> Iterator[_Crowd]:
     alike: dict[tuple[str, str, bool, bool, bool], dict[str | None, list[Stack]]] = {}
     for each in stacks:
-        key = places.of(each), each.kind, each.cancelled, bool(each.holds_gil), bool(each.waiting_for)
+        key = (
+            places.of(each),
+            each.kind,
+            each.cancelled,
+            each.holds_gil or each.is_running,
+            bool(each.waiting_for),
+        )
         alike.setdefault(key, {}).setdefault(each.waiting_for or each.calling, []).append(each)
     for (place, *_), by_wait in alike.items():
         if len(by_wait) > _MOST_WAITS:
@@ -129,7 +178,7 @@ def _dullness(crowd: _Crowd) -> tuple[int, int]:
     """What may be a cause comes before what only waits for another stack, or for time to pass."""
     first = crowd.stacks[0]
     ranks = [
-        first.cancelled or first.holds_gil,
+        first.cancelled or first.holds_gil or first.is_running,
         first.trail,
         not (first.is_quiet or first.helpers),
         not first.helpers,

@@ -22,6 +22,7 @@ _READ_IT = "Read the pipe while you wait, as communicate() does."
 _CLOSE_IT = (
     "Close each copy of a pipe's end that isn't used: a read ends only when all writing ends are closed."
 )
+_END_IT = "Flush what you write to a child's stdin, and close it when you are done, as communicate() does."
 _REDIRECT_IT = "Give a background process an output of its own, such as /dev/null."
 
 
@@ -48,7 +49,7 @@ def follow_channels(waiter: Waiter, channels: Channels) -> Wait:
     found = [each.others for each in ends if each.others]
     pids = tuple(sorted({pid for each in found for pid in each.pids}))
     is_closed = bool(ends) and len(found) == len(ends) and all(each.are_all and each.pids for each in found)
-    is_closed &= not any(each.is_open_to_all for each in ends)
+    is_closed &= not (channels.may_time_out or any(each.is_open_to_all for each in ends))
     needs = waiter.anyone_in(pids) if pids and (is_closed or not wait.is_routine) else []
     wait = replace(
         wait,
@@ -117,7 +118,8 @@ def _pipe(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_searc
     only = "only " if others.are_all and not is_named else ""
     what += f" that {only}{joined(waiter.titles(others.pids))} can {'read' if is_write else 'write to'}"
     is_forgotten = others.pids == (waiter.view.pid,) and not waiter.wait.subject
-    remedy = _READ_IT if is_write else _CLOSE_IT if is_forgotten else ""
+    is_fed_by_parent = descriptor == 0 and others.pids == (waiter.view.parent,)
+    remedy = _READ_IT if is_write else _CLOSE_IT if is_forgotten else _END_IT if is_fed_by_parent else ""
     return _Channel(what + ("" if others.are_all else _hidden(others)), target, others, is_named, remedy)
 
 
@@ -137,7 +139,7 @@ def _socket(waiter: Waiter, descriptor: int, target: str, is_write: bool, is_sea
     others = family.relatives.at_other_end(view, descriptor, peer, None)
     who = joined(waiter.titles(others.pids))
     if socket.is_unaccepted:
-        what += f", where {who or 'the server'} has not accepted the connection"
+        what += f", a connection that has yet to be accepted{who and ' by '}{who}"
     elif who:
         what += f", which is {who}" if address else f" whose other end is in {who}"
     elif not address:

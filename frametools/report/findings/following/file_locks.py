@@ -55,10 +55,10 @@ def _file_lock(waiter: Waiter, wanted: FileLock) -> Wait:
 
 @follows(DatabaseLock)
 def _database(waiter: Waiter, _: DatabaseLock) -> Wait:
-    """Any of the process's databases in which someone is writing may be the one."""
+    """Any of the process's databases in which another connection is writing may be the one."""
     view, phrases, everyone = waiter.view, [], dict[int, None]()
-    paths = [path for path in view.descriptors or () if path.startswith("/")]
-    for path, file in (_file(waiter, (view.descriptors or {})[each][0]) for each in paths):
+    descriptors = view.descriptors or {}
+    for path, file in (_file(waiter, each[0]) for target, each in descriptors.items() if target[:1] == "/"):
         used = _IN_SHARED_MEMORY if path.endswith("-shm") else _IN_DATABASE
         locks = [lock for lock in _locks_on(waiter, file) if lock.kind == "POSIX" and lock.span.start in used]
         locks = [lock for lock in locks if file and _holders(waiter, lock, path, file)]
@@ -67,7 +67,7 @@ def _database(waiter: Waiter, _: DatabaseLock) -> Wait:
             (lock.pid, lock.span.start) == (view.pid, _IN_DATABASE.start) for lock in writers
         )
         pids = {lock.pid for lock in (locks if awaits_readers else writers)} - {view.pid}
-        if writers:
+        if writers and (pids or len(descriptors.get(path.removesuffix("-shm"), ())) > 1):
             who = joined(waiter.titles(tuple(sorted(pids)))) or "another connection of the same process"
             phrases.append(f"the database {label(path.removesuffix('-shm'))}, locked by {who}")
             everyone |= dict.fromkeys(sorted(pids))

@@ -11,7 +11,7 @@ from frametools.report.findings.wait import Trouble, Wait
 from frametools.report.listing import StackView
 from frametools.report.wording import joined
 
-_LOST = "and its job is lost: it isn't queued, and no live worker has it"
+_LOST = "and the job is lost: it isn't queued, and no live worker has it"
 _REMEDY = (
     "A worker died in the job, often killed for want of memory. Pool doesn't notice that, "
     "and ProcessPoolExecutor does."

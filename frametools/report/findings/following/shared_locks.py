@@ -24,7 +24,7 @@ from frametools.report.findings.wait import SHARED_LOCK, Trouble, Wait
 
 _MOST_LOCKS = 4096
 _PARTS = ("_rlock", "_wlock", "_lock", "_sem", "_cond")  # Where queues, conditions and events keep theirs.
-_DIED = "A process died while it held the lock, and nothing can release it now. Don't kill one that may."
+_DIED = "A process has ended while it held the lock, which nothing releases then. Don't kill one that may."
 
 
 class _Copy(NamedTuple):
@@ -44,7 +44,11 @@ def _shared_lock(waiter: Waiter, wanted: SharedLock) -> Wait:
     if scene is None or (key := waiter.view.shared_at(wanted.address)) is None:
         return wait
     if (own := _copy_in(waiter, base, key)) and wait.what == SHARED_LOCK:
-        wait = replace(wait, what=scene.names.of(own.lock, family.stacks[waiter.stack], is_lock=True))
+        if key not in family.lock_names:
+            name = scene.names.of(own.lock, family.stacks[waiter.stack], is_lock=True)
+            is_taken = name in family.lock_names.values()
+            family.lock_names[key] = f"{name} #{len(family.lock_names) + 1}" if is_taken else name
+        wait = replace(wait, what=family.lock_names[key])
     sharers = family.relatives.with_mapped(key[0], key[1], waiter.view)
     wait, copies = replace(wait, key=key), list[_Copy | None]()
     if own and own.permits == 1:
@@ -84,7 +88,7 @@ def _held(waiter: Waiter, wanted: SharedLock, copy: _Copy) -> Wait:
     theirs, view = family.waits.get(holder), family.member_of(holder).view
     if wait.is_routine or not (theirs and view and isinstance(theirs.resource, Channels)):
         return replace(wait, needs=[frozenset({holder})])
-    return follow_channels(Waiter(family, holder, wait, view), theirs.resource)
+    return follow_channels(waiter._replace(view=view), theirs.resource)
 
 
 def _without_holder(waiter: Waiter, wait: Wait, pids: tuple[int, ...]) -> Wait:

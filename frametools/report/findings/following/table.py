@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from frametools.frames.values import Unreadable
+from frametools.frames.values import attempt
 from frametools.outside.kernel.view import KernelView
 from frametools.report.findings.family import Family
 from frametools.report.findings.wait import Wait
@@ -36,13 +35,7 @@ def follows(kind: type[R]) -> Callable[[Callable[[Waiter, R], Wait]], Callable[[
     return lambda follower: _FOLLOWERS.setdefault(kind, follower)
 
 
-def followed(family: Family, stack: int) -> Wait | None:
-    """The stack's wait, with all that the kernel and the other processes can add to it."""
-    wait, view = family.waits.get(stack), family.member_of(stack).view
-    if wait and wait.resource is not None and view and stack not in family.followed:
-        family.followed.add(stack)
-        with contextlib.suppress(Unreadable):
-            family.waits[stack] = _FOLLOWERS[type(wait.resource)](
-                Waiter(family, stack, wait, view), wait.resource
-            )
-    return family.waits.get(stack)
+def followed(waiter: Waiter) -> Wait:
+    """The wait with all that the kernel and the other processes can add to it."""
+    resource = waiter.wait.resource
+    return attempt(_FOLLOWERS[type(resource)], waiter, resource) or waiter.wait

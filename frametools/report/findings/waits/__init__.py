@@ -10,12 +10,13 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
-from frametools.frames.values import Unreadable
+from frametools.frames.values import Unreadable, attempt
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.system_calls import SystemCalls
 from frametools.report.findings.wait import Wait
-from frametools.report.findings.waits import chores, processes, streams  # noqa: F401 (They fill the table of rules.)
+from frametools.report.findings.waits import chores, streams  # noqa: F401 (They fill the table of rules.)
 from frametools.report.findings.waits.greenlets import of_greenlet
+from frametools.report.findings.waits.polls import polled_for
 from frametools.report.findings.waits.pools import at_pools
 from frametools.report.findings.waits.tasks import of_asyncio_task
 from frametools.report.findings.waits.threads import of_thread
@@ -25,6 +26,9 @@ from frametools.report.listing import StackView
 
 def waits_in(scene: Scene, kernel: SystemCalls | None) -> Iterator[tuple[StackView, Wait | None]]:
     waits = {stack.id: wait for stack, wait in _each_by_itself(scene, kernel) if wait}
+    for stack in [scene.stacks[each] for each, wait in waits.items() if wait.is_sleep]:
+        if polling := attempt(polled_for, scene, stack):
+            waits[stack.id] = polling
     with contextlib.suppress(Unreadable, TypeError):
         waits |= at_pools(scene, waits)
     return ((scene.stacks[stack], wait) for stack, wait in waits.items())

@@ -24,6 +24,8 @@ _IDLE = {
     ("concurrent.futures.process", "_process_worker"): ("Queue.get",),
     ("concurrent.futures.process", "_ExecutorManagerThread.wait_result_broken_or_wakeup"): ("wait",),
     ("torch.utils.data._utils.worker", "_worker_loop"): ("Queue.get",),
+    ("trio._core._thread_cache", "WorkerThread._work"): ("",),
+    ("gevent.threadpool", "_WorkerGreenlet.run"): ("Queue.get",),
     ("logging.handlers", "QueueListener.dequeue"): ("Queue.get", ""),
 }
 # These wake by themselves, or when a stranger calls, and still never touch the program's locks and pipes.

@@ -75,7 +75,7 @@ def _timed(wait: Wait, call: CCall, index: int) -> Wait:
 
 
 def _semaphore(scene: Scene, stack: StackView, semaphore: Value) -> Wait:
-    if awaits_news(scene, stack):
+    if awaits_news(stack):
         return Wait("a notification")
     if (wait := scene.lock_waits.get(semaphore.address)) is None:
         make = for_owned if semaphore.is_a("gevent.LockType") else for_permit

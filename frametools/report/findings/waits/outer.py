@@ -14,11 +14,10 @@ from frametools.frames.views import Frame
 from frametools.outside.kernel.locks import span_of
 from frametools.report.findings.calls import CCall
 from frametools.report.findings.resources import Channels, FileLock
-from frametools.report.findings.system_calls import for_child, for_flock, on_channels
+from frametools.report.findings.system_calls import LOCK_EX, for_child, for_flock, on_channels
 from frametools.report.findings.wait import CHILD, EVENTS, FILE_LOCK, READ, SLEEP, SOCKET, WRITE, Wait
 
 NAME_SERVER = "a name server"
-_LOCK_EX = 2
 _MOST_SELECTED = 1024
 
 # Each is given the call and the file that the call works on, if it is a method of one or `print`.
@@ -75,7 +74,7 @@ def _select(call: CCall, file: Value) -> Wait:
 
 def _lockf(call: CCall, file: Value) -> Wait:
     span = span_of(_number(call, 4), _number(call, 3), _number(call, 2))
-    lock = FileLock(_first(call), False, bool(_number(call, 1) & _LOCK_EX), span)
+    lock = FileLock(_first(call), False, bool(_number(call, 1) & LOCK_EX), span)
     return Wait(FILE_LOCK, is_internal=False, resource=lock)
 
 

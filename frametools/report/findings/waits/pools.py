@@ -105,7 +105,7 @@ def _pool_awaited_by(scene: Scene, stack: StackView) -> _Pool | None:
 def _may_have_one(scene: Scene, stack: StackView, waits: Mapping[int, Wait], borrowers: Borrowers) -> bool:
     """Whether the stack may yet give back a connection although it wasn't seen to have one.
 
-    The main thread is let off, because it outlives whatever work it started.
+    The main thread outlives whatever work it started, so it is let off while it waits for another thread.
     """
     wait = waits.get(stack.id)
     if wait and (wait.is_idle or (wait.needs and wait.lock is None)):
@@ -115,7 +115,8 @@ def _may_have_one(scene: Scene, stack: StackView, waits: Mapping[int, Wait], bor
         return True
     if stack.thread is None:  # Every server has tasks of its own, which last as long as it does.
         return scene.programs_frame(stack) is not None
-    is_let_off = stack.thread.is_main or stack.id in scene.loop_threads
+    is_parked = wait is not None and wait.is_internal and not wait.is_timed
+    is_let_off = (stack.thread.is_main and is_parked) or stack.id in scene.loop_threads
     return not is_let_off and bool(outside_the_standard_library(scene.program, stack))
 
 
@@ -140,7 +141,7 @@ def _for_pool(
     parts = [f"held by {_names(loans)}"] if loans else []
     if missing > 0:
         count = f"{missing:,} " if loans else ""
-        parts.append(f"{count}held by no running stack" if is_sure else f"{count}held by someone unknown")
+        parts.append(f"{count}held by no running stack" if is_sure else f"{count}not found in any stack")
     what = f"{name} of {pool.size:,} ({'; '.join(parts)})"
     wait = Wait(what, shields=True)
     if not is_sure:

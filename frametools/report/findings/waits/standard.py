@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 from frametools.frames.values import Value
 from frametools.frames.views import Frame
@@ -13,17 +13,21 @@ from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import Wait
 from frametools.report.findings.waits.table import Rule, rule_for
 from frametools.report.listing import StackView
-from frametools.report.wording import counted, label
+from frametools.report.wording import label
 
-_MOST = 2**20
+FINISH_EACH = "Each item needs a call of task_done(), also when it is skipped or its handling raises."
 LOCKS = ("_thread.lock", "_thread.RLock")
-_SIGNALLED = {"Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown", "_ModuleLock.acquire"}
+_SIGNALLED = {
+    *(("threading", name) for name in ("Condition.wait", "Thread._wait_for_tstate_lock", "_shutdown")),
+    *((module, "_ModuleLock.acquire") for module in ("importlib._bootstrap", "_frozen_importlib")),
+    *(("gevent._threading", name) for name in ("_Condition.wait", "acquire_with_timeout")),
+    ("trio._core._thread_cache", "WorkerThread._work"),
+}
 
 
-def awaits_news(scene: Scene, stack: StackView) -> bool:
+def awaits_news(stack: StackView) -> bool:
     """Whether the lock that it sleeps on is a private one, which whoever has news for it will release."""
-    routine = stack.frames[-1].routine
-    return routine.name in _SIGNALLED and scene.program.is_standard(routine.filename)
+    return any(starmap(stack.frames[-1].runs, _SIGNALLED))
 
 
 def for_lock(scene: Scene, stack: StackView, lock: Value) -> Wait | None:
@@ -51,10 +55,10 @@ def _held(scene: Scene, stack: StackView, lock: Value, owner: int | None) -> Wai
     return replace(wait, needs=[frozenset({owner})], claims=claims[:1])
 
 
-def on(phrase: str) -> Rule:
+def on(phrase: str, remedy: str = "") -> Rule:
     def rule(scene: Scene, stack: StackView, frame: Frame) -> Wait:
         subject = frame.needed("self")
-        return Wait(phrase.format(scene.names.of(subject, stack)), subject=subject.address)
+        return Wait(phrase.format(scene.names.of(subject, stack)), subject=subject.address, remedy=remedy)
 
     return rule
 
@@ -76,7 +80,7 @@ for _module in ("threading", "asyncio.locks"):
 for _module in ("queue", "asyncio.queues"):
     rule_for(_module, "Queue.get")(on("an item from {}"))
     rule_for(_module, "Queue.put")(on("room in {}"))
-    rule_for(_module, "Queue.join")(on("the work in {} to be done"))
+    rule_for(_module, "Queue.join")(on("the work in {} to be done", FINISH_EACH))
 
 
 @rule_for("threading", "Condition.wait")
@@ -140,44 +144,6 @@ def _shutdown(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
     others = [each for each in scene.threads if each is not stack]
     needs = [frozenset({each.id}) for each in others if each.value and not each.value.as_a(bool, "_daemonic")]
     return Wait("the other threads to end", needs)
-
-
-@rule_for("concurrent.futures._base", "Future.result", "Future.exception")
-def _future(scene: Scene, stack: StackView, frame: Frame) -> Wait:
-    return for_future(scene, frame.needed("self"))
-
-
-def for_future(scene: Scene, future: Value) -> Wait:
-    needs = scene.working_on(future)
-    if needs and len(needs[0]) == 1:
-        worker = scene.stacks[min(needs[0])]
-        if worker.kind == "task" or future.as_a(str, "_state") == "RUNNING":
-            return Wait(f"a future that {worker.name} is running", needs, subject=future.address)
-    # A process pool's futures are finished from outside.
-    what = "a future that is still queued" if needs else "a future"
-    return Wait(what, needs, is_internal=bool(needs), subject=future.address)
-
-
-@rule_for("concurrent.futures._base", "wait", "as_completed")
-def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
-    return for_several("future", [scene.working_on(each) for each in unfinished_in(frame)], frame)
-
-
-def unfinished_in(frame: Frame) -> list[Value]:
-    futures = (frame.variable("not_done") or frame.needed("pending")).items(_MOST)
-    return [each for each in futures if each.as_a(str, "_state") in ("PENDING", "RUNNING")]
-
-
-def for_several(noun: str, needs: list[Sequence[frozenset[int]]], frame: Frame) -> Wait:
-    """One of them is enough to end the wait, unless the frame's `return_when` asks for all."""
-    if (when := frame.variable("return_when")) and when.plain() == "ALL_COMPLETED":
-        return Wait(counted(len(needs), noun), all_of(needs), is_internal=all(needs))
-    anyone = [frozenset().union(*all_of(needs))] if needs and all(needs) else []
-    return Wait(f"one of {counted(len(needs), noun)}", anyone, is_internal=all(needs))
-
-
-def all_of(needs: Iterable[Sequence[frozenset[int]]]) -> list[frozenset[int]]:
-    return list(dict.fromkeys(group for each in needs for group in each))
 
 
 @rule_for("concurrent.futures.thread", "_worker")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import select
+from dataclasses import replace
 
 from frametools.frames.values import Unreadable, Value
 from frametools.frames.views import Frame
@@ -17,6 +18,7 @@ from frametools.report.listing import StackView
 
 _MOST_WATCHED = 2**16
 _EVENT_WRITE = 2
+_HANDSHAKE = "a TLS handshake"
 # Where each kind of transport has its descriptor. That of TLS has another transport inside it.
 _IN_TRANSPORT = (("_sock_fd",), ("_fileno",), ("_ssl_protocol", "_transport", "_sock_fd"))
 _READERS = {
@@ -62,6 +64,20 @@ def _on_transport(path: tuple[str, ...], is_write: bool) -> Rule:
 for _table in (_READERS, _WRITERS):
     for (_module, _name), _path in _table.items():
         rule_for(_module, _name)(_on_transport(_path, _table is _WRITERS))
+
+
+@rule_for("asyncio.base_events", "BaseEventLoop._create_connection_transport")
+def _connecting(scene: Scene, stack: StackView, frame: Frame) -> Wait | None:
+    """Without TLS, it waits only for the loop's next turn."""
+    if not frame.variable("sslcontext"):
+        return None
+    wait = for_descriptor(descriptor_of(frame.needed("sock")), is_read=True, is_socket=True)
+    return replace(wait, what=_HANDSHAKE, is_timed=True)
+
+
+@rewording("ssl", "SSLSocket.do_handshake")
+def _handshake(scene: Scene, stack: StackView, frame: Frame, inner: Wait) -> Wait:
+    return replace(inner, what=_HANDSHAKE) if isinstance(inner.resource, Channels) else inner
 
 
 @rewording("selectors", "_PollLikeSelector.select", "EpollSelector.select")

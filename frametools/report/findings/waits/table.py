@@ -12,9 +12,11 @@ from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView
 
-# A rule makes a wait of its own, or gives None. A rewording changes the one that the inner frames have made.
+# A rule makes a wait of its own, or gives None.
 Rule = Callable[[Scene, StackView, Frame], Wait | None]
-Rewording = Callable[[Scene, StackView, Frame, Wait], Wait]
+# A rewording changes the wait that the inner frames have made. It gives None if that wait is none of the
+# library's, and then the frames further out have no say.
+Rewording = Callable[[Scene, StackView, Frame, Wait], Wait | None]
 # The one table of the waits in libraries, by qualified name and then by module or top-level package.
 _RULES: dict[str, dict[str, list[Rewording]]] = {}
 
@@ -45,12 +47,13 @@ def rule_for(module: str, *names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def reworded(phrase: str) -> Rewording:
+def reworded(phrase: str, remedy: str = "") -> Rewording:
     """Names the wait after the frame's `self`."""
 
     def change(scene: Scene, stack: StackView, frame: Frame, inner: Wait) -> Wait:
         subject = frame.needed("self")
-        return replace(inner, what=phrase.format(scene.names.of(subject, stack)), subject=subject.address)
+        what = phrase.format(scene.names.of(subject, stack))
+        return replace(inner, what=what, subject=subject.address, remedy=remedy or inner.remedy)
 
     return change
 
@@ -76,5 +79,7 @@ def refined(scene: Scene, stack: StackView, wait: Wait) -> Wait:
             break
         for change in scene.rules[key]:
             with contextlib.suppress(Unreadable):  # The library's insides aren't as expected.
-                wait = change(scene, stack, frame, wait)
+                if (changed := change(scene, stack, frame, wait)) is None:
+                    return wait
+                wait = changed
     return wait

@@ -8,10 +8,10 @@ from frametools.frames.values import Value
 from frametools.frames.views import Frame
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import SLEEP, Wait
-from frametools.report.findings.waits.standard import all_of, for_future, for_several
+from frametools.report.findings.waits.futures import all_of, for_future, for_several
 from frametools.report.findings.waits.table import refined, rule_for
 from frametools.report.listing import StackView
-from frametools.report.wording import counted
+from frametools.report.wording import counted, label
 
 _DEEPEST_GATHER = 8
 _MOST = 2**20
@@ -48,7 +48,15 @@ def _group(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     group = frame.needed("self")
     tasks = group.at("_tasks").items(_MOST)
     needs = all_of(_behind(scene, each).needs for each in tasks)
-    return Wait(f"a group of {counted(len(tasks), 'task')}", needs, shields=group.as_a(bool, "_aborting"))
+    what = f"a group of {counted(len(tasks), 'task')}"
+    for error in group.at("_errors").items(1):
+        what += f" to end after another's {label(error.cls.name)}"
+    return Wait(what, needs, shields=group.as_a(bool, "_aborting"))
+
+
+@rule_for("asyncio.base_events", "Server.wait_closed")
+def _server(scene: Scene, stack: StackView, frame: Frame) -> Wait:
+    return Wait("a server to be closed, and all its connections too", is_internal=False)
 
 
 def of_asyncio_task(scene: Scene, stack: StackView) -> Wait | None:
@@ -68,8 +76,11 @@ def _behind(scene: Scene, future: Value, depth: int = 0) -> Wait:
         return Wait(f"task {task.name}", [frozenset({task.id})])
     if children := future.get("_children"):
         pending = [each for each in children.items(_MOST) if each.as_a(str, "_state") == "PENDING"]
-        needs = all_of(_behind(scene, each, depth + 1).needs for each in pending)
-        return Wait(counted(len(pending), "gathered task"), needs)
+        waits = [_behind(scene, each, depth + 1) for each in pending]
+        if all(each.resource for each in waits) and waits:  # They are jobs of a process pool.
+            return replace(waits[0], what=f"{counted(len(waits), 'gathered future')} of a process pool")
+        noun = "gathered task" if all(each.address in scene.stacks for each in pending) else "gathered future"
+        return Wait(counted(len(pending), noun), all_of(each.needs for each in waits))
     # `run_in_executor` ties its future to the executor's by a callback, whose closure has that as `source`.
     callback = future.internals().get("callback") if future.cls.base == "_asyncio.Future" else None
     source = callback.free_variable("source") if callback and callback.is_a("function") else None

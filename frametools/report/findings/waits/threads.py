@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from frametools.frames.values import Value, attempt
@@ -11,13 +12,22 @@ from frametools.report.findings.resources import Channels, DatabaseLock, Gil, Sh
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls
 from frametools.report.findings.wait import EVENTS, SHARED_LOCK, SOCKET, Wait
-from frametools.report.findings.waits.outer import NAME_SERVER, buffer_of, file_of, of_outer_call
+from frametools.report.findings.waits.outer import (
+    NAME_SERVER,
+    buffer_of,
+    descriptor_of,
+    file_of,
+    of_outer_call,
+)
 from frametools.report.findings.waits.standard import LOCKS, awaits_news, for_lock
 from frametools.report.findings.waits.table import refined
 from frametools.report.listing import StackView
 
 _TAKES_A_LOCK = ("acquire", "acquire_lock", "__enter__", "_acquire_restore")
 _BUFFERS = ("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom")
+_TIMEOUT_OPTIONS = ("SO_RCVTIMEO", "SO_SNDTIMEO")
+_ON_BEHALF = "A manager doesn't know which client has a lock, which stays locked if that client dies."
+_STANDARD_STREAMS: dict[int | None, str] = {0: "stdin", 1: "stdout", 2: "stderr"}
 _LOOKS = 3  # A thread that polls, or waits for the GIL, wakes for a moment now and then.
 
 
@@ -49,7 +59,7 @@ def _blocked_in(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> W
         return actual
     if file and actual.what == PARKED and (wait := attempt(_for_stream, scene, stack, file)):
         return wait
-    return refined(scene, stack, _with_details(actual, meant, call))
+    return refined(scene, stack, _with_details(scene, stack, actual, meant, call))
 
 
 def _actual(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait:
@@ -70,7 +80,9 @@ def _is_borne_out(meant: Wait, actual: Wait) -> bool:
     return meant.is_sleep and actual.is_sleep
 
 
-def _with_details(actual: Wait, meant: Wait | None, call: CCall | None) -> Wait:
+def _with_details(
+    scene: Scene, stack: StackView, actual: Wait, meant: Wait | None, call: CCall | None
+) -> Wait:
     """The kernel's wait, with what only the call can tell."""
     if actual.is_sleep and call and call.owner.is_a("sqlite3.Connection", "sqlite3.Cursor"):
         return Wait(
@@ -80,9 +92,17 @@ def _with_details(actual: Wait, meant: Wait | None, call: CCall | None) -> Wait:
         return replace(actual, what=NAME_SERVER, is_in_c=False)
     given, seen = meant.resource if meant and meant.what == SOCKET else None, actual.resource
     if isinstance(given, Channels) and isinstance(seen, Channels):
+        if given.timeout == math.inf and _sets_timeouts_in_the_kernel(scene, stack):
+            return replace(actual, resource=seen._replace(may_time_out=True))
         # The kernel has only what is left of the timeout.
         return replace(actual, resource=seen._replace(timeout=given.timeout))
     return actual
+
+
+def _sets_timeouts_in_the_kernel(scene: Scene, stack: StackView) -> bool:
+    """Nothing shows a socket's options from outside, so the source is the only evidence."""
+    filenames = {each.routine.filename for each in scene.own_frames(stack)}
+    return any(scene.sources.mentions(each, option) for each in filenames for option in _TIMEOUT_OPTIONS)
 
 
 def _for_stream(scene: Scene, stack: StackView, file: Value) -> Wait | None:
@@ -90,8 +110,7 @@ def _for_stream(scene: Scene, stack: StackView, file: Value) -> Wait | None:
     buffer = buffer_of(file)
     if not buffer.is_a(*_BUFFERS) or (owner := buffer.internals()["owner"]) in (0, stack.id):
         return None
-    standard = {0: "stdin", 1: "stdout", 2: "stderr"}.get(buffer.at("raw").internals()["fd"])
-    name = standard or scene.names.of(file, stack)
+    name = _STANDARD_STREAMS.get(attempt(descriptor_of, buffer)) or scene.names.of(file, stack)
     return Wait(f"the lock of {name}", [frozenset({owner})], lock=buffer.address)
 
 
@@ -101,7 +120,8 @@ def _meant(scene: Scene, stack: StackView, call: CCall, file: Value) -> Wait | N
         return _acquiring(scene, stack, call)
     if owner.is_a("_multiprocessing.SemLock") and call.name in _TAKES_A_LOCK:
         is_timed, lock = _is_timed(call, "block"), SharedLock(owner.internals()["address"])
-        return None if is_timed is None else Wait(SHARED_LOCK, (), is_timed, is_internal=False, resource=lock)
+        wait = Wait(SHARED_LOCK, (), bool(is_timed), is_internal=False, subject=owner.address, resource=lock)
+        return None if is_timed is None else wait
     if owner.is_a("_queue.SimpleQueue") and call.name == "get":
         is_timed = _is_timed(call, "block")
         return (
@@ -120,9 +140,11 @@ def _meant(scene: Scene, stack: StackView, call: CCall, file: Value) -> Wait | N
 def _acquiring(scene: Scene, stack: StackView, call: CCall) -> Wait | None:
     if (is_timed := _is_timed(call, "blocking")) is None:
         return None
-    if awaits_news(scene, stack) and call.name not in ("_acquire_restore", "__enter__"):
+    if awaits_news(stack) and call.name not in ("_acquire_restore", "__enter__"):
         return Wait("a notification", is_timed=is_timed)
     wait = for_lock(scene, stack, call.owner)
+    if wait and stack.frames[-1].runs("multiprocessing.managers", "Server.serve_client"):
+        wait = replace(wait, what="a manager's lock, on behalf of a client", remedy=_ON_BEHALF)
     return replace(wait, is_timed=is_timed) if wait else None
 
 

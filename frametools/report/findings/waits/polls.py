@@ -1,0 +1,59 @@
+"""What a loop that sleeps and tries again is waiting for. The kernel sees only the sleep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from frametools.bytecode.expressions import Expression, is_path
+from frametools.bytecode.polling import Poll, polls_around
+from frametools.frames.paths import resolve
+from frametools.frames.values import Value
+from frametools.frames.views import Frame
+from frametools.report.findings.resources import FileLock
+from frametools.report.findings.scene import Scene
+from frametools.report.findings.wait import FILE_LOCK, Wait
+from frametools.report.findings.waits.outer import descriptor_of
+from frametools.report.findings.waits.processes import for_pool_result, for_process, for_subprocess
+from frametools.report.listing import StackView
+
+# By the method that asks: the class that has it, and the wait that the asking stands in for.
+_QUESTIONS: dict[str, tuple[str, Callable[[Scene, Value], Wait]]] = {
+    "poll": ("subprocess.Popen", for_subprocess),
+    "is_alive": ("multiprocessing.BaseProcess", for_process),
+    "ready": ("multiprocessing.ApplyResult", for_pool_result),
+}
+_LOCKING = ("flock", "lockf")
+
+
+def polled_for(scene: Scene, stack: StackView) -> Wait | None:
+    """For a stack that sleeps. None unless its loop asks about just one thing."""
+    if (frame := scene.programs_frame(stack)) is None:
+        return None
+    if (key := (frame.routine.address, frame.offset)) not in scene.polls:
+        headers = [each.header for each in frame.loops()]
+        polls = polls_around(frame.routine.blocks.lowered, frame.offset, headers)
+        scene.polls[key] = [each for each in polls if each.method in (*_QUESTIONS, *_LOCKING)]
+    waits = (scene.program.confirmed(partial(_wait_behind, scene, frame, each)) for each in scene.polls[key])
+    found = list({wait.resource: wait for wait in waits if wait and wait.resource}.values())
+    return replace(found[0], is_timed=True, is_polling=True) if len(found) == 1 else None
+
+
+def _wait_behind(scene: Scene, frame: Frame, poll: Poll) -> Wait | None:
+    if (owner := _value(poll.owner, frame)) is None:
+        return None
+    if poll.method in _QUESTIONS:
+        kind, wait_for = _QUESTIONS[poll.method]
+        return wait_for(scene, owner) if owner.is_a(kind) else None
+    # A loop that goes on once it has the lock is only doing its job at intervals.
+    if not (poll.ends_the_loop and owner.is_a("module") and (file := _value(poll.argument, frame))):
+        return None
+    lock = FileLock(descriptor_of(file), poll.method == "flock", is_exclusive=True)
+    return Wait(FILE_LOCK, is_internal=False, resource=lock)
+
+
+def _value(path: Expression | None, frame: Frame) -> Value | None:
+    if path and path.kind == "call" and path.value and path.value.value == "fileno":
+        path = path.value.args[0]
+    return resolve(path, frame) if path and is_path(path) else None
