@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from frametools.frames.values import Unreadable
+from frametools.frames.values import Unreadable, attempt
 from frametools.outside.frames import Frames, Link, RemoteFrame
 from frametools.outside.reader import Reader, Seen
 
@@ -16,6 +16,7 @@ _MOST_INTERPRETERS = 1024
 _MOST_THREADS = 2**16
 _DEEPEST_STACK = 2**17
 _ATTEMPTS = 20
+_OWNERS = range(5)
 _GIL_SIZE = 208  # So many bytes take in both of its conditions, in every version.
 
 
@@ -137,19 +138,32 @@ class FrameChain:
         """The chain, once two readings agree on it. If none do, the outer part that the last two share."""
         earlier: list[Link] = []
         shared: list[Link] = []
-        for attempt in range(_ATTEMPTS):
+        torn: list[Link] = []
+        for number in range(_ATTEMPTS):
             try:
                 links = self._links()
             except Unreadable:
                 if self._reader.is_still:
                     break
                 continue
+            if links and not self._reader.is_still and self._looks_torn(links[0], links[-1]):
+                torn = links
+                continue
             common = _common_part(links, earlier)
-            if self._reader.is_still or (attempt and len(common) == len(links) == len(earlier)):
+            if self._reader.is_still or (number and len(common) == len(links) == len(earlier)):
                 return links
             earlier, shared = links, common or shared
         self._is_whole = False
-        return shared
+        return shared if earlier else torn  # If it always looks so, then that is how it is.
+
+    def _looks_torn(self, outermost: Link, top: Link) -> bool:
+        """A generator that yields while the chain is followed loses its link to its caller. And up to 3.12
+        the way to the top frame leads through the C stack, which a return may have overwritten.
+        """
+        by_generator = self._reader.constants["FRAME_OWNED_BY_GENERATOR"]
+        if top.owner not in _OWNERS or (self._is_linked and outermost.owner == by_generator):
+            return True
+        return top.owner <= by_generator and attempt(self._frames.routine, top.code) is None
 
     def _made_frames(self) -> Iterator[RemoteFrame]:
         for depth, link in enumerate(self.links):

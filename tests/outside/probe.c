@@ -21,6 +21,11 @@ KEPT void store(void) { *nowhere = 1; }
 KEPT void send_signal(void) { raise(SIGSEGV); }
 POINTED void fixed_frame(void) { volatile char room[200]; room[0] = 1; PAUSE(); room[1] = room[0]; }
 POINTED void varying_frame(void) { volatile char *room = alloca(200 + forever); room[0] = 1; PAUSE(); }
+/* `leave` drops the pushed arguments, and where they are, a call that has returned left its frame. */
+POINTED int inner_call(void) { return getppid() + 1; }
+POINTED int finished(void) { return inner_call() + 1; }
+KEPT __attribute__((optimize("O2,no-omit-frame-pointer"))) long pushing_frame(void) { int words[16]; words[0] = 0; return syscall(202, words, 128, 0, 0, 0, 0, 0); }
+KEPT __attribute__((optimize("O2,no-omit-frame-pointer"))) void push_arguments(void) { forever += finished() * 0 + pushing_frame(); }
 KEPT static void handler(int number) { take_mutex(); }
 KEPT void handle_signal(void) { signal(SIGUSR2, handler); raise(SIGUSR2); }
 KEPT void recurse(int depth) { if (depth) recurse(depth - 1); else take_mutex(); }
@@ -36,7 +41,7 @@ KEPT void mangled(void) { method(); }
 static struct { const char *name; void (*function)(void); } actions[] = {
 #define ACTION(name) {#name, name},
     ACTION(wait_for_mutex) ACTION(spin) ACTION(store) ACTION(send_signal) ACTION(fixed_frame) ACTION(varying_frame)
-    ACTION(handle_signal) ACTION(go_deep) ACTION(mangled) ACTION(smash)
+    ACTION(handle_signal) ACTION(go_deep) ACTION(mangled) ACTION(smash) ACTION(push_arguments)
 };
 
 static void *action_named(PyObject *name) {

@@ -144,6 +144,15 @@ def test_a_frame_pointer_is_worked_out_or_else_the_stack_is_cut_off(stacks):
     assert "cut off" in varying["c_frames_missing"]
 
 
+def test_the_frame_of_a_call_that_has_returned_is_not_shown(probe):
+    with settled(probe, 'import probe; print(flush=True); probe.run("push_arguments")') as pid:
+        (stack,) = report_on(pid, native=True)["stacks"]
+    shown = names(c_frames(stack))
+    assert shown == (
+        ["pushing_frame"] if stack["c_frames_missing"] else ["probe_run", "push_arguments", "pushing_frame"]
+    )
+
+
 @pytest.mark.skipif(not HAS_DEMANGLER, reason="the system has no C++ runtime")
 def test_names_are_demangled(stacks):
     assert names(c_frames(stacks["mangled"]))[2:4] == [

@@ -55,6 +55,21 @@ def check(report, seen):
 
 
 @pytest.mark.slow
+def test_a_busy_generator_is_shown_with_its_callers():
+    source = """if True:
+        def numbers():
+            while True:
+                yield sum(range(200))
+        print(flush=True)
+        for _ in numbers():
+            sum(range(200))
+    """
+    with running(sys.executable, "-c", source) as process, Target(process.pid) as target:
+        stacks = [target.reports()[0].stacks[0] for _ in range(REPORTS)]
+    assert {each.frames[0].function for each in stacks if each.frames} == {"<module>"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [False, True])
 def test_no_false_value_and_no_harm(pause):
     seen = collections.Counter()

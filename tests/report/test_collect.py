@@ -12,7 +12,7 @@ import pytest
 
 from frametools import dump
 from frametools.report import format_exception
-from frametools.report.model import Finding, LoopRecord
+from frametools.report.model import CFrameRecord, Finding, LoopRecord, ProcessRecord, UnseenError
 from frametools.report.wording import progress
 from frametools.report.writers.as_json import members
 from tests.processes import ROOT, output_of
@@ -209,7 +209,10 @@ def test_the_json_shape_is_the_documented_one():
         "report": report,
         "stack": report["stacks"][0],
         "finding": members(Finding("blocked", "", [])),
+        "process": members(ProcessRecord(1, "", [])),
+        "unseen error": members(UnseenError("", "", "")),
         "frame": frame,
+        "C frame": members(CFrameRecord(None, "", 0)),
         "context": frame["contexts"][0],
         "loop": frame["loops"][0],
         "location": frame["location"],

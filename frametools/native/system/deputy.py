@@ -18,6 +18,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from frametools.native.system import DEPUTY_NAME
 from frametools.native.system.stubs import c_call, count_up, number_of, stub, timespec, wait_on
 from frametools.native.system.threads import signals_blocked, wait_until_gone
 from frametools.native.system.unpatched import monotonic, system, thread
@@ -25,7 +26,8 @@ from frametools.native.system.unpatched import monotonic, system, thread
 _ALL_CHILDREN = 0x40000000  # This is `__WALL`, which makes a wait see threads and deputies too.
 _PROCESS = 0x100 | 0x400 | 0x200000  # These are CLONE_VM, _FILES and _CHILD_CLEARTID.
 _THREAD = _PROCESS | 0x800 | 0x10000  # These are CLONE_SIGHAND and _THREAD.
-_CLONE_FILES, _CLONE_PARENT_SETTID, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0x400, 0x100000, 2, 1
+_CLONE_FILES, _CLONE_PARENT_SETTID, _CLOSE_RANGE_UNSHARE = 0x400, 0x100000, 2
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _PTRACE_GETREGS, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 12, 0x4206, 0x4207
 _REGISTERS_SIZE = 216
 _AT_ONCE = 256
@@ -126,6 +128,8 @@ class FileDeputy(Deputy):
 
     def __init__(self) -> None:
         super().__init__(_THREAD, monotonic() + _NEVER)
+        with contextlib.suppress(OSError):
+            self.call("prctl", _PR_SET_NAME, DEPUTY_NAME.encode())
         try:
             self.call("close_range", 3, 2**32 - 1, _CLOSE_RANGE_UNSHARE)
         except OSError:  # Linux is older than 5.9. If a sandbox refuses this too, the table stays shared.

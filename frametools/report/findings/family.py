@@ -90,11 +90,12 @@ class Family:
         return [*(wait.leads or wait.needs)] if wait else []
 
     def is_near(self, stack: int, group: graph.Group) -> bool:
-        """Whether what one of a group waits for in turn is of interest.
+        """Whether what one of a group waits for in turn is of interest."""
+        return len(group) == 1 or not self.is_an_ancestors(stack)
 
-        The program that started ours, such as a supervisor or a test runner, has many other affairs.
-        """
-        return len(group) == 1 or not self.base_of(stack) or self.member_of(stack).pid not in self._ancestors
+    def is_an_ancestors(self, stack: int) -> bool:
+        """The program that started ours, such as a supervisor or a test runner, has many other affairs."""
+        return bool(self.base_of(stack)) and self.member_of(stack).pid in self._ancestors
 
     @functools.cached_property
     def _ancestors(self) -> list[int]:

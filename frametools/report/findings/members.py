@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from frametools.errors import UnreadableProcessError
 from frametools.frames.views import Program, Thread, has_changed
-from frametools.native.system import unpatched
+from frametools.native.system import DEPUTY_NAME, unpatched
 from frametools.outside.images.process import ProcessImage
 from frametools.outside.kernel import files
 from frametools.outside.kernel.locks import GrantedLock, granted_locks
@@ -123,10 +123,12 @@ class FamilyMember:
         for inner, outer in view.threads.items():
             if outer in known or outer == getattr(files.opener(), "thread", None):
                 continue
+            name = label(view.status_of(outer).get("Name", "unnamed"))
+            if name == DEPUTY_NAME:
+                continue
             activity = functools.partial(view.activity, outer)
             thread = Thread(outer, [], None, inner, holds_gil=False, gil=gil, activity=activity())
             thread.has_run = functools.partial(has_changed, activity, thread.activity)
-            name = label(view.status_of(outer).get("Name", "unnamed"))
             found.append(self.stacks.setdefault(outer, StackView("thread", name, outer, [], thread)))
             if (wait := kernel.wait_of(thread)) is not RUNNING:
                 is_timed = not (self.scene or wait.is_timed) and view.may_have_timers

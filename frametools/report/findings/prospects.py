@@ -69,7 +69,7 @@ def settle(family: Family) -> graph.Needs:
     """The hopeless stacks, once all has been followed that might help them and all ways out are marked."""
     while True:
         stuck = hopeless(family, is_supposing=True)
-        if all(_is_routine(family, each) for each in stuck):
+        if all(_is_routine(family, each) or family.is_an_ancestors(each) for each in stuck):
             stuck = {}
         if not (pending := [each for each in stuck if _is_unfollowed(family, each)]):
             break

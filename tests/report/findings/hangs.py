@@ -3,6 +3,7 @@
 A case lists the kinds of its findings, and patterns that the first 15 lines of its report have to match.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -149,6 +150,63 @@ def secret_in_a_command():
     subprocess.run(["sh", "-c", "sleep 600; true", "--password", "hunter2hunter2"])
 
 
+@case("", r"--password=<masked> <masked>\)", "thread postgres://bob:<masked>@db of process")
+def secrets_of_other_processes():
+    secret = "".join(["hunter", "2", "Zq9x"])
+    child = "import os, time, threading as t; t.Thread(None, time.sleep, os.environ['NAME'], [600]).start()"
+    environment = {"API_TOKEN": secret[::-1], "NAME": f"postgres://bob:{secret}@db"}
+    os.symlink(sys.executable, "py"), open("c", "w").write(child)
+    subprocess.run(["./py", "c", f"--password=a;{secret}", secret[::-1]], env=os.environ | environment)
+
+
+@case("deadlock", "cat +waits for input from its stdin", "close it when you are done")
+def stdin_never_closed():
+    subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE).stdout.read()
+
+
+@case("", r"waits for process \d+ .* to exit \(polling\)", "waits for room in its stdout, a full pipe")
+def polling_with_full_pipe():
+    tool = subprocess.Popen(FLOOD, stdout=subprocess.PIPE)
+    while tool.poll() is None:
+        time.sleep(600)
+
+
+@case("", "MainThread waits for a sleep to end")
+def polling_one_child_after_another():
+    tools = [subprocess.Popen(["sleep", "600"]) for _ in range(2)]
+    while True:
+        for tool in tools:
+            tool.poll()
+        time.sleep(600)
+
+
+@case("", r"a pipe that only its own process and process \d+ .* can write to")
+def writing_end_sent_to_the_parent():
+    ours, theirs = socket.socketpair()
+    child = """if True:
+        import os, socket
+        ear, mouth = os.pipe()
+        socket.send_fds(socket.socket(fileno=0), [b"."], [mouth]), os.read(ear, 1)
+    """
+    time.sleep(0.02)  # The parent is then the older by the kernel's clock.
+    tool = subprocess.Popen([sys.executable, "-c", child], stdin=theirs)
+    socket.recv_fds(ours, 1, 1), start(park), tool.wait()
+
+
+@case(
+    "deadlock", "task Task-1 +waits for input from a pipe", "its stderr, a full pipe|its stdout, a full pipe"
+)
+def asyncio_reads_the_wrong_pipe():
+    import asyncio
+
+    async def main():
+        flood = "head -c 10000000 /dev/zero >&2; true"
+        tool = await asyncio.create_subprocess_shell(flood, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        await tool.stdout.read()
+
+    asyncio.run(main())
+
+
 @case("deadlock", "its stdout, a full pipe that only process", "communicate")
 def asyncio_waits_with_full_pipe():
     import asyncio
@@ -157,6 +215,51 @@ def asyncio_waits_with_full_pipe():
         await (await asyncio.create_subprocess_exec(*FLOOD, stdout=subprocess.PIPE)).wait()
 
     asyncio.run(main())
+
+
+# Signals.
+
+
+@case("", r"\(make .*\) to exit", "processes wait for a sleep to end")
+def parallel_make():
+    with open("Makefile", "w") as rules:
+        rules.write("all: a b c\na b c:\n\t@sleep 600\n")
+    subprocess.run(["make", "-j2"], env={"PATH": os.environ["PATH"]})
+
+
+@case("", "a pipe that only this process can write to")
+def handler_writes_to_a_pipe():
+    ear, mouth = os.pipe()
+    signal.signal(signal.SIGHUP, lambda *_: os.write(mouth, b"."))
+    os.read(ear, 1)
+
+
+@case("", r"process \d+ waits for stop to be set")
+def handler_stops_the_workers():
+    stop = context().Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    os.waitpid(forked(lambda: (signal.signal(signal.SIGTERM, signal.SIG_DFL), stop.wait())), 0)
+
+
+@case("deadlock", "2 processes wait for each other")
+def handler_only_shuts_down():
+    stop = context().Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    wait_with_full_pipe()
+
+
+@case("", "unless the handler of SIGALRM ends the wait")
+def alarm_closes_the_pipe():
+    tool = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    signal.signal(signal.SIGALRM, lambda *_: tool.stdin.close()), signal.alarm(600)
+    tool.wait()
+
+
+@case("", r"process \d+ waits for input from its stdin")
+def end_of_another_child_ends_the_wait():
+    tool, _ = subprocess.Popen(["cat"], stdin=subprocess.PIPE), subprocess.Popen(["sleep", "600"])
+    signal.signal(signal.SIGCHLD, lambda *_: tool.kill())
+    tool.wait()
 
 
 # Sockets.
@@ -222,7 +325,7 @@ def no_answer_on_a_unix_socket():
     link.recv(1)
 
 
-@case("abandoned", "where this process has not accepted the connection")
+@case("abandoned", "yet to be accepted by this process")
 def server_calls_itself():
     listener = socket.create_server(("127.0.0.1", 0))
     socket.create_connection(listener.getsockname()).recv(1)
@@ -233,6 +336,19 @@ def both_send():
     ours, theirs = socket.socketpair()
     forked(lambda: (ours.close(), theirs.sendall(bytes(2**24))))
     theirs.close(), ours.sendall(bytes(2**24))
+
+
+@case("", r"data from anyone, at 127\.0\.0\.1:\d+")
+def no_datagram():
+    listener = socket.socket(type=socket.SOCK_DGRAM)
+    listener.bind(("127.0.0.1", 0)), listener.recvfrom(1)
+
+
+@case("", rf"a TLS handshake: data from {PEER}")
+def no_answer_to_tls_in_asyncio():
+    import asyncio
+
+    asyncio.run(asyncio.open_connection(*silent_server(), ssl=True))
 
 
 # File locks.
@@ -299,6 +415,28 @@ def polled_flock():
     filelock.FileLock("cache.lock").acquire()
 
 
+@case("blocked", r"a lock on \S+/a, held by process \d+ .* \(polling\)")
+def flock_tried_again():
+    held_by_child(lambda: lock("a"))
+    file = open("a")
+    while True:
+        try:
+            fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            time.sleep(600)
+
+
+@case("", "MainThread waits for a sleep to end")
+def flock_tried_at_intervals():
+    held_by_child(lambda: lock("a"))
+    file = open("a")
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(600)
+
+
 def database(*statements):
     import sqlite3
 
@@ -324,6 +462,15 @@ def sqlite_reader():
 @case("", DATABASE + "another connection of the same process")
 def sqlite_twice():
     database("create table t(x)", "begin immediate"), database("insert into t values (1)")
+
+
+@case("", r"waits for the database \S+, locked by process \d+ \([^)]*\) \(polling\), in")
+def sqlite_beside_another_database():
+    import sqlite3
+
+    other = sqlite3.connect("other.db", isolation_level=None)
+    other.execute("begin immediate")
+    sqlite_writer()
 
 
 # multiprocessing.
@@ -423,13 +570,13 @@ def job(number):
         park()
 
 
-@case("abandoned", "its job is lost", "A worker died")
+@case("abandoned", "the job is lost", "A worker died")
 def pool_worker_killed():
     start(park)
     context().Pool(2).map(job, range(6), chunksize=1)
 
 
-@case("abandoned", "its job is lost")
+@case("abandoned", "the job is lost")
 def pool_worker_killed_under_a_fork_server():
     list(context("forkserver").Pool(2).imap(job, range(6)))
 
@@ -458,6 +605,83 @@ def slow_executor():
     from concurrent.futures import ProcessPoolExecutor
 
     ProcessPoolExecutor(2, context("forkserver")).submit(job, 600).result()
+
+
+@case("abandoned", "a job of a closing pool, and the job is lost")
+def pool_joined_with_a_lost_job():
+    pool = context().Pool(2)
+    pool.map_async(job, range(3)), pool.close(), pool.join()
+
+
+class Awkward(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+
+
+@case("abandoned", "the pool's thread that takes in results is gone", "can't unpickle")
+def pool_result_cannot_be_unpickled():
+    threading.excepthook = id
+    context().Pool(1).apply(Awkward, [1, 2])
+
+
+class Slow:
+    def __reduce__(self):
+        return time.sleep, (600,)
+
+
+@case("", "MainThread waits for a result from a pool", "waits for a sleep to end")
+def pool_unpickles_a_job():
+    context().Pool(2).apply(id, [Slow()])
+
+
+@case("", "MainThread waits for a result from a pool", "2 processes wait for work")
+def pool_unpickles_a_result():
+    context().Pool(2).apply(Slow)
+
+
+@case("", r"a job of a closing process pool, in process \d+", r"process \d+ waits for a sleep to end")
+def executor_shut_down():
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(2, context()) as executor:
+        executor.submit(job, 600)
+
+
+@case("deadlock", r"head -c .* a full pipe", "Task-1 waits for a future of a process pool")
+def executor_under_asyncio():
+    import asyncio
+    from concurrent.futures import ProcessPoolExecutor
+
+    async def main():
+        await asyncio.get_running_loop().run_in_executor(
+            ProcessPoolExecutor(1, context()), wait_with_full_pipe
+        )
+
+    asyncio.run(main())
+
+
+def taken_by_a_dead_child():
+    baton = context().Lock()
+    os.waitpid(forked(baton.acquire), 0)
+    return baton
+
+
+@case("", r"unless thread Thread-\d ends the wait")
+def shared_lock_released_by_a_timer():
+    threading.Timer(600, (baton := taken_by_a_dead_child()).release).start()
+    baton.acquire()
+
+
+@case("blocked", "which no live process holds")
+def shared_lock_wanted_for_a_while():
+    baton = taken_by_a_dead_child()
+    baton.acquire(timeout=600)
+
+
+@case("blocked", "a manager's lock, on behalf of a client", "stays locked if that client dies")
+def managers_lock_died_with_its_holder():
+    shared = context().Manager().Lock()
+    shared.acquire(), shared.acquire()
 
 
 # Forks.
@@ -503,6 +727,23 @@ def stream_held_at_fork():
 def lock_free_at_fork():
     registry = threading.Lock()
     os.waitpid(forked(lambda: (registry.acquire(), park())), 0)
+
+
+@case("abandoned", "waits for a future", "A pool that it inherited has no workers")
+def executor_inherited_at_fork():
+    from concurrent.futures import ThreadPoolExecutor
+
+    (executor := ThreadPoolExecutor(1)).submit(int).result()
+    os.waitpid(forked(lambda: executor.submit(int).result()), 0)
+
+
+@case("abandoned", "waits for a lock or a condition in C code", r"Process \d+ is in .*rwlock_wrlock")
+def lock_in_c_held_at_fork():
+    import ctypes
+
+    libc, rwlock = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+    libc.pthread_rwlock_rdlock(rwlock)
+    os.waitpid(forked(libc.pthread_rwlock_wrlock, rwlock), 0)
 
 
 # C code and the GIL.
@@ -644,6 +885,69 @@ def cancellation_swallowed():
         await asyncio.gather(worker, *(asyncio.sleep(600) for _ in range(3)))
 
     asyncio.run(main())
+
+
+@case(
+    "abandoned",
+    "Unseen error: a job in a thread pool died of ZeroDivisionError",
+    r"^(?![\s\S]*died of ValueError)",
+)
+def consumer_job_died():
+    import queue
+    from concurrent.futures import ThreadPoolExecutor
+
+    items, executor = queue.Queue(), ThreadPoolExecutor()
+    jobs = [executor.submit(int, "seen"), executor.submit(lambda: 1 / items.get())]
+    with contextlib.suppress(ValueError):
+        jobs[0].result()
+    items.put(0), items.join()
+
+
+@case("", "has been cancelled and has not ended, and waits for a sleep to end.*\n(?! +Code that)")
+def cancelled_task_cleans_up():
+    import asyncio
+
+    async def main():
+        try:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(600)
+
+    asyncio.run(main())
+
+
+@case("", "Task Task-1 is running, and has not yielded to the event loop")
+def task_never_yields():
+    import asyncio
+
+    async def main():
+        while True:
+            pass
+
+    asyncio.run(main())
+
+
+# The summary.
+
+
+@case("", "2 threads wait for a sleep to end", "^(?![\\s\\S]*library thread)")
+def jobs_in_c_are_not_idle():
+    from concurrent.futures import ThreadPoolExecutor
+
+    list(ThreadPoolExecutor(2).map(time.sleep, [600, 600]))
+
+
+@case("", "idle or library stacks: MainThread, Trio thread")
+def idle_thread_of_trios():
+    import trio
+
+    async def main():
+        trio._core._thread_cache.IDLE_TIMEOUT = 600
+        await trio.to_thread.run_sync(int)
+        await trio.sleep(600)
+
+    trio.run(main)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,19 @@ import pytest
 from frametools.outside.kernel import files
 from frametools.outside.kernel.processes import family
 from frametools.outside.kernel.view import KernelView
-from tests.processes import HAS_GIL, output_of, python
+from tests.processes import HAS_GIL, environment, output_of, python
 from tests.report.findings import hangs
 from tests.targets import dumped, is_asleep, report_on, running, running_small, script, until
 
 KINDS = {"Deadlock": "deadlock", "Abandoned": "abandoned", "Blocked": "blocked", "Stopped": "stopped"}
-NAMES = [name for name in hangs.CASES if HAS_GIL or "gil" not in name]
+# These read what differs between interpreters: a struct, a library's frames, or the bytecode of a loop.
+VERSIONED = """gil|stream|shared_lock|pool_worker_killed$|executor|task|cancel|tls|sqlite_writer|drain|asyncio
+    |rlock|polling_with|tried|unpickles|handler_stops|died"""
+NAMES = [
+    pytest.param(name, marks=() if re.search(VERSIONED, name, re.VERBOSE) else pytest.mark.portable)
+    for name in hangs.CASES
+    if HAS_GIL or "gil" not in name
+]
 
 
 @contextlib.contextmanager
@@ -53,6 +60,10 @@ def test_the_cause_comes_first(tmp_path, name):
         assert "hunter2" not in settled(pid, name)
 
 
+def has_its_findings(findings, name):
+    return [each["kind"] for each in findings] == hangs.CASES[name][0]
+
+
 def last_findings(path, pid):
     """A forked child writes to the same file."""
     reports = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
@@ -69,7 +80,8 @@ def last_findings(path, pid):
 def test_a_monitor_finds_the_same(tmp_path, name):
     with hanging(name, tmp_path, tmp_path / "reports") as pid:
         settled(pid, name)
-        expected = report_on(pid)["findings"]
+        # A monitor that is just starting a thread might be about to do anything.
+        expected = until(lambda: has_its_findings(found := report_on(pid)["findings"], name) and found)
         until(lambda: last_findings(tmp_path / "reports", pid) == expected)
 
 
@@ -159,11 +171,77 @@ def test_an_idle_worker_leads_nowhere_and_a_stranded_one_is_not_idle(tmp_path):
     assert "whose lock no live process holds" in text and "idle" not in text
 
 
+def test_an_older_process_may_have_been_sent_an_end(tmp_path):
+    with hanging("writing_end_sent_to_the_parent", tmp_path) as pid:
+        settled(pid, "writing_end_sent_to_the_parent")
+        text = dumped(family(pid)[-1][0])
+    assert f"a pipe that only this process and process {pid} " in text and not kinds_in(text)
+
+
+def top_of(folder, source, lines=15):
+    with running(sys.executable, script(folder, source)) as process:
+        until(lambda: is_asleep(process.pid))
+        return "\n".join(dumped(process.pid).splitlines()[:lines])
+
+
+def test_a_timeout_in_the_kernel_may_end_a_wait(tmp_path):
+    source = """
+        import socket, struct
+        ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("qq", 600, 0))
+        print(flush=True), ours.recv(1)
+    """
+    top = top_of(tmp_path, source, 4)
+    assert "data from a socket pair" in top and "no timeout" not in top and not kinds_in(top)
+
+
+def test_contended_locks_leave_room_for_the_summary(tmp_path):
+    source = """
+        import socket
+        def use(lock):
+            with lock:
+                time.sleep(600)
+        for lock in [threading.Lock() for _ in range(4)]:
+            start(use, lock), start(use, lock)
+        server = socket.create_server(("127.0.0.1", 0))
+        print(flush=True), socket.create_connection(server.getsockname()).recv(1)
+    """
+    assert "MainThread waits for data from 127.0.0.1" in top_of(tmp_path, source)
+
+
+def test_a_place_in_a_file_is_preferred_to_one_in_generated_code(tmp_path):
+    source = """
+        exec("def proxy(): time.sleep(600)")
+        def use(): proxy()
+        print(flush=True), use()
+    """
+    assert "MainThread waits for a sleep to end, in use (program.py:" in top_of(tmp_path, source)
+
+
+@pytest.mark.portable
+def test_a_low_limit_on_descriptors_leaves_processes_unread(tmp_path):
+    with hanging("wait_with_full_pipe", tmp_path) as pid:
+        settled(pid, "wait_with_full_pipe")
+        command = [
+            "sh",
+            "-c",
+            'ulimit -n 12; exec "$@"',
+            "sh",
+            sys.executable,
+            "-m",
+            "frametools",
+            "dump",
+            str(pid),
+        ]
+        text = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True).stdout
+    assert re.search(r"MainThread waits for process \d+ \(head .*\n\n", text) and not kinds_in(text)
+
+
 def test_a_stopped_process_says_so(tmp_path):
     with hanging("no_answer", tmp_path) as pid:
         settled(pid, "no_answer")
         os.kill(pid, 19)
-        assert "waiting for nothing, as the process is stopped" in until(
+        assert "waiting for the process, which is stopped, to be resumed" in until(
             lambda: kinds_in(text := dumped(pid)) and text
         )
         os.kill(pid, 18)

@@ -1,8 +1,11 @@
 """Waits for a connection from a pool, from inside and from outside."""
 
+import sys
+
 import pytest
 
 from tests.report.findings.scenes import Seen, each_report
+from tests.targets import is_asleep, report_on, running, script, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.portable]
 for _name in "sqlalchemy", "requests", "httpx", "greenlet":
@@ -122,7 +125,7 @@ def test_a_wait_says_who_has_each_connection(seen, cycles, waiter, package, size
 
 
 def test_a_connection_in_a_thread_local_is_not_taken_for_a_leak(seen):
-    assert seen.waits["behind-local"].endswith("pool of 1 (held by someone unknown)")
+    assert seen.waits["behind-local"].endswith("pool of 1 (leaked, or kept where no stack shows it)")
 
 
 def test_a_pool_that_is_not_understood_gets_the_general_words(seen):
@@ -155,23 +158,22 @@ def serve(keeps):
     fetcher, link = start(fetch, keeps), server.accept()[0]
     link.recv(4096), link.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"), fetcher.join()
 serve(True), serve(False)
-start(fetch, True, name="late")
-ready()
+late = start(fetch, True, name="late")
 """
 
 
-@pytest.fixture(scope="module")
-def leaked(tmp_path_factory):
-    return Seen(tmp_path_factory.mktemp("pools"), LEAKED)
-
-
-def test_responses_that_were_never_closed_are_trouble(leaked):
-    assert leaked.waits["late"] == "a connection from urllib3's pool of 2 (held by no running stack)"
-
-
-def test_a_leak_is_a_finding(leaked):
-    assert [kind for kind, _ in leaked.findings] == ["abandoned"]
-    assert "Close each streamed response" in leaked.text
+def test_a_leak_is_a_finding_once_nobody_is_left_to_run(tmp_path):
+    """Until then the main thread may have the connections in a thread-local, and give them back."""
+    seen = Seen(tmp_path, LEAKED + "ready()")
+    assert (
+        seen.waits["late"].endswith("pool of 2 (leaked, or kept where no stack shows it)")
+        and not seen.findings
+    )
+    with running(sys.executable, script(tmp_path, LEAKED + "print(flush=True); late.join()")) as process:
+        until(lambda: is_asleep(process.pid))
+        (finding,) = report_on(process.pid)["findings"]
+    assert finding["kind"] == "abandoned" and "pool of 2 (held by no running stack)" in finding["message"]
+    assert "Close each streamed response" in finding["message"]
 
 
 BUSY = """

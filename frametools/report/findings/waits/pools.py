@@ -141,7 +141,11 @@ def _for_pool(
     parts = [f"held by {_names(loans)}"] if loans else []
     if missing > 0:
         count = f"{missing:,} " if loans else ""
-        parts.append(f"{count}held by no running stack" if is_sure else f"{count}not found in any stack")
+        parts.append(
+            f"{count}held by no running stack"
+            if is_sure
+            else f"{count}leaked, or kept where no stack shows it"
+        )
     what = f"{name} of {pool.size:,} ({'; '.join(parts)})"
     wait = Wait(what, shields=True)
     if not is_sure:
