@@ -159,18 +159,18 @@ class Messages(Phrases):
         return held
 
     def _whereabouts(self, waiters: list[int]) -> list[str]:
-        names: dict[str, list[str]] = {}
-        places: dict[object, str] = {}
+        crowds: dict[str, list[int]] = {}
+        lines: dict[object, str] = {}
         for stack in waiters:
-            if (position := (self._family.base_of(stack), self._stacks[stack].position())) not in places:
-                places[position] = self.place(stack)
-            names.setdefault(places[position], []).append(self.name(stack))
-        lines = (
-            f"{some_of(each)} {'are' if each[1:] else 'is'} at {where}."
-            for where, each in names.items()
-            if where
-        )
-        return [*lines][:_MOST_CROWDS]
+            if (position := (self._family.base_of(stack), self._stacks[stack].position())) not in lines:
+                lines[position] = self.line_of(stack)
+            crowds.setdefault(lines[position], []).append(stack)
+        return [
+            f"{some_of([*map(self.name, crowd)])} are at {line}."
+            if crowd[1:]
+            else f"{self.name(crowd[0])} is at {self.place(crowd[0])}."
+            for line, crowd in [each for each in crowds.items() if each[0]][:_MOST_CROWDS]
+        ]
 
     def _crowd(self, waiters: list[int], waits_for_loop: Container[int] = (), more: str = "") -> list[str]:
         """A line for each of the largest sets of waiters that wait for the same thing."""

@@ -36,18 +36,19 @@ class Phrases:
             else f"{self._stacks[stack].kind} {self.name(stack)}"
         )
 
-    def place(self, stack: int) -> str:
-        """Its line, and what else sets it apart. This is empty if it has no frames."""
+    def line_of(self, stack: int) -> str:
+        """This is empty if it has no frames."""
         scene, view = self._family.member_of(stack).scene, self._stacks[stack]
-        if not (scene and view.frames):
-            return ""
-        request = request_in(view.frames)
-        facts = [
-            scene.where(view),
-            request and f"serving {request}",
-            view.is_cancelled and "already cancelled",
-        ]
-        return ", ".join(each for each in facts if each)
+        return scene.where(view) if scene and view.frames else ""
+
+    def place(self, stack: int) -> str:
+        """Its line, and what else sets it apart."""
+        view, facts = self._stacks[stack], [self.line_of(stack)]
+        if request := request_in(view.frames):
+            facts.append(f"serving {request}")
+        if view.is_cancelled:
+            facts.append("already cancelled")
+        return ", ".join(facts)
 
     def at(self, stack: int) -> str:
         return f" ({place})" if (place := self.place(stack)) else ""
