@@ -49,7 +49,7 @@ class Diagnosis:
         found = list(self._deadlocks(blamed))
         explained = {each for finding in found for each in finding.mentioned}
         waiting = [each for each in reached if each in self._waits and each not in explained]
-        found += self._troubles([each for each in waiting if not self._waits[each].ended_by], blamed)
+        found += self._troubles(waiting, blamed)
         found += Contention(family, self._patience, self.messages).findings(waiting, stuck, explained)
         if not any(each.kind in ("deadlock", "abandoned") for each in found):
             found += self._dead_ends(blamed, waiting)
@@ -82,7 +82,9 @@ class Diagnosis:
         alike: dict[Hashable, list[int]] = {}
         for stack in waiters:
             wait, process = self._waits[stack], self._family.base_of(stack)
-            if (trouble := wait.trouble) and not (trouble.kind == "blocked" and blamed.get(stack) == []):
+            if (trouble := wait.trouble) is None or (trouble.kind == "abandoned" and wait.ended_by):
+                continue
+            if not (trouble.kind == "blocked" and blamed.get(stack) == []):
                 subject = process if trouble.kind == "stopped" else wait.key or (process, wait.what)
                 alike.setdefault((trouble[:2], subject), []).append(stack)
         vigils = {}

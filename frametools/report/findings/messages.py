@@ -13,6 +13,8 @@ from frametools.report.wording import counted, some_of
 
 _MOST_ROWS = 8
 _MOST_CROWDS = 3
+_LOCK_STAYS = "A lock that one of them held stays locked."
+_WORK_STOPS = "Their work, such as an executor's, is not done there."
 _SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
@@ -124,14 +126,9 @@ class Messages(Phrases):
         view = self._family.member_of(stack).view
         if view is None or not view.is_fork:
             return []
-        is_a_lock = self._waits[stack].lock or self._waits[stack].is_in_c
+        effect = _LOCK_STAYS if self._waits[stack].lock or self._waits[stack].is_in_c else _WORK_STOPS
         return [
-            f"Process {view.pid} is a fork, and has none of its parent's other threads. "
-            + (
-                "A lock that one of them held stays locked."
-                if is_a_lock
-                else "A pool that it inherited has no workers."
-            ),
+            f"Process {view.pid} is a fork, and has none of its parent's other threads. {effect}",
             'Fork before you start threads, or start workers with "spawn" or "forkserver".',
         ]
 

@@ -255,6 +255,14 @@ def alarm_closes_the_pipe():
     tool.wait()
 
 
+@case("stopped", r"process \d+ \(timeout .* is stopped")
+def stopped_child_with_a_timer():
+    tool = subprocess.Popen(
+        ["timeout", "--foreground", "600", "sh", "-c", "kill -STOP $PPID; exec sleep 600"]
+    )
+    tool.wait()
+
+
 @case("", r"process \d+ waits for input from its stdin")
 def end_of_another_child_ends_the_wait():
     tool, _ = subprocess.Popen(["cat"], stdin=subprocess.PIPE), subprocess.Popen(["sleep", "600"])
@@ -729,7 +737,7 @@ def lock_free_at_fork():
     os.waitpid(forked(lambda: (registry.acquire(), park())), 0)
 
 
-@case("abandoned", "waits for a future", "A pool that it inherited has no workers")
+@case("abandoned", "waits for a future", "such as an executor's, is not done there")
 def executor_inherited_at_fork():
     from concurrent.futures import ThreadPoolExecutor
 

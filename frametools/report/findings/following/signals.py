@@ -22,9 +22,8 @@ def with_signals(waiter: Waiter) -> Wait:
     if not family.stacks[stack].thread:  # A task's loop is what waits for the signals.
         return wait
     needs = wait.needs
-    if (
-        SIGCHLD in family.member_of(stack).handled_signals
-    ):  # The end of any child wakes it, as it does `make`.
+    # The end of any child wakes such a process. That is how `make` waits, while it reads a pipe of its own.
+    if SIGCHLD in family.member_of(stack).handled_signals:
         children = tuple(each for each in view.children if family.relatives.view(each).threads)
         needs = [group | others for others in waiter.anyone_in(children) for group in needs]
     if _may_be_told_by_a_handler(waiter):
@@ -39,7 +38,5 @@ def _may_be_told_by_a_handler(waiter: Waiter) -> bool:
         members = (family.members[base] for base in bases)
         return any(each.scene and each.ways_out.may_tell_other_processes for each in members)
     # A handler can do little but write to a pipe that its own process reads, and many do just that.
-    reads_from_itself = (
-        isinstance(wait.resource, Channels) and wait.resource.to_read and stack in wait.needs[0]
-    )
-    return bool(reads_from_itself and family.member_of(stack).handled_signals)
+    is_reading = isinstance(wait.resource, Channels) and wait.resource.to_read
+    return bool(is_reading and stack in wait.needs[0] and family.member_of(stack).handled_signals)
