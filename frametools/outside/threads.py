@@ -17,6 +17,7 @@ _MOST_THREADS = 2**16
 _DEEPEST_STACK = 2**17
 _ATTEMPTS = 20
 _OWNERS = range(5)
+_THREAD_STATE_SIZE = 512  # At most, up to 3.12.
 _GIL_SIZE = 208  # So many bytes take in both of its conditions, in every version.
 
 
@@ -119,10 +120,15 @@ class FrameChain:
             return {link.address: bisect_left(depths, depth) for depth, link in own}
         # The loop keeps a `_PyCFrame` there, in which the link to the one before follows the current frame.
         current = reader.structs.offset("_PyCFrame", "current_frame")
+
+        def field(at: int, offset: int) -> int:
+            """The last one is part of the thread state and all zeros, and a pause may not have copied it."""
+            return 0 if at - state in range(_THREAD_STATE_SIZE) else reader.word(at + offset)
+
         first = reader.get(state, "PyThreadState", "cframe")
-        chain = linked(first, lambda at: reader.word(at + current + 8), _DEEPEST_STACK)
+        chain = linked(first, lambda at: field(at, current + 8), _DEEPEST_STACK)
         return {
-            inner: bisect_right(depths, self._depths.get(reader.word(outer + current), -1))
+            inner: bisect_right(depths, self._depths.get(field(outer, current), -1))
             for inner, outer in pairwise(chain)
         }
 
