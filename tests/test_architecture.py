@@ -173,6 +173,8 @@ def parsed():
 
 
 @pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.slow
+@pytest.mark.portable
 def test_the_package_obeys(check):
     assert "native/pointer.py" in sources()
     faults = [

@@ -41,6 +41,8 @@ def test_one_report_goes_to_stdout(paced):
     assert "for row in rows:  item 1 of 100 [" in done.stdout and "row = 0" in done.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_the_output_file_chooses_the_format(paced, tmp_path):
     for name, start in [("a.html", "<!doctype"), ("a.json", '{"version": 1'), ("a.txt", "=== 1 thread")]:
         (tmp_path / name).write_text("earlier")
@@ -61,6 +63,8 @@ def test_the_command_imports_only_what_it_needs(paced):
     }
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_every_gives_rates_and_ends_with_the_process(paced):
     with running(*COMMAND, "dump", paced.pid, "--every", "0.05", "--format", "json") as dump:
         loops = (frame_of(json.loads(line)["stacks"][0], "migrate")["loops"][0] for line in dump.stdout)
@@ -75,6 +79,8 @@ def test_every_gives_rates_and_ends_with_the_process(paced):
 
 
 @pytest.mark.parametrize("command", ["dump", "watch"])
+@pytest.mark.slow
+@pytest.mark.portable
 def test_ctrl_c_and_a_closed_pipe_end_it_quietly(paced, command):
     for end in (lambda it: it.send_signal(signal.SIGINT) or it.stdout.read(), lambda it: it.stdout.close()):
         with running(*COMMAND, command, paced.pid, "--every", "0.05", stderr=subprocess.PIPE) as follower:
@@ -86,6 +92,8 @@ def test_ctrl_c_and_a_closed_pipe_end_it_quietly(paced, command):
     "command, redirection, cause",
     [("dump", ">/dev/full", "No space left on device"), ("watch", ">&-", "it is closed")],
 )
+@pytest.mark.slow
+@pytest.mark.portable
 def test_stdout_that_cannot_be_written_to(paced, command, redirection, cause):
     arguments = ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, command, str(paced.pid)]
     done = subprocess.run(arguments, env=environment(), capture_output=True, text=True, timeout=60)
@@ -103,6 +111,8 @@ def test_watch_off_a_terminal(paced):
     assert "item 5 of 100 [....................] 4%, " in lines[-1] and lines[-1].endswith(" left\n")
 
 
+@pytest.mark.slow
+@pytest.mark.portable
 def test_watch_on_a_terminal_redraws_one_screen(paced):
     ours, theirs = pty.openpty()
     env = environment(TERM="xterm")

@@ -70,7 +70,7 @@ def test_a_busy_generator_is_shown_with_its_callers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pause", [False, True])
+@pytest.mark.parametrize("pause", [False, pytest.param(True, marks=pytest.mark.portable)])
 def test_no_false_value_and_no_harm(pause):
     seen = collections.Counter()
     command = [sys.executable, ROOT / "tests" / "outside" / "churn.py"]

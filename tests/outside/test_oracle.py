@@ -59,6 +59,7 @@ def test_the_outside_equals_the_inside(parked, pause):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.portable
 def test_every_interpreter_with_its_bytecode_instrumented(python):
     with running(python, PARKED, "--traced") as process:
         until(lambda: is_asleep(process.pid))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.targets import dumped, running, script
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.portable]
 
 COUNT = 700
 # All are at one line. The last holds a lock that a neighbour wants, and which no sample is likely to show.
