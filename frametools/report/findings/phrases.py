@@ -93,11 +93,12 @@ class Phrases:
             active = [each for each in ahead if each not in self._waits or not self._waits[each].is_idle]
             alike: dict[tuple[str, str], list[int]] = {}
             for each in (each for each in active or ahead if each not in known):
-                alike.setdefault((self.doing(each), self.at(each)), []).append(each)
+                alike.setdefault((self.doing(each), self.line_of(each)), []).append(each)
             crowds = sorted(alike.values(), key=len, reverse=True)
             for first, *others in crowds[:_WIDEST_TRAIL]:
                 who = self.count([first, *others]) if others else self.name(first)
-                lines.append(f"{who} {self.doing(first, bool(others))}{self.at(first)}.")
+                place = self.line_of(first) if others else self.place(first)
+                lines.append(f"{who} {self.doing(first, bool(others))}{place and f' ({place})'}.")
             if rest := sum(map(len, crowds[_WIDEST_TRAIL:])):
                 lines[-1] += f" ({counted(rest, 'more thread')} could end the wait.)"
             level = [crowd[0] for crowd in crowds[:_WIDEST_TRAIL] if active]
