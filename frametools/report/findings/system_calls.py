@@ -73,7 +73,7 @@ class SystemCalls:
             self.is_untold |= call.state is ThreadState.UNTOLD
             return RUNNING if call.state is ThreadState.RUNNING else UNKNOWN
         if call.name == "futex" and call.arguments[0] in thread.gil:
-            return Wait("the GIL", resource=Gil(thread.interpreter))
+            return for_gil(thread)
         found = attempt(_MEANINGS[call.name], self, call) if call.name in _MEANINGS else None
         return found or Wait("a system call to return", is_internal=False, is_in_c=True)
 
@@ -129,6 +129,10 @@ def polling(watched: Iterable[tuple[int, int]], timeout: float) -> Wait:
     to_read = tuple(each for each, events in watched if events & select.POLLIN or not events & select.POLLOUT)
     to_write = tuple(each for each, events in watched if events & select.POLLOUT)
     return on_channels(EVENTS, Channels(to_read, to_write, timeout))
+
+
+def for_gil(thread: Thread) -> Wait:
+    return Wait("the GIL", resource=Gil(thread.interpreter))
 
 
 def for_child(pid: int) -> Wait:

@@ -302,6 +302,13 @@ def in_state_d(path):
             [],
             "(1 process is hidden from us)",
         ),
+        pytest.param(
+            {".*/syscall": lambda _: "running"},
+            "gil_kept_by_a_regex",
+            [],
+            "MainThread waits for the GIL, held by matcher",
+            marks=pytest.mark.skipif(not HAS_GIL, reason="needs the GIL"),
+        ),
         ({"/proc/locks": FileNotFoundError}, "flock_held_elsewhere", [], "whose holder is unknown"),
         ({}, "no_answer_on_a_unix_socket", [], "a socket whose peer is unknown"),
         ({".*/net/.*": FileNotFoundError}, "no_answer", [], "a socket whose peer is unknown"),

@@ -10,7 +10,7 @@ from frametools.report.findings.calls import CCall, call_in_progress
 from frametools.report.findings.event_loops import is_in_callback
 from frametools.report.findings.resources import Channels, DatabaseLock, Gil, SharedLock
 from frametools.report.findings.scene import Scene
-from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls
+from frametools.report.findings.system_calls import PARKED, RUNNING, UNKNOWN, SystemCalls, for_gil
 from frametools.report.findings.wait import EVENTS, SHARED_LOCK, SOCKET, Wait
 from frametools.report.findings.waits.outer import (
     NAME_SERVER,
@@ -49,6 +49,8 @@ def _blocked_in(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> W
     is_blocked = actual is not RUNNING and actual is not UNKNOWN
     if is_blocked and not innermost.is_unmoved():
         return None
+    if actual is RUNNING and meant and (wait := _for_gil_on_waking(scene, stack, meant)):
+        return wait
     if meant and (actual is UNKNOWN or _is_borne_out(meant, actual)):
         return meant if meant.lock else refined(scene, stack, meant)
     if not is_blocked:
@@ -69,6 +71,19 @@ def _actual(scene: Scene, stack: StackView, kernel: SystemCalls | None) -> Wait:
     found = next((each for each in looks if each is not RUNNING), RUNNING)
     # A report from inside has the GIL itself, so a thread that wants it is only about to run.
     return RUNNING if isinstance(found.resource, Gil) and stack.thread.holds_gil is None else found
+
+
+def _for_gil_on_waking(scene: Scene, stack: StackView, meant: Wait) -> Wait | None:
+    """One that wants the GIL wakes every few milliseconds, and on a busy machine then queues for a core.
+
+    A call that only sleeps has nothing else to do once it is awake. A lock itself tells more than that.
+    """
+    if (thread := stack.thread) is None or thread.holds_gil is not False:
+        return None
+    only_sleeps = meant.is_sleep or (meant.is_internal and not meant.lock)
+    others = (each.thread for each in scene.threads if each.thread) if only_sleeps else ()
+    is_taken = any(each.holds_gil and each.interpreter == thread.interpreter for each in others)
+    return for_gil(thread) if is_taken else None
 
 
 def _is_borne_out(meant: Wait, actual: Wait) -> bool:
