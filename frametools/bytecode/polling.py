@@ -13,7 +13,8 @@ from frametools.bytecode.repeating import cycle_through
 class Poll(NamedTuple):
     owner: Expression | None
     method: str
-    argument: Expression | None  # The first.
+    arguments: tuple[Expression | None, ...]
+    lines: range
     ends_the_loop: bool  # The loop goes on only if the call raises.
 
 
@@ -32,5 +33,7 @@ def polls_around(lowered: Lowered, offset: int, for_headers: Container[int]) -> 
         ):
             after = lowered.reachable(instruction.offset, lambda each: each.successors)
             ends = lowered.at(offset).offset not in after
-            found.append(Poll(callee.args[0], callee.value, next(iter(top.args), None), ends))
+            first, last, _, _ = instruction.position
+            lines = range(first or 0, (last or 0) + 1)
+            found.append(Poll(callee.args[0], callee.value, top.args, lines, ends))
     return found

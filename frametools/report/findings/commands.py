@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from itertools import accumulate
 
 from frametools.outside.kernel.view import KernelView
 from frametools.report.values.command_lines import secret_words
 from frametools.report.values.environment import learn_environment
-from frametools.report.values.masking import MASK, mask_forms
+from frametools.report.values.masking import covered, form_spans, mask_forms
 from frametools.report.values.names import is_secret
 from frametools.report.values.secrets import Secrets
 from frametools.report.wording import label
@@ -33,15 +34,21 @@ def command_of(view: KernelView, secrets: Secrets | None) -> str:
 
 
 def _masked(arguments: list[str], secrets: Secrets) -> list[str]:
-    """An argument is one value, whatever a shell would make of its characters."""
+    """An argument is one value, whatever a shell would make of it. Its neighbours may mark it as secret."""
     starts = dict(secret_words(arguments))
     for index, (name, sign, value) in enumerate(each.partition("=") for each in arguments):
         if value and " " not in name and is_secret(name.lstrip("-"), value):
             starts.setdefault(index, len(name + sign))
-    for index, start in starts.items():
-        secrets.learn_text(arguments[index][start:])
-    hidden = (each[: starts[n]] + MASK if n in starts else each for n, each in enumerate(arguments))
-    return [secrets.in_prose(mask_forms(each, secrets.learn_text)) for each in hidden]
+    line, places = " ".join(arguments), [*accumulate((len(each) + 1 for each in arguments), initial=0)]
+    spans = form_spans(line) + [(places[n] + start, places[n + 1] - 1) for n, start in starts.items()]
+    for start, end in spans:
+        secrets.learn_text(line[start:end])
+    found = []
+    for argument, place in zip(arguments, places, strict=False):
+        inside = ((max(start - place, 0), min(end - place, len(argument))) for start, end in spans)
+        hidden = covered(argument, [(start, end) for start, end in inside if start < end])
+        found.append(secrets.in_prose(mask_forms(hidden, secrets.learn_text)))
+    return found
 
 
 def _shown(argument: str) -> str:

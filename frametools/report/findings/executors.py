@@ -13,6 +13,7 @@ from frametools.report.listing import StackView
 _MOST_WORK = 2**20
 _MOST_WORKERS = 4096
 _CALLBACKS_SEARCHED = 8
+_AWAITS_RESULTS = "_ExecutorManagerThread.wait_result_broken_or_wakeup"
 
 
 class Executors:
@@ -59,8 +60,11 @@ class Executors:
         return next((jobs[future.address] for jobs in self._jobs.values() if future.address in jobs), None)
 
     def oldest_job_of(self, thread: Value) -> PoolJob | None:
-        """None unless it is the thread of a process pool that has jobs."""
-        return next(iter(self._jobs.get(thread.address, {}).values()), None)
+        """None unless it is a process pool's thread, and is waiting for the result of a job."""
+        jobs = self._jobs.get(thread.address, {})
+        view = self._stacks.get(thread.as_a(int, "_ident")) if jobs else None
+        is_waiting = view and any(each.routine.name == _AWAITS_RESULTS for each in view.frames)
+        return next(iter(jobs.values())) if is_waiting else None
 
     @functools.cached_property
     def _jobs(self) -> dict[int, dict[int, PoolJob]]:

@@ -85,7 +85,7 @@ class Messages(Phrases):
             return self._finding(
                 kind, f"Stopped: {self._process(waiters[0])} is {why}.", [wait.remedy], [], waiters
             )
-        kind = "blocked" if wait.is_timed and not wait.is_polling else kind
+        kind = "blocked" if wait.is_timed else kind
         headline = f"{kind.title()}: {self.who_wait(waiters)} for {wait.what}{why and ', '}{why}."
         trail = self.trail(waiters) if kind == "blocked" else []
         return self._finding(

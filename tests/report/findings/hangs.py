@@ -159,6 +159,33 @@ def secrets_of_other_processes():
     subprocess.run(["./py", "c", f"--password=a;{secret}", secret[::-1]], env=os.environ | environment)
 
 
+@case("", r"\(sh c set password <masked> Bearer <masked>\)")
+def secret_after_a_word():
+    open("c", "w").write("sleep 600; true")
+    subprocess.run(["sh", "c", "set", "password", "Xk9fQ2mZp7Lw4Rt", "Bearer", "Tq83jfKd02mzPq71xYb5"])
+
+
+@case("", "MainThread waits for a sleep to end")
+def polling_what_is_already_done():
+    (tool := subprocess.Popen(["true"])).wait()
+    result = context().Pool(1).map_async(id, [])
+    while True:
+        tool.poll(), result.ready(), time.sleep(600)
+
+
+@case("", "MainThread waits for a sleep to end")
+def polling_a_lock_that_the_code_does_not_spell_out():
+    held_by_child(lambda: lock("a"))
+    fileno = open("a").fileno
+    while True:
+        try:
+            fcntl.flock(fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(sys.stdin, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 5)
+            break
+        except BlockingIOError:
+            time.sleep(600)
+
+
 @case("deadlock", "cat +waits for input from its stdin", "close it when you are done")
 def stdin_never_closed():
     subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE).stdout.read()
@@ -666,6 +693,17 @@ def executor_under_asyncio():
         )
 
     asyncio.run(main())
+
+
+@case("deadlock", "2 threads wait for each other")
+def executor_shut_down_beside_a_callback():
+    from concurrent.futures import ProcessPoolExecutor
+
+    guard, (ear, mouth) = threading.Lock(), os.pipe()
+    with guard, ProcessPoolExecutor(1, context()) as executor:
+        executor.submit(os.read, ear, 1).add_done_callback(lambda _: guard.acquire())
+        os.write(mouth, b".")
+        executor.submit(job, 600)
 
 
 def taken_by_a_dead_child():

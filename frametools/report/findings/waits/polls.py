@@ -18,11 +18,11 @@ from frametools.report.findings.waits.outer import descriptor_of
 from frametools.report.findings.waits.processes import for_pool_result, for_process, for_subprocess
 from frametools.report.listing import StackView
 
-# By the method that asks: the class that has it, and the wait that the asking stands in for.
-_QUESTIONS: dict[str, tuple[str, Callable[[Scene, Value], Wait]]] = {
-    "poll": ("subprocess.Popen", for_subprocess),
-    "is_alive": ("multiprocessing.BaseProcess", for_process),
-    "ready": ("multiprocessing.ApplyResult", for_pool_result),
+# By the method that asks: its class, the attribute that has the answer, and the wait that it stands in for.
+_QUESTIONS: dict[str, tuple[str, tuple[str, ...], Callable[[Scene, Value], Wait]]] = {
+    "poll": ("subprocess.Popen", ("returncode",), for_subprocess),
+    "is_alive": ("multiprocessing.BaseProcess", ("_popen", "returncode"), for_process),
+    "ready": ("multiprocessing.ApplyResult", ("_event", "_flag"), for_pool_result),
 }
 _LOCKING = ("flock", "lockf")
 
@@ -44,16 +44,28 @@ def _wait_behind(scene: Scene, frame: Frame, poll: Poll) -> Wait | None:
     if (owner := _value(poll.owner, frame)) is None:
         return None
     if poll.method in _QUESTIONS:
-        kind, wait_for = _QUESTIONS[poll.method]
-        return wait_for(scene, owner) if owner.is_a(kind) else None
+        kind, path, wait_for = _QUESTIONS[poll.method]
+        if not owner.is_a(kind):
+            return None
+        answer = owner.get(*path)
+        is_open = answer is None or (answer.is_a("bool") and not answer.as_a(bool))
+        return wait_for(scene, owner) if is_open else None
     # A loop that goes on once it has the lock is only doing its job at intervals.
-    if not (poll.ends_the_loop and owner.is_a("module") and (file := _value(poll.argument, frame))):
+    return _for_lock(frame, poll) if poll.ends_the_loop and owner.is_a("module") else None
+
+
+def _for_lock(frame: Frame, poll: Poll) -> Wait | None:
+    """None unless the call is for the whole file, and names the kind of lock."""
+    kinds = {each.value for each in frame.routine.blocks.uses.paths_on(poll.lines)} & {"LOCK_EX", "LOCK_SH"}
+    if len(kinds) != 1 or len(poll.arguments) != 2 or (file := _value(poll.arguments[0], frame)) is None:
         return None
-    lock = FileLock(descriptor_of(file), poll.method == "flock", is_exclusive=True)
+    lock = FileLock(descriptor_of(file), poll.method == "flock", is_exclusive="LOCK_EX" in kinds)
     return Wait(FILE_LOCK, is_internal=False, resource=lock)
 
 
 def _value(path: Expression | None, frame: Frame) -> Value | None:
-    if path and path.kind == "call" and path.value and path.value.value == "fileno":
-        path = path.value.args[0]
+    """A file stands for its descriptor."""
+    callee = path.value if path and path.kind == "call" else None
+    if callee and (callee.kind, callee.value) == ("attribute", "fileno"):
+        path = callee.args[0]
     return resolve(path, frame) if path and is_path(path) else None
