@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from frametools.backends.coverage import Coverage, Sponsor
+from frametools.bugs import BugReporter
 from frametools.forking import import_whole
 from frametools.graph import Graph
 from frametools.graph.to_function import to_function
@@ -39,14 +40,19 @@ def fused(graph: Graph, example_inputs: Sequence[Any]) -> Compiled:
 
 @sheltered
 def llvm(
-    graph: Graph, example_inputs: Sequence[Any], nogil: bool = False, sponsor: Sponsor | None = None
+    graph: Graph,
+    example_inputs: Sequence[Any],
+    nogil: bool = False,
+    sponsor: Sponsor | None = None,
+    bugs: BugReporter | None = None,
 ) -> Compiled:
     """Machine code with NumPy's exact results. It is compiled when it is first called."""
     if not has_room(_ROOM_TO_IMPORT):
         plain = to_function(graph)
         vars(plain)["coverage"] = Coverage.of_nothing(graph, TOO_LITTLE_ROOM)
         return plain
-    runner: Compiled = import_whole("frametools.backends.llvm.runner").Runner(graph, nogil, sponsor)
+    module = import_whole("frametools.backends.llvm.runner")
+    runner: Compiled = module.Runner(graph, nogil, sponsor, bugs or BugReporter())
     return runner
 
 

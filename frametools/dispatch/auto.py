@@ -7,12 +7,12 @@ import importlib.util
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from frametools import payoff
 from frametools.arrays.loaded import has_numpy_2
-from frametools.backends import Compiled, fused, llvm
+from frametools.backends import Compiled, fused
 from frametools.bytecode.reentry import is_resumable
 from frametools.dispatch.estimating import estimate, is_sure_to_run, time_to_compile, time_to_load
 from frametools.dispatch.pacing import Pace, Race
@@ -21,15 +21,18 @@ from frametools.graph.to_function import to_function
 from frametools.guards.watching import Leave, Watch, clock
 
 
-def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, nogil: bool) -> Compiled:
-    """The best back end that is installed, for work that is likely to repay it."""
+def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, llvm: Callable[..., Compiled]) -> Compiled:
+    """The best back end that is installed, for work that is likely to repay it.
+
+    `llvm` is that back end with the function's options.
+    """
     has_loops = any(node.op == "loop" for node in graph.walk())
     if not has_numpy_2() or not has_llvm():
         is_for_bytecode = has_loops and not any(map(_is_large, graph.walk()))
         return _leave if is_for_bytecode else fused(graph, example_inputs)
     if estimate(graph) < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
         return to_function(graph)
-    return WhenItPays(graph, pace, nogil, has_loops)
+    return WhenItPays(graph, pace, llvm, has_loops)
 
 
 def has_llvm() -> bool:
@@ -81,8 +84,8 @@ class WhenItPays:
     only once it is running.
     """
 
-    def __init__(self, graph: Graph, pace: Pace, nogil: bool, has_loops: bool) -> None:
-        self._graph, self._pace, self._nogil, self._has_loops = graph, pace, nogil, has_loops
+    def __init__(self, graph: Graph, pace: Pace, llvm: Callable[..., Compiled], has_loops: bool) -> None:
+        self._graph, self._pace, self._llvm, self._has_loops = graph, pace, llvm, has_loops
         foreseen = estimate(graph)
         # Real bytecode runs to the function's end, so a short loop stays a graph, for what follows it.
         is_short = foreseen < payoff.BEFORE_CHANGING_OVER and not any(map(_may_grow, graph.walk()))
@@ -151,7 +154,7 @@ class WhenItPays:
     def _runner(self) -> Compiled:
         """It refers to this weakly, so that `cache_clear` frees the code at once."""
         started = time.thread_time_ns()
-        runner = llvm(self._graph, (), self._nogil, weakref.proxy(self))
+        runner = self._llvm(self._graph, (), sponsor=weakref.proxy(self))
         self.spend(time.thread_time_ns() - started)
         return runner
 

@@ -60,7 +60,6 @@ class Cache:
         # By process, as a forked child lacks the thread that may have held its parent's.
         self._locks: dict[int, threading.RLock] = {}
         self.codes: dict[tuple[int, int], Any] = {}  # each `CompiledCode`, by the ids of code and globals
-        self.has_warned = False
         # Counting with `next` is atomic, and with `+=` it is not.
         self.hit_counter, self.miss_counter = itertools.count(), itertools.count()
         self.plain_counter = itertools.count()  # of the calls that `auto` gives straight to plain Python

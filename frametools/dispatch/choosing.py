@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from frametools.backends import Backend, eager, fused, llvm
+from frametools.bugs import BugReporter
 from frametools.dispatch.auto import auto, has_llvm
 from frametools.dispatch.pacing import Pace
 from frametools.machine.workers.threads import get_threads
@@ -23,6 +24,7 @@ class Choice:
     level: int = 2  # Which kinds of node it takes. docs/speeding-up/backends.md lists those of each level.
     is_built_in: bool = True  # Only then is it given safepoints.
     pace: Pace | None = None  # for `auto`
+    bugs: BugReporter = field(default_factory=BugReporter)
 
     @property
     def watches_loops(self) -> bool:
@@ -47,7 +49,9 @@ def choose(backend: str | Backend, nogil: bool) -> Choice:
         )
     if name != "eager":
         get_threads()  # a bad setting should raise here, not half way through a graph
+    bugs = BugReporter()
+    with_options = functools.partial(llvm, nogil=nogil, bugs=bugs)
     if name == "auto":
         pace = Pace()
-        return Choice(name, functools.partial(auto, pace=pace, nogil=nogil), pace=pace)
-    return Choice(name, functools.partial(llvm, nogil=nogil) if name == "llvm" else _BY_NAME[name])
+        return Choice(name, functools.partial(auto, pace=pace, llvm=with_options), pace=pace, bugs=bugs)
+    return Choice(name, with_options if name == "llvm" else _BY_NAME[name], bugs=bugs)

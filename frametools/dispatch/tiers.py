@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from frametools import arrays, bugs, payoff
+from frametools import arrays, payoff
 from frametools.bytecode.control import loop_bodies, sees_every_local
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
@@ -310,11 +310,8 @@ class CompiledCode:
         cache = self.cache
         if cache.fullgraph:
             raise error
-        bugs.raise_if_strict(error)
         entry.is_closed = True
-        if not cache.has_warned and bugs.is_a_bug(error):
-            cache.has_warned = True
-            bugs.warn_of_bug(error, cache.name, entry.location)
+        cache.backend.bugs.report(error, cache.name, entry.location)
 
 
 def _may_be_a_race(entry: Entry, error: Exception) -> bool:

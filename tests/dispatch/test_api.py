@@ -216,6 +216,19 @@ def test_so_does_a_bug_in_a_back_end_of_ours(backend, faulty, monkeypatch):
     assert [each.filename for each in caught] == [__file__]
 
 
+def test_a_bug_that_several_graphs_meet_warns_once(monkeypatch):
+    """Each dtype has its graph, and so has the way into the middle of a long loop."""
+    tried = []
+    runner = importlib.import_module("frametools.backends.llvm.runner")
+    monkeypatch.setattr(runner, "Lowering", lambda graph, *args: tried.append(graph) or 1 / 0)
+    monkeypatch.delenv("FRAMETOOLS_STRICT")
+    compiled = frametools.compile(halves, backend="llvm")
+    with pytest.warns(RuntimeWarning, match="failed on halves") as caught:
+        assert [compiled(np.ones(20_000, dtype), []) for dtype in "df"] == [10_000, 10_000]
+    assert len(set(tried)) > 1
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize(
     ("backend", "hungry"),
     [

@@ -19,7 +19,7 @@ pytest.importorskip("llvmlite")
 ENDLESS = 10**12
 
 
-@pytest.fixture(params=["frametools.dispatch.auto.llvm", "frametools.backends.llvm.runner.Lowering"])
+@pytest.fixture(params=["frametools.backends.llvm.runner.Runner", "frametools.backends.llvm.runner.Lowering"])
 def timeouts(request, monkeypatch):
     """Each attempt to load the back end, or to compile, times out. The handler first spoils these arrays."""
     spoilt = []

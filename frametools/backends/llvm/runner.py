@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from frametools import bugs
 from frametools.arrays.error_state import errors_only_warn
 from frametools.backends.coverage import Coverage, Sponsor
 from frametools.backends.llvm.lowering.expectations import encoding_for, encodings_for, expected_encoding
 from frametools.backends.llvm.lowering.regions import Lowering
 from frametools.backends.llvm.runtime.resuming import ResumePoint
+from frametools.bugs import BugReporter
 from frametools.graph import Graph, Node, map_nodes
 from frametools.graph.to_function import to_function
 from frametools.guards.interrupts import reraise_interrupt
@@ -115,8 +115,8 @@ class Variant:
 
 
 class Runner:
-    def __init__(self, graph: Graph, nogil: bool = False, sponsor: Sponsor | None = None) -> None:
-        self.graph, self._nogil, self._sponsor = graph, nogil, sponsor
+    def __init__(self, graph: Graph, nogil: bool, sponsor: Sponsor | None, bugs: BugReporter) -> None:
+        self.graph, self._nogil, self._sponsor, self._bugs = graph, nogil, sponsor, bugs
         self._is_watched = any(node.info is not None and node.info.type is Watch for node in graph.inputs)
         # The real bytecode is faster than a loop in the graph's Python, with its safepoints.
         self._hands_back = self._is_watched and any(node.op == "loop" for node in graph.walk())
@@ -187,10 +187,9 @@ class Runner:
         if not self.variants:
             self.coverage = Coverage.of_nothing(self.graph, str(error) or TOO_LITTLE_ROOM)
         self._compilations = _MOST_COMPILATIONS
-        if bugs.is_a_bug(error) and not isinstance(error, NoMachineCode):
-            bugs.raise_if_strict(error)
+        if not isinstance(error, NoMachineCode):
             locations = (node.location for node in self.graph.walk() if node.location is not None)
-            bugs.warn_of_bug(error, self.graph.name, next(locations, SourceLocation("<graph>", 0)))
+            self._bugs.report(error, self.graph.name, next(locations, SourceLocation("<graph>", 0)))
 
     def learn(self, node: Node, value: Any) -> None:
         """A call-out has given something unexpected. The next call compiles the graph to allow for it."""

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 
-from frametools.backends.llvm.runner import Runner
+from frametools.backends import llvm
 from frametools.graph import Graph, Node
 from frametools.graph.to_function import to_function
 from tests.backends.llvm.harness import CODES, check, detours, edges
@@ -78,7 +78,7 @@ def compare(function, kinds):
         Node("call", operator.getitem, (nodes[0], n), quiet=True) for n in range(2 * (function is divmod))
     ]
     graph = Graph(inputs=inputs, nodes=nodes, outputs=nodes[1:] or nodes)
-    plain, runner, is_native = to_function(graph), Runner(graph), False
+    plain, runner, is_native = to_function(graph), llvm(graph, ()), False
     for args in itertools.product(*(VALUES[kind] for kind in kinds)):
         if (
             function in (operator.pow, operator.lshift)
