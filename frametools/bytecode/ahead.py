@@ -37,7 +37,7 @@ def ahead_of(
         return [each for each in following if within is None or each in within]
 
     reached = lowered.reachable(offset, onward)
-    steps = [(op, top, _lines(each)) for each, op, top in values_on_top(lowered) if each.offset in reached]
+    steps = [(op, top, each.lines) for each, op, top in values_on_top(lowered) if each.offset in reached]
     names = {op.name for op, _, _ in steps}
     return Ahead(
         calls=list(dict.fromkeys(lines for op, _, lines in steps if op.name.startswith("call"))),
@@ -116,18 +116,13 @@ def _has(instruction: Instruction, operation: str) -> bool:
     return any(op.name == operation for op in instruction.ops)
 
 
-def _lines(instruction: Instruction) -> range:
-    first, last, _, _ = instruction.position
-    return range(first or 0, (last or first or 0) + 1)
-
-
 def _origins(lowered: Lowered) -> dict[str, list[range]]:
     origins: dict[str, list[range]] = {}
     source = range(0)
     for before, instruction in pairwise(lowered.instructions.values()):
         if not any(op.name.startswith(("store", "unpack")) for op in before.ops):
             # In 3.11 the lines of a loop's header are those of the whole loop.
-            source = _lines(before)[:1] if _has(before, "for_iter") else _lines(before)
+            source = before.lines[:1] if _has(before, "for_iter") else before.lines
         for name in filter(None, (stored_name(lowered, op) for op in instruction.ops)):
             origins.setdefault(name, []).append(source)
     return origins

@@ -43,6 +43,11 @@ class Instruction:
         return self.raw[-1][0]
 
     @property
+    def lines(self) -> range:
+        first, last, _, _ = self.position
+        return range(first or 0, (last or first or 0) + 1)
+
+    @property
     def falls_through(self) -> bool:
         return not self.ops or self.ops[-1].name not in ENDS_FLOW
 

@@ -31,9 +31,13 @@ def polls_around(lowered: Lowered, offset: int, for_headers: Container[int]) -> 
             and callee.kind == "attribute"
             and not any(mentions(callee, each) for each in names if each)
         ):
-            after = lowered.reachable(instruction.offset, lambda each: each.successors)
-            ends = lowered.at(offset).offset not in after
-            first, last, _, _ = instruction.position
-            lines = range(first or 0, (last or 0) + 1)
-            found.append(Poll(callee.args[0], callee.value, top.args, lines, ends))
+            # Neither the call's success nor a way round the call may lead back to the offset.
+            starts = [instruction.offset, *lowered.at(offset).successors]
+            ends = not any(_leads_to(lowered, start, offset) for start in starts)
+            found.append(Poll(callee.args[0], callee.value, top.args, instruction.lines, ends))
     return found
+
+
+def _leads_to(lowered: Lowered, start: int, goal: int) -> bool:
+    """Without an exception."""
+    return lowered.at(goal).offset in lowered.reachable(start, lambda each: each.successors)

@@ -23,6 +23,7 @@ from frametools.report.findings.wait import Wait
 from frametools.report.listing import StackView, list_stacks
 from frametools.report.model import Finding, FrameRecord, ProcessRecord, Report, Stack
 from frametools.report.requests import request_in
+from frametools.report.sources import Sources
 from frametools.report.stacks import Summariser
 from frametools.report.values.describing import UNREADABLE
 from frametools.report.writers.grouping import alike
@@ -166,7 +167,8 @@ class _Survey:
     def _read_values(self, stack: Stack, view: StackView, frames: list[FrameRecord] | None = None) -> None:
         stack.frames, stack.has_values = frames or self.summariser.frames(view.frames), True
         stack.request = request_in(view.frames)
-        stack.swallows_cancellation = view.is_cancelled and bool(attempt(_swallows_cancellation, view))
+        if view.is_cancelled:
+            stack.swallows_cancellation = bool(attempt(_swallows_cancellation, view, self.summariser.sources))
         if view.thread:
             stack.moved = view.thread.has_moved()
         elif view.waiter:
@@ -181,9 +183,11 @@ class _Survey:
         return attempt(self.summariser.program.confirmed, read) or UNREADABLE
 
 
-def _swallows_cancellation(task: StackView) -> bool:
+def _swallows_cancellation(task: StackView, sources: Sources) -> bool:
+    """Libraries catch it to raise it later, as a `TaskGroup` does once its tasks have ended."""
     names = ("CancelledError", "BaseException")
-    return any(swallows(each.routine.blocks.lowered, each.offset, names, math.inf) for each in task.frames)
+    own = (each for each in task.frames if not sources.is_library(each.routine.filename))
+    return any(swallows(each.routine.blocks.lowered, each.offset, names, math.inf) for each in own)
 
 
 def _rank(view: StackView) -> tuple[int, int, str, int]:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from frametools.outside.images.roots import resolve
+from frametools.outside.kernel.roots import resolve
 from tests.outside.test_builds import STUCK, assert_ships, settled_report
 from tests.processes import environment
 from tests.targets import running

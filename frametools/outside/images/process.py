@@ -14,9 +14,9 @@ from frametools.frames.values import Unreadable
 from frametools.frames.views import OpenFile
 from frametools.outside.images import Image, Mapping
 from frametools.outside.images.permission import why_forbidden, why_hidden
-from frametools.outside.images.roots import resolve
 from frametools.outside.kernel import files
 from frametools.outside.kernel.processes import MappedSpan, is_hidden, is_running, regions, status
+from frametools.outside.kernel.roots import resolve
 from frametools.outside.kernel.view import activity_in
 
 _PAGES_AT_ONCE = 4096

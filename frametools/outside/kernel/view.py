@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from frametools.outside.kernel import files
 from frametools.outside.kernel.processes import MappedSpan, children_of, regions, status
+from frametools.outside.kernel.roots import resolve
 
 # The calls that can block, by processor. AArch64 has Linux's generic numbers.
 _CALLS = {
@@ -251,6 +252,14 @@ class KernelView:
             return os.stat(f"{self.folder}/fd/{descriptor}")
         except OSError:
             return None
+
+    def file_at(self, path: str) -> tuple[str, os.stat_result | None]:
+        """What the process means by a path: its full name and its status, or else the path and None."""
+        try:
+            reached = resolve(path, f"{self.folder}/root", f"{self.folder}/cwd")
+            return os.path.realpath(reached), os.stat(reached)
+        except (OSError, ValueError):
+            return path, None
 
     def watched_by(self, epoll: int) -> list[tuple[int, int]]:
         """The descriptors in an epoll, each with its events."""

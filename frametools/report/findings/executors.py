@@ -16,13 +16,17 @@ _CALLBACKS_SEARCHED = 8
 _AWAITS_RESULTS = "_ExecutorManagerThread.wait_result_broken_or_wakeup"
 
 
+def is_unfinished(future: Value) -> bool:
+    return future.as_a(str, "_state") in ("PENDING", "RUNNING")
+
+
 class Executors:
     def __init__(self, stacks: dict[int, StackView], threads: list[StackView]) -> None:
         self._stacks, self._threads = stacks, threads
 
     def working_on(self, future: Value) -> list[frozenset[int]]:
         """Who can finish a `concurrent.futures.Future`, as the `needs` of a wait for it."""
-        if future.as_a(str, "_state") not in ("PENDING", "RUNNING"):
+        if not is_unfinished(future):
             return []
         if workers := self._work.get(future.address):
             return [workers]

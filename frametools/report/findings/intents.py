@@ -183,7 +183,8 @@ class _Foresight:
 
     def __init__(self, intents: Intents) -> None:
         self.intent, self._intents, self._program = Intent(), intents, intents.program
-        self._followed: set[tuple[int, ...]] = set()
+        # By a function, its instance and its arguments: the least depth at which that call was followed.
+        self._followed: dict[tuple[int, int, frozenset[int]], int] = {}
 
     def follow(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value], depth: int) -> None:
         is_own, uses = not self._program.is_standard(routine.filename), routine.blocks.uses
@@ -224,18 +225,20 @@ class _Foresight:
                     self._call(method, each, values, depth)
 
     def _call(self, function: Value, instance: Value | None, given: list[Value], depth: int) -> None:
-        key = tuple(each.address for each in (function, instance or function, *given))
-        is_spent = depth == _DEEPEST_CALL or len(self._followed) == _MOST_FUNCTIONS
-        if is_spent or key in self._followed or not function.is_a("function"):
+        # A call names its own callee too. Taken for an argument, that would make every function recursive.
+        arguments = {each.address: each for each in given if each.address != function.address}
+        key = function.address, (instance or function).address, frozenset(arguments)
+        is_new = depth < self._followed.get(key, _DEEPEST_CALL) and len(self._followed) < _MOST_FUNCTIONS
+        if not (is_new and function.is_a("function")):
             return
         with contextlib.suppress(Unreadable):
             routine = self._program.routine_of(function)
             if self._program.is_standard(routine.filename) and not routine.name.endswith(_FOLLOWED):
                 return self._call_method(routine.name.rpartition(".")[2], instance) if instance else None
-            self._followed.add(key)
+            self._followed[key] = depth
             defaults = [each for each in function.held() if each.is_a("tuple")]
-            scope = FunctionScope(function, routine, instance)
-            self.follow(routine, self._intents.ahead(routine, 0, True), scope, defaults + given, depth + 1)
+            scope, ahead = FunctionScope(function, routine, instance), self._intents.ahead(routine, 0, True)
+            self.follow(routine, ahead, scope, [*defaults, *arguments.values()], depth + 1)
 
     def _call_method(self, name: str, owner: Value) -> None:
         self.intent.may_raise |= name == "exit" and owner.is_a("module")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
@@ -15,7 +14,6 @@ from dataclasses import replace
 from frametools.frames.values import Unreadable, attempt
 from frametools.frames.views import Thread
 from frametools.outside.images import Image
-from frametools.outside.images.roots import resolve
 from frametools.outside.kernel.locks import span_of
 from frametools.outside.kernel.view import KernelView, SystemCall, ThreadState
 from frametools.outside.symbols import extent_of
@@ -219,11 +217,9 @@ def _open(calls: SystemCalls, call: SystemCall) -> Wait:
     while len(path) < 256 and (octet := calls.unpack("B", call.arguments[1] + len(path))[0]):
         path += bytes([octet])
     name = os.fsdecode(path)
-    with contextlib.suppress(OSError, ValueError):
-        if stat.S_ISFIFO(
-            os.stat(resolve(name, f"{calls.view.folder}/root", f"{calls.view.folder}/cwd")).st_mode
-        ):
-            return Wait(f"another process to open {label(name)}", is_internal=False)
+    _, file = calls.view.file_at(name)
+    if file and stat.S_ISFIFO(file.st_mode):
+        return Wait(f"another process to open {label(name)}", is_internal=False)
     return Wait(f"{label(name)} to be opened", is_internal=False)
 
 

@@ -198,6 +198,13 @@ def polling_with_full_pipe():
         time.sleep(600)
 
 
+@case("", r"waits for process \d+ .* to exit \(polling\)", r"process \d+ waits for a sleep to end")
+def polling_whether_a_worker_is_alive():
+    (worker := context().Process(target=park)).start()
+    while worker.is_alive():
+        time.sleep(600)
+
+
 @case("", "MainThread waits for a sleep to end")
 def polling_one_child_after_another():
     tools = [subprocess.Popen(["sleep", "600"]) for _ in range(2)]
@@ -472,6 +479,18 @@ def flock_tried_at_intervals():
         time.sleep(600)
 
 
+@case("", "MainThread waits for a sleep to end")
+def flock_tried_only_when_due(is_due=False):
+    held_by_child(lambda: lock("a"))
+    file = open("a")
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            if is_due:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+        time.sleep(600)
+
+
 def database(*statements):
     import sqlite3
 
@@ -530,7 +549,11 @@ def crossed_shared_locks_after_a_fork():
     crossed_shared_locks("fork")
 
 
-@case("deadlock", "2 processes wait for each other")
+@case(
+    "deadlock",
+    "2 processes wait for each other",
+    r"holds (.+?) +and waits for (?!\1 \()(.+?) \(.*\n.* holds \2 +and waits for \1 \(",
+)
 def crossed_shared_locks_after_a_spawn():
     crossed_shared_locks("spawn")
 
@@ -691,6 +714,18 @@ def executor_under_asyncio():
         await asyncio.get_running_loop().run_in_executor(
             ProcessPoolExecutor(1, context()), wait_with_full_pipe
         )
+
+    asyncio.run(main())
+
+
+@case("", "Task-1 waits for 2 gathered futures of a process pool", r"process \d+ waits for a sleep to end")
+def gathered_jobs_of_a_process_pool():
+    import asyncio
+    from concurrent.futures import ProcessPoolExecutor
+
+    async def main():
+        loop, pool = asyncio.get_running_loop(), ProcessPoolExecutor(1, context())
+        await asyncio.gather(*(loop.run_in_executor(pool, job, 600) for _ in range(2)))
 
     asyncio.run(main())
 
@@ -963,6 +998,39 @@ def cancelled_task_cleans_up():
     asyncio.run(main())
 
 
+@case(
+    "", "Task-1 .* waits for a group of 1 task to end after another's KeyError", r"^(?![\s\S]*raise it again)"
+)
+def group_outlives_an_error():
+    import asyncio
+
+    async def stubborn():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(600)
+
+    async def fail():
+        raise KeyError
+
+    async def main():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(stubborn()), group.create_task(fail())
+
+    asyncio.run(main())
+
+
+@case("", "Task-1 waits for a server to be closed, and all its connections too")
+def server_never_closed():
+    import asyncio
+
+    async def main():
+        server = await asyncio.start_server(print, "127.0.0.1", 0)
+        await server.wait_closed()
+
+    asyncio.run(main())
+
+
 @case("", "Task Task-1 is running, and has not yielded to the event loop")
 def task_never_yields():
     import asyncio
@@ -994,6 +1062,14 @@ def idle_thread_of_trios():
         await trio.sleep(600)
 
     trio.run(main)
+
+
+@case("", "3 idle or library stacks")
+def idle_thread_of_gevents():
+    import gevent.threadpool
+
+    pool = gevent.threadpool.ThreadPool(1, idle_task_timeout=600)
+    pool.apply(int), gevent.sleep(600)
 
 
 if __name__ == "__main__":

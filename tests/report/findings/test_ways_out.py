@@ -87,7 +87,7 @@ NOT_RELEASED = {
 
 # In each case, the task of that name is in a cycle.
 TASKS = """
-import asyncio
+import asyncio, signal
 from asyncio import create_task, gather, sleep, wait_for
 async def stuck_on(lock):
     async with lock:
@@ -171,6 +171,17 @@ def from_a_thread(loop, task):
     timer = threading.Timer(600, loop.call_soon_threadsafe, [task.cancel])
     timer.daemon = True
     timer.start()
+exec("def log(what):" + "".join(f"\\n    print(what, signal.{each.name})" for each in signal.Signals))
+def stop(task): task.cancel()
+def log_and_stop(task):
+    log(task)
+    near(task)
+def far(task):
+    farther(task)
+    near(task)
+def farther(task): farthest(task)
+def farthest(task): near(task)
+def near(task): stop(task)
 async def main():
     loop, kept = asyncio.get_running_loop(), []
     for name, (own, arrange) in CASES.items():
@@ -184,6 +195,8 @@ SELF = "stuck_on(lock)"
 CANCELLED = {
     "call_later": (SELF, "loop.call_later(600, task.cancel)"),
     "a lambda": (SELF, "loop.call_at(loop.time() + 600, lambda: task.cancel())"),
+    "after a helper of many calls": (SELF, "loop.call_later(600, log_and_stop, task)"),
+    "a helper that is first met too deep": (SELF, "loop.call_later(600, far, task)"),
     "a release": (SELF, "loop.call_later(600, lock.release)"),
     "its parent": (SELF, "loop.call_later(600, create_task(parent_of(task)).cancel)"),
     "a thread": (SELF, "from_a_thread(loop, task)"),

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from dataclasses import replace
 
-from frametools.outside.images.roots import resolve
 from frametools.outside.kernel.locks import GrantedLock, granted_locks, locks_in
 from frametools.outside.kernel.processes import is_running
 from frametools.report.findings.following.table import Waiter, follows
@@ -79,12 +77,7 @@ def _database(waiter: Waiter, _: DatabaseLock) -> Wait:
 
 def _file(waiter: Waiter, file: int | str) -> tuple[str, os.stat_result | None]:
     view = waiter.view
-    if isinstance(file, int):
-        return view.target_of(file), view.file_behind(file)
-    with contextlib.suppress(OSError, ValueError):
-        reached = resolve(file, f"{view.folder}/root", f"{view.folder}/cwd")
-        return os.path.realpath(reached), os.stat(reached)
-    return file, None
+    return (view.target_of(file), view.file_behind(file)) if isinstance(file, int) else view.file_at(file)
 
 
 def _locks_on(waiter: Waiter, file: os.stat_result | None) -> list[GrantedLock]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from frametools.frames.values import Value
 from frametools.frames.views import Frame
+from frametools.report.findings.executors import is_unfinished
 from frametools.report.findings.scene import Scene
 from frametools.report.findings.wait import Wait
 from frametools.report.findings.waits.table import rewording, rule_for
@@ -31,14 +32,13 @@ def for_future(scene: Scene, future: Value) -> Wait:
             return Wait(f"a future that {worker.name} is running", needs, subject=future.address)
     if needs:
         return Wait("a future that is still queued", needs, subject=future.address)
-    is_pending = future.as_a(str, "_state") in ("PENDING", "RUNNING")
-    return Wait("a future", is_internal=is_pending, subject=future.address)
+    return Wait("a future", is_internal=is_unfinished(future), subject=future.address)
 
 
 @rule_for("concurrent.futures._base", "wait", "as_completed")
 def _futures(scene: Scene, stack: StackView, frame: Frame) -> Wait:
     futures = (frame.variable("not_done") or frame.needed("pending")).items(_MOST)
-    futures = [each for each in futures if each.as_a(str, "_state") in ("PENDING", "RUNNING")]
+    futures = [each for each in futures if is_unfinished(each)]
     wait = for_several("future", [scene.executors.working_on(each) for each in futures], frame)
     if wait.needs or (job := next(filter(None, map(scene.executors.job_of, futures)), None)) is None:
         return wait
