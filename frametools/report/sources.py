@@ -6,18 +6,26 @@ import functools
 import os
 from collections.abc import Sequence
 
+from frametools.bytecode.blocks import Blocks
 from frametools.bytecode.spelling import is_spelled_by
 from frametools.frames.views import Program, Routine, is_installed, is_standard
 from frametools.location import SourceLocation
 from frametools.report.model import Quoted
 
 _FRAMETOOLS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_MOST_SHARED = 64
 
 
 def is_library(filename: str, standard_library: str) -> bool:
     return (
         is_installed(filename) or filename.startswith(_FRAMETOOLS) or is_standard(filename, standard_library)
     )
+
+
+@functools.lru_cache(_MOST_SHARED)
+def _spell(lines: tuple[str, ...], blocks: Blocks) -> bool:
+    """A pool's workers all run the same code, and share its analysis."""
+    return is_spelled_by(blocks.lowered, lines)
 
 
 class Sources:
@@ -55,5 +63,5 @@ class Sources:
     def _lines_of(self, routine: Routine) -> Sequence[str]:
         if (key := (routine.address, routine.filename, routine.name)) not in self._fitting:
             lines = self.read(routine.filename)
-            self._fitting[key] = lines if any(lines) and is_spelled_by(routine.blocks.lowered, lines) else ()
+            self._fitting[key] = lines if any(lines) and _spell(tuple(lines), routine.blocks) else ()
         return self._fitting[key]

@@ -20,7 +20,7 @@ _ADDRESS_IN_SYMBOL = 8
 _SHT_SYMTAB, _STT_FUNC = 2, 2
 _LARGEST_TABLE = 2**28
 _LONGEST_NAME = 4096
-_MOST_ALIASES = 64
+_MOST_MATCHES = 1024
 # A symbol's version, and what a compiler adds to the name of a part or a copy of a function.
 _SUFFIX = re.compile(r"(@|\.(cold|part|isra|constprop|lto_priv|llvm|localalias)\b).*")
 
@@ -42,8 +42,9 @@ class SymbolTable(NamedTuple):
         return min(plain, key=lambda name: (name.startswith("_"), len(name), name), default=None)
 
     def _starting_at(self, start: int) -> Iterator[tuple[int, ...]]:
-        at, wanted = 0, (start % 2**64).to_bytes(8, "little")
-        for _ in range(_MOST_ALIASES):
+        """And perhaps some others. The table is mostly zeros, so a search with those would be slow."""
+        at, wanted = 0, (start % 2**64).to_bytes(8, "little").rstrip(b"\0")
+        for _ in range(_MOST_MATCHES):
             if (at := self.symbols.find(wanted, at + 1)) < 0:
                 break
             if at % _SYMBOL.size == _ADDRESS_IN_SYMBOL:

@@ -96,7 +96,8 @@ class ProcessImage(Image, contextlib.AbstractContextManager["ProcessImage"]):
 
     def reach_binary(self, binary: Mapping) -> str:
         """The link to the executable leads to the file that is running, even if that has been deleted."""
-        return f"{self._files}/exe" if [binary] == self.binaries()[:1] else self.reach(binary.path)
+        executable = f"{self._files}/exe"
+        return executable if binary.path == files.link(executable) else self.reach(binary.path)
 
     def open_file(self, descriptor: int) -> OpenFile:
         try:
