@@ -15,6 +15,8 @@ endif
 VENV := .venv-$(NAME)
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check --prefer-binary
+# The usual editable install adds an import hook, which doubles the time that each Python takes to start.
+INSTALL_PROJECT := $(INSTALL) --config-settings editable_mode=compat --editable
 BUILD_INPUTS := pyproject.toml build_ffi.py $(wildcard cdefs/*.h cdefs/*/*.h)
 
 .PHONY: test demo lint bench setup linters libraries lowest which clean
@@ -47,7 +49,7 @@ libraries: $(VENV)/created
 # Makes `make test` use the oldest releases that pyproject.toml allows. The extra is named again so that
 # pip also picks a pandas that accepts that NumPy.
 lowest: setup
-	$(INSTALL) --editable ".[test]" \
+	$(INSTALL_PROJECT) ".[test]" \
 		$(shell grep -oE '(cffi|llvmlite|numpy|pyelftools)>=[0-9.]+' pyproject.toml | sort -u | sed 's/>=/==/')
 
 which: setup
@@ -62,5 +64,5 @@ $(VENV)/created:
 
 # The project, editable, with the extra of that name.
 $(VENV)/has-%: $(VENV)/created $(BUILD_INPUTS)
-	$(INSTALL) --editable ".[$*]"
+	$(INSTALL_PROJECT) ".[$*]"
 	@touch $@

@@ -25,13 +25,20 @@ COMMAND = sys.executable, "-m", "frametools"
 
 @pytest.fixture
 def paced(tmp_path):
-    with running(sys.executable, script(tmp_path, PACED), stdin=subprocess.PIPE) as process:
+    """It reads a terminal. A pipe would lead each report to pytest, whose large heap is slow to search."""
+    keyboard, terminal = pty.openpty()
+    with (
+        open(keyboard, "w") as typed,
+        running(sys.executable, script(tmp_path, PACED), stdin=terminal) as process,
+    ):
+        os.close(terminal)
+        process.typed = typed
         yield process
 
 
 def advance(process, count):
     for _ in range(count):
-        print(file=process.stdin, flush=True)
+        print(file=process.typed, flush=True)
         process.stdout.readline()
 
 

@@ -66,7 +66,12 @@ def interrupt_often(backend, trials):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 @pytest.mark.parametrize(
-    ("backend", "trials"), [("eager", 150), pytest.param("fused", 1500, marks=pytest.mark.slow)]
+    ("backend", "trials"),
+    [
+        ("eager", 150),
+        ("fused", 150),
+        pytest.param("fused", 1500, marks=[pytest.mark.slow, pytest.mark.portable]),
+    ],
 )
 def test_an_interrupt_changes_no_setting(backend, trials):
     program = f"from {__name__} import interrupt_often; interrupt_often({backend!r}, {trials})"

@@ -85,7 +85,7 @@ def arguments():
     return np.ones(3), ["b", "A"], []
 
 
-@pytest.mark.parametrize("stride", [401, pytest.param(37, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [401, pytest.param(37, marks=[pytest.mark.slow, pytest.mark.portable])])
 def test_at_any_moment_of_tracing(stride, monkeypatch):
     monkeypatch.delenv("FRAMETOOLS_STRICT", raising=False)
     monkeypatch.setattr(sys, "unraisablehook", (unraisable := []).append)
@@ -119,9 +119,10 @@ def train(job, w):
 
 
 @pytest.mark.slow
-def test_a_generator_is_closed_before_the_except_block_runs():
+@pytest.mark.parametrize("stride", [3989, pytest.param(997, marks=pytest.mark.portable)])
+def test_a_generator_is_closed_before_the_except_block_runs(stride):
     outcomes = set()
-    for moment in itertools.count(0, 997):
+    for moment in itertools.count(0, stride):
         compiled = frametools.compile(train, backend="eager")
         job, results = types.SimpleNamespace(made=0, is_closed=False), []
         was_sent, _ = call_with_a_signal(moment, lambda: results.append(compiled(job, np.zeros(3))))
