@@ -74,6 +74,11 @@ def flag_loop_around(lowered: Lowered, offset: int, for_headers: Container[int])
     return FlagLoop(cycle, flags) if cycle else None
 
 
+def is_cleaning_up(lowered: Lowered, offset: int) -> bool:
+    """Whether only an exception leads to the instruction, as in an `except` block."""
+    return lowered.at(offset).offset not in lowered.reachable(0, lambda each: each.successors)
+
+
 def swallows(lowered: Lowered, offset: int, classes: Container[str], most_depth: float) -> bool:
     """Whether an `except` clause around the instruction names one of the classes, and raises nothing.
 

@@ -19,9 +19,13 @@ def cycle_through(lowered: Lowered, offset: int, barred: Container[int]) -> froz
             sources.setdefault(each, []).append(instruction.offset)
         return following
 
-    if not lowered.reachable(offset, onward) or lowered.at(offset).offset not in sources:
+    # Inside an `await`, the only way on is back to its beginning, which `_onward` leaves out.
+    awaiting = delegation_at(lowered, offset)
+    start = awaiting.start
+    if not lowered.reachable(start, onward) or lowered.at(start).offset not in sources:
         return frozenset()
-    return frozenset(lowered.reachable(offset, lambda each: sources.get(each.offset, [])))
+    cycle = lowered.reachable(start, lambda each: sources.get(each.offset, []))
+    return frozenset([*cycle, *(each for each in awaiting if each in lowered.instructions)])
 
 
 def loops_from(lowered: Lowered, offset: int, finished: Container[int]) -> bool:
@@ -36,10 +40,12 @@ def loops_from(lowered: Lowered, offset: int, finished: Container[int]) -> bool:
     )
 
 
-def end_of_delegation(lowered: Lowered, offset: int) -> int:
-    """Where control goes on after the `yield from` that is under way at the instruction."""
-    sends = [each for each in lowered.instructions.values() if each.offset <= offset and _is_a_send(each)]
-    return sends[-1].target or 0
+def delegation_at(lowered: Lowered, offset: int) -> range:
+    """The offsets of the `await` or `yield from` that is under way at `offset`, or an empty range there."""
+    spans = (
+        range(each.offset, each.target or 0) for each in lowered.instructions.values() if _is_a_send(each)
+    )
+    return next((each for each in spans if offset in each), range(offset, offset))
 
 
 def ends_with_its_only_loop(lowered: Lowered, header: int) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from functools import partial
 from itertools import groupby
 
-from frametools.bytecode.ahead import swallows
+from frametools.bytecode.ahead import is_cleaning_up, swallows
 from frametools.frames.values import attempt
 from frametools.frames.views import Program
 from frametools.native.system import unpatched
@@ -184,10 +184,18 @@ class _Survey:
 
 
 def _swallows_cancellation(task: StackView, sources: Sources) -> bool:
-    """Libraries catch it to raise it later, as a `TaskGroup` does once its tasks have ended."""
-    names = ("CancelledError", "BaseException")
-    own = (each for each in task.frames if not sources.is_library(each.routine.filename))
-    return any(swallows(each.routine.blocks.lowered, each.offset, names, math.inf) for each in own)
+    """Libraries catch it to raise it later, as a `TaskGroup` does once its tasks have ended.
+
+    And code that is cleaning up may well catch the cancellation of a task that it has cancelled itself.
+    """
+    for frame in task.frames:
+        lowered = frame.routine.blocks.lowered
+        if is_cleaning_up(lowered, frame.offset):
+            break
+        is_own = not sources.is_library(frame.routine.filename)
+        if is_own and swallows(lowered, frame.offset, ("CancelledError", "BaseException"), math.inf):
+            return True
+    return False
 
 
 def _rank(view: StackView) -> tuple[int, int, str, int]:

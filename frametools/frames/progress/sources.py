@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from frametools.bytecode.blocks import ForBlock
-from frametools.bytecode.repeating import end_of_delegation, loops_from
+from frametools.bytecode.repeating import delegation_at, loops_from
 from frametools.frames.progress.clues import UNKNOWN, Clues, Progress, from_remaining, from_total, length_of
 from frametools.frames.progress.iterators import BY_SOURCE, in_step, measures, of_index, of_iterator, pointee
 from frametools.frames.values import Unreadable, Value, attempt
@@ -205,7 +205,7 @@ def _generator(generator: Value, clues: Clues) -> Progress:
     found = of_iteration(frame, inside)
     # After `yield from`, the numbers are those of the whole generator only if it does nothing else.
     is_more_to_come = found != UNKNOWN and loops_from(
-        lowered, end_of_delegation(lowered, frame.offset), finished
+        lowered, delegation_at(lowered, frame.offset).stop, finished
     )
     is_whole = frame.routine.blocks.yields == 1 and not frame.loops() and not is_more_to_come
     return found if is_whole else _of_a_part(found, is_more_to_come)

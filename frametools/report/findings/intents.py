@@ -55,6 +55,7 @@ _VERBS = {
     "acquire": ("acquired", _LOCKS),
     "release": ("released", _LOCKS),
     "cancel": ("cancelled", (*_FUTURES, "trio.CancelScope")),
+    "reschedule": ("cancelled", ("asyncio.Timeout",)),
     **dict.fromkeys(["set_result", "set_exception"], ("woken", _FUTURES)),
     **dict.fromkeys(["kill", "terminate", "send_signal"], ("cancelled", _KILLABLE)),
     **dict.fromkeys(["set", "put", "put_nowait"], ("woken", _MAILBOXES)),
@@ -98,6 +99,7 @@ class Intents:
         self._ahead: dict[tuple[int, int, bool, bool], Ahead] = {}
         self._flag_loops: dict[tuple[int, int], FlagLoop | None] = {}
         self._targets: dict[tuple[int, str, Expression | None], frozenset[int]] = {}
+        self._guesses: dict[tuple[int, Expression], Value | None] = {}
 
     def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool, stops_at_flags: bool) -> Intent:
         """A wait that can only end quietly, as a sleep does, leads to no `except` block."""
@@ -139,13 +141,23 @@ class Intents:
             self._targets[key] = self.fitting(verb, filter(None, parts))
         return self._targets[key]
 
+    def guesses(self, path: Expression, sources: list[Value]) -> Iterator[Value]:
+        """What a path such as `job.close` may lead to, if its variable is taken from one of the sources."""
+        for each in islice(_parts(sources, _MOST_CALLABLES), _MOST_CALLABLES):
+            if (key := (each.address, path)) not in self._guesses:
+                self._guesses[key] = attempt(resolve, path, _Supposing(each))
+            if guess := self._guesses[key]:
+                yield guess
+
     def fitting(self, verb: str, owners: Iterable[Value]) -> frozenset[int]:
         """Those of the owners for which the verb counts."""
         found = [
             each for owner in owners if (each := attempt(lock_of, owner)) and each.is_a(*_VERBS[verb][1])
         ]
         self.shared.update(each.address for each in found if each.is_a(*_SHARED, "_multiprocessing.SemLock"))
-        return frozenset(each.address for each in found)
+        # A timeout acts on the task that has entered it.
+        reached = (attempt(each.get, "_task") if each.is_a("asyncio.Timeout") else each for each in found)
+        return frozenset(each.address for each in reached if each)
 
     def _flag_loop(self, frame: Frame) -> FlagLoop | None:
         if (key := (frame.routine.address, frame.offset)) not in self._flag_loops:
@@ -206,9 +218,15 @@ class _Foresight:
                     self._note(verb, self._intents.targets(verb, owner, source))
         for lines in ahead.calls:
             paths, values = activation.sources(uses.paths_on(lines))
-            for path in paths:  # A path gives a method unbound.
-                if path.kind == "attribute" and (function := activation.value_of(path)):
+            attributes = [each for each in paths if each.kind == "attribute"]
+            unsure = [each for each in attributes if is_own and not activation.sure_value_of(each)]
+            guesses = {each.address: each for path in unsure for each in self._intents.guesses(path, values)}
+            values += guesses.values()
+            for path in attributes:  # A path gives a method unbound.
+                if function := activation.value_of(path):
                     self._call(function, activation.value_of(path.args[0]), values, depth)
+            for function in guesses.values():  # Its `self` is then any of the values, as an argument is.
+                self._call(function, None, values, depth)
             self.call_among(values, depth)
 
     def call_among(self, values: list[Value], depth: int) -> None:

@@ -491,6 +491,36 @@ def flock_tried_only_when_due(is_due=False):
         time.sleep(600)
 
 
+@case("", "MainThread waits for a sleep to end")
+def flock_never_tried_as_an_earlier_call_fails():
+    held_by_child(lambda: lock("a"))
+    file = open("a")
+    while True:
+        try:
+            settings = open("missing")
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except OSError:
+            time.sleep(600)
+
+
+@case("blocked", r"Task-1 waits for a lock on \S+/a, held by process \d+")
+def flock_tried_again_by_a_task():
+    import asyncio
+
+    async def main():
+        while True:
+            try:
+                file = open("a")
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except OSError:
+                await asyncio.sleep(600)
+
+    held_by_child(lambda: lock("a"))
+    asyncio.run(main())
+
+
 def database(*statements):
     import sqlite3
 
@@ -1027,6 +1057,34 @@ def server_never_closed():
     async def main():
         server = await asyncio.start_server(print, "127.0.0.1", 0)
         await server.wait_closed()
+
+    asyncio.run(main())
+
+
+@case("", "Task-1 has been cancelled and has not ended, and waits for task", r"^(?![\s\S]*raise it again)")
+def cancelled_task_waits_for_its_child():
+    import asyncio
+
+    async def slow_to_stop():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(600)
+
+    async def stop(child):
+        child.cancel()
+        try:
+            await child
+        except asyncio.CancelledError:
+            pass
+
+    async def main():
+        child = asyncio.create_task(slow_to_stop())
+        try:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(600)
+        finally:
+            await stop(child)
 
     asyncio.run(main())
 

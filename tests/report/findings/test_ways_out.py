@@ -68,6 +68,7 @@ RELEASED = {
     "an attribute": "Lock, lambda lock, door: later(lambda it: it.lock.release(), door)",
     "a partial": "Lock, lambda lock, door: later(functools.partial(give_back, lock))",
     "a method": "Lock, lambda lock, door: later(door.open)",
+    "an argument's method": "Lock, lambda lock, door: later(lambda it: it.open(), door)",
     "a callable": "Lock, lambda lock, door: later(door)",
     "a sleeper": "Lock, lambda lock, door: start(sleep_and_call, lock.release)",
     "a lender": "Lock, lambda lock, door: start(lend, lock)",
@@ -182,6 +183,24 @@ def far(task):
 def farther(task): farthest(task)
 def farthest(task): near(task)
 def near(task): stop(task)
+class Session:
+    def __init__(self, task=None, *children): self.task, self.children = task, children
+    def close(self): self.task.cancel()
+    def show(self): print(self.task)
+async def closer(sessions):
+    await sleep(600)
+    for each in sessions: each.close()
+async def patrol(sessions):
+    while True:
+        await sleep(600)
+        for each in sessions: each.close()
+def close_tree(session):
+    session.close()
+    for each in session.children: close_tree(each)
+async def armed_later(loop):
+    async with asyncio.timeout(None) as timeout:
+        loop.call_later(600, timeout.reschedule, 0)
+        await stuck_on(asyncio.Lock())
 async def main():
     loop, kept = asyncio.get_running_loop(), []
     for name, (own, arrange) in CASES.items():
@@ -197,6 +216,11 @@ CANCELLED = {
     "a lambda": (SELF, "loop.call_at(loop.time() + 600, lambda: task.cancel())"),
     "after a helper of many calls": (SELF, "loop.call_later(600, log_and_stop, task)"),
     "a helper that is first met too deep": (SELF, "loop.call_later(600, far, task)"),
+    "an argument's method": (SELF, "loop.call_later(600, lambda it: it.close(), Session(task))"),
+    "the last of many sessions": (SELF, "closer([*(Session() for _ in range(200)), Session(task)])"),
+    "an endless patrol": (SELF, "patrol([Session(task)])"),
+    "a tree": (SELF, "loop.call_later(600, close_tree, Session(None, Session(task)))"),
+    "a timeout that a timer arms": ("armed_later(loop)", "None"),
     "a release": (SELF, "loop.call_later(600, lock.release)"),
     "its parent": (SELF, "loop.call_later(600, create_task(parent_of(task)).cancel)"),
     "a thread": (SELF, "from_a_thread(loop, task)"),
@@ -221,6 +245,8 @@ CANCELLED = {
 NOT_CANCELLED = {
     "another timer": (SELF, "loop.call_later(600, print, task)"),
     "a timer that is called off": (SELF, "loop.call_later(600, task.cancel).cancel()"),
+    "another method": (SELF, "loop.call_later(600, lambda it: it.show(), Session(task))"),
+    "other sessions": (SELF, "closer([Session(create_task(sleep(900)))])"),
     "a shield": (SELF, "wait_for(asyncio.shield(task), 600)"),
     "only a look": (SELF, "asyncio.wait([task], timeout=600)"),
     "at shutdown": (SELF, "until_stopped(task)"),

@@ -55,9 +55,11 @@ def _wait_behind(scene: Scene, frame: Frame, poll: Poll) -> Wait | None:
 
 
 def _for_lock(frame: Frame, poll: Poll) -> Wait | None:
-    """None unless the call is for the whole file, and names the kind of lock."""
-    kinds = {each.value for each in frame.routine.blocks.uses.paths_on(poll.lines)} & {"LOCK_EX", "LOCK_SH"}
-    if len(kinds) != 1 or len(poll.arguments) != 2 or (file := _value(poll.arguments[0], frame)) is None:
+    """None unless the call is for the whole file, names the kind of lock, and fails if that is taken."""
+    named = {each.value for each in frame.routine.blocks.uses.paths_on(poll.lines)}
+    kinds = named & {"LOCK_EX", "LOCK_SH"}
+    is_plain = "LOCK_NB" in named and len(kinds) == 1 and len(poll.arguments) == 2
+    if not is_plain or (file := _value(poll.arguments[0], frame)) is None:
         return None
     lock = FileLock(descriptor_of(file), poll.method == "flock", is_exclusive="LOCK_EX" in kinds)
     return Wait(FILE_LOCK, is_internal=False, resource=lock)
