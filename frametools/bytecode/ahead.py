@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 from frametools.bytecode.expressions import Expression, is_path, stored_name, values_on_top
 from frametools.bytecode.lowering import Instruction, Lowered
-from frametools.bytecode.repeating import cycle_through
+from frametools.bytecode.repeating import cycle_through, delegation_at
 
 _TESTS = ("convert", "unary", "jump_if")
 
@@ -18,13 +18,8 @@ class Ahead(NamedTuple):
     attributes: list[tuple[Expression, range]]  # Those that it may look up, each with its lines.
     rebound: set[str]
     origins: dict[str, list[range]]  # By a variable's name, the lines that compute it anywhere in the code.
-    may_return: bool
+    may_return: bool  # Or yield, after which its caller goes on too.
     may_raise: bool  # By a `raise` statement of its own.
-    has_branches: bool
-
-    @property
-    def must_raise(self) -> bool:
-        return self.may_raise and not self.has_branches and not self.may_return
 
 
 def ahead_of(
@@ -44,9 +39,8 @@ def ahead_of(
         attributes=[(top, lines) for op, top, lines in steps if top and op.name == "load_attr"],
         rebound={name for op, _, _ in steps if (name := stored_name(lowered, op))},
         origins=_origins(lowered),
-        may_return="return" in names,
+        may_return="return" in names or _yields(lowered, reached),
         may_raise=any(op.name == "raise" and op.arg for op, _, _ in steps),
-        has_branches="jump_if" in names,
     )
 
 
@@ -60,6 +54,8 @@ class FlagLoop(NamedTuple):
 def flag_loop_around(lowered: Lowered, offset: int, for_headers: Container[int]) -> FlagLoop | None:
     """None if the instruction is in no `while` loop, or in one that may end by itself."""
     cycle, flags = cycle_through(lowered, offset, for_headers), []
+    ops = [op for each in cycle for op in lowered.instructions[each].ops]
+    assigned = {op.arg if op.name == "store_attr" else stored_name(lowered, op) for op in ops} - {None}
     tested, is_of_an_exception = None, False
     for instruction, op, top in values_on_top(lowered):
         if op.name not in _TESTS:
@@ -68,10 +64,17 @@ def flag_loop_around(lowered: Lowered, offset: int, for_headers: Container[int])
         if leaves and op.name == "jump_if" and not is_of_an_exception:
             if tested and tested.kind == "call" and tested.value and tested.value.value == "is_set":
                 tested = tested.value.args[0]
-            if not (tested and is_path(tested)):
+            if not (tested and is_path(tested)) or tested.value in assigned:
                 return None
             flags.append(tested)
-    return FlagLoop(cycle, flags) if cycle else None
+    return FlagLoop(cycle, flags) if cycle and not _yields(lowered, cycle) else None
+
+
+def _yields(lowered: Lowered, offsets: Iterable[int]) -> bool:
+    """An `await` has a `yield` inside it, which doesn't count."""
+    return any(
+        _has(lowered.instructions[each], "yield") and not delegation_at(lowered, each) for each in offsets
+    )
 
 
 def is_cleaning_up(lowered: Lowered, offset: int) -> bool:

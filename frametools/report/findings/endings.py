@@ -35,7 +35,7 @@ class Endings:
 
     def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
         self._scene, self._waits = scene, waits
-        self.callbacks: list[tuple[Value, str]] = []  # Those that a failure leads to, with who fails.
+        self.callbacks: list[tuple[Value, str]] = []  # Those that a task's end leads to, with whose.
         self.cancelled: set[int] = set()
         self._failed: set[int] = set()
         self._swallows: dict[tuple[int, int, float], bool] = {}
@@ -89,9 +89,15 @@ class Endings:
             with contextlib.suppress(Unreadable):
                 pending += [task for each in self._managers(stack) for task in _members(each)]
 
+    def finish(self, stack: StackView, who: str) -> None:
+        if stack.loop and stack.value and stack.value.is_a("_asyncio.Task", "asyncio.Task"):
+            self.callbacks += ((each, who) for each in attempt(_callbacks, stack.value) or ())
+
     def fail(self, stack: StackView, who: str) -> None:
         """Follows a task's exception to all whom it will reach."""
         pending = [stack.value] if stack.kind == "task" and stack.value else []
+        if stack.value and (scope := attempt(stack.value.get, "_parent_nursery", "cancel_scope")):  # trio's
+            self.cancel(self.waiters.get(scope.address, ()), who)
         while pending:
             if (future := pending.pop()).address in self._failed:
                 continue
@@ -112,7 +118,8 @@ class Endings:
             return False
         if (key := (routine.address, frame.offset, depth)) not in self._swallows:
             self._swallows[key] = swallows(routine.blocks.lowered, frame.offset, _CATCHERS, depth)
-        return self._swallows[key]
+        around = (attempt(frame.manager, each) for each in frame.withs() if each.entries.start <= depth)
+        return self._swallows[key] or any(each and attempt(_suppresses, each) for each in around)
 
     def _outside_timeouts(self, stack: StackView) -> Iterator[tuple[Frame, float]]:
         """Inside its block, a timeout is a cancellation, which an ordinary `except` lets through."""
@@ -182,6 +189,11 @@ def _ended_through(stack: StackView) -> list[Value]:
     if stack.value and stack.steps is not None:
         return [*scopes_around(stack.value)]
     return [*filter(None, [stack.value if stack.kind == "greenlet" else stack.waiter])]
+
+
+def _suppresses(manager: Value) -> bool:
+    classes = manager.at("_exceptions").items(_MOST_CALLBACKS) if manager.is_a("contextlib.suppress") else []
+    return any(each.is_a("type") and each.as_class().name in _CATCHERS for each in classes)
 
 
 def _is_a_timeout(manager: Value | None) -> bool:

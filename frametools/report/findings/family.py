@@ -119,9 +119,16 @@ class Family:
         member = self.members[base]
 
         def own_stuck() -> set[int]:
-            for own, wait in member.ways_out.waits.items():
-                if wait.is_timed and not (known := self.waits[base + own]).is_timed:
-                    self.waits[base + own] = replace(known, is_timed=True, ended_by=wait.ended_by)
+            ended = {
+                base + own: wait.ended_by for own, wait in member.ways_out.waits.items() if wait.is_timed
+            }
+            for pid, who in member.ways_out.killed.items():
+                child = member.view and member.view.child(pid)
+                other = child and self.members.get(child << _ID_BITS)
+                ended |= {(other.pid << _ID_BITS) + own: who for own in other.waits} if other else {}
+            for stack, who in ended.items():
+                if not (known := self.waits[stack]).is_timed:
+                    self.waits[stack] = replace(known, is_timed=True, ended_by=who)
             return {each - base for each in stuck()}
 
         member.ways_out.mark(own_stuck)

@@ -8,24 +8,22 @@ a branch or on an argument, everything that is possible counts, since it only ev
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
-from frametools.bytecode.ahead import Ahead, FlagLoop, ahead_of, flag_loop_around
-from frametools.bytecode.expressions import Expression, is_path, mentions
+from frametools.bytecode.ahead import FlagLoop, flag_loop_around
+from frametools.bytecode.expressions import Expression, is_path
 from frametools.bytecode.uses import Uses
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
-from frametools.frames.views import Frame, Program, Routine, Scope
+from frametools.frames.views import Frame, Program
+from frametools.report.findings.candidates import Activation, Candidates, Guesser
 from frametools.report.findings.holders import lock_of
 from frametools.report.findings.releasers import FunctionScope
+from frametools.report.sources import is_library
 
 _DEEPEST_CALL = 4
-_DEEPEST_PART = 4
 _MOST_FUNCTIONS = 300
-_MOST_CALLABLES = 64  # So many parts of what one call names are searched for something to call.
 _MOST_TARGETS = 2**17
 _FUTURES = ("_asyncio.Future", "asyncio.Future", "concurrent.Future")
 # An RLock is its owner's.
@@ -49,7 +47,8 @@ _MAILBOXES = (
     "gevent.Event",
     "trio.Event",
 )
-_KILLABLE = ("gevent.Greenlet", "subprocess.Popen", "multiprocessing.BaseProcess", "asyncio.Process")
+_PROCESSES = ("subprocess.Popen", "multiprocessing.BaseProcess", "asyncio.Process")
+_KILLABLE = ("gevent.Greenlet", *_PROCESSES)
 # For each method: the field of an intent that notes a call of it, and the classes whose instances count.
 _VERBS = {
     "acquire": ("acquired", _LOCKS),
@@ -57,20 +56,11 @@ _VERBS = {
     "cancel": ("cancelled", (*_FUTURES, "trio.CancelScope")),
     "reschedule": ("cancelled", ("asyncio.Timeout",)),
     **dict.fromkeys(["set_result", "set_exception"], ("woken", _FUTURES)),
-    **dict.fromkeys(["kill", "terminate", "send_signal"], ("cancelled", _KILLABLE)),
+    **dict.fromkeys(["kill", "killall", "killpg", "terminate", "send_signal"], ("cancelled", _KILLABLE)),
     **dict.fromkeys(["set", "put", "put_nowait"], ("woken", _MAILBOXES)),
 }
 # The standard library only passes calls on, except in these. A thread or a job begins in `run`.
 _FOLLOWED = (".run", "as_completed.<locals>._on_timeout", "_AsCompletedIterator._handle_timeout")
-_CONTAINERS = ("list", "tuple", "set", "frozenset", "collections.deque", "_queue.SimpleQueue")
-# The standard library keeps calls for later in these attributes.
-_DEFERRED = {
-    "functools.partial": ("func", "args", "keywords"),
-    "asyncio.Handle": ("_callback", "_args"),
-    "concurrent._WorkItem": ("fn", "args", "kwargs", "task"),
-    "concurrent.Future": ("_done_callbacks",),
-    "queue.Queue": ("queue",),
-}
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -81,25 +71,24 @@ class Intent:
     released: set[frozenset[int]] = field(default_factory=set)
     cancelled: set[frozenset[int]] = field(default_factory=set)
     woken: set[frozenset[int]] = field(default_factory=set)  # Events, queues and futures.
-    cancels_all_tasks: bool = False
     may_raise: bool = False
-    must_raise: bool = False
+    may_fail: bool = False  # One of the stack's own frames may raise, and not only something that it calls.
     may_return: bool = False
     # It stops short at a loop that waits to be told, by one of these flags. None if there is no such loop.
     flags: set[int] | None = None
 
     def acts_on_anything(self) -> bool:
-        return bool(self.released or self.cancelled or self.woken or self.cancels_all_tasks)
+        return bool(self.released or self.cancelled or self.woken)
 
 
 class Intents:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, tasks: Callable[[], list[Value]]) -> None:
+        self.program, self.guesser = program, Guesser(program, tasks)
         self.shared: set[int] = set()  # Of all that the intents act on, what other processes may wait for.
-        self._ahead: dict[tuple[int, int, bool, bool], Ahead] = {}
+        self.pids: dict[int, int] = {}  # By its object's address, each process that they act on.
         self._flag_loops: dict[tuple[int, int], FlagLoop | None] = {}
-        self._targets: dict[tuple[int, str, Expression | None], frozenset[int]] = {}
-        self._guesses: dict[tuple[int, Expression], Value | None] = {}
+        self._targets: dict[tuple[str, Candidates], frozenset[int]] = {}
+        self._callables: dict[Candidates, list[tuple[Value, Value | None]]] = {}
 
     def of_stack(self, frames: Sequence[Frame], may_be_thrown_out: bool, stops_at_flags: bool) -> Intent:
         """A wait that can only end quietly, as a sleep does, leads to no `except` block."""
@@ -107,47 +96,30 @@ class Intents:
         intent = foresight.intent
         for frame in reversed(frames):
             loop = self._flag_loop(frame) if stops_at_flags else None
-            ahead = self.ahead(frame.routine, frame.offset, may_be_thrown_out, loop)
-            foresight.follow(frame.routine, ahead, frame, [], 0)
-            intent.must_raise |= ahead.must_raise
+            ahead = self.guesser.ahead(frame.routine, frame.offset, may_be_thrown_out, loop)
+            foresight.follow(Activation(self.guesser, frame.routine, ahead, frame, []), 0)
+            may_fail = ahead.may_raise and not is_library(
+                frame.routine.filename, self.program.standard_library
+            )
+            intent.may_fail |= may_fail
             intent.may_return = ahead.may_return
-            may_be_thrown_out |= ahead.must_raise
+            may_be_thrown_out |= may_fail or (ahead.may_raise and not ahead.may_return)
             if loop:
                 intent.flags = {each.address for path in loop.flags if (each := resolve(path, frame))}
             if loop or not (ahead.may_return or may_be_thrown_out):
                 break
         return intent
 
-    def of_callback(self, callback: Value) -> Intent:
+    def of_callback(self, *parts: Value) -> Intent:
+        """The parts are something to call, and perhaps its arguments."""
         foresight = _Foresight(self)
-        foresight.call_among([callback], 0)
+        foresight.call_among([*map(self.guesser.of, parts)], 0)
         return foresight.intent
 
-    def ahead(
-        self, routine: Routine, offset: int, with_handlers: bool, loop: FlagLoop | None = None
-    ) -> Ahead:
-        if (key := (routine.address, offset, with_handlers, bool(loop))) not in self._ahead:
-            self._ahead[key] = ahead_of(
-                routine.blocks.lowered, offset, with_handlers, loop.offsets if loop else None
-            )
-        return self._ahead[key]
-
-    def targets(self, verb: str, owner: Expression | None, source: Value) -> frozenset[int]:
-        """What the owner of a method may be, if its variable is taken from `source`."""
-        if (key := (source.address, verb, owner)) not in self._targets:
-            parts: Iterable[Value | None] = islice(_parts([source], _MOST_TARGETS), _MOST_TARGETS)
-            if is_path(owner) and not _has_subscript(owner):
-                parts = [attempt(resolve, owner, _Supposing(each)) for each in parts if each]
-            self._targets[key] = self.fitting(verb, filter(None, parts))
-        return self._targets[key]
-
-    def guesses(self, path: Expression, sources: list[Value]) -> Iterator[Value]:
-        """What a path such as `job.close` may lead to, if its variable is taken from one of the sources."""
-        for each in islice(_parts(sources, _MOST_CALLABLES), _MOST_CALLABLES):
-            if (key := (each.address, path)) not in self._guesses:
-                self._guesses[key] = attempt(resolve, path, _Supposing(each))
-            if guess := self._guesses[key]:
-                yield guess
+    def targets(self, verb: str, owners: Candidates) -> frozenset[int]:
+        if (verb, owners) not in self._targets:
+            self._targets[verb, owners] = self.fitting(verb, owners.first(_MOST_TARGETS))
+        return self._targets[verb, owners]
 
     def fitting(self, verb: str, owners: Iterable[Value]) -> frozenset[int]:
         """Those of the owners for which the verb counts."""
@@ -155,9 +127,17 @@ class Intents:
             each for owner in owners if (each := attempt(lock_of, owner)) and each.is_a(*_VERBS[verb][1])
         ]
         self.shared.update(each.address for each in found if each.is_a(*_SHARED, "_multiprocessing.SemLock"))
+        processes = (each for each in found if each.is_a(*_PROCESSES))
+        self.pids |= {each.address: pid for each in processes if (pid := attempt(_pid_of, each))}
         # A timeout acts on the task that has entered it.
         reached = (attempt(each.get, "_task") if each.is_a("asyncio.Timeout") else each for each in found)
         return frozenset(each.address for each in reached if each)
+
+    def callables(self, among: Candidates) -> list[tuple[Value, Value | None]]:
+        """Each function with its instance, if that is known."""
+        if among not in self._callables:
+            self._callables[among] = [found for each in among.sample if (found := attempt(_called_as, each))]
+        return self._callables[among]
 
     def _flag_loop(self, frame: Frame) -> FlagLoop | None:
         if (key := (frame.routine.address, frame.offset)) not in self._flag_loops:
@@ -167,96 +147,67 @@ class Intents:
         return self._flag_loops[key]
 
 
-class _Activation:
-    """One function as it will run. Its arguments are among `given`, which is what the call names."""
-
-    def __init__(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value]) -> None:
-        self._uses, self._ahead, self._given = routine.blocks.uses, ahead, given
-        self.value_of = functools.cache(lambda path: attempt(resolve, path, scope))
-
-    def sure_value_of(self, path: Expression | None) -> Value | None:
-        is_rebound = any(mentions(path, name) for name in self._ahead.rebound)
-        return self.value_of(path) if is_path(path) and not is_rebound else None
-
-    def sources(self, paths: Iterable[Expression]) -> tuple[list[Expression], list[Value]]:
-        """The paths with those that their variables may yet be computed from, and the values of them all."""
-        found, values = list(paths), list[Value]()
-        for path in found:
-            values += filter(None, [self.value_of(path)])
-            if not path.args and not self.sure_value_of(path):
-                origins = self._ahead.origins.get(path.value, [])
-                found += {each for lines in origins for each in self._uses.paths_on(lines)}.difference(found)
-                values += [] if origins or self.value_of(path) else self._given
-        return found, values
-
-
 class _Foresight:
     """Makes one intent."""
 
     def __init__(self, intents: Intents) -> None:
         self.intent, self._intents, self._program = Intent(), intents, intents.program
+        intents.guesser.begin()
         # By a function, its instance and its arguments: the least depth at which that call was followed.
-        self._followed: dict[tuple[int, int, frozenset[int]], int] = {}
+        self._followed: dict[tuple[int, int, frozenset[Candidates]], int] = {}
 
-    def follow(self, routine: Routine, ahead: Ahead, scope: Scope, given: list[Value], depth: int) -> None:
-        is_own, uses = not self._program.is_standard(routine.filename), routine.blocks.uses
-        activation = _Activation(routine, ahead, scope, given)
+    def follow(self, activation: Activation, depth: int) -> None:
+        routine, ahead, guesser = activation.routine, activation.ahead, self._intents.guesser
+        is_own = not self._program.is_standard(routine.filename)
         self.intent.may_raise |= is_own and ahead.may_raise
         for lookup, lines in ahead.attributes:
             verb, owner = lookup.value, lookup.args[0]
-            if verb not in _VERBS or _is_part_of_a_pair(verb, owner, uses):
+            if verb not in _VERBS or _is_part_of_a_pair(verb, owner, activation.uses):
                 continue
-            if target := activation.sure_value_of(owner):
+            if (target := activation.sure_value_of(owner)) and not target.is_a("module"):
                 self._note(verb, self._intents.fitting(verb, [target]))
             elif is_own:
-                named = [each for each in uses.paths_on(lines) if not is_path(owner) or _starts(owner, each)]
-                paths, sources = activation.sources(named)
-                self.intent.cancels_all_tasks |= verb == "cancel" and any(
-                    p.value == "all_tasks" for p in paths
-                )
-                for source in sources:
-                    self._note(verb, self._intents.targets(verb, owner, source))
+                for each in _acted_on(activation, owner, lines):
+                    self._note(verb, self._intents.targets(verb, each))
         for lines in ahead.calls:
-            paths, values = activation.sources(uses.paths_on(lines))
-            attributes = [each for each in paths if each.kind == "attribute"]
-            unsure = [each for each in attributes if is_own and not activation.sure_value_of(each)]
-            guesses = {each.address: each for path in unsure for each in self._intents.guesses(path, values)}
-            values += guesses.values()
-            for path in attributes:  # A path gives a method unbound.
-                if function := activation.value_of(path):
-                    self._call(function, activation.value_of(path.args[0]), values, depth)
-            for function in guesses.values():  # Its `self` is then any of the values, as an argument is.
-                self._call(function, None, values, depth)
-            self.call_among(values, depth)
+            paths = activation.uses.paths_on(lines)
+            named = activation.named(paths)
+            for path in paths:  # A path gives a method unbound.
+                if path.kind == "attribute" and (function := activation.value_of(path)):
+                    self._call(function, activation.value_of(path.args[0]), named, depth)
+            self.call_among(named, depth)
+            for inline in guesser.inline_code(routine, lines) if is_own else ():
+                self.follow(guesser.start(inline, activation.scope, named), depth)
 
-    def call_among(self, values: list[Value], depth: int) -> None:
-        """Follows whatever can be called among the values and their parts, with any as its argument."""
-        for each in islice(_parts(values, _MOST_CALLABLES), _MOST_CALLABLES):
-            with contextlib.suppress(Unreadable):
-                if each.is_a("builtin_function_or_method"):
-                    self._call_method(each.as_a(str, "__name__"), each.at("__self__"))
-                elif each.cls.key == "method":
-                    self._call(each.at("__func__"), each.at("__self__"), values, depth)
-                elif each.is_a("function"):
-                    self._call(each, None, values, depth)
-                elif method := each.cls.inherited("__call__"):
-                    self._call(method, each, values, depth)
+    def call_among(self, named: list[Candidates], depth: int) -> None:
+        """Follows whatever can be called among them, with any as its argument."""
+        for each in named:
+            for function, instance in self._intents.callables(each):
+                self._call(function, instance, named, depth)
 
-    def _call(self, function: Value, instance: Value | None, given: list[Value], depth: int) -> None:
-        # A call names its own callee too. Taken for an argument, that would make every function recursive.
-        arguments = {each.address: each for each in given if each.address != function.address}
-        key = function.address, (instance or function).address, frozenset(arguments)
-        is_new = depth < self._followed.get(key, _DEEPEST_CALL) and len(self._followed) < _MOST_FUNCTIONS
-        if not (is_new and function.is_a("function")):
-            return
+    def _call(self, function: Value, instance: Value | None, given: list[Candidates], depth: int) -> None:
         with contextlib.suppress(Unreadable):
-            routine = self._program.routine_of(function)
-            if self._program.is_standard(routine.filename) and not routine.name.endswith(_FOLLOWED):
-                return self._call_method(routine.name.rpartition(".")[2], instance) if instance else None
-            self._followed[key] = depth
-            defaults = [each for each in function.held() if each.is_a("tuple")]
-            scope, ahead = FunctionScope(function, routine, instance), self._intents.ahead(routine, 0, True)
-            self.follow(routine, ahead, scope, [*defaults, *arguments.values()], depth + 1)
+            if function.is_a("builtin_function_or_method"):
+                self._call_method(function.as_a(str, "__name__"), function.at("__self__"))
+            elif function.is_a("function"):
+                self._call_function(function, instance, given, depth)
+
+    def _call_function(
+        self, function: Value, instance: Value | None, given: list[Candidates], depth: int
+    ) -> None:
+        # A call names its own callee too. Taken for an argument, that would make every function recursive.
+        given = [each for each in given if [value.address for value in each.sample[:2]] != [function.address]]
+        key = function.address, (instance or function).address, frozenset(given)
+        if depth >= self._followed.get(key, _DEEPEST_CALL) or len(self._followed) >= _MOST_FUNCTIONS:
+            return
+        routine, guesser = self._program.routine_of(function), self._intents.guesser
+        if self._program.is_standard(routine.filename) and not routine.name.endswith(_FOLLOWED):
+            return self._call_method(routine.name.rpartition(".")[2], instance) if instance else None
+        self._followed[key] = depth
+        defaults = [guesser.of(each) for each in function.held() if each.is_a("tuple")]
+        self.follow(
+            guesser.start(routine, FunctionScope(function, routine, instance), defaults + given), depth + 1
+        )
 
     def _call_method(self, name: str, owner: Value) -> None:
         self.intent.may_raise |= name == "exit" and owner.is_a("module")
@@ -268,16 +219,23 @@ class _Foresight:
             getattr(self.intent, _VERBS[verb][0]).add(targets)
 
 
-class _Supposing(Scope):
-    """Gives one value for every name."""
+def _acted_on(activation: Activation, owner: Expression | None, lines: range) -> list[Candidates]:
+    """What a verb may be applied to. A module's function takes that as an argument, as `os.kill` does."""
+    if activation.sure_value_of(owner):
+        return [each for path in activation.uses.paths_on(lines) for each in activation.candidates(path)]
+    return activation.candidates(owner) if is_path(owner) else activation.computed_on(lines)
 
-    def __init__(self, value: Value) -> None:
-        self._value = value
 
-    def variable(self, name: str) -> Value:
-        return self._value
+def _called_as(value: Value) -> tuple[Value, Value | None] | None:
+    if value.cls.key == "method":
+        return value.at("__func__"), value.at("__self__")
+    if value.is_a("function", "builtin_function_or_method"):
+        return value, None
+    return (method, value) if (method := value.cls.inherited("__call__")) else None
 
-    global_ = variable
+
+def _pid_of(process: Value) -> int:
+    return (process.get("_popen") or process).as_a(int, "pid")
 
 
 def _is_part_of_a_pair(verb: str, lock: Expression | None, uses: Uses) -> bool:
@@ -286,31 +244,3 @@ def _is_part_of_a_pair(verb: str, lock: Expression | None, uses: Uses) -> bool:
         path.value for path in uses.paths if path.value in ("acquire", "release") and path.args == (lock,)
     ]
     return len(calls) == 2 and verb in calls and (verb == "acquire" or calls[0] == "acquire")
-
-
-def _starts(path: Expression | None, start: Expression) -> bool:
-    return path == start or (path is not None and bool(path.args) and _starts(path.args[0], start))
-
-
-def _has_subscript(path: Expression | None) -> bool:
-    return path is not None and (path.kind == "item" or any(map(_has_subscript, path.args)))
-
-
-def _parts(values: list[Value], limit: int) -> Iterator[Value]:
-    """The values, and then what they contain, level by level."""
-    seen: set[int] = set()
-    for _ in range(_DEEPEST_PART):
-        level = [*{each.address: each for each in values if each.address not in seen}.values()]
-        seen.update(each.address for each in level)
-        yield from level
-        values = [*islice((part for each in level for part in attempt(_inside, each, limit) or ()), limit)]
-
-
-def _inside(value: Value, limit: int) -> list[Value]:
-    if value.is_a(*_CONTAINERS):
-        return value.surviving_items(limit)
-    if value.is_a("uvloop.TimerHandle"):
-        return value.held()
-    if value.is_a("dict"):
-        return [each for entry in value.entries(limit) for each in entry]
-    return [part for name in value.cls.choose(_DEFERRED) or () if (part := value.get(name))]

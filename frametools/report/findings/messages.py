@@ -48,7 +48,11 @@ class Messages(Phrases):
         row = f"{self.name(holder)} {f'{held} and ' if held else ''}{self.doing(holder)}{self.at(holder)}"
         headline = f"Blocked: {self.who_wait(waiters)} for {self.full_name(holder)}."
         return self._finding(
-            "blocked", headline, [row, *self.trail([holder]), *self._crowd(waiters)], [holder], waiters
+            "blocked",
+            headline,
+            [row, *self.trail([holder], set(waiters)), *self._crowd(waiters)],
+            [holder],
+            waiters,
         )
 
     def unknown_holder(self, waiters: list[int]) -> Finding:

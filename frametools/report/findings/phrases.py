@@ -88,7 +88,7 @@ class Phrases:
         level, seen = list(stacks), set(stacks)
         while level and len(lines) < _LONGEST_TRAIL:
             groups = {group for each in level for group in self._family.ahead_of(each)}
-            ahead = sorted(each for group in groups for each in group - seen if self._is_unlisted(each))
+            ahead = sorted({each for group in groups for each in group - seen if self._is_unlisted(each)})
             seen.update(ahead)
             active = [each for each in ahead if each not in self._waits or not self._waits[each].is_idle]
             alike: dict[tuple[str, str], list[int]] = {}

@@ -29,7 +29,11 @@ class WaysOut:
     """Marks such waits as timed, in the table that it is given."""
 
     def __init__(self, scene: Scene, waits: dict[int, Wait]) -> None:
-        self._scene, self.waits, self._intents = scene, waits, Intents(scene.program)
+        self._scene, self.waits = scene, waits
+        self._intents = Intents(
+            scene.program, lambda: [each.value for each in scene.stacks.values() if each.value]
+        )
+        self.killed: dict[int, str] = {}  # By the pid that this process knows a child by, who will kill it.
         self.endings = Endings(scene, waits)
         self._done: set[tuple[str, frozenset[int]]] = set()  # The deeds that have been carried out.
         self._woken: set[int] = set()  # The events, queues and futures that will be.
@@ -43,6 +47,8 @@ class WaysOut:
         """`stuck` gives those who can't go on as the table now stands. One that is freed may free more."""
         for number, handler in self.signal_handlers:
             self._consider_handler(number, handler)
+        for call in attempt(_greenlets_to_come, self._scene) or ():
+            self._carry_out(self._intents.of_callback(*call), "a timer", is_due=True)
         pending, loops = list(self._scene.stacks.values()), list(self._scene.loops.values())
         for _ in range(_MOST_ROUNDS):
             still_stuck = stuck()
@@ -103,7 +109,6 @@ class WaysOut:
         who = f"the handler of {names.get(number, f'signal {number}')}"
         self._carry_out(intent, who, is_due=is_alarm)
         self.woken_by_signals.update(*intent.woken, *intent.cancelled)
-        self.woken_by_signals |= self.endings.tasks if intent.cancels_all_tasks else set()
         if is_alarm and not handler.is_a("asyncio.Handle"):
             # What the handler may do to a pipe or a child is not followed, so it may end any wait for one.
             mains = (each.id for each in self._scene.threads if each.thread and each.thread.is_main)
@@ -144,10 +149,11 @@ class WaysOut:
         if intent.flags:
             self._waiting.append((stack, intent))
             return is_new
-        if intent.must_raise:
+        if intent.may_fail:
             self.endings.fail(stack, who)
         if intent.may_return:
             self._finishing.add(stack.id)
+            self.endings.finish(stack, who)
         return True
 
     def _is_due(self, stack: StackView) -> bool:
@@ -167,8 +173,7 @@ class WaysOut:
                 self.endings.end(self._waiters_for("woken", subjects), who)
             for futures in intent.cancelled:
                 self.endings.cancel(self._waiters_for("cancelled", futures), who)
-            if intent.cancels_all_tasks:
-                self.endings.cancel(self._waiters_for("cancelled", self.endings.tasks), who)
+                self.killed |= {pid: who for each, pid in self._intents.pids.items() if each in futures}
         return len(self._done) > before
 
     def _waiters_for(self, deed: str, addresses: frozenset[int]) -> list[int]:
@@ -181,6 +186,14 @@ class WaysOut:
             *(addresses & self.endings.tasks),
             *(each for one in addresses for each in self.endings.waiters.get(one, ())),
         ]
+
+
+def _greenlets_to_come(scene: Scene) -> list[list[Value]]:
+    """The function and arguments of each of gevent's greenlets that has yet to start, as after `spawn_later`."""
+    module = scene.program.module_tables()[0].lookup("gevent.greenlet")
+    greenlets = scene.program.instances(module.at("Greenlet")) if module else ()
+    runs = ((each, attempt(each.get, "_run")) for each in greenlets if each.address not in scene.stacks)
+    return [[run, *(part for part in each.held() if part.is_a("tuple"))] for each, run in runs if run]
 
 
 def _timers(loop: Value) -> list[Value]:

@@ -771,6 +771,41 @@ def executor_shut_down_beside_a_callback():
         executor.submit(job, 600)
 
 
+def watched(kill):
+    """A child waits for a lock that we hold, while we wait for its answer. A timer will kill it."""
+    guard, (ours, theirs) = context().Lock(), context().Pipe()
+    with guard:
+        (child := context().Process(target=guard.acquire)).start()
+        theirs.close()
+        threading.Timer(600, kill, [child]).start()
+        ours.recv()
+
+
+KILLED = r"MainThread holds guard and waits for data from a socket pair whose other end is in process \d+"
+
+
+@case("blocked", KILLED)
+def child_killed_by_a_timer():
+    watched(lambda child: child.kill())
+
+
+@case("blocked", KILLED)
+def child_killed_by_its_pid():
+    watched(lambda child: os.kill(child.pid, signal.SIGKILL))
+
+
+@case("blocked", KILLED)
+def child_killed_with_all_the_others():
+    import multiprocessing
+
+    watched(lambda _: [each.terminate() for each in multiprocessing.active_children()])
+
+
+@case("deadlock", "2 processes wait for each other")
+def child_only_looked_at_by_a_timer():
+    watched(lambda child: print(child.pid))
+
+
 def taken_by_a_dead_child():
     baton = context().Lock()
     os.waitpid(forked(baton.acquire), 0)

@@ -21,7 +21,7 @@ from tests.targets import dumped, is_asleep, report_on, running, running_small, 
 KINDS = {"Deadlock": "deadlock", "Abandoned": "abandoned", "Blocked": "blocked", "Stopped": "stopped"}
 # These read what differs between interpreters: a struct, a library's frames, or the bytecode of a loop.
 VERSIONED = """gil|stream|shared_lock|pool_worker_killed$|executor|task|cancel|tls|sqlite_writer|drain|asyncio
-    |rlock|polling_w|tried|unpickles|handler_stops|died|outlives"""
+    |rlock|polling_w|tried|unpickles|handler_stops|died|outlives|all_the_others"""
 NAMES = [
     pytest.param(name, marks=() if re.search(VERSIONED, name, re.VERBOSE) else pytest.mark.portable)
     for name in hangs.CASES

@@ -88,7 +88,7 @@ NOT_RELEASED = {
 
 # In each case, the task of that name is in a cycle.
 TASKS = """
-import asyncio, signal
+import asyncio, contextlib, signal, weakref
 from asyncio import create_task, gather, sleep, wait_for
 async def stuck_on(lock):
     async with lock:
@@ -197,6 +197,45 @@ async def patrol(sessions):
 def close_tree(session):
     session.close()
     for each in session.children: close_tree(each)
+def logged(function):
+    def wrapper(*args): return function(*args)
+    return wrapper
+class Server:
+    is_alive = True
+    def __init__(self, *tasks): self.sessions, self.weak = [*map(Session, tasks)], weakref.WeakSet(tasks)
+    def stale(self): return [each.task for each in self.sessions]
+    def reap(self):
+        for each in self.stale(): each.cancel()
+    def reap_weak(self):
+        for each in self.weak: each.cancel()
+    @logged
+    def close(self):
+        for each in self.sessions: each.close()
+    def close_all(self): list(each.close() for each in self.sessions)
+    @property
+    def oldest(self): return self.sessions[0].task
+    async def beat(self):
+        while self.is_alive:
+            await sleep(600)
+            self.is_alive = time.time() < 0
+        self.close()
+    async def evict(self, others):
+        await sleep(600)
+        for each in others: each.close()
+async def ticks():
+    while True:
+        await sleep(600)
+        yield
+async def ticking(task):
+    async for _ in ticks(): task.cancel()
+async def heartbeat():
+    while True:
+        await sleep(600)
+        if time.time() > 0: raise TimeoutError
+async def until_told_quietly(task, stop):
+    while not stop.is_set():
+        with contextlib.suppress(TimeoutError): await wait_for(stop.wait(), 600)
+    task.cancel()
 async def armed_later(loop):
     async with asyncio.timeout(None) as timeout:
         loop.call_later(600, timeout.reschedule, 0)
@@ -219,6 +258,16 @@ CANCELLED = {
     "an argument's method": (SELF, "loop.call_later(600, lambda it: it.close(), Session(task))"),
     "the last of many sessions": (SELF, "closer([*(Session() for _ in range(200)), Session(task)])"),
     "an endless patrol": (SELF, "patrol([Session(task)])"),
+    "a helper's result": (SELF, "loop.call_later(600, Server(task).reap)"),
+    "a weak set": (SELF, "loop.call_later(600, Server(task).reap_weak)"),
+    "a decorated method": (SELF, "loop.call_later(600, Server(task).close)"),
+    "servers of sessions": (SELF, "closer([Server(), Server(task)])"),
+    "a generator expression": (SELF, "loop.call_later(600, Server(task).close_all)"),
+    "a property": (SELF, "loop.call_later(600, lambda it: it.oldest.cancel(), Server(task))"),
+    "a flag that the loop lowers": (SELF, "Server(task).beat()"),
+    "an asynchronous generator": (SELF, "ticking(task)"),
+    "a sleeper's callback": (SELF, "create_task(sleep(600)).add_done_callback(lambda _: task.cancel())"),
+    "a sibling that may raise": ("beside(heartbeat())", "None"),
     "a tree": (SELF, "loop.call_later(600, close_tree, Session(None, Session(task)))"),
     "a timeout that a timer arms": ("armed_later(loop)", "None"),
     "a release": (SELF, "loop.call_later(600, lock.release)"),
@@ -247,6 +296,8 @@ NOT_CANCELLED = {
     "a timer that is called off": (SELF, "loop.call_later(600, task.cancel).cancel()"),
     "another method": (SELF, "loop.call_later(600, lambda it: it.show(), Session(task))"),
     "other sessions": (SELF, "closer([Session(create_task(sleep(900)))])"),
+    "a server that closes others": (SELF, "Server(task).evict([Session()])"),
+    "a sibling that suppresses its timeout": ("beside(until_told_quietly(loop, asyncio.Event()))", "None"),
     "a shield": (SELF, "wait_for(asyncio.shield(task), 600)"),
     "only a look": (SELF, "asyncio.wait([task], timeout=600)"),
     "at shutdown": (SELF, "until_stopped(task)"),
