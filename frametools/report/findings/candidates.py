@@ -166,13 +166,8 @@ class Activation:
         if path.kind != "attribute":
             return owners
         found = [each for owner in owners if (each := owner.attribute(path.value)).sample]
-        for owner in owners:
-            found += [
-                each
-                for getter in owner.getters(path.value)
-                for each in self._result_of(getter, None, [owner])
-            ]
-        return found
+        getters = [(getter, owner) for owner in owners for getter in owner.getters(path.value)]
+        return found + [each for getter, owner in getters for each in self._result_of(getter, None, [owner])]
 
     def _computed_from(self, paths: list[Expression], lines: range) -> list[Candidates]:
         """A helper or a comprehension may give anything that it names in turn."""

@@ -189,6 +189,8 @@ class _Foresight:
         with contextlib.suppress(Unreadable):
             if function.is_a("builtin_function_or_method"):
                 self._call_method(function.as_a(str, "__name__"), function.at("__self__"))
+            elif function.is_a("cython_function_or_method") and instance:
+                self._call_method(function.as_a(str, "__name__"), instance)
             elif function.is_a("function"):
                 self._call_function(function, instance, given, depth)
 

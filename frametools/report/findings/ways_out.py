@@ -189,7 +189,7 @@ class WaysOut:
 
 
 def _greenlets_to_come(scene: Scene) -> list[list[Value]]:
-    """The function and arguments of each of gevent's greenlets that has yet to start, as after `spawn_later`."""
+    """The function and arguments of each greenlet that has yet to start, as after `spawn_later`."""
     module = scene.program.module_tables()[0].lookup("gevent.greenlet")
     greenlets = scene.program.instances(module.at("Greenlet")) if module else ()
     runs = ((each, attempt(each.get, "_run")) for each in greenlets if each.address not in scene.stacks)

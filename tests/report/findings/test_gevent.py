@@ -37,13 +37,19 @@ def killer(first, second):
     victim = spawn("victim", cross, first, second)
     gevent.sleep(600)
     victim.kill()
+def doomed(first, second):
+    gevent.spawn_later(600, gevent.getcurrent().kill)
+    cross(first, second)
+def reaped(first, second):
+    gevent.spawn_later(600, lambda victims: gevent.killall(victims), [gevent.getcurrent()])
+    cross(first, second)
 def pair(kind, name, first=cross):
     a, b = kind(), kind()
     spawn(f"{name}-1", first, a, b), spawn(f"{name}-2", cross, b, a)
 for kind in threading.Lock, threading.RLock, threading.Condition, threading.Semaphore:
     pair(kind, {threading.Lock: "Lock"}.get(kind, kind.__name__))
 pair(gevent.lock.BoundedSemaphore, "bounded"), pair(gevent.lock.RLock, "reentrant")
-for first in by_call, in_block, started, cancelled, killer:
+for first in by_call, in_block, started, cancelled, killer, doomed, reaped:
     pair(gevent.lock.Semaphore, first.__name__, first)
 pair(gevent.lock.Semaphore, "argument", lambda a, b: by_call(a, b, 600))
 def take(lock):
@@ -107,7 +113,8 @@ def test_a_cycle_is_a_deadlock_unless_something_will_end_a_wait(seen):
     names = "Condition", "Lock", "RLock", "Semaphore", "bounded", "by_call", "cancelled", "reentrant"
     pairs = [[f"{name}-1", f"{name}-2"] for name in names]
     assert seen.found("deadlock") == sorted([*pairs, ["child", "parent"], ["joined", "joiner"]])
-    assert seen.found("blocked") == [["argument-1"], ["in_block-1"], ["started-1"], ["victim"]]
+    ended = "argument-1", "doomed-1", "in_block-1", "reaped-1", "started-1", "victim"
+    assert seen.found("blocked") == [[name] for name in ended]
     assert seen.found("event-loop-blocked") == seen.found("abandoned") == []
 
 

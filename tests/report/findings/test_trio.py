@@ -25,6 +25,13 @@ async def rescued(first, second):
         nursery.start_soon(cross, first, second, name="rescued")
         await trio.sleep(600)
         nursery.cancel_scope.cancel()
+async def failing(first, second):
+    async def heartbeat():
+        while True:
+            await trio.sleep(600)
+            if trio.current_time() > 0: raise TimeoutError
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(cross, first, second, name="failed"), nursery.start_soon(heartbeat)
 async def notified(condition):
     async with condition:
         await condition.wait()
@@ -45,6 +52,7 @@ async def main():
         pair(lambda: trio.Semaphore(1, max_value=1), "semaphore")
         pair(lambda: trio.CapacityLimiter(1), "limiter"), pair(trio.Lock, "deadline", in_time)
         pair(trio.Lock, "shield", shielded), pair(trio.Lock, "rescue", rescued)
+        pair(trio.Lock, "failing", failing)
         ours, theirs = trio.socket.socketpair()
         outbox, _ = trio.open_memory_channel(0)
         _, inbox = trio.open_memory_channel(0)
@@ -102,7 +110,7 @@ def test_what_is_not_understood_gets_the_general_words(seen):
 def test_a_cycle_is_a_deadlock_unless_a_scope_will_be_cancelled(seen):
     pairs = [[f"{name}-1", f"{name}-2"] for name in ("condition", "limiter", "lock", "semaphore", "shield")]
     assert seen.found("deadlock") == [["child", "parent"], *pairs]
-    assert seen.found("blocked") == [["rescued"], ["timed"]]
+    assert seen.found("blocked") == [["failed"], ["rescued"], ["timed"]]
     assert "(unless task rescue-1 ends the wait)" in seen.waits["rescued"]
 
 
