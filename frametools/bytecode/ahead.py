@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+import math
+from collections.abc import Container
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,15 +12,23 @@ from frametools.bytecode.lowering import Instruction, Lowered
 from frametools.bytecode.repeating import cycle_through, delegation_at
 
 _TESTS = ("convert", "unary", "jump_if")
+_ADDING = ("append", "appendleft", "add", "extend", "insert", "update")
+CATCH_ALL = ("Exception", "BaseException")
 
 
 class Ahead(NamedTuple):
     calls: list[range]  # The lines of each.
+    call_expressions: list[Expression]  # Those of the calls that are understood.
     attributes: list[tuple[Expression, range]]  # Those that it may look up, each with its lines.
     rebound: set[str]
-    origins: dict[str, list[range]]  # By a variable's name, the lines that compute it anywhere in the code.
-    may_return: bool  # Or yield, after which its caller goes on too.
-    may_raise: bool  # By a `raise` statement of its own.
+    origins: dict[str, list[range]]  # By a variable's name, the lines that compute or add to it anywhere.
+    results: list[range]  # The lines that compute what it returns or yields.
+    may_raise: bool  # By a `raise` statement of its own that it doesn't catch.
+
+    @property
+    def may_return(self) -> bool:
+        """Or yield, after which its caller goes on too."""
+        return bool(self.results)
 
 
 def ahead_of(
@@ -33,14 +42,16 @@ def ahead_of(
 
     reached = lowered.reachable(offset, onward)
     steps = [(op, top, each.lines) for each, op, top in values_on_top(lowered) if each.offset in reached]
-    names = {op.name for op, _, _ in steps}
     return Ahead(
         calls=list(dict.fromkeys(lines for op, _, lines in steps if op.name.startswith("call"))),
+        call_expressions=[top for op, top, _ in steps if top and op.name == "call" and top.kind == "call"],
         attributes=[(top, lines) for op, top, lines in steps if top and op.name == "load_attr"],
         rebound={name for op, _, _ in steps if (name := stored_name(lowered, op))},
         origins=_origins(lowered),
-        may_return="return" in names or _yields(lowered, reached),
-        may_raise=any(op.name == "raise" and op.arg for op, _, _ in steps),
+        results=[
+            each.lines for each in reached.values() if _has(each, "return") or _is_a_yield(each, lowered)
+        ],
+        may_raise=any(_is_a_failure(each, lowered) for each in reached.values()),
     )
 
 
@@ -67,19 +78,37 @@ def flag_loop_around(lowered: Lowered, offset: int, for_headers: Container[int])
             if not (tested and is_path(tested)) or tested.value in assigned:
                 return None
             flags.append(tested)
-    return FlagLoop(cycle, flags) if cycle and not _yields(lowered, cycle) else None
+    yields = any(_is_a_yield(lowered.instructions[each], lowered) for each in cycle)
+    return FlagLoop(cycle, flags) if cycle and not yields else None
 
 
-def _yields(lowered: Lowered, offsets: Iterable[int]) -> bool:
+def _is_a_yield(instruction: Instruction, lowered: Lowered) -> bool:
     """An `await` has a `yield` inside it, which doesn't count."""
-    return any(
-        _has(lowered.instructions[each], "yield") and not delegation_at(lowered, each) for each in offsets
-    )
+    return _has(instruction, "yield") and not delegation_at(lowered, instruction.offset)
+
+
+def _is_a_failure(instruction: Instruction, lowered: Lowered) -> bool:
+    """Whether it is a `raise` that may leave the code. An `assert` is not meant to fail."""
+    if not any(op.name == "raise" and op.arg for op in instruction.ops):
+        return False
+    statement = (each for each in lowered.instructions.values() if each.lines.start in instruction.lines)
+    ops = [op for each in statement for op in each.ops]
+    classes = [*CATCH_ALL, *(op.arg for op in ops if op.name.startswith("load"))]
+    is_assert = any(op.name == "const" and op.arg is AssertionError for op in ops)
+    return not (is_assert or swallows(lowered, instruction.offset, classes, math.inf))
 
 
 def is_cleaning_up(lowered: Lowered, offset: int) -> bool:
-    """Whether only an exception leads to the instruction, as in an `except` block."""
-    return lowered.at(offset).offset not in lowered.reachable(0, lambda each: each.successors)
+    """Whether only an exception leads to the instruction, other than the one that ends an `async for`."""
+
+    def onward(instruction: Instruction) -> list[int]:
+        handlers = (lowered.instructions.get(each) for each in instruction.handlers)
+        return instruction.successors + [
+            each.offset for each in handlers if each and each.opcode == "END_ASYNC_FOR"
+        ]
+
+    reached = lowered.reachable(0, onward)
+    return bool(reached) and lowered.at(offset).offset not in reached
 
 
 def swallows(lowered: Lowered, offset: int, classes: Container[str], most_depth: float) -> bool:
@@ -133,4 +162,8 @@ def _origins(lowered: Lowered) -> dict[str, list[range]]:
             source = before.lines[:1] if _has(before, "for_iter") else before.lines
         for name in filter(None, (stored_name(lowered, op) for op in instruction.ops)):
             origins.setdefault(name, []).append(source)
+    for instruction, op, top in values_on_top(lowered):
+        owner = top.args[0] if top and op.name == "load_attr" and top.value in _ADDING else None
+        if owner and is_path(owner) and not owner.args and owner.value in origins:
+            origins[owner.value].append(instruction.lines)
     return origins

@@ -22,12 +22,13 @@ class Poll(NamedTuple):
 
 def polls_around(lowered: Lowered, offset: int, for_headers: Container[int]) -> list[Poll]:
     """Those whose owner is the same on every round. The loop is sleeping at `offset`."""
-    sleep = lowered.at(delegation_at(lowered, offset).stop)
-    cycle, found = cycle_through(lowered, sleep.offset, for_headers), []
+    if not (cycle := cycle_through(lowered, offset, for_headers)):
+        return []
+    sleep, found = lowered.at(delegation_at(lowered, offset).stop), []
     names = {stored_name(lowered, op) for each in cycle for op in lowered.instructions[each].ops}
     calls = [
         (instruction, top)
-        for instruction, op, top in (values_on_top(lowered) if cycle else ())
+        for instruction, op, top in values_on_top(lowered)
         if top and top.value and op.name == "call" and top.kind == "call" and instruction.offset in cycle
     ]
     for instruction, call in calls:

@@ -2,7 +2,8 @@
 
 A global, or a variable that is not assigned again, is known. Any other variable is taken from whatever the
 lines that assign it name, or else from the arguments, so `job` in `for job in self.jobs:` may be that list or
-any part of it. The guesses are generous, since they only ever take a deadlock back.
+any part of it. The guesses are generous: one too many makes a deadlock into a wait that is only blocked,
+but one too few makes a false finding.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ from frametools.report.sources import is_library
 
 _DEEPEST_PART = 6
 _DEEPEST_HELPER = 2
-_MOST_HELPERS = 32  # So many results are guessed for one stack or callback.
+_MOST_HELPERS = 32  # The results of at most this many calls are guessed for one stack or callback.
+_LONGEST_CHAIN = 6  # of variables that are each computed from the next
 _MOST_CANDIDATES = 64
 _SAMPLE = 64
 _CONTAINERS = ("list", "tuple", "set", "frozenset", "collections.deque", "_queue.SimpleQueue")
@@ -124,6 +126,7 @@ class Activation:
         self.routine, self.ahead, self.scope, self.uses = routine, ahead, scope, routine.blocks.uses
         self._guesser, self._given, self._helpers = guesser, given, helpers
         self._known: dict[Expression, list[Candidates]] = {}
+        self._chain = 0
         self.value_of = functools.cache(lambda path: attempt(resolve, path, scope))
 
     def sure_value_of(self, path: Expression | None) -> Value | None:
@@ -146,6 +149,9 @@ class Activation:
         """What an expression on those lines may give."""
         return self._computed_from(self.uses.paths_on(lines), lines)
 
+    def _computed_on_any(self, statements: list[range]) -> list[Candidates]:
+        return _distinct(each for lines in statements for each in self.computed_on(lines))
+
     def _tells_more(self, path: Expression) -> bool:
         """A method of a library's, such as a queue's `get`, tells nothing without its owner."""
         value = self.sure_value_of(path)
@@ -158,7 +164,10 @@ class Activation:
             # Those lines may name the variable too. Meanwhile it stands for what they name for sure.
             paths = [path for lines in origins for path in self.uses.paths_on(lines)]
             self._known[variable] = self.named([each for each in paths if self.sure_value_of(each)])
-            self._known[variable] = [each for lines in origins for each in self.computed_on(lines)]
+            if self._chain < _LONGEST_CHAIN:
+                self._chain += 1
+                self._known[variable] = self._computed_on_any(origins)
+                self._chain -= 1
         return self._known[variable]
 
     def _of_a_part(self, path: Expression) -> list[Candidates]:
@@ -170,7 +179,7 @@ class Activation:
         return found + [each for getter, owner in getters for each in self._result_of(getter, None, [owner])]
 
     def _computed_from(self, paths: list[Expression], lines: range) -> list[Candidates]:
-        """A helper or a comprehension may give anything that it names in turn."""
+        """A comprehension may give anything that it names in turn."""
         guesser, named = self._guesser, self.named(paths)
         found = [*named, guesser.all_tasks] if any(each.value == "all_tasks" for each in paths) else [*named]
         for path in paths:
@@ -178,7 +187,8 @@ class Activation:
             for function in (value for each in self.candidates(path) for value in each.sample[:1]):
                 found += self._result_of(function, instance, named)
         for routine in guesser.inline_code(self.routine, lines):
-            found += guesser.start(routine, self.scope, named, self._helpers)._anything()
+            inline = guesser.start(routine, self.scope, named, self._helpers)
+            found += inline._computed_from(inline.uses.paths, lines)
         return _distinct(found)
 
     def _result_of(
@@ -188,11 +198,10 @@ class Activation:
         if is_spent or (routine := self._helper(function)) is None:
             return []
         self._guesser.helpers_left -= 1
-        scope = FunctionScope(function, routine, instance)
-        return self._guesser.start(routine, scope, given, self._helpers + 1)._anything()
-
-    def _anything(self) -> list[Candidates]:
-        return self._computed_from(self.uses.paths, range(2**31))
+        helper = self._guesser.start(
+            routine, FunctionScope(function, routine, instance), given, self._helpers + 1
+        )
+        return helper._computed_on_any(helper.ahead.results)
 
     def _helper(self, function: Value) -> Routine | None:
         """None for a library's, which would only lead to its own affairs."""

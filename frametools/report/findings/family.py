@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from frametools.report.findings import graph
@@ -123,9 +124,8 @@ class Family:
                 base + own: wait.ended_by for own, wait in member.ways_out.waits.items() if wait.is_timed
             }
             for pid, who in member.ways_out.killed.items():
-                child = member.view and member.view.child(pid)
-                other = child and self.members.get(child << _ID_BITS)
-                ended |= {(other.pid << _ID_BITS) + own: who for own in other.waits} if other else {}
+                if child := member.view.child(pid) if member.view else None:
+                    ended |= dict.fromkeys(self._waiting_for_others(child), who)
             for stack, who in ended.items():
                 if not (known := self.waits[stack]).is_timed:
                     self.waits[stack] = replace(known, is_timed=True, ended_by=who)
@@ -133,6 +133,13 @@ class Family:
 
         member.ways_out.mark(own_stuck)
         own_stuck()
+
+    def _waiting_for_others(self, pid: int) -> list[int]:
+        """Those of its stacks that wait for another process. A deadlock inside it is worth telling anyway."""
+        if (member := self.members.get(base := pid << _ID_BITS)) is None:
+            return []
+        needs = {base + own: self.waits[base + own].needs for own in member.waits}
+        return [stack for stack, groups in needs.items() if {*map(self.base_of, chain(*groups))} - {base}]
 
     def command(self, pid: int) -> str:
         if pid not in self.commands:

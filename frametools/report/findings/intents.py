@@ -8,10 +8,11 @@ a branch or on an argument, everything that is possible counts, since it only ev
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from frametools.bytecode.ahead import FlagLoop, flag_loop_around
+from frametools.bytecode.ahead import CATCH_ALL, Ahead, FlagLoop, flag_loop_around, swallows
 from frametools.bytecode.expressions import Expression, is_path
 from frametools.bytecode.uses import Uses
 from frametools.frames.paths import resolve
@@ -101,6 +102,8 @@ class Intents:
             may_fail = ahead.may_raise and not is_library(
                 frame.routine.filename, self.program.standard_library
             )
+            if intent.may_fail and swallows(frame.routine.blocks.lowered, frame.offset, CATCH_ALL, math.inf):
+                intent.may_fail = False
             intent.may_fail |= may_fail
             intent.may_return = ahead.may_return
             may_be_thrown_out |= may_fail or (ahead.may_raise and not ahead.may_return)
@@ -162,7 +165,11 @@ class _Foresight:
         self.intent.may_raise |= is_own and ahead.may_raise
         for lookup, lines in ahead.attributes:
             verb, owner = lookup.value, lookup.args[0]
-            if verb not in _VERBS or _is_part_of_a_pair(verb, owner, activation.uses):
+            if (
+                verb not in _VERBS
+                or _is_part_of_a_pair(verb, owner, activation.uses)
+                or _is_a_probe(lookup, ahead)
+            ):
                 continue
             if (target := activation.sure_value_of(owner)) and not target.is_a("module"):
                 self._note(verb, self._intents.fitting(verb, [target]))
@@ -226,6 +233,12 @@ def _acted_on(activation: Activation, owner: Expression | None, lines: range) ->
     if activation.sure_value_of(owner):
         return [each for path in activation.uses.paths_on(lines) for each in activation.candidates(path)]
     return activation.candidates(owner) if is_path(owner) else activation.computed_on(lines)
+
+
+def _is_a_probe(lookup: Expression, ahead: Ahead) -> bool:
+    """`os.kill(pid, 0)` only asks whether the process is alive."""
+    calls = [each for each in ahead.call_expressions if each.value == lookup]
+    return bool(calls) and all(each.args[1:] == (Expression("const", 0),) for each in calls)
 
 
 def _called_as(value: Value) -> tuple[Value, Value | None] | None:

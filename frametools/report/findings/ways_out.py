@@ -192,8 +192,15 @@ def _greenlets_to_come(scene: Scene) -> list[list[Value]]:
     """The function and arguments of each greenlet that has yet to start, as after `spawn_later`."""
     module = scene.program.module_tables()[0].lookup("gevent.greenlet")
     greenlets = scene.program.instances(module.at("Greenlet")) if module else ()
-    runs = ((each, attempt(each.get, "_run")) for each in greenlets if each.address not in scene.stacks)
-    return [[run, *(part for part in each.held() if part.is_a("tuple"))] for each, run in runs if run]
+    return [
+        call for each in greenlets if each.address not in scene.stacks and (call := attempt(_call_of, each))
+    ]
+
+
+def _call_of(greenlet: Value) -> list[Value]:
+    held = greenlet.held()
+    is_scheduled = any(each.is_a("gevent.timer") for each in held)
+    return [greenlet.at("_run"), *(each for each in held if each.is_a("tuple"))] if is_scheduled else []
 
 
 def _timers(loop: Value) -> list[Value]:

@@ -803,7 +803,7 @@ def child_killed_with_all_the_others():
 
 @case("deadlock", "2 processes wait for each other")
 def child_only_looked_at_by_a_timer():
-    watched(lambda child: print(child.pid))
+    watched(lambda child: os.kill(child.pid, 0))
 
 
 def taken_by_a_dead_child():
@@ -1017,7 +1017,12 @@ def server_runs_for_ever():
 def cancellation_swallowed():
     import asyncio
 
+    async def nothing():
+        yield
+
     async def work():
+        async for _ in nothing():
+            pass
         while True:
             try:
                 await asyncio.sleep(600)

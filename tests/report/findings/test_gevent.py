@@ -32,6 +32,7 @@ def started(first, second):
 def cancelled(first, second):
     timeout = gevent.Timeout.start_new(600)
     timeout.cancel()
+    kept.append(gevent.Greenlet(gevent.getcurrent().kill))
     cross(first, second)
 def killer(first, second):
     victim = spawn("victim", cross, first, second)

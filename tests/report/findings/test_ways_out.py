@@ -232,6 +232,30 @@ async def heartbeat():
     while True:
         await sleep(600)
         if time.time() > 0: raise TimeoutError
+async def careful():
+    while True:
+        await sleep(600)
+        assert time.time() > 0, "the clock"
+        try: raise KeyError(1)
+        except KeyError: pass
+async def forgiving():
+    while True:
+        try: await heartbeat()
+        except Exception: pass
+registry = set()
+def spawned():
+    registry.add(made := create_task(sleep(1)))
+    return made
+async def pinger():
+    await sleep(600)
+    ping = spawned()
+    ping.cancel()
+def collect_and_cancel(sessions):
+    stale = []
+    for each in sessions:
+        stale.append(each.task)
+    for task in stale: task.cancel()
+exec("def compute(v0):" + "".join(f"\\n    v{n + 1} = v{n} + 1" for n in range(300)) + "\\n    v300.cancel()")
 async def until_told_quietly(task, stop):
     while not stop.is_set():
         with contextlib.suppress(TimeoutError): await wait_for(stop.wait(), 600)
@@ -268,6 +292,7 @@ CANCELLED = {
     "an asynchronous generator": (SELF, "ticking(task)"),
     "a sleeper's callback": (SELF, "create_task(sleep(600)).add_done_callback(lambda _: task.cancel())"),
     "a sibling that may raise": ("beside(heartbeat())", "None"),
+    "a list that is filled first": (SELF, "loop.call_later(600, collect_and_cancel, [Session(task)])"),
     "a tree": (SELF, "loop.call_later(600, close_tree, Session(None, Session(task)))"),
     "a timeout that a timer arms": ("armed_later(loop)", "None"),
     "a release": (SELF, "loop.call_later(600, lock.release)"),
@@ -298,6 +323,10 @@ NOT_CANCELLED = {
     "other sessions": (SELF, "closer([Session(create_task(sleep(900)))])"),
     "a server that closes others": (SELF, "Server(task).evict([Session()])"),
     "a sibling that suppresses its timeout": ("beside(until_told_quietly(loop, asyncio.Event()))", "None"),
+    "a sibling's assert and caught raise": ("beside(careful())", "None"),
+    "a raise that the caller catches": ("beside(forgiving())", "None"),
+    "a helper that only adds to a registry": (SELF, "registry.add(task) or pinger()"),
+    "a long computation": (SELF, "loop.call_later(600, compute, 0)"),
     "a shield": (SELF, "wait_for(asyncio.shield(task), 600)"),
     "only a look": (SELF, "asyncio.wait([task], timeout=600)"),
     "at shutdown": (SELF, "until_stopped(task)"),
