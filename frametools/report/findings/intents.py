@@ -2,7 +2,7 @@
 
 The code may be the rest of a stack, a timer's callback or a signal's handler. It is followed into the
 functions that it names, and the calls that are stored for later in what it names. Where the answer depends on
-a branch or on an argument, everything that is possible counts, since it only ever takes a deadlock back.
+a branch or on an argument, everything that is possible counts, so that no finding is false.
 """
 
 from __future__ import annotations
@@ -96,13 +96,11 @@ class Intents:
         foresight = _Foresight(self)
         intent = foresight.intent
         for frame in reversed(frames):
-            loop = self._flag_loop(frame) if stops_at_flags else None
-            ahead = self.guesser.ahead(frame.routine, frame.offset, may_be_thrown_out, loop)
-            foresight.follow(Activation(self.guesser, frame.routine, ahead, frame, []), 0)
-            may_fail = ahead.may_raise and not is_library(
-                frame.routine.filename, self.program.standard_library
-            )
-            if intent.may_fail and swallows(frame.routine.blocks.lowered, frame.offset, CATCH_ALL, math.inf):
+            routine, loop = frame.routine, self._flag_loop(frame) if stops_at_flags else None
+            ahead = self.guesser.ahead(routine, frame.offset, may_be_thrown_out, loop)
+            foresight.follow(Activation(self.guesser, routine, ahead, frame, []), 0)
+            may_fail = ahead.may_raise and not is_library(routine.filename, self.program.standard_library)
+            if intent.may_fail and swallows(routine.blocks.lowered, frame.offset, CATCH_ALL, math.inf):
                 intent.may_fail = False
             intent.may_fail |= may_fail
             intent.may_return = ahead.may_return

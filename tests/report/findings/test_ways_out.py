@@ -244,7 +244,8 @@ async def forgiving():
         except Exception: pass
 registry = set()
 def spawned():
-    registry.add(made := create_task(sleep(1)))
+    made = create_task(sleep(1))
+    registry.add(made)
     return made
 async def pinger():
     await sleep(600)
