@@ -12,6 +12,9 @@ from frametools.outside.searching import candidates
 
 UNLINKED = "Only each greenlet's innermost frame is shown. The others can be read from greenlet 3.0.3 on."
 _WORDS_OF_STATE = 32
+# Every release has the frame among this many words, and more state after them. Past its end are the stale
+# pointers of whatever had the memory before, and one may lead to another greenlet's frame.
+_WORDS_UP_TO_FRAME = 20
 _WORDS_OF_LINKS = 40  # What links a greenlet to its thread comes after the rest of its state.
 _MOST_GREENLETS = 2**18
 _UNLINKING = ("3.0.0a1", "3.0.0", "3.0.1", "3.0.2")
@@ -98,4 +101,4 @@ def _state(heap: Heap, greenlet: Value) -> Sequence[int]:
         raise Unreadable("it is no greenlet")
     # That pointer comes after the frame up to greenlet 3.0, and first in the latest releases.
     back = words.index(greenlet.address, 1)
-    return words[2:] if back == 1 else words[1:back]
+    return words[2:_WORDS_UP_TO_FRAME] if back == 1 else words[1:back]

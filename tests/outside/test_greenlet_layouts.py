@@ -24,6 +24,13 @@ assert words[1] == id(waiting)
 old = (ctypes.c_uint64 * 32)(words[0], *words[2:21], id(waiting))
 pointer.value = ctypes.addressof(old)
 """
+# A greenlet that has yet to start gets a copy of its state, which is followed by a pointer to a frame.
+STALE_POINTER = """
+unstarted, frame = greenlet.greenlet(parked), waiting.gr_frame
+pointer = ctypes.c_void_p.from_address(id(unstarted) + object.__basicsize__ + 16)
+copy = (ctypes.c_uint64 * 32)(*(ctypes.c_uint64 * 22).from_address(pointer.value), *[0] * 8, id(frame))
+pointer.value = ctypes.addressof(copy)
+"""
 
 
 def report_after(folder, change):
@@ -36,6 +43,10 @@ def test_the_layout_of_greenlet_2_and_3_0(tmp_path):
     report = report_after(tmp_path, AS_IN_3_0)
     assert [frame["variables"] for frame in frames_named(report, "parked")] == [{"order": "4119"}]
     assert report["notes"] == []
+
+
+def test_what_lies_past_the_state_is_no_frame_of_the_greenlets(tmp_path):
+    assert len(frames_named(report_after(tmp_path, STALE_POINTER), "parked")) == 1
 
 
 def test_a_release_that_unlinks_frames_is_named(tmp_path):
