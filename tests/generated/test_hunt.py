@@ -34,13 +34,16 @@ def compiled(source, code):
 
 
 @pytest.mark.slow
-def test_a_batch_agrees_and_is_really_captured():
-    outcomes = dict(hunt.outcomes(range(200)))
+@pytest.mark.parametrize(
+    "seeds", [range(100), pytest.param(range(100, 200), marks=pytest.mark.portable)], ids=str
+)
+def test_a_batch_agrees_and_is_really_captured(seeds):
+    outcomes = dict(hunt.outcomes(seeds))
     assert {seed: each["failure"] for seed, each in outcomes.items() if "failure" in each} == {}
     seen = collections.Counter(word for each in outcomes.values() for word in each["seen"])
-    assert len(outcomes) == 200 and 100 < seen["whole"] < 190 and seen["graph"] > 140
-    assert min(seen["loop"], seen["branch"], seen["fused"], seen["level 2"]) >= 3
-    assert seen["pieces"] > 20
+    assert len(outcomes) == 100 and 50 < seen["whole"] < 95 and seen["graph"] > 70
+    assert min(seen["loop"], seen["branch"], seen["fused"], seen["level 2"]) >= 2
+    assert seen["pieces"] > 10
 
 
 def test_a_seed_gives_the_same_program_in_every_process():

@@ -70,8 +70,11 @@ def test_a_busy_generator_is_shown_with_its_callers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pause", [False, pytest.param(True, marks=pytest.mark.portable)])
-def test_no_false_value_and_no_harm(pause):
+@pytest.mark.parametrize(
+    ("pause", "reports"),
+    [(False, 20), *(pytest.param(pause, REPORTS, marks=pytest.mark.portable) for pause in (False, True))],
+)
+def test_no_false_value_and_no_harm(pause, reports):
     seen = collections.Counter()
     command = [sys.executable, ROOT / "tests" / "outside" / "churn.py"]
     if not HAS_GIL:
@@ -79,9 +82,9 @@ def test_no_false_value_and_no_harm(pause):
         command = ["nice", "-n", "5", *command]
     with running(*command, stdin=subprocess.PIPE) as process:
         with Target(process.pid, pause=pause) as target:
-            for _ in range(REPORTS):
+            for _ in range(reports):
                 (report,) = target.reports()
                 check(report, seen)
         assert process.communicate(timeout=60)[0] == "unharmed\n" and process.returncode == 0
     print(seen)
-    assert seen["values"] > REPORTS and (pause or seen["moved"])
+    assert seen["values"] > reports and (pause or seen["moved"])
