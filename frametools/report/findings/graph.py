@@ -19,10 +19,11 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
     for stack, groups in needs.items():
         crowds.setdefault(tuple(groups), []).append(stack)
     unmet = {groups: set(groups) for groups in crowds}
-    dependants: dict[Group, list[tuple[Group, ...]]] = {}
-    for groups, distinct in unmet.items():
-        for group in distinct:
-            dependants.setdefault(group, []).append(groups)
+    # A `gather` may need thousands of groups, and their tuple would be hashed anew for each, as a key.
+    dependants: dict[Group, list[tuple[set[Group], list[int]]]] = {}
+    for rest, crowd in zip(unmet.values(), crowds.values(), strict=True):
+        for group in rest:
+            dependants.setdefault(group, []).append((rest, crowd))
     memberships: dict[int, list[Group]] = {}
     for group in dependants:
         for member in group:
@@ -30,10 +31,10 @@ def stuck(needs: Needs) -> dict[int, list[Group]]:
     free = [member for member in memberships if not needs.get(member)]
     while free:
         for group in memberships.get(free.pop(), ()):
-            for groups in dependants.pop(group, ()):
-                unmet[groups].remove(group)
-                if not unmet[groups]:
-                    free += crowds[groups]
+            for rest, crowd in dependants.pop(group, ()):
+                rest.remove(group)
+                if not rest:
+                    free += crowd
     left = {groups: [each for each in groups if each in rest] for groups, rest in unmet.items() if rest}
     return {stack: found for stack, groups in needs.items() if (found := left.get(tuple(groups)))}
 

@@ -248,3 +248,16 @@ def test_a_report_from_a_task_takes_no_short_sleep_for_a_hang():
         return [each["kind"] for each in json.loads(file.getvalue())["findings"]]
 
     assert (asyncio.run(kinds(0.01)), asyncio.run(kinds(600))) == ([], ["blocked"])
+
+
+def test_a_wait_for_many_hashes_each_only_a_few_times():
+    class Counted(frozenset):
+        hashes = 0
+
+        def __hash__(self):
+            Counted.hashes += 1
+            return super().__hash__()
+
+    groups = [Counted({each}) for each in range(1, 1001)]
+    assert graph.stuck({0: groups, 1: groups[:1]}) == {0: groups[:1], 1: groups[:1]}
+    assert Counted.hashes < 20 * len(groups)
