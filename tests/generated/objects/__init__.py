@@ -1,0 +1,1 @@
+"""Random programs over Python's own objects, which prove the specialiser. Nothing here imports NumPy."""
