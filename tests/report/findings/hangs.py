@@ -880,6 +880,8 @@ def executor_inherited_at_fork():
     from concurrent.futures import ThreadPoolExecutor
 
     (executor := ThreadPoolExecutor(1)).submit(int).result()
+    with executor._idle_semaphore:  # A fork while the worker is releasing this would hang on its lock.
+        pass
     os.waitpid(forked(lambda: executor.submit(int).result()), 0)
 
 
