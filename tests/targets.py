@@ -108,12 +108,15 @@ def report_on(pid, **options):
     return json.loads(dumped(pid, "json", **options))
 
 
-def both_reports(folder, source, settle=True):
-    """The program's report on itself, ours on it, and ours as text. The program has to call `ready()`."""
+def both_reports(folder, source, settle=True, text=True):
+    """The program's report on itself, ours on it, and ours as text. The program has to call `ready()`.
+
+    The text takes a second reading of the process, which `text=False` saves.
+    """
     with running(sys.executable, script(folder, source)) as process:
         if settle:
             until(lambda: is_asleep(process.pid))
-        return json.loads(process.first_line), report_on(process.pid), dumped(process.pid)
+        return json.loads(process.first_line), report_on(process.pid), dumped(process.pid) if text else None
 
 
 def stacks_of(report):

@@ -208,7 +208,10 @@ def test_next():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("patch", "file"), [("gevent", "conftest.py"), ("eventlet", "test_it.py")])
+@pytest.mark.parametrize(
+    ("patch", "file"),
+    [("gevent", "conftest.py"), pytest.param("eventlet", "test_it.py", marks=pytest.mark.portable)],
+)
 def test_a_green_test_fails_and_the_run_goes_on(tmp_path, patch, file):
     """`conftest.py` is run before the plugin has imported anything, and a test's module afterwards."""
     (tmp_path / file).write_text(first := PATCHES[patch] + "\n")
@@ -244,6 +247,7 @@ def test():
 
 
 @pytest.mark.parametrize("value", ["5s", "-1"])
+@pytest.mark.portable
 def test_a_bad_timeout(tmp_path, value):
     done = run_pytest(tmp_path, "", f"--frametools-timeout={value}")
     assert done.returncode == 4 and f"expected a number of seconds, not '{value}'" in done.stderr

@@ -328,7 +328,7 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-@pytest.mark.parametrize("by_signal", [True, False])
+@pytest.mark.parametrize("by_signal", [True, pytest.param(False, marks=pytest.mark.portable)])
 def test_workers_are_covered_and_survive_sigusr1(tmp_path, method, by_signal):
     options = ["--output", "out.json", *([] if by_signal else ["--every", "0.1"])]
     with started(tmp_path, POOL.format(method), *options) as process:

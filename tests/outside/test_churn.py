@@ -72,7 +72,11 @@ def test_a_busy_generator_is_shown_with_its_callers():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("pause", "reports"),
-    [(False, 20), *(pytest.param(pause, REPORTS, marks=pytest.mark.portable) for pause in (False, True))],
+    [
+        pytest.param(False, 20, id="running"),
+        pytest.param(False, REPORTS - 20, marks=pytest.mark.portable, id="running, the rest"),
+        pytest.param(True, REPORTS, marks=pytest.mark.portable, id="paused"),
+    ],
 )
 def test_no_false_value_and_no_harm(pause, reports):
     seen = collections.Counter()

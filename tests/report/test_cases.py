@@ -84,7 +84,7 @@ def test_the_current_lines_globals_and_attributes(tmp_path):
         start(Cart().total)
         ready()
     """
-    for report in both_reports(tmp_path, source)[:2]:
+    for report in both_reports(tmp_path, source, text=False)[:2]:
         assert frames_named(report, "total")[0]["expressions"] == {
             "RATES": "{'EUR': 1.1}",
             "self.currency": "'EUR'",
@@ -242,7 +242,7 @@ def test_trio(tmp_path):
         start(trio.run, main, name="trio")
         ready()
     """
-    for report in both_reports(tmp_path, source)[:2]:
+    for report in both_reports(tmp_path, source, text=False)[:2]:
         frames = [frame_of(stacks_of(report)[f"fetch {number}"], "fetch") for number in range(2)]
         assert [(frame["variables"]["number"], len(frame["contexts"])) for frame in frames] == [
             ("0", 1),
@@ -269,7 +269,7 @@ def test_gevent(tmp_path):
         frametools.dump(sys.stdout, "json")
         gevent.sleep(600)
     """
-    for report in both_reports(tmp_path, source)[:2]:
+    for report in both_reports(tmp_path, source, text=False)[:2]:
         assert [each["name"] for each in report["stacks"] if each["kind"] == "thread"] == ["MainThread"]
         assert sorted(frame["variables"]["order"] for frame in frames_named(report, "serve")) == [
             "0",

@@ -137,7 +137,7 @@ def parked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("progress")
     stops = {**dict.fromkeys(ITEMS, 30), **dict.fromkeys(BYTES, 20_000), CHUNKS: 20}
     source = SETUP + "".join(JOB.format(each, stop, each) for each, stop in stops.items())
-    inside, outside, _ = both_reports(folder, source + "ready()")
+    inside, outside, _ = both_reports(folder, source + "ready()", text=False)
     return folder, stacks_of(inside), stacks_of(outside)
 
 

@@ -27,6 +27,7 @@ def explain(compiled):
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="it asks glibc's allocator")
+@pytest.mark.portable
 def test_compiling_leaks_nothing():
     """llvmlite gives no way to free the 1.4 kB of callbacks that it makes for each pass builder."""
     program = """
@@ -98,6 +99,7 @@ for megabytes in map(float, sys.argv[3:]):
 
 @on_linux
 @pytest.mark.parametrize("limit", [("RLIMIT_AS", "VmSize"), ("RLIMIT_DATA", "VmData")])
+@pytest.mark.portable
 def test_near_a_limit_of_memory_the_function_runs_as_plain_python(limit):
     printed = output_of("-c", PRELUDE + LIMITS, *limit, 2, 50, 185, 4000, env={"OPENBLAS_NUM_THREADS": "1"})
     assert printed.split() == ["True", "True", "True", "False"]
@@ -124,6 +126,7 @@ if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
     assert "no executable memory" in printed
 
 
+@pytest.mark.portable
 def test_if_llvmlite_fails_to_load_the_function_runs_as_plain_python(tmp_path):
     (tmp_path / "llvmlite").mkdir()
     (tmp_path / "llvmlite/__init__.py").write_text("raise OSError('wrong ELF class')")

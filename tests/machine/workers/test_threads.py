@@ -176,6 +176,7 @@ def test_no_thread_outlives_a_call():
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the modes' numbers vary"
 )
 @pytest.mark.parametrize("backend", ["fused", "llvm"])
+@pytest.mark.portable
 def test_a_rounding_mode_that_is_set_later_is_honoured(backend):
     program = """
 import ctypes, sys

@@ -117,14 +117,16 @@ def true_cycles(edges):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(PROCESSES))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.portable) for seed in range(1, PROCESSES))]
+)
 @pytest.mark.parametrize("generate", [of_threads, of_tasks])
 def test_every_cycle_is_found_and_none_is_invented(tmp_path, generate, seed):
     programs = [generate(random.Random(f"{seed}-{n}"), f"p{n}") for n in range(20)]
     expected = sorted(cycle for _, edges in programs for cycle in true_cycles(edges))
     assert len(expected) > 3
     source = HEAD + "".join(source for source, _ in programs) + "start(asyncio.run, run_mains())\nready()"
-    for report in both_reports(tmp_path, source)[:2]:
+    for report in both_reports(tmp_path, source, text=False)[:2]:
         names = {stack["id"]: stack["name"] for stack in report["stacks"]}
         deadlocks = [each["stacks"] for each in report["findings"] if each["kind"] == "deadlock"]
         assert sorted(sorted(map(names.get, each)) for each in deadlocks) == expected
@@ -132,6 +134,7 @@ def test_every_cycle_is_found_and_none_is_invented(tmp_path, generate, seed):
 
 
 @pytest.mark.parametrize("seed", range(200))
+@pytest.mark.portable
 def test_the_graph_against_a_simulation(seed):
     chance, stacks = random.Random(seed), range(7)
     needs = {
@@ -153,6 +156,7 @@ def test_the_graph_against_a_simulation(seed):
     assert set(map(frozenset, graph.cycles(stuck))) == knots
 
 
+@pytest.mark.portable
 def test_a_long_chain_needs_no_recursion():
     needs = {n: [frozenset({(n + 1) % 20_000})] for n in range(20_000)}
     assert [len(cycle) for cycle in graph.cycles(graph.stuck(needs))] == [20_000]

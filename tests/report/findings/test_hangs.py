@@ -40,9 +40,19 @@ def kinds_in(text):
     return [KINDS[each] for each in re.findall(rf"(?m)^({'|'.join(KINDS)}):", text)]
 
 
+def let_it_fall_asleep(pid):
+    """This is cheaper than reports that come too early. Some programs never sleep, so it soon gives up."""
+    deadline = time.monotonic() + 0.3
+    with contextlib.suppress(OSError):  # A child may end meanwhile.
+        while time.monotonic() < deadline and not all(is_asleep(each) for each, _ in family(pid)):
+            pass
+
+
 def settled(pid, name):
     """The report, once the program has got to its hang. A healthy one has no finding on the way either."""
     (kinds, patterns), deadline = hangs.CASES[name], time.monotonic() + 30
+    if kinds:
+        let_it_fall_asleep(pid)
     while True:
         text = dumped(pid)
         top = "\n".join(text.splitlines()[:15])

@@ -350,8 +350,9 @@ def named_in(report, *kinds):
 
 
 def stuck_by_both(folder, source):
-    inside, outside, text = both_reports(folder, source)
-    assert named_in(inside, "deadlock", "abandoned") == named_in(outside, "deadlock", "abandoned"), text
+    inside, outside, _ = both_reports(folder, source, text=False)
+    found = outside["findings"]
+    assert named_in(inside, "deadlock", "abandoned") == named_in(outside, "deadlock", "abandoned"), found
     return named_in(outside, "deadlock", "abandoned"), stacks_of(outside)
 
 

@@ -75,6 +75,7 @@ def test_functions_of_one_value(values, most_breaks):
 
 
 @pytest.mark.slow
+@pytest.mark.portable
 def test_dunders_with_any_number_of_arguments():
     tally = Tally()
     for name in ROUTES:

@@ -54,7 +54,7 @@ def futures(function, given):
     return seen
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, pytest.param(300, marks=[pytest.mark.slow, pytest.mark.portable])])
 def test_a_set_iterates_and_pops_as_it_would_have(count):
     whole = 0
     for seed in range(count):

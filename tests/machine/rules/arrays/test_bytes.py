@@ -5,6 +5,8 @@ import pytest
 
 from tests.backends.llvm.harness import check, from_source, works
 
+pytestmark = pytest.mark.portable
+
 COPIES = [
     "a.copy(), np.copy(a.T), np.array(a), a.astype(bool), a[::-1].copy(), np.roll(a, 3, 1)",
     "a[i], a[0][i], a[i, i], a[b], a[b[:, 0]], np.concatenate([a, b]), np.hstack([a, b])",
