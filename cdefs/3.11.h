@@ -23,6 +23,10 @@ typedef struct {
     PyObject ob_base;
     PyObject *f_back;
     _PyInterpreterFrame *f_frame;
+    PyObject *f_trace;
+    int f_lineno;
+    char f_trace_lines;
+    char f_trace_opcodes;
 } PyFrameObject;
 
 typedef struct {

@@ -53,6 +53,27 @@ SURE_GAIN = 4  # The COVERS figures are too high for a fast machine, so short ca
 OTHER_WORK = 8  # Calls that take this many times as long or as short as the last have other work to do.
 MOST_CALLS_UNSEEN = 1000  # short ones that count towards a long one's batch
 
+# When plain Python is specialised.
+STEPS_WITHOUT_ARRAYS = 1_500  # A trace that meets no array gives way to the specialiser after so many.
+LOADING_WITHOUT_ARRAYS = 10 * _MILLISECOND  # or if it would take this long to load a container
+EARNS_OBSERVING = 2 * _MILLISECOND  # in real bytecode
+IN_VAIN_BEFORE_OBSERVING = 20 * _MILLISECOND  # in segments that have no machine code
+LONGEST_SPELL = 60 * _MILLISECOND  # of observing, if no call is seen from its start to its end by then
+HOT_INSTRUCTION = 100  # Unless some instruction is seen so often, the time goes elsewhere.
+LOST_SHARE = 0.15  # of its time that compiled code may spend in real bytecode, before it is observed again
+MOST_COMPILATIONS = 12
+STARTING_TO_OBSERVE = 30 * _MILLISECOND
+DRAFTING_AN_INSTRUCTION, COMPILING_AN_IR_INSTRUCTION = 150 * _MICROSECOND, 25 * _MICROSECOND
+# Calls from real bytecode are followed so deep, and into so many functions, to find the work that is hot.
+DEEPEST_FOLLOWED, MOST_FOLLOWED = 24, 32
+WORTH_FOLLOWING = 100 * _MICROSECOND  # After a shorter call, the next few of that function aren't.
+
+# What the specialiser inlines. Sizes count the instructions that have been seen to run.
+ALWAYS_INLINED, MOST_INLINED = 24, 160  # of a callee, and of all its copies together
+DEEPEST_INLINED, MOST_YIELDS = 8, 3
+LONG_PROGRAM = 3_000  # After so many, only comprehensions are inlined.
+COVERS_AN_INSTRUCTION = 2  # the least that plain Python takes for one
+
 # Whether a loop that calls out to Python stays in machine code.
 SAVED_ON_A_NUMBER, SAVED_ON_AN_ARRAY, SAVED_ON_AN_ELEMENT = 40, 500, 0.2
 CALLING_OUT, PASSING_A_NUMBER, PASSING_AN_ARRAY, ALLOCATING = 1200, 500, 1500, 2500

@@ -27,6 +27,8 @@ typedef union {
     AT(56, void *cframe);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(32, int recursion_remaining);
+    AT(120, void *exc_info);
 } PyThreadState;
 
 typedef union {
@@ -34,7 +36,10 @@ typedef union {
 } _PyCFrame;
 
 typedef union {
+    AT(120, void *ht_type__tp_hash);
+    AT(200, void *ht_type__tp_richcompare);
     AT(360, PyObject *ht_type__tp_subclasses);
+    AT(384, unsigned int ht_type__tp_version_tag);
     AT(848, PyObject *ht_name);
     AT(872, void *ht_cached_keys);
 } PyHeapTypeObject;
@@ -51,7 +56,7 @@ typedef struct {
 typedef struct {
     PyObject ob_base;
     ssize_t length;
-    ssize_t unread_hash;
+    ssize_t hash;
     uint32_t state;
     void *unread_wstr;
 } PyASCIIObject;

@@ -28,6 +28,8 @@ typedef union {
     AT(56, void *cframe);
     AT(136, unsigned long thread_id);
     AT(144, unsigned long native_thread_id);
+    AT(28, int py_recursion_remaining);
+    AT(104, void *exc_info);
 } PyThreadState;
 
 typedef union {
@@ -40,7 +42,10 @@ typedef union {
 } _PyCoMonitoringData;
 
 typedef union {
+    AT(120, void *ht_type__tp_hash);
+    AT(200, void *ht_type__tp_richcompare);
     AT(360, PyObject *ht_type__tp_subclasses);
+    AT(384, unsigned int ht_type__tp_version_tag);
     AT(856, PyObject *ht_name);
     AT(880, void *ht_cached_keys);
 } PyHeapTypeObject;

@@ -29,6 +29,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(44, int py_recursion_remaining);
+    AT(120, void *exc_info);
 } PyThreadState;
 
 typedef union {
@@ -42,7 +44,10 @@ typedef union {
 } _PyExecutorObject;
 
 typedef union {
+    AT(120, void *ht_type__tp_hash);
+    AT(200, void *ht_type__tp_richcompare);
     AT(360, PyObject *ht_type__tp_subclasses);
+    AT(384, unsigned int ht_type__tp_version_tag);
     AT(856, PyObject *ht_name);
     AT(880, void *ht_cached_keys);
 } PyHeapTypeObject;

@@ -27,7 +27,10 @@ typedef union {
 } _PyExecutorObject;
 
 typedef union {
+    AT(120, void *ht_type__tp_hash);
+    AT(200, void *ht_type__tp_richcompare);
     AT(360, PyObject *ht_type__tp_subclasses);
+    AT(384, unsigned int ht_type__tp_version_tag);
     AT(856, PyObject *ht_name);
     AT(880, void *ht_cached_keys);
 } PyHeapTypeObject;

@@ -42,7 +42,10 @@ typedef union {
 } PyTypeObject;
 
 typedef union {
+    AT(136, void *ht_type__tp_hash);
+    AT(216, void *ht_type__tp_richcompare);
     AT(376, PyObject *ht_type__tp_subclasses);
+    AT(400, unsigned int ht_type__tp_version_tag);
     AT(872, PyObject *ht_name);
     AT(896, void *ht_cached_keys);
 } PyHeapTypeObject;

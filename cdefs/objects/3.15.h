@@ -30,6 +30,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(176, unsigned long thread_id);
     AT(184, unsigned long native_thread_id);
+    AT(52, int py_recursion_remaining);
+    AT(144, void *exc_info);
 } PyThreadState;
 
 typedef union {
@@ -47,7 +49,10 @@ typedef union {
 } _PyExecutorObject;
 
 typedef union {
+    AT(120, void *ht_type__tp_hash);
+    AT(200, void *ht_type__tp_richcompare);
     AT(360, PyObject *ht_type__tp_subclasses);
+    AT(384, unsigned int ht_type__tp_version_tag);
     AT(864, PyObject *ht_name);
     AT(888, void *ht_cached_keys);
 } PyHeapTypeObject;

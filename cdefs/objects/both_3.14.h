@@ -9,6 +9,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(48, int py_recursion_remaining);
+    AT(120, void *exc_info);
 } PyThreadState;
 
 typedef union {

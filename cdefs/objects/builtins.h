@@ -45,6 +45,7 @@ typedef struct {
 typedef struct {
     PyVarObject ob_base;
     PyObject **ob_item;
+    ssize_t allocated;
 } PyListObject;
 
 typedef struct {
@@ -95,6 +96,23 @@ typedef struct {
     void *m_ml;
     PyObject *m_self;
 } PyCFunctionObject;
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *im_func;
+    PyObject *im_self;
+} PyMethodObject;
+
+typedef struct {
+    PyObject ob_base;
+    void *unread_names[3];
+    void *d_method;
+} PyMethodDescrObject;
+
+typedef struct {
+    char *unread_name;
+    void *ml_meth;
+} PyMethodDef;
 
 typedef struct {
     PyObject ob_base;

@@ -22,7 +22,7 @@ typedef struct {
     PyObject *container;
     ssize_t size;
     ssize_t unread_position;
-    PyObject *unread_pair;
+    void *pair;
     ssize_t remaining;
 } dict_iterator;
 
@@ -155,8 +155,23 @@ typedef struct {
     void *left_block;
     void *unread_right_block;
     ssize_t left_index;
-    void *unread[21];
+    void *unread_position[2];
+    ssize_t most;
+    void *unread[18];
 } deque;
+
+typedef struct {
+    PyObject ob_base;
+    void *unread_links[5];
+    void *call;
+    int is_typed;
+    PyObject *results;
+    ssize_t hits;
+    PyObject *function;
+    ssize_t unread_most;
+    ssize_t misses;
+    void *unread[5];
+} cached_function;
 
 typedef struct {
     PyVarObject ob_base;

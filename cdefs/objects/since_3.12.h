@@ -8,6 +8,6 @@ typedef struct {
 typedef struct {
     PyObject ob_base;
     ssize_t length;
-    ssize_t unread_hash;
+    ssize_t hash;
     uint32_t state;
 } PyASCIIObject;

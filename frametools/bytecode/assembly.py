@@ -50,6 +50,10 @@ class Assembler:
     def label(self, label: Hashable) -> None:
         self._labels[label] = len(self._units)
 
+    def offsets(self) -> dict[Hashable, int]:
+        """Where each label is, once the code is finished."""
+        return {label: 2 * self._starts[index] for label, index in self._labels.items()}
+
     def load(self, constant: object) -> None:
         self._constants.append(constant)
         self.emit("LOAD_CONST", len(self._constants) - 1)
@@ -70,6 +74,7 @@ class Assembler:
             encoded = [unit.encode() for unit in self._units]
             starts = [0, *accumulate(len(data) // 2 for data in encoded)]
             if not self._aim_jumps(starts):
+                self._starts = starts
                 break
         return self._template.replace(
             co_code=b"".join(encoded),

@@ -117,6 +117,19 @@ def intercepts(
     return False
 
 
+def is_an_except(lowered: Lowered, handler: Handler) -> bool:
+    """Whether it is a bare `except`, or one whose first clause names its classes by globals."""
+    instruction = lowered.instructions[handler.target]
+    if [op.name for op in instruction.ops] != ["enter_handler"]:
+        return False
+    names: list[str] = []
+    while not names or names[-1] in ("load_global", "load_attr", "build"):
+        instruction = lowered.instructions[instruction.end]
+        names += [op.name for op in instruction.ops]
+    is_bare = names == ["pop"] and instruction.handler is not None
+    return names[-1] == "match_exception" or is_bare
+
+
 def _leaves_with_block(lowered: Lowered, handler: Handler) -> bool:
     first = lowered.instructions[handler.target]
     if not (handler.lasti and first.ops and first.ops[0].name == "enter_handler"):

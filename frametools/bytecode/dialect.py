@@ -28,6 +28,10 @@ class Dialect:
         self.exit_width = 2 if version >= (3, 14) else 1
         # From 3.15, a loop keeps two as well: its iterator or sequence, then NULL or an index.
         self.iterator_width = 2 if version >= (3, 15) else 1
+        self.converts_before_tests = version >= (3, 13)  # A test takes only a `bool`.
+        self.ends_of_a_loop = ["END_FOR"] if version >= (3, 12) else []
+        if version >= (3, 13):
+            self.ends_of_a_loop.append("POP_ITER" if version >= (3, 14) else "POP_TOP")
 
     @functools.cached_property
     def opcodes(self) -> Opcodes:

@@ -7,14 +7,15 @@ import enum
 import inspect
 from collections.abc import Hashable
 from types import CodeType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.code import slot_names
 from frametools.bytecode.dialect import HOST
-from frametools.bytecode.flow import Content, FrameShape
+from frametools.bytecode.flow import Content, FrameShape, stack_shapes
 from frametools.bytecode.gaps import gap_at
 from frametools.bytecode.lowering import Instruction, lower
+from frametools.bytecode.operations import stack_effect
 from frametools.bytecode.transfers import EMPTY, MAKE_TRANSFER, WITHOUT_A_PAUSE
 
 _SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal))
@@ -28,7 +29,10 @@ class Opening(enum.Enum):
     """What an excerpt does once it has restored its state."""
 
     GO_ON = enum.auto()
+    REDO = enum.auto()  # The same, but no handler may run first, as the first instruction is under way.
     THROW = enum.auto()  # The state has one more entry at its end: an exception, which is raised.
+    # The same for one that the first instruction has raised already, and so has its `__context__`.
+    PASS_ON = enum.auto()
     # The previous instruction's call is still running. The top of the stack is a function that finishes it.
     FINISH_CALL = enum.auto()
 
@@ -50,15 +54,36 @@ def loads_a_method(instruction: Instruction) -> bool:
     return name == "LOAD_METHOD" or (has_flag and bool(arg & 1))
 
 
+def _finished_generator() -> Any:
+    generator = (each for each in ())
+    generator.close()
+    return generator
+
+
+class _Thrower:
+    """Raises an exception as it stands, by subscript. `raise` would give it another context."""
+
+    __getitem__ = _finished_generator().throw
+
+
+class Original(NamedTuple):
+    """The label of the copy of an instruction."""
+
+    offset: int
+    number: int
+
+
 def _bind(*parts: Any) -> object:
     """Joins what LOAD_SPECIAL leaves: self and a function, or just a bound method."""
     return MethodType(parts[1], parts[0]) if len(parts) == 2 else parts[0]
 
 
 class ExcerptAssembler(Assembler):
-    def __init__(self, code: CodeType, countdown: Countdown | None) -> None:
+    """With an `adapter`, each call is of `adapter[callee]` in place of the callee."""
+
+    def __init__(self, code: CodeType, countdown: Countdown | None, adapter: object = None) -> None:
         super().__init__(code)
-        self._code, self._countdown = code, countdown
+        self._code, self._countdown, self._adapter = code, countdown, adapter
         # The state arrives in slot 0, so there has to be a plain variable. Those that we add move cells up.
         self.varnames = code.co_varnames or (".state",)
         if countdown is not None:
@@ -90,7 +115,7 @@ class ExcerptAssembler(Assembler):
             self._subscript()
             self.emit("STORE_FAST", len(self.varnames) - 1)
         size = len(bound)
-        entries = (*shape.stack, Content.VALUE) if opening is Opening.THROW else shape.stack
+        entries = (*shape.stack, Content.VALUE) if opening in (Opening.THROW, Opening.PASS_ON) else shape.stack
         for held in entries:
             if held is Content.NULL:
                 self.emit("PUSH_NULL")
@@ -119,15 +144,34 @@ class ExcerptAssembler(Assembler):
         self.emit("RESUME", 0 if may_pause else WITHOUT_A_PAUSE)
         if opening is Opening.THROW:
             self.emit("RAISE_VARARGS", 1)
+        elif opening is Opening.PASS_ON:
+            self._pass_through(_Thrower())
+            self.emit("POP_TOP")
         elif opening is Opening.FINISH_CALL:
-            self._add_null()
+            self.add_null()
             self.call(0)
 
-    def _add_null(self) -> None:
+    def add_null(self) -> None:
         """Makes the top of the stack a callee."""
         self.emit("PUSH_NULL")
         if HOST.null_below_callee:
             self.emit("SWAP", 2)
+
+    def _pass_through(self, table: object) -> None:
+        """Replaces the top of the stack by `table[top]`."""
+        self.load(table)
+        self.emit("SWAP", 2)
+        self._subscript()
+
+    def _adapt_callee(self, instruction: Instruction) -> None:
+        taken, _ = stack_effect(instruction.ops[0])
+        is_lower_null = stack_shapes(self._code)[instruction.offset][-taken] is Content.NULL
+        depth = taken - 1 if is_lower_null else taken
+        if depth > 1:
+            self.emit("SWAP", depth)
+        self._pass_through(self._adapter)
+        if depth > 1:
+            self.emit("SWAP", depth)
 
     def _subscript(self) -> None:
         if "BINARY_SUBSCR" in dis.opmap:
@@ -143,13 +187,17 @@ class ExcerptAssembler(Assembler):
         That slows a method call down, so it is done only if an exit may find the method on the stack.
         """
         self.position, self.catch = instruction.position, instruction.handler
+        self.label(Original(instruction.offset, len(self._units)))
         name, arg = instruction.raw[-1]
-        if loads_a_method(instruction) and (may_be_handed_over or name == "LOAD_SUPER_ATTR"):
+        if self._adapter is not None and instruction.ops and instruction.ops[0].name == "call":
+            self._adapt_callee(instruction)
+        is_bound = may_be_handed_over or name == "LOAD_SUPER_ATTR" or self._adapter is not None
+        if loads_a_method(instruction) and is_bound:
             if name == "LOAD_METHOD":
                 self.emit("LOAD_ATTR", arg)
             else:
                 self.emit(name, arg & ~1)
-            self._add_null()
+            self.add_null()
         elif name == "LOAD_SPECIAL":  # function self_or_NULL -> _bind self_or_NULL function -> bound NULL
             self.emit(name, arg)
             self.load(_bind)

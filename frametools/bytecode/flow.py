@@ -44,6 +44,24 @@ def stack_shapes(code: CodeType) -> dict[int, tuple[Content, ...]]:
     return {offset: shape.stack for offset, shape in shapes.items()}
 
 
+@per_code
+def flow_order(code: CodeType) -> dict[int, int]:
+    """A rank for each reachable offset. It comes after all that lead to it, but for a loop's jumps back.
+
+    A loop's body comes before what follows the loop.
+    """
+    instructions, finished, seen, path = lower(code).instructions, list[int](), {0}, [0]
+    while path:
+        instruction = instructions[path[-1]]
+        ahead = [each for each in (*instruction.successors, *instruction.handlers) if each not in seen]
+        if ahead:
+            seen.add(max(ahead))
+            path.append(max(ahead))
+        else:
+            finished.append(path.pop())
+    return {offset: rank for rank, offset in enumerate(reversed(finished))}
+
+
 def _edges(instruction: Instruction, before: FrameShape) -> Iterator[tuple[int, FrameShape]]:
     if instruction.falls_through:
         yield instruction.end, _after(instruction, before, jumping=False)

@@ -19,7 +19,7 @@ from frametools.bytecode.assembly import Assembler
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import slot_names
 from frametools.bytecode.control import loop_bodies, stored_slots
-from frametools.bytecode.excerpting import Countdown, ExcerptAssembler, Opening, loads_a_method
+from frametools.bytecode.excerpting import Countdown, ExcerptAssembler, Opening, Original, loads_a_method
 from frametools.bytecode.flow import Content, FrameShape, flow, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 
@@ -35,6 +35,7 @@ _ALLOWED = {kind: {kind} for kind in Content} | {Content.EITHER: {Content.VALUE,
 class ExcerptCode(NamedTuple):
     code: CodeType
     exits: tuple[tuple[int, FrameShape], ...]  # offset and shape, by the number in a `Transfer`
+    origins: dict[int, int]  # For the offset of each copy of an instruction, that of the original.
 
 
 class _Copied(NamedTuple):
@@ -94,6 +95,7 @@ def excerpt(
     span: Container[int],
     opening: Opening = Opening.GO_ON,
     countdown: Countdown | None = None,
+    adapter: object = None,
 ) -> ExcerptCode:
     """Runs from `start`, and exits at the first offset outside `span` where the state can be handed over.
 
@@ -114,7 +116,7 @@ def excerpt(
         first_shape = FrameShape(shape.slots, below + stack_shapes(code)[first][len(below) :])
     shapes = flow(lower(code), first, first_shape, is_exit)
     leaving = {at for at, here in shapes.items() if is_exit(instructions[at], here)}
-    return _Arrangement(code, shapes, leaving, countdown).write(start, shape, opening)
+    return _Arrangement(code, shapes, leaving, countdown, adapter).write(start, shape, opening)
 
 
 def generator_at(
@@ -142,10 +144,10 @@ class _Arrangement:
     """Decides what goes where in an excerpt. A label is an offset, or `_Copied`."""
 
     def __init__(
-        self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None
+        self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None, adapter: object
     ) -> None:
         self._code, self._shapes, self._leaving = code, shapes, leaving
-        self._out = ExcerptAssembler(code, countdown)
+        self._out = ExcerptAssembler(code, countdown, adapter)
         # At a generator's end the stack may be too low for its handler, which can then never be reached.
         self._instructions = {
             at: dataclasses.replace(each, handler=None)
@@ -155,6 +157,7 @@ class _Arrangement:
         }
         headers = () if countdown is None else shapes.keys() & loop_bodies(code).keys()
         self._counted = {at for at in headers if _can_exit(self._instructions[at], shapes[at])}
+        self._unrolled = self._counted if adapter is None else set()  # Code that adapts won't run for long.
         jumps = (each for each in self._instructions.values() if each.target is not None)
         self._looped_to = {each.target for each in jumps if each.target and each.target <= each.offset}
         self._exits: list[tuple[int, FrameShape]] = []
@@ -163,7 +166,7 @@ class _Arrangement:
         code, out = self._code, self._out
         out.restore(self._instructions[start], shape, opening)
         out.emit("JUMP_FORWARD", jump=_Copied(start, 0, start) if start in self._counted else start)
-        copied = {body[-1].offset: body for body in map(self._short_body, self._counted) if body}
+        copied = {body[-1].offset: body for body in map(self._short_body, self._unrolled) if body}
         copies = {body[0].offset: _INSTRUCTIONS_A_COUNT // len(body) for body in copied.values()}
         for offset in sorted(self._shapes):
             instruction = self._instructions[offset]
@@ -188,7 +191,8 @@ class _Arrangement:
             # The stack, an unpacked state above it, and the few entries that packing and unpacking work with.
             co_stacksize=2 * code.co_stacksize + len(shape.slots) + 6,
         )
-        return ExcerptCode(result, tuple(self._exits))
+        origins = {at: label.offset for label, at in out.offsets().items() if type(label) is Original}
+        return ExcerptCode(result, tuple(self._exits), origins)
 
     def _label(self, instruction: Instruction, label: Hashable) -> None:
         handler = None if instruction.offset in self._leaving else instruction.handler

@@ -28,15 +28,20 @@ def auto(graph: Graph, example_inputs: Sequence[Any], pace: Pace, llvm: Callable
     """
     has_loops = any(node.op == "loop" for node in graph.walk())
     if not has_numpy_2() or not has_llvm():
-        is_for_bytecode = has_loops and not any(map(_is_large, graph.walk()))
+        is_for_bytecode = has_loops and not any(map(is_large, graph.walk()))
         return _leave if is_for_bytecode else fused(graph, example_inputs)
     if estimate(graph) < payoff.ENTERING_MACHINE_CODE and not any(map(_may_grow, graph.walk())):
         return to_function(graph)
     return WhenItPays(graph, pace, llvm, has_loops)
 
 
+def has_llvmlite() -> bool:
+    return importlib.util.find_spec("llvmlite") is not None
+
+
 def has_llvm() -> bool:
-    return all(importlib.util.find_spec(name) is not None for name in ("llvmlite", "numpy"))
+    """Whether that back end has all that it needs."""
+    return has_llvmlite() and importlib.util.find_spec("numpy") is not None
 
 
 def _leave(*inputs: Any) -> Any:
@@ -44,7 +49,7 @@ def _leave(*inputs: Any) -> Any:
     raise Leave
 
 
-def _is_large(node: Node) -> bool:
+def is_large(node: Node) -> bool:
     info = node.info
     return (
         info is not None

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from frametools.backends.coverage import Coverage
+from frametools.dispatch.auto import is_large
 from frametools.dispatch.choosing import Choice
+from frametools.dispatch.handing_over import Handover
+from frametools.dispatch.pacing import Pace
 from frametools.errors import GraphBreak
 from frametools.forking import call_holding
-from frametools.graph import Graph
+from frametools.graph import Graph, Node
 from frametools.guards import GuardSet
 from frametools.guards.shelter import sheltered
 from frametools.location import SourceLocation
@@ -56,6 +59,9 @@ class Cache:
         self.name, self.backend, self.fullgraph = name, backend, fullgraph
         # If there is one, this cache serves its calls that meet a hazard or enter a loop half way.
         self.whole = whole
+        self.handover: Handover | None = None
+        if backend.pace is not None and not fullgraph:
+            self.handover = self._new_handover(backend.pace) if whole is None else whole.handover
         self._pieces: Cache | None = None
         # By process, as a forked child lacks the thread that may have held its parent's.
         self._locks: dict[int, threading.RLock] = {}
@@ -67,6 +73,23 @@ class Cache:
         self.segments: list[SegmentRecord] = []
         self.breaks: dict[object, GraphBreak] = {}
         self._loops_around: dict[object, int] = {}
+
+    def _new_handover(self, pace: Pace) -> Handover:
+        handover = Handover(self.name, pace, self.backend.bugs)
+        handover.has_python_work, handover.has_run_graphs = self._has_python_work, self._has_run_graphs
+        return handover
+
+    def _nodes(self) -> list[Node]:
+        return [node for segment in self.segments for node in segment.graph.walk()]
+
+    def _has_python_work(self) -> bool:
+        is_whole = bool(self.segments) and not self.breaks and not any(each.hazard for each in self.segments)
+        has_loops = any(node.op == "loop" for node in self._nodes())
+        return (has_loops or not is_whole) and not any(map(is_large, self._nodes()))
+
+    def _has_run_graphs(self) -> bool:
+        works_on_arrays = any(node.info is not None and node.info.is_array for node in self._nodes())
+        return works_on_arrays or any(segment.coverage for segment in self.segments)
 
     @property
     def costliest_breaks(self) -> list[GraphBreak]:
@@ -104,6 +127,8 @@ class Cache:
             each.clear()
         if self.backend.pace is not None:
             self.backend.pace.start_afresh()
+        if self.handover is not None:
+            self.handover.start_afresh()
         if self._pieces is not None:
             self._pieces.clear()
 

@@ -108,31 +108,33 @@ class Excerpt:
         span: Container[int] = EVERYWHERE,
         opening: Opening = Opening.GO_ON,
         countdown: Countdown | None = None,
+        adapter: object = None,
     ) -> None:
         self.start, self._entry_at, self._opening, self._countdown = start, entry_at, opening, countdown
         self._build = functools.partial(
-            excerpt, start.code, start.offset, start.shape, span, opening, countdown
+            excerpt, start.code, start.offset, start.shape, span, opening, countdown, adapter
         )
         self._build_sheltered = functools.partial(_sheltered_excerpt, *self._build.args)
-        self._code: CodeType | None = None
+        self.code: CodeType | None = None
+        self.origins: dict[int, int] = {}
         self.function: Callable[[State], Any] | None = None  # kept only if it needs no closure
         self._exits: list[Entry | Junction | tuple[int, FrameShape]] = []
 
     def prepare(self, state: State) -> Callable[[State], Any]:
-        if self._code is None:
+        if self.code is None:
             try:
-                code, exits = patched_builtins.call_with_genuine(self._build_sheltered)
+                code, exits, self.origins = patched_builtins.call_with_genuine(self._build_sheltered)
             except RecursionError as error:
                 if is_interrupt(error):
                     raise
                 # The function may have lowered the recursion limit, so this takes as few frames as it can.
-                code, exits = patched_builtins.call_with_genuine(self._build)
+                code, exits, self.origins = patched_builtins.call_with_genuine(self._build)
             self._exits = patched_builtins.call_with_genuine(lambda: [self._leading_to(way) for way in exits])
-            self._code = code
+            self.code = code
             if self._countdown is not None:  # The time that building took is no part of any loop's.
                 self._countdown.started = clock()
         cells = cells_in(state, self.start.code, self.start.shape)
-        function = FunctionType(self._code, self.start.scopes[0], None, None, cells)
+        function = FunctionType(self.code, self.start.scopes[0], None, None, cells)
         if not self.start.code.co_freevars:
             self.function = function
         return function
@@ -160,7 +162,7 @@ class Excerpt:
 
     def throwing(self, state: State, error: BaseException) -> Transfer:
         """As for a `Junction`."""
-        if self._opening is Opening.THROW:
+        if self._opening in (Opening.THROW, Opening.PASS_ON):
             return Transfer((self, (*state[:-1], in_place_of(state[-1], error))))
         return Transfer((Pending(self.start, error), state))
 

@@ -24,7 +24,7 @@ from frametools.bytecode.reentry import is_resumable
 from frametools.bytecode.transfers import Transfer
 from frametools.dispatch import patched_builtins
 from frametools.dispatch.driver_importlib_bootstrap import drive
-from frametools.dispatch.entries import Entry, Excerpt, Junction, Pending, State, in_place_of, without_unbound
+from frametools.dispatch.entries import Excerpt, Junction, Pending, State, in_place_of, without_unbound
 from frametools.dispatch.pacing import Pace
 from frametools.guards.interrupts import is_interrupt
 from frametools.guards.watching import Watch, clock
@@ -122,6 +122,17 @@ class _Departure(Junction):
         return run if built.finishing is None else built.finishing(run)
 
 
+class BehindGate(Protocol):
+    """An `Entry`, or the specialiser's way in."""
+
+    @property
+    def start(self) -> Start: ...
+    @property
+    def counting(self) -> Callable[[], Excerpt]: ...
+    @property
+    def throwing(self) -> Callable[[State, BaseException], Transfer]: ...
+
+
 class Gate(Junction):
     """The header of a loop in real bytecode whose countdown has run out.
 
@@ -129,7 +140,7 @@ class Gate(Junction):
     countdown is set so that it does.
     """
 
-    def __init__(self, entry: Entry, countdown: Countdown, pace: Pace | None) -> None:
+    def __init__(self, entry: BehindGate, countdown: Countdown, pace: Pace | None) -> None:
         self._entry, self._countdown, self._pace = entry, countdown, pace
         self._waited = self._since_entering = 0
         self._entered: int | None = None  # when the call did, if it hasn't been back since

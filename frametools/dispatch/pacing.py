@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from frametools import payoff
 from frametools.guards.watching import clock
@@ -100,6 +100,7 @@ class Pace(Race):
     """Whether a function's calls go to its segments or to its real bytecode. The driver times them."""
 
     def __init__(self) -> None:
+        self.after_call_in_vain: Callable[[int], None] = lambda time: None  # It was long, and had no machine code.
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -114,6 +115,8 @@ class Pace(Race):
         account.allowance += max(account.covered - (now - started), 0)
         if not account.has_spent and not self.runs_plain:
             self.record(now - started, covered=account.covered)
+            if not account.covered and now - started > payoff.ENTERING_MACHINE_CODE:
+                self.after_call_in_vain(now - started)
         account.covered, account.has_spent = 0, False
 
     def after_plain_call(self, started: int, number: int) -> None:

@@ -21,6 +21,7 @@ from frametools.dispatch.cache import Cache, SegmentRecord, log
 from frametools.dispatch.callees import suits_compiling
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
 from frametools.dispatch.entries import Entry, Excerpt, Junction, Segments, State, Undecided
+from frametools.dispatch.handing_over import is_for_the_specialiser, may_use_arrays
 from frametools.dispatch.leaving import Gate
 from frametools.dispatch.linking import Linker
 from frametools.dispatch.meters import Meters
@@ -74,6 +75,8 @@ class CompiledCode:
         self._counting: dict[tuple[int, FrameShape, Opening], Excerpt] = {}
         self._gates: dict[tuple[int, FrameShape], Gate] = {}
         self.first = self.entry(start.offset, start.shape)
+        if cache.handover is not None and cache.whole is None and not self.rank:
+            cache.handover.open_first = functools.partial(self._hand_over, self.first)
 
     def entry(self, offset: int, shape: FrameShape, is_mid_loop: bool = False) -> Entry:
         if (key := (offset, shape, is_mid_loop)) not in self.entries:
@@ -172,11 +175,20 @@ class CompiledCode:
         # In another rounding mode, a float in generated source may not be read back as it was written.
         if entry.is_closed or patched_builtins.replaced() or not rounds_to_nearest():
             return None
+        if (handover := self.cache.handover) is not None and handover.is_in_force:
+            return self._hand_over(entry)
         if self._time_to_trace() < entry.time_to_trace:
             assert pace is not None
             pace.account.ask_for(entry.time_to_trace + payoff.NOT_FOR_TRACING)
             return None
         self.cache.call_locked(lambda: self._trace_in_time(entry, state) if entry.segments is tried else None)
+        return entry.segments
+
+    def _hand_over(self, entry: Entry) -> Segments:
+        """To the specialiser. The segments that were there come back if it gives the function back."""
+        assert self.cache.handover is not None
+        segment = self.cache.handover.segment_at(entry.start, is_call=entry is self.first and self.rank == 0)
+        entry.segments = (segment, *entry.segments)
         return entry.segments
 
     def _time_to_trace(self) -> float:
@@ -188,16 +200,21 @@ class CompiledCode:
         """A trace that runs out of time is tried again when there is twice as much."""
         arrays.activate()  # Its imports are no cost of this function's.
         pace, allowed, started = self.cache.backend.pace, self._time_to_trace(), time.thread_time()
+        handover = self.cache.handover
+        is_plain_python = handover is not None and handover.may_begin and not may_use_arrays(entry.start, state)
         try:
-            self._trace(entry, state, started + allowed / 1e9)
+            self._trace(entry, state, started + allowed / 1e9, is_plain_python)
         except OutOfTime as late:
+            if handover is not None and is_plain_python:
+                handover.begin()
+                self._hand_over(entry)
             needed = (time.thread_time() - started + late.args[0]) * 1e9
             entry.time_to_trace = max(needed if late.args[0] else 2 * needed, allowed + 1)
             log.info("tracing %s is put off until it has run for longer", self.code.co_qualname)
         if pace is not None:
             pace.account.spend((time.thread_time() - started) * 1e9)
 
-    def _trace(self, entry: Entry, state: State, deadline: float) -> None:
+    def _trace(self, entry: Entry, state: State, deadline: float, is_plain_python: bool) -> None:
         cache = self.cache
         try:
             reasons = self._learn_from_failures(entry, state)
@@ -213,6 +230,7 @@ class CompiledCode:
                 backend.watches_loops,
                 entry.is_mid_loop,
                 deadline,
+                is_plain_python,
             )
             captured = capture(entry.start, state, request, self.lessons)
         except GraphBreak:
@@ -254,6 +272,9 @@ class CompiledCode:
         entry.guards = [*entry.guards, captured.guards]
         entry.segments = (segment, *entry.segments)
         cache.segments = [*cache.segments, record]
+        if cache.handover is not None and cache.handover.may_begin and is_for_the_specialiser(captured, self.code, is_plain_python):
+            cache.handover.begin()
+            self._hand_over(entry)
 
     def _call_back_end(self, captured: Capture) -> Callable[..., Any] | None:
         """A graph with a hazard never runs. A user's back end is still shown its loops, which pieces lack."""

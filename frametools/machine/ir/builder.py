@@ -21,6 +21,7 @@ from frametools.machine.ir.model import (
     Block,
     Constant,
     IRInstruction,
+    JumpTarget,
     Label,
     Register,
     Type,
@@ -89,6 +90,9 @@ class Builder:
     def eq(self, left: Operand, right: Operand) -> Value:
         return self.op("eq", left, right)
 
+    def ne(self, left: Operand, right: Operand) -> Value:
+        return self.op("ne", left, right)
+
     def lt(self, left: Operand, right: Operand) -> Value:
         return self.op("slt", left, right)
 
@@ -147,6 +151,12 @@ class Builder:
         else:
             self.emit("store", *args, when)
 
+    def read(self, base: Operand, offset: int, field: str, kind: Type = I64) -> Register:
+        return self.produce("read", kind, _value(base, I64), detail=(offset, field))
+
+    def write(self, base: Operand, offset: int, field: str, value: Operand) -> None:
+        self.emit("write", _value(base, I64), _value(value, I64), detail=(offset, field))
+
     def fetch_and_add(self, address: Value, amount: Operand) -> Register:
         """Adds to a word that other threads may add to as well, and gives what it held before."""
         return self.produce("fetch_and_add", I64, address, _value(amount, I64))
@@ -169,6 +179,10 @@ class Builder:
 
     def call(self, address: int | Value, *args: Operand, gives: Type = I64) -> Register:
         return self.produce("call", gives, *(_value(each, I64) for each in (address, *args)))
+
+    def invoke(self, function: str, *args: Operand) -> Register:
+        """Calls another function of the module, or one that is linked to it."""
+        return self.produce("invoke", I64, *(_value(each, I64) for each in args), detail=function)
 
     def address_of(self, function: str) -> Register:
         """For another function of the module."""
@@ -280,6 +294,29 @@ class Builder:
             self.inspect()
         if condition != FALSE:
             self.emit("break_if", condition, detail=label)
+
+    def target(self) -> JumpTarget:
+        return JumpTarget(next(self._numbers))
+
+    def write_in(self, section: Block) -> None:
+        """Goes on at the end of a section, which other paths than the present one may lead to."""
+        self.block, self._remembered = section, {}
+
+    @contextlib.contextmanager
+    def aside(self, section: Block) -> Iterator[None]:
+        """Writes in another section, and then goes on where it was."""
+        outer, remembered = self.block, self._remembered
+        self.write_in(section)
+        try:
+            yield
+        finally:
+            self.block, self._remembered = outer, remembered
+
+    def jump(self, target: JumpTarget, values: Iterable[Value] = ()) -> None:
+        self.emit("jump", *values, detail=target)
+
+    def jump_if(self, condition: Value, target: JumpTarget, is_rare: bool = False) -> None:
+        self.emit("jump_if", condition, detail=(target, is_rare))
 
     def return_if(self, condition: Value, value: Operand) -> None:
         if known(condition) != 0:

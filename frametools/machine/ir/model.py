@@ -2,6 +2,9 @@
 
 Each register is assigned once, and can be used until its block ends. A value that must outlive its block, or
 go round a loop, is kept in a variable. An address is a 64-bit integer.
+
+A front end whose control flow isn't nested writes *sections* instead: each begins with a `label` and ends with
+a `jump`. A register can then be used wherever every path has assigned it.
 """
 
 from __future__ import annotations
@@ -23,6 +26,7 @@ class Type(enum.StrEnum):
     I64 = "i64"
     F32 = "float"
     F64 = "double"
+    I256 = "i256"  # It holds the product of two unsigned words and a sign. LLVM aborts on some narrower types.
 
     @property
     def bits(self) -> int:
@@ -38,8 +42,8 @@ class Type(enum.StrEnum):
         return _LIMITS[self]
 
 
-BOOL, I8, I16, I32, I64, F32, F64 = Type
-_BITS = dict(zip(Type, (1, 8, 16, 32, 64, 32, 64), strict=True))
+BOOL, I8, I16, I32, I64, F32, F64, I256 = Type
+_BITS = dict(zip(Type, (1, 8, 16, 32, 64, 32, 64, 256), strict=True))
 _LIMITS = {kind: (-(1 << bits - 1), (1 << bits - 1) - 1) for kind, bits in _BITS.items()} | {BOOL: (0, 1)}
 NOTE_LENGTH = 4  # A note is the word of a witness, a result, and its first and last operands.
 INTEGERS = {1: I8, 2: I16, 4: I32, 8: I64}  # by their size in bytes
@@ -109,6 +113,14 @@ class Label:
         return f"L{self.number}"
 
 
+@dataclass(eq=False, slots=True)
+class JumpTarget:
+    """The start of a section. Each jump to it gives a value for each of its parameters."""
+
+    number: int
+    parameters: list[Register] = field(default_factory=list)
+
+
 Value = Constant | Register
 Block = list["IRInstruction"]
 
@@ -119,6 +131,10 @@ class IRInstruction:
 
     load base, index, scale           reads at `base + index * scale`
     store base, index, scale, value   writes there, unless a fifth argument is false
+    read base <offset, field>         reads a field of a struct. Fields of different names never overlap.
+    write base, value <offset, field> writes one
+    reserve words                     gives memory on the stack, which lasts until the function returns
+    stack_pointer                     gives an address near the end of the stack
     fetch_and_add address, amount     adds to a word atomically, and gives what it held before
     scratch <offset>                  an address in memory that is private to the thread
     get <variable>                    reads a variable
@@ -131,6 +147,9 @@ class IRInstruction:
     for low, high <lanes>             its result counts from `low` to before `high`, `lanes` passes at once
     block <label>, loop <label>       runs its block once, or again and again
     break_if condition <label>        goes on after that block or loop
+    label <target>                    begins a section
+    jump values... <target>           ends one
+    jump_if condition <target, is_rare>  goes to a section that has no parameters
     return_if condition, value        ends the function
     inspect suspects <count>, notes   if one of `count` floats isn't finite, checks each note
     """
@@ -152,6 +171,10 @@ class IRFunction:
     name: str
     parameters: list[Register]
     body: Block
+
+
+def words_in(kind: Type) -> int:
+    return max(kind.bits // 64, 1)
 
 
 def walk(block: Block) -> Iterator[IRInstruction]:

@@ -14,7 +14,7 @@ from frametools.machine.ir.model import BOOL, FALSE, TRUE, Constant, Type, Value
 Bounds = tuple[int, int]
 
 INTEGER = frozenset(["add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "smin", "smax", "umin", "umax"])
-INTEGER |= {"and", "or", "xor", "shl", "lshr", "ashr"}
+INTEGER |= {"and", "or", "xor", "shl", "lshr", "ashr", "leading_zeros"}
 FLOAT = dict.fromkeys(["fadd", "fsub", "fmul", "fdiv", "copysign"], 2) | {"fma": 3}  # and how many operands
 FLOAT |= dict.fromkeys(["fneg", "fabs", "sqrt", "floor", "ceil", "ftrunc", "rint"], 1)
 INTEGER_TESTS = frozenset(["eq", "ne", "slt", "sle", "ult", "ule"])
@@ -90,8 +90,10 @@ def _exact_bounds(name: str, args: tuple[Value, ...]) -> Bounds | None:
         return a, b
     if name == "zext":
         return (a, b) if a >= 0 else (0, (1 << args[0].type.bits) - 1)
-    if name == "and" and c >= 0:
-        return 0, d
+    if name == "and" and max(a, c) >= 0:
+        return 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
+    if name in ("or", "xor") and min(a, c) >= 0:
+        return 0, (1 << max(b, d).bit_length()) - 1
     if name in ("sdiv", "udiv") and a >= 0 and c > 0:
         return a // d, b // c
     if name == "ashr" and 0 <= c == d < args[0].type.bits:

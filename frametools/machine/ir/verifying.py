@@ -27,11 +27,16 @@ Types = list[Type]
 _ADDRESS = [I64, I64, I64]
 # Each rule is given the types of the arguments, the type of the result, and the instruction.
 _RULES: dict[str, Callable[[Types, Type | None, IRInstruction], bool]] = {
+    "leading_zeros": lambda args, result, _: args == [result],
     "select": lambda args, result, _: args == [BOOL, result, result],
     "load": lambda args, result, _: args == _ADDRESS and result not in (None, BOOL),
     "store": lambda args, result, _: (
         args[:3] == _ADDRESS and args[3] is not BOOL and args[4:] in ([], [BOOL])
     ),
+    "read": lambda args, result, _: args == [I64] and result not in (None, BOOL),
+    "write": lambda args, result, _: args[0] is I64 and args[1] is not BOOL,
+    "reserve": lambda args, result, _: args == [I64] and result is I64,
+    "stack_pointer": lambda args, result, _: not args and result is I64,
     "fetch_and_add": lambda args, result, _: args == [I64, I64] and result is I64,
     "address_of": lambda args, result, _: not args and result is I64,
     "scratch": lambda args, result, _: not args and result is I64,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from frametools.machine.ir import operations
 from frametools.machine.ir.model import (
@@ -21,6 +21,7 @@ from frametools.machine.ir.model import (
     Constant,
     IRFunction,
     IRInstruction,
+    JumpTarget,
     Label,
     Register,
     Type,
@@ -45,9 +46,12 @@ _MAY_UNROLL, _NO_UNROLLING = '!{!"llvm.loop.unroll.runtime.disable"}', '!{!"llvm
 _MOST_UNROLLED = 16  # passes. Unrolling other loops takes a sixth of the time to compile, for no gain.
 
 
-def to_assembly(functions: Sequence[IRFunction], note_address: NoteAddress) -> str:
+def to_assembly(
+    functions: Sequence[IRFunction], note_address: NoteAddress, linked: Mapping[str, int] | None = None
+) -> str:
+    """`linked` has the addresses of the functions that are invoked, and are in other modules."""
     shared: dict[str, None] = {}  # The declarations and the metadata, each once.
-    definitions = [_AssemblyWriter(each, shared, note_address).definition() for each in functions]
+    definitions = [_AssemblyWriter(each, shared, note_address, linked or {}).definition() for each in functions]
     return "\n".join([*definitions, *shared])
 
 
@@ -70,8 +74,13 @@ def lanes_allowed(loop: IRInstruction) -> bool:
 
 
 class _AssemblyWriter:
-    def __init__(self, function: IRFunction, shared: dict[str, None], note_address: NoteAddress) -> None:
-        self.function, self.shared, self.note_address = function, shared, note_address
+    def __init__(
+        self, function: IRFunction, shared: dict[str, None], note_address: NoteAddress, linked: Mapping[str, int]
+    ) -> None:
+        self.function, self.shared, self.note_address, self.linked = function, shared, note_address, linked
+        self.current = "start"  # the name of LLVM's block that is being written, or "" after a `jump`
+        self.label_lines: dict[JumpTarget, int] = {}
+        self.arrivals: dict[JumpTarget, list[tuple[str, list[str]]]] = {}  # from which block, and with what
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.numbers = itertools.count()
@@ -88,11 +97,13 @@ class _AssemblyWriter:
             self.allocations.append(f"%{variable} = alloca {variable.type}")
             self.lines += [f"store {variable.type} zeroinitializer, ptr %{variable}"]
         self.block(function.body)
-        self.lines.append("ret i64 0")
+        if self.current:
+            self.lines.append("ret i64 0")
+        self.write_parameters()
         self.lines += [f"{name}:\nret i64 {value}" for value, name in self.exits.items()]
         parameters = ", ".join(f"i64 %p{each.number}" for each in function.parameters)
         header = f"define i64 @{function.name}({parameters}) noinline nounwind {{"
-        return "\n".join([header, *self.allocations, *self.lines, "}"])
+        return "\n".join([header, "start:", *self.allocations, *self.lines, "}"])
 
     def block(self, block: Block) -> None:
         for each in block:
@@ -115,6 +126,7 @@ class _AssemblyWriter:
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
+        self.current = block
 
     def go_to(self, block: str, then_start: str) -> None:
         self.lines.append(f"br label %{block}")
@@ -178,6 +190,8 @@ class _AssemblyWriter:
         name, args, result = each.name, each.args, _type(each.result.type, lanes)
         if name in _INTRINSICS:
             return self.intrinsic("trunc" if name == "ftrunc" else name, result, args, lanes)
+        if name == "leading_zeros":
+            return self.assign(f"call {result} @llvm.ctlz.{result}({self.typed(args[0])}, i1 0)")
         if name in operations.OVERFLOWS:
             pair = f"{{{_type(args[0].type, lanes)}, {result}}}"
             both = self.intrinsic(name.replace("_overflows", ".with.overflow"), pair, args, lanes)
@@ -220,6 +234,54 @@ class _AssemblyWriter:
         with self.if_any_lane(mask, lanes):  # Some processors take long over a masked store of no lanes.
             self.lines.append(line)
 
+    def field(self, each: IRInstruction) -> str:
+        """The end of a load or a store: its pointer, and the name that tells LLVM what it can't overlap."""
+        offset, name = each.detail
+        pointer = self.assign(f"inttoptr {self.typed(each.args[0])} to ptr")
+        if offset:
+            pointer = self.assign(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+        kind = f'!{{!"{name}", !{{!"fields"}}}}'
+        return f"ptr {pointer}, align 1, !tbaa !{{{kind}, {kind}, i64 0}}"
+
+    def write_read(self, each: IRInstruction, lanes: int) -> str:
+        assert each.result is not None
+        return self.assign(f"load {each.result.type}, {self.field(each)}")
+
+    def write_write(self, each: IRInstruction, lanes: int) -> None:
+        self.lines.append(f"store {self.typed(each.args[1])}, {self.field(each)}")
+
+    def write_reserve(self, each: IRInstruction, lanes: int) -> str:
+        pointer = self.assign(f"alloca i64, {self.typed(each.args[0])}")
+        return self.assign(f"ptrtoint ptr {pointer} to i64")
+
+    def write_stack_pointer(self, each: IRInstruction, lanes: int) -> str:
+        self.allocations.append(f"%end{(number := next(self.numbers))} = alloca i64")
+        return self.assign(f"ptrtoint ptr %end{number} to i64")
+
+    def write_label(self, each: IRInstruction, lanes: int) -> None:
+        if self.current:  # The section before has ended in a `return_if` that always returns.
+            self.lines.append("unreachable")
+        self.label_lines[each.detail] = len(self.lines)
+        self.start(f"s{each.detail.number}")
+        self.names |= {parameter: f"%p{parameter.number}" for parameter in each.detail.parameters}
+
+    def write_jump(self, each: IRInstruction, lanes: int) -> None:
+        self.arrivals.setdefault(each.detail, []).append((self.current, [*map(self.operand, each.args)]))
+        self.lines.append(f"br label %s{each.detail.number}")
+        self.current = ""
+
+    def write_jump_if(self, each: IRInstruction, lanes: int) -> None:
+        (target, is_rare), rest = each.detail, self.fresh()
+        self.branch(self.operand(each.args[0]), f"s{target.number}", rest, is_rare)
+        self.start(rest)
+
+    def write_parameters(self) -> None:
+        """Adds to each label the lines that pick its parameters, now that all the jumps to it are known."""
+        for target, line in self.label_lines.items():
+            for index, parameter in enumerate(target.parameters):
+                choices = ", ".join(f"[{values[index]}, %{block}]" for block, values in self.arrivals[target])
+                self.lines[line] += f"\n%p{parameter.number} = phi {parameter.type} {choices}"
+
     def write_fetch_and_add(self, each: IRInstruction, lanes: int) -> str:
         pointer = self.assign(f"inttoptr {self.typed(each.args[0])} to ptr")
         return self.assign(f"atomicrmw add ptr {pointer}, {self.typed(each.args[1])} monotonic")
@@ -251,7 +313,9 @@ class _AssemblyWriter:
         return None
 
     def write_invoke(self, each: IRInstruction, lanes: int) -> str:
-        return self.assign(f"call i64 @{each.detail}({', '.join(map(self.typed, each.args))})")
+        name = each.detail
+        function = f"inttoptr (i64 {self.linked[name]} to ptr)" if name in self.linked else f"@{name}"
+        return self.assign(f"call i64 {function}({', '.join(map(self.typed, each.args))})")
 
     def write_address_of(self, each: IRInstruction, lanes: int) -> str:
         return self.assign(f"ptrtoint ptr @{each.detail} to i64")

@@ -26,9 +26,12 @@ class NoMachineCode(Exception):
 
 
 class MachineCode:
-    """The code lives as long as this object. Code that `is_tuned` by hand needs little of the optimiser."""
+    """The code lives as long as this object.
 
-    def __init__(self, assembly: str, names: list[str], is_tuned: bool = False) -> None:
+    The `level` says how hard LLVM tries. At 1 it only tidies the code up, which suits what is tuned by hand.
+    """
+
+    def __init__(self, assembly: str, names: list[str], level: int = 2) -> None:
         # LLVM's objects must be closed in order, and only when no finalizer can still call the code. The
         # collector ensures neither for a cycle. An object that it doesn't track is the last to go.
         self._token = untracked_object()
@@ -36,7 +39,7 @@ class MachineCode:
         _owned[weakref.ref(self._token, _dead.append)] = owned
         free_dead_code()
         lines = assembly.count("\n")
-        level = 1 if is_tuned or lines > _LONGEST_OPTIMISED else 2
+        level = min(level, 1) if lines > _LONGEST_OPTIMISED else level
         load()
         _check_system(_ROOM_TO_COMPILE + lines * _ROOM_A_LINE)
         self.addresses = without_forks(_link, without_forks(_compile, assembly, level), names, owned)
@@ -135,7 +138,7 @@ def _optimise(module: Any, machine: Any, level: int) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    if level == 1:
+    if level <= 1:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()

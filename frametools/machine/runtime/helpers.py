@@ -195,7 +195,7 @@ def helper(name: str) -> int:
 def _compiled(names: tuple[str, ...]) -> MachineCode:
     functions = {each.name: each for name in names for each in _written(name)}
     assembly = to_assembly(list(functions.values()), note_address)
-    code = MachineCode(assembly, list(names), is_tuned=True)
+    code = MachineCode(assembly, list(names), level=1)
     _kept.append(code)
     return code
 
@@ -252,6 +252,6 @@ def note_address(kind: Type, lanes: int) -> int:
         extractions=extractions,
         note=helper("note"),
     )
-    code = MachineCode(text, ["note"], is_tuned=True)
+    code = MachineCode(text, ["note"], level=1)
     _kept.append(code)
     return code.addresses["note"]

@@ -65,9 +65,14 @@ def _call_on_datum(b: Builder, functions: int, number: Value, *more: Value) -> V
     return b.call(c_function("PyObject_Vectorcall"), _item(b, functions, number), array, len(args), 0)
 
 
+def now(b: Builder, scratch: Value) -> Value:
+    """In nanoseconds. It needs two words of scratch memory."""
+    b.perform(c_function("clock_gettime"), time.CLOCK_MONOTONIC, scratch)
+    return b.add(b.mul(b.load(I64, scratch), 10**9), b.load(I64, scratch, 1))
+
+
 def _now(b: Builder) -> Value:
-    b.perform(c_function("clock_gettime"), time.CLOCK_MONOTONIC, b.add(b.memory, 8 * layout.ARGUMENTS))
-    return b.add(b.mul(_word(b, layout.ARGUMENTS), 10**9), _word(b, layout.ARGUMENTS + 1))
+    return now(b, b.add(b.memory, 8 * layout.ARGUMENTS))
 
 
 def _plan_next_poll(b: Builder) -> None:

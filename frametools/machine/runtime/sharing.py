@@ -110,6 +110,6 @@ def share_address() -> int:
     It has `function(memory, scratch, low, high)` called for pieces of `range(count)`, and returns zero if
     each of those calls did. `scratch_bytes` is a whole number of cache lines.
     """
-    code = MachineCode(to_assembly([_share(), _work()], note_address), ["share"], is_tuned=True)
+    code = MachineCode(to_assembly([_share(), _work()], note_address), ["share"], level=1)
     _kept.append(code)
     return code.addresses["share"]

@@ -63,6 +63,7 @@ PRIVATE_STRUCTS = {cls: name for name, classes in _USERS.items() for cls in clas
 # Where versions name a field differently: the name that callers use, and the other.
 _SYNONYMS = {
     "_PyInterpreterFrame": {"f_executable": "f_code", "f_funcobj": "f_func", "instr_ptr": "prev_instr"},
+    "PyThreadState": {"py_recursion_remaining": "recursion_remaining"},
     "PyLongObject": {"long_value__ob_digit": "ob_digit"},
     "PyInterpreterState": {"imports__modules": "modules"},
 }

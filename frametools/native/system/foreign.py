@@ -15,6 +15,10 @@ ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE, ARRAY_FLAGS = (
     _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions", "flags")
 )
 _INTEGER = ctypes.c_int64
+ONE_ARGUMENT, ARGUMENT_ARRAY = 0x8, 0x80  # `METH_O` and `METH_FASTCALL`
+_NAME = ctypes.create_string_buffer(b"machine_code")
+_NAME_ADDRESS = ctypes.addressof(_NAME)
+_definitions: dict[tuple[int, int], Any] = {}  # Each `PyMethodDef` has to outlive its functions.
 
 
 @functools.cache
@@ -40,6 +44,21 @@ def untracked_object() -> object:
 def holding_gil(address: int, count: int) -> Callable[..., int]:
     """A function of `count` integers. If it leaves a Python exception set, the call raises that."""
     return ctypes.PYFUNCTYPE(_INTEGER, *[_INTEGER] * count)(address)
+
+
+def builtin_function(address: int, flags: int, owner: object = None) -> Callable[..., Any]:
+    """It calls machine code as CPython calls any function written in C, with `owner` as `self`."""
+    if (address, flags) not in _definitions:
+        _definitions.setdefault((address, flags), (_INTEGER * 4)(_NAME_ADDRESS, address, flags, 0))
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    made: Callable[..., Any] = signature(c_function("PyCFunction_NewEx"))(_definitions[address, flags], owner, None)
+    return made
+
+
+def type_slot(cls: type, number: int) -> int:
+    """The address of one of a class's C functions, by its number in `typeslots.h`."""
+    address: int = ctypes.PYFUNCTYPE(_INTEGER, ctypes.py_object, ctypes.c_int)(c_function("PyType_GetSlot"))(cls, number)
+    return address
 
 
 def array_data(array: Any) -> int:

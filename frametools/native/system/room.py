@@ -7,12 +7,16 @@ import math
 import mmap
 import os
 import sys
+import threading
 
 if sys.platform != "win32":
     import resource
 
 TOO_LITTLE_ROOM = "the process is too near its limit of memory to compile"
 _PIECE = 1 << 26  # bytes. Linux refuses one mapping that is larger than all its memory, even if it is unused.
+_ATTRIBUTES_BYTES = 256  # more than any system's `pthread_attr_t`
+_MOST_STACK = 1 << 26  # bytes. A stack that has no limit is said to reach down to the next mapping.
+_threads = threading.local()
 
 
 def is_memory_limited() -> bool:
@@ -33,6 +37,29 @@ def has_room(size: int) -> bool:
     except (OSError, MemoryError):
         return False
     return True
+
+
+def middle_of_stack() -> int | None:
+    """The address half way down this thread's C stack, if the system tells where that is."""
+    if not hasattr(_threads, "middle"):
+        _threads.middle = _find_middle() if hasattr(ctypes.pythonapi, "pthread_getattr_np") else None
+    middle: int | None = _threads.middle
+    return middle
+
+
+def _find_middle() -> int | None:
+    libc, attributes = ctypes.pythonapi, ctypes.create_string_buffer(_ATTRIBUTES_BYTES)
+    low, size = ctypes.c_size_t(), ctypes.c_size_t()
+    if libc["pthread_getattr_np"](ctypes.c_size_t(_thread_id()), attributes):
+        return None
+    libc["pthread_attr_getstack"](attributes, ctypes.byref(low), ctypes.byref(size))
+    libc["pthread_attr_destroy"](attributes)
+    return low.value + size.value - min(size.value // 2, _MOST_STACK)
+
+
+def _thread_id() -> int:
+    found: int = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("pthread_self", ctypes.pythonapi))()
+    return found
 
 
 def can_make_code() -> bool:

@@ -78,7 +78,7 @@ class Builtins:
 
     def string(self, address: int, limit: int) -> str:
         reader = self.reader
-        header = reader.record(address, "PyASCIIObject")
+        header = reader.record(address, "PyASCIIObject", "length", "state")
         # The bits of `interned` come first, and then the width of a character and the two flags.
         state = header["state"] >> (8 if reader.build.is_free_threaded else 2)
         width, is_compact, is_ascii = state & 7, state & 8, state & 16

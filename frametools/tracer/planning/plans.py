@@ -27,6 +27,7 @@ class Request:
     watches_loops: bool = False  # They cost it so little that a loop may rely on them.
     is_mid_loop: bool = False  # It starts at a loop's header, and nothing else holds the stack's iterators.
     deadline: float = math.inf  # by `time.thread_time`, after which the capture is given up
+    is_brief: bool = False  # It is given up after a few steps too, as the specialiser can do better.
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from frametools import payoff
 from frametools.errors import GraphBreak
 from frametools.tracer.planning.plans import Lessons, Request
 
@@ -27,7 +28,7 @@ class Budget:
         self._lessons, self._blame = lessons, blame
         self._steps_left = MOST_STEPS_WHOLE if request.whole else MOST_STEPS
         self._deadline, self._next_look = request.deadline, lessons.steps
-        self._nodes_left = MOST_NODES
+        self._is_brief, self._nodes_left = request.is_brief, MOST_NODES
         lessons.steps += _STEPS_TO_START
 
     def spend(self, steps: int = 1) -> None:
@@ -40,7 +41,8 @@ class Budget:
             self.foresee(0)
 
     def foresee(self, seconds: float) -> None:
-        if time.thread_time() + seconds > self._deadline:
+        is_long = self._lessons.steps > payoff.STEPS_WITHOUT_ARRAYS or seconds * 1e9 > payoff.LOADING_WITHOUT_ARRAYS
+        if (self._is_brief and is_long) or time.thread_time() + seconds > self._deadline:
             raise OutOfTime(seconds)
 
     def spend_node(self) -> None:

@@ -21,9 +21,9 @@ _MODERATE = 1e40
 # An error that still rounds away when it is this much larger is below 0.471 ulp.
 _MARGIN = 1.0625
 # The instruction for integers and that for floats. For `>` and `>=`, the operands are swapped.
-_TESTS: dict[Any, tuple[str, str]] = {operator.eq: ("eq", "oeq"), operator.ne: ("ne", "une")}
-_TESTS |= dict.fromkeys([operator.lt, operator.gt], ("slt", "olt"))
-_TESTS |= dict.fromkeys([operator.le, operator.ge], ("sle", "ole"))
+COMPARISONS: dict[Any, tuple[str, str]] = {operator.eq: ("eq", "oeq"), operator.ne: ("ne", "une")}
+COMPARISONS |= dict.fromkeys([operator.lt, operator.gt], ("slt", "olt"))
+COMPARISONS |= dict.fromkeys([operator.le, operator.ge], ("sle", "ole"))
 _BITWISE = {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 
 
@@ -225,20 +225,21 @@ def _on_complex(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...]) -> Sc
     return Scalar(float if function is abs else complex, parts)
 
 
-def _compare(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...], is_float: bool) -> Value:
-    x, y = (as_double(w, each, is_exact=True) if is_float else widened(w, each) for each in scalars)
+def compare(b: Builder, function: Any, x: Value, y: Value) -> Value:
+    """For two integers or two floats."""
     if function in (operator.gt, operator.ge):
         x, y = y, x
-    on_integers, on_floats = _TESTS[function]
-    return w.b.op(on_floats if is_float else on_integers, x, y)
+    on_integers, on_floats = COMPARISONS[function]
+    return b.op(on_floats if x.type.is_float else on_integers, x, y)
 
 
 def operate(w: CodeWriter, function: Any, *scalars: Scalar) -> Scalar:
     kinds = {each.kind for each in scalars}
     if complex in kinds:
         return _on_complex(w, function, scalars)
-    if function in _TESTS:
-        return Scalar(bool, (_compare(w, function, scalars, float in kinds),))
+    if function in COMPARISONS:
+        pair = (as_double(w, each, is_exact=True) if float in kinds else widened(w, each) for each in scalars)
+        return Scalar(bool, (compare(w.b, function, *pair),))
     has_negative_exponent = (
         function is operator.pow and scalars[1].kind is int and scalars[1].value.bounds[1] < 0
     )

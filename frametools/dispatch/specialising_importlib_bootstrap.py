@@ -1,0 +1,354 @@
+"""Takes a call through real bytecode and the specialiser's machine code.
+
+Real bytecode comes to a *crossing* at the start of each call that is followed, and now and then in each loop.
+There it may be observed, be compiled, or enter machine code; `spells.py` decides. The file's name hides these
+frames, as the driver's does.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from typing_extensions import override
+
+from frametools import payoff
+from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.excerpting import Countdown, Opening
+from frametools.bytecode.flow import FrameShape
+from frametools.bytecode.gaps import is_a_call
+from frametools.bytecode.lowering import lower
+from frametools.bytecode.recursion import copy_calling_itself
+from frametools.bytecode.reentry import is_resumable
+from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
+from frametools.dispatch import patched_builtins
+from frametools.dispatch.callees import recurses_through_its_wrapper
+from frametools.dispatch.driver_importlib_bootstrap import binder_for, drive
+from frametools.dispatch.entries import Excerpt, Junction, Pending, Raising, State, in_place_of
+from frametools.dispatch.handing_over import Handover
+from frametools.dispatch.leaving import Gate
+from frametools.dispatch.spells import Spells, original_of
+from frametools.guards.watching import clock
+from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.native.layouts import objects
+from frametools.native.layouts.memory import ints, thread_state
+from frametools.specialiser.lessons import Spot
+from frametools.specialiser.observing import suits_specialising
+from frametools.specialiser.program import Specialised, door
+from frametools.specialiser.rebuilding import WAITS_HERE, Rebuilder, RebuiltFrame
+from frametools.tracer.segment import Start
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
+
+_OWN_FRAMES = 2  # between a caller and a call that is followed. They don't count against the recursion limit.
+_FEW_PASSES = 16  # A loop that makes so few between two crossings has its calls followed.
+_MOST_SKIPPED = 4096
+
+
+class Specialising:
+    """That of one compiled function, and of all that it calls."""
+
+    def __init__(self, handover: Handover) -> None:
+        self.spells, self._handover = Spells(handover), handover
+        self.stop_observing = self.spells.observer.stop
+        self.adapter = _Adapter(self)
+        self._crossings: dict[object, Crossing] = {}
+        self._excerpts: dict[object, Excerpt] = {}
+        self._countdowns: dict[int, Countdown] = {}
+
+    def way_in(self, start: Start, is_call: bool) -> Any:
+        """Where a segment hands a call to. Only a whole call is known to have ended."""
+        return _Call(self, self.crossing(start), is_call)
+
+    def crossing(self, start: Start) -> Crossing:
+        key = id(start.code), start.offset, start.shape
+        return self._crossings.get(key) or self._crossings.setdefault(key, Crossing(self, start))
+
+    def real(self, start: Start, opening: Opening = Opening.GO_ON, follows: bool = True) -> Excerpt:
+        """Real bytecode to the end of that function, which is about to run."""
+        if patched_builtins.replaced():
+            return patched_builtins.call_with_genuine(functools.partial(self.real, start, opening, follows))
+        code = start.code
+        is_followed = not is_resumable(code) and suits_specialising(code, start.scopes[0])
+        follows = follows and is_followed and self._handover.is_in_force
+        countdown = self.countdown_of(start) if is_followed and loop_bodies(code) else None
+        if (key := (id(code), start.offset, start.shape, opening, follows)) not in self._excerpts:
+            gate = functools.partial(self._gate, start)
+            made = _ObservedExcerpt(start, gate, opening=opening, countdown=countdown, adapter=self.adapter if follows else None)
+            made.spells = self.spells
+            self._excerpts[key] = made
+        if countdown is not None:
+            countdown.started = clock()
+        return self._excerpts[key]
+
+    def countdown_of(self, start: Start) -> Countdown:
+        return self._countdowns.get(id(start.code)) or self._countdowns.setdefault(id(start.code), Countdown(2))
+
+    def _gate(self, start: Start, offset: int, shape: FrameShape) -> Junction:
+        return self.crossing(Start(start.code, start.scopes, offset, shape)).gate
+
+
+class _ObservedExcerpt(Excerpt):
+    spells: Spells
+
+    @override
+    def prepare(self, state: State) -> Callable[[State], Any]:
+        is_new, function = self.code is None, super().prepare(state)
+        if is_new and self.code is not None:
+            self.spells.include(self.start, self.code, self.origins)
+        return function
+
+
+class _Call:
+    """It stands where an excerpt would, and runs the rest of a call of the compiled function."""
+
+    is_excerpt, is_junction = True, False
+
+    def __init__(self, owner: Specialising, crossing: Crossing, is_whole: bool) -> None:
+        self._spells, self._crossing, self._is_whole = owner.spells, crossing, is_whole
+        self.throwing = crossing.throwing
+
+    @uninterrupted
+    def function(self, state: State) -> Any:
+        transfer, started = MAKE_TRANSFER[self._crossing, state], None
+        del state
+        try:
+            started = self._spells.begin_call()
+        except BaseException as error:
+            transfer = self.throwing(transfer[1], error)
+        try:
+            return drive(transfer)
+        finally:
+            if started is not None:
+                self._spells.end_call(started, self._crossing.start if self._is_whole else None)
+
+
+class Crossing(Junction):
+    def __init__(self, owner: Specialising, start: Start) -> None:
+        self._owner, self.start = owner, start
+        self._countdown = owner.countdown_of(start)
+        self.gate = Gate(self, self._countdown, None)
+
+    def counting(self) -> Excerpt:
+        return self._owner.real(self.start, follows=not self.start.offset or self._countdown[0] < _FEW_PASSES)
+
+    @override
+    def onward(self, state: State) -> Transfer:
+        found = None if patched_builtins.replaced() else self._owner.spells.cross(self.start, state)
+        if found is None:
+            return Transfer((self.counting(), state))
+        program, spot, values = found
+        run = _Run(self._owner, program, spot, self)
+        entering = self._owner.spells.entering(program, spot, values, run)
+        if entering is None:
+            return Transfer((self.counting(), state))
+        run.state = state
+        return Transfer((run, entering))
+
+    @override
+    def throwing(self, state: State, error: BaseException) -> Transfer:
+        return Transfer((Pending(self.start, error), state))
+
+
+class _Run:
+    """One stay in machine code. It stands where an excerpt would, and is called to finish a callee that has left."""
+
+    is_excerpt, is_junction = True, False
+    state: Any  # until the machine code has it
+
+    def __init__(self, owner: Specialising, program: Specialised, spot: Spot, crossing: Crossing) -> None:
+        self.owner, self.program, self.spot, self._crossing = owner, program, spot, crossing
+        self._door, self.started = door(), clock()
+
+    @uninterrupted
+    def function(self, entering: list[Any]) -> Any:
+        self.state = None
+        return MAKE_TRANSFER[_BACK, (self, self._door[entering], True)]
+
+    def throwing(self, entering: Any, error: BaseException) -> Transfer:
+        return self._crossing.throwing(self.state, error)
+
+    @uninterrupted
+    def __call__(self, record: list[Any]) -> Any:
+        profile = self.program.exits[record[0] - 1].state.frames[0].profile
+        try:
+            result = drive(MAKE_TRANSFER[_BACK, (self, record, False)])
+        finally:
+            self.started = clock()
+        return self.program.answer_for(profile, result)
+
+
+class _Back(Junction):
+    """Machine code has returned a record: the number of its exit or zero, the work done, an error, and values."""
+
+    @override
+    def onward(self, state: tuple[_Run, list[Any], bool]) -> Transfer:
+        run, record, is_over = state
+        number, covered, error = record[:3]
+        program, spells = run.program, run.owner.spells
+        point = program.exits[number - 1] if number else None
+        spells.note_run(program, point, run.started, covered if is_over else 0)
+        if point is None and error is not None:
+            transfer = Transfer((Raising, error))
+        elif point is None:
+            transfer = Transfer((_Returning, program.result_from(run.spot.profile, record[3:])))
+        else:
+            rebuilder = Rebuilder(point, record[3:])
+            frames = patched_builtins.call_with_genuine(rebuilder.frames)
+            transfer = Transfer((_Unfolding(run.owner, frames, rebuilder.exception(error), error if not point.state.raises else None), 0))
+        record[:] = ()
+        return transfer
+
+    @override
+    def throwing(self, state: Any, error: BaseException) -> Transfer:
+        """The interrupt waits until the innermost frame is real."""
+        return Transfer((_Interrupting(error), state))
+
+
+class _Interrupting(Junction):
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    @override
+    def onward(self, state: Any) -> Transfer:
+        where, rest = _BACK.onward(state)
+        thrown: Transfer = where.throwing(rest, self._error)
+        return thrown
+
+    @override
+    def throwing(self, state: Any, error: BaseException) -> Transfer:
+        return Transfer((_Interrupting(in_place_of(self._error, error)), state))
+
+
+_BACK = _Back()
+
+
+class _Returning:
+    """It stands where an excerpt would, and its state is the result."""
+
+    is_excerpt, is_junction = True, False
+    function = staticmethod(uninterrupted(lambda result: result))
+
+    @staticmethod
+    def throwing(state: Any, error: BaseException) -> Transfer:
+        return Transfer((Raising, error))
+
+
+class _Unfolding(Junction):
+    """Makes the frames real, from the outermost. The state is the number of the next, which is then forgotten."""
+
+    def __init__(self, owner: Specialising, frames: list[Any], raised: BaseException | None, interrupt: BaseException | None) -> None:
+        self._owner, self._frames, self._raised, self._interrupt = owner, frames, raised, interrupt
+
+    @override
+    def onward(self, state: int) -> Transfer:
+        frame: RebuiltFrame = self._frames[state]
+        profile, is_last, error = frame.profile, state + 1 == len(self._frames), self._raised
+        start = Start(profile.code, (profile.globals, profile.builtins), frame.offset, frame.shape)
+        real = functools.partial(self._owner.real, start)
+        if not is_last:
+            waited_for = self._waited_for(state + 1)
+            transfer = real(Opening.REDO).ready_for(tuple(waited_for if each is WAITS_HERE else each for each in frame.state))
+        elif frame.has_returned:
+            transfer = Transfer((_Returning, *frame.state) if self._interrupt is None else (Raising, self._interrupt))
+        elif error is not None:
+            error = error if self._interrupt is None else in_place_of(error, self._interrupt)
+            transfer = real(Opening.PASS_ON).ready_for((*frame.state, error))
+        elif self._interrupt is None:
+            transfer = real(Opening.REDO).ready_for(frame.state)
+        elif profile.is_generator:
+            transfer = real(Opening.THROW).ready_for((*frame.state, self._interrupt))
+        else:
+            transfer = Transfer((Pending(start, self._interrupt), frame.state))
+        self._frames[state] = None
+        if is_last:
+            self._raised = self._interrupt = None
+        return transfer
+
+    @override
+    def throwing(self, state: int, error: BaseException) -> Transfer:
+        self._interrupt = in_place_of(self._interrupt, error)
+        return Transfer((self, state))
+
+    def _waited_for(self, number: int) -> Any:
+        frame: RebuiltFrame = self._frames[number]
+        if frame.stand_in is not None:
+            return frame.stand_in(functools.partial(drive, Transfer((self, number))))
+        excerpt, state = self.onward(number)  # Calling it only makes the generator, which needs no driver.
+        return excerpt.function(state)
+
+
+class _TypeOf:
+    __getitem__ = type  # A subscript, unlike a call, lets no handler run.
+
+
+class _Adapter:
+    """`adapter[callee]` is what real bytecode calls. For a function that is followed, that comes to a crossing."""
+
+    def __init__(self, owner: Specialising) -> None:
+        self._owner, self._type_of = owner, _TypeOf()
+        self._callees: dict[int, _Callee | None] = {}  # by the id of the code
+
+    @uninterrupted
+    def __getitem__(self, callee: Any) -> Any:
+        """No handler may run before a builtin is called, as that may be the call that releases a lock."""
+        function = callee.__func__ if self._type_of[callee] is MethodType else callee
+        if self._type_of[function] is not FunctionType:
+            return callee
+        caller = self._caller_for(function)
+        return caller if function is callee else MethodType(caller, callee.__self__)
+
+    def _caller_for(self, given: FunctionType) -> Any:
+        function = original_of(given)
+        code = function.__code__
+        if id(code) not in self._callees and len(self._callees) < payoff.MOST_FOLLOWED:
+            is_suited = not patched_builtins.replaced() and not is_resumable(code) and suits_specialising(code, function.__globals__)
+            may_work_long = is_suited and (loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values())))
+            self._callees[id(code)] = _Callee(self._owner, function) if may_work_long else None
+        callee = self._callees.get(id(code))
+        if callee is None or callee.start.code is not code or callee.start.scopes[0] is not function.__globals__:
+            return function
+        return callee.caller_for(function)
+
+
+class _Callee:
+    """A function that is followed. Following takes microseconds, so short calls are followed ever more rarely."""
+
+    def __init__(self, owner: Specialising, function: FunctionType) -> None:
+        self.start = Start.of_call(function)
+        self._crossing, self._spells = owner.crossing(self.start), owner.spells
+        self._to_skip, self._patience = [0] * payoff.DEEPEST_FOLLOWED, [0] * payoff.DEEPEST_FOLLOWED
+
+    def caller_for(self, function: FunctionType) -> Any:
+        spells = self._spells
+        depth = spells.following.depth
+        if depth >= payoff.DEEPEST_FOLLOWED:
+            return _plain(function)
+        if self._to_skip[depth]:
+            self._to_skip[depth] -= 1
+            return _plain(function)
+
+        def follow(*args: Any, **kwargs: Any) -> Any:
+            transfer = Transfer((self._crossing, binder_for(function)(*args, **kwargs) + (function.__closure__ or ())))
+            del args, kwargs
+            left, started = (thread_state() + objects.RECURSION_LEFT) // 4, clock()
+            try:
+                spells.following.depth = depth + 1
+                ints[left] += _OWN_FRAMES
+                return drive(transfer)
+            finally:
+                ints[left] -= _OWN_FRAMES
+                spells.following.depth = depth
+                is_short = clock() - started < payoff.WORTH_FOLLOWING
+                self._to_skip[depth] = self._patience[depth] = min(2 * self._patience[depth] + 1, _MOST_SKIPPED) if is_short else 0
+
+        return follow
+
+
+def _plain(function: FunctionType) -> FunctionType:
+    """One that recurses through its compiled form is spared the way through that."""
+    code = function.__code__
+    return copy_calling_itself(function, code) if recurses_through_its_wrapper(function, code) else function

@@ -1,0 +1,271 @@
+"""Decides when plain Python is observed, when it is compiled, and when both are done again.
+
+A *spell* of observing begins once enough time has gone by in real bytecode. It ends with the first call that has
+been seen from its start, or after a while. The code is then compiled as soon as the function can afford that.
+Time that compiled code loses to its exits leads to the next spell.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import threading
+import time
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from frametools import payoff
+from frametools.dispatch.callees import is_compiled
+from frametools.dispatch.entries import State
+from frametools.dispatch.estimating import time_to_load
+from frametools.dispatch.handing_over import Handover
+from frametools.guards.interrupts import reraise_interrupt
+from frametools.guards.shelter import sheltered
+from frametools.guards.watching import clock
+from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.machine.llvm.jit import NoMachineCode
+from frametools.native.system.room import middle_of_stack
+from frametools.specialiser import program as programs
+from frametools.specialiser.entering import Misfit, values_of
+from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot
+from frametools.specialiser.observing import Observer, suits_specialising
+from frametools.specialiser.profiles import Profile
+from frametools.specialiser.program import Specialised
+from frametools.specialiser.writer import ExitCause, ExitPoint
+from frametools.tracer.segment import Start
+from frametools.trackers.core.settings import rounds_to_nearest
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
+
+
+class SpellStage(enum.Enum):
+    RUNNING = enum.auto()
+    OBSERVING = enum.auto()
+    RIPE = enum.auto()  # for compiling
+
+
+class _Following(threading.local):
+    depth = 0  # of the calls that are being followed
+
+
+def original_of(function: Any) -> Any:
+    """A compiled callee counts as its plain function, unless it has gained by being compiled in another way."""
+    if not is_compiled(function) or "__wrapped__" not in vars(function):
+        return function
+    handover = function.cache_clear.__self__.handover
+    return function.__wrapped__ if handover is not None and (handover.is_in_force or not handover.has_run_graphs()) else function
+
+
+class Spells:
+    """Times are in nanoseconds. Threads may lose an update here, which only delays a decision."""
+
+    def __init__(self, handover: Handover) -> None:
+        self._handover, self._pace = handover, handover.pace
+        self.observer, self.following = Observer(), _Following()
+        self.experience = Experience(self.observer.profiles, original_of)
+        self.programs: dict[Profile, Specialised] = {}  # by the function that each was compiled for
+        self.compilations, self.seconds = 0, 0.0
+        self.stage = SpellStage.RUNNING
+        self._lock = threading.Lock()
+        self._calls, self._counted = 0, 0  # how many are under way, and up to when their time has been counted
+        self._ran = self._credited = 0  # in all, and how much of that has been put towards compiling
+        self._since = self._in_machine_code = 0  # in the present stage
+        self._spell_began = 0
+        self._cost = 0.0  # that compiling has been found to have
+        self._crossed: dict[int, tuple[int, CodeType]] = {}  # by depth, when and where that last happened
+        self._exits: collections.Counter[ExitPoint] = collections.Counter()
+        self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
+        self._sightings: dict[Spot, object] = {}
+        self._misfits = 0
+
+    # What it is told
+
+    def include(self, start: Start, excerpt: CodeType, origins: dict[int, int]) -> None:
+        self.observer.include(excerpt, self._profile(start), origins)
+
+    def _profile(self, start: Start) -> Profile | None:
+        profile = self.observer.profiles.get(id(start.code))
+        if profile is None and suits_specialising(start.code, start.scopes[0]):
+            profile = self.observer.profile_of(start.code, start.scopes)
+        return profile
+
+    def begin_call(self) -> int:
+        now = clock()
+        self._counted = self._counted if self._calls else now
+        if self._pace.is_explaining and self.stage is SpellStage.RUNNING and not self.programs:
+            self._begin_spell()
+        elif self.stage is SpellStage.OBSERVING:
+            self._observe()
+        self._calls += 1
+        return self._spell_began if self.stage is SpellStage.OBSERVING and self._calls == 1 else 0
+
+    def end_call(self, spell: int, start: Start | None) -> None:
+        """`spell` is what `begin_call` gave, and `start` is None unless the call was here from its start."""
+        self._calls -= 1
+        if self._calls:
+            return
+        self.observer.stop()
+        self._count_time()
+        is_whole = start is not None and self.stage is SpellStage.OBSERVING and spell == self._spell_began
+        if is_whole and (self._is_hot() or self._pace.is_explaining):
+            self._enter_stage(SpellStage.RIPE)
+        self._advance()
+        self.observer.stop()
+        if self.stage is SpellStage.RIPE and start is not None and (profile := self._profile(start)) is not None:
+            self._compile_if_affordable(profile, 0, [])
+        if self.stage is not SpellStage.RUNNING or not self.programs and self._since >= payoff.ENTERING_MACHINE_CODE * 5:
+            self._pace.account.has_spent = True  # Such a call tells nothing of what the later ones will take.
+
+    def note_run(self, program: Specialised, point: ExitPoint | None, started: int, covered: int) -> None:
+        self._in_machine_code += clock() - started
+        self._pace.account.covered += max(covered, 0)
+        if point is None or point.cause is ExitCause.OTHER:
+            return
+        self._exits[point] += 1
+        if point.cause is ExitCause.FACT:
+            self.experience.changing.update(program.assumptions.broken())
+            self.programs = {root: each for root, each in self.programs.items() if each is not program}
+
+    def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
+        """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
+        if not self._handover.is_in_force or (profile := self._profile(start)) is None:
+            return None
+        if profile.globals is not start.scopes[0] or not rounds_to_nearest():
+            return None
+        values, spot = values_of(profile, start.shape, state), Spot(profile, start.offset)
+        if not start.offset and (self.stage is not SpellStage.RUNNING or profile not in self.programs):
+            programs.note_call(self.experience, profile, values)
+        self._count_time()
+        self._advance()
+        is_enterable = not start.offset or start.offset in profile.loops
+        if self.stage is SpellStage.RIPE and is_enterable and self._is_outermost_that_repeats(start.code):
+            self._compile_if_affordable(profile, start.offset, values)
+        if start.offset or self.following.depth:
+            self._crossed[self.following.depth] = self._ran, start.code
+        candidates = [self.programs[profile]] if profile in self.programs else [*self.programs.values()]
+        return next(((program, spot, values) for program in candidates if spot in program.entrances), None)
+
+    def entering(self, program: Specialised, spot: Spot, values: list[Any], handler: Any) -> list[Any] | None:
+        try:
+            return program.entering(spot, values, handler)
+        except Misfit:
+            if spot.offset:
+                self._misfits += 1
+            else:
+                programs.note_call(self.experience, spot.profile, values)
+            return None
+
+    # Stages
+
+    def _count_time(self) -> None:
+        now = clock()
+        passed, self._counted = now - self._counted, now
+        self._ran, self._since = self._ran + passed, self._since + passed
+        self._pace.account.note_running(now - passed, now)
+
+    def _enter_stage(self, stage: SpellStage) -> None:
+        self.stage, self._since, self._in_machine_code = stage, 0, 0
+        if stage is not SpellStage.OBSERVING:
+            self.observer.stop()
+
+    def _advance(self) -> None:
+        lost = self._since - self._in_machine_code
+        if self.stage is SpellStage.RUNNING and self.compilations < payoff.MOST_COMPILATIONS:
+            has_lost = lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8) and lost >= payoff.LOST_SHARE * self._since
+            if has_lost and self._can_afford(payoff.STARTING_TO_OBSERVE + time_to_load()):
+                self._begin_spell()
+        elif self.stage is SpellStage.OBSERVING and self._since >= payoff.LONGEST_SPELL:
+            if self._is_hot():
+                self._enter_stage(SpellStage.RIPE)
+            elif not self._calls or self._since >= 100 * payoff.LONGEST_SPELL:
+                self._give_back("Its time goes to C code or to waiting, and not to its own instructions.")
+
+    def _is_hot(self) -> bool:
+        profiles = [*self.observer.profiles.values()]
+        return any(each.hits(offset) >= payoff.HOT_INSTRUCTION for each in profiles for offset in each.reached)
+
+    def _is_outermost_that_repeats(self, code: CodeType) -> bool:
+        """Machine code for a caller has its callees in it, so a caller that will soon cross again goes first."""
+        outer = (each for depth, each in [*self._crossed.items()] if depth < self.following.depth)
+        return not any(where is not code and self._ran - when < payoff.LONGEST_SPELL for when, where in outer)
+
+    def _begin_spell(self) -> None:
+        self._enter_stage(SpellStage.OBSERVING)
+        self._spell_began = clock()
+        self._observe()
+
+    def _observe(self) -> None:
+        if Observer.at_work is not self.observer:
+            self._at_a_cost(self.observer.start)
+
+    def _give_back(self, reason: str = "") -> None:
+        self._enter_stage(SpellStage.RUNNING)
+        self._handover.give_back(reason)
+
+    # Compiling
+
+    def _can_afford(self, cost: float) -> bool:
+        """Code that is hot is likely to gain as much time again as it has taken, and is lent that."""
+        account = self._pace.account
+        if self.stage is SpellStage.RIPE:
+            account.allowance, self._credited = account.allowance + self._ran - self._credited, self._ran
+        return self._pace.is_explaining or cost <= account.allowance
+
+    @sheltered
+    def _at_a_cost(self, work: Callable[[], object]) -> None:
+        if not self._lock.acquire(blocking=False):
+            return
+        started = time.thread_time_ns()
+        try:
+            work()
+        except (CannotSpecialise, NoMachineCode) as refusal:
+            self._give_back(f"It can't be compiled, as {refusal}.")
+        except Exception as error:
+            reraise_interrupt()
+            self._give_back("" if isinstance(error, RecursionError) else "Compiling it has failed.")
+            profile = next(iter(self.observer.profiles.values()))
+            self._handover.bugs.report(error, self._handover.name, profile.lowered.location(profile.instructions[0]))
+        finally:
+            self._lock.release()
+            self._pace.account.spend(time.thread_time_ns() - started)
+            self._counted = clock()
+
+    def _compile_if_affordable(self, root: Profile, offset: int, values: list[Any]) -> None:
+        sizes = (len(each.reached) for each in [*self.observer.profiles.values()])
+        if self._can_afford(self._cost or payoff.DRAFTING_AN_INSTRUCTION * sum(sizes)):
+            self._at_a_cost(lambda: self._compile(root, offset, values))
+
+    def _compile(self, root: Profile, offset: int, values: list[Any]) -> None:
+        if middle_of_stack() is None:
+            raise CannotSpecialise("the system doesn't say where a thread's stack ends")
+        self._learn_from_exits()
+        knowledge = self._all_that_is_known()
+        if root not in self.programs or self._knowledge.get(root) != knowledge:
+            draft = programs.draft(self.experience, root, offset, values)
+            cost = payoff.COMPILING_AN_IR_INSTRUCTION * draft.size
+            if not self._can_afford(cost + draft.seconds * 1e9):
+                self._cost = cost + draft.seconds * 1e9
+                return
+            self.programs[root] = program = Specialised(draft)
+            self._knowledge[root], self.seconds = self._all_that_is_known(), self.seconds + program.seconds
+            self._sightings |= {point.spot: _sightings_at(point.spot) for point in program.exits}
+        self.compilations, self._cost = self.compilations + 1, 0
+        self._enter_stage(SpellStage.RUNNING)
+
+    def _learn_from_exits(self) -> None:
+        """A guard that has failed with no new type in sight would fail again."""
+        exits, self._exits = self._exits, collections.Counter()
+        for point in exits:
+            if point.cause is ExitCause.GUARD and self._sightings.get(point.spot) == _sightings_at(point.spot):
+                self.experience.unreliable.add(point.spot)
+
+    def _all_that_is_known(self) -> object:
+        learnt, profiles = self.experience, [*self.observer.profiles.values()]
+        lessons = len(learnt.unreliable), len(learnt.changing), self._misfits > 0 and self.compilations
+        return lessons, {**learnt.parameters}, [profile.fingerprint() for profile in profiles]
+
+
+def _sightings_at(spot: Spot) -> object:
+    return spot.profile.fingerprint([spot.offset, spot.profile.instructions[spot.offset].end])

@@ -1,0 +1,347 @@
+"""Calls from machine code into C and Python, the way in from Python, and the way back.
+
+Values cross in the run's last words. A string of bytes gives the kind of each, and ends with a zero.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Iterator
+
+from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, Value
+from frametools.machine.rules.objects import runs
+from frametools.machine.rules.objects.numbers import box_wide, float_value, give_up_if_null, read_wide
+from frametools.machine.rules.objects.places import list_items
+from frametools.machine.rules.objects.references import acquire, length_of, release, tuple_item
+from frametools.machine.rules.objects.routines import Routine, api, reserve
+from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
+from frametools.machine.runtime.pausing import now
+from frametools.native.layouts import FREE_THREADED, objects
+from frametools.native.system.foreign import c_function
+
+
+class WordKind(enum.IntEnum):
+    INT = 1
+    FLOAT = enum.auto()
+    BOOL = enum.auto()
+    CHARACTER = enum.auto()
+    WIDE = enum.auto()  # It takes four words.
+    OBJECT = enum.auto()  # To this is added the number of references that are handed over with it.
+
+
+class Entering(enum.IntEnum):
+    """The items of the list that `enter` is given. The values follow them."""
+
+    HANDLER = 0
+    ENTRANCE = enum.auto()  # the address of an array: the plan, the function, its entry, and two strings of kinds
+    LOWEST = enum.auto()
+    VALUES = enum.auto()
+
+
+MOST_PARAMETERS = 12  # words that a function of compiled code takes, after the run, the depth and the entry
+LONG_WORK = 2_000  # is counted for a call that may take any time, so that the clock is soon looked at
+# What is taken off the recursion limit for compiled calls leaves so many, as leaving machine code needs frames.
+_SPARE_FRAMES = 60
+_NO_MEMORY = -1
+
+
+def words_of(b: Builder, run: Value) -> Value:
+    return b.add(run, 8 * RunWord.WORDS)
+
+
+def _word(b: Builder, run: Value, index: Operand) -> Value:
+    return b.read(b.add(words_of(b, run), b.mul(index, 8)), 0, "WORDS")
+
+
+def _set_word(b: Builder, run: Value, index: Operand, value: Operand) -> None:
+    b.write(b.add(words_of(b, run), b.mul(index, 8)), 0, "WORDS", value)
+
+
+@contextlib.contextmanager
+def _each_kind(b: Builder, kinds: Value) -> Iterator[tuple[Value, Value, Value]]:
+    """A loop over each value's kind, its number, and the number of its first word."""
+    number, at = b.variable(I64, 0), b.variable(I64, 0)
+    with b.leavable(repeats=True) as loop:
+        kind = b.op("zext", b.read(b.add(kinds, b.get(number)), 0, "plan", I8), to=I64)
+        b.break_if(b.eq(kind, 0), loop)
+        yield kind, b.get(number), b.get(at)
+        b.set(number, b.add(b.get(number), 1))
+        b.set(at, b.add(b.get(at), b.select(b.eq(kind, WordKind.WIDE), 4, 1)))
+
+
+@Routine
+def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
+    """Turns each value into a reference that its word owns. Gives their number, or else _NO_MEMORY."""
+    count, has_failed = b.variable(I64, 0), b.variable(I64, 0)
+    with _each_kind(b, kinds) as (kind, number, at):
+        word, made = _word(b, run, at), b.variable(I64)
+        with b.leavable() as done:
+            with b.when(b.le(WordKind.OBJECT, kind)):
+                b.set(made, word)
+                with b.when(b.eq(kind, WordKind.OBJECT)):
+                    acquire(b, word)
+                with b.count(WordKind.OBJECT + 1, kind):
+                    b.perform(c_function("Py_DecRef"), word)
+                b.break_if(TRUE, done)
+            makers = {
+                WordKind.INT: lambda: api(b, "PyLong_FromLongLong", word),
+                WordKind.FLOAT: lambda: api(b, "PyFloat_FromDouble", b.op("bitcast", word, to=F64)),
+                WordKind.BOOL: lambda: api(b, "PyBool_FromLong", word),
+                WordKind.CHARACTER: lambda: api(b, "PyUnicode_FromOrdinal", word),
+                WordKind.WIDE: lambda: box_wide(b, word, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3))),
+            }
+            for each, make in makers.items():
+                with b.when(b.eq(kind, each)):
+                    b.set(made, make())
+                    b.break_if(b.ne(b.get(made), 0), done)
+            b.set(has_failed, 1)
+        _set_word(b, run, number, b.get(made))
+        b.set(count, b.add(number, 1))
+    b.return_if(b.eq(b.get(has_failed), 0), b.get(count))
+    with runs.python_may_run(b, run), b.count(0, b.get(count)) as number:
+        b.perform(c_function("Py_DecRef"), _word(b, run, number))
+    return b.add(_NO_MEMORY, 0)
+
+
+@Routine
+def _release_words(b: Builder, run: Value, count: Value) -> None:
+    with b.count(0, count) as number:
+        release(b, run, _word(b, run, number))
+
+
+@Routine
+def _unbox_words(b: Builder, run: Value, kinds: Value, items: Value) -> None:
+    """The other way, from an array of objects that are known to fit. A character comes as an integer."""
+    with _each_kind(b, kinds) as (kind, number, at):
+        item = b.read(b.add(items, b.mul(number, 8)), 0, "item")
+        _set_word(b, run, at, item)
+        with b.when(b.lt(WordKind.OBJECT, kind)):
+            acquire(b, item)
+        with b.when(b.eq(kind, WordKind.INT)):
+            _set_word(b, run, at, api(b, "PyLong_AsLongLong", item))
+        with b.when(b.eq(kind, WordKind.FLOAT)):
+            _set_word(b, run, at, float_value(b, item))
+        with b.when(b.eq(kind, WordKind.WIDE)):
+            read_wide(b, item, b.add(words_of(b, run), b.mul(at, 8)))
+
+
+@Routine
+def make_tuple(b: Builder, run: Value, kinds: Value, count: Value) -> Value:
+    """Of borrowed values."""
+    made = api(b, "PyTuple_New", count)
+    give_up_if_null(b, made)
+    return _filled(b, run, kinds, made, b.add(made, objects.TUPLE_ITEMS))
+
+
+@Routine
+def make_list(b: Builder, run: Value, kinds: Value, count: Value) -> Value:
+    made = api(b, "PyList_New", count)
+    give_up_if_null(b, made)
+    return _filled(b, run, kinds, made, list_items(b, made))
+
+
+def _filled(b: Builder, run: Value, kinds: Value, made: Value, items: Value) -> Value:
+    count = _box_words(b, run, kinds)
+    with b.when(b.eq(count, _NO_MEMORY), is_rare=True):
+        b.perform(c_function("Py_DecRef"), made)
+        give_up_if_null(b, b.add(0, 0))
+    with b.count(0, count) as number:
+        b.write(b.add(items, b.mul(number, 8)), 0, "item", _word(b, run, number))
+    return made
+
+
+@Routine
+def make_instance(b: Builder, run: Value, kinds: Value, allocate: Value, cls: Value) -> Value:
+    """Gives an empty one, and leaves the values as references for the caller to put into it."""
+    count = _box_words(b, run, kinds)
+    give_up_if_null(b, b.sub(count, _NO_MEMORY))
+    made = b.call(allocate, cls, id(()), 0)
+    with b.when(b.eq(made, 0), is_rare=True):
+        _release_words(b, run, count)
+    give_up_if_null(b, made)
+    return made
+
+
+@Routine
+def call_quietly(b: Builder, run: Value, kinds: Value, function: Value) -> Value:
+    """For a builtin that runs no Python code on these borrowed values, and changes nothing if it raises."""
+    count = _box_words(b, run, kinds)
+    give_up_if_null(b, b.sub(count, _NO_MEMORY))
+    result = api(b, "PyObject_Vectorcall", function, words_of(b, run), count, 0)
+    _release_words(b, run, count)
+    give_up_if_null(b, result)
+    return result
+
+
+def _measure_depth(b: Builder, run: Value) -> None:
+    left = b.read(get(b, run, RunWord.THREAD), objects.RECURSION_LEFT, "thread", I32)
+    put(b, run, RunWord.DEEPEST, b.op("sext", left, to=I64))
+
+
+@Routine
+def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
+    """Compiled calls have no frames, so their depth counts against the recursion limit only while Python runs."""
+    thread = get(b, run, RunWord.THREAD)
+    taken = b.op("smax", b.op("smin", depth, b.sub(get(b, run, RunWord.DEEPEST), _SPARE_FRAMES)), 0)
+
+    def add_to_limit(change: Value) -> None:
+        left = b.read(thread, objects.RECURSION_LEFT, "thread", I32)
+        b.write(thread, objects.RECURSION_LEFT, "thread", b.add(left, b.op("trunc", change, to=I32)))
+
+    add_to_limit(b.sub(0, taken))
+    with runs.python_may_run(b, run):
+        result = api(b, "PyObject_Vectorcall", function, args, count, 0)
+    add_to_limit(taken)
+    _measure_depth(b, run)
+    return result
+
+
+@Routine
+def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Value, handled: Value) -> Value:
+    """Gives NULL if it raises. `handled` is the exception that the caller is handling, or NULL."""
+    count = _box_words(b, run, kinds)
+    b.return_if(b.eq(count, _NO_MEMORY), 0)
+    place = b.read(get(b, run, RunWord.THREAD), objects.HANDLED_EXCEPTION, "thread")
+    outer = b.read(place, 0, "item")
+    with b.when(b.ne(handled, 0), is_rare=True):
+        acquire(b, handled)
+        b.write(place, 0, "item", handled)
+    result = _call_at_depth(b, run, function, words_of(b, run), count, depth)
+    with b.when(b.ne(handled, 0), is_rare=True):
+        inner = b.read(place, 0, "item")
+        b.write(place, 0, "item", outer)
+        b.perform(c_function("Py_DecRef"), inner)
+    _release_words(b, run, count)
+    return result
+
+
+@Routine
+def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
+    """The one that has been raised, or None. So many entries are taken off the front of its traceback."""
+    parts = reserve(b, 3)
+    pointers = [b.add(parts, 8 * index) for index in range(3)]
+    b.perform(c_function("PyErr_Fetch"), *pointers)
+    with b.when(b.eq(b.read(parts, 0, "item"), 0)):
+        acquire(b, id(None))
+        b.return_if(TRUE, id(None))
+    with runs.python_may_run(b, run):
+        b.perform(c_function("PyErr_NormalizeException"), *pointers)
+    kind, error, first = (b.read(each, 0, "item") for each in pointers)
+    link = b.variable(I64, first)
+    with b.count(0, hidden), b.when(b.ne(b.get(link), 0)):
+        b.set(link, b.read(b.get(link), object.__basicsize__, "item"))
+    b.perform(c_function("PyException_SetTraceback"), error, b.select(b.eq(b.get(link), 0), id(None), b.get(link)))
+    for each in kind, first:
+        b.perform(c_function("Py_DecRef"), each)
+    return error
+
+
+@Routine
+def poll(b: Builder, run: Value, function: Value) -> Value:
+    """Looks at the clock, and now and then calls a Python function. That runs handlers and other threads."""
+    fuel = planned(b, run, PlanWord.FUEL)
+    put(b, run, RunWord.COVERED, b.add(get(b, run, RunWord.COVERED), fuel))
+    time = now(b, reserve(b, 2))
+    b.return_if(b.lt(time, get(b, run, RunWord.NEXT_POLL)), fuel)
+    put(b, run, RunWord.NEXT_POLL, b.add(time, planned(b, run, PlanWord.INTERVAL)))
+    result = _call_at_depth(b, run, function, 0, 0, 0)
+    b.perform(c_function("Py_DecRef"), result)
+    return b.select(b.eq(result, 0), 0, fuel)
+
+
+@Routine
+def _record(b: Builder, run: Value, kinds: Value) -> Value:
+    """A list of the exit's number, the work done, the exception or None, and the values. NULL if it raises."""
+    error = take_exception(b, run, 0)
+    count = _box_words(b, run, kinds)
+    fuel = b.sub(planned(b, run, PlanWord.FUEL), get(b, run, RunWord.FUEL))
+    numbers = get(b, run, RunWord.EXIT), b.add(get(b, run, RunWord.COVERED), fuel)
+    record = b.variable(I64, 0)
+    with b.when(b.ne(count, _NO_MEMORY)):
+        b.set(record, api(b, "Py_BuildValue", _RECORD_FORMAT_ADDRESS, *numbers, error))
+    with b.count(0, count) as number, b.when(b.ne(b.get(record), 0)):
+        with b.when(b.lt(api(b, "PyList_Append", b.get(record), _word(b, run, number), gives=I32), 0)):
+            b.perform(c_function("Py_DecRef"), b.get(record))
+            b.set(record, 0)
+    _release_words(b, run, count)
+    release(b, run, error)
+    return b.get(record)
+
+
+_RECORD_FORMAT = b"[LLO]"
+_RECORD_FORMAT_ADDRESS = id(_RECORD_FORMAT) + objects.BYTES_DATA
+
+
+@Routine
+def leave(b: Builder, run: Value) -> None:
+    """Takes the exit whose number and values are in the run."""
+    exits = planned(b, run, PlanWord.EXITS)
+    kinds = b.read(b.add(exits, b.mul(get(b, run, RunWord.EXIT), 8)), 0, "plan")
+    put(b, run, RunWord.RECORD, _record(b, run, kinds))
+
+
+@Routine
+def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
+    """Has Python finish a compiled call that has left. Gives HAS_FINISHED if its result is in the run's words.
+
+    Otherwise it gives NULL, or a result that hasn't got the usual shape.
+    """
+    record, args = get(b, run, RunWord.RECORD), reserve(b, 1)
+    put(b, run, RunWord.EXIT, 0)
+    b.return_if(b.eq(record, 0), 0)
+    b.write(args, 0, "item", record)
+    answer = _call_at_depth(b, run, get(b, run, RunWord.HANDLER), args, 1, depth)
+    release(b, run, record)
+    b.return_if(b.eq(answer, 0), 0)
+    with b.when(b.eq(b.read(answer, objects.TYPE, "type"), id(tuple))):
+        result = tuple_item(b, answer, 0)
+        acquire(b, result)
+        b.perform(c_function("Py_DecRef"), answer)
+        b.return_if(TRUE, result)
+    _unbox_words(b, run, kinds, list_items(b, answer))
+    b.perform(c_function("Py_DecRef"), answer)
+    return b.add(HAS_FINISHED, 0)
+
+
+HAS_FINISHED = 1
+
+
+@Routine
+def enter(b: Builder, module: Value, given: Value) -> Value:
+    """A builtin function. It takes a list that `Entering` describes, empties it, and gives a record."""
+    items = list_items(b, given)
+    handler, *numbers = (b.read(items, 8 * index, "item") for index in range(Entering.VALUES))
+    entrance, lowest = (api(b, "PyLong_AsLongLong", each) for each in numbers)
+    plan, function, entry, kinds, result_kinds = (b.read(entrance, 8 * index, "plan") for index in range(5))
+    run = reserve(b, b.read(plan, 8 * PlanWord.SIZE, "plan"))
+    fuel, interval = (b.read(plan, 8 * word, "plan") for word in (PlanWord.FUEL, PlanWord.INTERVAL))
+    start: dict[RunWord, Operand] = {
+        RunWord.PLAN: plan,
+        RunWord.HANDLER: handler,
+        RunWord.THREAD: api(b, "PyThreadState_Get"),
+        RunWord.OWNER: b.read(given, objects.OWNER, "owner") if FREE_THREADED else 0,
+        RunWord.FUEL: fuel,
+        RunWord.COVERED: 0,
+        RunWord.NEXT_POLL: b.add(now(b, words_of(b, run)), interval),
+        RunWord.IS_STALE: 1,
+        RunWord.LOWEST: lowest,
+        RunWord.EXIT: 0,
+    }
+    for word, value in start.items():
+        put(b, run, word, value)
+    _measure_depth(b, run)
+    runs.hold_collections(b, run)
+    _unbox_words(b, run, kinds, b.add(items, 8 * Entering.VALUES))
+    # The list keeps only what the code borrows. It has its own reference to the rest, so none dies here.
+    with _each_kind(b, kinds) as (kind, number, _), b.when(b.lt(WordKind.OBJECT, kind)):
+        acquire(b, id(None))
+        b.perform(c_function("PyList_SetItem"), given, b.add(number, Entering.VALUES), id(None))
+    result = b.call(function, run, 0, entry, *(_word(b, run, index) for index in range(MOST_PARAMETERS)))
+    with b.when(b.eq(get(b, run, RunWord.EXIT), 0)):
+        _set_word(b, run, 0, result)
+        put(b, run, RunWord.RECORD, _record(b, run, result_kinds))
+    runs.allow_collections(b, run)
+    api(b, "PyList_SetSlice", given, 0, length_of(b, given), 0, gives=I32)
+    return get(b, run, RunWord.RECORD)

@@ -1,0 +1,70 @@
+"""A *place* is a word in an object that owns a reference: a list's item, an attribute, a key's value.
+
+With the GIL, code finds the place and then reads or writes it. Without it, another thread could move the place
+in between, or free what it held. So there both steps are one routine, which has the object locked.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+from collections.abc import Callable
+
+from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.model import Value
+from frametools.machine.rules.objects.references import acquire, length_of
+from frametools.machine.rules.objects.routines import Need, Routine, gives_up, locking
+from frametools.native.layouts import objects
+
+Finder = Callable[..., Value]  # It takes the builder, a `Need`, the object and some words, and gives the place.
+
+_NULL = array.array("q", [0])
+NOWHERE = _NULL.buffer_info()[0]  # the place of a key that is missing
+WAS_EMPTY = 1  # The routines below give this in place of NULL, as zero means that they have given up.
+
+
+def position_in(b: Builder, need: Need, index: Value, length: Value) -> Value:
+    position = b.select(b.lt(index, 0), b.add(index, length), index)
+    need(b.op("ult", position, length))
+    return position
+
+
+def list_items(b: Builder, items: Operand) -> Value:
+    return b.read(items, objects.LIST_ITEMS, "items")
+
+
+def list_place(b: Builder, need: Need, items: Value, index: Value) -> Value:
+    return b.add(list_items(b, items), b.mul(position_in(b, need, index, length_of(b, items)), 8))
+
+
+def field_place(b: Builder, need: Need, owner: Value, offset: Value) -> Value:
+    """For a cell's contents, or one of `__slots__`."""
+    return b.add(owner, offset)
+
+
+@functools.cache
+def loading(find: Finder, words: int) -> Routine:
+    """It takes the object and so many words, and gives a new reference."""
+
+    def load(b: Builder, *args: Value) -> Value:
+        found = b.read(find(b, gives_up(b), *args), 0, "item")
+        b.return_if(b.eq(found, 0), WAS_EMPTY)
+        acquire(b, found)
+        return found
+
+    return locking(load, f"load_{find.__name__}", 1 + words)
+
+
+@functools.cache
+def exchanging(find: Finder, words: int) -> Routine:
+    """It takes the new object too, and gives the reference that the place had."""
+
+    def exchange(b: Builder, *args: Value) -> Value:
+        place = find(b, gives_up(b), *args[:-1])
+        b.return_if(b.eq(place, NOWHERE), 0)
+        old = b.read(place, 0, "item")
+        acquire(b, args[-1])
+        b.write(place, 0, "item", args[-1])
+        return b.select(b.eq(old, 0), WAS_EMPTY, old)
+
+    return locking(exchange, f"exchange_{find.__name__}", 2 + words)

@@ -1,0 +1,111 @@
+"""Counting references. Dropping the last one may run any Python code, unless the object is known to be plain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.model import I32, I64, TRUE, Value
+from frametools.machine.rules.objects import runs
+from frametools.machine.rules.objects.routines import Routine
+from frametools.machine.rules.objects.runs import RunWord
+from frametools.native.layouts import FREE_THREADED, objects
+from frametools.native.system.foreign import c_function
+
+# An object of one of these holds no other, and has no finalizer and no weak references.
+PLAIN_TYPES = (int, float, str, bytes, complex, bool, type(None), range)
+_COUNT = I32 if objects.HAS_IMMORTALS else I64
+_SHORT_TUPLE = 8
+
+
+def type_of(b: Builder, target: Operand) -> Value:
+    return b.read(target, objects.TYPE, "type")
+
+
+def has_type(b: Builder, target: Operand, kind: type) -> Value:
+    return b.eq(type_of(b, target), id(kind))
+
+
+def is_among(b: Builder, kind: Value, kinds: Iterable[type]) -> Value:
+    return b.any(b.eq(kind, id(each)) for each in kinds)
+
+
+def length_of(b: Builder, target: Operand) -> Value:
+    """Of a builtin sequence or a dict."""
+    return b.assume(b.read(target, objects.LENGTH, "length"), 0, 1 << 48)
+
+
+def tuple_item(b: Builder, items: Operand, index: Operand) -> Value:
+    return b.read(b.add(items, b.mul(index, 8)), objects.TUPLE_ITEMS, "item")
+
+
+def is_unshared(b: Builder, target: Value) -> Value:
+    """Whether it has one reference. This needs the GIL."""
+    return b.eq(b.read(target, 0, "count", _COUNT), 1)
+
+
+def _recount(b: Builder, target: Operand, step: int) -> Value:
+    count = b.read(target, 0, "count", _COUNT)
+    changed = b.add(count, step)
+    if objects.HAS_IMMORTALS:
+        changed = b.select(b.lt(count, 0), count, changed)
+    b.write(target, 0, "count", changed)
+    return changed
+
+
+def acquire(b: Builder, target: Operand) -> None:
+    if FREE_THREADED:
+        b.perform(c_function("Py_IncRef"), target)
+    else:
+        _recount(b, target, 1)
+
+
+def release(b: Builder, run: Value, target: Operand) -> None:
+    """If Python may have run in it, the run is marked as stale."""
+    if FREE_THREADED:
+        _release_beside_threads(b, run, target)
+        return
+    with b.when(b.eq(_recount(b, target, -1), 0), is_rare=True):
+        _free(b, run, target)
+
+
+@Routine
+def release_if_any(b: Builder, run: Value, target: Value) -> None:
+    with b.when(b.ne(target, 0)):
+        release(b, run, target)
+
+
+@Routine
+def _dies_quietly(b: Builder, target: Value, depth: Value) -> int:
+    kind = type_of(b, target)
+    b.return_if(is_among(b, kind, PLAIN_TYPES), 1)
+    b.return_if(b.op("or", b.ne(kind, id(tuple)), b.eq(depth, 0)), 0)
+    b.return_if(b.lt(_SHORT_TUPLE, length_of(b, target)), 0)
+    with b.count(0, length_of(b, target)) as index:
+        b.return_if(b.eq(b.invoke("dies_quietly", tuple_item(b, target, index), b.sub(depth, 1)), 0), 0)
+    return 1
+
+
+def _end(b: Builder, run: Value, target: Value, function: str) -> None:
+    with b.when(b.ne(_dies_quietly(b, target, 2), 0)):
+        b.perform(c_function(function), target)
+        b.return_if(TRUE, 0)
+    with runs.python_may_run(b, run):
+        b.perform(c_function(function), target)
+
+
+@Routine
+def _free(b: Builder, run: Value, target: Value) -> None:
+    _end(b, run, target, "_Py_Dealloc")
+
+
+@Routine
+def _release_beside_threads(b: Builder, run: Value, target: Value) -> None:
+    """The thread that made an object counts its own references apart, and needs no atomic instruction."""
+    count = b.read(target, objects.LOCAL_COUNT, "count", I32)
+    b.return_if(b.eq(count, -1), 0)  # It is immortal.
+    is_ours = b.eq(b.read(target, objects.OWNER, "owner"), runs.get(b, run, RunWord.OWNER))
+    with b.when(b.op("and", is_ours, b.lt(1, count))):
+        b.write(target, objects.LOCAL_COUNT, "count", b.sub(count, 1))
+        b.return_if(TRUE, 0)
+    _end(b, run, target, "Py_DecRef")

@@ -1,0 +1,80 @@
+"""Has CPython call machine code before each instruction of chosen functions, for a while.
+
+The callee can't be Python, as signal handlers and other threads would then run between any two instructions.
+From 3.12 this uses `sys.monitoring`, where an instruction that has been seen enough costs nothing more. In 3.11
+it is a trace function, which only the present thread has.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Iterable
+from types import CodeType
+from typing import Any
+
+from frametools.native.system.foreign import ARGUMENT_ARRAY, builtin_function, c_function
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+HAS_MONITORING = _monitoring is not None
+ENOUGH = _monitoring.DISABLE if HAS_MONITORING else None  # A callback returns this, to hear no more.
+_TOOLS = (5, 4, 3)  # The first is meant for optimisers, and the others have no use assigned.
+
+
+class Stepping:
+    """`callback` is the address of machine code, which gets `owner` first.
+
+    In 3.11 it is a `Py_tracefunc`, and finds new code itself. Otherwise it gets an array of the code and the
+    offset, and `meet` hears of each function that starts.
+    """
+
+    def __init__(self, callback: int, owner: object, meet: Callable[[CodeType], object]) -> None:
+        self._callback, self._owner, self._meet = callback, owner, meet
+        self._tool: int | None = None
+        self._codes: list[CodeType] = []
+
+    def start(self, codes: Iterable[CodeType]) -> bool:
+        """False if a debugger or some other tool is in the way."""
+        if sys.gettrace() is not None:
+            return False
+        if not HAS_MONITORING:
+            signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
+            signature(c_function("PyEval_SetTrace"))(self._callback, self._owner)
+            return True
+        free = [tool for tool in _TOOLS if _monitoring.get_tool(tool) is None]
+        if not free:
+            return False
+        self._tool, events = free[0], _monitoring.events
+        _monitoring.use_tool_id(self._tool, "frametools")
+        callback = builtin_function(self._callback, ARGUMENT_ARRAY, self._owner)
+        _monitoring.register_callback(self._tool, events.INSTRUCTION, callback)
+        _monitoring.register_callback(self._tool, events.PY_START, self._on_start)
+        _monitoring.restart_events()
+        _monitoring.set_events(self._tool, events.PY_START)
+        for code in codes:
+            self.include(code)
+        return True
+
+    def _on_start(self, code: CodeType, offset: int) -> object:
+        self._meet(code)
+        return ENOUGH
+
+    def include(self, code: CodeType) -> None:
+        if (tool := self._tool) is not None:
+            self._codes.append(code)
+            _monitoring.set_local_events(tool, code, _monitoring.events.INSTRUCTION)
+
+    def stop(self) -> None:
+        """It can be called again, if a signal handler has cut it short."""
+        if not HAS_MONITORING and sys.gettrace() is self._owner:
+            sys.settrace(None)
+        if (tool := self._tool) is None:
+            return
+        if _monitoring.get_tool(tool) == "frametools":
+            _monitoring.set_events(tool, 0)
+            for code in self._codes:
+                _monitoring.set_local_events(tool, code, 0)
+            for event in _monitoring.events.INSTRUCTION, _monitoring.events.PY_START:
+                _monitoring.register_callback(tool, event, None)
+            _monitoring.free_tool_id(tool)
+        self._tool, self._codes = None, []

@@ -1,0 +1,18 @@
+"""The second front end: from hot bytecode to machine code that works on Python's own objects.
+
+docs/speeding-up/specialiser.md explains it. Each part imports only from those before it.
+
+    recording.py, profiles.py, observing.py   which instructions run, and on what types
+    items.py, state.py     what stands for values and frames while code is being written
+    shapes.py              what is known of those where paths meet
+    assumptions.py         the facts that the code relies on
+    lessons.py             what one try at compiling teaches the next
+    writer.py              guards, exits and forks
+    holding.py             who owns each reference, and when an object gets made
+    narrowing.py           from an object of any type to the type that was seen
+    general.py             the form of an instruction that works on anything
+    prelude.py             Python that stands in for some builtins, and finishes calls that have left
+    operations/            the fast forms
+    merging.py, units.py   where paths meet, and whole functions
+    entering.py, rebuilding.py, program.py    from a state of real bytecode into machine code, and back
+"""

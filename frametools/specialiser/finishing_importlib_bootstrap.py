@@ -1,0 +1,117 @@
+"""Finishes the calls that were under way when machine code was left.
+
+A caller's real bytecode starts again at the instruction that made the call, with a *stand-in* for its operands.
+Whichever of the stand-in's methods CPython then calls runs the rest of the callee. So the result, or the
+exception, goes where it would have gone. The file's name hides these frames, as the driver's does.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from frametools.bytecode.transfers import uninterrupted
+from frametools.guards.values import message_name
+from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.specialiser.prelude import BINARY_METHODS
+from frametools.specialiser.state import CallEnding
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
+
+_take = list.pop
+
+
+class StandIn(list[Any]):
+    """Its items are what `_finish` needs. It gives them up, so that it keeps nothing alive."""
+
+    __slots__ = ()
+
+
+class _ForWith(StandIn):
+    __slots__ = ()
+    __exit__ = property(lambda self: list.__getitem__(self, 0)[2][0])
+
+
+@uninterrupted
+def _finish(stand_in: StandIn, /, *args: Any, **kwargs: Any) -> Any:
+    del args, kwargs
+    run, ending, items = _TAKE[stand_in]
+    return _ENDINGS[ending](run(), *items)
+
+
+class _Taker:
+    __getitem__ = staticmethod(_take)  # A subscript, unlike a call, lets no handler run.
+
+
+_TAKE = _Taker()
+_NAMES = "call getattribute setattr getitem setitem contains neg pos invert enter".split()
+_NAMES += [prefix + name for name, _ in BINARY_METHODS.values() for prefix in ("", "i")]
+for _name in _NAMES:
+    setattr(StandIn, f"__{_name}__", _finish)
+StandIn.__bool__ = uninterrupted(lambda self: not not _finish(self))  # type: ignore[attr-defined] # noqa: SIM208
+
+
+def stand_in_for(run: Callable[[], Any], ending: CallEnding, items: list[Any]) -> StandIn:
+    return (_ForWith if ending is CallEnding.ENTER else StandIn)([(run, ending, items)])
+
+
+class _Answering:
+    """Lets CPython check a method's result, and complain in its own words."""
+
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
+
+    def __bool__(self) -> Any:
+        return self.answer
+
+    def __len__(self) -> Any:
+        return self.answer
+
+
+def _constructed(result: Any, instance: Any) -> Any:
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+    return instance
+
+
+def _ask(one: Any, name: str, other: Any) -> Any:
+    found = next((vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None)
+    return NotImplemented if found is None else found.__get__(one, type(one))(other)
+
+
+def _operated(result: Any, left: Any, right: Any, symbol: str, tried: str) -> Any:
+    """If the first method has declined, this tries those that CPython would go on to."""
+    own, reflected = BINARY_METHODS[symbol if symbol in BINARY_METHODS else symbol[:-1]]
+    attempts = [(left, own, right)] if tried == "own in place" else []
+    if tried != "reflected" and (type(left) is not type(right) or not reflected.startswith("r")):
+        is_first = attempts and issubclass(type(right), type(left)) and getattr(type(right), f"__{reflected}__", None) is not getattr(type(left), f"__{reflected}__", None)
+        attempts.insert(0 if is_first else len(attempts), (right, reflected, left))
+    for attempt in attempts:
+        result = _ask(*attempt) if result is NotImplemented else result
+    if result is not NotImplemented:
+        return result
+    if symbol in ("==", "!="):
+        return (left is right) == (symbol == "==")
+    blanks = (type(message_name(type(each)), (), {})() for each in (left, right))
+    return getattr(operator, f"__{'' if symbol in BINARY_METHODS else 'i'}{own}__")(*blanks)
+
+
+def _cached(result: Any, results: dict[Any, Any], key: Any) -> Any:
+    results[key] = result
+    return result
+
+
+def _as_it_is(result: Any, *items: Any) -> Any:
+    return result
+
+
+_ENDINGS: dict[CallEnding, Callable[..., Any]] = dict.fromkeys(CallEnding, uninterrupted(_as_it_is)) | {
+    CallEnding.TRUTH: lambda result: bool(_Answering(result)),
+    CallEnding.LENGTH: lambda result: len(_Answering(result)),
+    CallEnding.CONSTRUCT: _constructed,
+    CallEnding.OPERATOR: _operated,
+    CallEnding.NEGATED: lambda result, *items: _operated(result if result is NotImplemented else not result, *items),
+    CallEnding.CACHED: _cached,
+}

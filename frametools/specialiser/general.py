@@ -1,0 +1,149 @@
+"""The *general form* of an instruction calls its stub, and so works on anything. Any Python may run in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from frametools.bytecode import stubs
+from frametools.bytecode.flow import Content
+from frametools.bytecode.transfers import EMPTY
+from frametools.machine.ir.model import Value
+from frametools.machine.rules.objects import calling
+from frametools.machine.rules.objects.references import tuple_item
+from frametools.machine.values import Unsupported
+from frametools.specialiser import holding
+from frametools.specialiser.control import arrive, branch, exhaust
+from frametools.specialiser.items import NONE, Handled, Hold, Ref, VirtualKind
+from frametools.specialiser.state import Activation, leaves_of
+from frametools.specialiser.writer import ExitCause, PathWriter, can_start_at, catching_frame
+
+_MOST_OPERANDS = 64
+
+
+def write_general(w: PathWriter) -> None:
+    """The path is at the start of the instruction."""
+    frame, instruction, b = w.frame, w.instruction, w.b
+    needed, replaced = stubs.reach_of(instruction)
+    last = instruction.ops[-1]
+    w.is_general = True
+    is_possible = stubs.has_a_stub(instruction) and can_start_at(frame) and needed <= _MOST_OPERANDS
+    if not is_possible or frame.profile.is_prelude or (last.name == "raise" and not catching_frame(w.state)):
+        return w.exit(ExitCause.OTHER)
+    entries = _entries(w, needed, replaced)
+    stub = _stub(w, tuple(item is not None for item in entries))
+    kept = last.name == "jump_or_pop"
+    result = call_python(w, stub, [item for item in entries if item is not None], 0 if kept else replaced, stub)
+    frame = w.frame
+    frame.step = len(instruction.ops)
+    if last.name in ("jump_if", "jump_or_pop"):
+        holding.release(w, [Ref(result, Hold.OWNED)])
+        branch(w, b.eq(result, id(not last.arg)), pops=kept, is_checked=False)
+    elif last.name == "for_iter":
+        frame.stack.append(Ref(result, Hold.OWNED))
+        w.fork(b.eq(result, id(EMPTY)), lambda: (holding.give(w, 1), exhaust(w)))
+    elif not instruction.falls_through:
+        w.has_ended = True
+    else:
+        left = frame.profile.stacks[instruction.end][len(frame.stack) :]
+        if left.count(Content.NULL) + 1 == len(left):
+            results = iter([Ref(result, Hold.OWNED)])
+        else:
+            holding.temporary(w, result, tuple)
+            results = (Ref(tuple_item(b, result, index), Hold.HEAP) for index in range(len(left)))
+        frame.stack += [None if held is Content.NULL else next(results) for held in left]
+        _note_kinds(w, last)
+
+
+def _note_kinds(w: PathWriter, last: Any) -> None:
+    kinds = {"format": str, "make_function": FunctionType}
+    kind = last.arg[0] if last.name == "build" else bool if last == ("convert", bool) else None
+    if kind is not None or (kind := kinds.get(last.name)) is FunctionType:
+        w.state.kinds[w.frame.stack[-1].address] = kind
+
+
+def _entries(w: PathWriter, needed: int, replaced: int) -> list[Any]:
+    """What the stub is given. A method that hasn't been bound needn't be, and what is only passed over is None."""
+    entries, op = w.operands(needed), w.instruction.ops[0]
+    if op.name == "call" and None in entries[:2]:
+        if (method := holding.body_of(w, entries[0] or entries[1], VirtualKind.METHOD)) is not None:
+            entries[:2] = method.fields
+    elif op.name == "extend":
+        entries[1 : needed - replaced] = [NONE] * (needed - replaced - 1)
+    return entries
+
+
+def _stub(w: PathWriter, are_given: tuple[bool, ...]) -> FunctionType:
+    """Each inlined caller has a frame around it too, for whatever looks further up the stack."""
+    frames = [frame for frame in w.state.frames if not frame.profile.is_prelude]
+    function = None
+    for frame in reversed(frames):
+        profile, key = frame.profile, (frame.profile, frame.offset, are_given, function)
+        if key not in w.experience.stubs:
+            if function is None:
+                code = stubs.stub(profile.code, frame.instruction, are_given)
+            else:
+                code = stubs.relay(profile.code, frame.instruction, function, sum(are_given))
+            w.experience.stubs[key] = FunctionType(code, profile.globals)
+        function = w.experience.stubs[key]
+    assert function is not None
+    return function
+
+
+def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, stub: Any = None) -> Value:
+    """Takes so many operands off the stack, and gives a new reference. Only a stub's exception is caught here."""
+    b = w.b
+    args = [holding.boxed(w, item) if holding.word_kind(item) is None else item for item in args]
+    holding.secure(w, spared=operands)
+    kinds = holding.hand_over(w, args)
+    handled = [item for frame in w.state.frames for item in frame.stack if isinstance(item, Handled)]
+    exception = handled[-1].items[0].address if handled else 0  # type: ignore[union-attr]
+    depth = w.depth if stub else b.add(w.depth, len(w.state.frames))
+    result = calling.call_python(b, w.run, kinds, w.assumptions.keep(function), depth, exception)
+    w.note_danger()
+    holding.count_long_work(w)
+    holding.give(w, operands)
+    catcher = catching_frame(w.state) if stub else None
+    if catcher is not None and _can_unwind_to(w, catcher):
+        depth_of_catcher = w.state.frames.index(catcher)
+        w.fork(b.eq(result, 0), lambda: _catch(w, depth_of_catcher), is_rare=True)
+    else:
+        w.raise_if(b.eq(result, 0))
+    return result
+
+
+def call_directly(w: PathWriter, function: Any, args: Sequence[Any], operands: int, kind: type | None = None) -> None:
+    """For a builtin that looks at no frame, but may look for signals. It needs no stub unless there is a handler."""
+    if catching_frame(w.state) is not None or w.frame.profile.is_prelude:
+        raise Unsupported("it may run a signal handler")
+    result = call_python(w, function, args, operands)
+    w.frame.stack.append(Ref(result, Hold.OWNED))
+    if kind is not None:
+        w.state.kinds[result] = kind
+
+
+def _can_unwind_to(w: PathWriter, catcher: Activation) -> bool:
+    """A traceback would keep the inner frames' objects alive, so they must have none that could be seen to die."""
+    inner = w.state.frames[w.state.frames.index(catcher) + 1 :]
+    items = [item for frame in inner for item in (*frame.slots, *frame.stack)]
+    items += [field for each in w.state.reachable(items) for field in w.state.heap[each].fields]
+    return not any(isinstance(item, Ref) and item.hold is Hold.OWNED for item in leaves_of(items))
+
+
+def _catch(w: PathWriter, depth: int) -> None:
+    """Until a clause has taken the exception, an exit goes back to here and has real bytecode raise it again."""
+    state = w.state
+    hidden = sum(not frame.profile.is_prelude for frame in state.frames[:depth])
+    exception = Ref(calling.take_exception(w.b, w.run, hidden), Hold.OWNED)
+    dropped = [item for frame in state.frames[depth + 1 :] for item in (*frame.slots, *frame.stack)]
+    del state.frames[depth + 1 :]
+    handler = w.instruction.handler
+    assert handler is not None
+    dropped += [*state.temporaries, *reversed(holding.take(w, len(w.frame.stack) - handler.depth))]
+    state.temporaries = [exception]
+    holding.release(w, dropped)
+    state.checkpoint = state.copy()
+    state.checkpoint.raises = True
+    w.frame.stack.append(state.temporaries.pop())
+    arrive(w, handler.target)

@@ -1,0 +1,246 @@
+"""Subscripts, `in`, displays and unpacking."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from typing import Any
+
+from frametools.machine.ir.model import Value, constant
+from frametools.machine.rules.objects import calling, places, sequences, tables
+from frametools.machine.rules.objects.references import length_of
+from frametools.machine.values import Scalar, Unsupported
+from frametools.native.layouts import FREE_THREADED
+from frametools.specialiser import holding
+from frametools.specialiser.assumptions import ABSENT
+from frametools.specialiser.items import NONE, UNKNOWN, Character, Item, Ref, VirtualBody, VirtualKind, boolean, constant_of, integer
+from frametools.specialiser.narrowing import character_of, index_of, kind_of, known_kind, seen, view
+from frametools.specialiser.operations import access
+from frametools.specialiser.operations.frames import call_function
+from frametools.specialiser.operations.sequences import SEQUENCES, get_item, get_slice, item_at, set_item
+from frametools.specialiser.operations.table import operation
+from frametools.specialiser.profiles import Sighting
+from frametools.specialiser.state import CallEnding
+from frametools.specialiser.writer import PathWriter
+
+_LONGEST_KEY = 6  # items of a tuple that is looked up without being made
+_FEW = 24  # constants that `in` tests one by one
+# By the index, what a library's arrays add. It gives None if it has no rule for the class.
+OTHER_SUBSCRIPTS: list[Any] = []
+
+
+def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
+    """The pattern and the words that a search needs."""
+    body = holding.body_of(w, key, VirtualKind.TUPLE)
+    is_split = body is not None and 0 < len(body.fields) <= _LONGEST_KEY
+    pattern, words = "t" if is_split else "", []
+    for part in body.fields if body is not None and is_split else [key]:
+        part = view(w, part) if seen(w, part) == (Sighting(int),) and not w.is_unreliable else part
+        is_integer = isinstance(part, Scalar) and part.kind is int
+        pattern += "i" if is_integer else "o"
+        words.append(part.value if is_integer else holding.boxed(w, part).address)
+    return pattern, words
+
+
+def look_up(w: PathWriter, table: Ref, key: Item) -> tuple[Value, Value]:
+    """As for `access.look`."""
+    pattern, words = key_parts(w, key)
+    return access.look(w, tables.dict_place(pattern), table.address, *words)
+
+
+def inherits(w: PathWriter, kind: type, base: type, name: str) -> bool:
+    """Whether the class does that as the builtin one does."""
+    return issubclass(kind, base) and w.lookup(kind, name) is getattr(base, name)
+
+
+def python_method(w: PathWriter, kind: type, name: str) -> Item:
+    if type(found := w.lookup(kind, name)) is not types.FunctionType:
+        raise Unsupported(f"{name} of {kind.__name__} has no fast form")
+    return w.constant(found)
+
+
+def _as_sequence(w: PathWriter, kind: type, name: str) -> type | None:
+    """A named tuple counts as a tuple."""
+    return kind if kind in SEQUENCES else tuple if inherits(w, kind, tuple, name) else None
+
+
+def subscript(w: PathWriter) -> None:
+    container, key = w.operands(2)
+    kind, body = kind_of(w, container), holding.body_of(w, container, VirtualKind.TUPLE)
+    if body is not None and type(index := constant_of(key)) is int and -len(body.fields) <= index < len(body.fields):
+        result = holding.lent(body.fields[index])
+    elif (base := _as_sequence(w, kind, "__getitem__")) is not None:
+        if (bounds := holding.body_of(w, key, VirtualKind.SLICE)) is not None or type(constant_of(key)) is slice:
+            key, bounds = (key, bounds) if bounds is not None else _as_virtual_slice(w, key)
+            result = get_slice(w, holding.boxed(w, container), base, key, bounds)
+        else:
+            index_of(w, key)
+            result = get_item(w, holding.boxed(w, container), base, key)
+    elif inherits(w, kind, dict, "__getitem__"):
+        result = _value_in(w, container, kind, key)
+    elif kind is collections.deque:
+        result = holding.quietly(w, operator.getitem, container, integer(index_of(w, key)), is_brief=True)
+    elif (result := next(filter(None, (rule(w, kind, container, key) for rule in OTHER_SUBSCRIPTS)), None)) is None:
+        return call_function(w, python_method(w, kind, "__getitem__"), [container, key], 2)
+    holding.give(w, 2, result)
+
+
+def _as_virtual_slice(w: PathWriter, key: Any) -> tuple[Item, Any]:
+    """From 3.14 a slice of constants is a constant itself."""
+    fields = [w.constant(getattr(key.constant, name)) for name in ("start", "stop", "step")]
+    return key, VirtualBody(VirtualKind.SLICE, tuple(fields))
+
+
+def _value_in(w: PathWriter, table: Ref, kind: type, key: Item) -> Item:
+    missing = w.lookup(kind, "__missing__")
+    is_zero = missing is collections.Counter.__missing__
+    is_empty, address = look_up(w, table, key)
+    if is_zero:
+        w.fork(is_empty, lambda: holding.give(w, 2, integer(0)))
+    elif missing is ABSENT:
+        w.require(w.b.not_(is_empty))
+    else:
+        w.prefer(w.b.not_(is_empty))
+    return access.found(w, address)
+
+
+@operation("store_item")
+def _store_item(w: PathWriter, _: None) -> None:
+    item, container, key = w.operands(3)
+    kind = kind_of(w, container)
+    if kind in SEQUENCES:
+        if holding.body_of(w, key, VirtualKind.SLICE) is not None:
+            raise Unsupported("it stores to a slice")
+        set_item(w, holding.boxed(w, container), kind, key, item)
+    elif inherits(w, kind, dict, "__setitem__"):
+        store_in_dict(w, container, key, item, 3)
+    elif not any(rule(w, kind, container, key, item) for rule in OTHER_SUBSCRIPTS):
+        call_function(w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP)
+
+
+def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: int) -> None:
+    b = w.b
+
+    def through_the_api(routine: Any) -> None:
+        old = routine(b, table.address, holding.boxed(w, key).address, holding.boxed(w, item).address)
+        w.require(b.ne(old, 0))
+        if may_be_a_name:
+            tables.notice_change(b, w.run, table.address)
+        access.drop_old(w, old, operands)
+
+    pattern, words = key_parts(w, key)
+    may_be_a_name = pattern == "o"
+    if FREE_THREADED:
+        return through_the_api(tables.dict_store)
+    place = access.place_of(w, tables.dict_place(pattern), table.address, *words)
+    w.fork(b.eq(place, places.NOWHERE), lambda: through_the_api(tables.dict_insert))
+    stored = access.storable(w, item)
+    tables.prepare_to_replace(b, w.require, table.address, may_hold_others=isinstance(stored, Ref))
+    if may_be_a_name:
+        tables.notice_change(b, w.run, table.address)
+    access.store_at(w, stored, operands, place, may_be_empty=False)
+
+
+def contains(w: PathWriter) -> None:
+    b, (key, container) = w.b, w.operands(2)
+    kind, known = kind_of(w, container), constant_of(container)
+    if (found := _among_constants(w, key, known)) is not None:
+        pass
+    elif inherits(w, kind, dict, "__contains__"):
+        is_empty, address = look_up(w, container, key)
+        access.ignore(w, is_empty, address)
+        found = b.not_(is_empty)
+    elif kind in (set, frozenset, list, tuple):
+        pattern, words = key_parts(w, key)
+        search = tables.set_search if kind in (set, frozenset) else sequences.item_search
+        answer = search(pattern)(b, holding.boxed(w, container).address, *words)
+        w.require(b.ne(answer, 0))
+        if kind in (list, tuple):
+            b.set(w.fuel, b.sub(b.get(w.fuel), length_of(b, holding.boxed(w, container).address)))
+        found = b.ne(answer, tables.ABSENT) if kind in (set, frozenset) else b.lt(0, answer)
+    elif (kind, kind_of(w, key)) in ((str, str), (range, int), (bytes, int), (bytes, bytes)):
+        found = b.eq(holding.quietly(w, operator.contains, container, key).address, id(True))
+    else:
+        method = python_method(w, kind, "__contains__")
+        return call_function(w, method, [container, key], 2, ending=CallEnding.CONTAINS)
+    holding.give(w, 2, boolean(found))
+
+
+def _among_constants(w: PathWriter, key: Item, known: Any) -> Value | None:
+    if type(known) not in (str, tuple, frozenset) or len(known) > _FEW:
+        return None
+    if isinstance(key, Character) and all(type(each) is str for each in known):
+        return w.b.any(w.b.eq(key.code, ord(each)) for each in known if len(each) == 1)
+    is_integer = known_kind(w, key) is int and isinstance(key, Scalar)
+    if is_integer and type(known) is not str and all(isinstance(w.constant(each), Scalar) and type(each) is int for each in known):
+        return w.b.any(w.b.eq(key.value, each) for each in known)  # type: ignore[union-attr]
+    return None
+
+
+@operation("build")
+def _build(w: PathWriter, arg: tuple[type, int]) -> None:
+    kind, count = arg
+    if kind is tuple or kind is slice:
+        fields = holding.take(w, count) + [NONE] * (3 - count if kind is slice else 0)
+        w.frame.stack.append(holding.virtual(w, VirtualKind.TUPLE if kind is tuple else VirtualKind.SLICE, fields))
+    elif kind is list:
+        made = calling.make_list(w.b, w.run, holding.hand_over(w, w.operands(count)), count)
+        w.require_made(made)
+        holding.give(w, count, holding.temporary(w, made, list))
+    elif kind in (dict, set) and not count:
+        holding.give(w, 0, holding.quietly(w, kind, kind=kind, is_brief=True))
+    else:
+        raise Unsupported(f"it builds a {kind.__name__}")
+
+
+def append(w: PathWriter, items: Ref, item: Item) -> None:
+    w.require_made(sequences.list_append(w.b, items.address, holding.boxed(w, item).address))
+    w.begin_writing()
+    forget_places(w)
+
+
+def add_to_set(w: PathWriter, table: Ref, item: Item) -> None:
+    w.require(w.b.ne(tables.set_add(w.b, table.address, holding.boxed(w, item).address), 0))
+    w.begin_writing()
+
+
+def forget_places(w: PathWriter) -> None:
+    """A container has changed its size, and so may have moved its items."""
+    w.state.known = {key: value for key, value in w.state.known.items() if key[0] != "place"}  # type: ignore[index]
+
+
+@operation("extend")
+def _extend(w: PathWriter, arg: tuple[str, int]) -> None:
+    method, depth = arg
+    if method == "__setitem__":
+        return store_in_dict(w, w.frame.stack[-depth - 2], *w.operands(2), 2)  # type: ignore[call-arg]
+    container, item = w.frame.stack[-depth - 1], w.frame.stack[-1]
+    if method == "append":
+        append(w, container, item)
+    elif method == "add":
+        add_to_set(w, container, item)
+    elif method == "extend" and kind_of(w, item) in (list, tuple):
+        holding.quietly(w, list.extend, container, item)
+    else:
+        raise Unsupported("it unpacks something that may run Python code")
+    holding.give(w, 1)
+
+
+@operation("unpack")
+def _unpack(w: PathWriter, arg: tuple[int, int | None]) -> None:
+    count, after = arg
+    sequence = w.frame.stack[-1]
+    kind, body = kind_of(w, sequence), holding.body_of(w, sequence, VirtualKind.TUPLE)
+    base = _as_sequence(w, kind, "__iter__")
+    if after is not None or base not in (list, tuple, str) or (body is not None and len(body.fields) != count):
+        raise Unsupported("it has a star, or unpacks something that may run Python code")
+    if body is not None:
+        items = [*map(holding.lent, body.fields)]
+    elif kind is tuple and constant_of(sequence) is not UNKNOWN and len(sequence.constant) == count:
+        items = [*map(w.constant, sequence.constant)]
+    else:
+        address = holding.boxed(w, sequence).address
+        w.require(w.b.eq(length_of(w.b, address), count))
+        items = [item_at(w, (base, "B"), address, constant(index)) for index in range(count)]
+    holding.give(w, 1, *reversed(items))

@@ -1,0 +1,129 @@
+"""The items of lists, tuples, strings, bytes and arrays."""
+
+from __future__ import annotations
+
+import array
+import operator
+from typing import Any
+
+from frametools.machine.ir.model import F32, F64, I64, INTEGERS, Value
+from frametools.machine.rules.numbers.conversions import as_double
+from frametools.machine.rules.objects import places, sequences
+from frametools.machine.rules.objects.references import length_of, tuple_item
+from frametools.machine.values import Scalar, Unsupported
+from frametools.native.layouts import FREE_THREADED, objects
+from frametools.native.layouts.memory import word_at
+from frametools.native.system.foreign import c_function
+from frametools.specialiser import holding
+from frametools.specialiser.items import UNKNOWN, Character, Hold, Item, Ref, VirtualBody, constant_of, integer
+from frametools.specialiser.narrowing import choose, index_of, kind_of, seen, view
+from frametools.specialiser.operations import access
+from frametools.specialiser.writer import PathWriter
+
+# Without a GIL, another thread may move the memory of the last two at any moment.
+SEQUENCES: tuple[type, ...] = (list, tuple, str, bytes, *(() if FREE_THREADED else (bytearray, array.array)))
+_DESCRIPTORS = {code: word_at(id(each) + objects.ARRAY_DESCRIPTOR) for code in "bBhHiIlLqQfd" for each in [array.array(code)]}
+_SLICERS = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}
+
+ItemLayout = tuple[type, str]  # one of SEQUENCES, and an array's type code
+
+
+def layout_of(w: PathWriter, sequence: Ref, kind: type) -> ItemLayout:
+    if kind is not array.array:
+        return kind, "B"
+    codes = [code for code, at in _DESCRIPTORS.items() if (kind, at) in seen(w, sequence)]
+    found = w.b.read(sequence.address, objects.ARRAY_DESCRIPTOR, "descriptor")
+    return kind, choose(w, ("code", sequence.address), codes, lambda code: w.b.eq(found, _DESCRIPTORS[code]))
+
+
+def layout_of_value(value: Any) -> ItemLayout | None:
+    kind = type(value)
+    code = value.typecode if kind is array.array else "B"
+    return (kind, code) if any(kind is each for each in SEQUENCES) and code in _DESCRIPTORS else None
+
+
+def _element(w: PathWriter, layout: ItemLayout, address: Value, position: Value) -> tuple[Value, Any]:
+    """The address of a number in a buffer, and its type."""
+    b, (kind, code) = w.b, layout
+    size = array.array(code).itemsize
+    if kind is bytes:
+        first = b.add(address, objects.BYTES_DATA)
+    else:
+        first = b.read(address, objects.BYTEARRAY_DATA if kind is bytearray else objects.ARRAY_ITEMS, "items")
+    return b.add(first, b.mul(position, size)), {"f": F32, "d": F64}.get(code) or INTEGERS[size]
+
+
+def item_at(w: PathWriter, layout: ItemLayout, address: Value, position: Value) -> Item:
+    """The position is known to be inside."""
+    b, (kind, code) = w.b, layout
+    if kind is list and FREE_THREADED:
+        return access.load(w, places.list_place, address, position)
+    if kind is list:
+        return Ref(b.read(b.add(places.list_items(b, address), b.mul(position, 8)), 0, "item"), Hold.HEAP)
+    if kind is tuple:
+        return Ref(tuple_item(b, address, position), Hold.HEAP)
+    if kind is str:
+        return Character(sequences.character_at(b, address, position))
+    at, element = _element(w, layout, address, position)
+    value: Value = b.read(at, 0, "data", element)
+    if element.is_float:
+        return Scalar(float, (value if element is F64 else b.op("fpext", value, to=F64),))
+    if element is not I64:
+        return integer(b.op("sext" if code.islower() else "zext", value, to=I64))
+    if code.isupper():
+        w.require(b.le(0, value))
+    return integer(value)
+
+
+def get_item(w: PathWriter, sequence: Ref, kind: type, key: Item) -> Item:
+    layout, index = layout_of(w, sequence, kind), index_of(w, key)
+    known = constant_of(sequence)
+    if kind is list and FREE_THREADED:
+        return access.load(w, places.list_place, sequence.address, index)
+    if kind in (tuple, str, bytes) and known is not UNKNOWN:
+        at = getattr(index, "value", len(known))
+        if -len(known) <= at < len(known):
+            return w.constant(known[at])
+    return item_at(w, layout, sequence.address, places.position_in(w.b, w.require, index, length_of(w.b, sequence.address)))
+
+
+def get_slice(w: PathWriter, sequence: Ref, kind: type, key: Item, body: VirtualBody) -> Item:
+    b = w.b
+    start, stop, step = (None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields)
+    if step is not None or kind not in _SLICERS:
+        return holding.quietly(w, operator.getitem, sequence, key, kind=kind)
+    length = length_of(b, sequence.address)
+
+    def clamped(index: Value) -> Value:
+        return b.op("smin", b.op("smax", b.select(b.lt(index, 0), b.add(index, length), index), 0), length)
+
+    low, high = 0 if start is None else clamped(start), length if stop is None else clamped(stop)
+    made = sequences.call_or_give_up(b, c_function(_SLICERS[kind]), sequence.address, low, high)
+    w.require(b.ne(made, 0))
+    b.set(w.fuel, b.sub(b.get(w.fuel), b.op("smax", b.op("ashr", b.sub(high, low), 3), 0)))
+    return holding.temporary(w, made, kind)
+
+
+def set_item(w: PathWriter, sequence: Ref, kind: type, key: Item, item: Item) -> None:
+    b = w.b
+    if kind is list:
+        return access.store(w, item, 3, places.list_place, sequence.address, index_of(w, key))
+    if kind not in (bytearray, array.array):
+        raise Unsupported(f"a {kind.__name__} can't be changed")
+    layout, index, number = layout_of(w, sequence, kind), index_of(w, key), view(w, item)
+    position = places.position_in(b, w.require, index, length_of(b, sequence.address))
+    at, element = _element(w, layout, sequence.address, position)
+    if not isinstance(number, Scalar) or number.kind not in (int, bool, *([float] if element.is_float else [])):
+        raise Unsupported("the item is no number that the array takes")
+    if element.is_float:
+        value = as_double(w, number)
+        if element is F32:
+            value = b.op("fptrunc", value, to=F32)
+            w.require(b.is_finite(value))
+    else:
+        value, (low, high) = index_of(w, number), element.limits
+        w.require(b.between(low, value, high) if layout[1].islower() else b.between(0, value, min(high - low, I64.limits[1])))
+        value = value if element is I64 else b.op("trunc", value, to=element)
+    w.begin_writing()
+    b.write(at, 0, "data", value)
+    holding.give(w, 3)
