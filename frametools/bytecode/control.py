@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
 from types import CodeType
+from typing import NamedTuple
 
 from frametools.bytecode.cache import per_code
 from frametools.bytecode.code import Handler
@@ -115,6 +116,32 @@ def intercepts(
             return True
         handler = instruction.handler
     return False
+
+
+class WithBlock(NamedTuple):
+    start: int  # the offset of an instruction on its line, before the block
+    after: int  # where the code goes on if `__exit__` swallows an exception
+    depth: int  # of the stack there
+    outer: Handler | None
+
+
+def with_block(lowered: Lowered, handler: Handler) -> WithBlock | None:
+    """The block whose handler that is, if it is a plain `with`."""
+    if not _leaves_with_block(lowered, handler):
+        return None
+    instruction = lowered.instructions[handler.target]
+    while instruction.target is None:
+        instruction = lowered.instructions[instruction.end]
+    if instruction.ops[-1].name != "jump_if":
+        return None
+    depth, instruction = handler.depth - lowered.dialect.exit_width, lowered.instructions[instruction.target]
+    height = handler.depth + 3  # The handler has the offset, the outer exception and its own.
+    while height > depth:
+        height -= sum(op.name in ("pop", "leave_handler") for op in instruction.ops)
+        instruction = lowered.instructions[instruction.end]
+    first = next(each for each in lowered.instructions.values() if each.handler == handler)
+    start = lowered.at(first.offset - 2)
+    return WithBlock(start.offset, instruction.offset, depth, start.handler)
 
 
 def is_an_except(lowered: Lowered, handler: Handler) -> bool:

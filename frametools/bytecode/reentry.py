@@ -120,17 +120,17 @@ def excerpt(
 
 
 def generator_at(
-    code: CodeType, offset: int, shape: FrameShape, namespace: dict[str, Any], state: Any
+    code: CodeType, offset: int, shape: FrameShape, namespace: dict[str, Any], state: Any, opening: Opening = Opening.GO_ON
 ) -> Any:
     """A new generator that starts there, with that state."""
     made = _generators(code)
-    if (offset, shape) not in made:
-        made[offset, shape] = excerpt(code, offset, shape, EVERYWHERE).code
-    return FunctionType(made[offset, shape], namespace, None, None, cells_in(state, code, shape))(state)
+    if (offset, shape, opening) not in made:
+        made[offset, shape, opening] = excerpt(code, offset, shape, EVERYWHERE, opening).code
+    return FunctionType(made[offset, shape, opening], namespace, None, None, cells_in(state, code, shape))(state)
 
 
 @per_code
-def _generators(code: CodeType) -> dict[tuple[int, FrameShape], CodeType]:
+def _generators(code: CodeType) -> dict[tuple[int, FrameShape, Opening], CodeType]:
     return {}
 
 

@@ -37,7 +37,7 @@ from frametools.native.layouts.memory import ints, thread_state
 from frametools.specialiser.lessons import Spot
 from frametools.specialiser.observing import suits_specialising
 from frametools.specialiser.program import Specialised, door
-from frametools.specialiser.rebuilding import WAITS_HERE, Rebuilder, RebuiltFrame
+from frametools.specialiser.rebuilding import Rebuilder, RebuiltFrame
 from frametools.tracer.segment import Start
 
 # The functions below have to run whatever builtins the program has patched.
@@ -174,11 +174,15 @@ class _Run:
     @uninterrupted
     def __call__(self, record: list[Any]) -> Any:
         profile = self.program.exits[record[0] - 1].state.frames[0].profile
+        spells = self.owner.spells
         try:
+            spells.following.depth += 1
             result = drive(MAKE_TRANSFER[_BACK, (self, record, False)])
         finally:
+            spells.following.depth -= 1
             self.started = clock()
-        return self.program.answer_for(profile, result)
+        # A result that doesn't fit makes the caller leave too, and so the call comes to a crossing.
+        return (result,) if spells.wants_to_leave(self.program) else self.program.answer_for(profile, result)
 
 
 class _Back(Junction):
@@ -190,15 +194,16 @@ class _Back(Junction):
         number, covered, error = record[:3]
         program, spells = run.program, run.owner.spells
         point = program.exits[number - 1] if number else None
-        spells.note_run(program, point, run.started, covered if is_over else 0)
+        spells.note_run(program, point, run.started, covered if is_over else None)
         if point is None and error is not None:
             transfer = Transfer((Raising, error))
         elif point is None:
             transfer = Transfer((_Returning, program.result_from(run.spot.profile, record[3:])))
         else:
-            rebuilder = Rebuilder(point, record[3:])
-            frames = patched_builtins.call_with_genuine(rebuilder.frames)
-            transfer = Transfer((_Unfolding(run.owner, frames, rebuilder.exception(error), error if not point.state.raises else None), 0))
+            unfolding = _Unfolding(run.owner)
+            rebuilder = Rebuilder(point, record[3:], unfolding.finisher)
+            unfolding.frames, unfolding.raised = patched_builtins.call_with_genuine(lambda: rebuilder.frames(error))
+            transfer = Transfer((unfolding, 0))
         record[:] = ()
         return transfer
 
@@ -238,47 +243,41 @@ class _Returning:
 
 
 class _Unfolding(Junction):
-    """Makes the frames real, from the outermost. The state is the number of the next, which is then forgotten."""
+    """Makes the frames real, from the outermost. The state is the depth of the next, which is then forgotten."""
 
-    def __init__(self, owner: Specialising, frames: list[Any], raised: BaseException | None, interrupt: BaseException | None) -> None:
-        self._owner, self._frames, self._raised, self._interrupt = owner, frames, raised, interrupt
+    frames: dict[int, RebuiltFrame]
+    raised: BaseException | None  # by the last one's instruction
+
+    def __init__(self, owner: Specialising) -> None:
+        self._owner = owner
+        self._interrupt: BaseException | None = None
+
+    def finisher(self, depth: int) -> Callable[[], Any]:
+        return functools.partial(drive, Transfer((self, depth)))
 
     @override
     def onward(self, state: int) -> Transfer:
-        frame: RebuiltFrame = self._frames[state]
-        profile, is_last, error = frame.profile, state + 1 == len(self._frames), self._raised
-        start = Start(profile.code, (profile.globals, profile.builtins), frame.offset, frame.shape)
-        real = functools.partial(self._owner.real, start)
-        if not is_last:
-            waited_for = self._waited_for(state + 1)
-            transfer = real(Opening.REDO).ready_for(tuple(waited_for if each is WAITS_HERE else each for each in frame.state))
-        elif frame.has_returned:
-            transfer = Transfer((_Returning, *frame.state) if self._interrupt is None else (Raising, self._interrupt))
-        elif error is not None:
-            error = error if self._interrupt is None else in_place_of(error, self._interrupt)
-            transfer = real(Opening.PASS_ON).ready_for((*frame.state, error))
-        elif self._interrupt is None:
-            transfer = real(Opening.REDO).ready_for(frame.state)
-        elif profile.is_generator:
-            transfer = real(Opening.THROW).ready_for((*frame.state, self._interrupt))
+        profile, offset, shape, values, has_returned = self.frames[state]
+        start, is_last = Start(profile.code, (profile.globals, profile.builtins), offset, shape), len(self.frames) == 1
+        raised, interrupt = (self.raised, self._interrupt) if is_last else (None, None)
+        if has_returned:
+            transfer = Transfer((_Returning, *values) if interrupt is None else (Raising, interrupt))
+        elif raised is not None:
+            raised = raised if interrupt is None else in_place_of(raised, interrupt)
+            transfer = self._owner.real(start, Opening.PASS_ON).ready_for((*values, raised))
+        elif interrupt is not None:
+            transfer = Transfer((Pending(start, interrupt), values))
         else:
-            transfer = Transfer((Pending(start, self._interrupt), frame.state))
-        self._frames[state] = None
+            transfer = self._owner.real(start, Opening.REDO).ready_for(values)
+        del self.frames[state]
         if is_last:
-            self._raised = self._interrupt = None
+            self.raised = self._interrupt = None
         return transfer
 
     @override
     def throwing(self, state: int, error: BaseException) -> Transfer:
         self._interrupt = in_place_of(self._interrupt, error)
         return Transfer((self, state))
-
-    def _waited_for(self, number: int) -> Any:
-        frame: RebuiltFrame = self._frames[number]
-        if frame.stand_in is not None:
-            return frame.stand_in(functools.partial(drive, Transfer((self, number))))
-        excerpt, state = self.onward(number)  # Calling it only makes the generator, which needs no driver.
-        return excerpt.function(state)
 
 
 class _TypeOf:

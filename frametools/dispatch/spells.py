@@ -26,6 +26,7 @@ from frametools.guards.watching import clock
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.llvm.jit import NoMachineCode
 from frametools.native.system.room import middle_of_stack
+from frametools.native.system.stepping import HAS_MONITORING
 from frametools.specialiser import program as programs
 from frametools.specialiser.entering import Misfit, values_of
 from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot
@@ -71,10 +72,10 @@ class Spells:
         self._lock = threading.Lock()
         self._calls, self._counted = 0, 0  # how many are under way, and up to when their time has been counted
         self._ran = self._credited = 0  # in all, and how much of that has been put towards compiling
-        self._since = self._in_machine_code = 0  # in the present stage
+        self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
         self._spell_began = 0
         self._cost = 0.0  # that compiling has been found to have
-        self._crossed: dict[int, tuple[int, CodeType]] = {}  # by depth, when and where that last happened
+        self._crossed: dict[int, tuple[int, CodeType | None]] = {}  # by depth, when and where that last happened
         self._exits: collections.Counter[ExitPoint] = collections.Counter()
         self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
         self._sightings: dict[Spot, object] = {}
@@ -96,7 +97,7 @@ class Spells:
         self._counted = self._counted if self._calls else now
         if self._pace.is_explaining and self.stage is SpellStage.RUNNING and not self.programs:
             self._begin_spell()
-        elif self.stage is SpellStage.OBSERVING:
+        elif self._is_observing():
             self._observe()
         self._calls += 1
         return self._spell_began if self.stage is SpellStage.OBSERVING and self._calls == 1 else 0
@@ -118,15 +119,26 @@ class Spells:
         if self.stage is not SpellStage.RUNNING or not self.programs and self._since >= payoff.ENTERING_MACHINE_CODE * 5:
             self._pace.account.has_spent = True  # Such a call tells nothing of what the later ones will take.
 
-    def note_run(self, program: Specialised, point: ExitPoint | None, started: int, covered: int) -> None:
+    def note_run(self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None) -> None:
+        """`covered` is None if only a callee has left."""
         self._in_machine_code += clock() - started
-        self._pace.account.covered += max(covered, 0)
-        if point is None or point.cause is ExitCause.OTHER:
+        if covered is None:
+            self._crossed[self.following.depth - 1] = self._ran, None
+        else:
+            self._pace.account.covered += max(covered, 0)
+        if point is None:
             return
         self._exits[point] += 1
-        if point.cause is ExitCause.FACT:
-            self.experience.changing.update(program.assumptions.broken())
+        self._exits_in_stage += 1
+        if point.cause is ExitCause.FACT and (broken := {*program.assumptions.broken()}):
+            self.experience.changing |= broken
             self.programs = {root: each for root, each in self.programs.items() if each is not program}
+
+    def wants_to_leave(self, program: Specialised) -> bool:
+        self._count_time()
+        self._advance()
+        is_due = self.stage is SpellStage.RIPE and self._can_afford(self._cost_to_come())
+        return is_due or program not in self.programs.values()
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
@@ -166,15 +178,22 @@ class Spells:
         self._pace.account.note_running(now - passed, now)
 
     def _enter_stage(self, stage: SpellStage) -> None:
-        self.stage, self._since, self._in_machine_code = stage, 0, 0
-        if stage is not SpellStage.OBSERVING:
+        self.stage, self._since, self._in_machine_code, self._exits_in_stage = stage, 0, 0, 0
+        if not self._is_observing():
             self.observer.stop()
+
+    def _is_observing(self) -> bool:
+        """Where it costs nothing once an instruction has been seen enough, it goes on until compiling begins."""
+        return self.stage is SpellStage.OBSERVING or (self.stage is SpellStage.RIPE and HAS_MONITORING)
 
     def _advance(self) -> None:
         lost = self._since - self._in_machine_code
-        if self.stage is SpellStage.RUNNING and self.compilations < payoff.MOST_COMPILATIONS:
+        if self.stage is SpellStage.RUNNING:
             has_lost = lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8) and lost >= payoff.LOST_SHARE * self._since
-            if has_lost and self._can_afford(payoff.STARTING_TO_OBSERVE + time_to_load()):
+            if has_lost and self._exits_in_stage * payoff.AN_EXIT > self._since / 2:
+                self.programs = {}  # It is slower than real bytecode.
+            may_go_on = self.compilations < payoff.MOST_COMPILATIONS
+            if has_lost and may_go_on and self._can_afford(payoff.STARTING_TO_OBSERVE + time_to_load()):
                 self._begin_spell()
         elif self.stage is SpellStage.OBSERVING and self._since >= payoff.LONGEST_SPELL:
             if self._is_hot():
@@ -232,17 +251,22 @@ class Spells:
             self._pace.account.spend(time.thread_time_ns() - started)
             self._counted = clock()
 
+    def _cost_to_come(self) -> float:
+        if not self._cost:
+            self._cost = payoff.DRAFTING_AN_INSTRUCTION * sum(len(each.reached) for each in [*self.observer.profiles.values()])
+        return self._cost
+
     def _compile_if_affordable(self, root: Profile, offset: int, values: list[Any]) -> None:
-        sizes = (len(each.reached) for each in [*self.observer.profiles.values()])
-        if self._can_afford(self._cost or payoff.DRAFTING_AN_INSTRUCTION * sum(sizes)):
+        if self._can_afford(self._cost_to_come()):
             self._at_a_cost(lambda: self._compile(root, offset, values))
 
     def _compile(self, root: Profile, offset: int, values: list[Any]) -> None:
         if middle_of_stack() is None:
             raise CannotSpecialise("the system doesn't say where a thread's stack ends")
+        self.observer.stop()
         self._learn_from_exits()
         knowledge = self._all_that_is_known()
-        if root not in self.programs or self._knowledge.get(root) != knowledge:
+        if self._knowledge.get(root) != knowledge:
             draft = programs.draft(self.experience, root, offset, values)
             cost = payoff.COMPILING_AN_IR_INSTRUCTION * draft.size
             if not self._can_afford(cost + draft.seconds * 1e9):
@@ -251,6 +275,8 @@ class Spells:
             self.programs[root] = program = Specialised(draft)
             self._knowledge[root], self.seconds = self._all_that_is_known(), self.seconds + program.seconds
             self._sightings |= {point.spot: _sightings_at(point.spot) for point in program.exits}
+        elif not self.programs:
+            self._give_back("Its machine code kept leaving for real bytecode, as it does for each exception.")
         self.compilations, self._cost = self.compilations + 1, 0
         self._enter_stage(SpellStage.RUNNING)
 

@@ -16,7 +16,7 @@ def arrive(w: PathWriter, offset: int) -> None:
     temporaries, state.temporaries = state.temporaries, []
     holding.release(w, temporaries)
     ranks = frame.profile.ranks
-    is_a_jump_back = ranks[offset] <= ranks[frame.offset] and not frame.profile.is_prelude
+    is_a_jump_back = ranks[offset] <= ranks[frame.offset]
     frame.offset, frame.step = offset, NOT_BEGUN
     if is_a_jump_back:
         poll(w)

@@ -7,14 +7,14 @@ import gc
 import sys
 import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.transfers import EMPTY
 from frametools.machine.ir.model import I64
 from frametools.machine.rules.objects.calling import WordKind
-from frametools.machine.rules.objects.numbers import WIDE_DIGITS
+from frametools.machine.rules.objects.numbers import WIDE_BITS
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.native.layouts import objects
 from frametools.specialiser.conforming import kinds_of
@@ -58,7 +58,7 @@ def values_of(profile: Profile, shape: FrameShape, state: Sequence[Any]) -> list
 def shape_of_value(value: Any) -> Shape:
     kind, size = type(value), None
     if kind is int and not I64.limits[0] < value <= I64.limits[1]:
-        size = Size.WIDE if value.bit_length() <= WIDE_DIGITS * objects.DIGIT_BITS else Size.BIG
+        size = Size.WIDE if value.bit_length() <= WIDE_BITS else Size.BIG
     shape = shape_for([Sighting(kind, size)])
     return ANY_OBJECT if isinstance(shape, NumberEncoding) and value != value else shape
 
@@ -107,12 +107,18 @@ def _dies_unnoticed(value: Any, depth: int = 3) -> bool:
 _IS_COLLECTED = 1 << 14
 
 
-def pack(shapes: Sequence[Shape], values: list[Any]) -> list[Any]:
-    """Raises Misfit if the values haven't got the shapes. Only the caller's state may hold them besides."""
-    words: list[Any] = []
+def pack(shapes: Sequence[Shape], values: list[Any], lasting: Container[int] = ()) -> list[Any]:
+    """Raises Misfit if the values haven't got the shapes. Only the caller's state may hold them besides.
+
+    The `lasting` variables keep their values until the call ends. If one is dead, its value follows the words.
+    """
+    words, kept = list[Any](), list[Any]()
     for index, shape in enumerate(shapes):
-        _pack(shape, values, index, words, values)
-    return words
+        if shape is None and index in lasting:
+            kept.append(values[index])
+        else:
+            _pack(shape, values, index, words, values)
+    return words + kept
 
 
 def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], variables: list[Any]) -> None:
@@ -155,7 +161,8 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
         raise Misfit
     if isinstance(shape, FixedShape):
         known = constant_of(shape.item)
-        if value is known or (not isinstance(shape.item, Ref) and (kind, repr(value) if is_plain(kind) and shape_of_value(value) != ANY_OBJECT else "") == shape.key):
+        is_equal = not isinstance(shape.item, Ref) and kind is type(known) and value == known and repr(value) == repr(known)
+        if value is known or is_equal:
             return []
     elif isinstance(shape, RefShape) and (shape.kind is None or shape.kind is kind):
         if not isinstance(shape.hold, Lender):
@@ -191,7 +198,8 @@ def widened_for(profile: Profile, offset: int, values: list[Any], shapes: Sequen
         shape, origins = None if shapes is None else shapes[index], frozenset([(profile, offset, index)])
         try:
             if shapes is not None:
-                _pack(shape, values, index, [], values)
+                if shape is not None or index not in profile.lasting_slots:
+                    _pack(shape, values, index, [], values)
                 found.append(shape)
                 continue
         except Misfit:

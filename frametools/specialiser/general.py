@@ -7,15 +7,17 @@ from types import FunctionType
 from typing import Any
 
 from frametools.bytecode import stubs
+from frametools.bytecode.code import Handler
+from frametools.bytecode.control import WithBlock, with_block
 from frametools.bytecode.flow import Content
 from frametools.bytecode.transfers import EMPTY
 from frametools.machine.ir.model import Value
 from frametools.machine.rules.objects import calling
 from frametools.machine.rules.objects.references import tuple_item
 from frametools.machine.values import Unsupported
-from frametools.specialiser import holding
+from frametools.specialiser import holding, prelude
 from frametools.specialiser.control import arrive, branch, exhaust
-from frametools.specialiser.items import NONE, Handled, Hold, Ref, VirtualKind
+from frametools.specialiser.items import NONE, Handled, Hold, Ref, VirtualKind, constant_of
 from frametools.specialiser.state import Activation, leaves_of
 from frametools.specialiser.writer import ExitCause, PathWriter, can_start_at, catching_frame
 
@@ -29,6 +31,8 @@ def write_general(w: PathWriter) -> None:
     last = instruction.ops[-1]
     w.is_general = True
     is_possible = stubs.has_a_stub(instruction) and can_start_at(frame) and needed <= _MOST_OPERANDS
+    # With no arguments, `super` looks at its caller's variables.
+    is_possible &= not (last.name == "call" and last.arg.argc == 0 and any(constant_of(each) is super for each in w.operands(2)))
     if not is_possible or frame.profile.is_prelude or (last.name == "raise" and not catching_frame(w.state)):
         return w.exit(ExitCause.OTHER)
     entries = _entries(w, needed, replaced)
@@ -74,35 +78,41 @@ def _entries(w: PathWriter, needed: int, replaced: int) -> list[Any]:
     return entries
 
 
-def _stub(w: PathWriter, are_given: tuple[bool, ...]) -> FunctionType:
-    """Each inlined caller has a frame around it too, for whatever looks further up the stack."""
-    frames = [frame for frame in w.state.frames if not frame.profile.is_prelude]
-    function = None
-    for frame in reversed(frames):
-        profile, key = frame.profile, (frame.profile, frame.offset, are_given, function)
+def _stub(w: PathWriter, are_given: tuple[bool, ...]) -> Any:
+    profile, key = w.frame.profile, (w.spot, are_given)
+    if key not in w.experience.stubs:
+        w.experience.stubs[key] = FunctionType(stubs.stub(profile.code, w.instruction, are_given), profile.globals)
+    return _relayed(w, sum(are_given), w.experience.stubs[key], skipped=1)
+
+
+def _relayed(w: PathWriter, count: int, function: Any, skipped: int = 0) -> Any:
+    """Each inlined frame gets a real one around the call, for whatever looks up the stack. Some have theirs."""
+    for frame in [frame for frame in reversed(w.state.frames) if not frame.profile.is_prelude][skipped:]:
+        profile, key = frame.profile, (frame.profile, frame.offset, function)
         if key not in w.experience.stubs:
-            if function is None:
-                code = stubs.stub(profile.code, frame.instruction, are_given)
-            else:
-                code = stubs.relay(profile.code, frame.instruction, function, sum(are_given))
+            code = stubs.relay(profile.code, frame.instruction, function, count)
             w.experience.stubs[key] = FunctionType(code, profile.globals)
         function = w.experience.stubs[key]
-    assert function is not None
     return function
 
 
-def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, stub: Any = None) -> Value:
-    """Takes so many operands off the stack, and gives a new reference. Only a stub's exception is caught here."""
-    b = w.b
+def _run_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, depth: Value) -> Value:
+    """Gives a new reference, or NULL. So many operands are about to be dropped."""
     args = [holding.boxed(w, item) if holding.word_kind(item) is None else item for item in args]
     holding.secure(w, spared=operands)
     kinds = holding.hand_over(w, args)
     handled = [item for frame in w.state.frames for item in frame.stack if isinstance(item, Handled)]
     exception = handled[-1].items[0].address if handled else 0  # type: ignore[union-attr]
-    depth = w.depth if stub else b.add(w.depth, len(w.state.frames))
-    result = calling.call_python(b, w.run, kinds, w.assumptions.keep(function), depth, exception)
+    result = calling.call_python(w.b, w.run, kinds, w.assumptions.keep(function), depth, exception)
     w.note_danger()
     holding.count_long_work(w)
+    return result
+
+
+def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, stub: Any = None) -> Value:
+    """Takes so many operands off the stack, and gives a new reference. Only a stub's exception is caught here."""
+    b = w.b
+    result = _run_python(w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames)))
     holding.give(w, operands)
     catcher = catching_frame(w.state) if stub else None
     if catcher is not None and _can_unwind_to(w, catcher):
@@ -138,12 +148,35 @@ def _catch(w: PathWriter, depth: int) -> None:
     exception = Ref(calling.take_exception(w.b, w.run, hidden), Hold.OWNED)
     dropped = [item for frame in state.frames[depth + 1 :] for item in (*frame.slots, *frame.stack)]
     del state.frames[depth + 1 :]
-    handler = w.instruction.handler
-    assert handler is not None
-    dropped += [*state.temporaries, *reversed(holding.take(w, len(w.frame.stack) - handler.depth))]
-    state.temporaries = [exception]
+    dropped, state.temporaries = [*state.temporaries, *dropped], [exception]
     holding.release(w, dropped)
+    _unwind(w, w.instruction.handler)
+
+
+def _unwind(w: PathWriter, handler: Handler | None) -> None:
+    """The exception is the one temporary."""
+    assert handler is not None
+    state, frame = w.state, w.frame
+    holding.release(w, reversed(holding.take(w, len(frame.stack) - handler.depth)))
+    if (block := with_block(frame.profile.lowered, handler)) is not None:
+        return _leave_with_block(w, block)
     state.checkpoint = state.copy()
     state.checkpoint.raises = True
-    w.frame.stack.append(state.temporaries.pop())
+    frame.stack.append(state.temporaries.pop())
     arrive(w, handler.target)
+
+
+def _leave_with_block(w: PathWriter, block: WithBlock) -> None:
+    """From here on the frame is at the block's start, so that real bytecode would find it outside the block."""
+    b, frame, (exception,) = w.b, w.frame, w.state.temporaries
+    frame.offset, width = block.start, len(frame.stack) - block.depth
+    args = [frame.stack[block.depth], holding.lent(exception)]
+    stub = _relayed(w, len(args), prelude.leave_block)
+    frame.stack.append(Handled((w.state.temporaries.pop(),)))
+    result = _run_python(w, stub, args, 0, w.depth)
+    w.state.temporaries += holding.take(w, 1)[0].items
+    holding.give(w, width)
+    w.raise_if(b.eq(result, 0))
+    holding.release(w, [Ref(result, Hold.OWNED)])
+    w.fork(b.eq(result, id(True)), lambda: arrive(w, block.after), is_rare=True)
+    _unwind(w, block.outer)

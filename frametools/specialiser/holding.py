@@ -22,6 +22,7 @@ from frametools.machine.values import Mixed, Scalar, Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import type_slot
 from frametools.specialiser.items import (
+    COUNTED,
     UNKNOWN,
     Character,
     Hold,
@@ -310,7 +311,7 @@ def quietly(w: PathWriter, function: Any, *args: Item, kind: type | None = None,
     if len(args) > calling.MOST_PARAMETERS:
         raise Unsupported("it has too many arguments")
     result = calling.call_quietly(w.b, w.run, hand_over(w, args), w.assumptions.keep(function))
-    w.require(w.b.ne(result, 0))
+    w.require_done(w.b.ne(result, 0))
     w.begin_writing()
     if not is_brief:
         count_long_work(w)
@@ -351,4 +352,4 @@ def tidy(w: PathWriter, frame: Activation) -> None:
 
 def _could_be_seen_to_die(w: PathWriter, item: Virtual) -> bool:
     """For one that something else has too. An iterator's loop outlasts the variable that a comprehension has."""
-    return w.state.heap[item].kind in (VirtualKind.INSTANCE, VirtualKind.TUPLE, VirtualKind.CELL, VirtualKind.METHOD)
+    return w.state.heap[item].kind not in COUNTED

@@ -10,7 +10,8 @@ import enum
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from frametools.machine.ir.model import I64, Value, constant
+from frametools.machine.ir.model import I64, I256, Value, constant
+from frametools.machine.rules.objects.numbers import WIDE_BITS
 from frametools.machine.values import PYTHON_NUMBERS, Mixed, Scalar, as_number
 
 UNKNOWN: Any = object()
@@ -104,6 +105,9 @@ class VirtualKind(enum.Enum):
     GENERATOR = enum.auto()  # the slots and the stack; the profile and the offset, or a `Stage`
 
 
+COUNTED = (VirtualKind.COUNTER, VirtualKind.CURSOR, VirtualKind.ENUMERATE, VirtualKind.ZIP)  # the iterators
+
+
 class Stage(enum.Enum):
     """Of a generator that isn't suspended."""
 
@@ -127,6 +131,8 @@ def item_of(value: Any) -> Item:
     if any(kind is each for each in PYTHON_NUMBERS) and value == value:
         if kind is not int or I64.limits[0] < value <= I64.limits[1]:
             return as_number(value)
+        if value.bit_length() <= WIDE_BITS:
+            return Wide(constant(value, I256))
     if kind is str and len(value) == 1:
         return Character(constant(ord(value)))
     return Ref(constant(id(value)), Hold.KEPT, value)
@@ -138,6 +144,8 @@ def constant_of(item: Item | None) -> Any:
         return item.constant
     if isinstance(item, Character) and (code := getattr(item.code, "value", None)) is not None:
         return chr(code)
+    if isinstance(item, Wide) and hasattr(item.value, "value"):
+        return item.value.value
     if isinstance(item, Scalar) and all(hasattr(part, "value") for part in item.parts):
         return None if item.is_none else item.kind(*(part.value for part in item.parts))  # type: ignore[union-attr]
     return UNKNOWN

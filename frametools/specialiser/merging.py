@@ -154,6 +154,7 @@ def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], 
     return tuple(shapes)
 
 
+_NEVER_ADOPTED = [VirtualKind[name] for name in "INSTANCE METHOD RANGE SLICE SUPER FUNCTION".split()]
 _ONE_OBJECT = RemainsShape(Remains, (RefShape(None, Hold.OWNED),))
 
 
@@ -174,7 +175,7 @@ def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, is_outermost
         return RemainsShape(shape.kind, tuple(_lasting(each, lenders, False, is_outermost) for each in shape.fields))
     if not isinstance(shape, BodyShape):
         return loosened(shape) if is_changing and not isinstance(getattr(shape, "item", None), Ref) else shape
-    if shape.kind in (VirtualKind.INSTANCE, VirtualKind.METHOD, VirtualKind.RANGE, VirtualKind.SLICE, VirtualKind.SUPER) and is_outermost:
+    if is_outermost and shape.kind in _NEVER_ADOPTED:
         return RefShape(None, Hold.OWNED)
     changes = is_changing or shape.kind not in (VirtualKind.TUPLE, VirtualKind.RANGE, VirtualKind.METHOD)
     fields = tuple(_lasting(each, lenders, changes, is_outermost) for each in shape.fields)

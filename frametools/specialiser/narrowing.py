@@ -128,8 +128,7 @@ def view(w: PathWriter, item: Item) -> Item:
     if not isinstance(item, Ref) or not is_a_number(kind):
         return item
     if item.constant is not UNKNOWN and kind is int:
-        is_wide = item.constant.bit_length() <= numbers.WIDE_DIGITS * objects.DIGIT_BITS
-        return Wide(constant(item.constant, I256)) if is_wide else item
+        return item
     if item.address not in w.state.views:
         w.state.views[item.address] = _unboxed(w, item, kind)
     found = w.state.views[item.address]

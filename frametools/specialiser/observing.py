@@ -9,6 +9,7 @@ import sys
 from types import CodeType
 from typing import Any
 
+from frametools.arrays.loaded import has_numpy_2
 from frametools.bytecode.code import nested_code
 from frametools.bytecode.control import sees_every_local
 from frametools.guards.interrupts import reraise_interrupt
@@ -65,6 +66,7 @@ class Observer:
             other.stop()
         for profile in list(self.profiles.values()):
             profile.ask_for(SAMPLES)
+        self._index[1] = id(sys.modules["numpy"].ndarray) if has_numpy_2() else 0
         self._index[0], Observer.at_work = _MOST_EVENTS, self
         self._stepping = Stepping(CALLBACK.address, (self._index, self._kept, self._meet), self._meet)
         if not self._stepping.start([code for code, table in list(self._tables.values()) if table is not None]):

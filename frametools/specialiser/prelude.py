@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from frametools.guards.writer import GENUINE_BUILTINS
@@ -28,6 +28,11 @@ _WORDS = range(-(1 << 63), 1 << 63)
 def let_python_run() -> object:
     """Entering it runs handlers and other threads. In 3.11, making a set starts a collection if one is due."""
     return {None}
+
+
+def leave_block(leave: Any, error: BaseException) -> bool:
+    """Calls a bound `__exit__`. This isn't inlined."""
+    return True if leave(type(error), error, error.__traceback__) else False  # noqa: SIM210
 
 
 def any_of(items: Iterator[Any]) -> bool:
@@ -71,20 +76,30 @@ def extended(found: list[Any], items: Iterator[Any]) -> None:
         found.append(item)  # noqa: PERF402
 
 
-def least_of(items: Iterator[Any]) -> Any:
+def least_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     has_any = False
     for item in items:
-        if not has_any or item < best:  # type: ignore[used-before-def, has-type] # noqa: F821
-            best, has_any = item, True
-    return best if has_any else min(())
+        rank = item if key is None else key(item)
+        if not has_any or rank < lowest:  # type: ignore[used-before-def, has-type] # noqa: F821
+            best, lowest, has_any = item, rank, True  # noqa: F841
+    return best if has_any else default[0] if default else of_nothing(min)
 
 
-def greatest_of(items: Iterator[Any]) -> Any:
+def greatest_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     has_any = False
     for item in items:
-        if not has_any or item > best:  # type: ignore[used-before-def, has-type] # noqa: F821
-            best, has_any = item, True
-    return best if has_any else max(())
+        rank = item if key is None else key(item)
+        if not has_any or rank > highest:  # type: ignore[used-before-def, has-type] # noqa: F821
+            best, highest, has_any = item, rank, True  # noqa: F841
+    return best if has_any else default[0] if default else of_nothing(max)
+
+
+def of_nothing(extreme: Any) -> Any:
+    return extreme(())
+
+
+def truth_of_object(item: Any) -> bool:
+    return True if item else False  # noqa: SIM210
 
 
 def sum_of(items: Iterator[Any], total: Any = 0) -> Any:
@@ -93,7 +108,7 @@ def sum_of(items: Iterator[Any], total: Any = 0) -> Any:
     for given in items:
         item = addend(total, given)
         if item is None:
-            return _rest_of_sum(total, lost, given, items)
+            return rest_of_sum(total, lost, given, items)
         if COMPENSATES_SUMS and type(total) is float and (COMPENSATES_INTEGERS or type(item) is float):
             item = float(item)
             rounded = total + item
@@ -114,7 +129,7 @@ def addend(total: Any, item: Any) -> Any:
     return item if type(item) in (int, bool) and item in _WORDS and total + item in _WORDS else None
 
 
-def _rest_of_sum(total: Any, lost: float, item: Any, items: Iterator[Any]) -> Any:
+def rest_of_sum(total: Any, lost: float, item: Any, items: Iterator[Any]) -> Any:
     if type(total) is int:
         return sum(itertools.chain([item], items), total)
     total = (total + lost if lost and math.isfinite(lost) else total) + item

@@ -5,19 +5,22 @@ from __future__ import annotations
 import array
 import enum
 import functools
+import sys
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from frametools.bytecode.code import Handler, slot_names
-from frametools.bytecode.control import intercepts, is_an_except, live_slots, loop_bodies
+from frametools.bytecode.control import intercepts, is_an_except, live_slots, loop_bodies, with_block
 from frametools.bytecode.flow import flow_order, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import Op
-from frametools.bytecode.reentry import is_resumable
+from frametools.bytecode.reentry import argument_count, is_resumable
 from frametools.bytecode.stubs import reach_of
-from frametools.specialiser.recording import BIG_MARK, CACHED, WAYS, WIDE_MARK, MarkTag, RecordWord
+from frametools.specialiser.recording import BIG_MARK, CACHED, NEGATIVE_MARK, WAYS, WIDE_MARK, MarkTag, RecordWord
 
+_STAND_INS = f"{__package__}.finishing_importlib_bootstrap"
+_CHANGES = ("store_fast", "delete_fast", "save_fast", "make_cell")
 _MOST_ENTRIES = 12  # of the stack that are noted for one instruction
 
 
@@ -90,6 +93,12 @@ class Profile:
         """A guess by its name. It spares the caller a copy of the first level."""
         return self.code.co_name in (*self.code.co_names, *self.code.co_freevars) and self.code.co_name != "__init__"
 
+    @functools.cached_property
+    def lasting_slots(self) -> set[int]:
+        """The parameters that keep their arguments until the call ends."""
+        changed = {op.arg for each in self.instructions.values() for op in each.ops if op.name in _CHANGES}
+        return {*range(argument_count(self.code))} - changed
+
     def is_cell(self, slot: int) -> bool:
         return slot < self.first_free and self.lowered.slot_names[slot] in self.code.co_cellvars
 
@@ -100,15 +109,13 @@ class Profile:
     def intercepts(self, handler: Handler) -> bool:
         return intercepts(self.lowered, handler)
 
-    @property
-    def handlers_in_use(self) -> list[int]:
-        """The offsets of the `except` clauses that have been reached."""
-        return [offset for offset in self._excepts if self.is_reached(offset)]
-
-    @functools.cached_property
-    def _excepts(self) -> list[int]:
-        handlers = {each.handler for each in self.instructions.values() if each.handler and not each.handler.lasti}
-        return [each.target for each in handlers if is_an_except(self.lowered, each)]
+    def has_caught(self, handler: Handler | None) -> bool:
+        """Whether an exception has come there, and on through any `with` blocks to an `except`."""
+        if handler is None or not self.is_reached(handler.target):
+            return False
+        if (block := with_block(self.lowered, handler)) is not None:
+            return self.has_caught(block.outer)
+        return not handler.lasti and is_an_except(self.lowered, handler)
 
     def table_for(self, code: types.CodeType, origins: dict[int, int] | None) -> array.array[int]:
         """For the code itself, or for an excerpt that has those copies of its instructions."""
@@ -137,15 +144,31 @@ class Profile:
             instruction = self.instructions[instruction.successors[0]]
         return self.is_prelude or self.hits(instruction.offset) > 0
 
-    def seen(self, offset: int, depth: int = 1) -> tuple[Sighting, ...]:
-        """What has been at that depth of the stack, where the top is 1."""
+    def _marks(self, offset: int, depth: int) -> list[int]:
         if offset not in self._starts:
-            return ()
+            return []
         start = self._starts[offset]
         count = self._records[start + RecordWord.COUNT]
         first = start + RecordWord.MARKS + (count - depth) * WAYS
-        marks = [mark for mark in self._records[first : first + WAYS] if mark] if depth <= count else []
-        return (MANY,) if len(marks) == WAYS else tuple(map(self._sighting, marks))
+        return [mark for mark in self._records[first : first + WAYS] if mark] if depth <= count else []
+
+    def seen(self, offset: int, depth: int = 1) -> tuple[Sighting, ...]:
+        """What has been at that depth of the stack, where the top is 1."""
+        if len(marks := self._marks(offset, depth)) == WAYS:
+            return (MANY,)
+        if NEGATIVE_MARK in marks:
+            marks = [*dict.fromkeys(id(int) if mark == NEGATIVE_MARK else mark for mark in marks)]
+        # The operands of an instruction that finishes a call are ours, and say nothing of the program.
+        return tuple([each for each in map(self._sighting, marks) if each.kind.__module__ != _STAND_INS])
+
+    def has_seen_module(self, name: str) -> bool:
+        """Whether any code that is observed with this has met a type or a dtype of that module."""
+        kinds = (each if isinstance(each, type) else type(each) for each in list(self._kept or ()))
+        return any(str(kind.__module__).partition(".")[0] == name for kind in kinds)
+
+    def is_never_negative(self, offset: int) -> bool:
+        """Of the top of the stack."""
+        return self._marks(offset, 1) == [id(int)]
 
     def fingerprint(self, offsets: Iterable[int] | None = None) -> object:
         """It changes when something new is seen at those instructions, or by default at any."""
@@ -160,6 +183,8 @@ class Profile:
         return self.seen(instruction.end) if instruction.falls_through else ()
 
     def _sighting(self, mark: int) -> Sighting:
+        if mark == id(int):
+            return Sighting(int)
         if mark in (WIDE_MARK, BIG_MARK):
             return Sighting(int, Size.WIDE if mark == WIDE_MARK else Size.BIG)
         tag, address = mark & 7, mark & -8
@@ -168,6 +193,8 @@ class Profile:
         if address not in self._by_address:
             self._by_address = {id(each): each for each in list(self._kept or ())}
         found = self._by_address[address]
+        if tag == MarkTag.DTYPE:
+            return Sighting(sys.modules["numpy"].ndarray, found)
         return Sighting(found) if tag == MarkTag.TYPE else Sighting(_KINDS.get(tag, type(found)), found)
 
 

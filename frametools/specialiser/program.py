@@ -21,6 +21,7 @@ from frametools.specialiser import entering
 from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.conforming import kinds_of
 from frametools.specialiser.lessons import CannotSpecialise, Experience, Guesses, Spot
+from frametools.specialiser.operations.arrays import array_rules
 from frametools.specialiser.operations.frames import as_parameters, parameter_slots
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import Shape, WordShape, joined
@@ -28,7 +29,7 @@ from frametools.specialiser.units import Seed, UnitWriter
 from frametools.specialiser.writer import Compilation
 
 FUEL = 40_000  # nanoseconds of plain Python's work between two looks at the clock
-LEVEL = 2  # of LLVM's effort
+LEVEL = int(__import__("os").environ.get("LV",2))  # of LLVM's effort
 _MOST_PASSES = 16
 
 
@@ -62,6 +63,8 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
     seeds: dict[int, Seed] = {}
     if offset:
         seeds[offset] = lambda shapes: entering.widened_for(root, offset, values, shapes, experience.escaping)
+    if root.has_seen_module("numpy"):
+        array_rules()
     stores = ("store_global", "delete_global")
     profiles = [*experience.profiles.values()]
     stored = {op.arg for each in profiles for at in each.instructions.values() for op in at.ops if op.name in stores}
@@ -73,6 +76,7 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
         while len(functions) < len(compilation.units):
             profile, name = [*compilation.units.items()][len(functions)]
             functions.append(UnitWriter(compilation, profile, None).write(name))
+        first.seeds = None  # The writer is in a cycle, and mustn't keep the call's values.
         if not guesses.is_spoilt:
             loops = {at: loop.shapes for at, loop in first.loops.items()}
             return Draft(compilation, functions, loops, time.thread_time() - started)
@@ -133,7 +137,7 @@ class Specialised:
         entrance = self.entrances[spot]
         if not spot.offset:
             values = [values[slot] for slot in parameter_slots(spot.profile)]
-        return [handler, entrance.description.buffer_info()[0], middle_of_stack(), *entering.pack(entrance.shapes, values)]
+        return [handler, entrance.description.buffer_info()[0], middle_of_stack(), *entering.pack(entrance.shapes, values, spot.profile.lasting_slots)]
 
     def result_from(self, profile: Profile, words: Sequence[Any]) -> Any:
         shape = self._results[profile]

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from frametools.bytecode.excerpting import Opening
 from frametools.bytecode.flow import Content, FrameShape
 from frametools.bytecode.operations import CallShape
 from frametools.bytecode.reentry import generator_at
@@ -21,8 +22,6 @@ from frametools.specialiser.profiles import Profile
 from frametools.specialiser.state import Activation, CallEnding
 from frametools.specialiser.writer import ExitPoint
 
-WAITS_HERE = object()  # A caller's state has this wherever its stand-in goes, or the generator that it runs.
-
 
 class RebuiltFrame(NamedTuple):
     """One that `has_returned` has only its result for a state."""
@@ -31,21 +30,24 @@ class RebuiltFrame(NamedTuple):
     offset: int
     shape: FrameShape
     state: tuple[Any, ...]
-    # It is given what runs this frame to its end, and gives what the caller waits with. A generator has none.
-    stand_in: Callable[[Callable[[], Any]], Any] | None
-    has_returned: bool
+    has_returned: bool = False
 
 
 class Rebuilder:
-    def __init__(self, point: ExitPoint, words: Sequence[Any]) -> None:
+    """`finisher` gives what runs a frame to its end, by its depth. A generator needs none, as its loop resumes it."""
+
+    def __init__(self, point: ExitPoint, words: Sequence[Any], finisher: Callable[[int], Callable[[], Any]]) -> None:
         self._state, self._words = point.state, dict(zip(point.words, words, strict=True))
-        self._made: dict[Virtual, Any] = {}
+        self._finisher, self._made = finisher, dict[Virtual, Any]()
+        self._raised: BaseException | None = None
 
-    def frames(self) -> list[RebuiltFrame]:
-        frames = self._state.frames
-        return [self._frame(frame, is_waiting=frame is not frames[-1]) for frame in frames]
+    def frames(self, pending: BaseException | None) -> tuple[dict[int, RebuiltFrame], BaseException | None]:
+        """Those that aren't generators, by their depths. And the exception, if it is the last one's."""
+        frames, self._raised = self._state.frames, self._exception(pending)
+        made = {depth: self._frame(depth) for depth, each in enumerate(frames) if each.ending is not CallEnding.GENERATOR}
+        return made, self._raised if len(frames) - 1 in made else None
 
-    def exception(self, pending: BaseException | None) -> BaseException | None:
+    def _exception(self, pending: BaseException | None) -> BaseException | None:
         """What the innermost frame's instruction has raised, if anything. Real frames will take the stubs' place."""
         state = self._state
         if not state.raises:
@@ -59,23 +61,22 @@ class Rebuilder:
                 link = link.tb_next
         return pending.with_traceback(link)
 
-    def _frame(self, frame: Activation, is_waiting: bool) -> RebuiltFrame:
-        profile, stand_in = frame.profile, None
-        if frame.ending is not CallEnding.GENERATOR:
-            stand_in = functools.partial(stand_in_for, ending=frame.ending, items=[*map(self.value, frame.ending_items)])
+    def _frame(self, depth: int) -> RebuiltFrame:
+        frames = self._state.frames
+        frame, callee = frames[depth], frames[depth + 1] if depth + 1 < len(frames) else None
+        profile, stack, instruction = frame.profile, [*frame.stack], frame.instruction
         if frame.has_returned:
-            return RebuiltFrame(profile, 0, FrameShape((), ()), (self.value(frame.stack[0]),), stand_in, True)
-        stack, static = [*frame.stack], profile.stacks[frame.offset]
-        if is_waiting or self._state.raises:
-            # The instruction's operands are gone. It only needs some in their place.
-            filler = WAITS_HERE if is_waiting else None
-            stack = stack[: len(static)] if is_waiting else stack[: frame.instruction.handler.depth if frame.instruction.handler else 0]
-            stack += [_Given(filler) if held is not Content.NULL else None for held in static[len(stack) :]]
-            last = frame.instruction.ops[-1]
-            if is_waiting and isinstance(last.arg, CallShape) and last.arg.names is None:
+            return RebuiltFrame(profile, 0, FrameShape((), ()), (self.value(stack[0]),), has_returned=True)
+        static, filler = profile.stacks[frame.offset], None
+        if callee is None and self._state.raises:
+            del stack[instruction.handler.depth if instruction.handler else 0 :]
+        elif callee is not None and callee.ending is not CallEnding.GENERATOR:
+            filler = stand_in_for(self._finisher(depth + 1), callee.ending, [*map(self.value, callee.ending_items)])
+        if len(stack) < len(static):  # The instruction's operands are gone. It only needs some in their place.
+            stack += [None if held is Content.NULL else _Given(filler) for held in static[len(stack) :]]
+            if isinstance(call := instruction.ops[-1].arg, CallShape) and call.names is None:
                 stack[-1] = _Given(profile.lowered.at(frame.offset - 2).ops[-1].arg)
-        shape, state = self._state_of(profile, frame.slots, stack, static)
-        return RebuiltFrame(profile, frame.offset, shape, state, stand_in, False)
+        return RebuiltFrame(profile, frame.offset, *self._state_of(profile, frame.slots, stack, static))
 
     def _state_of(self, profile: Profile, slots: Sequence[Any], stack: Sequence[Any], static: Sequence[Content]) -> tuple[FrameShape, tuple[Any, ...]]:
         values = [self.value(item) for item in slots[: profile.first_free]]
@@ -108,17 +109,22 @@ class Rebuilder:
         if isinstance(item, _Given):
             return item.value
         if item not in self._made:
-            self._made[item] = self._make(self._state.heap[item])
+            body = self._state.heap[item]
+            is_generator = body.kind is VirtualKind.GENERATOR
+            self._made[item] = self._generator(item, body) if is_generator else _MAKERS[body.kind](body.detail, *map(self.value, body.fields))
         return self._made[item]
 
-    def _make(self, body: VirtualBody) -> Any:
-        if body.kind is VirtualKind.GENERATOR:
-            return self._generator(body)
-        return _MAKERS[body.kind](body.detail, *map(self.value, body.fields))
-
-    def _generator(self, body: VirtualBody) -> Any:
-        if isinstance(body.detail, Stage):
-            return WAITS_HERE if body.detail is Stage.RUNNING else (each for each in ())
+    def _generator(self, item: Virtual, body: VirtualBody) -> Any:
+        frames = self._state.frames
+        if body.detail is Stage.FINISHED:
+            return (each for each in ())
+        if body.detail is Stage.RUNNING:
+            waiting = (depth for depth, each in enumerate(frames[1:]) if each.ending is CallEnding.GENERATOR)
+            depth = 1 + next(each for each in waiting if frames[each].loop_iterator is item)
+            profile, offset, shape, state, _ = self._frame(depth)
+            if depth + 1 == len(frames) and self._raised is not None:
+                return generator_at(profile.code, offset, shape, profile.globals, (*state, self._raised), Opening.PASS_ON)
+            return generator_at(profile.code, offset, shape, profile.globals, state, Opening.REDO)
         profile, offset = body.detail
         slots, stack = body.fields[: profile.size + 1], [*body.fields[profile.size + 1 :], _Given(None)]
         shape, state = self._state_of(profile, slots, stack, profile.stacks[offset])

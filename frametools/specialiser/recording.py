@@ -19,14 +19,14 @@ from frametools.machine.rules.objects.references import acquire, has_type, is_am
 from frametools.machine.rules.objects.routines import Routine, api, locking
 from frametools.native.layouts import objects
 from frametools.native.layouts.memory import LAYOUT
-from frametools.native.system.foreign import c_function
+from frametools.native.system.foreign import ARRAY_DTYPE, c_function
 from frametools.native.system.stepping import ENOUGH, HAS_MONITORING
 
 CACHED = type(functools.cache(len))
 WAYS = 10
-INDEX_SIZE = 1 << 11  # pairs of words. The first is no code's, and says whether to go on.
+INDEX_SIZE = 1 << 11  # pairs of words. The first is no code's: it has the events left, and NumPy's array type.
 IGNORED = 1  # as the table of some code
-WIDE_MARK, BIG_MARK = 8, 16  # for integers that don't fit a word
+NEGATIVE_MARK, WIDE_MARK, BIG_MARK = 8, 16, 24  # for integers: those below zero, and those that don't fit a word
 _CALL, _LINE, _OPCODE = 0, 2, 7  # a trace function's events
 _LATER_SAMPLES = 63  # In 3.11, a line that has been seen enough is still looked at once in this many times.
 
@@ -47,6 +47,7 @@ class MarkTag(enum.IntEnum):
     METHOD = enum.auto()  # a bound method's
     CACHED = enum.auto()  # that of a function under `functools.cache`
     CLASS = enum.auto()  # the value itself
+    DTYPE = enum.auto()  # that of one of NumPy's arrays
     BUILTIN = enum.auto()  # a `PyMethodDef`. This and the next are no objects.
     ARRAY = enum.auto()  # the descriptor of an `array.array`
 
@@ -87,9 +88,13 @@ def _table_of(b: Builder, owner: Value, code: Value) -> None:
 
 
 @Routine
-def _mark_of(b: Builder, value: Value) -> Value:
+def _mark_of(b: Builder, value: Value, array_type: Value) -> Value:
     kind = type_of(b, value)
-    with b.when(b.eq(kind, id(int))), b.when(b.eq(int_value(b, value), TOO_LARGE)):
+    with b.when(b.eq(kind, array_type)):
+        b.return_if(TRUE, b.add(b.read(value, ARRAY_DTYPE, "item"), MarkTag.DTYPE))
+    with b.when(b.eq(kind, id(int))):
+        number = int_value(b, value)
+        b.return_if(b.ne(number, TOO_LARGE), b.select(b.lt(number, 0), NEGATIVE_MARK, kind))
         b.return_if(TRUE, b.select(b.le(digits_and_sign(b, value)[0], WIDE_DIGITS), WIDE_MARK, BIG_MARK))
     with b.when(b.eq(kind, id(types.FunctionType))):
         b.return_if(TRUE, b.add(b.read(value, objects.FUNCTION_CODE, "item"), MarkTag.FUNCTION))
@@ -147,7 +152,7 @@ def _sample(b: Builder, owner: Value, code: Value, offset: Value) -> Value:
         # From 3.14 the low bits say that a reference is borrowed, or that there is only a number.
         with b.when(b.op("and", b.ne(b.op("and", bits, 3), 3), b.ne(b.op("and", bits, -4), 0))):
             marks = b.add(record, b.add(b.mul(number, 8 * WAYS), 8 * RecordWord.MARKS))
-            _note(b, owner, marks, _mark_of(b, b.op("and", bits, -4)))
+            _note(b, owner, marks, _mark_of(b, b.op("and", bits, -4), b.read(_index(b, owner), 8, "index")))
     return b.op("zext", b.lt(0, _count(b, record, RecordWord.WANTED, -1)), to=I64)
 
 

@@ -55,6 +55,11 @@ class Activation:
         return self.profile.instructions[self.offset]
 
     @property
+    def loop_iterator(self) -> Any:
+        """That of the `for` at which it is."""
+        return self.stack[-self.instruction.ops[-1].arg[0]]
+
+    @property
     def closure_slot(self) -> int:
         return self.profile.size
 

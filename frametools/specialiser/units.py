@@ -188,10 +188,9 @@ class UnitWriter:
             del w.sections[counts[0] :]
             w.forget_exits(counts[1])
             w.state, w.fallbacks, w.has_ended, self._arrivals = before, {}, False, []
-            if w.frame.profile.is_prelude and instruction.ops[-1].name != "call":
+            if w.frame.profile.is_prelude:
                 raise Escapes(frozenset([spot])) from None
-            if not w.frame.profile.is_prelude:
-                compilation.general.setdefault(spot, str(refusal))
+            compilation.general.setdefault(spot, str(refusal))
             write_general(w)
             self._go_on()
         for start, target in [*w.fallbacks.items()]:

@@ -191,6 +191,10 @@ class PathWriter(CodeWriter):
         if failure != FALSE and self.b.is_new(failure):
             self.b.jump_if(failure, self._failure_target(), is_rare=True)
 
+    def require_done(self, condition: Value) -> None:
+        """For the answer of a routine that has either done its work, or given up and changed nothing."""
+        self.b.jump_if(self.b.not_(condition), self._failure_target(), is_rare=True)
+
     @override
     def prefer(self, condition: Value, reason: str = "") -> None:
         """For a guard that is known to fail now and then, which the general form follows."""
@@ -278,7 +282,7 @@ def catching_frame(state: PathState) -> Activation | None:
     """The frame whose `except` has been seen to catch what the present instruction raises, if there is one."""
     for frame in reversed(state.frames):
         if (handler := frame.instruction.handler) is not None and not frame.has_returned:
-            if handler.target in frame.profile.handlers_in_use:
+            if frame.profile.has_caught(handler):
                 return frame
             if frame.profile.intercepts(handler):
                 return None

@@ -65,7 +65,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         return begin(self)
 
     figures = {"STEPS_WITHOUT_ARRAYS": -1, "HOT_INSTRUCTION": 0, "BEFORE_CHANGING_OVER": 0, "WORTH_FOLLOWING": 0}
-    figures |= {"FIRST_ALLOWANCE": math.inf, "A_BATCH": math.inf, "LONGEST_SPELL": math.inf, "MOST_COMPILATIONS": 0}
+    figures |= {"FIRST_ALLOWANCE": math.inf, "A_BATCH": math.inf, "LONGEST_SPELL": math.inf, "MOST_COMPILATIONS": 0, "AN_EXIT": 0}
     patches = [
         mock.patch.multiple(payoff, **figures),
         mock.patch.object(tiers, "may_use_arrays", lambda start, state: False),

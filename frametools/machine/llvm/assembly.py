@@ -37,6 +37,7 @@ NoteAddress = Callable[[Type, int], int]  # Gives the function that checks a not
 _INTRINSICS = {"smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil"}
 _INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
 
+COLD = "cold_"  # A function whose name begins so saves the registers itself.
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _WITHOUT_EFFECTS = "nounwind willreturn memory(none)"
@@ -102,7 +103,7 @@ class _AssemblyWriter:
         self.write_parameters()
         self.lines += [f"{name}:\nret i64 {value}" for value, name in self.exits.items()]
         parameters = ", ".join(f"i64 %p{each.number}" for each in function.parameters)
-        header = f"define i64 @{function.name}({parameters}) noinline nounwind {{"
+        header = f"define {_convention(function.name)}i64 @{function.name}({parameters}) noinline nounwind {{"
         return "\n".join([header, "start:", *self.allocations, *self.lines, "}"])
 
     def block(self, block: Block) -> None:
@@ -315,7 +316,7 @@ class _AssemblyWriter:
     def write_invoke(self, each: IRInstruction, lanes: int) -> str:
         name = each.detail
         function = f"inttoptr (i64 {self.linked[name]} to ptr)" if name in self.linked else f"@{name}"
-        return self.assign(f"call i64 {function}({', '.join(map(self.typed, each.args))})")
+        return self.assign(f"call {_convention(name)}i64 {function}({', '.join(map(self.typed, each.args))})")
 
     def write_address_of(self, each: IRInstruction, lanes: int) -> str:
         return self.assign(f"ptrtoint ptr @{each.detail} to i64")
@@ -445,6 +446,10 @@ class _AssemblyWriter:
             whole = self.assign(f"add {kind} {earlier}, {part}")
             self.lines.append(f"store {kind} {whole}, ptr %{total}")
         return counter
+
+
+def _convention(name: str) -> str:
+    return "preserve_mostcc " if name.startswith(COLD) else ""
 
 
 def _suffix(kind: Type, lanes: int) -> str:

@@ -11,8 +11,8 @@ from frametools.native.layouts import WORD, load_ffi
 from frametools.native.layouts.memory import word_at, words
 
 _ffi = load_ffi()
-ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE, ARRAY_FLAGS = (
-    _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions", "flags")
+ARRAY_DATA, ARRAY_AXES, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (
+    _ffi.offsetof("numpy_array", name) for name in ("data", "nd", "dimensions", "strides", "descr", "flags")
 )
 _INTEGER = ctypes.c_int64
 ONE_ARGUMENT, ARGUMENT_ARRAY = 0x8, 0x80  # `METH_O` and `METH_FASTCALL`

@@ -32,7 +32,7 @@ def look(w: PathWriter, find: Finder, *words: Operand) -> tuple[Value, Value]:
         address = w.b.read(place_of(w, find, *words), 0, "item")
         return w.b.eq(address, 0), address
     address = places.loading(find, len(words) - 1)(w.b, *words)
-    w.require(w.b.ne(address, 0))
+    w.require_done(w.b.ne(address, 0))
     return w.b.eq(address, places.WAS_EMPTY), address
 
 
@@ -50,7 +50,7 @@ def ignore(w: PathWriter, is_empty: Value, address: Value) -> None:
 def load(w: PathWriter, find: Finder, *words: Operand) -> Ref:
     is_empty, address = look(w, find, *words)
     if find is not places.list_place:
-        w.require(w.b.not_(is_empty))
+        w.require_done(w.b.not_(is_empty))
     return found(w, address)
 
 
@@ -60,7 +60,7 @@ def store(w: PathWriter, item: Item, operands: int, find: Finder, *words: Operan
         item = storable(w, item)
         return store_at(w, item, operands, place_of(w, find, *words), may_be_empty=find is not places.list_place)
     old = places.exchanging(find, len(words) - 1)(w.b, *words, holding.boxed(w, item).address)
-    w.require(w.b.ne(old, 0))
+    w.require_done(w.b.ne(old, 0))
     drop_old(w, old, operands)
 
 

@@ -29,16 +29,16 @@ from frametools.specialiser import general, holding, prelude
 from frametools.specialiser.items import NONE, UNKNOWN, Character, Item, Ref, VirtualKind, boolean, constant_of, integer
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import UnnamedType, as_constant, character_of, index_of, kind_of, size_of, view
-from frametools.specialiser.operations import access, containers, loops
+from frametools.specialiser.operations import access, arrays, containers, loops
 from frametools.specialiser.operations.attributes import set_attribute
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.operators import length, truth
 from frametools.specialiser.operations.table import BUILTINS, builtin, key_of
 from frametools.specialiser.operations.variables import contents_of, variable
 from frametools.specialiser.profiles import Sighting
-from frametools.specialiser.shapes import is_a_number, is_plain
+from frametools.specialiser.shapes import is_a_number, is_plain, is_stable
 from frametools.specialiser.state import CallEnding
-from frametools.specialiser.writer import PathWriter
+from frametools.specialiser.writer import ExitCause, PathWriter
 
 _GENERATOR = random.Random.__base__
 Rule = Callable[..., Any]
@@ -67,9 +67,12 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
             views = [view(w, each) for each in args]
             is_small = size_of(w.frame.profile.results(w.instruction)) is None
             if function in NUMBER_RULES and is_small and all(isinstance(each, Scalar) for each in views):
+                is_python = all(each.kind in PYTHON_NUMBERS for each in views)  # type: ignore[union-attr]
+                if not is_python and function not in _ALSO_ON_OTHER_SCALARS:
+                    raise Unsupported(f"{function.__name__} of NumPy's scalars has no fast form")
                 try:
                     check_arguments(NUMBER_RULES[function], function, w, *views)
-                    result = NUMBER_RULES[function](w, *views)
+                    result = arrays.by_number_rule(w, NUMBER_RULES[function], *views)
                     return holding.virtual(w, VirtualKind.TUPLE, result) if type(result) is tuple else result
                 except Unsupported:
                     pass
@@ -82,18 +85,30 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
     return write
 
 
-def _extreme(function: Any, wanted: int, of_a_generator: Any) -> Rule:
+def _extreme(function: Any, wanted: int, in_python: Any) -> Rule:
     def of_items(w: PathWriter, items: Any, *others: Item) -> Any:
-        if not others and _is_generator(w, items):
-            return _through_prelude(w, of_a_generator, items)
         if others or kind_of(w, items) not in (list, tuple):
             raise Unsupported(f"{function.__name__} may run Python code")
         found = sequences.extreme_item(w.b, holding.boxed(w, items).address, wanted)
-        w.require(w.b.ne(found, 0))
+        w.require_done(w.b.ne(found, 0))
         holding.count_long_work(w)
         return holding.temporary(w, found)
 
-    return _on_numbers(function, of_items)
+    def write(w: PathWriter, first: Item, /, *others: Item, key: Item = NONE, default: Item | None = None) -> Any:
+        if key is NONE and default is None and not _is_generator(w, first):
+            return of_arguments(w, first, *others)
+        if others or not holding.may_be_virtual(w) or (key is NONE and not _is_generator(w, first)):
+            raise Unsupported(f"{function.__name__} may run Python code")
+        kind_of(w, first)
+        return _through_prelude(w, in_python, first, key, *([] if default is None else [default]))
+
+    of_arguments = _on_numbers(function, of_items)
+    return write
+
+
+@builtin(prelude.of_nothing, prelude.rest_of_sum)
+def _leave_to_python(w: PathWriter, *args: Item) -> None:
+    w.exit(ExitCause.OTHER)
 
 
 def _by_method(name: str) -> Rule:
@@ -104,7 +119,9 @@ def _by_method(name: str) -> Rule:
 
 
 _MATHS = [each for each in vars(math).values() if type(each) is type(len) and each.__name__ not in ("fsum", "prod", "dist", "sumprod")]
-for _function in (*_MATHS, int, float, complex, round, pow, divmod, str, repr, bin, hex, hash):
+_OPERATORS = [each for each in NUMBER_RULES if getattr(each, "__module__", None) == "_operator" and each not in (operator.is_, operator.index)]
+_ALSO_ON_OTHER_SCALARS = {abs, min, max, int, float, math.sqrt, math.exp, math.log, math.sin, math.cos, math.fabs}
+for _function in (*_MATHS, *_OPERATORS, int, float, complex, round, pow, divmod, str, repr, bin, hex, hash):
     builtin(_function)(_on_numbers(_function))
 builtin(abs)(_on_numbers(abs, _by_method("__abs__")))
 builtin(min)(_extreme(min, comparing.LESS, prelude.least_of))
@@ -168,14 +185,17 @@ def _getrandbits(w: PathWriter, generator: Ref, bits: Item, /) -> Item:
 @builtin(len)
 def _len(w: PathWriter, item: Item, /) -> Item | None:
     kind = kind_of(w, item)
-    if (size := length(w, item, kind)) is not None:
+    if (size := arrays.length_of_array(w, item) if arrays.is_an_array(kind) else length(w, item, kind)) is not None:
         return integer(size)
     call_function(w, containers.python_method(w, kind, "__len__"), [item], w.taking, ending=CallEnding.LENGTH)
     return None
 
 
 @builtin(bool)
-def _bool(w: PathWriter, item: Item, /) -> Item:
+def _bool(w: PathWriter, item: Item, /) -> Item | None:
+    if not is_stable(kind_of(w, item)) and holding.may_be_virtual(w):
+        _through_prelude(w, prelude.truth_of_object, item)
+        return None
     found = truth(w, may_call=False)
     assert found is not None
     return boolean(found)
@@ -373,7 +393,7 @@ def _join(w: PathWriter, separator: Item, items: Item, /) -> Item | None:
 
 def _taken(w: PathWriter, address: Value) -> Item:
     """For a quiet routine that has changed a container, and given a new reference."""
-    w.require(w.b.ne(address, 0))
+    w.require_done(w.b.ne(address, 0))
     w.begin_writing()
     containers.forget_places(w)
     return holding.temporary(w, address)
@@ -458,7 +478,7 @@ def _list_address(w: PathWriter, items: Any) -> Value:
 
 @builtin(heapq.heappush)
 def _heappush(w: PathWriter, heap: Item, item: Item, /) -> Item:
-    w.require(w.b.ne(sequences.heap_push(w.b, _list_address(w, heap), holding.boxed(w, item).address), 0))
+    w.require_done(w.b.ne(sequences.heap_push(w.b, _list_address(w, heap), holding.boxed(w, item).address), 0))
     w.begin_writing()
     containers.forget_places(w)
     return NONE
@@ -507,7 +527,7 @@ def _add(w: PathWriter, table: Ref, item: Item, /) -> Item:
 def _removing(may_be_absent: bool) -> Rule:
     def write(w: PathWriter, table: Ref, item: Item, /) -> None:
         old = tables.set_take(w.b, table.address, holding.boxed(w, item).address)
-        w.require(w.b.lt(0 if may_be_absent else tables.ABSENT, old))
+        w.require_done(w.b.lt(0 if may_be_absent else tables.ABSENT, old))
         access.drop_old(w, old, w.taking)
         w.frame.stack.append(NONE)
 

@@ -178,9 +178,9 @@ _UNBOUNDED = word_at(id(_sample := functools.cache(len)) + objects.CACHE_CALL)
 
 @operation("make_function")
 def _make_function(w: PathWriter, _: None) -> None:
-    """A comprehension's is called at once, and so needn't be made."""
+    """A comprehension or a lambda is mostly called at once, and so needn't be made."""
     code, frame = constant_of(w.frame.stack[-1]), w.frame
-    if not is_comprehension(code) or not holding.may_be_virtual(w):
+    if not (is_comprehension(code) or code.co_name == "<lambda>") or not holding.may_be_virtual(w):
         raise Unsupported("it makes a function")
     profile = profile_for(w, code)
     if profile.globals is not frame.profile.globals:

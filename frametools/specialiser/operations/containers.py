@@ -16,9 +16,9 @@ from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import NONE, UNKNOWN, Character, Item, Ref, VirtualBody, VirtualKind, boolean, constant_of, integer
 from frametools.specialiser.narrowing import character_of, index_of, kind_of, known_kind, seen, view
-from frametools.specialiser.operations import access
+from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
-from frametools.specialiser.operations.sequences import SEQUENCES, get_item, get_slice, item_at, set_item
+from frametools.specialiser.operations.sequences import SEQUENCES, get_item, get_slice, item_at, set_item, set_slice
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.state import CallEnding
@@ -26,8 +26,7 @@ from frametools.specialiser.writer import PathWriter
 
 _LONGEST_KEY = 6  # items of a tuple that is looked up without being made
 _FEW = 24  # constants that `in` tests one by one
-# By the index, what a library's arrays add. It gives None if it has no rule for the class.
-OTHER_SUBSCRIPTS: list[Any] = []
+
 
 
 def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
@@ -71,8 +70,7 @@ def subscript(w: PathWriter) -> None:
     if body is not None and type(index := constant_of(key)) is int and -len(body.fields) <= index < len(body.fields):
         result = holding.lent(body.fields[index])
     elif (base := _as_sequence(w, kind, "__getitem__")) is not None:
-        if (bounds := holding.body_of(w, key, VirtualKind.SLICE)) is not None or type(constant_of(key)) is slice:
-            key, bounds = (key, bounds) if bounds is not None else _as_virtual_slice(w, key)
+        if (bounds := _slice_of(w, key)) is not None:
             result = get_slice(w, holding.boxed(w, container), base, key, bounds)
         else:
             index_of(w, key)
@@ -81,15 +79,18 @@ def subscript(w: PathWriter) -> None:
         result = _value_in(w, container, kind, key)
     elif kind is collections.deque:
         result = holding.quietly(w, operator.getitem, container, integer(index_of(w, key)), is_brief=True)
-    elif (result := next(filter(None, (rule(w, kind, container, key) for rule in OTHER_SUBSCRIPTS)), None)) is None:
+    elif arrays.is_an_array(kind):
+        result = arrays.get_element(w, container, key)
+    else:
         return call_function(w, python_method(w, kind, "__getitem__"), [container, key], 2)
     holding.give(w, 2, result)
 
 
-def _as_virtual_slice(w: PathWriter, key: Any) -> tuple[Item, Any]:
+def _slice_of(w: PathWriter, key: Item) -> VirtualBody | None:
     """From 3.14 a slice of constants is a constant itself."""
-    fields = [w.constant(getattr(key.constant, name)) for name in ("start", "stop", "step")]
-    return key, VirtualBody(VirtualKind.SLICE, tuple(fields))
+    if type(known := constant_of(key)) is slice:
+        return VirtualBody(VirtualKind.SLICE, tuple(map(w.constant, (known.start, known.stop, known.step))))
+    return holding.body_of(w, key, VirtualKind.SLICE)
 
 
 def _value_in(w: PathWriter, table: Ref, kind: type, key: Item) -> Item:
@@ -99,7 +100,7 @@ def _value_in(w: PathWriter, table: Ref, kind: type, key: Item) -> Item:
     if is_zero:
         w.fork(is_empty, lambda: holding.give(w, 2, integer(0)))
     elif missing is ABSENT:
-        w.require(w.b.not_(is_empty))
+        w.require_done(w.b.not_(is_empty))
     else:
         w.prefer(w.b.not_(is_empty))
     return access.found(w, address)
@@ -110,12 +111,14 @@ def _store_item(w: PathWriter, _: None) -> None:
     item, container, key = w.operands(3)
     kind = kind_of(w, container)
     if kind in SEQUENCES:
-        if holding.body_of(w, key, VirtualKind.SLICE) is not None:
-            raise Unsupported("it stores to a slice")
+        if kind is list and (bounds := _slice_of(w, key)) is not None:
+            return set_slice(w, container, bounds, item)
         set_item(w, holding.boxed(w, container), kind, key, item)
     elif inherits(w, kind, dict, "__setitem__"):
         store_in_dict(w, container, key, item, 3)
-    elif not any(rule(w, kind, container, key, item) for rule in OTHER_SUBSCRIPTS):
+    elif arrays.is_an_array(kind):
+        arrays.set_element(w, container, key, item)
+    else:
         call_function(w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP)
 
 
@@ -124,7 +127,7 @@ def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: in
 
     def through_the_api(routine: Any) -> None:
         old = routine(b, table.address, holding.boxed(w, key).address, holding.boxed(w, item).address)
-        w.require(b.ne(old, 0))
+        w.require_done(b.ne(old, 0))
         if may_be_a_name:
             tables.notice_change(b, w.run, table.address)
         access.drop_old(w, old, operands)
@@ -156,6 +159,7 @@ def contains(w: PathWriter) -> None:
         search = tables.set_search if kind in (set, frozenset) else sequences.item_search
         answer = search(pattern)(b, holding.boxed(w, container).address, *words)
         w.require(b.ne(answer, 0))
+        w.state.known["place", getattr(container, "address", None), pattern, *words] = answer
         if kind in (list, tuple):
             b.set(w.fuel, b.sub(b.get(w.fuel), length_of(b, holding.boxed(w, container).address)))
         found = b.ne(answer, tables.ABSENT) if kind in (set, frozenset) else b.lt(0, answer)
@@ -201,8 +205,18 @@ def append(w: PathWriter, items: Ref, item: Item) -> None:
 
 
 def add_to_set(w: PathWriter, table: Ref, item: Item) -> None:
-    w.require(w.b.ne(tables.set_add(w.b, table.address, holding.boxed(w, item).address), 0))
+    """A search that `in` has just made needn't be made again."""
+    b, (pattern, words) = w.b, key_parts(w, item)
+    key = holding.boxed(w, item).address
+    if FREE_THREADED:
+        w.require_done(b.ne(tables.set_add(b, table.address, key), 0))
+    else:
+        found = w.state.known.get(("place", table.address, pattern, *words)) or tables.set_search(pattern)(b, table.address, *words)
+        w.require(b.ne(found, 0))
+        with b.when(b.eq(found, tables.ABSENT)):
+            w.require_made(tables.set_insert(b, table.address, key))
     w.begin_writing()
+    forget_places(w)
 
 
 def forget_places(w: PathWriter) -> None:

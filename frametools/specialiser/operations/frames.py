@@ -186,10 +186,9 @@ def parameter_slots(profile: Profile) -> list[int]:
 
 def as_parameters(profile: Profile, given: Sequence[Shape]) -> tuple[Shape, ...]:
     """The callee borrows its arguments, but for those that it may drop before it returns."""
-    stored = stored_slots(profile.lowered, frozenset(profile.instructions))
     found = []
     for slot, shape in zip(parameter_slots(profile), given, strict=True):
-        is_owned = slot in stored or profile.is_cell(slot)
+        is_owned = slot < profile.size and slot not in profile.lasting_slots
         is_a_known_object = isinstance(shape, FixedShape) and isinstance(shape.item, Ref) and not is_owned
         shape = shape if is_a_known_object and callable(shape.item.constant) else _in_words(shape)
         found.append(shape._replace(hold=Hold.OWNED if is_owned else Hold.KEPT) if isinstance(shape, RefShape) else shape)
@@ -302,7 +301,7 @@ def _return(w: PathWriter, _: None) -> None:
     if frame.ending is CallEnding.GENERATOR:
         _release_locals(w, len(frame.slots))
         w.state.frames.pop()
-        holding.change(w, generator_in_use(w), detail=Stage.FINISHED)
+        holding.change(w, w.frame.loop_iterator, detail=Stage.FINISHED)
         return control.exhaust(w)
     if frame.step == 1:
         holding.give(w, 1, holding.lent(settled(w, frame.stack[-1])))
@@ -355,7 +354,7 @@ def _operated(w: PathWriter, result: Item, *_: Item) -> list[Item]:
 def _cached(w: PathWriter, result: Item, results: Ref, key: Item) -> list[Item]:
     made = holding.boxed(w, result)
     old = tables.dict_store(w.b, results.address, holding.boxed(w, key).address, made.address)
-    w.require(w.b.ne(old, 0))
+    w.require_done(w.b.ne(old, 0))
     access.drop_old(w, old, 0)
     return [w.frame.stack[0]]
 
@@ -375,11 +374,6 @@ _ENDINGS: dict[CallEnding, Any] = {
 
 
 # Generators
-
-
-def generator_in_use(w: PathWriter) -> Any:
-    """That of the `for` at which the frame is."""
-    return w.frame.stack[-w.instruction.ops[-1].arg[0]]
 
 
 def _suspend(w: PathWriter, kept: int) -> tuple[dict[str, Any], list[Any]]:
@@ -405,7 +399,7 @@ def _return_generator(w: PathWriter, _: None) -> None:
 def _yield(w: PathWriter, _: None) -> None:
     holding.give(w, 1, holding.lent(settled(w, w.frame.stack[-1])))
     body, results = _suspend(w, 1)
-    holding.change(w, generator_in_use(w), **body)
+    holding.change(w, w.frame.loop_iterator, **body)
     w.frame.stack += results
 
 
@@ -415,11 +409,8 @@ def resume(w: PathWriter, generator: Any) -> None:
     body = state.heap[generator]
     if body.detail is Stage.FINISHED:
         return control.exhaust(w)
-    # Real bytecode is given the generator that is running only in the frame that waits for it.
-    elsewhere = [item for frame in state.frames[:-1] for item in (*frame.slots, *frame.stack)]
-    elsewhere += [field for each in state.heap.values() for field in each.fields]
-    elsewhere += [item for item in (*w.frame.slots, *w.frame.stack) if item is not generator]
-    if body.detail is Stage.RUNNING or generator in state.reachable(elsewhere):
+    # Real bytecode can't be given a generator that has itself in one of its variables.
+    if body.detail is Stage.RUNNING or generator in state.reachable(body.fields):
         raise Escapes(body.origins)
     profile, offset = body.detail
     slots, stack = body.fields[: profile.size + 1], body.fields[profile.size + 1 :]

@@ -12,17 +12,16 @@ from frametools.machine.rules.objects.routines import api
 from frametools.machine.values import Unsupported
 from frametools.native.system.foreign import c_function, type_slot
 from frametools.specialiser import control, holding
-from frametools.specialiser.items import Hold, Item, Ref, Virtual, VirtualKind, integer
+from frametools.specialiser.items import COUNTED, Hold, Item, Ref, Virtual, VirtualKind, integer
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import index_of, kind_of
 from frametools.specialiser.operations.containers import inherits
-from frametools.specialiser.operations.frames import generator_in_use, resume
+from frametools.specialiser.operations.frames import resume
 from frametools.specialiser.operations.sequences import SEQUENCES, item_at, layout_of
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.writer import PathWriter
 
 LARGEST_COUNT = 1 << 61  # No counter comes near the end of a word.
-COUNTED = (VirtualKind.COUNTER, VirtualKind.CURSOR, VirtualKind.ENUMERATE, VirtualKind.ZIP)
 _TP_ITERNEXT = 63
 _SAMPLES: list[Any] = [{}, {}.keys(), {}.values(), {}.items(), set(), frozenset(), collections.deque()]
 _SAMPLES += [[], (), "", "é", b"", bytearray(), range(0)]
@@ -74,7 +73,7 @@ def _get_iter(w: PathWriter, _: None) -> None:
     if not is_quiet or (is_counted and holding.may_be_virtual(w)):
         return holding.give(w, 1, counted_iterator(w, item))
     made = sequences.call_or_give_up(w.b, c_function("PyObject_GetIter"), holding.boxed(w, item).address, 0, 0)
-    w.require(w.b.ne(made, 0))
+    w.require_done(w.b.ne(made, 0))
     holding.give(w, 1, holding.temporary(w, made))
 
 
@@ -111,7 +110,7 @@ def _next(w: PathWriter, iterator: Virtual, moves: dict[Virtual, tuple[Any, ...]
 
 @operation("for_iter")
 def _for_iter(w: PathWriter, arg: tuple[int, int]) -> None:
-    b, iterator = w.b, generator_in_use(w)
+    b, iterator = w.b, w.frame.loop_iterator
     if holding.body_of(w, iterator, VirtualKind.GENERATOR) is not None:
         return resume(w, iterator)
     if holding.body_of(w, iterator, *COUNTED) is not None:

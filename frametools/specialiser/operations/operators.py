@@ -38,7 +38,7 @@ from frametools.specialiser.items import (
     integer,
 )
 from frametools.specialiser.narrowing import kind_of, size_of, view
-from frametools.specialiser.operations import containers
+from frametools.specialiser.operations import arrays, containers
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.prelude import BINARY_METHODS
@@ -136,7 +136,7 @@ def _unary(w: PathWriter, symbol: str) -> None:
         return
     item, name = view(w, w.frame.stack[-1]), _UNARY[symbol]
     if isinstance(item, Scalar) and not item.is_none:
-        holding.give(w, 1, on_numbers(w, getattr(operator, name), item))
+        holding.give(w, 1, arrays.by_number_rule(w, on_numbers, getattr(operator, name), item))
     elif kind_of(w, item) is int:
         holding.give(w, 1, holding.quietly(w, getattr(operator, name), item, kind=int))
     else:
@@ -205,7 +205,7 @@ def arithmetic(w: PathWriter, function: Any, left: Any, right: Any, operands: in
     b, kinds = w.b, {kind_of(w, left), kind_of(w, right)}
     size = size_of(w.frame.profile.results(w.instruction)) if kinds <= {int, bool} else None
     if isinstance(left, Scalar) and isinstance(right, Scalar) and size is None:
-        return on_numbers(w, function, left, right)
+        return arrays.by_number_rule(w, on_numbers, function, left, right)
     is_unboxed = kinds <= {int, bool} and not isinstance(left, Ref) and not isinstance(right, Ref)
     if is_unboxed and size is not Size.BIG and function not in (operator.pow, operator.truediv):
         value = numbers.on_wide(b, w.require, words_of(b, w.run), function, wide_value(w, left), wide_value(w, right))

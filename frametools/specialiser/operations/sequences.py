@@ -6,7 +6,7 @@ import array
 import operator
 from typing import Any
 
-from frametools.machine.ir.model import F32, F64, I64, INTEGERS, Value
+from frametools.machine.ir.model import F32, F64, I64, INTEGERS, Value, constant, known
 from frametools.machine.rules.numbers.conversions import as_double
 from frametools.machine.rules.objects import places, sequences
 from frametools.machine.rules.objects.references import length_of, tuple_item
@@ -75,43 +75,77 @@ def item_at(w: PathWriter, layout: ItemLayout, address: Value, position: Value) 
     return integer(value)
 
 
+def _position(w: PathWriter, sequence: Ref, key: Item) -> Value:
+    """It has yet to be checked. An index that has never been negative fails that check if it is."""
+    b, index = w.b, index_of(w, key)
+    if w.frame.profile.is_never_negative(w.frame.offset) and not w.is_unreliable:
+        return index
+    return b.select(b.lt(index, 0), b.add(index, length_of(b, sequence.address)), index)
+
+
 def get_item(w: PathWriter, sequence: Ref, kind: type, key: Item) -> Item:
-    layout, index = layout_of(w, sequence, kind), index_of(w, key)
-    known = constant_of(sequence)
-    if kind is list and FREE_THREADED:
-        return access.load(w, places.list_place, sequence.address, index)
-    if kind in (tuple, str, bytes) and known is not UNKNOWN:
-        at = getattr(index, "value", len(known))
-        if -len(known) <= at < len(known):
-            return w.constant(known[at])
-    return item_at(w, layout, sequence.address, places.position_in(w.b, w.require, index, length_of(w.b, sequence.address)))
+    layout, whole, index = layout_of(w, sequence, kind), constant_of(sequence), constant_of(key)
+    if kind in (tuple, str, bytes) and whole is not UNKNOWN and type(index) is int and -len(whole) <= index < len(whole):
+        return w.constant(whole[index])
+    position = _position(w, sequence, key)
+    if kind is list:
+        return access.load(w, places.list_place, sequence.address, position)
+    w.require(w.b.op("ult", position, length_of(w.b, sequence.address)))
+    return item_at(w, layout, sequence.address, position)
+
+
+def _bounds(w: PathWriter, sequence: Ref, body: VirtualBody) -> tuple[Value, Value, Any]:
+    """Where a slice starts and stops. Its step is last, and those two are of use only if that is 1 or -1."""
+    b = w.b
+    start, stop, step = (None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields)
+    step, length = 1 if step is None else known(step), length_of(b, sequence.address)
+    least, greatest = (constant(-1), b.sub(length, 1)) if step == -1 else (constant(0), length)
+
+    def clamped(index: Value | None, default: Value) -> Value:
+        if index is None:
+            return default
+        return b.op("smin", b.op("smax", b.select(b.lt(index, 0), b.add(index, length), index), least), greatest)
+
+    first, last = (greatest, least) if step == -1 else (least, greatest)
+    return clamped(start, first), clamped(stop, last), step
 
 
 def get_slice(w: PathWriter, sequence: Ref, kind: type, key: Item, body: VirtualBody) -> Item:
-    b = w.b
-    start, stop, step = (None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields)
-    if step is not None or kind not in _SLICERS:
+    b, (low, high, step) = w.b, _bounds(w, sequence, body)
+    is_reversed = step == -1 and kind is list
+    if FREE_THREADED and kind is list or kind not in _SLICERS or not (step == 1 or is_reversed):
         return holding.quietly(w, operator.getitem, sequence, key, kind=kind)
-    length = length_of(b, sequence.address)
-
-    def clamped(index: Value) -> Value:
-        return b.op("smin", b.op("smax", b.select(b.lt(index, 0), b.add(index, length), index), 0), length)
-
-    low, high = 0 if start is None else clamped(start), length if stop is None else clamped(stop)
+    if is_reversed:
+        low, high = b.add(high, 1), b.add(low, 1)
     made = sequences.call_or_give_up(b, c_function(_SLICERS[kind]), sequence.address, low, high)
-    w.require(b.ne(made, 0))
+    w.require_done(b.ne(made, 0))
+    if is_reversed:
+        b.perform(c_function("PyList_Reverse"), made)
     b.set(w.fuel, b.sub(b.get(w.fuel), b.op("smax", b.op("ashr", b.sub(high, low), 3), 0)))
     return holding.temporary(w, made, kind)
+
+
+def set_slice(w: PathWriter, items: Ref, body: VirtualBody, source: Item) -> None:
+    """For a list. The items that it replaces may have finalizers."""
+    b, (low, high, step) = w.b, _bounds(w, items, body)
+    if FREE_THREADED or step != 1 or kind_of(w, source) not in (list, tuple):
+        raise Unsupported("it stores to a slice with a step, or from something that may run Python code")
+    address = holding.boxed(w, source).address
+    holding.secure(w)
+    w.require_done(b.ne(sequences.replace_slice(b, w.run, items.address, low, high, address), 0))
+    w.note_danger()
+    b.set(w.fuel, b.sub(b.get(w.fuel), b.op("ashr", length_of(b, items.address), 3)))
+    holding.give(w, 3)
 
 
 def set_item(w: PathWriter, sequence: Ref, kind: type, key: Item, item: Item) -> None:
     b = w.b
     if kind is list:
-        return access.store(w, item, 3, places.list_place, sequence.address, index_of(w, key))
+        return access.store(w, item, 3, places.list_place, sequence.address, _position(w, sequence, key))
     if kind not in (bytearray, array.array):
         raise Unsupported(f"a {kind.__name__} can't be changed")
-    layout, index, number = layout_of(w, sequence, kind), index_of(w, key), view(w, item)
-    position = places.position_in(b, w.require, index, length_of(b, sequence.address))
+    layout, number, position = layout_of(w, sequence, kind), view(w, item), _position(w, sequence, key)
+    w.require(b.op("ult", position, length_of(b, sequence.address)))
     at, element = _element(w, layout, sequence.address, position)
     if not isinstance(number, Scalar) or number.kind not in (int, bool, *([float] if element.is_float else [])):
         raise Unsupported("the item is no number that the array takes")

@@ -11,7 +11,7 @@ from frametools.machine.values import Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
-from frametools.specialiser.items import UNKNOWN, Hold, Item, Lender, Maybe, Ref, Virtual, VirtualKind
+from frametools.specialiser.items import COUNTED, UNKNOWN, Hold, Item, Lender, Maybe, Ref, Virtual, VirtualKind
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import settled
 from frametools.specialiser.observing import has_private_cells
@@ -19,8 +19,6 @@ from frametools.specialiser.operations import access
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.writer import PathWriter
 
-# The program could do things with one of these that its virtual form has no state for.
-_ONLY_FOR_LOOPS = (VirtualKind.COUNTER, VirtualKind.CURSOR, VirtualKind.ENUMERATE, VirtualKind.ZIP, VirtualKind.GENERATOR)
 
 
 @operation("const")
@@ -80,7 +78,8 @@ def _replace_variable(w: PathWriter, slot: int, item: Any) -> Any:
 
 
 def keepable(w: PathWriter, item: Any) -> Any:
-    if (body := holding.body_of(w, item, *_ONLY_FOR_LOOPS)) is not None:
+    """The program could do things with an iterator that its virtual form has no state for."""
+    if (body := holding.body_of(w, item, *COUNTED)) is not None:
         raise Escapes(body.origins)
     return item if type(item) is Maybe else item and settled(w, item)
 

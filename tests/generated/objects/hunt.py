@@ -11,10 +11,14 @@ import concurrent.futures
 import faulthandler
 import gc
 import json
+import random
 import subprocess
 import sys
 import traceback
 
+import frametools
+from frametools.specialiser import program
+from tests.specialiser.forcing import forced
 from tests.generated.objects.grammar import source_of
 from tests.generated.objects.observing import observe
 from tests.generated.objects.pictures import first_difference
@@ -22,18 +26,22 @@ from tests.processes import ROOT, environment
 
 _BATCH = 500
 _MOST_SECONDS = 30  # for one program; then the worker prints its stack and exits
-_LEAVING = (0, 0, 1, 2, 3, 7)
 
 
-def leaving_every(seed):
-    return _LEAVING[seed % len(_LEAVING)]
+def forcing_for(seed):
+    """The arguments of `forced`. Most programs get LLVM's least effort, which takes a third of the time."""
+    rng = random.Random(seed)
+    return {
+        "leaving_every": rng.choice([0, 0, 1, 2, 3, 7]),
+        "after_crossings": rng.choice([None, None, 3, 5]),
+        "unreliable": rng.random() < 0.2,
+        "compilations": 2 if rng.random() < 0.1 else 1,
+        "level": program.LEVEL if rng.random() < 0.1 else 0,
+    }
 
 
 def _observe_compiled(source, seed):
-    import frametools
-    from tests.specialiser.forcing import forced
-
-    with forced(leaving_every=leaving_every(seed)) as seen:
+    with forced(**forcing_for(seed)) as seen:
         return observe(source, frametools.compile), seen
 
 
@@ -117,7 +125,7 @@ def main():
     options = parser.parse_args()
     seeds = range(options.start, options.start + options.count)
     if options.show is not None:
-        print(f"{source_of(options.show)}\n# leaving_every={leaving_every(options.show)}")
+        print(f"{source_of(options.show)}\n# {forcing_for(options.show)}")
         return 0
     if options.worker:
         return _work(seeds, options.plain)

@@ -5,6 +5,7 @@ import functools
 import gc
 import sys
 
+from frametools.machine.ir import model
 from tests.generated.objects import world
 from tests.generated.objects.pictures import FILENAME, picture, picture_of_error
 from tests.processes import HAS_GIL
@@ -20,6 +21,7 @@ def _code_of(source):
 
 
 def _census():
+    model._integer.cache_clear()  # It has the last few constants that were compiled.
     """The sentinels' reference counts and the live instances. It is quick only after `gc.freeze()`."""
     counts = collections.Counter({f"POOL.{k}": sys.getrefcount(v) for k, v in vars(world.POOL).items()})
     for kind, count in collections.Counter(map(type, gc.get_objects())).items():

@@ -15,7 +15,7 @@ from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.numbers import box_wide, float_value, give_up_if_null, read_wide
 from frametools.machine.rules.objects.places import list_items
 from frametools.machine.rules.objects.references import acquire, length_of, release, tuple_item
-from frametools.machine.rules.objects.routines import Routine, api, reserve
+from frametools.machine.rules.objects.routines import rarely_called, Routine, api, reserve
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
 from frametools.machine.runtime.pausing import now
 from frametools.native.layouts import FREE_THREADED, objects
@@ -238,7 +238,7 @@ def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     return error
 
 
-@Routine
+@rarely_called
 def poll(b: Builder, run: Value, function: Value) -> Value:
     """Looks at the clock, and now and then calls a Python function. That runs handlers and other threads."""
     fuel = planned(b, run, PlanWord.FUEL)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I32, I64, TRUE, Value, constant
+from frametools.machine.rules.numbers.conversions import EXACT_INTEGERS
 from frametools.machine.rules.objects.numbers import TOO_LARGE, float_value, int_value
 from frametools.machine.rules.objects.places import list_items
 from frametools.machine.rules.objects.references import is_among, length_of, tuple_item, type_of
-from frametools.machine.rules.objects.routines import Routine, api
+from frametools.machine.rules.objects.routines import rarely_called, Routine, api
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 
@@ -108,10 +110,9 @@ def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operan
     with b.when(are_both(int)):
         x, y = int_value(b, left), int_value(b, right)
         b.return_if(b.op("and", b.ne(x, TOO_LARGE), b.ne(y, TOO_LARGE)), _three_way(b, b.lt(x, y), b.eq(x, y)))
-    with b.when(are_both(float)):
-        x, y = float_value(b, left), float_value(b, right)
-        greater = b.select(b.op("uno", x, y), 0, GREATER)
-        b.return_if(TRUE, _three_way(b, b.op("olt", x, y), b.op("oeq", x, y), greater))
+    with b.when(b.all(is_among(b, each, (int, float)) for each in (mine, other))):
+        x, y = _as_double(b, left, mine), _as_double(b, right, other)
+        b.return_if(b.not_(b.op("uno", x, y)), _three_way(b, b.op("olt", x, y), b.op("oeq", x, y)))
     is_sequence = b.op("and", _compares_like(b, mine, tuple), _compares_like(b, other, tuple))
     with b.when(is_sequence if FREE_THREADED else b.op("or", is_sequence, are_both(list))):
         b.return_if(b.eq(depth, 0), 0)
@@ -135,6 +136,18 @@ def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operan
     return b.select(b.all(are_inert), APART, 0)
 
 
+def _as_double(b: Builder, number: Value, kind: Value) -> Value:
+    """For a float or an `int`. It is a NaN if the integer is too large to be exact."""
+    result = b.variable(F64)
+    with b.leavable() as done:
+        with b.when(b.eq(kind, id(float))):
+            b.set(result, float_value(b, number))
+            b.break_if(TRUE, done)
+        value = int_value(b, number)
+        b.set(result, b.select(b.between(-EXACT_INTEGERS, value, EXACT_INTEGERS), b.op("sitofp", value, to=F64), math.nan))
+    return b.get(result)
+
+
 def _items_of(b: Builder, sequence: Value, is_tuple: Value) -> Value:
     items = b.variable(I64, b.add(sequence, objects.TUPLE_ITEMS))
     with b.when(b.not_(is_tuple)):
@@ -142,14 +155,14 @@ def _items_of(b: Builder, sequence: Value, is_tuple: Value) -> Value:
     return b.get(items)
 
 
-@Routine
+@rarely_called
 def int_order(b: Builder, held: Value, value: Value) -> Operand:
     """EQUAL, APART or zero, for an object and an integer that has none."""
     kind = type_of(b, held)
     with b.when(is_among(b, kind, (int, bool))):
         found = int_value(b, held)
         b.return_if(TRUE, b.select(b.ne(found, value), APART, b.select(b.eq(found, TOO_LARGE), 0, EQUAL)))
-    with b.when(b.op("and", b.eq(kind, id(float)), b.between(-(1 << 53), value, 1 << 53))):
+    with b.when(b.op("and", b.eq(kind, id(float)), b.between(-EXACT_INTEGERS, value, EXACT_INTEGERS))):
         b.return_if(TRUE, b.select(b.op("oeq", float_value(b, held), b.op("sitofp", value, to=F64)), EQUAL, APART))
     return b.select(is_among(b, kind, (str, tuple, type(None))), APART, 0)
 

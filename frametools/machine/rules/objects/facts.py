@@ -13,7 +13,7 @@ from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
-from frametools.machine.rules.objects.routines import Routine, api, gives_up
+from frametools.machine.rules.objects.routines import rarely_called, Routine, api, gives_up
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.machine.rules.objects.tables import dict_place, first_entry, has_only_strings, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
@@ -98,7 +98,7 @@ def _rows_hold(b: Builder, first: Value, end: Value) -> int:
     return 1
 
 
-@Routine
+@rarely_called
 def facts_hold(b: Builder, run: Value) -> int:
     rows = (runs.planned(b, run, word) for word in (PlanWord.FACTS, PlanWord.FACTS_END))
     gives_up(b)(b.ne(_rows_hold(b, *rows), 0))

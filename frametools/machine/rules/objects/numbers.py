@@ -10,13 +10,14 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I32, I64, I256, TRUE, Value, constant
 from frametools.machine.rules.numbers.arithmetic import COMPARISONS, compare
 from frametools.machine.rules.objects.references import acquire, has_type, is_unshared, release, release_if_any
-from frametools.machine.rules.objects.routines import Need, Routine, api, gives_up, reserve
+from frametools.machine.rules.objects.routines import rarely_called, Need, Routine, api, gives_up, reserve
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
 
 TOO_LARGE = I64.limits[0]  # It stands for any integer that doesn't fit a word, and for itself.
 WIDE_DIGITS = 5  # An integer with more is left in its object.
+WIDE_BITS = WIDE_DIGITS * objects.DIGIT_BITS
 _DIGIT = 1 << objects.DIGIT_BITS
 _WIDEST_FACTOR = 1 << 95
 _LEAST_SHARED = -5
@@ -50,7 +51,7 @@ def int_value(b: Builder, integer: Value, need: Need | None = None) -> Value:
     return b.get(result)
 
 
-@Routine
+@rarely_called
 def _long_value(b: Builder, integer: Value) -> Value:
     count, sign = digits_and_sign(b, integer)
     low = b.op("or", _digit(b, integer, 0), b.op("shl", _digit(b, integer, 1), objects.DIGIT_BITS))
@@ -97,7 +98,7 @@ def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
     return _replace(b, run, place, api(b, "PyLong_FromLongLong", value))
 
 
-@Routine
+@rarely_called
 def put_float(b: Builder, run: Value, place: Value, bits: Value) -> int:
     """As for `put_int`."""
     old, value = b.read(place, 0, "item"), b.op("bitcast", bits, to=F64)

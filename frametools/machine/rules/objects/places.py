@@ -23,18 +23,13 @@ NOWHERE = _NULL.buffer_info()[0]  # the place of a key that is missing
 WAS_EMPTY = 1  # The routines below give this in place of NULL, as zero means that they have given up.
 
 
-def position_in(b: Builder, need: Need, index: Value, length: Value) -> Value:
-    position = b.select(b.lt(index, 0), b.add(index, length), index)
-    need(b.op("ult", position, length))
-    return position
-
-
 def list_items(b: Builder, items: Operand) -> Value:
     return b.read(items, objects.LIST_ITEMS, "items")
 
 
-def list_place(b: Builder, need: Need, items: Value, index: Value) -> Value:
-    return b.add(list_items(b, items), b.mul(position_in(b, need, index, length_of(b, items)), 8))
+def list_place(b: Builder, need: Need, items: Value, position: Value) -> Value:
+    need(b.op("ult", position, length_of(b, items)))
+    return b.add(list_items(b, items), b.mul(position, 8))
 
 
 def field_place(b: Builder, need: Need, owner: Value, offset: Value) -> Value:

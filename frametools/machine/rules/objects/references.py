@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.routines import Routine
+from frametools.machine.rules.objects.routines import rarely_called, Routine
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
@@ -94,7 +94,7 @@ def _end(b: Builder, run: Value, target: Value, function: str) -> None:
         b.perform(c_function(function), target)
 
 
-@Routine
+@rarely_called
 def _free(b: Builder, run: Value, target: Value) -> None:
     _end(b, run, target, "_Py_Dealloc")
 

@@ -104,6 +104,14 @@ def list_append(b: Builder, items: Value, item: Value) -> int:
     return 1
 
 
+@Routine
+def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value, source: Value) -> int:
+    with runs.python_may_run(b, run):
+        status = api(b, "PyList_SetSlice", items, low, high, source, gives=I32)
+    give_up_if_null(b, b.add(status, 1))
+    return 1
+
+
 def _drop_last(b: Builder, items: Value) -> None:
     """The caller takes over the reference. The API gives memory back once the list is half empty."""
     length, room = b.sub(length_of(b, items), 1), b.read(items, objects.LIST_ROOM, "items")

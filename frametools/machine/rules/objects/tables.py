@@ -42,7 +42,7 @@ def _probe(b: Builder, keys: Value, hashed: Value, try_entry: Callable[[Value], 
     """Goes on after the last entry that the key could have."""
     size = _byte(b, keys, objects.KEYS_SIZE)
     mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
-    gives_up(b)(b.lt(width, 3))
+    gives_up(b)(b.lt(size, 32))  # Then an index has at most four bytes. The empty keys have one, which is unused.
     slot, rest = b.variable(I64, b.op("and", hashed, mask)), b.variable(I64, hashed)
     with b.leavable(repeats=True) as search:
         at = b.add(keys, b.op("shl", b.get(slot), width))
@@ -209,12 +209,18 @@ def set_search(pattern: str) -> Routine:
     return locking(search, f"set_search_{pattern}", 1 + parts_in(pattern))
 
 
-@locking
-def set_add(b: Builder, table: Value, key: Value) -> int:
-    found = set_search("o")(b, table, key)
-    b.return_if(b.ne(found, ABSENT), found)
+@Routine
+def set_insert(b: Builder, table: Value, key: Value) -> int:
+    """For a key that a search has just found to be absent."""
     _succeeded(b, api(b, "PySet_Add", table, key, gives=I32))
     return 1
+
+
+@locking
+def set_add(b: Builder, table: Value, key: Value) -> Value:
+    found = set_search("o")(b, table, key)
+    b.return_if(b.ne(found, ABSENT), found)
+    return set_insert(b, table, key)
 
 
 @locking

@@ -95,6 +95,13 @@ class ArrayWriter(CodeWriter):
             self.events.append(event)
         return self.b.select(self.active, event.at, 0)
 
+    def witness_if(self, condition: Value, event: Event, first: Value, second: Value) -> None:
+        """Keeps two integers as the witness."""
+        b = self.b
+        with b.when(condition, is_rare=True):
+            bits = [value if value.type is I64 else b.op("zext", value, to=I64) for value in (first, second)]
+            b.perform(helper("record"), b.memory, self.witness_of(event), *bits)
+
     # Memory
 
     def allocate(

@@ -84,8 +84,4 @@ def _note_overflow(w: ArrayWriter, function: Any, dtype: Dtype, values: list[Val
     left = values[0] if len(values) == 2 else 0
     overflows = b.op(f"{sign}{_MAY_OVERFLOW[function]}_overflows", left, values[-1])
     event = w.event(function, lambda *arrays: [each[0] for each in arrays], [dtype] * len(values))
-    with b.when(overflows, is_rare=True):
-        bits = [
-            value if value.type is I64 else b.op("zext", value, to=I64) for value in (values[0], values[-1])
-        ]
-        b.perform(helper("record"), b.memory, w.witness_of(event), *bits)
+    w.witness_if(overflows, event, values[0], values[-1])
