@@ -61,7 +61,7 @@ typedef struct {
     uint8_t dk_log2_size;
     uint8_t dk_log2_index_bytes;
     uint8_t dk_kind;
-    uint32_t unread_version;
+    uint32_t dk_version;
     ssize_t unread_usable;
     ssize_t dk_nentries;
     char dk_indices[1];

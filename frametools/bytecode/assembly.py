@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -25,12 +26,6 @@ class _Unit:
     jump: Hashable | None
     position: Position
     catch: Catch | None
-
-    def encode(self) -> bytes:
-        prefix = [(dis.EXTENDED_ARG, self.arg >> shift & 255) for shift in (24, 16, 8) if self.arg >> shift]
-        pairs = [*prefix, (dis.opmap[self.name], self.arg & 255)]
-        caches = bytes(2 * HOST.opcodes.caches.get(self.name, 0))
-        return bytes(byte for pair in pairs for byte in pair) + caches
 
 
 class Assembler:
@@ -71,7 +66,7 @@ class Assembler:
 
     def finish(self, **changes: Any) -> CodeType:
         while True:  # A jump that needs an EXTENDED_ARG moves all later code, so repeat until none moves.
-            encoded = [unit.encode() for unit in self._units]
+            encoded = [_encoded(unit.name, unit.arg) for unit in self._units]
             starts = [0, *accumulate(len(data) // 2 for data in encoded)]
             if not self._aim_jumps(starts):
                 self._starts = starts
@@ -102,17 +97,13 @@ class Assembler:
         table = bytearray()
         current = self._template.co_firstlineno
         for unit, start, end in zip(self._units, starts, starts[1:], strict=False):
-            line, end_line, column, end_column = unit.position
+            line = unit.position[0]
             form = _NO_LOCATION if line is None else _LONG_FORM
             for chunk in range(start, end, 8):  # An entry has three bits for its length.
                 table.append(_STARTS_AN_ENTRY | form << 3 | (min(end - chunk, 8) - 1))
-                if line is None:
-                    continue
-                step, current = line - current, line
-                columns = (0 if c is None else c + 1 for c in (column, end_column))
-                signed_step = -step << 1 | 1 if step < 0 else step << 1  # The lowest bit is the sign.
-                for number in (signed_step, (end_line or line) - line, *columns):
-                    table += _varint(_digits(number))
+                if line is not None:
+                    table += _location(line - current, *unit.position)
+                    current = line
         return bytes(table)
 
     def _exception_table(self, starts: list[int]) -> bytes:
@@ -128,6 +119,20 @@ class Assembler:
                 table += _varint(_digits(number)[::-1])
             table[head] |= _STARTS_AN_ENTRY
         return bytes(table)
+
+
+@functools.lru_cache(maxsize=1024)  # Each excerpt of a function has the same few.
+def _location(step: int, line: int, end_line: int | None, *columns: int | None) -> bytes:
+    signed_step = -step << 1 | 1 if step < 0 else step << 1  # The lowest bit is the sign.
+    numbers = signed_step, (end_line or line) - line, *(0 if each is None else each + 1 for each in columns)
+    return b"".join(_varint(_digits(number)) for number in numbers)
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded(name: str, arg: int) -> bytes:
+    prefix = [(dis.EXTENDED_ARG, arg >> shift & 255) for shift in (24, 16, 8) if arg >> shift]
+    pairs = [*prefix, (dis.opmap[name], arg & 255)]
+    return bytes(byte for pair in pairs for byte in pair) + bytes(2 * HOST.opcodes.caches.get(name, 0))
 
 
 def _digits(number: int) -> list[int]:

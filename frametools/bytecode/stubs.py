@@ -94,15 +94,15 @@ def stub(code: CodeType, instruction: Instruction, are_given: Sequence[bool]) ->
     return _finish(out, code, sum(are_given))
 
 
-def relay(code: CodeType, instruction: Instruction, inner: object, count: int) -> CodeType:
-    """It stands for a caller's frame at that instruction, and passes its arguments on to `inner`."""
+def relay(code: CodeType, instruction: Instruction, count: int) -> CodeType:
+    """It stands for a caller's frame at that instruction, and passes so many arguments on to the one after them."""
     out = _begin(code, instruction, [])
-    out.load(inner)
+    _move_to_stack(out, count)
     out.add_null()
     for slot in range(count):
         _move_to_stack(out, slot)
     out.call(count)
-    return _finish(out, code, count)
+    return _finish(out, code, count + 1)
 
 
 def _unguarded(instruction: Instruction) -> Instruction:

@@ -86,8 +86,12 @@ class Handover:
 
     def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:
         self._is_open |= is_call
-        where = self.specialising.way_in(start, is_call) if self.is_in_force else None
-        return lambda state: Transfer((where, state)) if self.is_in_force else MISS
+        segment: Callable[[State], Any] = self.specialising.segment_at(start, is_call) if self.is_in_force else _miss
+        return segment
+
+
+def _miss(state: State) -> Transfer:
+    return MISS
 
 
 def _why_impossible() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,7 +15,12 @@ _UNUSED_BY_US = {"print", "open", "input", "breakpoint", "help", "exit", "quit",
 _RELIED_ON = {name: value for name, value in GENUINE_BUILTINS.items() if name not in _UNUSED_BY_US}
 
 
+_NAMES, _VALUES, _all, _map = tuple(_RELIED_ON), tuple(_RELIED_ON.values()), all, map
+
+
 def replaced() -> dict[str, Any]:
+    if _all(_map(operator.is_, _map(_LIVE.get, _NAMES), _VALUES)):
+        return {}
     return {name: _LIVE[name] for name, value in _RELIED_ON.items() if _LIVE.get(name, value) is not value}
 
 

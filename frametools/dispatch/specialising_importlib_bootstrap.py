@@ -8,6 +8,7 @@ frames, as the driver's does.
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
@@ -25,7 +26,7 @@ from frametools.bytecode.reentry import is_resumable
 from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
 from frametools.dispatch import patched_builtins
 from frametools.dispatch.callees import recurses_through_its_wrapper
-from frametools.dispatch.driver_importlib_bootstrap import binder_for, drive
+from frametools.dispatch.driver_importlib_bootstrap import MISS, binder_for, drive
 from frametools.dispatch.entries import Excerpt, Junction, Pending, Raising, State, in_place_of
 from frametools.dispatch.handing_over import Handover
 from frametools.dispatch.leaving import Gate
@@ -58,10 +59,31 @@ class Specialising:
         self._crossings: dict[object, Crossing] = {}
         self._excerpts: dict[object, Excerpt] = {}
         self._countdowns: dict[int, Countdown] = {}
+        self._callees: dict[int, _Callee | None] = {}  # by the id of the code
 
-    def way_in(self, start: Start, is_call: bool) -> Any:
-        """Where a segment hands a call to. Only a whole call is known to have ended."""
-        return _Call(self, self.crossing(start), is_call)
+    def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:
+        """What stands in the place of the tracer's segments. Only a whole call is known to have been seen."""
+        handover, spells, crossing = self._handover, self.spells, self.crossing(start)
+        call = _Call(spells, crossing, start if is_call else None)
+        call_that_left = _Call(spells, _BACK, start)
+
+        @uninterrupted
+        def segment(state: State) -> Any:
+            if not handover.is_in_force:
+                return MISS
+            if not is_call or (shortcut := spells.shortcut) is None:
+                return MAKE_TRANSFER[call, state]
+            program, spot, entering_for = shortcut
+            run = _Run(self, program, spot, crossing)
+            if (entering := entering_for(state, run)) is None:
+                return MAKE_TRANSFER[call, state]
+            record = run.door[entering]
+            if record[0]:
+                return MAKE_TRANSFER[call_that_left, (run, record, True)]
+            spells.note_whole_run(run.started, record[1])
+            return program.result_from(spot.profile, record[3:])
+
+        return segment
 
     def crossing(self, start: Start) -> Crossing:
         key = id(start.code), start.offset, start.shape
@@ -87,6 +109,18 @@ class Specialising:
     def countdown_of(self, start: Start) -> Countdown:
         return self._countdowns.get(id(start.code)) or self._countdowns.setdefault(id(start.code), Countdown(2))
 
+    def caller_for(self, given: FunctionType) -> Any:
+        function = original_of(given)
+        code = function.__code__
+        if id(code) not in self._callees and len(self._callees) < payoff.MOST_FOLLOWED:
+            is_suited = not patched_builtins.replaced() and not is_resumable(code) and suits_specialising(code, function.__globals__)
+            may_work_long = is_suited and (loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values())))
+            self._callees[id(code)] = _Callee(self, function) if may_work_long else None
+        callee = self._callees.get(id(code))
+        if callee is None or callee.start.code is not code or callee.start.scopes[0] is not function.__globals__:
+            return function
+        return callee.caller_for(function)
+
     def _gate(self, start: Start, offset: int, shape: FrameShape) -> Junction:
         return self.crossing(Start(start.code, start.scopes, offset, shape)).gate
 
@@ -107,13 +141,12 @@ class _Call:
 
     is_excerpt, is_junction = True, False
 
-    def __init__(self, owner: Specialising, crossing: Crossing, is_whole: bool) -> None:
-        self._spells, self._crossing, self._is_whole = owner.spells, crossing, is_whole
-        self.throwing = crossing.throwing
+    def __init__(self, spells: Spells, first: Junction, start: Start | None) -> None:
+        self._spells, self._first, self._start, self.throwing = spells, first, start, first.throwing
 
     @uninterrupted
     def function(self, state: State) -> Any:
-        transfer, started = MAKE_TRANSFER[self._crossing, state], None
+        transfer, started = MAKE_TRANSFER[self._first, state], None
         del state
         try:
             started = self._spells.begin_call()
@@ -123,7 +156,7 @@ class _Call:
             return drive(transfer)
         finally:
             if started is not None:
-                self._spells.end_call(started, self._crossing.start if self._is_whole else None)
+                self._spells.end_call(started, self._start)
 
 
 class Crossing(Junction):
@@ -161,12 +194,12 @@ class _Run:
 
     def __init__(self, owner: Specialising, program: Specialised, spot: Spot, crossing: Crossing) -> None:
         self.owner, self.program, self.spot, self._crossing = owner, program, spot, crossing
-        self._door, self.started = door(), clock()
+        self.door, self.started = door(), clock()
 
     @uninterrupted
     def function(self, entering: list[Any]) -> Any:
         self.state = None
-        return MAKE_TRANSFER[_BACK, (self, self._door[entering], True)]
+        return MAKE_TRANSFER[_BACK, (self, self.door[entering], True)]
 
     def throwing(self, entering: Any, error: BaseException) -> Transfer:
         return self._crossing.throwing(self.state, error)
@@ -288,8 +321,8 @@ class _Adapter:
     """`adapter[callee]` is what real bytecode calls. For a function that is followed, that comes to a crossing."""
 
     def __init__(self, owner: Specialising) -> None:
-        self._owner, self._type_of = owner, _TypeOf()
-        self._callees: dict[int, _Callee | None] = {}  # by the id of the code
+        # It is a constant of some code, and the collector finds no cycle that goes through one of those.
+        self._owner, self._type_of = weakref.ref(owner), _TypeOf()
 
     @uninterrupted
     def __getitem__(self, callee: Any) -> Any:
@@ -297,20 +330,9 @@ class _Adapter:
         function = callee.__func__ if self._type_of[callee] is MethodType else callee
         if self._type_of[function] is not FunctionType:
             return callee
-        caller = self._caller_for(function)
+        owner = self._owner()
+        caller = function if owner is None else owner.caller_for(function)
         return caller if function is callee else MethodType(caller, callee.__self__)
-
-    def _caller_for(self, given: FunctionType) -> Any:
-        function = original_of(given)
-        code = function.__code__
-        if id(code) not in self._callees and len(self._callees) < payoff.MOST_FOLLOWED:
-            is_suited = not patched_builtins.replaced() and not is_resumable(code) and suits_specialising(code, function.__globals__)
-            may_work_long = is_suited and (loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values())))
-            self._callees[id(code)] = _Callee(self._owner, function) if may_work_long else None
-        callee = self._callees.get(id(code))
-        if callee is None or callee.start.code is not code or callee.start.scopes[0] is not function.__globals__:
-            return function
-        return callee.caller_for(function)
 
 
 class _Callee:

@@ -40,6 +40,8 @@ from frametools.trackers.core.settings import rounds_to_nearest
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
+_FEW_EXITS = 20
+
 
 class SpellStage(enum.Enum):
     RUNNING = enum.auto()
@@ -69,11 +71,13 @@ class Spells:
         self.programs: dict[Profile, Specialised] = {}  # by the function that each was compiled for
         self.compilations, self.seconds = 0, 0.0
         self.stage = SpellStage.RUNNING
+        # While all is settled, a call needs only this: the code, its entrance, and what packs the arguments.
+        self.shortcut: tuple[Specialised, Spot, Callable[..., list[Any] | None]] | None = None
         self._lock = threading.Lock()
         self._calls, self._counted = 0, 0  # how many are under way, and up to when their time has been counted
         self._ran = self._credited = 0  # in all, and how much of that has been put towards compiling
         self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
-        self._spell_began = 0
+        self._began = self._spell_began = 0  # the latest call, and the latest spell
         self._cost = 0.0  # that compiling has been found to have
         self._crossed: dict[int, tuple[int, CodeType | None]] = {}  # by depth, when and where that last happened
         self._exits: collections.Counter[ExitPoint] = collections.Counter()
@@ -94,7 +98,8 @@ class Spells:
 
     def begin_call(self) -> int:
         now = clock()
-        self._counted = self._counted if self._calls else now
+        if not self._calls:
+            self._counted = self._began = now
         if self._pace.is_explaining and self.stage is SpellStage.RUNNING and not self.programs:
             self._begin_spell()
         elif self._is_observing():
@@ -116,11 +121,27 @@ class Spells:
         self.observer.stop()
         if self.stage is SpellStage.RIPE and start is not None and (profile := self._profile(start)) is not None:
             self._compile_if_affordable(profile, 0, [])
+        if self.stage is SpellStage.RUNNING and start is not None and self.shortcut is None:
+            self.shortcut = self._find_shortcut(start)
         if self.stage is not SpellStage.RUNNING or not self.programs and self._since >= payoff.ENTERING_MACHINE_CODE * 5:
             self._pace.account.has_spent = True  # Such a call tells nothing of what the later ones will take.
 
+    def _find_shortcut(self, start: Start) -> Any:
+        profile = self.observer.profiles.get(id(start.code))
+        if profile is None or (program := self.programs.get(profile)) is None:
+            return None
+        entering_for = program.quick_entering(profile)
+        return entering_for and (program, Spot(profile, 0), entering_for)
+
+    def note_whole_run(self, started: int, covered: int) -> None:
+        time = clock() - started
+        self._ran, self._since, self._in_machine_code = self._ran + time, self._since + time, self._in_machine_code + time
+        self._pace.account.covered += covered if covered > 0 else 0
+
     def note_run(self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None) -> None:
         """`covered` is None if only a callee has left."""
+        if covered is not None and started < self._began:  # It took the shortcut, so its time has yet to be counted.
+            self._ran, self._since = self._ran + self._began - started, self._since + self._began - started
         self._in_machine_code += clock() - started
         if covered is None:
             self._crossed[self.following.depth - 1] = self._ran, None
@@ -132,9 +153,13 @@ class Spells:
         self._exits_in_stage += 1
         if point.cause is ExitCause.FACT and (broken := {*program.assumptions.broken()}):
             self.experience.changing |= broken
+            self.shortcut = None
             self.programs = {root: each for root, each in self.programs.items() if each is not program}
 
     def wants_to_leave(self, program: Specialised) -> bool:
+        if not self._calls:  # It took the shortcut. The next call won't, and so its time will be counted.
+            self.shortcut = None
+            return self._exits_in_stage > _FEW_EXITS
         self._count_time()
         self._advance()
         is_due = self.stage is SpellStage.RIPE and self._can_afford(self._cost_to_come())
@@ -142,7 +167,7 @@ class Spells:
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
-        if not self._handover.is_in_force or (profile := self._profile(start)) is None:
+        if not self._calls or not self._handover.is_in_force or (profile := self._profile(start)) is None:
             return None
         if profile.globals is not start.scopes[0] or not rounds_to_nearest():
             return None
@@ -179,6 +204,7 @@ class Spells:
 
     def _enter_stage(self, stage: SpellStage) -> None:
         self.stage, self._since, self._in_machine_code, self._exits_in_stage = stage, 0, 0, 0
+        self.shortcut = None
         if not self._is_observing():
             self.observer.stop()
 
@@ -191,7 +217,7 @@ class Spells:
         if self.stage is SpellStage.RUNNING:
             has_lost = lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8) and lost >= payoff.LOST_SHARE * self._since
             if has_lost and self._exits_in_stage * payoff.AN_EXIT > self._since / 2:
-                self.programs = {}  # It is slower than real bytecode.
+                self.programs, self.shortcut = {}, None  # It is slower than real bytecode.
             may_go_on = self.compilations < payoff.MOST_COMPILATIONS
             if has_lost and may_go_on and self._can_afford(payoff.STARTING_TO_OBSERVE + time_to_load()):
                 self._begin_spell()
@@ -253,7 +279,7 @@ class Spells:
 
     def _cost_to_come(self) -> float:
         if not self._cost:
-            self._cost = payoff.DRAFTING_AN_INSTRUCTION * sum(len(each.reached) for each in [*self.observer.profiles.values()])
+            self._cost = payoff.SPECIALISING_AN_INSTRUCTION * sum(len(each.reached) for each in [*self.observer.profiles.values()])
         return self._cost
 
     def _compile_if_affordable(self, root: Profile, offset: int, values: list[Any]) -> None:
@@ -269,7 +295,7 @@ class Spells:
         if self._knowledge.get(root) != knowledge:
             draft = programs.draft(self.experience, root, offset, values)
             cost = payoff.COMPILING_AN_IR_INSTRUCTION * draft.size
-            if not self._can_afford(cost + draft.seconds * 1e9):
+            if not self._can_afford(cost):
                 self._cost = cost + draft.seconds * 1e9
                 return
             self.programs[root] = program = Specialised(draft)

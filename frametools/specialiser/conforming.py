@@ -148,11 +148,6 @@ def kinds_of(shape: Shape) -> list[int]:
     return [*map(kind_of_word, types_of(shape))]
 
 
-def as_argument(w: PathWriter, value: Value) -> Value:
-    word = holding.as_word(w, value)
-    return w.b.op("bitcast", word, to=I64) if word.type is F64 else word
-
-
 def from_argument(w: PathWriter, word: Value, kind: Type) -> Value:
     if kind.is_float:
         double = w.b.op("bitcast", word, to=F64)

@@ -18,7 +18,7 @@ from frametools.machine.rules.objects.numbers import WIDE_BITS
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.native.layouts import objects
 from frametools.specialiser.conforming import kinds_of
-from frametools.specialiser.items import Lender, Ref, Remains, VirtualKind, constant_of
+from frametools.specialiser.items import Hold, Lender, Ref, Remains, VirtualKind, constant_of
 from frametools.specialiser.operations.loops import LARGEST_COUNT
 from frametools.specialiser.operations.sequences import layout_of_value
 from frametools.specialiser.profiles import Profile, Sighting, Size
@@ -177,6 +177,25 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
     elif shape is WordShape.CHARACTER and kind is str and len(value) == 1:
         return [ord(value)]
     raise Misfit
+
+
+def packing_source(shapes: Sequence[Shape], count: int, kept: dict[int, object]) -> str | None:
+    """A lambda that does the work of `pack` for a call with so many arguments, if their shapes are simple."""
+    tests, words = ["True"], ["handler", "entrance", "lowest()"]
+    for index, shape in enumerate(shapes):
+        value = f"state[{index}]" if index < count else f"state[{count}:]"
+        if isinstance(shape, NumberEncoding) and shape.kinds in ((int,), (float,), (bool,)):
+            kind = shape.kinds[0]
+            tests.append(f"{I64.limits[0]} < {value} <= {I64.limits[1]}" if kind is int else f"{value} == {value}")
+        elif isinstance(shape, RefShape) and (shape.hold is Hold.KEPT or is_plain(shape.kind)):
+            kind = shape.kind
+        else:
+            return None
+        if kind is not None:
+            kept[id(kind)] = kind
+            tests.insert(1, f"type({value}) is kept[{id(kind)}]")
+        words.append(value)
+    return f"lambda state, handler: [{', '.join(words)}] if {' and '.join(tests)} else None"
 
 
 def _adopted(values: Sequence[Any], index: int) -> Shape:

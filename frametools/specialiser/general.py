@@ -17,7 +17,7 @@ from frametools.machine.rules.objects.references import tuple_item
 from frametools.machine.values import Unsupported
 from frametools.specialiser import holding, prelude
 from frametools.specialiser.control import arrive, branch, exhaust
-from frametools.specialiser.items import NONE, Handled, Hold, Ref, VirtualKind, constant_of
+from frametools.specialiser.items import NONE, Handled, Hold, Lender, Ref, VirtualKind, constant_of
 from frametools.specialiser.state import Activation, leaves_of
 from frametools.specialiser.writer import ExitCause, PathWriter, can_start_at, catching_frame
 
@@ -90,8 +90,8 @@ def _relayed(w: PathWriter, count: int, function: Any, skipped: int = 0) -> Any:
     for frame in [frame for frame in reversed(w.state.frames) if not frame.profile.is_prelude][skipped:]:
         profile, key = frame.profile, (frame.profile, frame.offset, function)
         if key not in w.experience.stubs:
-            code = stubs.relay(profile.code, frame.instruction, function, count)
-            w.experience.stubs[key] = FunctionType(code, profile.globals)
+            code = stubs.relay(profile.code, frame.instruction, count)
+            w.experience.stubs[key] = FunctionType(code, profile.globals, None, (function,))
         function = w.experience.stubs[key]
     return function
 
@@ -115,7 +115,7 @@ def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
     result = _run_python(w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames)))
     holding.give(w, operands)
     catcher = catching_frame(w.state) if stub else None
-    if catcher is not None and _can_unwind_to(w, catcher):
+    if catcher is not None:
         depth_of_catcher = w.state.frames.index(catcher)
         w.fork(b.eq(result, 0), lambda: _catch(w, depth_of_catcher), is_rare=True)
     else:
@@ -133,22 +133,18 @@ def call_directly(w: PathWriter, function: Any, args: Sequence[Any], operands: i
         w.state.kinds[result] = kind
 
 
-def _can_unwind_to(w: PathWriter, catcher: Activation) -> bool:
-    """A traceback would keep the inner frames' objects alive, so they must have none that could be seen to die."""
-    inner = w.state.frames[w.state.frames.index(catcher) + 1 :]
-    items = [item for frame in inner for item in (*frame.slots, *frame.stack)]
-    items += [field for each in w.state.reachable(items) for field in w.state.heap[each].fields]
-    return not any(isinstance(item, Ref) and item.hold is Hold.OWNED for item in leaves_of(items))
-
-
 def _catch(w: PathWriter, depth: int) -> None:
     """Until a clause has taken the exception, an exit goes back to here and has real bytecode raise it again."""
     state = w.state
     hidden = sum(not frame.profile.is_prelude for frame in state.frames[:depth])
     exception = Ref(calling.take_exception(w.b, w.run, hidden), Hold.OWNED)
-    dropped = [item for frame in state.frames[depth + 1 :] for item in (*frame.slots, *frame.stack)]
+    # The traceback would keep the inner frames' variables, so they stay until the exception has been handled.
+    holding.secure(w, lambda ref: type(ref.hold) is Lender)
+    inner = state.frames[depth + 1 :]
     del state.frames[depth + 1 :]
-    dropped, state.temporaries = [*state.temporaries, *dropped], [exception]
+    state.temporaries += [item for frame in inner for item in frame.stack]
+    kept = holding.remains_of(w, [item for frame in inner for item in frame.slots])
+    dropped, state.temporaries = state.temporaries, [Handled((exception, *kept))]
     holding.release(w, dropped)
     _unwind(w, w.instruction.handler)
 
@@ -162,19 +158,21 @@ def _unwind(w: PathWriter, handler: Handler | None) -> None:
         return _leave_with_block(w, block)
     state.checkpoint = state.copy()
     state.checkpoint.raises = True
-    frame.stack.append(state.temporaries.pop())
-    arrive(w, handler.target)
+    handled = state.temporaries.pop()
+    frame.stack += [handled, holding.lent(handled.items[0])]
+    frame.offset = handler.target
+    arrive(w, frame.instruction.end)
 
 
 def _leave_with_block(w: PathWriter, block: WithBlock) -> None:
     """From here on the frame is at the block's start, so that real bytecode would find it outside the block."""
-    b, frame, (exception,) = w.b, w.frame, w.state.temporaries
+    b, frame = w.b, w.frame
     frame.offset, width = block.start, len(frame.stack) - block.depth
-    args = [frame.stack[block.depth], holding.lent(exception)]
+    args = [frame.stack[block.depth], holding.lent(w.state.temporaries[0].items[0])]
     stub = _relayed(w, len(args), prelude.leave_block)
-    frame.stack.append(Handled((w.state.temporaries.pop(),)))
+    frame.stack.append(w.state.temporaries.pop())
     result = _run_python(w, stub, args, 0, w.depth)
-    w.state.temporaries += holding.take(w, 1)[0].items
+    w.state.temporaries += holding.take(w, 1)
     holding.give(w, width)
     w.raise_if(b.eq(result, 0))
     holding.release(w, [Ref(result, Hold.OWNED)])

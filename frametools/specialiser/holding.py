@@ -42,6 +42,7 @@ from frametools.specialiser.state import Activation, leaves_of
 from frametools.specialiser.writer import PathWriter
 
 _TP_NEW = 65
+_SHORT_TUPLE = 4  # items. Each combination of their kinds has a routine.
 _WORD_KINDS: dict[type, WordKind] = {int: WordKind.INT, float: WordKind.FLOAT, bool: WordKind.BOOL}
 
 # Owning
@@ -190,7 +191,11 @@ def _make(w: PathWriter, item: Virtual) -> Ref:
 
 
 def _make_tuple(w: PathWriter, body: VirtualBody) -> tuple[Value, type]:
-    made = calling.make_tuple(w.b, w.run, hand_over(w, body.fields), len(body.fields))
+    if 0 < len(body.fields) <= _SHORT_TUPLE and not any(type(each) is Wide for each in body.fields):
+        kinds, values = _as_words(w, body.fields)
+        made = calling.tuple_maker(tuple(kinds))(w.b, *(as_argument(w, each) for each in values))
+    else:
+        made = calling.make_tuple(w.b, w.run, hand_over(w, body.fields), len(body.fields))
     w.require_made(made)
     return made, tuple
 
@@ -277,11 +282,20 @@ def word_kind(item: Item) -> WordKind | None:
     return {Wide: WordKind.WIDE, Character: WordKind.CHARACTER}.get(type(item))  # type: ignore[call-overload, no-any-return]
 
 
+def _as_words(w: PathWriter, items: Sequence[Item]) -> tuple[list[WordKind], list[Value]]:
+    kinds, values = [], []
+    for item in items:
+        value = item.code if isinstance(item, Character) else getattr(item, "value", None) if word_kind(item) else None
+        kind = word_kind(item) if value not in w.state.boxes else None
+        kinds.append(kind or WordKind.OBJECT)
+        values.append(value if kind else boxed(w, item).address)
+    return kinds, values  # type: ignore[return-value]
+
+
 def hand_over(w: PathWriter, items: Sequence[Item]) -> int:
     """Puts borrowed values into the run's words, and gives the address of their kinds."""
-    ready = [item if word_kind(item) and getattr(item, "value", None) not in w.state.boxes else boxed(w, item) for item in items]
-    kinds = [word_kind(item) or WordKind.OBJECT for item in ready]
-    put_words(w, [each.address if isinstance(each, Ref) else each.code if isinstance(each, Character) else each.value for each in ready])  # type: ignore[union-attr]
+    kinds, values = _as_words(w, items)
+    put_words(w, values)
     return kinds_address(w, kinds)
 
 
@@ -302,6 +316,11 @@ def as_word(w: PathWriter, value: Value) -> Value:
     return w.b.op("zext" if value.type is BOOL else "sext", value, to=I64)
 
 
+def as_argument(w: PathWriter, value: Value) -> Value:
+    word = as_word(w, value)
+    return w.b.op("bitcast", word, to=I64) if word.type is F64 else word
+
+
 def kinds_address(w: PathWriter, kinds: Iterable[int]) -> int:
     return w.assumptions.keep(bytes(kinds)) + objects.BYTES_DATA
 
@@ -310,7 +329,12 @@ def quietly(w: PathWriter, function: Any, *args: Item, kind: type | None = None,
     """Calls a builtin that runs no Python code on these arguments. If it raises, real bytecode calls it again."""
     if len(args) > calling.MOST_PARAMETERS:
         raise Unsupported("it has too many arguments")
-    result = calling.call_quietly(w.b, w.run, hand_over(w, args), w.assumptions.keep(function))
+    (kinds, values), address = _as_words(w, args), w.assumptions.keep(function)
+    put_words(w, values)
+    if {*kinds} <= {WordKind.OBJECT}:
+        result = calling.call_on_objects(w.b, w.run, address, len(args))
+    else:
+        result = calling.call_quietly(w.b, w.run, kinds_address(w, kinds), address)
     w.require_done(w.b.ne(result, 0))
     w.begin_writing()
     if not is_brief:
@@ -330,24 +354,30 @@ def count_long_work(w: PathWriter) -> None:
 
 def tidy(w: PathWriter, frame: Activation) -> None:
     """Keeps of each dead variable only what could be seen to die, so that paths can agree on its shape."""
-    state, profile = w.state, frame.profile
+    profile = frame.profile
     live = profile.live[frame.offset]
     for slot in range(profile.first_free):
         item = frame.slots[slot]
         if item is None or live >> slot & 1:
             continue
         frame.slots[slot] = None
-        in_use = state.in_use() if any(type(each) is Virtual for each in leaves_of([item])) else set()
-        remains, pending = [], [item]
-        while pending:
-            for each in leaves_of([pending.pop()]):
-                if type(each) is Virtual and each not in in_use:
-                    pending += state.heap.pop(each).fields if each in state.heap else ()
-                elif type(each) is Ref and each.hold is not Hold.KEPT:
-                    remains += [each] if each.hold is Hold.OWNED or not is_plain(stable_kind(state, each)) else []
-                elif type(each) is Virtual:
-                    remains += [each] if _could_be_seen_to_die(w, each) else []
-        frame.slots[slot] = Remains(tuple(remains)) if remains else None
+        remains = remains_of(w, [item])
+        frame.slots[slot] = Remains(remains) if remains else None
+
+
+def remains_of(w: PathWriter, items: list[Any]) -> tuple[Any, ...]:
+    """What must be kept of items that have been taken out of the state, for no object to die early."""
+    state, remains, pending = w.state, list[Any](), items[::-1]
+    in_use = state.in_use() if any(type(each) is Virtual for each in leaves_of(items)) else set()
+    while pending:
+        for each in leaves_of([pending.pop()]):
+            if type(each) is Virtual and each not in in_use:
+                pending += state.heap.pop(each).fields[::-1] if each in state.heap else ()
+            elif type(each) is Ref and each.hold is not Hold.KEPT:
+                remains += [each] if each.hold is Hold.OWNED or not is_plain(stable_kind(state, each)) else []
+            elif type(each) is Virtual:
+                remains += [each] if _could_be_seen_to_die(w, each) else []
+    return tuple(remains)
 
 
 def _could_be_seen_to_die(w: PathWriter, item: Virtual) -> bool:

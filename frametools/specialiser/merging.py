@@ -123,15 +123,15 @@ def _bounds(column: Sequence[Value]) -> tuple[int, int] | None:
     return min(each.bounds[0] for each in column), max(each.bounds[1] for each in column)
 
 
-def first_guess(w: PathWriter, edges: Sequence[Edge]) -> tuple[Shape, ...]:
+def first_guess(w: PathWriter, edges: Sequence[Edge], may_be_entered: bool) -> tuple[Shape, ...]:
     """The shapes on entering a loop, widened by what its stores have been seen to store."""
     frames = edges[0].state.frames
     shapes = [*_agree(w, edges, None)]
     first = len(shapes) - len(frames[-1].slots) - len(frames[-1].stack)
-    return generalised(frames[-1].profile, frames[-1].offset, len(frames) - 1, shapes, first)
+    return generalised(frames[-1].profile, frames[-1].offset, len(frames) - 1, shapes, first, may_be_entered)
 
 
-def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], first: int) -> tuple[Shape, ...]:
+def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], first: int, may_be_entered: bool = True) -> tuple[Shape, ...]:
     """`first` is the index of the innermost frame's first slot."""
     stored: dict[int, list[Any]] = {}
     for at in profile.loops.get(offset, ()):
@@ -139,7 +139,7 @@ def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], 
         for number, op in enumerate(op for op in ops if op.name in ("store_fast", "store_cell")):
             stored.setdefault(op.arg, []).extend(profile.seen(at, number + 1))
     lenders = {Lender(depth, slot) for slot in stored}
-    shapes = [_lasting(shape, lenders, is_changing=False, is_outermost=depth == 0) for shape in shapes]
+    shapes = [_lasting(shape, lenders, is_changing=False, may_be_entered=may_be_entered) for shape in shapes]
     for slot, sightings in stored.items():
         shape, seen = shapes[first + slot], shape_for(sightings)
         if slot >= profile.first_free or (isinstance(shape, RefShape) and profile.is_cell(slot)):
@@ -159,26 +159,26 @@ _ONE_OBJECT = RemainsShape(Remains, (RefShape(None, Hold.OWNED),))
 
 
 def _widened(shape: Shape, seen: Shape) -> Shape:
-    if isinstance(shape, BodyShape) and shape.kind is VirtualKind.TUPLE and seen == RefShape(tuple, Hold.OWNED):
-        return _lasting(shape, set(), is_changing=True, is_outermost=False)
+    if isinstance(shape, BodyShape) and (shape.kind is VirtualKind.INSTANCE or seen == RefShape(tuple, Hold.OWNED)):
+        return _lasting(shape, set(), is_changing=True, may_be_entered=False)
     return loosened(shape) if seen is None else join(shape, seen)
 
 
-def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, is_outermost: bool) -> Shape:
+def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, may_be_entered: bool) -> Shape:
     """What it would become in the loop's first pass. A call that enters the loop has only real instances."""
     if isinstance(shape, RefShape):
         is_at_risk = shape.hold is Hold.HEAP or shape.hold in lenders
         return shape._replace(hold=Hold.OWNED) if is_at_risk else shape
     if isinstance(shape, MaybeShape):
-        return MaybeShape(_lasting(shape.inner, lenders, is_changing, is_outermost))
+        return MaybeShape(_lasting(shape.inner, lenders, is_changing, may_be_entered))
     if isinstance(shape, RemainsShape):
-        return RemainsShape(shape.kind, tuple(_lasting(each, lenders, False, is_outermost) for each in shape.fields))
+        return RemainsShape(shape.kind, tuple(_lasting(each, lenders, False, may_be_entered) for each in shape.fields))
     if not isinstance(shape, BodyShape):
         return loosened(shape) if is_changing and not isinstance(getattr(shape, "item", None), Ref) else shape
-    if is_outermost and shape.kind in _NEVER_ADOPTED:
+    if may_be_entered and shape.kind in _NEVER_ADOPTED:
         return RefShape(None, Hold.OWNED)
     changes = is_changing or shape.kind not in (VirtualKind.TUPLE, VirtualKind.RANGE, VirtualKind.METHOD)
-    fields = tuple(_lasting(each, lenders, changes, is_outermost) for each in shape.fields)
+    fields = tuple(_lasting(each, lenders, changes, may_be_entered) for each in shape.fields)
     return BodyShape(shape.kind, shape.detail, fields, shape.origins)
 
 

@@ -10,8 +10,9 @@ import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from frametools import payoff
 from frametools.bytecode.code import Handler, slot_names
-from frametools.bytecode.control import intercepts, is_an_except, live_slots, loop_bodies, with_block
+from frametools.bytecode.control import intercepts, is_an_except, live_slots, loop_bodies, stored_slots, with_block
 from frametools.bytecode.flow import flow_order, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import Op
@@ -98,6 +99,18 @@ class Profile:
         """The parameters that keep their arguments until the call ends."""
         changed = {op.arg for each in self.instructions.values() for op in each.ops if op.name in _CHANGES}
         return {*range(argument_count(self.code))} - changed
+
+    def carried_slots(self, offset: int) -> list[int]:
+        """Those that the innermost loop around that offset changes for its next pass, if it is a short loop."""
+        return self._carried.get(offset, [])
+
+    @functools.cached_property
+    def _carried(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for header, body in sorted(self.loops.items(), key=lambda loop: -len(loop[1])):
+            slots = [slot for slot in stored_slots(self.lowered, body) if self.live[header] >> slot & 1]
+            found |= dict.fromkeys(body, slots if len(body) <= payoff.SHORT_LOOP_BODY else [])
+        return found
 
     def is_cell(self, slot: int) -> bool:
         return slot < self.first_free and self.lowered.slot_names[slot] in self.code.co_cellvars

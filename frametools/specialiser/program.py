@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from frametools.bytecode.reentry import argument_count
 from frametools.guards import watching
+from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.ir.model import IRFunction
 from frametools.machine.rules.objects import calling
 from frametools.machine.rules.objects.routines import compile_functions
@@ -29,7 +31,7 @@ from frametools.specialiser.units import Seed, UnitWriter
 from frametools.specialiser.writer import Compilation
 
 FUEL = 40_000  # nanoseconds of plain Python's work between two looks at the clock
-LEVEL = int(__import__("os").environ.get("LV",2))  # of LLVM's effort
+LEVEL = 1  # of LLVM's effort. At 2 the code is no faster.
 _MOST_PASSES = 16
 
 
@@ -138,6 +140,16 @@ class Specialised:
         if not spot.offset:
             values = [values[slot] for slot in parameter_slots(spot.profile)]
         return [handler, entrance.description.buffer_info()[0], middle_of_stack(), *entering.pack(entrance.shapes, values, spot.profile.lasting_slots)]
+
+    def quick_entering(self, profile: Profile) -> Callable[..., list[Any] | None] | None:
+        """As `entering`, from the state of a call, which goes on holding the arguments. So all must be lasting."""
+        entrance = self.entrances.get(Spot(profile, 0))
+        source = entrance and entering.packing_source(entrance.shapes, argument_count(profile.code), self.assumptions.kept)
+        if entrance is None or source is None:
+            return None
+        names = {"entrance": entrance.description.buffer_info()[0], "lowest": middle_of_stack, "kept": self.assumptions.kept}
+        packer: Callable[..., list[Any] | None] = eval(source, {"__builtins__": GENUINE_BUILTINS, **names})
+        return packer
 
     def result_from(self, profile: Profile, words: Sequence[Any]) -> Any:
         shape = self._results[profile]

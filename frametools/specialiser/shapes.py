@@ -185,7 +185,7 @@ def join(one: Shape, other: Shape) -> Shape:
     if all(isinstance(each, NumberEncoding) for each in pair):
         if len((both := pair[0].join(pair[1])).kinds) <= _MOST_KINDS:
             return both
-    elif {*pair} == {WordShape.CHARACTER} or {*pair} == {INTEGER, WordShape.WIDE}:
+    elif {*pair} == {WordShape.CHARACTER} or {*pair} <= {INTEGER, WordShape.WIDE}:
         return WordShape.WIDE if WordShape.WIDE in pair else WordShape.CHARACTER
     first, second = as_object(one), as_object(other)
     holds = {first.hold, second.hold} - {Hold.KEPT} or {Hold.KEPT}

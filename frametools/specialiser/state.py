@@ -77,7 +77,8 @@ class PathState:
     kinds: dict[Value, type] = field(default_factory=dict)
     views: dict[Value, Item] = field(default_factory=dict)
     known: dict[object, Any] = field(default_factory=dict)  # what is true until Python may have run
-    boxes: dict[Value, Value] = field(default_factory=dict)  # an object for a number, until any may have died
+    # An object for a number, until any may have died. Under ("perhaps", number) it may be NULL.
+    boxes: dict[object, Value] = field(default_factory=dict)
     choices: dict[object, int] = field(default_factory=dict)  # the sightings that this instruction has ruled out
     made: dict[Virtual, Ref] = field(default_factory=dict)  # the virtual objects that it has made real
     work: int = 0  # what plain Python would have done since the fuel was last counted down

@@ -100,14 +100,18 @@ class UnitWriter:
     # The queue
 
     def _key_of_a_loop(self, offset: int) -> object:
-        return self.profile, ((self.profile, offset, CallEnding.PLAIN),), ()
+        return self.profile, ((self.profile, offset, CallEnding.PLAIN),), (), ()
 
     def _enqueue(self, edge: Edge) -> None:
-        """Paths meet only if their generators are suspended at the same places."""
+        """Paths meet only if their generators are suspended at the same places.
+
+        And a short loop is written again for the passes in which a variable has a new instance. It then need
+        never make that, as it would have to for a header that also takes real ones.
+        """
         state = edge.state
         generators = [body.detail for body in state.heap.values() if body.kind is VirtualKind.GENERATOR]
         frames = tuple([(frame.profile, frame.offset, frame.ending) for frame in state.frames])
-        key: object = self.profile, frames, tuple(sorted(generators, key=repr)) if generators else ()
+        key: object = self.profile, frames, tuple(sorted(generators, key=repr)) if generators else (), self._new_instances(state)
         if not can_start_at(state.top) and state.top.offset >= state.top.profile.beginning:
             key = object()  # It has to keep its checkpoint.
         if key not in self._written:
@@ -118,6 +122,16 @@ class UnitWriter:
         elif (shapes := merging.arrive_late(self.w, edge, merged)) != merged.shapes:
             self._guesses.headers[key] = joined(self._guesses.headers.get(key) or shapes, shapes)
             self._guesses.is_spoilt = True
+
+    def _new_instances(self, state: PathState) -> tuple[object, ...]:
+        if not state.heap or self.w.compilation.instructions > payoff.LONGEST_REPEATED:
+            return ()
+        return tuple(
+            (depth, slot, body.detail[0])
+            for depth, frame in enumerate(state.frames)
+            for slot in frame.profile.carried_slots(frame.offset)
+            if (body := state.heap.get(frame.slots[slot])) is not None and body.kind is VirtualKind.INSTANCE
+        )
 
     def _wait(self, key: object, rank: tuple[int, ...], edge: Edge | None) -> None:
         if key not in self._waiting:
@@ -144,14 +158,19 @@ class UnitWriter:
         except Escapes as escape:
             if escape.origins <= w.experience.escaping and not self._guesses.is_spoilt:
                 raise CannotSpecialise("an object can be neither made nor left out") from None
+            if __import__("os").environ.get("ES"): print("ESCAPE", w.frame.profile.code.co_name, w.instruction.position[0], w.instruction.opcode, [(o[0].code.co_name,*o[1:]) for o in escape.origins], __import__("traceback").extract_tb(escape.__traceback__)[-3:])
             w.experience.escaping |= escape.origins
             self._guesses.is_spoilt = self._guesses.are_void = True
+
+    def _may_be_entered(self, key: Any) -> bool:
+        offset = key[1][-1][1]
+        return self.seeds is not None and key == self._key_of_a_loop(offset) and offset in self.profile.loops
 
     def _open(self, key: Any, edges: list[Edge]) -> OpenMerge:
         w, profile = self.w, self.profile
         offset = key[1][-1][1]
-        guess = self._guesses.headers.get(key) or (merging.first_guess(w, edges) if edges else None)
-        can_be_entered = self.seeds is not None and key == self._key_of_a_loop(offset) and offset in profile.loops
+        guess = self._guesses.headers.get(key) or (merging.first_guess(w, edges, self._may_be_entered(key)) if edges else None)
+        can_be_entered = self._may_be_entered(key)
         if can_be_entered and self.seeds and offset in self.seeds:
             seeded = self.seeds[offset](guess)
             guess = seeded if guess else merging.generalised(profile, offset, 0, [*seeded], 0)
@@ -189,6 +208,7 @@ class UnitWriter:
             w.forget_exits(counts[1])
             w.state, w.fallbacks, w.has_ended, self._arrivals = before, {}, False, []
             if w.frame.profile.is_prelude:
+                if __import__("os").environ.get("ES"): print("ESC",w.frame.profile.code.co_name,instruction.position[0],instruction.opcode,refusal)
                 raise Escapes(frozenset([spot])) from None
             compilation.general.setdefault(spot, str(refusal))
             write_general(w)

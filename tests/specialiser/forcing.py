@@ -50,6 +50,10 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         seen.update(["compiled", *(["left"] if point else [])])
         note_run(self, compiled, point, *args)
 
+    def noted_whole_run(self, *args, note=spells.Spells.note_whole_run):
+        seen.add("compiled")
+        note(self, *args)
+
     def noted_cross(self, start, state):
         crossings[0] += 1
         if crossings[0] == after_crossings and self.stage is spells.SpellStage.OBSERVING:
@@ -69,7 +73,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     patches = [
         mock.patch.multiple(payoff, **figures),
         mock.patch.object(tiers, "may_use_arrays", lambda start, state: False),
-        mock.patch.multiple(spells.Spells, note_run=noted_run, cross=noted_cross, begin_call=begin_call),
+        mock.patch.multiple(spells.Spells, note_run=noted_run, note_whole_run=noted_whole_run, cross=noted_cross, begin_call=begin_call),
         mock.patch.object(program, "LEVEL", level),
     ]
     if leaving_every:

@@ -37,7 +37,7 @@ NoteAddress = Callable[[Type, int], int]  # Gives the function that checks a not
 _INTRINSICS = {"smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil"}
 _INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
 
-COLD = "cold_"  # A function whose name begins so saves the registers itself.
+SAVING = "saving_"  # A function whose name begins so saves the registers itself.
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _WITHOUT_EFFECTS = "nounwind willreturn memory(none)"
@@ -449,7 +449,7 @@ class _AssemblyWriter:
 
 
 def _convention(name: str) -> str:
-    return "preserve_mostcc " if name.startswith(COLD) else ""
+    return "preserve_mostcc " if name.startswith(SAVING) else ""
 
 
 def _suffix(kind: Type, lanes: int) -> str:

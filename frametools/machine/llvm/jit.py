@@ -142,8 +142,6 @@ def _optimise(module: Any, machine: Any, level: int) -> None:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
-        import os
-        for n in os.environ.get("PS","").split() if level else (): getattr(passes,f"add_{n}_pass")()
     else:
         passes = builder.getModulePassManager()
     try:

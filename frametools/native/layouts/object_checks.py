@@ -95,7 +95,7 @@ def _tables() -> Iterator[tuple[str, bool]]:
     yield "ma_keys", at.DICT_KEYS + WORD == at.DICT_VALUES and not _word(table, at.DICT_TAG) & at.DICT_WATCHERS
     keys = _word(table, at.DICT_KEYS)
     header = [octets[keys + offset] for offset in (at.KEYS_SIZE, at.KEYS_INDEX_SIZE, at.KEYS_KIND)]
-    yield "a dict's keys", header == [3, 3, 0] and word_at(keys + at.KEYS_ENTRIES) == 2
+    yield "a dict's keys", header == [3, 3, 0] and word_at(keys + at.KEYS_ENTRIES) == 2 and not _half(keys + at.KEYS_VERSION)
     yield "a dict's probing", [*octets[keys + at.KEYS_INDICES :][:8]] == [-1, 0, -1, -1, -1, -1, 1, -1]
     yield "a dict's entries", [word_at(keys + at.KEYS_INDICES + WORD * index) for index in (1, 2, 3)] == [1, id(1), id(value)]
     yield "a set's size", (_word(members, at.SET_USED), _word(members, at.SET_MASK)) == (2, 7)

@@ -48,6 +48,7 @@ DICT_WATCHERS = 0xFF if _VERSION >= (3, 12) else 0  # bits of the tag
 KEYS_SIZE, KEYS_INDEX_SIZE, KEYS_KIND, KEYS_ENTRIES, KEYS_INDICES = (
     _at("PyDictKeysObject", f"dk_{name}") for name in ("log2_size", "log2_index_bytes", "kind", "nentries", "indices")
 )
+KEYS_VERSION = _at("PyDictKeysObject", "dk_version")
 SET_USED, SET_MASK, SET_TABLE = (_at("PySetObject", name) for name in ("used", "mask", "table"))
 
 # Classes and their instances
@@ -81,6 +82,8 @@ CACHE_CALL, CACHE_IS_TYPED, CACHE_RESULTS, CACHE_HITS, CACHE_FUNCTION, CACHE_MIS
     _at("cached_function", name) for name in ("call", "is_typed", "results", "hits", "function", "misses")
 )
 ITERATOR_PAIR = _at("dict_iterator", "pair")  # An iterator over a dict's items keeps the last that it gave.
+
+DROPS_LAST_VARIABLE_FIRST = _VERSION >= (3, 14)  # when a function returns
 
 # Threads
 if not hasattr(sys, "monitoring"):

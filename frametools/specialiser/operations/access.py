@@ -79,20 +79,29 @@ def storable(w: PathWriter, item: Item) -> Item:
     return item if is_bare and constant_of(item) is UNKNOWN else holding.boxed(w, item)
 
 
+def _exchange(w: PathWriter, place: Value, address: Value, may_be_empty: bool) -> None:
+    old = w.b.read(place, 0, "item")
+    w.b.write(place, 0, "item", address)
+    with w.b.when(w.b.ne(old, 0) if may_be_empty else TRUE):
+        references.release(w.b, w.run, old)
+
+
 def store_at(w: PathWriter, item: Item, operands: int, place: Value, may_be_empty: bool = True) -> None:
     """As `store`, for what `storable` has given."""
     b = w.b
     holding.secure(w, spared=operands)
     if isinstance(item, Ref):
         holding.give_away(w, item, operands)
-        old = b.read(place, 0, "item")
-        b.write(place, 0, "item", item.address)
-        with b.when(b.ne(old, 0) if may_be_empty else TRUE):
-            references.release(b, w.run, old)
+        _exchange(w, place, item.address, may_be_empty)
     else:
         assert isinstance(item, Scalar)
         w.take_checkpoint()
         with b.leavable() as done:
+            if (box := w.state.boxes.get(("perhaps", item.value))) is not None:
+                with b.when(b.ne(box, 0)):
+                    references.acquire(b, box)
+                    _exchange(w, place, box, may_be_empty)
+                    b.break_if(TRUE, done)
             if item.kind is int:
                 w.require_made(numbers.put_int(b, w.run, place, item.value))
             else:

@@ -14,11 +14,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from frametools.machine.ir.model import I8, I64, Value
+from frametools.machine.ir.model import I8, I64, ZERO, Value
 from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.rules.numbers.draws import PYTHON_DRAWS
 from frametools.machine.rules.numbers.table import NUMBER_RULES, check_arguments
 from frametools.machine.rules.objects import comparing, places, sequences, tables
+from frametools.machine.rules.objects.numbers import TOO_LARGE, parse_digits
 from frametools.machine.rules.objects.references import length_of
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import PYTHON_NUMBERS, Scalar, Unsupported
@@ -76,6 +77,9 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
                     return holding.virtual(w, VirtualKind.TUPLE, result) if type(result) is tuple else result
                 except Unsupported:
                     pass
+        elif function is int and len(args) == 1 and isinstance(args[0], Ref) and kind_of(w, args[0]) is str:
+            w.prefer(w.b.ne(value := parse_digits(w.b, args[0].address), TOO_LARGE))
+            return integer(value)
         elif otherwise is not None and args and not _are_plain(w, *args):
             return otherwise(w, *args)
         if not _are_plain(w, *args) or (function in (str, repr) and any(kind_of(w, each) is bytes for each in args)):
@@ -83,6 +87,16 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
         return general.call_directly(w, function, args, w.taking, str if function in (str, repr, bin, hex) else None)
 
     return write
+
+
+def _note_chosen_object(w: PathWriter, result: Scalar, choices: list[Any]) -> None:
+    """If that is stored, it needn't be made again, and takes no more memory than in plain Python."""
+    address: Value = ZERO
+    for each in choices:
+        if (box := w.state.boxes.get(each.value)) is not None:
+            address = w.b.select(w.b.eq(result.value, each.value), box, address)
+    if address != ZERO:
+        w.state.boxes["perhaps", result.value] = address
 
 
 def _extreme(function: Any, wanted: int, in_python: Any) -> Rule:
@@ -96,7 +110,10 @@ def _extreme(function: Any, wanted: int, in_python: Any) -> Rule:
 
     def write(w: PathWriter, first: Item, /, *others: Item, key: Item = NONE, default: Item | None = None) -> Any:
         if key is NONE and default is None and not _is_generator(w, first):
-            return of_arguments(w, first, *others)
+            result = of_arguments(w, first, *others)
+            if others and isinstance(result, Scalar) and result.kind is int:
+                _note_chosen_object(w, result, [view(w, each) for each in (first, *others)])
+            return result
         if others or not holding.may_be_virtual(w) or (key is NONE and not _is_generator(w, first)):
             raise Unsupported(f"{function.__name__} may run Python code")
         kind_of(w, first)

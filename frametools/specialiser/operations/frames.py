@@ -14,6 +14,7 @@ from frametools.machine.ir.model import I64, TRUE, Value
 from frametools.machine.rules.objects import calling, runs, tables
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.rules.objects.runs import RunWord
+from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import conforming, control, holding, prelude, shapes
@@ -200,6 +201,10 @@ def as_parameters(profile: Profile, given: Sequence[Shape]) -> tuple[Shape, ...]
 def _in_words(shape: Shape) -> Shape:
     """One that a call can pass in registers."""
     shape = shapes.loosened(shape)
+    if isinstance(shape, BodyShape) and shape.kind is VirtualKind.TUPLE:
+        fields = tuple(map(shapes.loosened, shape.fields))
+        if all(isinstance(each, NumberEncoding) for each in fields):
+            return BodyShape(shape.kind, None, fields)
     return shapes.as_object(shape) if shape is WordShape.WIDE or isinstance(shape, BodyShape | shapes.AliasShape) else shape
 
 
@@ -217,7 +222,7 @@ def result_shape(w: PathWriter, profile: Profile) -> Shape:
 
 
 def _as_result(shape: Shape) -> Shape:
-    shape = _in_words(shape)
+    shape = _in_words(shapes.as_object(shape) if isinstance(shape, BodyShape) else shape)
     return shape._replace(hold=Hold.OWNED) if isinstance(shape, RefShape) else shape
 
 
@@ -225,7 +230,7 @@ def _call_unit(w: PathWriter, profile: Profile) -> None:
     """Its frame is at the top, as if it were to be inlined."""
     b, frame, compilation, slots = w.b, w.frame, w.compilation, parameter_slots(profile)
     w.state.is_intact, w.state.start = True, None
-    given = as_parameters(profile, shapes.shapes_of(w.state, [frame.slots[slot] for slot in slots]))
+    given = as_parameters(profile, [shapes.shapes_of(w.state, [frame.slots[slot]])[0] for slot in slots])
     wanted = w.experience.parameters.setdefault(profile, given)
     if (both := as_parameters(profile, shapes.joined(wanted, given))) != wanted:
         w.experience.parameters[profile] = wanted = both
@@ -242,7 +247,7 @@ def _call_unit(w: PathWriter, profile: Profile) -> None:
     runs.put(b, w.run, RunWord.FUEL, control.count_work(w))
     depth, shape = b.add(w.depth, len(w.state.frames) - 1), result_shape(w, profile)
     name = compilation.units.setdefault(profile, f"unit{len(compilation.units)}")
-    first = b.variable(I64, b.invoke(name, w.run, depth, 0, *(conforming.as_argument(w, each) for each in words)))
+    first = b.variable(I64, b.invoke(name, w.run, depth, 0, *(holding.as_argument(w, each) for each in words)))
     w.note_danger()
     with b.when(b.ne(runs.get(b, w.run, RunWord.EXIT), 0), is_rare=True):
         _finish_in_python(w, calling.finish(b, w.run, depth, holding.kinds_address(w, conforming.kinds_of(shape))))
@@ -274,7 +279,7 @@ def _return_from_unit(w: PathWriter) -> None:
         guesses.results[frame.profile], guesses.is_spoilt, w.has_ended = both, True, True
         return
     conforming.make_objects(w, frame.stack, [shape], len(frame.stack) - 1)
-    words = [conforming.as_argument(w, each) for each in conforming.flatten(w, frame.stack.pop(), shape)]
+    words = [holding.as_argument(w, each) for each in conforming.flatten(w, frame.stack.pop(), shape)]
     _release_locals(w, len(frame.slots))
     holding.put_words(w, words[1:], 1)
     runs.put(b, w.run, RunWord.FUEL, control.count_work(w))
@@ -288,7 +293,8 @@ def _return_from_unit(w: PathWriter) -> None:
 def _release_locals(w: PathWriter, count: int, kept: int = 0) -> None:
     """Those of the first so many slots, and of the stack but for `kept` entries at its top."""
     frame = w.frame
-    dropped = [*frame.slots[:count], *frame.stack[: len(frame.stack) - kept], *w.state.temporaries]
+    variables = frame.slots[:count][:: -1 if objects.DROPS_LAST_VARIABLE_FIRST else 1]
+    dropped = [*w.state.temporaries, *frame.stack[: len(frame.stack) - kept], *variables]
     frame.slots[:count], w.state.temporaries = [None] * count, []
     del frame.stack[: len(frame.stack) - kept]
     holding.recall_loans(w, len(w.state.frames) - 1)

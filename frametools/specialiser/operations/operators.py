@@ -330,12 +330,6 @@ def _append_text(w: PathWriter, left: Ref, right: Item) -> Item:
 # Handlers
 
 
-@operation("enter_handler")
-def _enter_handler(w: PathWriter, _: None) -> None:
-    (exception,) = holding.take(w, 1)
-    w.frame.stack += [Handled((exception,)), holding.lent(exception)]
-
-
 @operation("leave_handler")
 def _leave_handler(w: PathWriter, _: None) -> None:
     holding.give(w, 1)

@@ -9,7 +9,7 @@ from typing import Any
 from frametools.machine.ir.model import F32, F64, I64, INTEGERS, Value, constant, known
 from frametools.machine.rules.numbers.conversions import as_double
 from frametools.machine.rules.objects import places, sequences
-from frametools.machine.rules.objects.references import length_of, tuple_item
+from frametools.machine.rules.objects.references import length_of, list_items, tuple_item
 from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
@@ -59,7 +59,7 @@ def item_at(w: PathWriter, layout: ItemLayout, address: Value, position: Value) 
     if kind is list and FREE_THREADED:
         return access.load(w, places.list_place, address, position)
     if kind is list:
-        return Ref(b.read(b.add(places.list_items(b, address), b.mul(position, 8)), 0, "item"), Hold.HEAP)
+        return Ref(b.read(b.add(list_items(b, address), b.mul(position, 8)), 0, "item"), Hold.HEAP)
     if kind is tuple:
         return Ref(tuple_item(b, address, position), Hold.HEAP)
     if kind is str:

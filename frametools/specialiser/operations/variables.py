@@ -17,7 +17,7 @@ from frametools.specialiser.narrowing import settled
 from frametools.specialiser.observing import has_private_cells
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.table import operation
-from frametools.specialiser.writer import PathWriter
+from frametools.specialiser.writer import ExitCause, PathWriter
 
 
 
@@ -67,6 +67,8 @@ def variable(w: PathWriter, slot: int) -> Any:
 
 @operation("load_fast")
 def _load_fast(w: PathWriter, slot: int) -> None:
+    if w.frame.slots[slot] is None and w.frame.profile.is_prelude:  # No loop has set it on this path yet.
+        return w.exit(ExitCause.OTHER)
     w.frame.stack.append(variable(w, slot))
 
 

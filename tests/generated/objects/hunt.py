@@ -63,8 +63,6 @@ def check(seed, plain=False):
 def _work(seeds, plain):
     """Prints a line for each seed, so that the first one missing is the one that crashed."""
     lines, sys.stdout = sys.stdout, sys.stderr
-    if not plain:
-        import tests.specialiser.forcing  # noqa: F401 (without it, fail once and not for each seed)
     faulthandler.enable()
     print("ready", file=lines, flush=True)
     for seed in seeds:

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.numbers import box_wide, float_value, give_up_if_null, read_wide
-from frametools.machine.rules.objects.places import list_items
+from frametools.machine.rules.objects.references import items_of, list_items
 from frametools.machine.rules.objects.references import acquire, length_of, release, tuple_item
-from frametools.machine.rules.objects.routines import rarely_called, Routine, api, reserve
+from frametools.machine.rules.objects.routines import saving_registers, Routine, api, reserve
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
 from frametools.machine.runtime.pausing import now
 from frametools.native.layouts import FREE_THREADED, objects
@@ -45,6 +46,12 @@ LONG_WORK = 2_000  # is counted for a call that may take any time, so that the c
 # What is taken off the recursion limit for compiled calls leaves so many, as leaving machine code needs frames.
 _SPARE_FRAMES = 60
 _NO_MEMORY = -1
+_MAKERS: dict[WordKind, Callable[[Builder, Value], Value]] = {
+    WordKind.INT: lambda b, word: api(b, "PyLong_FromLongLong", word),
+    WordKind.FLOAT: lambda b, word: api(b, "PyFloat_FromDouble", b.op("bitcast", word, to=F64)),
+    WordKind.BOOL: lambda b, word: api(b, "PyBool_FromLong", word),
+    WordKind.CHARACTER: lambda b, word: api(b, "PyUnicode_FromOrdinal", word),
+}
 
 
 def words_of(b: Builder, run: Value) -> Value:
@@ -85,16 +92,10 @@ def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
                 with b.count(WordKind.OBJECT + 1, kind):
                     b.perform(c_function("Py_DecRef"), word)
                 b.break_if(TRUE, done)
-            makers = {
-                WordKind.INT: lambda: api(b, "PyLong_FromLongLong", word),
-                WordKind.FLOAT: lambda: api(b, "PyFloat_FromDouble", b.op("bitcast", word, to=F64)),
-                WordKind.BOOL: lambda: api(b, "PyBool_FromLong", word),
-                WordKind.CHARACTER: lambda: api(b, "PyUnicode_FromOrdinal", word),
-                WordKind.WIDE: lambda: box_wide(b, word, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3))),
-            }
+            makers = {**_MAKERS, WordKind.WIDE: lambda b, low: box_wide(b, low, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3)))}
             for each, make in makers.items():
                 with b.when(b.eq(kind, each)):
-                    b.set(made, make())
+                    b.set(made, make(b, word))
                     b.break_if(b.ne(b.get(made), 0), done)
             b.set(has_failed, 1)
         _set_word(b, run, number, b.get(made))
@@ -125,6 +126,28 @@ def _unbox_words(b: Builder, run: Value, kinds: Value, items: Value) -> None:
             _set_word(b, run, at, float_value(b, item))
         with b.when(b.eq(kind, WordKind.WIDE)):
             read_wide(b, item, b.add(words_of(b, run), b.mul(at, 8)))
+
+
+@functools.cache
+def tuple_maker(kinds: tuple[WordKind, ...]) -> Routine:
+    """It takes borrowed values of those kinds, none of which is wide."""
+
+    def make(b: Builder, *words: Value) -> Value:
+        made = api(b, "PyTuple_New", len(words))
+        give_up_if_null(b, made)
+        for index, (kind, word) in enumerate(zip(kinds, words, strict=True)):
+            if kind is WordKind.OBJECT:
+                acquire(b, item := word)
+            else:
+                with b.when(b.eq(item := _MAKERS[kind](b, word), 0), is_rare=True):
+                    b.perform(c_function("Py_DecRef"), made)
+                give_up_if_null(b, item)
+            b.write(made, objects.TUPLE_ITEMS + 8 * index, "item", item)
+        if WordKind.OBJECT not in kinds:  # The collector would find that it needn't look at it.
+            b.perform(c_function("PyObject_GC_UnTrack"), made)
+        return made
+
+    return Routine(make, f"make_tuple_{''.join(map(str, kinds))}", len(kinds))
 
 
 @Routine
@@ -171,6 +194,14 @@ def call_quietly(b: Builder, run: Value, kinds: Value, function: Value) -> Value
     give_up_if_null(b, b.sub(count, _NO_MEMORY))
     result = api(b, "PyObject_Vectorcall", function, words_of(b, run), count, 0)
     _release_words(b, run, count)
+    give_up_if_null(b, result)
+    return result
+
+
+@Routine
+def call_on_objects(b: Builder, run: Value, function: Value, count: Value) -> Value:
+    """The same, where all the values are objects."""
+    result = api(b, "PyObject_Vectorcall", function, words_of(b, run), count, 0)
     give_up_if_null(b, result)
     return result
 
@@ -238,7 +269,7 @@ def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     return error
 
 
-@rarely_called
+@saving_registers
 def poll(b: Builder, run: Value, function: Value) -> Value:
     """Looks at the clock, and now and then calls a Python function. That runs handlers and other threads."""
     fuel = planned(b, run, PlanWord.FUEL)

@@ -10,9 +10,9 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I32, I64, TRUE, Value, constant
 from frametools.machine.rules.numbers.conversions import EXACT_INTEGERS
 from frametools.machine.rules.objects.numbers import TOO_LARGE, float_value, int_value
-from frametools.machine.rules.objects.places import list_items
+from frametools.machine.rules.objects.references import items_of, list_items
 from frametools.machine.rules.objects.references import is_among, length_of, tuple_item, type_of
-from frametools.machine.rules.objects.routines import rarely_called, Routine, api
+from frametools.machine.rules.objects.routines import saving_registers, Routine, api
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 
@@ -116,7 +116,7 @@ def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operan
     is_sequence = b.op("and", _compares_like(b, mine, tuple), _compares_like(b, other, tuple))
     with b.when(is_sequence if FREE_THREADED else b.op("or", is_sequence, are_both(list))):
         b.return_if(b.eq(depth, 0), 0)
-        xs, ys = (_items_of(b, each, is_sequence) for each in (left, right))
+        xs, ys = (items_of(b, each) for each in (left, right))
         x, y = length_of(b, left), length_of(b, right)
         with b.count(0, b.op("smin", x, y)) as index:
             pair = (b.read(b.add(items, b.mul(index, 8)), 0, "item") for items in (xs, ys))
@@ -148,14 +148,7 @@ def _as_double(b: Builder, number: Value, kind: Value) -> Value:
     return b.get(result)
 
 
-def _items_of(b: Builder, sequence: Value, is_tuple: Value) -> Value:
-    items = b.variable(I64, b.add(sequence, objects.TUPLE_ITEMS))
-    with b.when(b.not_(is_tuple)):
-        b.set(items, list_items(b, sequence))
-    return b.get(items)
-
-
-@rarely_called
+@saving_registers
 def int_order(b: Builder, held: Value, value: Value) -> Operand:
     """EQUAL, APART or zero, for an object and an integer that has none."""
     kind = type_of(b, held)

@@ -13,7 +13,7 @@ from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
-from frametools.machine.rules.objects.routines import rarely_called, Routine, api, gives_up
+from frametools.machine.rules.objects.routines import saving_registers, Routine, api, gives_up
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.machine.rules.objects.tables import dict_place, first_entry, has_only_strings, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
@@ -36,12 +36,14 @@ class FactRow(NamedTuple):
     owner: int
     name: int = 0
     expected: int = 0
-    memo: int = 0  # what the last check has found: an entry's index, or a group's 32 bits
-    place: int = 0  # where it found an entry's value
+    # The last check has found these.
+    memo: int = 0  # the version of a dict's keys, or a group's 32 bits
+    keys: int = 0
+    place: int = 0  # of an entry's value
 
 
 ROW_BYTES, PLACE = 8 * len(FactRow._fields), 8 * FactRow._fields.index("place")
-_MEMO = 8 * FactRow._fields.index("memo")
+_MEMO, _KEYS = (8 * FactRow._fields.index(name) for name in ("memo", "keys"))
 
 
 def _is_expected(b: Builder, found: Value, expected: Value) -> Value:
@@ -55,18 +57,15 @@ def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
         with b.when(b.ne(found, WAS_EMPTY)):
             b.perform(c_function("Py_DecRef"), found)
         return b.select(b.eq(found, WAS_EMPTY), 0, found)
-    keys, index, place = b.read(table, objects.DICT_KEYS, "keys"), b.read(row, _MEMO, "row"), b.variable(I64)
-    first = first_entry(b, keys)
-    with b.leavable() as done:
-        is_plain = b.op("and", has_only_strings(b, keys), b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0))
-        with b.when(b.op("and", is_plain, b.op("ult", index, b.read(keys, objects.KEYS_ENTRIES, "keys")))):
-            entry = b.add(first, b.mul(index, 16))
-            b.set(place, b.add(entry, 8))
-            b.break_if(b.eq(b.read(entry, 0, "item"), name), done)
-        b.set(place, dict_place("o")(b, gives_up(b), table, name))
-        b.write(row, _MEMO, "row", b.op("lshr", b.sub(b.get(place), first), 4))
-    b.write(row, PLACE, "row", b.get(place))
-    return b.read(b.get(place), 0, "item")
+    # CPython numbers the keys of a dict whose names it has looked up, and takes the number away if they change.
+    keys = b.read(table, objects.DICT_KEYS, "keys")
+    version = b.op("zext", b.read(keys, objects.KEYS_VERSION, "keys", I32), to=I64)
+    is_same = b.all([b.eq(keys, b.read(row, _KEYS, "row")), b.eq(version, b.read(row, _MEMO, "row")), b.ne(version, 0)])
+    with b.when(b.not_(b.op("and", is_same, b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0)))):
+        b.write(row, PLACE, "row", dict_place("o")(b, gives_up(b), table, name))
+        b.write(row, _KEYS, "row", keys)
+        b.write(row, _MEMO, "row", version)
+    return b.read(b.read(row, PLACE, "row"), 0, "item")
 
 
 @Routine
@@ -98,7 +97,7 @@ def _rows_hold(b: Builder, first: Value, end: Value) -> int:
     return 1
 
 
-@rarely_called
+@saving_registers
 def facts_hold(b: Builder, run: Value) -> int:
     rows = (runs.planned(b, run, word) for word in (PlanWord.FACTS, PlanWord.FACTS_END))
     gives_up(b)(b.ne(_rows_hold(b, *rows), 0))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I64, Value
 from frametools.machine.rules.objects.places import NOWHERE, Finder
-from frametools.machine.rules.objects.routines import rarely_called, Need, Routine, gives_up
+from frametools.machine.rules.objects.routines import saving_registers, Need, Routine, gives_up
 from frametools.machine.rules.objects.tables import dict_search, prepare_to_replace
 from frametools.native.layouts import FREE_THREADED, objects
 
@@ -47,7 +47,7 @@ def _write_order(b: Builder, values: Value, used: Operand, indices: Sequence[Ope
     b.write(values, objects.VALUES_USED, "order", b.op("trunc", b.add(used, len(indices)), to=I8))
 
 
-@rarely_called
+@saving_registers
 def note_order(b: Builder, values: Value, index: Value) -> None:
     _write_order(b, values, b.op("zext", b.read(values, objects.VALUES_USED, "order", I8), to=I64), [index])
 
@@ -59,7 +59,7 @@ def fill_order(b: Builder, instance: Value, offset: int, indices: Sequence[int])
     return values
 
 
-@rarely_called
+@saving_registers
 def place_in_dict(b: Builder, table: Value, name: Value, to_write: Value) -> Operand:
     """For the word that holds an instance's dict, if it has one."""
     b.return_if(b.eq(table, 0), b.select(b.eq(to_write, 0), NOWHERE, 0))

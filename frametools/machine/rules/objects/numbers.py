@@ -7,10 +7,10 @@ import operator
 from typing import Any
 
 from frametools.machine.ir.builder import Builder, Operand
-from frametools.machine.ir.model import F64, I32, I64, I256, TRUE, Value, constant
+from frametools.machine.ir.model import F64, I8, I32, I64, I256, TRUE, Value, constant
 from frametools.machine.rules.numbers.arithmetic import COMPARISONS, compare
-from frametools.machine.rules.objects.references import acquire, has_type, is_unshared, release, release_if_any
-from frametools.machine.rules.objects.routines import rarely_called, Need, Routine, api, gives_up, reserve
+from frametools.machine.rules.objects.references import acquire, has_type, is_ascii, is_unshared, length_of, release, release_if_any
+from frametools.machine.rules.objects.routines import saving_registers, Need, Routine, api, gives_up, reserve
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
@@ -51,7 +51,7 @@ def int_value(b: Builder, integer: Value, need: Need | None = None) -> Value:
     return b.get(result)
 
 
-@rarely_called
+@saving_registers
 def _long_value(b: Builder, integer: Value) -> Value:
     count, sign = digits_and_sign(b, integer)
     low = b.op("or", _digit(b, integer, 0), b.op("shl", _digit(b, integer, 1), objects.DIGIT_BITS))
@@ -78,7 +78,7 @@ def float_value(b: Builder, number: Value) -> Value:
     return b.read(number, objects.REAL, "number", F64)
 
 
-@Routine
+@saving_registers
 def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
     """Stores it in a word that owns a reference, or is NULL. An object that only that word has is used again."""
     old, shared = b.read(place, 0, "item"), b.sub(value, _LEAST_SHARED)
@@ -95,10 +95,15 @@ def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
             b.write(old, objects.LENGTH, "length", b.select(b.lt(value, 0), *sizes))
             b.write(old, objects.DIGITS, "number", b.op("trunc", b.op("smax", value, b.sub(0, value)), to=I32))
             b.return_if(TRUE, 1)
+    return _put_new_int(b, run, place, value)
+
+
+@saving_registers
+def _put_new_int(b: Builder, run: Value, place: Value, value: Value) -> int:
     return _replace(b, run, place, api(b, "PyLong_FromLongLong", value))
 
 
-@rarely_called
+@saving_registers
 def put_float(b: Builder, run: Value, place: Value, bits: Value) -> int:
     """As for `put_int`."""
     old, value = b.read(place, 0, "item"), b.op("bitcast", bits, to=F64)
@@ -125,6 +130,20 @@ def give_up_if_null(b: Builder, made: Value) -> None:
     with b.when(b.eq(made, 0), is_rare=True):
         b.perform(c_function("PyErr_Clear"))
         b.return_if(TRUE, 0)
+
+
+@Routine
+def parse_digits(b: Builder, text: Value) -> Value:
+    """What `int` makes of a short string of ASCII digits with an optional minus sign, or else TOO_LARGE."""
+    length = length_of(b, text)
+    b.return_if(b.not_(b.op("and", is_ascii(b, text), b.between(1, length, 18))), TOO_LARGE)
+    is_negative = b.op("and", b.eq(b.read(text, objects.ASCII_DATA, "text", I8), ord("-")), b.lt(1, length))
+    total = b.variable(I64, 0)
+    with b.count(b.op("zext", is_negative, to=I64), length) as index:
+        digit = b.sub(b.op("zext", b.read(b.add(text, index), objects.ASCII_DATA, "text", I8), to=I64), ord("0"))
+        b.return_if(b.not_(b.op("ult", digit, 10)), TOO_LARGE)
+        b.set(total, b.add(b.mul(b.get(total), 10), digit))
+    return b.select(is_negative, b.sub(0, b.get(total)), b.get(total))
 
 
 def fits_a_word(b: Builder, wide: Value) -> Value:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import Value
-from frametools.machine.rules.objects.references import acquire, length_of
+from frametools.machine.rules.objects.references import acquire, length_of, list_items
 from frametools.machine.rules.objects.routines import Need, Routine, gives_up, locking
 from frametools.native.layouts import objects
 
@@ -21,10 +21,6 @@ Finder = Callable[..., Value]  # It takes the builder, a `Need`, the object and 
 _NULL = array.array("q", [0])
 NOWHERE = _NULL.buffer_info()[0]  # the place of a key that is missing
 WAS_EMPTY = 1  # The routines below give this in place of NULL, as zero means that they have given up.
-
-
-def list_items(b: Builder, items: Operand) -> Value:
-    return b.read(items, objects.LIST_ITEMS, "items")
 
 
 def list_place(b: Builder, need: Need, items: Value, position: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.routines import rarely_called, Routine
+from frametools.machine.rules.objects.routines import saving_registers, Routine
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
@@ -15,7 +15,8 @@ from frametools.native.system.foreign import c_function
 # An object of one of these holds no other, and has no finalizer and no weak references.
 PLAIN_TYPES = (int, float, str, bytes, complex, bool, type(None), range)
 _COUNT = I32 if objects.HAS_IMMORTALS else I64
-_SHORT_TUPLE = 8
+_FEW_ITEMS = 16  # To look at more would take longer than to check the facts again.
+_SEARCHED = (tuple,) if FREE_THREADED else (tuple, list)
 
 
 def type_of(b: Builder, target: Operand) -> Value:
@@ -37,6 +38,23 @@ def length_of(b: Builder, target: Operand) -> Value:
 
 def tuple_item(b: Builder, items: Operand, index: Operand) -> Value:
     return b.read(b.add(items, b.mul(index, 8)), objects.TUPLE_ITEMS, "item")
+
+
+def list_items(b: Builder, items: Operand) -> Value:
+    return b.read(items, objects.LIST_ITEMS, "items")
+
+
+def items_of(b: Builder, sequence: Value) -> Value:
+    """For an exact list, or any tuple."""
+    items = b.variable(I64, b.add(sequence, objects.TUPLE_ITEMS))
+    with b.when(has_type(b, sequence, list)):
+        b.set(items, list_items(b, sequence))
+    return b.get(items)
+
+
+def is_ascii(b: Builder, text: Value) -> Value:
+    state = b.read(text, objects.STR_STATE, "state", I32)
+    return b.eq(b.op("and", state, objects.IS_COMPACT_ASCII), objects.IS_COMPACT_ASCII)
 
 
 def is_unshared(b: Builder, target: Value) -> Value:
@@ -79,10 +97,13 @@ def release_if_any(b: Builder, run: Value, target: Value) -> None:
 def _dies_quietly(b: Builder, target: Value, depth: Value) -> int:
     kind = type_of(b, target)
     b.return_if(is_among(b, kind, PLAIN_TYPES), 1)
-    b.return_if(b.op("or", b.ne(kind, id(tuple)), b.eq(depth, 0)), 0)
-    b.return_if(b.lt(_SHORT_TUPLE, length_of(b, target)), 0)
+    b.return_if(b.op("or", b.not_(is_among(b, kind, _SEARCHED)), b.eq(depth, 0)), 0)
+    b.return_if(b.lt(_FEW_ITEMS, length_of(b, target)), 0)
+    items = items_of(b, target)
     with b.count(0, length_of(b, target)) as index:
-        b.return_if(b.eq(b.invoke("dies_quietly", tuple_item(b, target, index), b.sub(depth, 1)), 0), 0)
+        item = b.read(b.add(items, b.mul(index, 8)), 0, "item")
+        with b.when(b.not_(is_among(b, type_of(b, item), (int, float)))):
+            b.return_if(b.eq(b.invoke("dies_quietly", item, b.sub(depth, 1)), 0), 0)
     return 1
 
 
@@ -94,7 +115,7 @@ def _end(b: Builder, run: Value, target: Value, function: str) -> None:
         b.perform(c_function(function), target)
 
 
-@rarely_called
+@saving_registers
 def _free(b: Builder, run: Value, target: Value) -> None:
     _end(b, run, target, "_Py_Dealloc")
 

@@ -10,7 +10,7 @@ from frametools.forking import without_forks
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I32, I64, TRUE, IRFunction, Type, Value, walk
 from frametools.machine.ir.verifying import verify
-from frametools.machine.llvm.assembly import COLD, to_assembly
+from frametools.machine.llvm.assembly import SAVING, to_assembly
 from frametools.machine.llvm.jit import MachineCode
 from frametools.machine.runtime.helpers import note_address
 from frametools.native.layouts import FREE_THREADED
@@ -40,9 +40,9 @@ class Routine:
         return _addresses[self.name]
 
 
-def rarely_called(body: Body) -> Routine:
-    """It saves the registers that it uses, so that its callers' loops needn't."""
-    return Routine(body, COLD + body.__name__.lstrip("_"))
+def saving_registers(body: Body) -> Routine:
+    """It saves the registers that it uses, so that a loop needn't. That suits one that is short, or rarely called."""
+    return Routine(body, SAVING + body.__name__.lstrip("_"))
 
 
 def locking(body: Body, name: str = "", parameters: int = 0) -> Routine:

@@ -8,8 +8,8 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import BOOL, I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects.comparing import APART, EQUAL, GREATER, LESS, key_order, order, parts_in
 from frametools.machine.rules.objects.numbers import give_up_if_null
-from frametools.machine.rules.objects.places import list_items
-from frametools.machine.rules.objects.references import PLAIN_TYPES, acquire, has_type, is_among, is_unshared, length_of, tuple_item, type_of
+from frametools.machine.rules.objects.references import items_of, list_items
+from frametools.machine.rules.objects.references import PLAIN_TYPES, acquire, has_type, is_among, is_ascii, is_unshared, length_of, tuple_item, type_of
 from frametools.machine.rules.objects.routines import Routine, api, gives_up, locking, reserve
 from frametools.machine.rules.objects import runs
 from frametools.native.layouts import FREE_THREADED, objects
@@ -27,23 +27,10 @@ def _set_item(b: Builder, items: Value, index: Operand, value: Value) -> None:
     b.write(b.add(items, b.mul(index, 8)), 0, "item", value)
 
 
-def _items_of(b: Builder, sequence: Value) -> Value:
-    """For a list or a tuple."""
-    items = b.variable(I64, b.add(sequence, objects.TUPLE_ITEMS))
-    with b.when(has_type(b, sequence, list)):
-        b.set(items, list_items(b, sequence))
-    return b.get(items)
-
-
-def _is_ascii(b: Builder, text: Value) -> Value:
-    state = b.read(text, objects.STR_STATE, "state", I32)
-    return b.eq(b.op("and", state, objects.IS_COMPACT_ASCII), objects.IS_COMPACT_ASCII)
-
-
 def character_at(b: Builder, text: Value, position: Operand) -> Value:
     code = b.variable(I64)
     with b.leavable() as done:
-        with b.when(b.not_(_is_ascii(b, text)), is_rare=True):
+        with b.when(b.not_(is_ascii(b, text)), is_rare=True):
             b.set(code, api(b, "PyUnicode_ReadChar", text, position, gives=I32))
             b.break_if(TRUE, done)
         b.set(code, b.op("zext", b.read(b.add(text, position), objects.ASCII_DATA, "text", I8), to=I64))
@@ -54,7 +41,7 @@ def character_at(b: Builder, text: Value, position: Operand) -> Value:
 def strings_are_equal(b: Builder, left: Value, right: Value) -> Value:
     b.return_if(b.eq(left, right), 1)
     b.return_if(b.ne(length_of(b, left), length_of(b, right)), 0)
-    with b.when(b.op("and", _is_ascii(b, left), _is_ascii(b, right))):  # Each ends with a zero byte.
+    with b.when(b.op("and", is_ascii(b, left), is_ascii(b, right))):  # Each ends with a zero byte.
         b.return_if(b.ne(*(b.read(each, objects.ASCII_DATA, "text", I8) for each in (left, right))), 0)
     return b.op("zext", b.eq(api(b, "PyUnicode_Compare", left, right, gives=I32), 0), to=I64)
 
@@ -138,7 +125,7 @@ def item_search(pattern: str) -> Routine:
     """It takes a list or a tuple and a key's parts, and finds the first item that is equal."""
 
     def search(b: Builder, sequence: Value, *parts: Value) -> int:
-        items = _items_of(b, sequence)
+        items = items_of(b, sequence)
         with b.count(0, length_of(b, sequence)) as index:
             found = key_order(b, pattern, _item(b, items, index), parts)
             b.return_if(b.eq(found, 0), 0)
@@ -160,7 +147,7 @@ def _is(b: Builder, wanted: Operand, left: Value, right: Value) -> Value:
 @locking
 def extreme_item(b: Builder, sequence: Value, wanted: Value) -> Value:
     """A new reference to the first item that no other is LESS than, or GREATER."""
-    items = _items_of(b, sequence)
+    items = items_of(b, sequence)
     gives_up(b)(b.ne(length_of(b, sequence), 0))
     best = b.variable(I64, _item(b, items, 0))
     with b.count(1, length_of(b, sequence)) as index:
@@ -172,7 +159,7 @@ def extreme_item(b: Builder, sequence: Value, wanted: Value) -> Value:
 
 @locking
 def bisect(b: Builder, sequence: Value, item: Value, is_right: Value) -> Value:
-    items, low, high = _items_of(b, sequence), b.variable(I64, 0), b.variable(I64, length_of(b, sequence))
+    items, low, high = items_of(b, sequence), b.variable(I64, 0), b.variable(I64, length_of(b, sequence))
     with b.leavable(repeats=True) as search:
         b.break_if(b.le(b.get(high), b.get(low)), search)
         middle = b.op("lshr", b.add(b.get(low), b.get(high)), 1)
