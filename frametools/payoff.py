@@ -67,13 +67,17 @@ STARTING_TO_OBSERVE = 30 * _MILLISECOND
 SPECIALISING_AN_INSTRUCTION, COMPILING_AN_IR_INSTRUCTION = 800 * _MICROSECOND, 50 * _MICROSECOND
 # Calls from real bytecode are followed so deep, and into so many functions, to find the work that is hot.
 DEEPEST_FOLLOWED, MOST_FOLLOWED = 24, 32
+LOOKING_AT_A_CALLEE = 2 * _MICROSECOND
 WORTH_FOLLOWING = 100 * _MICROSECOND  # After a shorter call, the next few of that function aren't.
 
 # What the specialiser inlines. Sizes count the instructions that have been seen to run.
 ALWAYS_INLINED, MOST_INLINED = 24, 160  # of a callee, and of all its copies together
 DEEPEST_INLINED, MOST_YIELDS = 8, 3
 LONG_PROGRAM = 3_000  # After so many, only comprehensions are inlined.
-SHORT_LOOP_BODY, LONGEST_REPEATED = 60, 600  # of a loop that is written more than once, and of the code so far
+SHORT_LOOP_BODY, LONGEST_REPEATED = (
+    60,
+    600,
+)  # of a loop that is written more than once, and of the code so far
 COVERS_AN_INSTRUCTION = 2  # the least that plain Python takes for one
 
 # Whether a loop that calls out to Python stays in machine code.

@@ -115,7 +115,9 @@ class ExcerptAssembler(Assembler):
             self._subscript()
             self.emit("STORE_FAST", len(self.varnames) - 1)
         size = len(bound)
-        entries = (*shape.stack, Content.VALUE) if opening in (Opening.THROW, Opening.PASS_ON) else shape.stack
+        entries = (
+            (*shape.stack, Content.VALUE) if opening in (Opening.THROW, Opening.PASS_ON) else shape.stack
+        )
         for held in entries:
             if held is Content.NULL:
                 self.emit("PUSH_NULL")

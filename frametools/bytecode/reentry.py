@@ -120,13 +120,20 @@ def excerpt(
 
 
 def generator_at(
-    code: CodeType, offset: int, shape: FrameShape, namespace: dict[str, Any], state: Any, opening: Opening = Opening.GO_ON
+    code: CodeType,
+    offset: int,
+    shape: FrameShape,
+    namespace: dict[str, Any],
+    state: Any,
+    opening: Opening = Opening.GO_ON,
 ) -> Any:
     """A new generator that starts there, with that state."""
     made = _generators(code)
     if (offset, shape, opening) not in made:
         made[offset, shape, opening] = excerpt(code, offset, shape, EVERYWHERE, opening).code
-    return FunctionType(made[offset, shape, opening], namespace, None, None, cells_in(state, code, shape))(state)
+    return FunctionType(made[offset, shape, opening], namespace, None, None, cells_in(state, code, shape))(
+        state
+    )
 
 
 @per_code
@@ -144,7 +151,12 @@ class _Arrangement:
     """Decides what goes where in an excerpt. A label is an offset, or `_Copied`."""
 
     def __init__(
-        self, code: CodeType, shapes: dict[int, FrameShape], leaving: set[int], countdown: Countdown | None, adapter: object
+        self,
+        code: CodeType,
+        shapes: dict[int, FrameShape],
+        leaving: set[int],
+        countdown: Countdown | None,
+        adapter: object,
     ) -> None:
         self._code, self._shapes, self._leaving = code, shapes, leaving
         self._out = ExcerptAssembler(code, countdown, adapter)

@@ -23,9 +23,7 @@ _OF_A_PLAIN_FUNCTION = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
 _LOOKED_AT = {"import_from": 1, "match_kind": 1, "match_keys": 2, "match_exception": 2}
 # These need the real frame, or can't be seen from outside it.
 _NEED_THEIR_FRAME = frozenset(
-    """load_fast store_fast delete_fast save_fast make_cell load_cell store_cell delete_cell return jump
-    return_generator yield send cleanup_throw reraise enter_handler leave_handler wrap_stop_iteration exit_with
-    load_namespace_or_cell""".split()
+    ["load_fast", "store_fast", "delete_fast", "save_fast", "make_cell", "load_cell", "store_cell", "delete_cell", "return", "jump", "return_generator", "yield", "send", "cleanup_throw", "reraise", "enter_handler", "leave_handler", "wrap_stop_iteration", "exit_with", "load_namespace_or_cell"]
 )
 _LAST_VARIABLE = ".stub"
 _TESTS = ("jump_if", "jump_or_pop")

@@ -72,6 +72,7 @@ class Entry:
         self.segments: Segments = ()
         self.guards: list[GuardSet] = []  # of the segments, oldest first
         self.is_closed = False  # Nothing more is traced here.
+        self.is_handed_over = False  # Its first segment is the specialiser's.
         self.races = 0  # traces in a row that another thread may have spoilt
         self.time_to_trace = 0.0  # It has been found to take at least so many nanoseconds.
 

@@ -58,6 +58,7 @@ class Handover:
         self._is_open = False
         self.pace.after_call_in_vain = self._after_call_in_vain
 
+    @sheltered
     def begin(self) -> None:
         self.may_begin = False
         self.refusal = _why_impossible()
@@ -65,6 +66,8 @@ class Handover:
             module = import_whole("frametools.dispatch.specialising_importlib_bootstrap")
             self.specialising = self.specialising or module.Specialising(self)
             self.is_in_force = True
+            if not self._is_open:
+                self.open_first()
 
     def give_back(self, reason: str = "") -> None:
         """With a reason, it isn't tried again."""
@@ -76,17 +79,13 @@ class Handover:
         self._calls_in_vain, self._time_in_vain = self._calls_in_vain + 1, self._time_in_vain + time
         if self._time_in_vain >= payoff.IN_VAIN_BEFORE_OBSERVING and self.has_python_work():
             self.time_before = self._time_in_vain / self._calls_in_vain
-            self._begin_late()
-
-    @sheltered
-    def _begin_late(self) -> None:
-        self.begin()
-        if self.is_in_force and not self._is_open:
-            self.open_first()
+            self.begin()
 
     def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:
         self._is_open |= is_call
-        segment: Callable[[State], Any] = self.specialising.segment_at(start, is_call) if self.is_in_force else _miss
+        segment: Callable[[State], Any] = (
+            self.specialising.segment_at(start, is_call) if self.is_in_force else _miss
+        )
         return segment
 
 
@@ -124,7 +123,9 @@ def may_use_arrays(start: Start, state: State) -> bool:
             return False
         seen.add(id(value))
         if kind is types.FunctionType:
-            parts = [value.__globals__.get(name) for name in names_in(value.__code__)] + [*(value.__closure__ or ())]
+            parts = [value.__globals__.get(name) for name in names_in(value.__code__)] + [
+                *(value.__closure__ or ())
+            ]
             return any(leads_to_one(part, depth) for part in parts) if len(seen) < 200 else False
         return any(leads_to_one(part, depth - 1) for part in first_parts(value, _WIDEST_LOOK))
 
@@ -139,7 +140,9 @@ def first_parts(value: Any, most: int) -> list[Any]:
         return [*value[:most]]
     if kind is dict:
         return [*itertools.islice(value.values(), most)]
-    is_small = kind is types.CellType or (kind.__flags__ & _IS_A_HEAP_TYPE and not issubclass(kind, _CONTAINERS))
+    is_small = kind is types.CellType or (
+        kind.__flags__ & _IS_A_HEAP_TYPE and not issubclass(kind, _CONTAINERS)
+    )
     return gc.get_referents(value)[:most] if is_small else []
 
 
@@ -147,13 +150,19 @@ _IS_A_HEAP_TYPE = 1 << 9
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, type)
 
 
-def is_for_the_specialiser(captured: Capture, code: types.CodeType, is_plain_python: bool) -> bool:
-    """For a trace that has just ended."""
+def is_for_the_specialiser(
+    captured: Capture, code: types.CodeType, is_plain_python: bool, steps: int
+) -> bool:
+    """For a trace that has just ended. `steps` counts those of the function's callees too."""
     nodes, cause = [*captured.graph.walk()], captured.ending.cause
     has_regions = any(node.op == "loop" for node in nodes)
     if is_plain_python:
         is_broken = cause is not None or captured.hazard is not None
-        is_too_much = cause is not None and cause.kind in _TOO_MUCH
-        return is_too_much or (has_regions and (is_broken or not has_numpy_2())) or (is_broken and bool(loop_bodies(code)))
+        is_too_much = cause is not None and (cause.kind in _TOO_MUCH or steps > payoff.STEPS_WITHOUT_ARRAYS)
+        return (
+            is_too_much
+            or (has_regions and (is_broken or not has_numpy_2()))
+            or (is_broken and bool(loop_bodies(code)))
+        )
     makes_arrays = any(node.info is not None and node.info.is_array for node in nodes)
     return cause is not None and cause.kind in _TOO_MUCH and not has_regions and not makes_arrays

@@ -100,7 +100,9 @@ class Pace(Race):
     """Whether a function's calls go to its segments or to its real bytecode. The driver times them."""
 
     def __init__(self) -> None:
-        self.after_call_in_vain: Callable[[int], None] = lambda time: None  # It was long, and had no machine code.
+        self.after_call_in_vain: Callable[[int], None] = lambda time: (
+            None
+        )  # It was long, and had no machine code.
         self.start_afresh()
 
     def start_afresh(self) -> None:

@@ -95,11 +95,13 @@ class Specialising:
             return patched_builtins.call_with_genuine(functools.partial(self.real, start, opening, follows))
         code = start.code
         is_followed = not is_resumable(code) and suits_specialising(code, start.scopes[0])
-        follows = follows and is_followed and self._handover.is_in_force
+        follows = follows and is_followed and self.spells.may_follow()
         countdown = self.countdown_of(start) if is_followed and loop_bodies(code) else None
         if (key := (id(code), start.offset, start.shape, opening, follows)) not in self._excerpts:
             gate = functools.partial(self._gate, start)
-            made = _ObservedExcerpt(start, gate, opening=opening, countdown=countdown, adapter=self.adapter if follows else None)
+            made = _ObservedExcerpt(
+                start, gate, opening=opening, countdown=countdown, adapter=self.adapter if follows else None
+            )
             made.spells = self.spells
             self._excerpts[key] = made
         if countdown is not None:
@@ -107,17 +109,30 @@ class Specialising:
         return self._excerpts[key]
 
     def countdown_of(self, start: Start) -> Countdown:
-        return self._countdowns.get(id(start.code)) or self._countdowns.setdefault(id(start.code), Countdown(2))
+        return self._countdowns.get(id(start.code)) or self._countdowns.setdefault(
+            id(start.code), Countdown(2)
+        )
 
     def caller_for(self, given: FunctionType) -> Any:
+        self.spells.lookups += 1
         function = original_of(given)
         code = function.__code__
         if id(code) not in self._callees and len(self._callees) < payoff.MOST_FOLLOWED:
-            is_suited = not patched_builtins.replaced() and not is_resumable(code) and suits_specialising(code, function.__globals__)
-            may_work_long = is_suited and (loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values())))
+            is_suited = (
+                not patched_builtins.replaced()
+                and not is_resumable(code)
+                and suits_specialising(code, function.__globals__)
+            )
+            may_work_long = is_suited and (
+                loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values()))
+            )
             self._callees[id(code)] = _Callee(self, function) if may_work_long else None
         callee = self._callees.get(id(code))
-        if callee is None or callee.start.code is not code or callee.start.scopes[0] is not function.__globals__:
+        if (
+            callee is None
+            or callee.start.code is not code
+            or callee.start.scopes[0] is not function.__globals__
+        ):
             return function
         return callee.caller_for(function)
 
@@ -235,7 +250,9 @@ class _Back(Junction):
         else:
             unfolding = _Unfolding(run.owner)
             rebuilder = Rebuilder(point, record[3:], unfolding.finisher)
-            unfolding.frames, unfolding.raised = patched_builtins.call_with_genuine(lambda: rebuilder.frames(error))
+            unfolding.frames, unfolding.raised = patched_builtins.call_with_genuine(
+                lambda: rebuilder.frames(error)
+            )
             transfer = Transfer((unfolding, 0))
         record[:] = ()
         return transfer
@@ -291,7 +308,10 @@ class _Unfolding(Junction):
     @override
     def onward(self, state: int) -> Transfer:
         profile, offset, shape, values, has_returned = self.frames[state]
-        start, is_last = Start(profile.code, (profile.globals, profile.builtins), offset, shape), len(self.frames) == 1
+        start, is_last = (
+            Start(profile.code, (profile.globals, profile.builtins), offset, shape),
+            len(self.frames) == 1,
+        )
         raised, interrupt = (self.raised, self._interrupt) if is_last else (None, None)
         if has_returned:
             transfer = Transfer((_Returning, *values) if interrupt is None else (Raising, interrupt))
@@ -353,7 +373,9 @@ class _Callee:
             return _plain(function)
 
         def follow(*args: Any, **kwargs: Any) -> Any:
-            transfer = Transfer((self._crossing, binder_for(function)(*args, **kwargs) + (function.__closure__ or ())))
+            transfer = Transfer(
+                (self._crossing, binder_for(function)(*args, **kwargs) + (function.__closure__ or ()))
+            )
             del args, kwargs
             left, started = (thread_state() + objects.RECURSION_LEFT) // 4, clock()
             try:
@@ -364,7 +386,9 @@ class _Callee:
                 ints[left] -= _OWN_FRAMES
                 spells.following.depth = depth
                 is_short = clock() - started < payoff.WORTH_FOLLOWING
-                self._to_skip[depth] = self._patience[depth] = min(2 * self._patience[depth] + 1, _MOST_SKIPPED) if is_short else 0
+                self._to_skip[depth] = self._patience[depth] = (
+                    min(2 * self._patience[depth] + 1, _MOST_SKIPPED) if is_short else 0
+                )
 
         return follow
 

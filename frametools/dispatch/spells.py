@@ -40,7 +40,7 @@ from frametools.trackers.core.settings import rounds_to_nearest
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
-_FEW_EXITS = 20
+_FEW_EXITS, _FIRST_LOOKUPS = 20, 200
 
 
 class SpellStage(enum.Enum):
@@ -58,7 +58,11 @@ def original_of(function: Any) -> Any:
     if not is_compiled(function) or "__wrapped__" not in vars(function):
         return function
     handover = function.cache_clear.__self__.handover
-    return function.__wrapped__ if handover is not None and (handover.is_in_force or not handover.has_run_graphs()) else function
+    return (
+        function.__wrapped__
+        if handover is not None and (handover.is_in_force or not handover.has_run_graphs())
+        else function
+    )
 
 
 class Spells:
@@ -74,16 +78,22 @@ class Spells:
         # While all is settled, a call needs only this: the code, its entrance, and what packs the arguments.
         self.shortcut: tuple[Specialised, Spot, Callable[..., list[Any] | None]] | None = None
         self._lock = threading.Lock()
-        self._calls, self._counted = 0, 0  # how many are under way, and up to when their time has been counted
-        self._ran = self._credited = 0  # in all, and how much of that has been put towards compiling
+        self._calls, self._counted = (
+            0,
+            0,
+        )  # how many are under way, and up to when their time has been counted
+        self._ran = self._all_in_machine_code = self._credited = 0  # The last has been lent for compiling.
         self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
         self._began = self._spell_began = 0  # the latest call, and the latest spell
         self._cost = 0.0  # that compiling has been found to have
-        self._crossed: dict[int, tuple[int, CodeType | None]] = {}  # by depth, when and where that last happened
+        self._crossed: dict[
+            int, tuple[int, CodeType | None]
+        ] = {}  # by depth, when and where that last happened
         self._exits: collections.Counter[ExitPoint] = collections.Counter()
         self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
         self._sightings: dict[Spot, object] = {}
-        self._misfits = 0
+        self._misfits = self.lookups = 0
+        self._are_calls_short, self._ran_before = False, 0
 
     # What it is told
 
@@ -100,6 +110,7 @@ class Spells:
         now = clock()
         if not self._calls:
             self._counted = self._began = now
+            self._ran_before = self._ran
         if self._pace.is_explaining and self.stage is SpellStage.RUNNING and not self.programs:
             self._begin_spell()
         elif self._is_observing():
@@ -114,16 +125,25 @@ class Spells:
             return
         self.observer.stop()
         self._count_time()
+        self._are_calls_short = start is not None and self._ran - self._ran_before < payoff.LONGEST_SPELL
         is_whole = start is not None and self.stage is SpellStage.OBSERVING and spell == self._spell_began
         if is_whole and (self._is_hot() or self._pace.is_explaining):
             self._enter_stage(SpellStage.RIPE)
         self._advance()
         self.observer.stop()
-        if self.stage is SpellStage.RIPE and start is not None and (profile := self._profile(start)) is not None:
+        if (
+            self.stage is SpellStage.RIPE
+            and start is not None
+            and (profile := self._profile(start)) is not None
+        ):
             self._compile_if_affordable(profile, 0, [])
         if self.stage is SpellStage.RUNNING and start is not None and self.shortcut is None:
             self.shortcut = self._find_shortcut(start)
-        if self.stage is not SpellStage.RUNNING or not self.programs and self._since >= payoff.ENTERING_MACHINE_CODE * 5:
+        if (
+            self.stage is not SpellStage.RUNNING
+            or not self.programs
+            and self._since >= payoff.ENTERING_MACHINE_CODE * 5
+        ):
             self._pace.account.has_spent = True  # Such a call tells nothing of what the later ones will take.
 
     def _find_shortcut(self, start: Start) -> Any:
@@ -135,14 +155,22 @@ class Spells:
 
     def note_whole_run(self, started: int, covered: int) -> None:
         time = clock() - started
-        self._ran, self._since, self._in_machine_code = self._ran + time, self._since + time, self._in_machine_code + time
+        self._since, self._in_machine_code = self._since + time, self._in_machine_code + time
         self._pace.account.covered += covered if covered > 0 else 0
 
-    def note_run(self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None) -> None:
+    def note_run(
+        self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None
+    ) -> None:
         """`covered` is None if only a callee has left."""
-        if covered is not None and started < self._began:  # It took the shortcut, so its time has yet to be counted.
+        if (
+            covered is not None and started < self._began
+        ):  # It took the shortcut, so its time has yet to be counted.
             self._ran, self._since = self._ran + self._began - started, self._since + self._began - started
-        self._in_machine_code += clock() - started
+        time = clock() - started
+        self._in_machine_code, self._all_in_machine_code = (
+            self._in_machine_code + time,
+            self._all_in_machine_code + time,
+        )
         if covered is None:
             self._crossed[self.following.depth - 1] = self._ran, None
         else:
@@ -164,6 +192,13 @@ class Spells:
         self._advance()
         is_due = self.stage is SpellStage.RIPE and self._can_afford(self._cost_to_come())
         return is_due or program not in self.programs.values()
+
+    def may_follow(self) -> bool:
+        """Whether real bytecode may look at what it calls. Only a long call needs that, to come to crossings."""
+        is_cheap = (
+            self.lookups - _FIRST_LOOKUPS
+        ) * payoff.LOOKING_AT_A_CALLEE < payoff.SHARE_OF_ITS_TIME * self._ran
+        return self._handover.is_in_force and is_cheap and not self._are_calls_short
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
@@ -190,7 +225,7 @@ class Spells:
         except Misfit:
             if spot.offset:
                 self._misfits += 1
-            else:
+            elif spot.profile in self.programs:
                 programs.note_call(self.experience, spot.profile, values)
             return None
 
@@ -215,7 +250,10 @@ class Spells:
     def _advance(self) -> None:
         lost = self._since - self._in_machine_code
         if self.stage is SpellStage.RUNNING:
-            has_lost = lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8) and lost >= payoff.LOST_SHARE * self._since
+            has_lost = (
+                lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8)
+                and lost >= payoff.LOST_SHARE * self._since
+            )
             if has_lost and self._exits_in_stage * payoff.AN_EXIT > self._since / 2:
                 self.programs, self.shortcut = {}, None  # It is slower than real bytecode.
             may_go_on = self.compilations < payoff.MOST_COMPILATIONS
@@ -229,7 +267,9 @@ class Spells:
 
     def _is_hot(self) -> bool:
         profiles = [*self.observer.profiles.values()]
-        return any(each.hits(offset) >= payoff.HOT_INSTRUCTION for each in profiles for offset in each.reached)
+        return any(
+            each.hits(offset) >= payoff.HOT_INSTRUCTION for each in profiles for offset in each.reached
+        )
 
     def _is_outermost_that_repeats(self, code: CodeType) -> bool:
         """Machine code for a caller has its callees in it, so a caller that will soon cross again goes first."""
@@ -252,10 +292,13 @@ class Spells:
     # Compiling
 
     def _can_afford(self, cost: float) -> bool:
-        """Code that is hot is likely to gain as much time again as it has taken, and is lent that."""
-        account = self._pace.account
-        if self.stage is SpellStage.RIPE:
-            account.allowance, self._credited = account.allowance + self._ran - self._credited, self._ran
+        """Hot code is likely to take as long again in real bytecode unless it is compiled, and is lent that."""
+        account, lost = self._pace.account, self._ran - self._all_in_machine_code
+        if self.stage is SpellStage.RIPE or self.compilations:
+            account.allowance, self._credited = (
+                account.allowance + max(lost - self._credited, 0),
+                max(lost, self._credited),
+            )
         return self._pace.is_explaining or cost <= account.allowance
 
     @sheltered
@@ -271,7 +314,9 @@ class Spells:
             reraise_interrupt()
             self._give_back("" if isinstance(error, RecursionError) else "Compiling it has failed.")
             profile = next(iter(self.observer.profiles.values()))
-            self._handover.bugs.report(error, self._handover.name, profile.lowered.location(profile.instructions[0]))
+            self._handover.bugs.report(
+                error, self._handover.name, profile.lowered.location(profile.instructions[0])
+            )
         finally:
             self._lock.release()
             self._pace.account.spend(time.thread_time_ns() - started)
@@ -279,7 +324,9 @@ class Spells:
 
     def _cost_to_come(self) -> float:
         if not self._cost:
-            self._cost = payoff.SPECIALISING_AN_INSTRUCTION * sum(len(each.reached) for each in [*self.observer.profiles.values()])
+            self._cost = payoff.SPECIALISING_AN_INSTRUCTION * sum(
+                len(each.reached) for each in [*self.observer.profiles.values()]
+            )
         return self._cost
 
     def _compile_if_affordable(self, root: Profile, offset: int, values: list[Any]) -> None:
@@ -310,13 +357,15 @@ class Spells:
         """A guard that has failed with no new type in sight would fail again."""
         exits, self._exits = self._exits, collections.Counter()
         for point in exits:
-            if point.cause is ExitCause.GUARD and self._sightings.get(point.spot) == _sightings_at(point.spot):
+            if point.cause is ExitCause.GUARD and self._sightings.get(point.spot) == _sightings_at(
+                point.spot
+            ):
                 self.experience.unreliable.add(point.spot)
 
     def _all_that_is_known(self) -> object:
         learnt, profiles = self.experience, [*self.observer.profiles.values()]
         lessons = len(learnt.unreliable), len(learnt.changing), self._misfits > 0 and self.compilations
-        return lessons, {**learnt.parameters}, [profile.fingerprint() for profile in profiles]
+        return lessons, {**learnt.arguments}, [profile.fingerprint() for profile in profiles]
 
 
 def _sightings_at(spot: Spot) -> object:

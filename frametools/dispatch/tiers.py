@@ -130,6 +130,7 @@ class CompiledCode:
         self.lessons, self.meters = Lessons(), Meters(self.code)
         for entry in list(self.entries.values()):
             entry.segments, entry.guards, entry.is_closed, entry.time_to_trace = (), [], False, 0
+            entry.is_handed_over = False
 
     # Other code
 
@@ -175,7 +176,11 @@ class CompiledCode:
         # In another rounding mode, a float in generated source may not be read back as it was written.
         if entry.is_closed or patched_builtins.replaced() or not rounds_to_nearest():
             return None
-        if (handover := self.cache.handover) is not None and handover.is_in_force:
+        if (
+            (handover := self.cache.handover) is not None
+            and handover.is_in_force
+            and not entry.is_handed_over
+        ):
             return self._hand_over(entry)
         if self._time_to_trace() < entry.time_to_trace:
             assert pace is not None
@@ -187,8 +192,10 @@ class CompiledCode:
     def _hand_over(self, entry: Entry) -> Segments:
         """To the specialiser. The segments that were there come back if it gives the function back."""
         assert self.cache.handover is not None
-        segment = self.cache.handover.segment_at(entry.start, is_call=entry is self.first and self.rank == 0)
-        entry.segments = (segment, *entry.segments)
+        if not entry.is_handed_over:
+            is_call = entry is self.first and not self.rank and self.cache.whole is None
+            entry.segments = (self.cache.handover.segment_at(entry.start, is_call), *entry.segments)
+            entry.is_handed_over = True
         return entry.segments
 
     def _time_to_trace(self) -> float:
@@ -201,7 +208,9 @@ class CompiledCode:
         arrays.activate()  # Its imports are no cost of this function's.
         pace, allowed, started = self.cache.backend.pace, self._time_to_trace(), time.thread_time()
         handover = self.cache.handover
-        is_plain_python = handover is not None and handover.may_begin and not may_use_arrays(entry.start, state)
+        is_plain_python = (
+            handover is not None and handover.may_begin and not may_use_arrays(entry.start, state)
+        )
         try:
             self._trace(entry, state, started + allowed / 1e9, is_plain_python)
         except OutOfTime as late:
@@ -272,7 +281,16 @@ class CompiledCode:
         entry.guards = [*entry.guards, captured.guards]
         entry.segments = (segment, *entry.segments)
         cache.segments = [*cache.segments, record]
-        if cache.handover is not None and cache.handover.may_begin and is_for_the_specialiser(captured, self.code, is_plain_python):
+        if (
+            cache.handover is not None
+            and cache.handover.may_begin
+            and is_for_the_specialiser(
+                captured,
+                self.code,
+                is_plain_python,
+                sum(each.lessons.steps for each in list(cache.codes.values())),
+            )
+        ):
             cache.handover.begin()
             self._hand_over(entry)
 

@@ -28,7 +28,9 @@ class Assumptions:
         # Code has the addresses of some rows, so they mustn't move.
         self.rows, self._used = array.array("q", bytes(ROW_BYTES * _MOST_ROWS)), 0
         self._addresses: dict[object, int] = {}
-        self._groups: dict[int, dict[object, FactRow]] = {}  # by the address of the 32 bits that stand for each
+        self._groups: dict[
+            int, dict[object, FactRow]
+        ] = {}  # by the address of the 32 bits that stand for each
         self._checks: dict[object, Callable[[], bool]] = {}
         self.kept: dict[int, object] = {}  # all that the code has the address of
         self.namespaces: set[int] = set()
@@ -92,7 +94,9 @@ class Assumptions:
         value = _found_in(cls, name)
         if not cls.__flags__ & objects.IS_IMMUTABLE:
             row = FactRow(FactKind.LOOKUP, self.keep(cls), self._name(name), self._expected(value))
-            self._add((id(cls), name), row, lambda: _found_in(cls, name) is value, id(cls) + objects.TYPE_VERSION)
+            self._add(
+                (id(cls), name), row, lambda: _found_in(cls, name) is value, id(cls) + objects.TYPE_VERSION
+            )
             if self._groups[id(cls) + objects.TYPE_VERSION][id(cls), name] != row:
                 raise Unsupported("what it refers to has just changed")
         return value
@@ -113,7 +117,9 @@ class Assumptions:
         if (index := objects.key_index(keys, name)) < 0:
             row = FactRow(FactKind.UNSHARED, keys, self._name(name))
             self.keep(cls)
-            self._add((keys, name), row, lambda: objects.key_index(keys, name) < 0, keys + objects.KEYS_ENTRIES)
+            self._add(
+                (keys, name), row, lambda: objects.key_index(keys, name) < 0, keys + objects.KEYS_ENTRIES
+            )
         return index
 
 
@@ -126,4 +132,6 @@ def _is_settled(value: object, depth: int = 3) -> bool:
     kind = type(value)
     if kind is tuple:
         return depth > 0 and all(_is_settled(each, depth - 1) for each in value)  # type: ignore[attr-defined]
-    return is_plain(kind) or issubclass(kind, _SETTLED_KINDS) or kind.__name__ in ("_lru_cache_wrapper", "ufunc")
+    return (
+        is_plain(kind) or issubclass(kind, _SETTLED_KINDS) or kind.__name__ in ("_lru_cache_wrapper", "ufunc")
+    )

@@ -10,7 +10,16 @@ from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import Scalar
 from frametools.specialiser import holding
-from frametools.specialiser.items import NONE, Character, Hold, Maybe, Ref, Remains, Virtual, VirtualBody, Wide
+from frametools.specialiser.items import (
+    NONE,
+    Character,
+    Hold,
+    Maybe,
+    Ref,
+    Virtual,
+    VirtualBody,
+    Wide,
+)
 from frametools.specialiser.shapes import (
     AliasShape,
     BodyShape,
@@ -32,7 +41,11 @@ def make_objects(w: PathWriter, items: list[Any], shapes: Sequence[Shape], first
     def made(item: Any, shape: Shape) -> Any:
         nonlocal has_made
         if isinstance(shape, MaybeShape):
-            return Maybe(item.is_bound, made(item.item, shape.inner)) if type(item) is Maybe else made(item, shape.inner)
+            return (
+                Maybe(item.is_bound, made(item.item, shape.inner))
+                if type(item) is Maybe
+                else made(item, shape.inner)
+            )
         if isinstance(shape, RefShape) and item is not None and type(item) is not Ref:
             has_made = True
             return holding.boxed(w, item)
@@ -44,7 +57,9 @@ def make_objects(w: PathWriter, items: list[Any], shapes: Sequence[Shape], first
                 if item in w.state.heap:
                     field = made(w.state.heap[item].fields[index], inner)
                 if (body := w.state.heap.get(item)) is not None:
-                    w.state.heap[item] = body._replace(fields=(*body.fields[:index], field, *body.fields[index + 1 :]))
+                    w.state.heap[item] = body._replace(
+                        fields=(*body.fields[:index], field, *body.fields[index + 1 :])
+                    )
         return w.state.made.get(item, item)
 
     for index, shape in enumerate(shapes, first):
@@ -117,7 +132,9 @@ def unflatten(w: PathWriter, state: PathState, shapes: Sequence[Shape], words: I
             return shape.kind(each_of(shape.fields, position))
         if isinstance(shape, BodyShape):
             made = virtuals[position] = Virtual()
-            state.heap[made] = VirtualBody(shape.kind, each_of(shape.fields, position), shape.detail, shape.origins)
+            state.heap[made] = VirtualBody(
+                shape.kind, each_of(shape.fields, position), shape.detail, shape.origins
+            )
             return made
         if isinstance(shape, WordShape):
             return Wide(next(words)) if shape is WordShape.WIDE else Character(next(words))

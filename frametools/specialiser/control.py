@@ -40,7 +40,9 @@ def poll(w: PathWriter) -> None:
     w.note_danger()
 
 
-def branch(w: PathWriter, jumps: Value, operands: int = 0, pops: bool = False, is_checked: bool = True) -> None:
+def branch(
+    w: PathWriter, jumps: Value, operands: int = 0, pops: bool = False, is_checked: bool = True
+) -> None:
     """Takes so many operands either way, and with `pops` one more if it doesn't jump.
 
     If it `is_checked`, a way that has never been taken is an exit from before the instruction.

@@ -16,7 +16,6 @@ from frametools.machine.ir.model import I64
 from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.rules.objects.numbers import WIDE_BITS
 from frametools.machine.runtime.encodings import NumberEncoding
-from frametools.native.layouts import objects
 from frametools.specialiser.conforming import kinds_of
 from frametools.specialiser.items import Hold, Lender, Ref, Remains, VirtualKind, constant_of
 from frametools.specialiser.operations.loops import LARGEST_COUNT
@@ -70,7 +69,9 @@ def _holders(values: Sequence[Any], index: int) -> int:
 _ONLY_THE_LIST = _holders([object()], 0)
 
 
-def _taken_apart(values: Sequence[Any], index: int, others: int) -> tuple[VirtualKind, Any, Sequence[Any]] | None:
+def _taken_apart(
+    values: Sequence[Any], index: int, others: int
+) -> tuple[VirtualKind, Any, Sequence[Any]] | None:
     """The kind, detail and fields of a virtual object that could stand for a value which so many others hold."""
     kind = type(values[index])
     if kind is tuple:
@@ -79,7 +80,12 @@ def _taken_apart(values: Sequence[Any], index: int, others: int) -> tuple[Virtua
         return None
     if kind is types.CellType:
         return VirtualKind.CELL, None, gc.get_referents(values[index]) or [EMPTY]
-    if kind is not _OF_A_RANGE and kind is not enumerate and kind is not zip and not any(kind is each for each in _STEPS):
+    if (
+        kind is not _OF_A_RANGE
+        and kind is not enumerate
+        and kind is not zip
+        and not any(kind is each for each in _STEPS)
+    ):
         return None
     _, args, *state = values[index].__reduce__()
     if kind is _OF_A_RANGE:
@@ -141,7 +147,9 @@ def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], var
     elif isinstance(shape, RemainsShape) or shape is None:
         fields = [*shape.fields] if shape else []
         keeper = next((at for at, each in enumerate(fields) if each == ANY_OBJECT), None)
-        if (keeper is None and value is not EMPTY and not _dies_unnoticed(value)) or not all(isinstance(each, RefShape | FixedShape) for each in fields):
+        if (keeper is None and value is not EMPTY and not _dies_unnoticed(value)) or not all(
+            isinstance(each, RefShape | FixedShape) for each in fields
+        ):
             raise Misfit
         for at, field in enumerate(fields):
             words += [value] if at == keeper and value is not EMPTY else _blanks(field)
@@ -161,7 +169,12 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
         raise Misfit
     if isinstance(shape, FixedShape):
         known = constant_of(shape.item)
-        is_equal = not isinstance(shape.item, Ref) and kind is type(known) and value == known and repr(value) == repr(known)
+        is_equal = (
+            not isinstance(shape.item, Ref)
+            and kind is type(known)
+            and value == known
+            and repr(value) == repr(known)
+        )
         if value is known or is_equal:
             return []
     elif isinstance(shape, RefShape) and (shape.kind is None or shape.kind is kind):
@@ -169,9 +182,17 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
             return [value]
         if variables[shape.hold.slot] is value:
             return [id(value)]
-    elif isinstance(shape, NumberEncoding) and any(kind is each for each in shape.kinds) and shape.fits(value) and value == value:
+    elif (
+        isinstance(shape, NumberEncoding)
+        and any(kind is each for each in shape.kinds)
+        and shape.fits(value)
+        and value == value
+    ):
         packed = shape.pack(None, value, 0)  # type: ignore[arg-type]
-        return [float(word) if each.is_float else int(word) for word, each in zip(packed, shape.types, strict=True)]
+        return [
+            float(word) if each.is_float else int(word)
+            for word, each in zip(packed, shape.types, strict=True)
+        ]
     elif shape is WordShape.WIDE and shape_of_value(value) in (INTEGER, WordShape.WIDE):
         return [value]
     elif shape is WordShape.CHARACTER and kind is str and len(value) == 1:
@@ -186,7 +207,9 @@ def packing_source(shapes: Sequence[Shape], count: int, kept: dict[int, object])
         value = f"state[{index}]" if index < count else f"state[{count}:]"
         if isinstance(shape, NumberEncoding) and shape.kinds in ((int,), (float,), (bool,)):
             kind = shape.kinds[0]
-            tests.append(f"{I64.limits[0]} < {value} <= {I64.limits[1]}" if kind is int else f"{value} == {value}")
+            tests.append(
+                f"{I64.limits[0]} < {value} <= {I64.limits[1]}" if kind is int else f"{value} == {value}"
+            )
         elif isinstance(shape, RefShape) and (shape.hold is Hold.KEPT or is_plain(shape.kind)):
             kind = shape.kind
         else:
@@ -210,7 +233,9 @@ def _adopted(values: Sequence[Any], index: int) -> Shape:
     return shape_of_value(values[index])
 
 
-def widened_for(profile: Profile, offset: int, values: list[Any], shapes: Sequence[Shape] | None, escaping: set[object]) -> tuple[Shape, ...]:
+def widened_for(
+    profile: Profile, offset: int, values: list[Any], shapes: Sequence[Shape] | None, escaping: set[object]
+) -> tuple[Shape, ...]:
     """Shapes for a loop's header that these values fit too. With none to start from, their own."""
     found = []
     for index in range(len(values)):

@@ -46,7 +46,7 @@ class _Taker:
 
 
 _TAKE = _Taker()
-_NAMES = "call getattribute setattr getitem setitem contains neg pos invert enter".split()
+_NAMES = ["call", "getattribute", "setattr", "getitem", "setitem", "contains", "neg", "pos", "invert", "enter"]
 _NAMES += [prefix + name for name, _ in BINARY_METHODS.values() for prefix in ("", "i")]
 for _name in _NAMES:
     setattr(StandIn, f"__{_name}__", _finish)
@@ -77,7 +77,9 @@ def _constructed(result: Any, instance: Any) -> Any:
 
 
 def _ask(one: Any, name: str, other: Any) -> Any:
-    found = next((vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None)
+    found = next(
+        (vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None
+    )
     return NotImplemented if found is None else found.__get__(one, type(one))(other)
 
 
@@ -86,7 +88,12 @@ def _operated(result: Any, left: Any, right: Any, symbol: str, tried: str) -> An
     own, reflected = BINARY_METHODS[symbol if symbol in BINARY_METHODS else symbol[:-1]]
     attempts = [(left, own, right)] if tried == "own in place" else []
     if tried != "reflected" and (type(left) is not type(right) or not reflected.startswith("r")):
-        is_first = attempts and issubclass(type(right), type(left)) and getattr(type(right), f"__{reflected}__", None) is not getattr(type(left), f"__{reflected}__", None)
+        is_first = (
+            attempts
+            and issubclass(type(right), type(left))
+            and getattr(type(right), f"__{reflected}__", None)
+            is not getattr(type(left), f"__{reflected}__", None)
+        )
         attempts.insert(0 if is_first else len(attempts), (right, reflected, left))
     for attempt in attempts:
         result = _ask(*attempt) if result is NotImplemented else result
@@ -112,6 +119,8 @@ _ENDINGS: dict[CallEnding, Callable[..., Any]] = dict.fromkeys(CallEnding, unint
     CallEnding.LENGTH: lambda result: len(_Answering(result)),
     CallEnding.CONSTRUCT: _constructed,
     CallEnding.OPERATOR: _operated,
-    CallEnding.NEGATED: lambda result, *items: _operated(result if result is NotImplemented else not result, *items),
+    CallEnding.NEGATED: lambda result, *items: _operated(
+        result if result is NotImplemented else not result, *items
+    ),
     CallEnding.CACHED: _cached,
 }

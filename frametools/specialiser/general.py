@@ -18,7 +18,6 @@ from frametools.machine.values import Unsupported
 from frametools.specialiser import holding, prelude
 from frametools.specialiser.control import arrive, branch, exhaust
 from frametools.specialiser.items import NONE, Handled, Hold, Lender, Ref, VirtualKind, constant_of
-from frametools.specialiser.state import Activation, leaves_of
 from frametools.specialiser.writer import ExitCause, PathWriter, can_start_at, catching_frame
 
 _MOST_OPERANDS = 64
@@ -32,13 +31,19 @@ def write_general(w: PathWriter) -> None:
     w.is_general = True
     is_possible = stubs.has_a_stub(instruction) and can_start_at(frame) and needed <= _MOST_OPERANDS
     # With no arguments, `super` looks at its caller's variables.
-    is_possible &= not (last.name == "call" and last.arg.argc == 0 and any(constant_of(each) is super for each in w.operands(2)))
+    is_possible &= not (
+        last.name == "call"
+        and last.arg.argc == 0
+        and any(constant_of(each) is super for each in w.operands(2))
+    )
     if not is_possible or frame.profile.is_prelude or (last.name == "raise" and not catching_frame(w.state)):
         return w.exit(ExitCause.OTHER)
     entries = _entries(w, needed, replaced)
     stub = _stub(w, tuple(item is not None for item in entries))
     kept = last.name == "jump_or_pop"
-    result = call_python(w, stub, [item for item in entries if item is not None], 0 if kept else replaced, stub)
+    result = call_python(
+        w, stub, [item for item in entries if item is not None], 0 if kept else replaced, stub
+    )
     frame = w.frame
     frame.step = len(instruction.ops)
     if last.name in ("jump_if", "jump_or_pop"):
@@ -81,7 +86,9 @@ def _entries(w: PathWriter, needed: int, replaced: int) -> list[Any]:
 def _stub(w: PathWriter, are_given: tuple[bool, ...]) -> Any:
     profile, key = w.frame.profile, (w.spot, are_given)
     if key not in w.experience.stubs:
-        w.experience.stubs[key] = FunctionType(stubs.stub(profile.code, w.instruction, are_given), profile.globals)
+        w.experience.stubs[key] = FunctionType(
+            stubs.stub(profile.code, w.instruction, are_given), profile.globals
+        )
     return _relayed(w, sum(are_given), w.experience.stubs[key], skipped=1)
 
 
@@ -112,7 +119,9 @@ def _run_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
 def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, stub: Any = None) -> Value:
     """Takes so many operands off the stack, and gives a new reference. Only a stub's exception is caught here."""
     b = w.b
-    result = _run_python(w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames)))
+    result = _run_python(
+        w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames))
+    )
     holding.give(w, operands)
     catcher = catching_frame(w.state) if stub else None
     if catcher is not None:
@@ -123,7 +132,9 @@ def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
     return result
 
 
-def call_directly(w: PathWriter, function: Any, args: Sequence[Any], operands: int, kind: type | None = None) -> None:
+def call_directly(
+    w: PathWriter, function: Any, args: Sequence[Any], operands: int, kind: type | None = None
+) -> None:
     """For a builtin that looks at no frame, but may look for signals. It needs no stub unless there is a handler."""
     if catching_frame(w.state) is not None or w.frame.profile.is_prelude:
         raise Unsupported("it may run a signal handler")

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from frametools.machine.ir.model import words_in, BOOL, F64, I64, I256, Value, constant
+from frametools.machine.ir.model import BOOL, F64, I64, I256, Value, constant, words_in
 from frametools.machine.rules.numbers.boxing import boxed as boxed_number
 from frametools.machine.rules.objects import calling, instances, references, runs
 from frametools.machine.rules.objects.calling import WordKind
@@ -65,7 +65,9 @@ def lent(item: Any, lender: Hold | Lender = Hold.HEAP) -> Any:
     return item.held(lender) if type(item) is Ref and item.hold is Hold.OWNED else item
 
 
-def secure(w: PathWriter, is_at_risk: Callable[[Ref], bool] = lambda ref: ref.hold is Hold.HEAP, spared: int = 0) -> None:
+def secure(
+    w: PathWriter, is_at_risk: Callable[[Ref], bool] = lambda ref: ref.hold is Hold.HEAP, spared: int = 0
+) -> None:
     """`spared` entries at the top of the stack are about to be dropped unused."""
     if any(type(item) is Ref and is_at_risk(item) for item in w.state.leaves()):
         w.state.replace(lambda ref: owned(w, ref) if is_at_risk(ref) else ref, Ref, spared)
@@ -73,7 +75,9 @@ def secure(w: PathWriter, is_at_risk: Callable[[Ref], bool] = lambda ref: ref.ho
 
 def recall_loans(w: PathWriter, depth: int, slot: int | None = None) -> None:
     """From one variable, or from all of a frame's."""
-    secure(w, lambda ref: type(ref.hold) is Lender and ref.hold.depth == depth and slot in (None, ref.hold.slot))
+    secure(
+        w, lambda ref: type(ref.hold) is Lender and ref.hold.depth == depth and slot in (None, ref.hold.slot)
+    )
 
 
 def release(w: PathWriter, items: Iterable[Any]) -> None:
@@ -93,7 +97,7 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
         if _hand_to_a_borrower(w, ref):
             continue
         if is_plain(kind := stable_kind(state, ref)):
-            secure(w, lambda each: each.hold is Hold.HEAP and stable_kind(state, each) in (None, kind))  # noqa: B023
+            secure(w, lambda each: each.hold is Hold.HEAP and stable_kind(state, each) in (None, kind))
             state.boxes.clear()
             w.note_effect()
         else:
@@ -149,7 +153,9 @@ def give_away(w: PathWriter, ref: Ref, operands: int) -> None:
 # Virtual objects
 
 
-def virtual(w: PathWriter, kind: VirtualKind, fields: Iterable[Any], detail: Any = None, origin: object = None) -> Virtual:
+def virtual(
+    w: PathWriter, kind: VirtualKind, fields: Iterable[Any], detail: Any = None, origin: object = None
+) -> Virtual:
     """It takes over what its fields own."""
     made = Virtual()
     w.state.heap[made] = VirtualBody(kind, tuple(fields), detail, frozenset([origin or w.spot]))
@@ -173,7 +179,15 @@ def may_be_virtual(w: PathWriter, origin: object = None) -> bool:
 def _make(w: PathWriter, item: Virtual) -> Ref:
     body = w.state.heap[item]
     if body.kind not in _MAKERS:
-        raise Escapes(frozenset().union(*(w.state.heap[each].origins for each in w.state.reachable([item]) if w.state.heap[each].kind not in _MAKERS)))
+        raise Escapes(
+            frozenset().union(
+                *(
+                    w.state.heap[each].origins
+                    for each in w.state.reachable([item])
+                    if w.state.heap[each].kind not in _MAKERS
+                )
+            )
+        )
     while inner := [each for each in w.state.heap[item].fields if type(each) is Virtual]:
         _make(w, inner[0])
     body = w.state.heap[item]
@@ -285,7 +299,13 @@ def word_kind(item: Item) -> WordKind | None:
 def _as_words(w: PathWriter, items: Sequence[Item]) -> tuple[list[WordKind], list[Value]]:
     kinds, values = [], []
     for item in items:
-        value = item.code if isinstance(item, Character) else getattr(item, "value", None) if word_kind(item) else None
+        value = (
+            item.code
+            if isinstance(item, Character)
+            else getattr(item, "value", None)
+            if word_kind(item)
+            else None
+        )
         kind = word_kind(item) if value not in w.state.boxes else None
         kinds.append(kind or WordKind.OBJECT)
         values.append(value if kind else boxed(w, item).address)
@@ -325,7 +345,9 @@ def kinds_address(w: PathWriter, kinds: Iterable[int]) -> int:
     return w.assumptions.keep(bytes(kinds)) + objects.BYTES_DATA
 
 
-def quietly(w: PathWriter, function: Any, *args: Item, kind: type | None = None, is_brief: bool = False) -> Ref:
+def quietly(
+    w: PathWriter, function: Any, *args: Item, kind: type | None = None, is_brief: bool = False
+) -> Ref:
     """Calls a builtin that runs no Python code on these arguments. If it raises, real bytecode calls it again."""
     if len(args) > calling.MOST_PARAMETERS:
         raise Unsupported("it has too many arguments")

@@ -27,6 +27,7 @@ class Experience:
     unreliable: set[Spot] = field(default_factory=set)  # where a guard has kept failing
     changing: set[object] = field(default_factory=set)  # the keys of facts that have failed
     escaping: set[object] = field(default_factory=set)  # the sites whose objects have to be real
+    arguments: dict[Profile, tuple[Shape, ...]] = field(default_factory=dict)  # that Python has called with
     parameters: dict[Profile, tuple[Shape, ...]] = field(default_factory=dict)
     stubs: dict[object, FunctionType] = field(default_factory=dict)
 

@@ -85,11 +85,15 @@ def _words(w: PathWriter, edge: Edge, shapes: Sequence[Shape]) -> list[Value]:
         return [word for item, shape in pairs for word in conforming.flatten(w, item, shape)]
 
 
-def _state_after(w: PathWriter, frames: Sequence[Activation], shapes: Sequence[Shape], words: Sequence[Value]) -> PathState:
+def _state_after(
+    w: PathWriter, frames: Sequence[Activation], shapes: Sequence[Shape], words: Sequence[Value]
+) -> PathState:
     state = PathState([frame.copy() for frame in frames])
     items = iter(conforming.unflatten(w, state, shapes, iter(words)))
     for frame in state.frames:
-        frame.slots, frame.stack = ([*itertools.islice(items, len(each))] for each in (frame.slots, frame.stack))
+        frame.slots, frame.stack = (
+            [*itertools.islice(items, len(each))] for each in (frame.slots, frame.stack)
+        )
     return state
 
 
@@ -97,17 +101,23 @@ def merge(w: PathWriter, edges: Sequence[Edge]) -> None:
     """Goes on in a new section."""
     shapes, target = _agree(w, edges, None), w.b.target()
     columns = [*zip(*(_words(w, edge, shapes) for edge in edges), strict=True)]
-    differing = {column: w.b.register(column[0].type, _bounds(column)) for column in columns if len({*column}) > 1}
+    differing = {
+        column: w.b.register(column[0].type, _bounds(column)) for column in columns if len({*column}) > 1
+    }
     target.parameters = [*differing.values()]
     for number, edge in enumerate(edges):
         with w.b.aside(edge.section):
             w.b.jump(target, [column[number] for column in differing])
     w.b.write_in(w.new_section(target))
     states = [edge.state for edge in edges]
-    w.state = state = _state_after(w, states[0].frames, shapes, [differing.get(each, each[0]) for each in columns])
+    w.state = state = _state_after(
+        w, states[0].frames, shapes, [differing.get(each, each[0]) for each in columns]
+    )
     for name in "kinds", "views", "known", "boxes":
         first, *others = (getattr(each, name) for each in states)
-        getattr(state, name).update({key: value for key, value in first.items() if all(other.get(key) is value for other in others)})
+        getattr(state, name).update(
+            {key: value for key, value in first.items() if all(other.get(key) is value for other in others)}
+        )
     for column, parameter in differing.items():
         classes = [each.known.get(("class", word)) for each, word in zip(states, column, strict=True)]
         if classes[0] is not None and all(cls is classes[0] for cls in classes):
@@ -131,7 +141,9 @@ def first_guess(w: PathWriter, edges: Sequence[Edge], may_be_entered: bool) -> t
     return generalised(frames[-1].profile, frames[-1].offset, len(frames) - 1, shapes, first, may_be_entered)
 
 
-def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], first: int, may_be_entered: bool = True) -> tuple[Shape, ...]:
+def generalised(
+    profile: Profile, offset: int, depth: int, shapes: list[Shape], first: int, may_be_entered: bool = True
+) -> tuple[Shape, ...]:
     """`first` is the index of the innermost frame's first slot."""
     stored: dict[int, list[Any]] = {}
     for at in profile.loops.get(offset, ()):
@@ -148,18 +160,22 @@ def generalised(profile: Profile, offset: int, depth: int, shapes: list[Shape], 
             is_kept = isinstance(seen, RefShape) and not profile.is_cell(slot)
             shapes[first + slot] = join(shape, _ONE_OBJECT) if is_kept else shape
         elif isinstance(shape, BodyShape) and shape.kind is VirtualKind.CELL:
-            shapes[first + slot] = BodyShape(shape.kind, None, (_widened(shape.fields[0], seen),), shape.origins)
+            shapes[first + slot] = BodyShape(
+                shape.kind, None, (_widened(shape.fields[0], seen),), shape.origins
+            )
         elif shape is not None or not profile.is_saved(slot):
             shapes[first + slot] = _widened(shape, seen)
     return tuple(shapes)
 
 
-_NEVER_ADOPTED = [VirtualKind[name] for name in "INSTANCE METHOD RANGE SLICE SUPER FUNCTION".split()]
+_NEVER_ADOPTED = [VirtualKind[name] for name in ["INSTANCE", "METHOD", "RANGE", "SLICE", "SUPER", "FUNCTION"]]
 _ONE_OBJECT = RemainsShape(Remains, (RefShape(None, Hold.OWNED),))
 
 
 def _widened(shape: Shape, seen: Shape) -> Shape:
-    if isinstance(shape, BodyShape) and (shape.kind is VirtualKind.INSTANCE or seen == RefShape(tuple, Hold.OWNED)):
+    if isinstance(shape, BodyShape) and (
+        shape.kind is VirtualKind.INSTANCE or seen == RefShape(tuple, Hold.OWNED)
+    ):
         return _lasting(shape, set(), is_changing=True, may_be_entered=False)
     return loosened(shape) if seen is None else join(shape, seen)
 
@@ -172,7 +188,9 @@ def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, may_be_enter
     if isinstance(shape, MaybeShape):
         return MaybeShape(_lasting(shape.inner, lenders, is_changing, may_be_entered))
     if isinstance(shape, RemainsShape):
-        return RemainsShape(shape.kind, tuple(_lasting(each, lenders, False, may_be_entered) for each in shape.fields))
+        return RemainsShape(
+            shape.kind, tuple(_lasting(each, lenders, False, may_be_entered) for each in shape.fields)
+        )
     if not isinstance(shape, BodyShape):
         return loosened(shape) if is_changing and not isinstance(getattr(shape, "item", None), Ref) else shape
     if may_be_entered and shape.kind in _NEVER_ADOPTED:
@@ -182,7 +200,9 @@ def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, may_be_enter
     return BodyShape(shape.kind, shape.detail, fields, shape.origins)
 
 
-def open_merge(w: PathWriter, frames: Sequence[Activation], edges: Sequence[Edge], guess: tuple[Shape, ...]) -> OpenMerge:
+def open_merge(
+    w: PathWriter, frames: Sequence[Activation], edges: Sequence[Edge], guess: tuple[Shape, ...]
+) -> OpenMerge:
     """Goes on in a new section."""
     while (shapes := _agree(w, edges, guess)) != guess:
         guess = tuple(_lasting(shape, set(), False, False) for shape in shapes)

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from frametools.machine.ir.model import F64, I8, I64, I256, Value, constant
+from frametools.machine.ir.model import F64, I8, I64, I256, Value
 from frametools.machine.rules.numbers.conversions import widened
 from frametools.machine.rules.objects import numbers
 from frametools.machine.rules.objects.calling import words_of
@@ -19,7 +19,17 @@ from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import REPRESENTATIONS, Mixed, Scalar, Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser.holding import boxed
-from frametools.specialiser.items import UNKNOWN, Character, Item, Ref, Virtual, VirtualKind, Wide, boolean, integer
+from frametools.specialiser.items import (
+    UNKNOWN,
+    Character,
+    Item,
+    Ref,
+    Virtual,
+    VirtualKind,
+    Wide,
+    boolean,
+    integer,
+)
 from frametools.specialiser.profiles import MANY, Sighting, Size
 from frametools.specialiser.shapes import RefShape, WordShape, is_a_number, is_stable, shape_for, stable_kind
 from frametools.specialiser.writer import PathWriter
@@ -67,7 +77,11 @@ def known_kind(w: PathWriter, item: Item) -> type | None:
         body = w.state.heap.get(item)
         if body is None:
             return known_kind(w, w.state.made[item])
-        return body.detail[0] if body.kind is VirtualKind.INSTANCE else _VIRTUAL_TYPES.get(body.kind, UnnamedType)
+        return (
+            body.detail[0]
+            if body.kind is VirtualKind.INSTANCE
+            else _VIRTUAL_TYPES.get(body.kind, UnnamedType)
+        )
     if isinstance(item, Mixed):
         return w.state.kinds.get(item.tag)
     return item.kind if isinstance(item, Scalar) else int if isinstance(item, Wide) else str
@@ -142,9 +156,13 @@ def _unboxed(w: PathWriter, ref: Ref, kind: type) -> Item:
     if kind is bool:
         return boolean(b.eq(ref.address, id(True)))
     if kind is not int:  # NumPy's scalars have their parts where a float has its value.
-        offsets = [objects.REAL + index * part.bits // 8 for index, part in enumerate(REPRESENTATIONS[kind].types)]
+        offsets = [
+            objects.REAL + index * part.bits // 8 for index, part in enumerate(REPRESENTATIONS[kind].types)
+        ]
         parts = [
-            b.read(ref.address, offset, "number", part) if part.bits > 1 else b.ne(b.read(ref.address, offset, "number", I8), 0)
+            b.read(ref.address, offset, "number", part)
+            if part.bits > 1
+            else b.ne(b.read(ref.address, offset, "number", I8), 0)
             for offset, part in zip(offsets, REPRESENTATIONS[kind].types, strict=True)
         ]
         return Scalar(kind, tuple(parts))

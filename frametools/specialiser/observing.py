@@ -23,9 +23,9 @@ _MOST_PROFILES, _LONGEST_CODE = 300, 20_000  # functions, and bytes of one
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # The modules of the standard library whose Python code does the program's own work.
-_WORKING_MODULES = frozenset("bisect collections colorsys enum fractions heapq random statistics".split())
+_WORKING_MODULES = frozenset(["bisect", "collections", "colorsys", "enum", "fractions", "heapq", "random", "statistics"])
 _LOOKS_AT_CALLERS = frozenset(
-    "_getframe currentframe f_back stack extract_stack print_stack format_stack warn breakpoint".split()
+    ["_getframe", "currentframe", "f_back", "stack", "extract_stack", "print_stack", "format_stack", "warn", "breakpoint"]
 )
 _UNSUITED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -34,14 +34,25 @@ def suits_specialising(code: CodeType, namespace: dict[str, Any]) -> bool:
     """Code that looks at frames has to have a real one, and libraries are left as they are."""
     module, path = str(namespace.get("__name__")).partition(".")[0], code.co_filename
     is_standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in path
-    if path.startswith((_PACKAGE, "<frametools")) or module == "numpy" or (is_standard and module not in _WORKING_MODULES):
+    if (
+        path.startswith((_PACKAGE, "<frametools"))
+        or module == "numpy"
+        or (is_standard and module not in _WORKING_MODULES)
+    ):
         return False
     is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _UNSUITED
     names = {*code.co_names} - ({"stack"} if "inspect" not in code.co_names else set())
     names -= {"warn"} if is_standard else set()
-    has_stacklevel = any(type(each) is tuple and "stacklevel" in filter(_is_text, each) for each in code.co_consts)
+    has_stacklevel = any(
+        type(each) is tuple and "stacklevel" in filter(_is_text, each) for each in code.co_consts
+    )
     sees_frames = sees_every_local(code) or names & _LOOKS_AT_CALLERS or has_stacklevel
-    return bool(is_function) and type(namespace) is dict and not sees_frames and len(code.co_code) < _LONGEST_CODE
+    return (
+        bool(is_function)
+        and type(namespace) is dict
+        and not sees_frames
+        and len(code.co_code) < _LONGEST_CODE
+    )
 
 
 def _is_text(value: object) -> bool:
@@ -69,7 +80,9 @@ class Observer:
         self._index[1] = id(sys.modules["numpy"].ndarray) if has_numpy_2() else 0
         self._index[0], Observer.at_work = _MOST_EVENTS, self
         self._stepping = Stepping(CALLBACK.address, (self._index, self._kept, self._meet), self._meet)
-        if not self._stepping.start([code for code, table in list(self._tables.values()) if table is not None]):
+        if not self._stepping.start(
+            [code for code, table in list(self._tables.values()) if table is not None]
+        ):
             self.stop()
         return self._stepping is not None
 

@@ -20,7 +20,7 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 BINARY_METHODS = {"<": ("lt", "gt"), ">": ("gt", "lt"), "<=": ("le", "ge"), ">=": ("ge", "le")}
 BINARY_METHODS |= {"==": ("eq", "eq"), "!=": ("ne", "ne")}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
-for _symbol, _name in zip("+ - * / // % ** @ << >> & | ^".split(), _ARITHMETIC.split(), strict=True):
+for _symbol, _name in zip(["+", "-", "*", "/", "//", "%", "**", "@", "<<", ">>", "&", "|", "^"], _ARITHMETIC.split(), strict=True):
     BINARY_METHODS[_symbol] = _name, f"r{_name}"
 _WORDS = range(-(1 << 63), 1 << 63)
 
@@ -52,7 +52,7 @@ def all_of(items: Iterator[Any]) -> bool:
 def list_of(items: Iterator[Any]) -> list[Any]:
     found = []
     for item in items:
-        found.append(item)  # noqa: PERF402
+        found.append(item)
     return found
 
 
@@ -73,7 +73,7 @@ def set_of(items: Iterator[Any]) -> set[Any]:
 
 def extended(found: list[Any], items: Iterator[Any]) -> None:
     for item in items:
-        found.append(item)  # noqa: PERF402
+        found.append(item)
 
 
 def least_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
@@ -135,6 +135,6 @@ def rest_of_sum(total: Any, lost: float, item: Any, items: Iterator[Any]) -> Any
     total = (total + lost if lost and math.isfinite(lost) else total) + item
     if type(total) is complex:
         return sum(items, total)
-    for item in items:  # noqa: PLR1704
+    for item in items:
         total = total + item
     return total

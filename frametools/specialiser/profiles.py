@@ -12,13 +12,28 @@ from typing import Any, NamedTuple
 
 from frametools import payoff
 from frametools.bytecode.code import Handler, slot_names
-from frametools.bytecode.control import intercepts, is_an_except, live_slots, loop_bodies, stored_slots, with_block
+from frametools.bytecode.control import (
+    intercepts,
+    is_an_except,
+    live_slots,
+    loop_bodies,
+    stored_slots,
+    with_block,
+)
 from frametools.bytecode.flow import flow_order, stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import Op
 from frametools.bytecode.reentry import argument_count, is_resumable
 from frametools.bytecode.stubs import reach_of
-from frametools.specialiser.recording import BIG_MARK, CACHED, NEGATIVE_MARK, WAYS, WIDE_MARK, MarkTag, RecordWord
+from frametools.specialiser.recording import (
+    BIG_MARK,
+    CACHED,
+    NEGATIVE_MARK,
+    WAYS,
+    WIDE_MARK,
+    MarkTag,
+    RecordWord,
+)
 
 _STAND_INS = f"{__package__}.finishing_importlib_bootstrap"
 _CHANGES = ("store_fast", "delete_fast", "save_fast", "make_cell")
@@ -52,7 +67,9 @@ _KINDS: dict[int, type] = {
 class Profile:
     """`kept` has the objects that marks stand for. Without it, nothing is observed and all is taken to run."""
 
-    def __init__(self, code: types.CodeType, scopes: tuple[dict[str, Any], ...], kept: list[Any] | None) -> None:
+    def __init__(
+        self, code: types.CodeType, scopes: tuple[dict[str, Any], ...], kept: list[Any] | None
+    ) -> None:
         self.code, (self.globals, self.builtins), self._kept = code, scopes, kept
         self.is_prelude = kept is None
         self.is_generator = is_resumable(code)
@@ -92,7 +109,10 @@ class Profile:
     @functools.cached_property
     def calls_itself(self) -> bool:
         """A guess by its name. It spares the caller a copy of the first level."""
-        return self.code.co_name in (*self.code.co_names, *self.code.co_freevars) and self.code.co_name != "__init__"
+        return (
+            self.code.co_name in (*self.code.co_names, *self.code.co_freevars)
+            and self.code.co_name != "__init__"
+        )
 
     @functools.cached_property
     def lasting_slots(self) -> set[int]:
@@ -185,10 +205,15 @@ class Profile:
 
     def fingerprint(self, offsets: Iterable[int] | None = None) -> object:
         """It changes when something new is seen at those instructions, or by default at any."""
-        starts = (self._starts[at] for at in (self._starts if offsets is None else offsets) if at in self._starts)
+        starts = (
+            self._starts[at] for at in (self._starts if offsets is None else offsets) if at in self._starts
+        )
         records, first = self._records, RecordWord.MARKS
         return [
-            (records[start] > 0, records[start + first : start + first + WAYS * records[start + RecordWord.COUNT]])
+            (
+                records[start] > 0,
+                records[start + first : start + first + WAYS * records[start + RecordWord.COUNT]],
+            )
             for start in starts
         ]
 

@@ -54,14 +54,22 @@ class Draft(NamedTuple):
 
 
 def note_call(experience: Experience, profile: Profile, values: list[Any]) -> None:
-    """Widens the function's parameters for a call with those values."""
-    given = as_parameters(profile, [entering.shape_of_value(values[slot]) for slot in parameter_slots(profile)])
-    experience.parameters[profile] = as_parameters(profile, joined(experience.parameters.get(profile, given), given))
+    """Python calls the function with those values."""
+    given = as_parameters(
+        profile, [entering.shape_of_value(values[slot]) for slot in parameter_slots(profile)]
+    )
+    experience.arguments[profile] = as_parameters(
+        profile, joined(experience.arguments.get(profile, given), given)
+    )
 
 
 def draft(experience: Experience, root: Profile, offset: int, values: list[Any]) -> Draft:
     """A call with those values is waiting at that offset. Passes are made until no guess has to be widened."""
     started, guesses = time.thread_time(), Guesses()
+    if (given := experience.arguments.get(root)) is not None:
+        experience.parameters[root] = as_parameters(
+            root, joined(experience.parameters.get(root, given), given)
+        )
     seeds: dict[int, Seed] = {}
     if offset:
         seeds[offset] = lambda shapes: entering.widened_for(root, offset, values, shapes, experience.escaping)
@@ -69,10 +77,14 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
         array_rules()
     stores = ("store_global", "delete_global")
     profiles = [*experience.profiles.values()]
-    stored = {op.arg for each in profiles for at in each.instructions.values() for op in at.ops if op.name in stores}
+    stored = {
+        op.arg for each in profiles for at in each.instructions.values() for op in at.ops if op.name in stores
+    }
     for _ in range(_MOST_PASSES):
         guesses = Guesses() if guesses.are_void else Guesses(guesses.headers, guesses.results)
-        compilation = Compilation(experience, guesses, Assumptions(experience.changing), stored, units={root: "unit0"})
+        compilation = Compilation(
+            experience, guesses, Assumptions(experience.changing), stored, units={root: "unit0"}
+        )
         first = UnitWriter(compilation, root, seeds)
         functions = [first.write("unit0")]
         while len(functions) < len(compilation.units):
@@ -139,15 +151,26 @@ class Specialised:
         entrance = self.entrances[spot]
         if not spot.offset:
             values = [values[slot] for slot in parameter_slots(spot.profile)]
-        return [handler, entrance.description.buffer_info()[0], middle_of_stack(), *entering.pack(entrance.shapes, values, spot.profile.lasting_slots)]
+        return [
+            handler,
+            entrance.description.buffer_info()[0],
+            middle_of_stack(),
+            *entering.pack(entrance.shapes, values, spot.profile.lasting_slots),
+        ]
 
     def quick_entering(self, profile: Profile) -> Callable[..., list[Any] | None] | None:
         """As `entering`, from the state of a call, which goes on holding the arguments. So all must be lasting."""
         entrance = self.entrances.get(Spot(profile, 0))
-        source = entrance and entering.packing_source(entrance.shapes, argument_count(profile.code), self.assumptions.kept)
+        source = entrance and entering.packing_source(
+            entrance.shapes, argument_count(profile.code), self.assumptions.kept
+        )
         if entrance is None or source is None:
             return None
-        names = {"entrance": entrance.description.buffer_info()[0], "lowest": middle_of_stack, "kept": self.assumptions.kept}
+        names = {
+            "entrance": entrance.description.buffer_info()[0],
+            "lowest": middle_of_stack,
+            "kept": self.assumptions.kept,
+        }
         packer: Callable[..., list[Any] | None] = eval(source, {"__builtins__": GENUINE_BUILTINS, **names})
         return packer
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,9 +16,20 @@ from frametools.machine.ir.model import Constant, Value
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import KINDS, Mixed, Scalar
 from frametools.specialiser.finishing_importlib_bootstrap import stand_in_for
-from frametools.specialiser.items import Character, Handled, Maybe, Ref, Remains, Stage, Virtual, VirtualBody, VirtualKind, Wide
+from frametools.specialiser.items import (
+    Character,
+    Handled,
+    Maybe,
+    Ref,
+    Remains,
+    Stage,
+    Virtual,
+    VirtualBody,
+    VirtualKind,
+    Wide,
+)
 from frametools.specialiser.profiles import Profile
-from frametools.specialiser.state import Activation, CallEnding
+from frametools.specialiser.state import CallEnding
 from frametools.specialiser.writer import ExitPoint
 
 
@@ -36,7 +46,9 @@ class RebuiltFrame(NamedTuple):
 class Rebuilder:
     """`finisher` gives what runs a frame to its end, by its depth. A generator needs none, as its loop resumes it."""
 
-    def __init__(self, point: ExitPoint, words: Sequence[Any], finisher: Callable[[int], Callable[[], Any]]) -> None:
+    def __init__(
+        self, point: ExitPoint, words: Sequence[Any], finisher: Callable[[int], Callable[[], Any]]
+    ) -> None:
         self._state, self._words = point.state, dict(zip(point.words, words, strict=True))
         self._finisher, self._made = finisher, dict[Virtual, Any]()
         self._raised: BaseException | None = None
@@ -44,7 +56,11 @@ class Rebuilder:
     def frames(self, pending: BaseException | None) -> tuple[dict[int, RebuiltFrame], BaseException | None]:
         """Those that aren't generators, by their depths. And the exception, if it is the last one's."""
         frames, self._raised = self._state.frames, self._exception(pending)
-        made = {depth: self._frame(depth) for depth, each in enumerate(frames) if each.ending is not CallEnding.GENERATOR}
+        made = {
+            depth: self._frame(depth)
+            for depth, each in enumerate(frames)
+            if each.ending is not CallEnding.GENERATOR
+        }
         return made, self._raised if len(frames) - 1 in made else None
 
     def _exception(self, pending: BaseException | None) -> BaseException | None:
@@ -53,7 +69,9 @@ class Rebuilder:
         if not state.raises:
             return None
         if pending is None:  # A handler had yet to take it, or else there was no memory for some object.
-            held = [each for each in map(self.value, state.temporaries[:1]) if isinstance(each, BaseException)]
+            held = [
+                each for each in map(self.value, state.temporaries[:1]) if isinstance(each, BaseException)
+            ]
             pending = held[0] if held else MemoryError()
         link = pending.__traceback__
         for frame in state.frames:
@@ -71,21 +89,32 @@ class Rebuilder:
         if callee is None and self._state.raises:
             del stack[instruction.handler.depth if instruction.handler else 0 :]
         elif callee is not None and callee.ending is not CallEnding.GENERATOR:
-            filler = stand_in_for(self._finisher(depth + 1), callee.ending, [*map(self.value, callee.ending_items)])
-        if len(stack) < len(static):  # The instruction's operands are gone. It only needs some in their place.
+            filler = stand_in_for(
+                self._finisher(depth + 1), callee.ending, [*map(self.value, callee.ending_items)]
+            )
+        if len(stack) < len(
+            static
+        ):  # The instruction's operands are gone. It only needs some in their place.
             stack += [None if held is Content.NULL else _Given(filler) for held in static[len(stack) :]]
             if isinstance(call := instruction.ops[-1].arg, CallShape) and call.names is None:
                 stack[-1] = _Given(profile.lowered.at(frame.offset - 2).ops[-1].arg)
         return RebuiltFrame(profile, frame.offset, *self._state_of(profile, frame.slots, stack, static))
 
-    def _state_of(self, profile: Profile, slots: Sequence[Any], stack: Sequence[Any], static: Sequence[Content]) -> tuple[FrameShape, tuple[Any, ...]]:
+    def _state_of(
+        self, profile: Profile, slots: Sequence[Any], stack: Sequence[Any], static: Sequence[Content]
+    ) -> tuple[FrameShape, tuple[Any, ...]]:
         values = [self.value(item) for item in slots[: profile.first_free]]
         if profile.code.co_freevars:
             values += self.value(slots[profile.size])
         values += map(self.value, stack)
         contents = [Content.NULL if value is EMPTY else Content.VALUE for value in values]
-        kinds = [held if held is Content.HANDLING else found for held, found in zip(static, contents[profile.size :], strict=True)]
-        return FrameShape(tuple(contents[: profile.size]), tuple(kinds)), tuple(value for value in values if value is not EMPTY)
+        kinds = [
+            held if held is Content.HANDLING else found
+            for held, found in zip(static, contents[profile.size :], strict=True)
+        ]
+        return FrameShape(tuple(contents[: profile.size]), tuple(kinds)), tuple(
+            value for value in values if value is not EMPTY
+        )
 
     def _word(self, value: Value) -> Any:
         return value.value if isinstance(value, Constant) else self._words[value]
@@ -105,13 +134,21 @@ class Rebuilder:
         if isinstance(item, Maybe):
             return self.value(item.item) if self._word(item.is_bound) else EMPTY
         if isinstance(item, Remains):
-            return self.value(item.items[0]) if isinstance(item, Handled) or len(item.items) == 1 else tuple(map(self.value, item.items))
+            return (
+                self.value(item.items[0])
+                if isinstance(item, Handled) or len(item.items) == 1
+                else tuple(map(self.value, item.items))
+            )
         if isinstance(item, _Given):
             return item.value
         if item not in self._made:
             body = self._state.heap[item]
             is_generator = body.kind is VirtualKind.GENERATOR
-            self._made[item] = self._generator(item, body) if is_generator else _MAKERS[body.kind](body.detail, *map(self.value, body.fields))
+            self._made[item] = (
+                self._generator(item, body)
+                if is_generator
+                else _MAKERS[body.kind](body.detail, *map(self.value, body.fields))
+            )
         return self._made[item]
 
     def _generator(self, item: Virtual, body: VirtualBody) -> Any:
@@ -123,7 +160,9 @@ class Rebuilder:
             depth = 1 + next(each for each in waiting if frames[each].loop_iterator is item)
             profile, offset, shape, state, _ = self._frame(depth)
             if depth + 1 == len(frames) and self._raised is not None:
-                return generator_at(profile.code, offset, shape, profile.globals, (*state, self._raised), Opening.PASS_ON)
+                return generator_at(
+                    profile.code, offset, shape, profile.globals, (*state, self._raised), Opening.PASS_ON
+                )
             return generator_at(profile.code, offset, shape, profile.globals, state, Opening.REDO)
         profile, offset = body.detail
         slots, stack = body.fields[: profile.size + 1], [*body.fields[profile.size + 1 :], _Given(None)]
@@ -154,11 +193,21 @@ _MAKERS: dict[VirtualKind, Callable[..., Any]] = {
     VirtualKind.TUPLE: lambda _, *items: items,
     VirtualKind.SLICE: lambda _, *bounds: slice(*bounds),
     VirtualKind.RANGE: lambda _, *bounds: range(*bounds),
-    VirtualKind.METHOD: lambda _, function, owner: function.__get__(owner, type(owner)) if type(function) is not types.FunctionType else types.MethodType(function, owner),
+    VirtualKind.METHOD: lambda _, function, owner: (
+        function.__get__(owner, type(owner))
+        if type(function) is not types.FunctionType
+        else types.MethodType(function, owner)
+    ),
     VirtualKind.SUPER: lambda _, cls, owner: super(cls, owner),
     VirtualKind.INSTANCE: _instance,
     VirtualKind.CELL: lambda _, value: types.CellType() if value is EMPTY else types.CellType(value),
-    VirtualKind.FUNCTION: lambda profile, closure: types.FunctionType(profile.code, profile.globals, None, None, closure or tuple(types.CellType() for _ in profile.code.co_freevars)),
+    VirtualKind.FUNCTION: lambda profile, closure: types.FunctionType(
+        profile.code,
+        profile.globals,
+        None,
+        None,
+        closure or tuple(types.CellType() for _ in profile.code.co_freevars),
+    ),
     VirtualKind.COUNTER: lambda step, *bounds: iter(range(*bounds, *([] if step is None else [step]))),
     VirtualKind.CURSOR: _cursor,
     VirtualKind.ENUMERATE: lambda _, inner, count: enumerate(inner, count),

@@ -24,9 +24,15 @@ from frametools.native.system.stepping import ENOUGH, HAS_MONITORING
 
 CACHED = type(functools.cache(len))
 WAYS = 10
-INDEX_SIZE = 1 << 11  # pairs of words. The first is no code's: it has the events left, and NumPy's array type.
+INDEX_SIZE = (
+    1 << 11
+)  # pairs of words. The first is no code's: it has the events left, and NumPy's array type.
 IGNORED = 1  # as the table of some code
-NEGATIVE_MARK, WIDE_MARK, BIG_MARK = 8, 16, 24  # for integers: those below zero, and those that don't fit a word
+NEGATIVE_MARK, WIDE_MARK, BIG_MARK = (
+    8,
+    16,
+    24,
+)  # for integers: those below zero, and those that don't fit a word
 _CALL, _LINE, _OPCODE = 0, 2, 7  # a trace function's events
 _LATER_SAMPLES = 63  # In 3.11, a line that has been seen enough is still looked at once in this many times.
 
@@ -98,7 +104,10 @@ def _mark_of(b: Builder, value: Value, array_type: Value) -> Value:
         b.return_if(TRUE, b.select(b.le(digits_and_sign(b, value)[0], WIDE_DIGITS), WIDE_MARK, BIG_MARK))
     with b.when(b.eq(kind, id(types.FunctionType))):
         b.return_if(TRUE, b.add(b.read(value, objects.FUNCTION_CODE, "item"), MarkTag.FUNCTION))
-    holders = (types.MethodType, objects.METHOD_FUNCTION, MarkTag.METHOD), (CACHED, objects.CACHE_FUNCTION, MarkTag.CACHED)
+    holders = (
+        (types.MethodType, objects.METHOD_FUNCTION, MarkTag.METHOD),
+        (CACHED, objects.CACHE_FUNCTION, MarkTag.CACHED),
+    )
     for holder, offset, tag in holders:
         with b.when(b.eq(kind, id(holder))):
             function = b.read(value, offset, "item")

@@ -126,7 +126,10 @@ def shapes_of(state: PathState, items: Iterable[Any]) -> tuple[Shape, ...]:
             return MaybeShape(shape_of(item.item, position))
         if isinstance(item, Remains):
             fields = each_of(item.items, position)
-            return RemainsShape(type(item), tuple(each._replace(kind=None) if type(each) is RefShape else each for each in fields))
+            return RemainsShape(
+                type(item),
+                tuple(each._replace(kind=None) if type(each) is RefShape else each for each in fields),
+            )
         if not isinstance(item, Virtual):
             return _unfixed(item)
         if item in positions:
@@ -161,7 +164,9 @@ def as_object(shape: Shape) -> RefShape:
         return RefShape(kind if is_stable(kind) else None, Hold.KEPT)
     if isinstance(shape, NumberEncoding):
         is_constant = all(kind in (bool, type(None)) for kind in shape.kinds)
-        return RefShape(shape.kinds[0] if len(shape.kinds) == 1 else None, Hold.KEPT if is_constant else Hold.OWNED)
+        return RefShape(
+            shape.kinds[0] if len(shape.kinds) == 1 else None, Hold.KEPT if is_constant else Hold.OWNED
+        )
     if isinstance(shape, BodyShape) and shape.kind is VirtualKind.TUPLE:
         return RefShape(tuple, Hold.OWNED)
     return RefShape({WordShape.WIDE: int, WordShape.CHARACTER: str}.get(shape), Hold.OWNED)
@@ -171,14 +176,20 @@ def join(one: Shape, other: Shape) -> Shape:
     """The shape of an item that may have either."""
     if isinstance(one, BodyShape) and isinstance(other, BodyShape):
         if (one.kind, one.detail, len(one.fields)) == (other.kind, other.detail, len(other.fields)):
-            return BodyShape(one.kind, one.detail, joined(one.fields, other.fields), one.origins | other.origins)
+            return BodyShape(
+                one.kind, one.detail, joined(one.fields, other.fields), one.origins | other.origins
+            )
     if one == other:
         return one
     if isinstance(one, RemainsShape) or isinstance(other, RemainsShape):
-        pairs = itertools.zip_longest(*(getattr(each, "fields", ()) for each in (one, other)), fillvalue=_FIXED_NONE)
+        pairs = itertools.zip_longest(
+            *(getattr(each, "fields", ()) for each in (one, other)), fillvalue=_FIXED_NONE
+        )
         return RemainsShape((one or other).kind, tuple(join(*pair) for pair in pairs))
     if one is None or other is None or isinstance(one, MaybeShape) or isinstance(other, MaybeShape):
-        bound = [each.inner if isinstance(each, MaybeShape) else each for each in (one, other) if each is not None]
+        bound = [
+            each.inner if isinstance(each, MaybeShape) else each for each in (one, other) if each is not None
+        ]
         inner = loosened(join(bound[0], bound[-1]))
         return MaybeShape(as_object(inner) if isinstance(inner, BodyShape | AliasShape) else inner)
     pair = loosened(one), loosened(other)
@@ -189,7 +200,9 @@ def join(one: Shape, other: Shape) -> Shape:
         return WordShape.WIDE if WordShape.WIDE in pair else WordShape.CHARACTER
     first, second = as_object(one), as_object(other)
     holds = {first.hold, second.hold} - {Hold.KEPT} or {Hold.KEPT}
-    return RefShape(first.kind if first.kind is second.kind else None, holds.pop() if len(holds) == 1 else Hold.OWNED)
+    return RefShape(
+        first.kind if first.kind is second.kind else None, holds.pop() if len(holds) == 1 else Hold.OWNED
+    )
 
 
 def joined(one: Sequence[Shape], other: Sequence[Shape]) -> tuple[Shape, ...]:

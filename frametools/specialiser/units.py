@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from frametools import payoff
-from frametools.machine.ir.model import words_in, I64, I256, TRUE, IRFunction, JumpTarget, Register, Value
+from frametools.machine.ir.model import I64, I256, TRUE, IRFunction, JumpTarget, Register, Value, words_in
 from frametools.machine.rules.objects import calling, runs
 from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.rules.objects.runs import RunWord
@@ -67,12 +67,16 @@ class UnitWriter:
         self._write_entries(entry)
         b.jump(start)
         _write_exits(w, w.compilation.exits[self._first_exit :])
-        return IRFunction(name, [w.run, w.depth, entry, *words], [each for section in w.sections for each in section])
+        return IRFunction(
+            name, [w.run, w.depth, entry, *words], [each for section in w.sections for each in section]
+        )
 
     def _start(self, shapes: tuple[Shape, ...], words: list[Value]) -> None:
         w, b, profile = self.w, self.w.b, self.profile
         w.state = PathState([frame := Activation(profile, [None] * (profile.size + 1), [])])
-        for slot, item in zip(parameter_slots(profile), conforming.unflatten(w, w.state, shapes, iter(words)), strict=True):
+        for slot, item in zip(
+            parameter_slots(profile), conforming.unflatten(w, w.state, shapes, iter(words)), strict=True
+        ):
             frame.slots[slot] = item
         if not profile.is_reached(0):
             return w.exit(ExitCause.UNSEEN)
@@ -111,7 +115,12 @@ class UnitWriter:
         state = edge.state
         generators = [body.detail for body in state.heap.values() if body.kind is VirtualKind.GENERATOR]
         frames = tuple([(frame.profile, frame.offset, frame.ending) for frame in state.frames])
-        key: object = self.profile, frames, tuple(sorted(generators, key=repr)) if generators else (), self._new_instances(state)
+        key: object = (
+            self.profile,
+            frames,
+            tuple(sorted(generators, key=repr)) if generators else (),
+            self._new_instances(state),
+        )
         if not can_start_at(state.top) and state.top.offset >= state.top.profile.beginning:
             key = object()  # It has to keep its checkpoint.
         if key not in self._written:
@@ -158,7 +167,6 @@ class UnitWriter:
         except Escapes as escape:
             if escape.origins <= w.experience.escaping and not self._guesses.is_spoilt:
                 raise CannotSpecialise("an object can be neither made nor left out") from None
-            if __import__("os").environ.get("ES"): print("ESCAPE", w.frame.profile.code.co_name, w.instruction.position[0], w.instruction.opcode, [(o[0].code.co_name,*o[1:]) for o in escape.origins], __import__("traceback").extract_tb(escape.__traceback__)[-3:])
             w.experience.escaping |= escape.origins
             self._guesses.is_spoilt = self._guesses.are_void = True
 
@@ -169,13 +177,17 @@ class UnitWriter:
     def _open(self, key: Any, edges: list[Edge]) -> OpenMerge:
         w, profile = self.w, self.profile
         offset = key[1][-1][1]
-        guess = self._guesses.headers.get(key) or (merging.first_guess(w, edges, self._may_be_entered(key)) if edges else None)
+        guess = self._guesses.headers.get(key) or (
+            merging.first_guess(w, edges, self._may_be_entered(key)) if edges else None
+        )
         can_be_entered = self._may_be_entered(key)
         if can_be_entered and self.seeds and offset in self.seeds:
             seeded = self.seeds[offset](guess)
             guess = seeded if guess else merging.generalised(profile, offset, 0, [*seeded], 0)
         assert guess is not None
-        alone = Activation(profile, [None] * (profile.size + 1), [None] * len(profile.stacks.get(offset, ())), offset)
+        alone = Activation(
+            profile, [None] * (profile.size + 1), [None] * len(profile.stacks.get(offset, ())), offset
+        )
         merged = merging.open_merge(w, edges[0].state.frames if edges else [alone], edges, guess)
         if can_be_entered and offset:
             self.loops[offset] = merged
@@ -208,7 +220,6 @@ class UnitWriter:
             w.forget_exits(counts[1])
             w.state, w.fallbacks, w.has_ended, self._arrivals = before, {}, False, []
             if w.frame.profile.is_prelude:
-                if __import__("os").environ.get("ES"): print("ESC",w.frame.profile.code.co_name,instruction.position[0],instruction.opcode,refusal)
                 raise Escapes(frozenset([spot])) from None
             compilation.general.setdefault(spot, str(refusal))
             write_general(w)
@@ -266,13 +277,21 @@ def _values_in(state: PathState) -> dict[Value, int]:
             continue
         values: tuple[Value, ...] = ()
         if isinstance(item, Mixed | Maybe):
-            values, inner = ((item.tag,), item.members) if isinstance(item, Mixed) else ((item.is_bound,), [item.item])
+            values, inner = (
+                ((item.tag,), item.members) if isinstance(item, Mixed) else ((item.is_bound,), [item.item])
+            )
             items += inner
         elif isinstance(item, Scalar | Wide | Character):
-            values = item.parts if isinstance(item, Scalar) else (item.value if isinstance(item, Wide) else item.code,)
+            values = (
+                item.parts
+                if isinstance(item, Scalar)
+                else (item.value if isinstance(item, Wide) else item.code,)
+            )
         else:
             items += getattr(item, "items", ())
-        found |= {value: conforming.kind_of_word(value.type) for value in values if isinstance(value, Register)}
+        found |= {
+            value: conforming.kind_of_word(value.type) for value in values if isinstance(value, Register)
+        }
     return dict(sorted(found.items(), key=lambda pair: getattr(pair[0], "number", -1)))
 
 
@@ -291,7 +310,11 @@ def _write_exits(w: PathWriter, exits: list[ExitPoint]) -> None:
     # Each sequence also gets a section for the longest beginning that it shares with a neighbour.
     ordered = sorted(ends, key=lambda key: [(getattr(value, "number", -1), str(value)) for value in key])
     for one, other in itertools.pairwise(ordered):
-        shared = one[: sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))]
+        shared = one[
+            : sum(
+                1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+            )
+        ]
         ends.setdefault(shared, b.target())
     for key, target in ends.items():
         with b.aside(w.new_section(target)):

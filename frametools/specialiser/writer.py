@@ -173,7 +173,11 @@ class PathWriter(CodeWriter):
     def _failure_target(self, is_expected: bool = False) -> JumpTarget:
         frame = self.frame
         may_fall_back = not self.is_general and not frame.has_returned and has_a_stub(frame.instruction)
-        if may_fall_back and not frame.profile.is_prelude and (is_expected or self.is_unreliable or catching_frame(self.state)):
+        if (
+            may_fall_back
+            and not frame.profile.is_prelude
+            and (is_expected or self.is_unreliable or catching_frame(self.state))
+        ):
             self.take_checkpoint()
             if (start := self.state.start) is not None and len(start.frames) == len(self.state.frames):
                 if start not in self.fallbacks:

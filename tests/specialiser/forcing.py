@@ -44,7 +44,9 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         is_new = w.state.start is None and w.frame.step == -1
         take_checkpoint(w)
         if is_new and w.state.start is not None and w.compilation.instructions % 3 == leaving_every % 3:
-            w.b.jump_if(_leave_now_and_then(w, 3 * leaving_every + 2), w.exit_from(w.state.start, ExitCause.OTHER))
+            w.b.jump_if(
+                _leave_now_and_then(w, 3 * leaving_every + 2), w.exit_from(w.state.start, ExitCause.OTHER)
+            )
 
     def noted_run(self, compiled, point, *args):
         seen.update(["compiled", *(["left"] if point else [])])
@@ -64,16 +66,37 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         return found
 
     def begin_call(self, begin=spells.Spells.begin_call):
-        if self.stage is spells.SpellStage.RUNNING and self.compilations < compilations and (self._exits or not self.programs):
+        if (
+            self.stage is spells.SpellStage.RUNNING
+            and self.compilations < compilations
+            and (self._exits or not self.programs)
+        ):
             self._begin_spell()
         return begin(self)
 
-    figures = {"STEPS_WITHOUT_ARRAYS": -1, "HOT_INSTRUCTION": 0, "BEFORE_CHANGING_OVER": 0, "WORTH_FOLLOWING": 0}
-    figures |= {"FIRST_ALLOWANCE": math.inf, "A_BATCH": math.inf, "LONGEST_SPELL": math.inf, "MOST_COMPILATIONS": 0, "AN_EXIT": 0}
+    figures = {
+        "STEPS_WITHOUT_ARRAYS": -1,
+        "HOT_INSTRUCTION": 0,
+        "BEFORE_CHANGING_OVER": 0,
+        "WORTH_FOLLOWING": 0,
+    }
+    figures |= {
+        "FIRST_ALLOWANCE": math.inf,
+        "A_BATCH": math.inf,
+        "LONGEST_SPELL": math.inf,
+        "MOST_COMPILATIONS": 0,
+        "AN_EXIT": 0,
+    }
     patches = [
         mock.patch.multiple(payoff, **figures),
         mock.patch.object(tiers, "may_use_arrays", lambda start, state: False),
-        mock.patch.multiple(spells.Spells, note_run=noted_run, note_whole_run=noted_whole_run, cross=noted_cross, begin_call=begin_call),
+        mock.patch.multiple(
+            spells.Spells,
+            note_run=noted_run,
+            note_whole_run=noted_whole_run,
+            cross=noted_cross,
+            begin_call=begin_call,
+        ),
         mock.patch.object(program, "LEVEL", level),
     ]
     if leaving_every:

@@ -26,7 +26,9 @@ class Type(enum.StrEnum):
     I64 = "i64"
     F32 = "float"
     F64 = "double"
-    I256 = "i256"  # It holds the product of two unsigned words and a sign. LLVM aborts on some narrower types.
+    I256 = (
+        "i256"  # It holds the product of two unsigned words and a sign. LLVM aborts on some narrower types.
+    )
 
     @property
     def bits(self) -> int:

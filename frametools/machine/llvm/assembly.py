@@ -52,7 +52,9 @@ def to_assembly(
 ) -> str:
     """`linked` has the addresses of the functions that are invoked, and are in other modules."""
     shared: dict[str, None] = {}  # The declarations and the metadata, each once.
-    definitions = [_AssemblyWriter(each, shared, note_address, linked or {}).definition() for each in functions]
+    definitions = [
+        _AssemblyWriter(each, shared, note_address, linked or {}).definition() for each in functions
+    ]
     return "\n".join([*definitions, *shared])
 
 
@@ -76,7 +78,11 @@ def lanes_allowed(loop: IRInstruction) -> bool:
 
 class _AssemblyWriter:
     def __init__(
-        self, function: IRFunction, shared: dict[str, None], note_address: NoteAddress, linked: Mapping[str, int]
+        self,
+        function: IRFunction,
+        shared: dict[str, None],
+        note_address: NoteAddress,
+        linked: Mapping[str, int],
     ) -> None:
         self.function, self.shared, self.note_address, self.linked = function, shared, note_address, linked
         self.current = "start"  # the name of LLVM's block that is being written, or "" after a `jump`

@@ -27,7 +27,9 @@ objects: Any = (ctypes.py_object * (_SPAN // WORD)).from_address(0)  # a new ref
 # Given the address of a pointer, these make an array that reads that pointer again each time it is indexed.
 objects_through = ctypes.POINTER(ctypes.py_object).from_address
 words_through = ctypes.POINTER(ctypes.c_size_t).from_address
-thread_state = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))  # gives its address
+thread_state = ctypes.PYFUNCTYPE(ctypes.c_size_t)(
+    ("PyThreadState_Get", ctypes.pythonapi)
+)  # gives its address
 
 
 def word_at(address: int) -> int:

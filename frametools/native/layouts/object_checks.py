@@ -11,9 +11,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from frametools.native.layouts import FREE_THREADED, INTERPRETER, WORD
+from frametools.native.layouts import FREE_THREADED, INTERPRETER, WORD, selftest
 from frametools.native.layouts import objects as at
-from frametools.native.layouts import selftest
 from frametools.native.layouts.memory import LAYOUT, ints, octets, thread_state, word_at
 
 _SMALL_TUPLE_HASH = -3550055125485641917  # that of (1, 2), by the formula that machine code has
@@ -28,7 +27,9 @@ def first_problem() -> str:
     for checks in _numbers, _sequences, _tables, _instances, _functions, _threads:
         for field, agrees in checks():
             if not agrees:
-                return f"Plain Python isn't compiled, as the self-test of {INTERPRETER} has failed at {field}."
+                return (
+                    f"Plain Python isn't compiled, as the self-test of {INTERPRETER} has failed at {field}."
+                )
     return ""
 
 
@@ -71,19 +72,35 @@ def _sequences() -> Iterator[tuple[str, bool]]:
     item = object()
     items, text, buffer, numbers = [item] * 3, "abc", bytearray(b"abc"), array.array("b", [1, 2, 3])
     queue = collections.deque(items, 7)
-    yield "ob_size", all(_word(each, at.LENGTH) == 3 for each in (items, (*items,), text, buffer, numbers, queue))
+    yield (
+        "ob_size",
+        all(_word(each, at.LENGTH) == 3 for each in (items, (*items,), text, buffer, numbers, queue)),
+    )
     yield "a tuple's items", _is_at((*items,), at.TUPLE_ITEMS, item)
     yield "a list's room", sys.getsizeof(items) == sys.getsizeof([]) + WORD * _word(items, at.LIST_ROOM)
-    yield "a list's items", at.LIST_ITEMS + WORD == at.LIST_ROOM and word_at(_word(items, at.LIST_ITEMS)) == id(item)
+    yield (
+        "a list's items",
+        at.LIST_ITEMS + WORD == at.LIST_ROOM and word_at(_word(items, at.LIST_ITEMS)) == id(item),
+    )
     yield "ob_sval", _bytes(id(b"abc") + at.BYTES_DATA, 3) == b"abc"
     yield "an array's items", _word(numbers, at.ARRAY_ITEMS) == numbers.buffer_info()[0]
-    yield "an array's descriptor", _word(numbers, at.ARRAY_DESCRIPTOR) == _word(array.array("b"), at.ARRAY_DESCRIPTOR) != _word(array.array("d"), at.ARRAY_DESCRIPTOR)
+    yield (
+        "an array's descriptor",
+        _word(numbers, at.ARRAY_DESCRIPTOR)
+        == _word(array.array("b"), at.ARRAY_DESCRIPTOR)
+        != _word(array.array("d"), at.ARRAY_DESCRIPTOR),
+    )
     start = _word(buffer, at.BYTEARRAY_DATA)
     del buffer[0]
     yield "ob_start", _word(buffer, at.BYTEARRAY_DATA) == start + 1
-    yield "a deque's maxlen", _word(queue, at.DEQUE_MOST) == 7 and _word(collections.deque(), at.DEQUE_MOST) == -1
+    yield (
+        "a deque's maxlen",
+        _word(queue, at.DEQUE_MOST) == 7 and _word(collections.deque(), at.DEQUE_MOST) == -1,
+    )
     yield "a string's hash", hash(text) == _word(text, at.STR_HASH)
-    flags = [_half(id(each) + at.STR_STATE) & at.IS_COMPACT_ASCII == at.IS_COMPACT_ASCII for each in (text, "é")]
+    flags = [
+        _half(id(each) + at.STR_STATE) & at.IS_COMPACT_ASCII == at.IS_COMPACT_ASCII for each in (text, "é")
+    ]
     yield "a string's state", flags == [True, False] and _bytes(id(text) + at.ASCII_DATA, 4) == b"abc\0"
 
 
@@ -92,14 +109,26 @@ def _tables() -> Iterator[tuple[str, bool]]:
     table, members = {1: value, 9: value}, {1, 9}
     yield "the hash of a tuple", hash((1, 2)) == _SMALL_TUPLE_HASH
     yield "ma_values", _word(table, at.LENGTH) == 2 and _word(table, at.DICT_VALUES) == 0
-    yield "ma_keys", at.DICT_KEYS + WORD == at.DICT_VALUES and not _word(table, at.DICT_TAG) & at.DICT_WATCHERS
+    yield (
+        "ma_keys",
+        at.DICT_KEYS + WORD == at.DICT_VALUES and not _word(table, at.DICT_TAG) & at.DICT_WATCHERS,
+    )
     keys = _word(table, at.DICT_KEYS)
     header = [octets[keys + offset] for offset in (at.KEYS_SIZE, at.KEYS_INDEX_SIZE, at.KEYS_KIND)]
-    yield "a dict's keys", header == [3, 3, 0] and word_at(keys + at.KEYS_ENTRIES) == 2 and not _half(keys + at.KEYS_VERSION)
+    yield (
+        "a dict's keys",
+        header == [3, 3, 0] and word_at(keys + at.KEYS_ENTRIES) == 2 and not _half(keys + at.KEYS_VERSION),
+    )
     yield "a dict's probing", [*octets[keys + at.KEYS_INDICES :][:8]] == [-1, 0, -1, -1, -1, -1, 1, -1]
-    yield "a dict's entries", [word_at(keys + at.KEYS_INDICES + WORD * index) for index in (1, 2, 3)] == [1, id(1), id(value)]
+    yield (
+        "a dict's entries",
+        [word_at(keys + at.KEYS_INDICES + WORD * index) for index in (1, 2, 3)] == [1, id(1), id(value)],
+    )
     yield "a set's size", (_word(members, at.SET_USED), _word(members, at.SET_MASK)) == (2, 7)
-    yield "a set's table", id(members) < (first := _word(members, at.SET_TABLE)) < id(members) + set.__basicsize__
+    yield (
+        "a set's table",
+        id(members) < (first := _word(members, at.SET_TABLE)) < id(members) + set.__basicsize__,
+    )
     yield "a set's probing", {word_at(first + 2 * WORD * index) for index in (1, 6)} == {id(1), id(9)}
     pairs = iter(table.items())
     yield "the last pair", _is_at(pairs, at.ITERATOR_PAIR, next(pairs))
@@ -116,14 +145,24 @@ def _instances() -> Iterator[tuple[str, bool]]:
     cls.third = None
     yield "tp_version_tag", version != 0 and _half(id(cls) + at.TYPE_VERSION) != version
     yield "a slot's offset", _is_at(other, at.slot_offset(vars(slotted)["field"]) or 0, value)
-    yield "the shared keys", at.shared_keys(cls) != 0 == at.shared_keys(slotted) and at.key_index(at.shared_keys(cls), "second") == 1
+    yield (
+        "the shared keys",
+        at.shared_keys(cls) != 0 == at.shared_keys(slotted)
+        and at.key_index(at.shared_keys(cls), "second") == 1,
+    )
     if at.HAS_INLINE_VALUES:
         values = id(instance) + at.inline_values(cls)
-        yield "the inline values", octets[values + at.VALUES_VALID] == 1 and _word(instance, at.MANAGED_DICT) == 0
+        yield (
+            "the inline values",
+            octets[values + at.VALUES_VALID] == 1 and _word(instance, at.MANAGED_DICT) == 0,
+        )
     else:
         values = _word(instance, at.VALUES_POINTER or at.MANAGED_DICT) + (at.VALUES_POINTER is None)
         yield "the pointer to the values", values != 0 == values % WORD
-    yield "the values", octets[values + at.VALUES_USED] == 2 and word_at(values + at.VALUES_ITEMS + WORD) == id(value)
+    yield (
+        "the values",
+        octets[values + at.VALUES_USED] == 2 and word_at(values + at.VALUES_ITEMS + WORD) == id(value),
+    )
     yield "the instance's dict", id(vars(instance)) == _word(instance, at.MANAGED_DICT)
 
 
@@ -143,21 +182,41 @@ def _functions() -> Iterator[tuple[str, bool]]:
     yield "a function's fields", len(fields) == 5 and all(_is_at(sample, *field) for field in fields.items())
     yield "ob_ref", _is_at(types.CellType(value), at.CELL_CONTENTS, value)
     method, items = types.MethodType(sample, value), list[object]()
-    yield "a method's fields", _is_at(method, at.METHOD_FUNCTION, sample) and _is_at(method, at.METHOD_SELF, value)
+    yield (
+        "a method's fields",
+        _is_at(method, at.METHOD_FUNCTION, sample) and _is_at(method, at.METHOD_SELF, value),
+    )
     yield "m_self", _is_at(items.append, at.BUILTIN_SELF, items)
-    yield "m_ml", at.definition_of(items.append) == at.definition_of(list.append) != at.definition_of(list.pop)
+    yield (
+        "m_ml",
+        at.definition_of(items.append) == at.definition_of(list.append) != at.definition_of(list.pop),
+    )
     cached, typed = functools.cache(sample), functools.lru_cache(typed=True)(sample)
     for argument in 1, 1, 1, 1, 2:
         cached(argument)
     counts = _word(cached, at.CACHE_HITS), _word(cached, at.CACHE_MISSES)
     yield "a cache's counts", counts == (3, 2) and _is_at(cached, at.CACHE_FUNCTION, sample)
-    yield "a cache's kind", _word(cached, at.CACHE_CALL) != _word(typed, at.CACHE_CALL) and [_half(id(each) + at.CACHE_IS_TYPED) for each in (cached, typed)] == [0, 1]
-    yield "a cache's results", any(_is_at(cached, at.CACHE_RESULTS, each) and [*each] == [1, 2] for each in gc.get_referents(cached) if type(each) is dict)
+    yield (
+        "a cache's kind",
+        _word(cached, at.CACHE_CALL) != _word(typed, at.CACHE_CALL)
+        and [_half(id(each) + at.CACHE_IS_TYPED) for each in (cached, typed)] == [0, 1],
+    )
+    yield (
+        "a cache's results",
+        any(
+            _is_at(cached, at.CACHE_RESULTS, each) and [*each] == [1, 2]
+            for each in gc.get_referents(cached)
+            if type(each) is dict
+        ),
+    )
 
 
 def _threads() -> Iterator[tuple[str, bool]]:
     thread = thread_state()
-    yield "the recursion that is left", _half(thread + at.RECURSION_LEFT) == ints[(thread + at.RECURSION_LEFT) // 4] - 1
+    yield (
+        "the recursion that is left",
+        _half(thread + at.RECURSION_LEFT) == ints[(thread + at.RECURSION_LEFT) // 4] - 1,
+    )
     try:
         raise LookupError
     except LookupError as error:

@@ -46,7 +46,8 @@ DICT_TAG = DICT_KEYS - WORD  # Up to 3.13 its high bits change with the dict.
 DICT_HAS_VERSION = MAY_UNTRACK_DICTS = _VERSION < (3, 14)
 DICT_WATCHERS = 0xFF if _VERSION >= (3, 12) else 0  # bits of the tag
 KEYS_SIZE, KEYS_INDEX_SIZE, KEYS_KIND, KEYS_ENTRIES, KEYS_INDICES = (
-    _at("PyDictKeysObject", f"dk_{name}") for name in ("log2_size", "log2_index_bytes", "kind", "nentries", "indices")
+    _at("PyDictKeysObject", f"dk_{name}")
+    for name in ("log2_size", "log2_index_bytes", "kind", "nentries", "indices")
 )
 KEYS_VERSION = _at("PyDictKeysObject", "dk_version")
 SET_USED, SET_MASK, SET_TABLE = (_at("PySetObject", name) for name in ("used", "mask", "table"))
@@ -72,7 +73,8 @@ if HAS_INLINE_VALUES:
 # Functions
 CELL_CONTENTS = _at("PyCellObject", "ob_ref")
 FUNCTION_CODE, FUNCTION_GLOBALS, FUNCTION_DEFAULTS, FUNCTION_KEYWORD_DEFAULTS, FUNCTION_CLOSURE = (
-    _at("PyFunctionObject", f"func_{name}") for name in ("code", "globals", "defaults", "kwdefaults", "closure")
+    _at("PyFunctionObject", f"func_{name}")
+    for name in ("code", "globals", "defaults", "kwdefaults", "closure")
 )
 METHOD_FUNCTION, METHOD_SELF = _at("PyMethodObject", "im_func"), _at("PyMethodObject", "im_self")
 BUILTIN_DEFINITION, BUILTIN_SELF = _at("PyCFunctionObject", "m_ml"), _at("PyCFunctionObject", "m_self")

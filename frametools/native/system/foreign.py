@@ -51,13 +51,17 @@ def builtin_function(address: int, flags: int, owner: object = None) -> Callable
     if (address, flags) not in _definitions:
         _definitions.setdefault((address, flags), (_INTEGER * 4)(_NAME_ADDRESS, address, flags, 0))
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    made: Callable[..., Any] = signature(c_function("PyCFunction_NewEx"))(_definitions[address, flags], owner, None)
+    made: Callable[..., Any] = signature(c_function("PyCFunction_NewEx"))(
+        _definitions[address, flags], owner, None
+    )
     return made
 
 
 def type_slot(cls: type, number: int) -> int:
     """The address of one of a class's C functions, by its number in `typeslots.h`."""
-    address: int = ctypes.PYFUNCTYPE(_INTEGER, ctypes.py_object, ctypes.c_int)(c_function("PyType_GetSlot"))(cls, number)
+    address: int = ctypes.PYFUNCTYPE(_INTEGER, ctypes.py_object, ctypes.c_int)(c_function("PyType_GetSlot"))(
+        cls, number
+    )
     return address
 
 

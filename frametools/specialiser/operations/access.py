@@ -58,7 +58,9 @@ def store(w: PathWriter, item: Item, operands: int, find: Finder, *words: Operan
     """Ends an operation that takes so many operands, and leaves nothing."""
     if not FREE_THREADED:
         item = storable(w, item)
-        return store_at(w, item, operands, place_of(w, find, *words), may_be_empty=find is not places.list_place)
+        return store_at(
+            w, item, operands, place_of(w, find, *words), may_be_empty=find is not places.list_place
+        )
     old = places.exchanging(find, len(words) - 1)(w.b, *words, holding.boxed(w, item).address)
     w.require_done(w.b.ne(old, 0))
     drop_old(w, old, operands)

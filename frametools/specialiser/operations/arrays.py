@@ -23,7 +23,9 @@ def array_rules() -> Any:
 
 def is_an_array(kind: type) -> bool:
     """Without a GIL, another thread could give it another shape between a check and a read."""
-    return not FREE_THREADED and kind.__name__ == "ndarray" and (rules := array_rules()) and kind is rules.ARRAY
+    return (
+        not FREE_THREADED and kind.__name__ == "ndarray" and (rules := array_rules()) and kind is rules.ARRAY
+    )
 
 
 def by_number_rule(w: PathWriter, rule: Callable[..., Any], *args: Any) -> Any:

@@ -8,13 +8,13 @@ import types
 from typing import Any
 
 from frametools.machine.rules.objects import instances, places
-from frametools.machine.rules.objects.references import tuple_item, length_of
+from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.values import Unsupported
-from frametools.native.layouts import FREE_THREADED, objects
-from frametools.specialiser import general, holding
+from frametools.native.layouts import objects
+from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
-from frametools.specialiser.narrowing import as_constant, kind_of, settled
+from frametools.specialiser.narrowing import as_constant, kind_of
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import operation
@@ -111,7 +111,9 @@ def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | N
 
 def _of_a_class(w: PathWriter, cls: type, name: str) -> Item:
     meta = type(cls)
-    if w.lookup(meta, "__getattribute__") is not type.__getattribute__ or not _is_plain_value(w, w.lookup(meta, name)):
+    if w.lookup(meta, "__getattribute__") is not type.__getattribute__ or not _is_plain_value(
+        w, w.lookup(meta, name)
+    ):
         raise Unsupported("its metaclass has a say")
     return _bound(w, w.lookup(cls, name), None, cls)
 
@@ -162,7 +164,9 @@ def _store_attr(w: PathWriter, name: str) -> None:
     if (setter := w.lookup(cls, "__setattr__")) is not object.__setattr__:
         if type(setter) is not types.FunctionType:
             raise Unsupported(f"{cls.__name__} sets attributes in its own way")
-        return call_function(w, w.constant(setter), [owner, w.constant(name), item], 2, ending=CallEnding.DROP)
+        return call_function(
+            w, w.constant(setter), [owner, w.constant(name), item], 2, ending=CallEnding.DROP
+        )
     if type(found := w.lookup(cls, name)) is property and type(found.fset) is types.FunctionType:
         return call_function(w, w.constant(found.fset), [owner, item], 2, ending=CallEnding.DROP)
     set_attribute(w, owner, name, item, 2)
@@ -174,23 +178,37 @@ def set_attribute(w: PathWriter, owner: Any, name: str, item: Any, operands: int
     found = w.lookup(cls, name)
     if (offset := _slot_of(found, cls)) is None and not _is_plain_value(w, found):
         raise Unsupported("it goes to a descriptor")
-    if (body := holding.body_of(w, owner, VirtualKind.INSTANCE)) is not None and owner not in w.state.reachable([item]):
+    if (
+        body := holding.body_of(w, owner, VirtualKind.INSTANCE)
+    ) is not None and owner not in w.state.reachable([item]):
         _, names, where = body.detail
-        index = offset if offset is not None else objects.key_index(keys, name) if (keys := objects.shared_keys(cls)) else -1
+        index = (
+            offset
+            if offset is not None
+            else objects.key_index(keys, name)
+            if (keys := objects.shared_keys(cls))
+            else -1
+        )
         if name in names:
             return set_field(w, owner, names.index(name), keepable(w, item), operands)
         if index >= 0:
             detail = cls, (*names, name), (*where, (offset is not None, index))
             return set_field(w, owner, len(names), keepable(w, item), operands, detail=detail)
     ref = holding.boxed(w, owner)
-    own = (places.field_place, ref.address, offset) if offset is not None else _own_place(w, ref, cls, name, to_write=True)
+    own = (
+        (places.field_place, ref.address, offset)
+        if offset is not None
+        else _own_place(w, ref, cls, name, to_write=True)
+    )
     if own is None:
         raise Unsupported("the object takes no attributes")
     access.store(w, item, operands, *own)
 
 
 def _special(w: PathWriter, owner: Item, name: str) -> Any:
-    if not _is_one_of(found := w.lookup(kind_of(w, owner), name), types.FunctionType, types.MethodDescriptorType):
+    if not _is_one_of(
+        found := w.lookup(kind_of(w, owner), name), types.FunctionType, types.MethodDescriptorType
+    ):
         raise Unsupported(f"its {name} is no plain method")
     return found
 
@@ -207,4 +225,6 @@ def _enter_with(w: PathWriter, is_async: bool) -> None:
     enter, leave = _special(w, owner, "__enter__"), _special(w, owner, "__exit__")
     if is_async or type(enter) is not types.FunctionType:
         raise Unsupported("its __enter__ is written in C")
-    call_function(w, w.constant(enter), [owner], 1, ending=CallEnding.ENTER, ending_items=[method(w, leave, owner)])
+    call_function(
+        w, w.constant(enter), [owner], 1, ending=CallEnding.ENTER, ending_items=[method(w, leave, owner)]
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import bisect
 import collections
-import functools
 import heapq
 import math
 import operator
@@ -18,23 +17,40 @@ from frametools.machine.ir.model import I8, I64, ZERO, Value
 from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.rules.numbers.draws import PYTHON_DRAWS
 from frametools.machine.rules.numbers.table import NUMBER_RULES, check_arguments
-from frametools.machine.rules.objects import comparing, places, sequences, tables
+from frametools.machine.rules.objects import comparing, sequences, tables
 from frametools.machine.rules.objects.numbers import TOO_LARGE, parse_digits
-from frametools.machine.rules.objects.references import length_of
 from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import PYTHON_NUMBERS, Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 from frametools.native.system.foreign import twister_of
 from frametools.specialiser import general, holding, prelude
-from frametools.specialiser.items import NONE, UNKNOWN, Character, Item, Ref, VirtualKind, boolean, constant_of, integer
+from frametools.specialiser.items import (
+    NONE,
+    UNKNOWN,
+    Character,
+    Item,
+    Ref,
+    VirtualKind,
+    boolean,
+    constant_of,
+    integer,
+)
 from frametools.specialiser.lessons import Escapes
-from frametools.specialiser.narrowing import UnnamedType, as_constant, character_of, index_of, kind_of, size_of, view
+from frametools.specialiser.narrowing import (
+    UnnamedType,
+    as_constant,
+    character_of,
+    index_of,
+    kind_of,
+    size_of,
+    view,
+)
 from frametools.specialiser.operations import access, arrays, containers, loops
 from frametools.specialiser.operations.attributes import set_attribute
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.operators import length, truth
-from frametools.specialiser.operations.table import BUILTINS, builtin, key_of
+from frametools.specialiser.operations.table import builtin
 from frametools.specialiser.operations.variables import contents_of, variable
 from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.shapes import is_a_number, is_plain, is_stable
@@ -82,9 +98,13 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
             return integer(value)
         elif otherwise is not None and args and not _are_plain(w, *args):
             return otherwise(w, *args)
-        if not _are_plain(w, *args) or (function in (str, repr) and any(kind_of(w, each) is bytes for each in args)):
+        if not _are_plain(w, *args) or (
+            function in (str, repr) and any(kind_of(w, each) is bytes for each in args)
+        ):
             raise Unsupported(f"{function.__name__} may run Python code")
-        return general.call_directly(w, function, args, w.taking, str if function in (str, repr, bin, hex) else None)
+        return general.call_directly(
+            w, function, args, w.taking, str if function in (str, repr, bin, hex) else None
+        )
 
     return write
 
@@ -108,7 +128,9 @@ def _extreme(function: Any, wanted: int, in_python: Any) -> Rule:
         holding.count_long_work(w)
         return holding.temporary(w, found)
 
-    def write(w: PathWriter, first: Item, /, *others: Item, key: Item = NONE, default: Item | None = None) -> Any:
+    def write(
+        w: PathWriter, first: Item, /, *others: Item, key: Item = NONE, default: Item | None = None
+    ) -> Any:
         if key is NONE and default is None and not _is_generator(w, first):
             result = of_arguments(w, first, *others)
             if others and isinstance(result, Scalar) and result.kind is int:
@@ -135,9 +157,29 @@ def _by_method(name: str) -> Rule:
     return write
 
 
-_MATHS = [each for each in vars(math).values() if type(each) is type(len) and each.__name__ not in ("fsum", "prod", "dist", "sumprod")]
-_OPERATORS = [each for each in NUMBER_RULES if getattr(each, "__module__", None) == "_operator" and each not in (operator.is_, operator.index)]
-_ALSO_ON_OTHER_SCALARS = {abs, min, max, int, float, math.sqrt, math.exp, math.log, math.sin, math.cos, math.fabs}
+_MATHS = [
+    each
+    for each in vars(math).values()
+    if type(each) is type(len) and each.__name__ not in ("fsum", "prod", "dist", "sumprod")
+]
+_OPERATORS = [
+    each
+    for each in NUMBER_RULES
+    if getattr(each, "__module__", None) == "_operator" and each not in (operator.is_, operator.index)
+]
+_ALSO_ON_OTHER_SCALARS = {
+    abs,
+    min,
+    max,
+    int,
+    float,
+    math.sqrt,
+    math.exp,
+    math.log,
+    math.sin,
+    math.cos,
+    math.fabs,
+}
 for _function in (*_MATHS, *_OPERATORS, int, float, complex, round, pow, divmod, str, repr, bin, hex, hash):
     builtin(_function)(_on_numbers(_function))
 builtin(abs)(_on_numbers(abs, _by_method("__abs__")))
@@ -148,7 +190,9 @@ builtin(max)(_extreme(max, comparing.GREATER, prelude.greatest_of))
 @builtin(int.bit_length)
 def _bit_length(w: PathWriter, item: Item, /) -> Item:
     value = index_of(w, item)
-    return integer(w.b.sub(64, w.b.op("leading_zeros", w.b.select(w.b.lt(value, 0), w.b.sub(0, value), value))))
+    return integer(
+        w.b.sub(64, w.b.op("leading_zeros", w.b.select(w.b.lt(value, 0), w.b.sub(0, value), value)))
+    )
 
 
 @builtin(prelude.addend)
@@ -167,7 +211,11 @@ def _addend(w: PathWriter, total: Item, item: Item, /) -> Item:
 
 @builtin(sum)
 def _sum(w: PathWriter, items: Item, /, start: Item = integer(0)) -> None:  # noqa: B008
-    if not _is_generator(w, items) or kind_of(w, start) not in (int, float) or not isinstance(view(w, start), Scalar):
+    if (
+        not _is_generator(w, items)
+        or kind_of(w, start) not in (int, float)
+        or not isinstance(view(w, start), Scalar)
+    ):
         raise Unsupported("sum may run Python code")
     _through_prelude(w, prelude.sum_of, items, view(w, start))
 
@@ -202,7 +250,9 @@ def _getrandbits(w: PathWriter, generator: Ref, bits: Item, /) -> Item:
 @builtin(len)
 def _len(w: PathWriter, item: Item, /) -> Item | None:
     kind = kind_of(w, item)
-    if (size := arrays.length_of_array(w, item) if arrays.is_an_array(kind) else length(w, item, kind)) is not None:
+    if (
+        size := arrays.length_of_array(w, item) if arrays.is_an_array(kind) else length(w, item, kind)
+    ) is not None:
         return integer(size)
     call_function(w, containers.python_method(w, kind, "__len__"), [item], w.taking, ending=CallEnding.LENGTH)
     return None
@@ -236,7 +286,11 @@ def _isinstance(w: PathWriter, item: Item, classes: Any, /) -> Item:
     order = kind.__mro__
     if not kind.__flags__ & objects.IS_IMMUTABLE:
         order = w.assumptions.field(kind, objects.TYPE_MRO, lambda each: each.__mro__)
-    is_honest = w.lookup(kind, "__class__") is vars(object)["__class__"] and (kind.__flags__ & objects.IS_IMMUTABLE or w.lookup(kind, "__getattribute__") is object.__getattribute__ or issubclass(kind, tuple))
+    is_honest = w.lookup(kind, "__class__") is vars(object)["__class__"] and (
+        kind.__flags__ & objects.IS_IMMUTABLE
+        or w.lookup(kind, "__getattribute__") is object.__getattribute__
+        or issubclass(kind, tuple)
+    )
     for cls in named if type(named) in (tuple, list) else [named]:
         if cls is not kind and (type(cls) is not type or not is_honest):
             raise Unsupported("a metaclass or `__class__` has a say")
@@ -268,7 +322,9 @@ def _initialise(w: PathWriter, item: Item, /) -> Item:
 
 @builtin(object.__setattr__)
 def _set_attribute(w: PathWriter, owner: Item, name: Item, item: Item, /) -> None:
-    is_plain_class = all(base is object or not base.__flags__ & objects.IS_IMMUTABLE for base in kind_of(w, owner).__mro__)
+    is_plain_class = all(
+        base is object or not base.__flags__ & objects.IS_IMMUTABLE for base in kind_of(w, owner).__mro__
+    )
     if type(constant_of(name)) is not str or not is_plain_class:
         raise Unsupported("the name isn't known")
     set_attribute(w, owner, sys.intern(constant_of(name)), item, w.taking)
@@ -324,7 +380,11 @@ def _gathering(function: Any, of_a_generator: Any, *quiet_on: type) -> None:
         if len(items) == 1 and _is_generator(w, items[0]):
             _through_prelude(w, of_a_generator, *items)
             return None
-        if len(items) > 1 or not all(kind_of(w, each) in quiet_on for each in items) or not isinstance(function, type):
+        if (
+            len(items) > 1
+            or not all(kind_of(w, each) in quiet_on for each in items)
+            or not isinstance(function, type)
+        ):
             raise Unsupported(f"{function.__name__} may run Python code")
         return holding.quietly(w, function, *items, kind=function, is_brief=not items)
 
@@ -356,7 +416,11 @@ def _chr(w: PathWriter, code: Item, /) -> Item:
 
 def _quiet_method(function: Any, kind: type | None = None) -> Rule:
     def write(w: PathWriter, owner: Item, /, *args: Item) -> Item:
-        if kind_of(w, owner) is not function.__objclass__ and not issubclass(function.__objclass__, dict) or not _are_plain(w, *args):
+        if (
+            kind_of(w, owner) is not function.__objclass__
+            and not issubclass(function.__objclass__, dict)
+            or not _are_plain(w, *args)
+        ):
             raise Unsupported(f"{function.__qualname__} may run Python code")
         return holding.quietly(w, function, owner, *args, kind=kind)
 
@@ -366,19 +430,24 @@ def _quiet_method(function: Any, kind: type | None = None) -> Rule:
 def _character_method(function: Any) -> Rule:
     """For one character of ASCII, the answer is in a table."""
     answers = [function(chr(code)) for code in range(128)]
-    table, otherwise = bytes(ord(each) if type(each) is str else each for each in answers), _quiet_method(function, type(answers[0]))
+    table, otherwise = (
+        bytes(ord(each) if type(each) is str else each for each in answers),
+        _quiet_method(function, type(answers[0])),
+    )
 
     def write(w: PathWriter, text: Item, /) -> Item:
         if not isinstance(text, Character):
             return otherwise(w, text)  # type: ignore[no-any-return]
         w.require(w.b.lt(text.code, len(table)))
-        found = w.b.op("zext", w.b.read(w.b.add(text.code, id(table)), objects.BYTES_DATA, "constant", I8), to=I64)
+        found = w.b.op(
+            "zext", w.b.read(w.b.add(text.code, id(table)), objects.BYTES_DATA, "constant", I8), to=I64
+        )
         return Character(found) if type(answers[0]) is str else boolean(w.b.ne(found, 0))
 
     return write
 
 
-for _name in "isalpha isdigit isalnum isspace isupper islower isdecimal isnumeric lower upper".split():
+for _name in ["isalpha", "isdigit", "isalnum", "isspace", "isupper", "islower", "isdecimal", "isnumeric", "lower", "upper"]:
     builtin(getattr(str, _name))(_character_method(getattr(str, _name)))
 _QUIET_METHODS: dict[type, str] = {
     str: """capitalize casefold center count endswith find index ljust lstrip partition removeprefix removesuffix
@@ -495,7 +564,9 @@ def _list_address(w: PathWriter, items: Any) -> Value:
 
 @builtin(heapq.heappush)
 def _heappush(w: PathWriter, heap: Item, item: Item, /) -> Item:
-    w.require_done(w.b.ne(sequences.heap_push(w.b, _list_address(w, heap), holding.boxed(w, item).address), 0))
+    w.require_done(
+        w.b.ne(sequences.heap_push(w.b, _list_address(w, heap), holding.boxed(w, item).address), 0)
+    )
     w.begin_writing()
     containers.forget_places(w)
     return NONE

@@ -19,7 +19,7 @@ from frametools.native.layouts.memory import word_at
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import NONE, UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
-from frametools.specialiser.narrowing import as_constant, choose, kind_of, known_kind, seen, settled
+from frametools.specialiser.narrowing import as_constant, choose, kind_of, seen, settled
 from frametools.specialiser.observing import is_comprehension
 from frametools.specialiser.operations import access, containers
 from frametools.specialiser.operations.frames import call_function, identify, profile_for
@@ -47,8 +47,12 @@ def _call(w: PathWriter, shape: CallShape) -> None:
 
 def _share_sightings(w: PathWriter, function: Item, operands: int) -> None:
     """The interpreter had a method's function in one of two entries, bound or not."""
-    sightings = [each for depth in (operands, operands - 1) for each in w.frame.profile.seen(w.frame.offset, depth)]
-    codes = [Sighting(types.FunctionType, each.detail) for each in sightings if type(each.detail) is types.CodeType]
+    sightings = [
+        each for depth in (operands, operands - 1) for each in w.frame.profile.seen(w.frame.offset, depth)
+    ]
+    codes = [
+        Sighting(types.FunctionType, each.detail) for each in sightings if type(each.detail) is types.CodeType
+    ]
     if isinstance(function, Ref):
         w.sightings[function.address] = tuple(codes)
 
@@ -61,7 +65,9 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
     known = constant_of(callee)
     if known is not UNKNOWN and (rule := BUILTINS.get(key_of(known))) is not None:
         is_bound = type(known) in _BOUND_BUILTINS and type(rule.function) is types.MethodDescriptorType
-        return _call_builtin(w, rule, [w.constant(known.__self__), *args] if is_bound else args, names, operands)
+        return _call_builtin(
+            w, rule, [w.constant(known.__self__), *args] if is_bound else args, names, operands
+        )
     if type(known) is types.MethodType:
         return call(w, w.constant(known.__func__), [w.constant(known.__self__), *args], names, operands)
     if known is UNKNOWN and any(each.kind is types.BuiltinFunctionType for each in seen(w, callee)):
@@ -70,13 +76,20 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
     if kind is types.FunctionType:
         call_function(w, callee, args, operands, names)
     elif kind is types.MethodType:
-        function, owner = (Ref(b.read(callee.address, at, "method"), Hold.HEAP) for at in (objects.METHOD_FUNCTION, objects.METHOD_SELF))
-        w.sightings[function.address] = tuple(Sighting(types.FunctionType, each.detail) for each in seen(w, callee))
+        function, owner = (
+            Ref(b.read(callee.address, at, "method"), Hold.HEAP)
+            for at in (objects.METHOD_FUNCTION, objects.METHOD_SELF)
+        )
+        w.sightings[function.address] = tuple(
+            Sighting(types.FunctionType, each.detail) for each in seen(w, callee)
+        )
         w.require(b.eq(b.read(function.address, objects.TYPE, "type"), id(types.FunctionType)))
         call_function(w, function, [owner, *args], operands, names)
     elif issubclass(kind, type):
         cls = as_constant(w, callee)
-        call(w, w.constant(cls), args, names, operands) if id(cls) in BUILTINS else _construct(w, cls, args, names, operands)
+        call(w, w.constant(cls), args, names, operands) if id(cls) in BUILTINS else _construct(
+            w, cls, args, names, operands
+        )
     elif kind is _CACHED and not names:
         _call_cached(w, callee, args, operands)
     elif kind in _BOUND_BUILTINS or kind is types.MethodDescriptorType:
@@ -85,18 +98,27 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
         call_function(w, containers.python_method(w, kind, "__call__"), [callee, *args], operands, names)
 
 
-def _call_builtin(w: PathWriter, rule: BuiltinRule, args: list[Any], names: Sequence[str], operands: int) -> None:
+def _call_builtin(
+    w: PathWriter, rule: BuiltinRule, args: list[Any], names: Sequence[str], operands: int
+) -> None:
     name = rule.function.__qualname__
-    positional, keywords = args[: len(args) - len(names)], dict(zip(names, args[len(args) - len(names) :], strict=True))
+    positional, keywords = (
+        args[: len(args) - len(names)],
+        dict(zip(names, args[len(args) - len(names) :], strict=True)),
+    )
     check_arguments(rule.write, name, w, *positional, **keywords)
-    if type(rule.function) is types.MethodDescriptorType and not issubclass(kind_of(w, args[0]), rule.function.__objclass__):
+    if type(rule.function) is types.MethodDescriptorType and not issubclass(
+        kind_of(w, args[0]), rule.function.__objclass__
+    ):
         raise Unsupported(f"{name} is given another class")
     w.taking = operands
     if (result := rule.write(w, *positional, **keywords)) is not None:
         holding.give(w, operands, result)
 
 
-def _call_some_builtin(w: PathWriter, callee: Ref, args: list[Any], names: Sequence[str], operands: int) -> None:
+def _call_some_builtin(
+    w: PathWriter, callee: Ref, args: list[Any], names: Sequence[str], operands: int
+) -> None:
     """For one that is in a variable, as after `append = items.append`."""
     b, sightings = w.b, seen(w, callee)
     if not all(each.kind is types.BuiltinFunctionType and each.detail in BUILTINS for each in sightings):
@@ -104,9 +126,14 @@ def _call_some_builtin(w: PathWriter, callee: Ref, args: list[Any], names: Seque
     kind = b.read(callee.address, objects.TYPE, "type")
     w.require(b.any(b.eq(kind, id(each)) for each in _BOUND_BUILTINS))
     found = b.read(callee.address, objects.BUILTIN_DEFINITION, "definition")
-    rule = BUILTINS[choose(w, callee.address, [each.detail for each in sightings], lambda each: b.eq(found, each))]
+    rule = BUILTINS[
+        choose(w, callee.address, [each.detail for each in sightings], lambda each: b.eq(found, each))
+    ]
     if type(rule.function) is types.MethodDescriptorType:
-        owner, cls = Ref(b.read(callee.address, objects.BUILTIN_SELF, "method"), Hold.HEAP), rule.function.__objclass__
+        owner, cls = (
+            Ref(b.read(callee.address, objects.BUILTIN_SELF, "method"), Hold.HEAP),
+            rule.function.__objclass__,
+        )
         w.sightings[owner.address] = (Sighting(random.Random if cls is random.Random.__base__ else cls),)
         args = [owner, *args]
     _call_builtin(w, rule, args, names, operands)
@@ -116,7 +143,11 @@ def _construct(w: PathWriter, cls: type, args: list[Any], names: Sequence[str], 
     if w.lookup(type(cls), "__call__") is not vars(type)["__call__"]:
         raise Unsupported("its metaclass has a say")
     new, start = w.lookup(cls, "__new__"), w.lookup(cls, "__init__")
-    is_named_tuple = type(new) is staticmethod and str(new.__func__.__globals__.get("__name__")).startswith("namedtuple_") if type(getattr(new, "__func__", None)) is types.FunctionType else False
+    is_named_tuple = (
+        type(new) is staticmethod and str(new.__func__.__globals__.get("__name__")).startswith("namedtuple_")
+        if type(getattr(new, "__func__", None)) is types.FunctionType
+        else False
+    )
     if is_named_tuple and start is object.__init__:
         return call_function(w, w.constant(new.__func__), [w.constant(cls), *args], operands, names)
     is_plain = all(base is object or not base.__flags__ & objects.IS_IMMUTABLE for base in cls.__mro__)
@@ -141,11 +172,16 @@ def _call_cached(w: PathWriter, cached: Ref, args: list[Any], operands: int) -> 
     w.require(b.eq(b.read(cached.address, objects.CACHE_IS_TYPED, "cache", I32), 0))
     args = [holding.lent(settled(w, each)) for each in args]
     is_bare = len(args) == 1 and kind_of(w, args[0]) in (int, str)
-    results, function = (Ref(b.read(cached.address, at, "cache"), Hold.HEAP) for at in (objects.CACHE_RESULTS, objects.CACHE_FUNCTION))
+    results, function = (
+        Ref(b.read(cached.address, at, "cache"), Hold.HEAP)
+        for at in (objects.CACHE_RESULTS, objects.CACHE_FUNCTION)
+    )
     if cached.constant is not UNKNOWN:
         function = w.constant(w.assumptions.field(cached.constant, objects.CACHE_FUNCTION, _function_behind))  # type: ignore[assignment]
     else:
-        w.sightings[function.address] = tuple(Sighting(types.FunctionType, each.detail) for each in seen(w, cached))
+        w.sightings[function.address] = tuple(
+            Sighting(types.FunctionType, each.detail) for each in seen(w, cached)
+        )
     if kind_of(w, function) is not types.FunctionType:
         raise Unsupported("what is cached is no Python function")
     identify(w, function)
@@ -166,7 +202,9 @@ def _call_cached(w: PathWriter, cached: Ref, args: list[Any], operands: int) -> 
         w.begin_writing()
 
     w.fork(b.not_(is_empty), hit)
-    call_function(w, function, args, operands, (), CallEnding.CACHED, [results, w.state.made.get(key, key)], note_miss)
+    call_function(
+        w, function, args, operands, (), CallEnding.CACHED, [results, w.state.made.get(key, key)], note_miss
+    )
 
 
 def _function_behind(cached: Any) -> Any:

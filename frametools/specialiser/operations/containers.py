@@ -14,11 +14,29 @@ from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
-from frametools.specialiser.items import NONE, UNKNOWN, Character, Item, Ref, VirtualBody, VirtualKind, boolean, constant_of, integer
-from frametools.specialiser.narrowing import character_of, index_of, kind_of, known_kind, seen, view
+from frametools.specialiser.items import (
+    NONE,
+    UNKNOWN,
+    Character,
+    Item,
+    Ref,
+    VirtualBody,
+    VirtualKind,
+    boolean,
+    constant_of,
+    integer,
+)
+from frametools.specialiser.narrowing import index_of, kind_of, known_kind, seen, view
 from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
-from frametools.specialiser.operations.sequences import SEQUENCES, get_item, get_slice, item_at, set_item, set_slice
+from frametools.specialiser.operations.sequences import (
+    SEQUENCES,
+    get_item,
+    get_slice,
+    item_at,
+    set_item,
+    set_slice,
+)
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.state import CallEnding
@@ -26,7 +44,6 @@ from frametools.specialiser.writer import PathWriter
 
 _LONGEST_KEY = 6  # items of a tuple that is looked up without being made
 _FEW = 24  # constants that `in` tests one by one
-
 
 
 def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
@@ -67,7 +84,11 @@ def _as_sequence(w: PathWriter, kind: type, name: str) -> type | None:
 def subscript(w: PathWriter) -> None:
     container, key = w.operands(2)
     kind, body = kind_of(w, container), holding.body_of(w, container, VirtualKind.TUPLE)
-    if body is not None and type(index := constant_of(key)) is int and -len(body.fields) <= index < len(body.fields):
+    if (
+        body is not None
+        and type(index := constant_of(key)) is int
+        and -len(body.fields) <= index < len(body.fields)
+    ):
         result = holding.lent(body.fields[index])
     elif (base := _as_sequence(w, kind, "__getitem__")) is not None:
         if (bounds := _slice_of(w, key)) is not None:
@@ -119,7 +140,9 @@ def _store_item(w: PathWriter, _: None) -> None:
     elif arrays.is_an_array(kind):
         arrays.set_element(w, container, key, item)
     else:
-        call_function(w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP)
+        call_function(
+            w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP
+        )
 
 
 def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: int) -> None:
@@ -177,7 +200,11 @@ def _among_constants(w: PathWriter, key: Item, known: Any) -> Value | None:
     if isinstance(key, Character) and all(type(each) is str for each in known):
         return w.b.any(w.b.eq(key.code, ord(each)) for each in known if len(each) == 1)
     is_integer = known_kind(w, key) is int and isinstance(key, Scalar)
-    if is_integer and type(known) is not str and all(isinstance(w.constant(each), Scalar) and type(each) is int for each in known):
+    if (
+        is_integer
+        and type(known) is not str
+        and all(isinstance(w.constant(each), Scalar) and type(each) is int for each in known)
+    ):
         return w.b.any(w.b.eq(key.value, each) for each in known)  # type: ignore[union-attr]
     return None
 
@@ -187,7 +214,9 @@ def _build(w: PathWriter, arg: tuple[type, int]) -> None:
     kind, count = arg
     if kind is tuple or kind is slice:
         fields = holding.take(w, count) + [NONE] * (3 - count if kind is slice else 0)
-        w.frame.stack.append(holding.virtual(w, VirtualKind.TUPLE if kind is tuple else VirtualKind.SLICE, fields))
+        w.frame.stack.append(
+            holding.virtual(w, VirtualKind.TUPLE if kind is tuple else VirtualKind.SLICE, fields)
+        )
     elif kind is list:
         made = calling.make_list(w.b, w.run, holding.hand_over(w, w.operands(count)), count)
         w.require_made(made)
@@ -211,7 +240,9 @@ def add_to_set(w: PathWriter, table: Ref, item: Item) -> None:
     if FREE_THREADED:
         w.require_done(b.ne(tables.set_add(b, table.address, key), 0))
     else:
-        found = w.state.known.get(("place", table.address, pattern, *words)) or tables.set_search(pattern)(b, table.address, *words)
+        found = w.state.known.get(("place", table.address, pattern, *words)) or tables.set_search(pattern)(
+            b, table.address, *words
+        )
         w.require(b.ne(found, 0))
         with b.when(b.eq(found, tables.ABSENT)):
             w.require_made(tables.set_insert(b, table.address, key))
@@ -247,7 +278,11 @@ def _unpack(w: PathWriter, arg: tuple[int, int | None]) -> None:
     sequence = w.frame.stack[-1]
     kind, body = kind_of(w, sequence), holding.body_of(w, sequence, VirtualKind.TUPLE)
     base = _as_sequence(w, kind, "__iter__")
-    if after is not None or base not in (list, tuple, str) or (body is not None and len(body.fields) != count):
+    if (
+        after is not None
+        or base not in (list, tuple, str)
+        or (body is not None and len(body.fields) != count)
+    ):
         raise Unsupported("it has a star, or unpacks something that may run Python code")
     if body is not None:
         items = [*map(holding.lent, body.fields)]

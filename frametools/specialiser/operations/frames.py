@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from frametools import payoff
-from frametools.bytecode.control import stored_slots
 from frametools.bytecode.reentry import argument_count
 from frametools.machine.ir.model import I64, TRUE, Value
 from frametools.machine.rules.objects import calling, runs, tables
@@ -67,9 +66,13 @@ def identify(w: PathWriter, function: Any) -> tuple[Profile, Item]:
             w.assumptions.field(original, objects.FUNCTION_CODE, lambda each: each.__code__)
             w.rely_on_facts()
         return profile, w.constant(original)
-    codes = [*dict.fromkeys(each.detail for each in seen(w, function) if isinstance(each.detail, types.CodeType))]
+    codes = [
+        *dict.fromkeys(each.detail for each in seen(w, function) if isinstance(each.detail, types.CodeType))
+    ]
     found = b.read(function.address, objects.FUNCTION_CODE, "item")
-    profile = profile_for(w, choose(w, ("code", function.address), codes, lambda code: b.eq(found, w.assumptions.keep(code))))
+    profile = profile_for(
+        w, choose(w, ("code", function.address), codes, lambda code: b.eq(found, w.assumptions.keep(code)))
+    )
     w.require(b.eq(b.read(function.address, objects.FUNCTION_GLOBALS, "globals"), id(profile.globals)))
     return profile, function
 
@@ -91,13 +94,17 @@ def _default(w: PathWriter, function: Any, name: str, from_end: int) -> Item:
         values = w.assumptions.field(known, objects.FUNCTION_DEFAULTS, lambda each: each.__defaults__) or ()
         if len(values) >= from_end:
             return w.constant(values[-from_end])
-    elif values := w.assumptions.field(known, objects.FUNCTION_KEYWORD_DEFAULTS, lambda each: each.__kwdefaults__):
+    elif values := w.assumptions.field(
+        known, objects.FUNCTION_KEYWORD_DEFAULTS, lambda each: each.__kwdefaults__
+    ):
         if name in values:
             return access.load(w, tables.dict_place("o"), id(values), w.assumptions.keep(name))
     raise Unsupported("an argument is missing")
 
 
-def _bind(w: PathWriter, code: types.CodeType, function: Any, args: Sequence[Any], names: Sequence[str]) -> list[Any]:
+def _bind(
+    w: PathWriter, code: types.CodeType, function: Any, args: Sequence[Any], names: Sequence[str]
+) -> list[Any]:
     count, named = code.co_argcount, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     positional = args[: len(args) - len(names)]
     slots = [*positional[:count], *[None] * (len(named) - len(positional[:count]))]
@@ -108,7 +115,9 @@ def _bind(w: PathWriter, code: types.CodeType, function: Any, args: Sequence[Any
         if name not in named[code.co_posonlyargcount :] or slots[named.index(name)] is not None:
             raise Unsupported("a keyword doesn't fit")
         slots[named.index(name)] = item
-    slots = [item or _default(w, function, named[index], max(count - index, 0)) for index, item in enumerate(slots)]
+    slots = [
+        item or _default(w, function, named[index], max(count - index, 0)) for index, item in enumerate(slots)
+    ]
     return [*slots, holding.virtual(w, VirtualKind.TUPLE, positional[count:])] if has_star else slots
 
 
@@ -129,8 +138,12 @@ def _is_inlined(w: PathWriter, profile: Profile) -> bool:
     if any(frame.profile is profile for frame in frames) or profile.calls_itself:
         return False
     size, copies = len(profile.reached), w.compilation.inlined.get(profile, 0)
-    is_small = size <= payoff.ALWAYS_INLINED or size * (copies + 1) <= payoff.MOST_INLINED or profile.is_generator
-    return is_small and len(frames) < payoff.DEEPEST_INLINED and w.compilation.instructions < payoff.LONG_PROGRAM
+    is_small = (
+        size <= payoff.ALWAYS_INLINED or size * (copies + 1) <= payoff.MOST_INLINED or profile.is_generator
+    )
+    return (
+        is_small and len(frames) < payoff.DEEPEST_INLINED and w.compilation.instructions < payoff.LONG_PROGRAM
+    )
 
 
 def call_function(
@@ -146,14 +159,20 @@ def call_function(
     """Ends the operation, whose result the callee's return will push. The function is a Python one."""
     profile, function = identify(w, function)
     is_inlined = _is_inlined(w, profile)
-    if profile.is_generator and not (is_inlined and _suits_inlining(w, profile) and ending is CallEnding.PLAIN):
+    if profile.is_generator and not (
+        is_inlined and _suits_inlining(w, profile) and ending is CallEnding.PLAIN
+    ):
         raise Unsupported("the generator outlives its loop, or has a handler or a closure")
     is_handling = any(isinstance(item, Handled) for frame in w.state.frames for item in frame.stack)
     if not is_inlined and (is_handling or argument_count(profile.code) >= calling.MOST_PARAMETERS // 2 + 4):
         raise Unsupported("it has many parameters, or is called in a handler")
     args = [holding.lent(settled(w, w.state.made.get(item, item))) for item in args]
     slots = _bind(w, profile.code, function, args, names)
-    slots += [*[None] * (profile.size - len(slots)), _closure_of(w, profile, function), *map(holding.lent, ending_items)]
+    slots += [
+        *[None] * (profile.size - len(slots)),
+        _closure_of(w, profile, function),
+        *map(holding.lent, ending_items),
+    ]
     once_checked()
     taken, temporaries = holding.take(w, operands), w.state.temporaries
     w.compilation.fast.add(w.spot)
@@ -172,7 +191,8 @@ def _suits_inlining(w: PathWriter, generator: Profile) -> bool:
     names = [op.name for each in instructions for op in each.ops]
     has_handlers = any(each.handler and generator.intercepts(each.handler) for each in instructions)
     has_real_cells = not all(
-        has_private_cells(code, name) and holding.may_be_virtual(w, (generator, name)) for name in code.co_cellvars
+        has_private_cells(code, name) and holding.may_be_virtual(w, (generator, name))
+        for name in code.co_cellvars
     )
     is_simple = names.count("yield") <= payoff.MOST_YIELDS and "send" not in names
     return is_simple and not has_handlers and not has_real_cells and holding.may_be_virtual(w)
@@ -192,7 +212,11 @@ def as_parameters(profile: Profile, given: Sequence[Shape]) -> tuple[Shape, ...]
         is_owned = slot < profile.size and slot not in profile.lasting_slots
         is_a_known_object = isinstance(shape, FixedShape) and isinstance(shape.item, Ref) and not is_owned
         shape = shape if is_a_known_object and callable(shape.item.constant) else _in_words(shape)
-        found.append(shape._replace(hold=Hold.OWNED if is_owned else Hold.KEPT) if isinstance(shape, RefShape) else shape)
+        found.append(
+            shape._replace(hold=Hold.OWNED if is_owned else Hold.KEPT)
+            if isinstance(shape, RefShape)
+            else shape
+        )
     if sum(len(conforming.types_of(shape)) for shape in found) > calling.MOST_PARAMETERS:
         return as_parameters(profile, [shapes.ANY_OBJECT] * len(found))
     return tuple(found)
@@ -205,7 +229,11 @@ def _in_words(shape: Shape) -> Shape:
         fields = tuple(map(shapes.loosened, shape.fields))
         if all(isinstance(each, NumberEncoding) for each in fields):
             return BodyShape(shape.kind, None, fields)
-    return shapes.as_object(shape) if shape is WordShape.WIDE or isinstance(shape, BodyShape | shapes.AliasShape) else shape
+    return (
+        shapes.as_object(shape)
+        if shape is WordShape.WIDE or isinstance(shape, BodyShape | shapes.AliasShape)
+        else shape
+    )
 
 
 def result_shape(w: PathWriter, profile: Profile) -> Shape:
@@ -215,7 +243,11 @@ def result_shape(w: PathWriter, profile: Profile) -> Shape:
         for offset in profile.reached:
             ops = profile.instructions[offset].ops
             if ops and ops[-1].name == "return":
-                each = shapes.fixed(w.constant(ops[0].arg)) if len(ops) > 1 else shapes.shape_for(profile.seen(offset))
+                each = (
+                    shapes.fixed(w.constant(ops[0].arg))
+                    if len(ops) > 1
+                    else shapes.shape_for(profile.seen(offset))
+                )
                 shape = shapes.join(shape or each, each) if each else shape
         results[profile] = _as_result(shape or shapes.ANY_OBJECT)
     return results[profile]
@@ -247,10 +279,14 @@ def _call_unit(w: PathWriter, profile: Profile) -> None:
     runs.put(b, w.run, RunWord.FUEL, control.count_work(w))
     depth, shape = b.add(w.depth, len(w.state.frames) - 1), result_shape(w, profile)
     name = compilation.units.setdefault(profile, f"unit{len(compilation.units)}")
-    first = b.variable(I64, b.invoke(name, w.run, depth, 0, *(holding.as_argument(w, each) for each in words)))
+    first = b.variable(
+        I64, b.invoke(name, w.run, depth, 0, *(holding.as_argument(w, each) for each in words))
+    )
     w.note_danger()
     with b.when(b.ne(runs.get(b, w.run, RunWord.EXIT), 0), is_rare=True):
-        _finish_in_python(w, calling.finish(b, w.run, depth, holding.kinds_address(w, conforming.kinds_of(shape))))
+        _finish_in_python(
+            w, calling.finish(b, w.run, depth, holding.kinds_address(w, conforming.kinds_of(shape)))
+        )
         b.set(first, runs.get(b, w.run, RunWord.WORDS))
     b.set(w.fuel, runs.get(b, w.run, RunWord.FUEL))
     types_ = conforming.types_of(shape)

@@ -50,7 +50,9 @@ def counted_iterator(w: PathWriter, item: Any, step: int = 1) -> Virtual:
             if known != 1:
                 raise Unsupported("it reverses a range that has a step")
             start, stop, known = b.sub(stop, 1), b.sub(start, 1), -1
-        return holding.virtual(w, VirtualKind.COUNTER, map(integer, (start, stop, *([by] if known is None else []))), known)
+        return holding.virtual(
+            w, VirtualKind.COUNTER, map(integer, (start, stop, *([by] if known is None else []))), known
+        )
     kind = kind_of(w, item)
     if kind not in SEQUENCES and not (step == 1 and inherits(w, kind, tuple, "__iter__")):
         raise Unsupported(f"going over a {kind.__name__} may run Python code")
@@ -72,7 +74,9 @@ def _get_iter(w: PathWriter, _: None) -> None:
     is_quiet = kind in _QUIET_ITERABLES or inherits(w, kind, dict, "__iter__")
     if not is_quiet or (is_counted and holding.may_be_virtual(w)):
         return holding.give(w, 1, counted_iterator(w, item))
-    made = sequences.call_or_give_up(w.b, c_function("PyObject_GetIter"), holding.boxed(w, item).address, 0, 0)
+    made = sequences.call_or_give_up(
+        w.b, c_function("PyObject_GetIter"), holding.boxed(w, item).address, 0, 0
+    )
     w.require_done(w.b.ne(made, 0))
     holding.give(w, 1, holding.temporary(w, made))
 
@@ -119,7 +123,11 @@ def _for_iter(w: PathWriter, arg: tuple[int, int]) -> None:
         if w.frame.profile.lowered.slot_names[:1] == (".0",) and iterator in others:
             others.remove(iterator)
         # Real bytecode would find one that has ended to stay so, and a `zip` to have taken one item too many.
-        if w.state.reachable([iterator]) & w.state.reachable(others) & {each for each, body in w.state.heap.items() if body.kind in COUNTED}:
+        if (
+            w.state.reachable([iterator])
+            & w.state.reachable(others)
+            & {each for each, body in w.state.heap.items() if body.kind in COUNTED}
+        ):
             raise Escapes(w.state.heap[iterator].origins)
         control.end_loop_if(w, b.not_(_has_next(w, iterator)))
         moves: dict[Virtual, tuple[Any, ...]] = {}

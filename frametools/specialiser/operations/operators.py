@@ -25,7 +25,6 @@ from frametools.specialiser.conforming import wide_value
 from frametools.specialiser.items import (
     UNKNOWN,
     Character,
-    Handled,
     Hold,
     Item,
     Lender,
@@ -49,7 +48,15 @@ from frametools.specialiser.writer import PathWriter
 
 SIZED = (list, tuple, str, bytes, bytearray, dict, array.array, collections.deque, set, frozenset)
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
-_NEVER_LONG = {operator.add, operator.sub, operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift}
+_NEVER_LONG = {
+    operator.add,
+    operator.sub,
+    operator.and_,
+    operator.or_,
+    operator.xor,
+    operator.lshift,
+    operator.rshift,
+}
 _ORDERS = {
     operator.lt: [comparing.LESS],
     operator.le: [comparing.LESS, comparing.EQUAL],
@@ -154,7 +161,9 @@ def _is_same(w: PathWriter, left: Any, right: Any) -> Value:
     for one, other in (left, right), (right, left):
         if constant_of(other) is None and isinstance(one, Mixed):
             return b.eq(one.tag, REPRESENTATIONS[type(None)].tag)
-    has_objects = (type(each) is Ref or getattr(each, "kind", None) in (bool, type(None)) for each in (left, right))
+    has_objects = (
+        type(each) is Ref or getattr(each, "kind", None) in (bool, type(None)) for each in (left, right)
+    )
     if all(has_objects):
         return b.eq(holding.boxed(w, left).address, holding.boxed(w, right).address)
     for one, other in (left, right), (right, left):
@@ -170,7 +179,10 @@ def _is_same(w: PathWriter, left: Any, right: Any) -> Value:
         return _are_equal_strings(w, left, right)
     if not isinstance(left, Scalar) or not isinstance(right, Scalar):
         raise Unsupported("it asks for the identity of a large integer")
-    bits = ([b.op("bitcast", part, to=I64) if part.type.is_float else part for part in each.parts] for each in (left, right))
+    bits = (
+        [b.op("bitcast", part, to=I64) if part.type.is_float else part for part in each.parts]
+        for each in (left, right)
+    )
     return b.all(b.eq(*pair) for pair in zip(*bits, strict=True))
 
 
@@ -187,7 +199,9 @@ def _binary(w: PathWriter, symbol: str) -> None:
     if symbol == "is":
         return holding.give(w, 2, boolean(_is_same(w, left, right)))
     kinds = kind_of(w, left), kind_of(w, right)
-    function = getattr(operator, f"__{BINARY_METHODS[symbol if symbol in BINARY_METHODS else symbol[:-1]][0]}__")
+    function = getattr(
+        operator, f"__{BINARY_METHODS[symbol if symbol in BINARY_METHODS else symbol[:-1]][0]}__"
+    )
     if all(is_a_number(kind) and kind is not type(None) for kind in kinds):
         result = arithmetic(w, function, view(w, left), view(w, right), 2)
     elif not all(map(is_stable, kinds)) and _call_method(w, symbol, left, right):
@@ -208,7 +222,9 @@ def arithmetic(w: PathWriter, function: Any, left: Any, right: Any, operands: in
         return arrays.by_number_rule(w, on_numbers, function, left, right)
     is_unboxed = kinds <= {int, bool} and not isinstance(left, Ref) and not isinstance(right, Ref)
     if is_unboxed and size is not Size.BIG and function not in (operator.pow, operator.truediv):
-        value = numbers.on_wide(b, w.require, words_of(b, w.run), function, wide_value(w, left), wide_value(w, right))
+        value = numbers.on_wide(
+            b, w.require, words_of(b, w.run), function, wide_value(w, left), wide_value(w, right)
+        )
         if value.type is BOOL:
             return boolean(value)
         if size is None or numbers.fits_a_word(b, value) == TRUE:
@@ -242,7 +258,14 @@ def _call_method(w: PathWriter, symbol: str, left: Item, right: Item) -> bool:
         found, operands, tried = w.lookup(other, reflected), [right, left], "reflected"
     if type(found) is not types.FunctionType:
         return False
-    call_function(w, w.constant(found), operands, 2, ending=ending, ending_items=[left, right, w.constant(symbol), w.constant(tried)])
+    call_function(
+        w,
+        w.constant(found),
+        operands,
+        2,
+        ending=ending,
+        ending_items=[left, right, w.constant(symbol), w.constant(tried)],
+    )
     return True
 
 
@@ -263,7 +286,9 @@ def _compare_objects(w: PathWriter, function: Any, left: Any, right: Any) -> Val
     b, kinds = w.b, (kind_of(w, left), kind_of(w, right))
     if isinstance(left, Character) and isinstance(right, Character):
         return compare(b, function, left.code, right.code)
-    if function is operator.ne and all(is_stable(kind) or w.lookup(kind, "__ne__") in (object.__ne__, tuple.__ne__) for kind in kinds):
+    if function is operator.ne and all(
+        is_stable(kind) or w.lookup(kind, "__ne__") in (object.__ne__, tuple.__ne__) for kind in kinds
+    ):
         return b.not_(_compare_objects(w, operator.eq, left, right))
     if function is operator.eq:
         if kinds == (str, str):
@@ -281,10 +306,14 @@ def _compare_objects(w: PathWriter, function: Any, left: Any, right: Any) -> Val
                 w.require(b.ne(found, 0))
                 return b.eq(found, comparing.EQUAL)
     are_tuples = all(containers.inherits(w, kind, tuple, f"__{function.__name__}__") for kind in kinds)
-    if function is operator.ne or not (are_tuples or (kinds[0] is kinds[1] and kinds[0] in (str, list, bytes))):
+    if function is operator.ne or not (
+        are_tuples or (kinds[0] is kinds[1] and kinds[0] in (str, list, bytes))
+    ):
         raise Unsupported(f"comparing {kinds[0].__name__} and {kinds[1].__name__} has no fast form")
     found = comparing.order(b, holding.boxed(w, left).address, holding.boxed(w, right).address)
-    w.require(b.ne(found, 0) if function is operator.eq else b.between(comparing.LESS, found, comparing.GREATER))
+    w.require(
+        b.ne(found, 0) if function is operator.eq else b.between(comparing.LESS, found, comparing.GREATER)
+    )
     if kinds[0] is list:
         holding.count_long_work(w)
     return b.any(b.eq(found, each) for each in _ORDERS.get(function, [comparing.EQUAL]))
@@ -301,7 +330,9 @@ def _on_sequences(w: PathWriter, symbol: str, function: Any, left: Any, right: A
     sequence = other if kind is int else kind
     is_joined = function is operator.add and kind is other
     is_repeated = function is operator.mul and int in (kind, other)
-    may_be_new = sequence in (str, bytes, tuple) or (sequence in (list, bytearray) and symbol in BINARY_METHODS)
+    may_be_new = sequence in (str, bytes, tuple) or (
+        sequence in (list, bytearray) and symbol in BINARY_METHODS
+    )
     if not may_be_new or not (is_joined or is_repeated):
         raise Unsupported(f"{symbol} of {kind.__name__} and {other.__name__} has no fast form")
     return holding.quietly(w, function, left, right, kind=sequence)
@@ -311,7 +342,11 @@ def _is_stored_back(w: PathWriter, text: Any) -> bool:
     """Then the variable can give its string up first, and it grows in place as it does in the interpreter."""
     following = w.frame.profile.instructions[w.instruction.end].ops[:1]
     hold = getattr(text, "hold", None)
-    return type(hold) is Lender and hold.depth == len(w.state.frames) - 1 and following == (Op("store_fast", hold.slot),)
+    return (
+        type(hold) is Lender
+        and hold.depth == len(w.state.frames) - 1
+        and following == (Op("store_fast", hold.slot),)
+    )
 
 
 def _append_text(w: PathWriter, left: Ref, right: Item) -> Item:
@@ -342,5 +377,7 @@ def _match_exception(w: PathWriter, _: None) -> None:
     classes = [constant_of(each) for each in (body.fields if body else [wanted])]
     if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
         raise Unsupported("the clause names no known class")
-    tests = (api(w.b, "PyErr_GivenExceptionMatches", exception.address, id(each), gives=I32) for each in classes)
+    tests = (
+        api(w.b, "PyErr_GivenExceptionMatches", exception.address, id(each), gives=I32) for each in classes
+    )
     holding.give(w, 1, boolean(w.b.any(w.b.ne(test, 0) for test in tests)))

@@ -15,14 +15,27 @@ from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 from frametools.native.system.foreign import c_function
 from frametools.specialiser import holding
-from frametools.specialiser.items import UNKNOWN, Character, Hold, Item, Ref, VirtualBody, constant_of, integer
+from frametools.specialiser.items import (
+    UNKNOWN,
+    Character,
+    Hold,
+    Item,
+    Ref,
+    VirtualBody,
+    constant_of,
+    integer,
+)
 from frametools.specialiser.narrowing import choose, index_of, kind_of, seen, view
 from frametools.specialiser.operations import access
 from frametools.specialiser.writer import PathWriter
 
 # Without a GIL, another thread may move the memory of the last two at any moment.
 SEQUENCES: tuple[type, ...] = (list, tuple, str, bytes, *(() if FREE_THREADED else (bytearray, array.array)))
-_DESCRIPTORS = {code: word_at(id(each) + objects.ARRAY_DESCRIPTOR) for code in "bBhHiIlLqQfd" for each in [array.array(code)]}
+_DESCRIPTORS = {
+    code: word_at(id(each) + objects.ARRAY_DESCRIPTOR)
+    for code in "bBhHiIlLqQfd"
+    for each in [array.array(code)]
+}
 _SLICERS = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}
 
 ItemLayout = tuple[type, str]  # one of SEQUENCES, and an array's type code
@@ -85,7 +98,12 @@ def _position(w: PathWriter, sequence: Ref, key: Item) -> Value:
 
 def get_item(w: PathWriter, sequence: Ref, kind: type, key: Item) -> Item:
     layout, whole, index = layout_of(w, sequence, kind), constant_of(sequence), constant_of(key)
-    if kind in (tuple, str, bytes) and whole is not UNKNOWN and type(index) is int and -len(whole) <= index < len(whole):
+    if (
+        kind in (tuple, str, bytes)
+        and whole is not UNKNOWN
+        and type(index) is int
+        and -len(whole) <= index < len(whole)
+    ):
         return w.constant(whole[index])
     position = _position(w, sequence, key)
     if kind is list:
@@ -97,14 +115,18 @@ def get_item(w: PathWriter, sequence: Ref, kind: type, key: Item) -> Item:
 def _bounds(w: PathWriter, sequence: Ref, body: VirtualBody) -> tuple[Value, Value, Any]:
     """Where a slice starts and stops. Its step is last, and those two are of use only if that is 1 or -1."""
     b = w.b
-    start, stop, step = (None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields)
+    start, stop, step = (
+        None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields
+    )
     step, length = 1 if step is None else known(step), length_of(b, sequence.address)
     least, greatest = (constant(-1), b.sub(length, 1)) if step == -1 else (constant(0), length)
 
     def clamped(index: Value | None, default: Value) -> Value:
         if index is None:
             return default
-        return b.op("smin", b.op("smax", b.select(b.lt(index, 0), b.add(index, length), index), least), greatest)
+        return b.op(
+            "smin", b.op("smax", b.select(b.lt(index, 0), b.add(index, length), index), least), greatest
+        )
 
     first, last = (greatest, least) if step == -1 else (least, greatest)
     return clamped(start, first), clamped(stop, last), step
@@ -147,7 +169,11 @@ def set_item(w: PathWriter, sequence: Ref, kind: type, key: Item, item: Item) ->
     layout, number, position = layout_of(w, sequence, kind), view(w, item), _position(w, sequence, key)
     w.require(b.op("ult", position, length_of(b, sequence.address)))
     at, element = _element(w, layout, sequence.address, position)
-    if not isinstance(number, Scalar) or number.kind not in (int, bool, *([float] if element.is_float else [])):
+    if not isinstance(number, Scalar) or number.kind not in (
+        int,
+        bool,
+        *([float] if element.is_float else []),
+    ):
         raise Unsupported("the item is no number that the array takes")
     if element.is_float:
         value = as_double(w, number)
@@ -156,7 +182,11 @@ def set_item(w: PathWriter, sequence: Ref, kind: type, key: Item, item: Item) ->
             w.require(b.is_finite(value))
     else:
         value, (low, high) = index_of(w, number), element.limits
-        w.require(b.between(low, value, high) if layout[1].islower() else b.between(0, value, min(high - low, I64.limits[1])))
+        w.require(
+            b.between(low, value, high)
+            if layout[1].islower()
+            else b.between(0, value, min(high - low, I64.limits[1]))
+        )
         value = value if element is I64 else b.op("trunc", value, to=element)
     w.begin_writing()
     b.write(at, 0, "data", value)

@@ -11,14 +11,23 @@ from frametools.machine.values import Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
-from frametools.specialiser.items import COUNTED, UNKNOWN, Hold, Item, Lender, Maybe, Ref, Virtual, VirtualKind
+from frametools.specialiser.items import (
+    COUNTED,
+    UNKNOWN,
+    Hold,
+    Item,
+    Lender,
+    Maybe,
+    Ref,
+    Virtual,
+    VirtualKind,
+)
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import settled
 from frametools.specialiser.observing import has_private_cells
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.writer import ExitCause, PathWriter
-
 
 
 @operation("const")
@@ -56,7 +65,9 @@ def variable(w: PathWriter, slot: int) -> Any:
             return holding.lent(body.fields[index])
         if closure.constant is not UNKNOWN:
             return w.constant(closure.constant[index])
-        return Ref(tuple_item(w.b, closure.address, index), closure.hold if closure.hold is Hold.KEPT else Hold.HEAP)
+        return Ref(
+            tuple_item(w.b, closure.address, index), closure.hold if closure.hold is Hold.KEPT else Hold.HEAP
+        )
     if type(item := frame.slots[slot]) is Maybe:
         w.require(item.is_bound)
         item = frame.slots[slot] = item.item
@@ -123,7 +134,9 @@ def _make_cell(w: PathWriter, slot: int) -> None:
         raise Unsupported("the variable may be unbound")
     if may_have_virtual_cell(w, slot):
         origin = frame.profile, frame.profile.lowered.slot_names[slot]
-        frame.slots[slot] = holding.virtual(w, VirtualKind.CELL, [_replace_variable(w, slot, None)], origin=origin)
+        frame.slots[slot] = holding.virtual(
+            w, VirtualKind.CELL, [_replace_variable(w, slot, None)], origin=origin
+        )
         return
     contents = [] if frame.slots[slot] is None else [frame.slots[slot]]
     cell = holding.quietly(w, types.CellType, *contents, kind=types.CellType, is_brief=True)

@@ -41,7 +41,9 @@ class Budget:
             self.foresee(0)
 
     def foresee(self, seconds: float) -> None:
-        is_long = self._lessons.steps > payoff.STEPS_WITHOUT_ARRAYS or seconds * 1e9 > payoff.LOADING_WITHOUT_ARRAYS
+        is_long = (
+            self._lessons.steps > payoff.STEPS_WITHOUT_ARRAYS or seconds * 1e9 > payoff.LOADING_WITHOUT_ARRAYS
+        )
         if (self._is_brief and is_long) or time.thread_time() + seconds > self._deadline:
             raise OutOfTime(seconds)
 

@@ -18,11 +18,11 @@ import traceback
 
 import frametools
 from frametools.specialiser import program
-from tests.specialiser.forcing import forced
 from tests.generated.objects.grammar import source_of
 from tests.generated.objects.observing import observe
 from tests.generated.objects.pictures import first_difference
 from tests.processes import ROOT, environment
+from tests.specialiser.forcing import forced
 
 _BATCH = 500
 _MOST_SECONDS = 30  # for one program; then the worker prints its stack and exits

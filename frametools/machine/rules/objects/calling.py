@@ -14,9 +14,14 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.numbers import box_wide, float_value, give_up_if_null, read_wide
-from frametools.machine.rules.objects.references import items_of, list_items
-from frametools.machine.rules.objects.references import acquire, length_of, release, tuple_item
-from frametools.machine.rules.objects.routines import saving_registers, Routine, api, reserve
+from frametools.machine.rules.objects.references import (
+    acquire,
+    length_of,
+    list_items,
+    release,
+    tuple_item,
+)
+from frametools.machine.rules.objects.routines import Routine, api, reserve, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
 from frametools.machine.runtime.pausing import now
 from frametools.native.layouts import FREE_THREADED, objects
@@ -36,7 +41,9 @@ class Entering(enum.IntEnum):
     """The items of the list that `enter` is given. The values follow them."""
 
     HANDLER = 0
-    ENTRANCE = enum.auto()  # the address of an array: the plan, the function, its entry, and two strings of kinds
+    ENTRANCE = (
+        enum.auto()
+    )  # the address of an array: the plan, the function, its entry, and two strings of kinds
     LOWEST = enum.auto()
     VALUES = enum.auto()
 
@@ -92,7 +99,12 @@ def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
                 with b.count(WordKind.OBJECT + 1, kind):
                     b.perform(c_function("Py_DecRef"), word)
                 b.break_if(TRUE, done)
-            makers = {**_MAKERS, WordKind.WIDE: lambda b, low: box_wide(b, low, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3)))}
+            makers = {
+                **_MAKERS,
+                WordKind.WIDE: lambda b, low: box_wide(
+                    b, low, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3))
+                ),
+            }
             for each, make in makers.items():
                 with b.when(b.eq(kind, each)):
                     b.set(made, make(b, word))
@@ -263,7 +275,9 @@ def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     link = b.variable(I64, first)
     with b.count(0, hidden), b.when(b.ne(b.get(link), 0)):
         b.set(link, b.read(b.get(link), object.__basicsize__, "item"))
-    b.perform(c_function("PyException_SetTraceback"), error, b.select(b.eq(b.get(link), 0), id(None), b.get(link)))
+    b.perform(
+        c_function("PyException_SetTraceback"), error, b.select(b.eq(b.get(link), 0), id(None), b.get(link))
+    )
     for each in kind, first:
         b.perform(c_function("Py_DecRef"), each)
     return error

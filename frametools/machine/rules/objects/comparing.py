@@ -10,9 +10,14 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I32, I64, TRUE, Value, constant
 from frametools.machine.rules.numbers.conversions import EXACT_INTEGERS
 from frametools.machine.rules.objects.numbers import TOO_LARGE, float_value, int_value
-from frametools.machine.rules.objects.references import items_of, list_items
-from frametools.machine.rules.objects.references import is_among, length_of, tuple_item, type_of
-from frametools.machine.rules.objects.routines import saving_registers, Routine, api
+from frametools.machine.rules.objects.references import (
+    is_among,
+    items_of,
+    length_of,
+    tuple_item,
+    type_of,
+)
+from frametools.machine.rules.objects.routines import Routine, api, saving_registers
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 
@@ -109,7 +114,9 @@ def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operan
 
     with b.when(are_both(int)):
         x, y = int_value(b, left), int_value(b, right)
-        b.return_if(b.op("and", b.ne(x, TOO_LARGE), b.ne(y, TOO_LARGE)), _three_way(b, b.lt(x, y), b.eq(x, y)))
+        b.return_if(
+            b.op("and", b.ne(x, TOO_LARGE), b.ne(y, TOO_LARGE)), _three_way(b, b.lt(x, y), b.eq(x, y))
+        )
     with b.when(b.all(is_among(b, each, (int, float)) for each in (mine, other))):
         x, y = _as_double(b, left, mine), _as_double(b, right, other)
         b.return_if(b.not_(b.op("uno", x, y)), _three_way(b, b.op("olt", x, y), b.op("oeq", x, y)))
@@ -126,7 +133,11 @@ def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operan
     with b.when(are_both(str)):
         b.return_if(TRUE, b.add(api(b, "PyUnicode_Compare", left, right, gives=I32), EQUAL))
     with b.when(b.op("or", are_both(bytes), b.all(is_among(b, each, _NUMBERS) for each in (mine, other)))):
-        for test, first, second, answer in (_PY_EQ, left, right, EQUAL), (_PY_LT, left, right, LESS), (_PY_LT, right, left, GREATER):
+        for test, first, second, answer in (
+            (_PY_EQ, left, right, EQUAL),
+            (_PY_LT, left, right, LESS),
+            (_PY_LT, right, left, GREATER),
+        ):
             b.return_if(b.eq(api(b, "PyObject_RichCompareBool", first, second, test, gives=I32), 1), answer)
         b.return_if(TRUE, 0)
     are_inert = (
@@ -144,7 +155,12 @@ def _as_double(b: Builder, number: Value, kind: Value) -> Value:
             b.set(result, float_value(b, number))
             b.break_if(TRUE, done)
         value = int_value(b, number)
-        b.set(result, b.select(b.between(-EXACT_INTEGERS, value, EXACT_INTEGERS), b.op("sitofp", value, to=F64), math.nan))
+        b.set(
+            result,
+            b.select(
+                b.between(-EXACT_INTEGERS, value, EXACT_INTEGERS), b.op("sitofp", value, to=F64), math.nan
+            ),
+        )
     return b.get(result)
 
 
@@ -156,7 +172,9 @@ def int_order(b: Builder, held: Value, value: Value) -> Operand:
         found = int_value(b, held)
         b.return_if(TRUE, b.select(b.ne(found, value), APART, b.select(b.eq(found, TOO_LARGE), 0, EQUAL)))
     with b.when(b.op("and", b.eq(kind, id(float)), b.between(-EXACT_INTEGERS, value, EXACT_INTEGERS))):
-        b.return_if(TRUE, b.select(b.op("oeq", float_value(b, held), b.op("sitofp", value, to=F64)), EQUAL, APART))
+        b.return_if(
+            TRUE, b.select(b.op("oeq", float_value(b, held), b.op("sitofp", value, to=F64)), EQUAL, APART)
+        )
     return b.select(is_among(b, kind, (str, tuple, type(None))), APART, 0)
 
 

@@ -13,9 +13,9 @@ from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
-from frametools.machine.rules.objects.routines import saving_registers, Routine, api, gives_up
+from frametools.machine.rules.objects.routines import Routine, api, gives_up, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
-from frametools.machine.rules.objects.tables import dict_place, first_entry, has_only_strings, string_entry
+from frametools.machine.rules.objects.tables import dict_place, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
@@ -60,7 +60,9 @@ def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
     # CPython numbers the keys of a dict whose names it has looked up, and takes the number away if they change.
     keys = b.read(table, objects.DICT_KEYS, "keys")
     version = b.op("zext", b.read(keys, objects.KEYS_VERSION, "keys", I32), to=I64)
-    is_same = b.all([b.eq(keys, b.read(row, _KEYS, "row")), b.eq(version, b.read(row, _MEMO, "row")), b.ne(version, 0)])
+    is_same = b.all(
+        [b.eq(keys, b.read(row, _KEYS, "row")), b.eq(version, b.read(row, _MEMO, "row")), b.ne(version, 0)]
+    )
     with b.when(b.not_(b.op("and", is_same, b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0)))):
         b.write(row, PLACE, "row", dict_place("o")(b, gives_up(b), table, name))
         b.write(row, _KEYS, "row", keys)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I64, Value
 from frametools.machine.rules.objects.places import NOWHERE, Finder
-from frametools.machine.rules.objects.routines import saving_registers, Need, Routine, gives_up
+from frametools.machine.rules.objects.routines import Need, gives_up, saving_registers
 from frametools.machine.rules.objects.tables import dict_search, prepare_to_replace
 from frametools.native.layouts import FREE_THREADED, objects
 

@@ -9,8 +9,16 @@ from typing import Any
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I8, I32, I64, I256, TRUE, Value, constant
 from frametools.machine.rules.numbers.arithmetic import COMPARISONS, compare
-from frametools.machine.rules.objects.references import acquire, has_type, is_ascii, is_unshared, length_of, release, release_if_any
-from frametools.machine.rules.objects.routines import saving_registers, Need, Routine, api, gives_up, reserve
+from frametools.machine.rules.objects.references import (
+    acquire,
+    has_type,
+    is_ascii,
+    is_unshared,
+    length_of,
+    release,
+    release_if_any,
+)
+from frametools.machine.rules.objects.routines import Need, Routine, api, gives_up, reserve, saving_registers
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
@@ -93,7 +101,9 @@ def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
         with b.when(b.op("and", has_type(b, old, int), is_unshared(b, old))):
             sizes = (8 | 2, 8) if objects.HAS_TAGGED_INTEGERS else (-1, 1)
             b.write(old, objects.LENGTH, "length", b.select(b.lt(value, 0), *sizes))
-            b.write(old, objects.DIGITS, "number", b.op("trunc", b.op("smax", value, b.sub(0, value)), to=I32))
+            b.write(
+                old, objects.DIGITS, "number", b.op("trunc", b.op("smax", value, b.sub(0, value)), to=I32)
+            )
             b.return_if(TRUE, 1)
     return _put_new_int(b, run, place, value)
 
@@ -140,7 +150,9 @@ def parse_digits(b: Builder, text: Value) -> Value:
     is_negative = b.op("and", b.eq(b.read(text, objects.ASCII_DATA, "text", I8), ord("-")), b.lt(1, length))
     total = b.variable(I64, 0)
     with b.count(b.op("zext", is_negative, to=I64), length) as index:
-        digit = b.sub(b.op("zext", b.read(b.add(text, index), objects.ASCII_DATA, "text", I8), to=I64), ord("0"))
+        digit = b.sub(
+            b.op("zext", b.read(b.add(text, index), objects.ASCII_DATA, "text", I8), to=I64), ord("0")
+        )
         b.return_if(b.not_(b.op("ult", digit, 10)), TOO_LARGE)
         b.set(total, b.add(b.mul(b.get(total), 10), digit))
     return b.select(is_negative, b.sub(0, b.get(total)), b.get(total))

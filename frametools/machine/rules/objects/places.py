@@ -10,13 +10,14 @@ import array
 import functools
 from collections.abc import Callable
 
-from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import Value
 from frametools.machine.rules.objects.references import acquire, length_of, list_items
 from frametools.machine.rules.objects.routines import Need, Routine, gives_up, locking
-from frametools.native.layouts import objects
 
-Finder = Callable[..., Value]  # It takes the builder, a `Need`, the object and some words, and gives the place.
+Finder = Callable[
+    ..., Value
+]  # It takes the builder, a `Need`, the object and some words, and gives the place.
 
 _NULL = array.array("q", [0])
 NOWHERE = _NULL.buffer_info()[0]  # the place of a key that is missing

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from frametools.machine.ir.builder import Builder, Operand
-from frametools.machine.ir.model import I32, I64, TRUE, Value
+from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.routines import saving_registers, Routine
+from frametools.machine.rules.objects.routines import Routine, saving_registers
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
@@ -108,7 +108,10 @@ def _dies_quietly(b: Builder, target: Value, depth: Value) -> int:
 
 
 def _end(b: Builder, run: Value, target: Value, function: str) -> None:
-    with b.when(b.ne(_dies_quietly(b, target, 2), 0)):
+    is_quiet = b.variable(BOOL, is_among(b, type_of(b, target), (int, float, str)))
+    with b.when(b.not_(b.get(is_quiet))):
+        b.set(is_quiet, b.ne(_dies_quietly(b, target, 2), 0))
+    with b.when(b.get(is_quiet)):
         b.perform(c_function(function), target)
         b.return_if(TRUE, 0)
     with runs.python_may_run(b, run):

@@ -99,7 +99,9 @@ def _compile_routines(names: Iterable[str]) -> None:
         functions |= {name: _written(name) for name in names}
         names = _invoked(functions[name] for name in names)
     if functions:
-        code = MachineCode(to_assembly([*functions.values()], note_address, _addresses), [*functions], level=1)
+        code = MachineCode(
+            to_assembly([*functions.values()], note_address, _addresses), [*functions], level=1
+        )
         _kept.append(code)
         _addresses.update(code.addresses)
 

@@ -6,12 +6,23 @@ import functools
 
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import BOOL, I8, I32, I64, TRUE, Value
+from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.comparing import APART, EQUAL, GREATER, LESS, key_order, order, parts_in
 from frametools.machine.rules.objects.numbers import give_up_if_null
-from frametools.machine.rules.objects.references import items_of, list_items
-from frametools.machine.rules.objects.references import PLAIN_TYPES, acquire, has_type, is_among, is_ascii, is_unshared, length_of, tuple_item, type_of
+from frametools.machine.rules.objects.references import (
+    PLAIN_TYPES,
+    acquire,
+    has_type,
+    is_among,
+    is_ascii,
+    is_unshared,
+    items_of,
+    length_of,
+    list_items,
+    tuple_item,
+    type_of,
+)
 from frametools.machine.rules.objects.routines import Routine, api, gives_up, locking, reserve
-from frametools.machine.rules.objects import runs
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
@@ -70,7 +81,10 @@ def next_item(b: Builder, run: Value, iterator: Value, function: Value, gives_pa
     if not FREE_THREADED:
         with b.when(b.ne(gives_pairs, 0)):
             key, value = (tuple_item(b, b.read(iterator, objects.ITERATOR_PAIR, "item"), at) for at in (0, 1))
-            is_safe = (b.op("or", b.not_(is_unshared(b, each)), is_among(b, type_of(b, each), PLAIN_TYPES)) for each in (key, value))
+            is_safe = (
+                b.op("or", b.not_(is_unshared(b, each)), is_among(b, type_of(b, each), PLAIN_TYPES))
+                for each in (key, value)
+            )
             b.set(is_quiet, b.all([*is_safe, b.ne(key, value)]))
     found = b.call(function, iterator)
     with b.when(b.op("or", b.eq(found, 0), b.not_(b.get(is_quiet)))):
@@ -103,10 +117,14 @@ def _drop_last(b: Builder, items: Value) -> None:
     """The caller takes over the reference. The API gives memory back once the list is half empty."""
     length, room = b.sub(length_of(b, items), 1), b.read(items, objects.LIST_ROOM, "items")
     with b.leavable() as done:
-        with b.when(b.op("and", b.lt(length, b.op("ashr", room, 1)), b.lt(_ROOMY_ENOUGH, room)), is_rare=True):
+        with b.when(
+            b.op("and", b.lt(length, b.op("ashr", room, 1)), b.lt(_ROOMY_ENOUGH, room)), is_rare=True
+        ):
             last = _item(b, list_items(b, items), length)
             acquire(b, last)
-            b.break_if(b.eq(api(b, "PyList_SetSlice", items, length, b.add(length, 1), 0, gives=I32), 0), done)
+            b.break_if(
+                b.eq(api(b, "PyList_SetSlice", items, length, b.add(length, 1), 0, gives=I32), 0), done
+            )
             b.perform(c_function("PyErr_Clear"))
             b.perform(c_function("Py_DecRef"), last)
         b.write(items, objects.LENGTH, "length", length)
@@ -163,7 +181,11 @@ def bisect(b: Builder, sequence: Value, item: Value, is_right: Value) -> Value:
     with b.leavable(repeats=True) as search:
         b.break_if(b.le(b.get(high), b.get(low)), search)
         middle = b.op("lshr", b.add(b.get(low), b.get(high)), 1)
-        goes_right = b.op("xor", _is(b, b.select(b.eq(is_right, 0), LESS, GREATER), _item(b, items, middle), item), b.ne(is_right, 0))
+        goes_right = b.op(
+            "xor",
+            _is(b, b.select(b.eq(is_right, 0), LESS, GREATER), _item(b, items, middle), item),
+            b.ne(is_right, 0),
+        )
         b.set(low, b.select(goes_right, b.add(middle, 1), b.get(low)))
         b.set(high, b.select(goes_right, b.get(high), middle))
     return b.add(b.get(low), 1)

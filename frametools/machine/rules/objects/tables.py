@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I8, I16, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.comparing import EQUAL, key_hash, key_order, parts_in
@@ -42,7 +42,9 @@ def _probe(b: Builder, keys: Value, hashed: Value, try_entry: Callable[[Value], 
     """Goes on after the last entry that the key could have."""
     size = _byte(b, keys, objects.KEYS_SIZE)
     mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
-    gives_up(b)(b.lt(size, 32))  # Then an index has at most four bytes. The empty keys have one, which is unused.
+    gives_up(b)(
+        b.lt(size, 32)
+    )  # Then an index has at most four bytes. The empty keys have one, which is unused.
     slot, rest = b.variable(I64, b.op("and", hashed, mask)), b.variable(I64, hashed)
     with b.leavable(repeats=True) as search:
         at = b.add(keys, b.op("shl", b.get(slot), width))

@@ -75,7 +75,9 @@ def _is_silent(w: CodeWriter, result: Value, x: Value, y: Value) -> Value:
     size, first, second = (b.op("fabs", each) for each in (result, x, y))
     is_normal = b.op("and", b.op("ole", _LEAST_NORMAL[result.type.bits], size), b.is_finite(result))
     have_cancelled = b.op("and", b.op("oeq", first, second), b.op("olt", _FAR_FROM_ZERO, first))
-    is_exact_zero = b.op("and", b.op("oeq", size, 0), b.any([b.op("oeq", x, 0), b.op("oeq", y, 0), have_cancelled]))
+    is_exact_zero = b.op(
+        "and", b.op("oeq", size, 0), b.any([b.op("oeq", x, 0), b.op("oeq", y, 0), have_cancelled])
+    )
     was_infinite = b.op("and", b.not_(b.is_nan(result)), b.not_(b.op("and", b.is_finite(x), b.is_finite(y))))
     return b.any([is_normal, is_exact_zero, was_infinite])
 
@@ -102,7 +104,10 @@ def size_along(w: CodeWriter, array: Value, axis: int) -> Value:
 def element_address(w: CodeWriter, array: Value, indices: Sequence[Value]) -> Value:
     b = w.b
     w.require(b.eq(axes_of(w, array), len(indices)))
-    address, strides = b.read(array, foreign.ARRAY_DATA, "array"), b.read(array, foreign.ARRAY_STRIDES, "array")
+    address, strides = (
+        b.read(array, foreign.ARRAY_DATA, "array"),
+        b.read(array, foreign.ARRAY_STRIDES, "array"),
+    )
     for axis, index in enumerate(indices):
         size = size_along(w, array, axis)
         position = b.select(b.lt(index, 0), b.add(index, size), index)
@@ -114,7 +119,14 @@ def element_address(w: CodeWriter, array: Value, indices: Sequence[Value]) -> Va
 def load_element(w: CodeWriter, address: Value, dtype: Any) -> Scalar:
     kind = scalar_kind(dtype)
     (part,) = REPRESENTATIONS[kind].types
-    return Scalar(kind, (w.b.ne(w.b.read(address, 0, "data", I8), 0) if part is BOOL else w.b.read(address, 0, "data", part),))
+    return Scalar(
+        kind,
+        (
+            w.b.ne(w.b.read(address, 0, "data", I8), 0)
+            if part is BOOL
+            else w.b.read(address, 0, "data", part),
+        ),
+    )
 
 
 def store_element(w: CodeWriter, array: Value, address: Value, dtype: Any, number: Scalar) -> None:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from frametools.arrays.canonical import UFUNCS
-from frametools.machine.ir.model import I64, Value
+from frametools.machine.ir.model import Value
 from frametools.machine.rules.arrays.base.values import Dtype, dtype_of
 from frametools.machine.rules.arrays.base.writer import ArrayWriter
 from frametools.machine.rules.arrays.elementwise.casts import DOUBLE, convert
 from frametools.machine.rules.arrays.elementwise.elements import Element, float_event
 from frametools.machine.rules.arrays.elementwise.ufuncs import COMPARISONS, on_scalars
 from frametools.machine.rules.numbers import arithmetic, probes
-from frametools.machine.runtime.helpers import helper
 from frametools.machine.values import PYTHON_NUMBERS, Scalar, Unsupported
 
 _MAY_OVERFLOW: dict[Any, str] = {operator.add: "add", operator.mul: "mul"}
