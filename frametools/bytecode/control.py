@@ -118,14 +118,14 @@ def intercepts(
     return False
 
 
-class WithBlock(NamedTuple):
+class WithCleanup(NamedTuple):
     start: int  # the offset of an instruction on its line, before the block
     after: int  # where the code goes on if `__exit__` swallows an exception
     depth: int  # of the stack there
     outer: Handler | None
 
 
-def with_block(lowered: Lowered, handler: Handler) -> WithBlock | None:
+def with_block(lowered: Lowered, handler: Handler) -> WithCleanup | None:
     """The block whose handler that is, if it is a plain `with`."""
     if not _leaves_with_block(lowered, handler):
         return None
@@ -141,7 +141,7 @@ def with_block(lowered: Lowered, handler: Handler) -> WithBlock | None:
         instruction = lowered.instructions[instruction.end]
     first = next(each for each in lowered.instructions.values() if each.handler == handler)
     start = lowered.at(first.offset - 2)
-    return WithBlock(start.offset, instruction.offset, depth, start.handler)
+    return WithCleanup(start.offset, instruction.offset, depth, start.handler)
 
 
 def is_an_except(lowered: Lowered, handler: Handler) -> bool:

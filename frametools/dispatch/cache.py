@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from frametools.backends.coverage import Coverage
@@ -16,7 +17,7 @@ from frametools.dispatch.choosing import Choice
 from frametools.dispatch.handing_over import Handover
 from frametools.dispatch.pacing import Pace
 from frametools.errors import GraphBreak
-from frametools.forking import call_holding
+from frametools.forking import call_holding, import_whole
 from frametools.graph import Graph, Node
 from frametools.guards import GuardSet
 from frametools.guards.shelter import sheltered
@@ -77,6 +78,7 @@ class Cache:
     def _new_handover(self, pace: Pace) -> Handover:
         handover = Handover(self.name, pace, self.backend.bugs)
         handover.has_python_work, handover.has_run_graphs = self._has_python_work, self._has_run_graphs
+        handover.import_specialising = _import_specialising
         return handover
 
     def _nodes(self) -> list[Node]:
@@ -139,6 +141,10 @@ class Cache:
         if key not in self.breaks:
             self.breaks[key] = cause
             log.debug("%s: break: %s", self.name, cause)
+
+
+def _import_specialising() -> ModuleType:
+    return import_whole("frametools.dispatch.specialising_importlib_bootstrap")
 
 
 def _value_of(counter: itertools.count[int]) -> int:

@@ -40,6 +40,7 @@ class Handover:
 
     # The function's cache provides these.
     open_first: Callable[[], object]  # It leads the function's calls here.
+    import_specialising: Callable[[], types.ModuleType]
     has_python_work: Callable[[], bool]  # Its time may go to its own instructions.
     has_run_graphs: Callable[[], bool]  # that work on arrays, or are machine code
 
@@ -63,7 +64,7 @@ class Handover:
         self.may_begin = False
         self.refusal = _why_impossible()
         if not self.refusal:
-            module = import_whole("frametools.dispatch.specialising_importlib_bootstrap")
+            module = self.import_specialising()
             self.specialising = self.specialising or module.Specialising(self)
             self.is_in_force = True
             if not self._is_open:

@@ -64,8 +64,8 @@ class Specialising:
     def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:
         """What stands in the place of the tracer's segments. Only a whole call is known to have been seen."""
         handover, spells, crossing = self._handover, self.spells, self.crossing(start)
-        call = _Call(spells, crossing, start if is_call else None)
-        call_that_left = _Call(spells, _BACK, start)
+        call = _RestOfCall(spells, crossing, start if is_call else None)
+        call_that_left = _RestOfCall(spells, _BACK, start)
 
         @uninterrupted
         def segment(state: State) -> Any:
@@ -151,7 +151,7 @@ class _ObservedExcerpt(Excerpt):
         return function
 
 
-class _Call:
+class _RestOfCall:
     """It stands where an excerpt would, and runs the rest of a call of the compiled function."""
 
     is_excerpt, is_junction = True, False

@@ -8,7 +8,7 @@ from typing import Any
 
 from frametools.bytecode import stubs
 from frametools.bytecode.code import Handler
-from frametools.bytecode.control import WithBlock, with_block
+from frametools.bytecode.control import WithCleanup, with_block
 from frametools.bytecode.flow import Content
 from frametools.bytecode.transfers import EMPTY
 from frametools.machine.ir.model import Value
@@ -175,7 +175,7 @@ def _unwind(w: PathWriter, handler: Handler | None) -> None:
     arrive(w, frame.instruction.end)
 
 
-def _leave_with_block(w: PathWriter, block: WithBlock) -> None:
+def _leave_with_block(w: PathWriter, block: WithCleanup) -> None:
     """From here on the frame is at the block's start, so that real bytecode would find it outside the block."""
     b, frame = w.b, w.frame
     frame.offset, width = block.start, len(frame.stack) - block.depth

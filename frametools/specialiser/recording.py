@@ -16,7 +16,7 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects.numbers import TOO_LARGE, WIDE_DIGITS, digits_and_sign, int_value
 from frametools.machine.rules.objects.references import acquire, has_type, is_among, tuple_item, type_of
-from frametools.machine.rules.objects.routines import Routine, api, locking
+from frametools.machine.rules.objects.routines import Subroutine, api, locking
 from frametools.native.layouts import objects
 from frametools.native.layouts.memory import LAYOUT
 from frametools.native.system.foreign import ARRAY_DTYPE, c_function
@@ -82,7 +82,7 @@ def _running_frame(b: Builder) -> Value:
     return found
 
 
-@Routine
+@Subroutine
 def _table_of(b: Builder, owner: Value, code: Value) -> None:
     at = b.variable(I64, b.op("urem", b.op("lshr", code, 4), INDEX_SIZE - 1))
     with b.leavable(repeats=True):
@@ -93,7 +93,7 @@ def _table_of(b: Builder, owner: Value, code: Value) -> None:
         b.set(at, b.op("urem", b.add(b.get(at), 1), INDEX_SIZE - 1))
 
 
-@Routine
+@Subroutine
 def _mark_of(b: Builder, value: Value, array_type: Value) -> Value:
     kind = type_of(b, value)
     with b.when(b.eq(kind, array_type)):
@@ -201,4 +201,4 @@ def _on_event(b: Builder, owner: Value, frame: Value, event: Value, argument: Va
     b.write(frame, objects.TRACES_OPCODES, "frame", b.get(wants_opcodes))
 
 
-CALLBACK = Routine(_on_instruction if HAS_MONITORING else _on_event)
+CALLBACK = Subroutine(_on_instruction if HAS_MONITORING else _on_event)

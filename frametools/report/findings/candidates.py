@@ -106,11 +106,11 @@ class Guesser:
             self._inline[routine.address] = [each for each in nested if each.name.endswith(_INLINE_CODE)]
         return [each for each in self._inline[routine.address] if each.blocks.lowered.first_line in lines]
 
-    def start(self, routine: Routine, scope: Scope, given: list[Candidates], helpers: int = 0) -> Activation:
-        return Activation(self, routine, self.ahead(routine, 0, True), scope, given, helpers)
+    def start(self, routine: Routine, scope: Scope, given: list[Candidates], helpers: int = 0) -> Invocation:
+        return Invocation(self, routine, self.ahead(routine, 0, True), scope, given, helpers)
 
 
-class Activation:
+class Invocation:
     """One function as it will run. Its arguments are among `given`, which is what the call names."""
 
     def __init__(

@@ -41,7 +41,7 @@ class Claim(NamedTuple):
 _Changes = tuple[list[tuple[int, Claim]], set[int]]
 
 
-class _Hold(NamedTuple):
+class _HeldManager(NamedTuple):
     manager: Value
     evidence: Evidence
 
@@ -149,7 +149,7 @@ class _Search:
         self._program, self._releasers = program, releasers
         self.released: set[int] = set()  # The addresses of the locks that any of those has let go of.
 
-    def held_by(self, frame: Frame, depth: int) -> Iterator[tuple[_Hold, SourceLocation]]:
+    def held_by(self, frame: Frame, depth: int) -> Iterator[tuple[_HeldManager, SourceLocation]]:
         for block in frame.withs():
             with contextlib.suppress(Unreadable):
                 if manager := frame.manager(block):
@@ -160,7 +160,7 @@ class _Search:
                     yield from ((held, loop.location) for held in self._in_generator(iterator, depth))
         yield from self._acquired_by(frame)
 
-    def _acquired_by(self, frame: Frame) -> Iterator[tuple[_Hold, SourceLocation]]:
+    def _acquired_by(self, frame: Frame) -> Iterator[tuple[_HeldManager, SourceLocation]]:
         blocks = frame.routine.blocks
         taken, released = blocks.uses.holding(frame.offset)
         self.released |= _addresses(released, frame)
@@ -169,10 +169,10 @@ class _Search:
         for path, offset in taken.items():
             if lock := resolve(path, frame):
                 evidence = Evidence.PAIRED_CALL if path in blocks.uses.released else Evidence.LONE_CALL
-                yield _Hold(lock, evidence), blocks.at(offset).location
+                yield _HeldManager(lock, evidence), blocks.at(offset).location
 
-    def _entered(self, manager: Value, depth: int) -> Iterator[_Hold]:
-        yield _Hold(manager, Evidence.BLOCK)
+    def _entered(self, manager: Value, depth: int) -> Iterator[_HeldManager]:
+        yield _HeldManager(manager, Evidence.BLOCK)
         if depth == _DEEPEST or manager.cls.is_fixed:
             return
         if manager.is_a("contextlib._GeneratorContextManagerBase"):
@@ -184,16 +184,16 @@ class _Search:
         else:
             yield from self._acquired_on_entering(manager)
 
-    def _acquired_on_entering(self, manager: Value) -> Iterator[_Hold]:
+    def _acquired_on_entering(self, manager: Value) -> Iterator[_HeldManager]:
         enter = manager.cls.inherited("__enter__") or manager.cls.inherited("__aenter__")
         if enter and enter.is_a("function"):
             routine = self._program.routine_of(enter)
             for path in routine.blocks.uses.taken_by_return():
                 lock = resolve(path, FunctionScope(enter, routine, manager))
                 if lock and lock.address != manager.address:  # The manager itself has been counted.
-                    yield _Hold(lock, Evidence.PAIRED_CALL)
+                    yield _HeldManager(lock, Evidence.PAIRED_CALL)
 
-    def _in_generator(self, generator: Value, depth: int) -> Iterator[_Hold]:
+    def _in_generator(self, generator: Value, depth: int) -> Iterator[_HeldManager]:
         is_generator = depth < _DEEPEST and generator.is_a("generator", "async_generator")
         if is_generator and (frame := self._program.frame_of(generator)):
             yield from (held for held, _ in self.held_by(frame, depth + 1))

@@ -18,7 +18,7 @@ from frametools.bytecode.uses import Uses
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
-from frametools.report.findings.candidates import Activation, Candidates, Guesser
+from frametools.report.findings.candidates import Invocation, Candidates, Guesser
 from frametools.report.findings.holders import lock_of
 from frametools.report.findings.releasers import FunctionScope
 from frametools.report.sources import is_library
@@ -98,7 +98,7 @@ class Intents:
         for frame in reversed(frames):
             routine, loop = frame.routine, self._flag_loop(frame) if stops_at_flags else None
             ahead = self.guesser.ahead(routine, frame.offset, may_be_thrown_out, loop)
-            foresight.follow(Activation(self.guesser, routine, ahead, frame, []), 0)
+            foresight.follow(Invocation(self.guesser, routine, ahead, frame, []), 0)
             may_fail = ahead.may_raise and not is_library(routine.filename, self.program.standard_library)
             if intent.may_fail and swallows(routine.blocks.lowered, frame.offset, CATCH_ALL, math.inf):
                 intent.may_fail = False
@@ -157,7 +157,7 @@ class _Foresight:
         # By a function, its instance and its arguments: the least depth at which that call was followed.
         self._followed: dict[tuple[int, int, frozenset[Candidates]], int] = {}
 
-    def follow(self, activation: Activation, depth: int) -> None:
+    def follow(self, activation: Invocation, depth: int) -> None:
         routine, ahead, guesser = activation.routine, activation.ahead, self._intents.guesser
         is_own = not self._program.is_standard(routine.filename)
         self.intent.may_raise |= is_own and ahead.may_raise
@@ -226,7 +226,7 @@ class _Foresight:
             getattr(self.intent, _VERBS[verb][0]).add(targets)
 
 
-def _acted_on(activation: Activation, owner: Expression | None, lines: range) -> list[Candidates]:
+def _acted_on(activation: Invocation, owner: Expression | None, lines: range) -> list[Candidates]:
     """What a verb may be applied to. A module's function takes that as an argument, as `os.kill` does."""
     if activation.sure_value_of(owner):
         return [each for path in activation.uses.paths_on(lines) for each in activation.candidates(path)]

@@ -18,7 +18,7 @@ from frametools.native.system.handlers import keep_action
 
 
 @dataclass
-class _StandIn:
+class _StandInHandler:
     handler: Callable[[int, FrameType | None], None]
     follow: Callable[[int, bool], None]  # It is told after each change whether the signal is to be heard.
     is_shared: bool  # The signal is heard even while the program has a handler for it.
@@ -33,7 +33,7 @@ def stand_in(
     """A shared signal is taken even if it is ignored, or if C code handles it."""
     if number not in _stand_ins:
         current = _signal.getsignal(number)
-        _stand_ins[number] = _StandIn(handler, follow, is_shared, current, keep_action(number))
+        _stand_ins[number] = _StandInHandler(handler, follow, is_shared, current, keep_action(number))
         vars(signal)["_signal"] = _facade
         if is_shared or current == _signal.SIG_DFL:
             _signal.signal(number, current if callable(current) else handler)
@@ -86,7 +86,7 @@ def _is_running(handler: object) -> bool:
     return frame is not None
 
 
-_stand_ins: dict[int, _StandIn] = {}
+_stand_ins: dict[int, _StandInHandler] = {}
 # The functions of `signal` look up `_signal` at each call, under whatever name the program has imported them.
 # That module itself is left alone, since tracing replaces the same two functions there.
 _facade = ModuleType("_signal")

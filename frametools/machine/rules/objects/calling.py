@@ -21,7 +21,7 @@ from frametools.machine.rules.objects.references import (
     release,
     tuple_item,
 )
-from frametools.machine.rules.objects.routines import Routine, api, reserve, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, api, reserve, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
 from frametools.machine.runtime.pausing import now
 from frametools.native.layouts import FREE_THREADED, objects
@@ -85,7 +85,7 @@ def _each_kind(b: Builder, kinds: Value) -> Iterator[tuple[Value, Value, Value]]
         b.set(at, b.add(b.get(at), b.select(b.eq(kind, WordKind.WIDE), 4, 1)))
 
 
-@Routine
+@Subroutine
 def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
     """Turns each value into a reference that its word owns. Gives their number, or else _NO_MEMORY."""
     count, has_failed = b.variable(I64, 0), b.variable(I64, 0)
@@ -118,13 +118,13 @@ def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
     return b.add(_NO_MEMORY, 0)
 
 
-@Routine
+@Subroutine
 def _release_words(b: Builder, run: Value, count: Value) -> None:
     with b.count(0, count) as number:
         release(b, run, _word(b, run, number))
 
 
-@Routine
+@Subroutine
 def _unbox_words(b: Builder, run: Value, kinds: Value, items: Value) -> None:
     """The other way, from an array of objects that are known to fit. A character comes as an integer."""
     with _each_kind(b, kinds) as (kind, number, at):
@@ -141,7 +141,7 @@ def _unbox_words(b: Builder, run: Value, kinds: Value, items: Value) -> None:
 
 
 @functools.cache
-def tuple_maker(kinds: tuple[WordKind, ...]) -> Routine:
+def tuple_maker(kinds: tuple[WordKind, ...]) -> Subroutine:
     """It takes borrowed values of those kinds, none of which is wide."""
 
     def make(b: Builder, *words: Value) -> Value:
@@ -159,10 +159,10 @@ def tuple_maker(kinds: tuple[WordKind, ...]) -> Routine:
             b.perform(c_function("PyObject_GC_UnTrack"), made)
         return made
 
-    return Routine(make, f"make_tuple_{''.join(map(str, kinds))}", len(kinds))
+    return Subroutine(make, f"make_tuple_{''.join(map(str, kinds))}", len(kinds))
 
 
-@Routine
+@Subroutine
 def make_tuple(b: Builder, run: Value, kinds: Value, count: Value) -> Value:
     """Of borrowed values."""
     made = api(b, "PyTuple_New", count)
@@ -170,7 +170,7 @@ def make_tuple(b: Builder, run: Value, kinds: Value, count: Value) -> Value:
     return _filled(b, run, kinds, made, b.add(made, objects.TUPLE_ITEMS))
 
 
-@Routine
+@Subroutine
 def make_list(b: Builder, run: Value, kinds: Value, count: Value) -> Value:
     made = api(b, "PyList_New", count)
     give_up_if_null(b, made)
@@ -187,7 +187,7 @@ def _filled(b: Builder, run: Value, kinds: Value, made: Value, items: Value) -> 
     return made
 
 
-@Routine
+@Subroutine
 def make_instance(b: Builder, run: Value, kinds: Value, allocate: Value, cls: Value) -> Value:
     """Gives an empty one, and leaves the values as references for the caller to put into it."""
     count = _box_words(b, run, kinds)
@@ -199,7 +199,7 @@ def make_instance(b: Builder, run: Value, kinds: Value, allocate: Value, cls: Va
     return made
 
 
-@Routine
+@Subroutine
 def call_quietly(b: Builder, run: Value, kinds: Value, function: Value) -> Value:
     """For a builtin that runs no Python code on these borrowed values, and changes nothing if it raises."""
     count = _box_words(b, run, kinds)
@@ -210,7 +210,7 @@ def call_quietly(b: Builder, run: Value, kinds: Value, function: Value) -> Value
     return result
 
 
-@Routine
+@Subroutine
 def call_on_objects(b: Builder, run: Value, function: Value, count: Value) -> Value:
     """The same, where all the values are objects."""
     result = api(b, "PyObject_Vectorcall", function, words_of(b, run), count, 0)
@@ -223,7 +223,7 @@ def _measure_depth(b: Builder, run: Value) -> None:
     put(b, run, RunWord.DEEPEST, b.op("sext", left, to=I64))
 
 
-@Routine
+@Subroutine
 def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
     """Compiled calls have no frames, so their depth counts against the recursion limit only while Python runs."""
     thread = get(b, run, RunWord.THREAD)
@@ -241,7 +241,7 @@ def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: 
     return result
 
 
-@Routine
+@Subroutine
 def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Value, handled: Value) -> Value:
     """Gives NULL if it raises. `handled` is the exception that the caller is handling, or NULL."""
     count = _box_words(b, run, kinds)
@@ -260,7 +260,7 @@ def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Va
     return result
 
 
-@Routine
+@Subroutine
 def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     """The one that has been raised, or None. So many entries are taken off the front of its traceback."""
     parts = reserve(b, 3)
@@ -296,7 +296,7 @@ def poll(b: Builder, run: Value, function: Value) -> Value:
     return b.select(b.eq(result, 0), 0, fuel)
 
 
-@Routine
+@Subroutine
 def _record(b: Builder, run: Value, kinds: Value) -> Value:
     """A list of the exit's number, the work done, the exception or None, and the values. NULL if it raises."""
     error = take_exception(b, run, 0)
@@ -319,7 +319,7 @@ _RECORD_FORMAT = b"[LLO]"
 _RECORD_FORMAT_ADDRESS = id(_RECORD_FORMAT) + objects.BYTES_DATA
 
 
-@Routine
+@Subroutine
 def leave(b: Builder, run: Value) -> None:
     """Takes the exit whose number and values are in the run."""
     exits = planned(b, run, PlanWord.EXITS)
@@ -327,7 +327,7 @@ def leave(b: Builder, run: Value) -> None:
     put(b, run, RunWord.RECORD, _record(b, run, kinds))
 
 
-@Routine
+@Subroutine
 def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
     """Has Python finish a compiled call that has left. Gives HAS_FINISHED if its result is in the run's words.
 
@@ -353,7 +353,7 @@ def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
 HAS_FINISHED = 1
 
 
-@Routine
+@Subroutine
 def enter(b: Builder, module: Value, given: Value) -> Value:
     """A builtin function. It takes a list that `Entering` describes, empties it, and gives a record."""
     items = list_items(b, given)

@@ -17,7 +17,7 @@ from frametools.machine.rules.objects.references import (
     tuple_item,
     type_of,
 )
-from frametools.machine.rules.objects.routines import Routine, api, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, api, saving_registers
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import word_at
 
@@ -74,7 +74,7 @@ def hash_of(b: Builder, key: Value) -> Value:
     return _nested_hash(b, key, _DEEPEST)
 
 
-@Routine
+@Subroutine
 def _nested_hash(b: Builder, key: Value, depth: Value) -> Operand:
     kind = type_of(b, key)
     with b.when(b.eq(kind, id(str))):
@@ -104,7 +104,7 @@ def _three_way(b: Builder, is_less: Value, is_equal: Value, otherwise: Operand =
     return b.select(is_equal, EQUAL, b.select(is_less, LESS, otherwise))
 
 
-@Routine
+@Subroutine
 def _nested_order(b: Builder, left: Value, right: Value, depth: Value) -> Operand:
     b.return_if(b.eq(left, right), EQUAL)
     mine, other = type_of(b, left), type_of(b, right)

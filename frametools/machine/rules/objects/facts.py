@@ -13,7 +13,7 @@ from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
-from frametools.machine.rules.objects.routines import Routine, api, gives_up, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.machine.rules.objects.tables import dict_place, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
@@ -70,7 +70,7 @@ def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
     return b.read(b.read(row, PLACE, "row"), 0, "item")
 
 
-@Routine
+@Subroutine
 def _rows_hold(b: Builder, first: Value, end: Value) -> int:
     need, at = gives_up(b), b.variable(I64, first)
     with b.leavable(repeats=True) as loop:

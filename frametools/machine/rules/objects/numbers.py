@@ -18,7 +18,7 @@ from frametools.machine.rules.objects.references import (
     release,
     release_if_any,
 )
-from frametools.machine.rules.objects.routines import Need, Routine, api, gives_up, reserve, saving_registers
+from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, reserve, saving_registers
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
@@ -69,7 +69,7 @@ def _long_value(b: Builder, integer: Value) -> Value:
     return b.mul(b.op("or", low, b.op("shl", top, 2 * objects.DIGIT_BITS)), sign)
 
 
-@Routine
+@Subroutine
 def read_wide(b: Builder, integer: Value, result: Value) -> int:
     """Writes the value of an exact `int` to four words."""
     count, sign = digits_and_sign(b, integer)
@@ -142,7 +142,7 @@ def give_up_if_null(b: Builder, made: Value) -> None:
         b.return_if(TRUE, 0)
 
 
-@Routine
+@Subroutine
 def parse_digits(b: Builder, text: Value) -> Value:
     """What `int` makes of a short string of ASCII digits with an optional minus sign, or else TOO_LARGE."""
     length = length_of(b, text)
@@ -201,7 +201,7 @@ def _wide_divmod(b: Builder, need: Need, scratch: Value, x: Value, y: Value) -> 
     return quotient, b.assume(remainder, 0, min(high, 1 << 64) - 1)
 
 
-@Routine
+@Subroutine
 def _divide_two_words(b: Builder, high: Value, low: Value, divisor: Value, quotient: Value) -> Value:
     """Long division of unsigned numbers by half words, as no library is sure to have it. Gives the remainder."""
     b.write(quotient, 0, "WORDS", constant(0, I256))
@@ -224,7 +224,7 @@ def _divide_two_words(b: Builder, high: Value, low: Value, divisor: Value, quoti
     return b.op("lshr", left, shift)
 
 
-@Routine
+@Subroutine
 def box_wide(b: Builder, first: Value, second: Value, third: Value, fourth: Value) -> Value:
     with b.when(b.eq(b.op("or", second, b.op("or", third, fourth)), 0)):
         b.return_if(TRUE, api(b, "PyLong_FromUnsignedLongLong", first))

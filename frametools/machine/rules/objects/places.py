@@ -13,7 +13,7 @@ from collections.abc import Callable
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import Value
 from frametools.machine.rules.objects.references import acquire, length_of, list_items
-from frametools.machine.rules.objects.routines import Need, Routine, gives_up, locking
+from frametools.machine.rules.objects.routines import Need, Subroutine, gives_up, locking
 
 Finder = Callable[
     ..., Value
@@ -35,7 +35,7 @@ def field_place(b: Builder, need: Need, owner: Value, offset: Value) -> Value:
 
 
 @functools.cache
-def loading(find: Finder, words: int) -> Routine:
+def loading(find: Finder, words: int) -> Subroutine:
     """It takes the object and so many words, and gives a new reference."""
 
     def load(b: Builder, *args: Value) -> Value:
@@ -48,7 +48,7 @@ def loading(find: Finder, words: int) -> Routine:
 
 
 @functools.cache
-def exchanging(find: Finder, words: int) -> Routine:
+def exchanging(find: Finder, words: int) -> Subroutine:
     """It takes the new object too, and gives the reference that the place had."""
 
     def exchange(b: Builder, *args: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.routines import Routine, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, saving_registers
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
@@ -87,13 +87,13 @@ def release(b: Builder, run: Value, target: Operand) -> None:
         _free(b, run, target)
 
 
-@Routine
+@Subroutine
 def release_if_any(b: Builder, run: Value, target: Value) -> None:
     with b.when(b.ne(target, 0)):
         release(b, run, target)
 
 
-@Routine
+@Subroutine
 def _dies_quietly(b: Builder, target: Value, depth: Value) -> int:
     kind = type_of(b, target)
     b.return_if(is_among(b, kind, PLAIN_TYPES), 1)
@@ -123,7 +123,7 @@ def _free(b: Builder, run: Value, target: Value) -> None:
     _end(b, run, target, "_Py_Dealloc")
 
 
-@Routine
+@Subroutine
 def _release_beside_threads(b: Builder, run: Value, target: Value) -> None:
     """The thread that made an object counts its own references apart, and needs no atomic instruction."""
     count = b.read(target, objects.LOCAL_COUNT, "count", I32)

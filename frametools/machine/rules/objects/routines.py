@@ -24,7 +24,7 @@ _addresses: dict[str, int] = {}
 _kept: list[MachineCode] = []
 
 
-class Routine:
+class Subroutine:
     """Calling this writes a call of it. Its parameters and its result are words."""
 
     def __init__(self, body: Body, name: str = "", parameters: int = 0) -> None:
@@ -40,14 +40,14 @@ class Routine:
         return _addresses[self.name]
 
 
-def saving_registers(body: Body) -> Routine:
+def saving_registers(body: Body) -> Subroutine:
     """It saves the registers that it uses, so that a loop needn't. That suits one that is short, or rarely called."""
-    return Routine(body, SAVING + body.__name__.lstrip("_"))
+    return Subroutine(body, SAVING + body.__name__.lstrip("_"))
 
 
-def locking(body: Body, name: str = "", parameters: int = 0) -> Routine:
+def locking(body: Body, name: str = "", parameters: int = 0) -> Subroutine:
     """A routine that has its first argument to itself. Without a GIL, that takes a critical section."""
-    inner = Routine(body, name, parameters)
+    inner = Subroutine(body, name, parameters)
     if not FREE_THREADED:
         return inner
 
@@ -55,7 +55,7 @@ def locking(body: Body, name: str = "", parameters: int = 0) -> Routine:
         with critical_section(b, target):
             return inner(b, target, *args)
 
-    return Routine(in_section, f"locked_{inner.name}", _bodies[inner.name][1])
+    return Subroutine(in_section, f"locked_{inner.name}", _bodies[inner.name][1])
 
 
 @contextlib.contextmanager

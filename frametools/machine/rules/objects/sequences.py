@@ -22,7 +22,7 @@ from frametools.machine.rules.objects.references import (
     tuple_item,
     type_of,
 )
-from frametools.machine.rules.objects.routines import Routine, api, gives_up, locking, reserve
+from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, locking, reserve
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
@@ -48,7 +48,7 @@ def character_at(b: Builder, text: Value, position: Operand) -> Value:
     return b.get(code, (0, 0x10FFFF))
 
 
-@Routine
+@Subroutine
 def strings_are_equal(b: Builder, left: Value, right: Value) -> Value:
     b.return_if(b.eq(left, right), 1)
     b.return_if(b.ne(length_of(b, left), length_of(b, right)), 0)
@@ -57,7 +57,7 @@ def strings_are_equal(b: Builder, left: Value, right: Value) -> Value:
     return b.op("zext", b.eq(api(b, "PyUnicode_Compare", left, right, gives=I32), 0), to=I64)
 
 
-@Routine
+@Subroutine
 def append_text(b: Builder, left: Value, right: Value) -> Value:
     """It takes over the reference to `left`, which grows in place if that was the last. NULL if it raises."""
     place = reserve(b, 1)
@@ -66,7 +66,7 @@ def append_text(b: Builder, left: Value, right: Value) -> Value:
     return b.read(place, 0, "item")
 
 
-@Routine
+@Subroutine
 def call_or_give_up(b: Builder, function: Value, first: Value, second: Value, third: Value) -> Value:
     """For a quiet C function that gives an object."""
     made = b.call(function, first, second, third)
@@ -74,7 +74,7 @@ def call_or_give_up(b: Builder, function: Value, first: Value, second: Value, th
     return made
 
 
-@Routine
+@Subroutine
 def next_item(b: Builder, run: Value, iterator: Value, function: Value, gives_pairs: Value) -> Value:
     """For a builtin container's iterator, which may drop that container, or the last pair that it gave."""
     is_quiet = b.variable(BOOL, b.eq(gives_pairs, 0))
@@ -92,7 +92,7 @@ def next_item(b: Builder, run: Value, iterator: Value, function: Value, gives_pa
     return found
 
 
-@Routine
+@Subroutine
 def list_append(b: Builder, items: Value, item: Value) -> int:
     if not FREE_THREADED:
         length = length_of(b, items)
@@ -105,7 +105,7 @@ def list_append(b: Builder, items: Value, item: Value) -> int:
     return 1
 
 
-@Routine
+@Subroutine
 def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value, source: Value) -> int:
     with runs.python_may_run(b, run):
         status = api(b, "PyList_SetSlice", items, low, high, source, gives=I32)
@@ -139,7 +139,7 @@ def list_pop(b: Builder, items: Value) -> Value:
 
 
 @functools.cache
-def item_search(pattern: str) -> Routine:
+def item_search(pattern: str) -> Subroutine:
     """It takes a list or a tuple and a key's parts, and finds the first item that is equal."""
 
     def search(b: Builder, sequence: Value, *parts: Value) -> int:

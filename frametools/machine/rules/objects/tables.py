@@ -15,7 +15,7 @@ from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.comparing import EQUAL, key_hash, key_order, parts_in
 from frametools.machine.rules.objects.places import NOWHERE, WAS_EMPTY, Finder
 from frametools.machine.rules.objects.references import acquire, has_type
-from frametools.machine.rules.objects.routines import Need, Routine, api, gives_up, locking
+from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, locking
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
@@ -65,7 +65,7 @@ def _is_match(b: Builder, pattern: str, held: Value, parts: tuple[Value, ...]) -
     return b.eq(found, EQUAL)
 
 
-@Routine
+@Subroutine
 def string_entry(b: Builder, keys: Value, name: Value) -> int:
     """One more than the index of an exact string among keys that are all such, or else _NO_ENTRY."""
     hashed, first = b.variable(I64, b.read(name, objects.STR_HASH, "hash")), first_entry(b, keys)
@@ -83,7 +83,7 @@ def string_entry(b: Builder, keys: Value, name: Value) -> int:
 
 
 @functools.cache
-def dict_search(pattern: str) -> Routine:
+def dict_search(pattern: str) -> Subroutine:
     """It takes a dict and the key's parts, and gives the place of the value."""
 
     def search(b: Builder, table: Value, *parts: Value) -> int:
@@ -105,7 +105,7 @@ def dict_search(pattern: str) -> Routine:
         _probe(b, keys, hashed, try_entry)
         return NOWHERE
 
-    return Routine(search, f"dict_search_{pattern}", 1 + parts_in(pattern))
+    return Subroutine(search, f"dict_search_{pattern}", 1 + parts_in(pattern))
 
 
 def _string_place(b: Builder, table: Value, keys: Value, name: Value) -> Value:
@@ -139,13 +139,13 @@ def prepare_to_replace(b: Builder, need: Need, table: Value, may_hold_others: bo
         _track(b, table)
 
 
-@Routine
+@Subroutine
 def _track(b: Builder, table: Value) -> None:
     with b.when(b.eq(api(b, "PyObject_GC_IsTracked", table, gives=I32), 0)):
         b.perform(c_function("PyObject_GC_Track"), table)
 
 
-@Routine
+@Subroutine
 def notice_change(b: Builder, run: Value, table: Value) -> None:
     """A dict that is being changed by a string may be the globals that some fact is about."""
     namespaces = b.variable(I64, runs.planned(b, run, PlanWord.NAMESPACES))
@@ -168,7 +168,7 @@ def _unwatched(b: Builder, table: Value) -> None:
     gives_up(b)(b.eq(b.op("and", b.read(table, objects.DICT_TAG, "tag"), objects.DICT_WATCHERS), 0))
 
 
-@Routine
+@Subroutine
 def dict_insert(b: Builder, table: Value, key: Value, value: Value) -> int:
     """For a key that a search has just found to be missing."""
     _unwatched(b, table)
@@ -189,7 +189,7 @@ def dict_store(b: Builder, table: Value, key: Value, value: Value) -> Value:
 
 
 @functools.cache
-def set_search(pattern: str) -> Routine:
+def set_search(pattern: str) -> Subroutine:
     """It takes a set or a frozenset, and the key's parts."""
 
     def search(b: Builder, table: Value, *parts: Value) -> None:
@@ -211,7 +211,7 @@ def set_search(pattern: str) -> Routine:
     return locking(search, f"set_search_{pattern}", 1 + parts_in(pattern))
 
 
-@Routine
+@Subroutine
 def set_insert(b: Builder, table: Value, key: Value) -> int:
     """For a key that a search has just found to be absent."""
     _succeeded(b, api(b, "PySet_Add", table, key, gives=I32))
