@@ -104,7 +104,9 @@ def relay(code: CodeType, instruction: Instruction, count: int) -> CodeType:
 
 
 def _unguarded(instruction: Instruction) -> Instruction:
-    return Instruction(0, 0, instruction.ops, None, None, instruction.position, instruction.raw, False)
+    # A stub has no `self` for `super` to find, so it passes on the class and the object that are on the stack.
+    raw = tuple((name, arg | 2 if name == "LOAD_SUPER_ATTR" else arg) for name, arg in instruction.raw)
+    return Instruction(0, 0, instruction.ops, None, None, instruction.position, raw, False)
 
 
 def _begin(code: CodeType, instruction: Instruction, are_given: Sequence[bool]) -> ExcerptAssembler:

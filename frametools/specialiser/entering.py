@@ -36,7 +36,8 @@ from frametools.specialiser.shapes import (
     shape_for,
 )
 
-_STEPS = {type(iter(each)): 1 for each in ([], (), "", "é", b"", bytearray(), array.array("b"))}
+_SAMPLES: list[Sequence[object]] = [[], (), "", "é", b"", bytearray(), array.array("b")]
+_STEPS: dict[type, int] = {type(iter(each)): 1 for each in _SAMPLES}
 _STEPS |= {type(reversed([])): -1, reversed: -1}
 _OF_A_RANGE = type(iter(range(0)))
 _MOST_LOOKED_AT = 16  # parts of a dead variable's object
@@ -113,17 +114,21 @@ def _dies_unnoticed(value: Any, depth: int = 3) -> bool:
 _IS_COLLECTED = 1 << 14
 
 
-def pack(shapes: Sequence[Shape], values: list[Any], lasting: Container[int] = ()) -> list[Any]:
+def pack(
+    shapes: Sequence[Shape], values: list[Any], lasting: Container[int] = (), dead: Container[int] = ()
+) -> list[Any]:
     """Raises Misfit if the values haven't got the shapes. Only the caller's state may hold them besides.
 
     The `lasting` variables keep their values until the call ends. If one is dead, its value follows the words.
     """
     words, kept = list[Any](), list[Any]()
     for index, shape in enumerate(shapes):
-        if shape is None and index in lasting:
-            kept.append(values[index])
-        else:
+        if shape is not None or index not in dead:
             _pack(shape, values, index, words, values)
+        elif index in lasting:
+            kept.append(values[index])
+        elif values[index] is not EMPTY and not _dies_unnoticed(values[index]):
+            raise Misfit
     return words + kept
 
 
@@ -144,8 +149,11 @@ def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], var
             words += _blanks(shape.inner)
         else:
             _pack(shape.inner, values, index, words, variables)
-    elif isinstance(shape, RemainsShape) or shape is None:
-        fields = [*shape.fields] if shape else []
+    elif shape is None:
+        if value is not EMPTY:
+            raise Misfit
+    elif isinstance(shape, RemainsShape):
+        fields = shape.fields
         keeper = next((at for at, each in enumerate(fields) if each == ANY_OBJECT), None)
         if (keeper is None and value is not EMPTY and not _dies_unnoticed(value)) or not all(
             isinstance(each, RefShape | FixedShape) for each in fields
@@ -206,7 +214,7 @@ def packing_source(shapes: Sequence[Shape], count: int, kept: dict[int, object])
     for index, shape in enumerate(shapes):
         value = f"state[{index}]" if index < count else f"state[{count}:]"
         if isinstance(shape, NumberEncoding) and shape.kinds in ((int,), (float,), (bool,)):
-            kind = shape.kinds[0]
+            kind: type | None = shape.kinds[0]
             tests.append(
                 f"{I64.limits[0]} < {value} <= {I64.limits[1]}" if kind is int else f"{value} == {value}"
             )
@@ -237,12 +245,12 @@ def widened_for(
     profile: Profile, offset: int, values: list[Any], shapes: Sequence[Shape] | None, escaping: set[object]
 ) -> tuple[Shape, ...]:
     """Shapes for a loop's header that these values fit too. With none to start from, their own."""
-    found = []
+    found, dead = [], profile.dead_slots(offset)
     for index in range(len(values)):
         shape, origins = None if shapes is None else shapes[index], frozenset([(profile, offset, index)])
         try:
             if shapes is not None:
-                if shape is not None or index not in profile.lasting_slots:
+                if shape is not None or index not in dead or not _may_go(profile, values, index):
                     _pack(shape, values, index, [], values)
                 found.append(shape)
                 continue
@@ -250,7 +258,7 @@ def widened_for(
             pass
         if values[index] is EMPTY:
             own = None
-        elif index < profile.size and not profile.live[offset] >> index & 1:
+        elif index in dead:
             own = None if _dies_unnoticed(values[index]) else RemainsShape(Remains, (ANY_OBJECT,))
         elif index > profile.size and not origins & escaping:
             own = _adopted(values, index)
@@ -259,6 +267,10 @@ def widened_for(
         own = _from(own, origins)
         found.append(own if shapes is None else join(shape, own))
     return tuple(found)
+
+
+def _may_go(profile: Profile, values: list[Any], index: int) -> bool:
+    return index in profile.lasting_slots or _dies_unnoticed(values[index])
 
 
 def _from(shape: Shape, origins: frozenset[object]) -> Shape:

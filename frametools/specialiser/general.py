@@ -30,12 +30,7 @@ def write_general(w: PathWriter) -> None:
     last = instruction.ops[-1]
     w.is_general = True
     is_possible = stubs.has_a_stub(instruction) and can_start_at(frame) and needed <= _MOST_OPERANDS
-    # With no arguments, `super` looks at its caller's variables.
-    is_possible &= not (
-        last.name == "call"
-        and last.arg.argc == 0
-        and any(constant_of(each) is super for each in w.operands(2))
-    )
+    is_possible &= not _needs_the_variables(w)
     if not is_possible or frame.profile.is_prelude or (last.name == "raise" and not catching_frame(w.state)):
         return w.exit(ExitCause.OTHER)
     entries = _entries(w, needed, replaced)
@@ -51,7 +46,7 @@ def write_general(w: PathWriter) -> None:
         branch(w, b.eq(result, id(not last.arg)), pops=kept, is_checked=False)
     elif last.name == "for_iter":
         frame.stack.append(Ref(result, Hold.OWNED))
-        w.fork(b.eq(result, id(EMPTY)), lambda: (holding.give(w, 1), exhaust(w)))
+        w.fork(b.eq(result, id(EMPTY)), lambda: _end_loop(w))
     elif not instruction.falls_through:
         w.has_ended = True
     else:
@@ -63,6 +58,20 @@ def write_general(w: PathWriter) -> None:
             results = (Ref(tuple_item(b, result, index), Hold.HEAP) for index in range(len(left)))
         frame.stack += [None if held is Content.NULL else next(results) for held in left]
         _note_kinds(w, last)
+
+
+def _end_loop(w: PathWriter) -> None:
+    holding.give(w, 1)
+    exhaust(w)
+
+
+def _needs_the_variables(w: PathWriter) -> bool:
+    """With no arguments, `super` looks at its caller's variables. A stub can give the real one both instead."""
+    first = w.instruction.ops[0]
+    if first.name == "load_super_attr":
+        return not first.arg[1] and constant_of(w.operands(3)[0]) is not super
+    is_bare_call = first.name == "call" and first.arg.argc == 0
+    return is_bare_call and any(constant_of(each) is super for each in w.operands(2))
 
 
 def _note_kinds(w: PathWriter, last: Any) -> None:

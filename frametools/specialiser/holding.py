@@ -28,6 +28,7 @@ from frametools.specialiser.items import (
     Hold,
     Item,
     Lender,
+    Maybe,
     Ref,
     Remains,
     Virtual,
@@ -57,11 +58,15 @@ def owned(w: PathWriter, ref: Ref) -> Ref:
 
 def lasting(w: PathWriter, item: Any) -> Any:
     """The item as a variable or a field may hold it."""
+    if type(item) is Maybe:
+        return Maybe(item.is_bound, lasting(w, item.item))
     return owned(w, item) if type(item) is Ref and item.hold is not Hold.KEPT else item
 
 
 def lent(item: Any, lender: Hold | Lender = Hold.HEAP) -> Any:
     """Another item for the same value."""
+    if type(item) is Maybe:
+        return Maybe(item.is_bound, lent(item.item, lender))
     return item.held(lender) if type(item) is Ref and item.hold is Hold.OWNED else item
 
 
@@ -273,7 +278,7 @@ def boxed(w: PathWriter, item: Item) -> Ref:
         return Ref(constant(w.assumptions.keep(value)), Hold.KEPT, value)
     if isinstance(item, Scalar) and item.kind is bool:
         return Ref(b.select(item.value, id(True), id(False)), Hold.KEPT)
-    if isinstance(item, Scalar) and item.value in w.state.boxes:
+    if isinstance(item, Scalar) and item.kind in (int, float) and item.value in w.state.boxes:
         return Ref(w.state.boxes[item.value], Hold.HEAP)
     if isinstance(item, Character):
         address, kind = api(b, "PyUnicode_FromOrdinal", item.code), str

@@ -100,6 +100,9 @@ class Profile:
         cells = sum(1 << slot for slot in range(self.size) if self.is_cell(slot))
         return {offset: bits | cells for offset, bits in live_slots(self.code).items()}
 
+    def dead_slots(self, offset: int) -> set[int]:
+        return {slot for slot in range(self.first_free) if not self.live[offset] >> slot & 1}
+
     @functools.cached_property
     def beginning(self) -> int:
         """The first offset at which real bytecode can take over."""

@@ -37,6 +37,7 @@ _MOST_PASSES = 16
 
 class Entrance(NamedTuple):
     shapes: tuple[Shape, ...]
+    dead: set[int]  # the variables that won't be read again
     description: array.array[int]  # for `calling.enter`
 
 
@@ -144,7 +145,8 @@ class Specialised:
         kinds = self._kinds(kind for shape in shapes for kind in kinds_of(shape))
         result = self._kinds(kinds_of(self._results.get(spot.profile)))
         words = [self._plan, self._code.addresses[unit], spot.offset, kinds, result]
-        self.entrances[spot] = Entrance(shapes, array.array("q", words))
+        dead = spot.profile.dead_slots(spot.offset) if spot.offset else set()
+        self.entrances[spot] = Entrance(shapes, dead, array.array("q", words))
 
     def entering(self, spot: Spot, values: list[Any], handler: Callable[[list[Any]], Any]) -> list[Any]:
         """What to give to the door. Raises `Misfit` if the values can't enter there."""
@@ -155,7 +157,7 @@ class Specialised:
             handler,
             entrance.description.buffer_info()[0],
             middle_of_stack(),
-            *entering.pack(entrance.shapes, values, spot.profile.lasting_slots),
+            *entering.pack(entrance.shapes, values, spot.profile.lasting_slots, entrance.dead),
         ]
 
     def quick_entering(self, profile: Profile) -> Callable[..., list[Any] | None] | None:

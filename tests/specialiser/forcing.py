@@ -41,7 +41,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         require(w, condition)
 
     def leaving_checkpoint(w):
-        is_new = w.state.start is None and w.frame.step == -1
+        is_new = w.state.start is None and w.frame.step == -1 and not w.is_general
         take_checkpoint(w)
         if is_new and w.state.start is not None and w.compilation.instructions % 3 == leaving_every % 3:
             w.b.jump_if(
