@@ -1,4 +1,4 @@
-"""`explain`: what the tracer made of a function, as text, JSON and HTML."""
+"""`explain`: what `compile` made of a function, as text, JSON and HTML."""
 
 from __future__ import annotations
 
@@ -68,6 +68,8 @@ class Explanation(Generic[R]):
 
 def explain(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Explanation[R]:
     """Calls `fn` once, compiled, and reports its graphs, guards, breaks and retraces.
+
+    For plain Python that has become machine code, it reports what has no fast form instead.
 
     A function that is compiled already keeps its back end and cache, so its earlier calls are reported too.
     """

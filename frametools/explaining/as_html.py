@@ -18,6 +18,7 @@ from frametools.explaining.model import (
     headline,
     machine_code_lines,
 )
+from frametools.explaining.specialised import GENERAL_FORMS
 from frametools.explaining.steps import steps_of
 from frametools.location import SourceLocation
 from frametools.report.wording import counted
@@ -52,7 +53,10 @@ def _body(functions: list[Function], censor: Censor) -> Iterator[Markup]:
 
 def _contents_row(function: Function, anchor: str) -> Markup:
     link = tag("a", function.name, href=f"#{anchor}")
-    return tag("tr", tag("th", link), *(tag("td", count) for count in function.counts()))
+    cells = [tag("td", count) for count in function.counts()]
+    if function.is_handed_over:  # It has no graphs, breaks or retraces to count.
+        cells.insert(0, tag("td", "machine code" if function.specialised else "plain Python", colspan="3"))
+    return tag("tr", tag("th", link), *cells)
 
 
 def _function(function: Function, censor: Censor) -> Iterator[Markup]:
@@ -60,12 +64,15 @@ def _function(function: Function, censor: Censor) -> Iterator[Markup]:
     yield tag("h1", function.name, tag("code", where, class_="dim"))
     if function.location is None or function.remark():
         yield tag("p", function.remark(), class_="dim")
+        yield from (tag("p", note, class_="finding") for note in function.notes)
         return
     yield tag("p", *(tag("span", count) for count in function.counts()), class_="counts")
     findings = [_break(number, censor.of_break(cause)) for number, cause in enumerate(function.breaks, 1)]
     findings += [_retrace(number, retrace, censor) for number, retrace in enumerate(function.retraces, 1)]
-    findings = findings or [tag("p", "No breaks and no retraces.", class_="finding fine")]
+    if not findings and not function.is_handed_over:
+        findings.append(tag("p", "No breaks and no retraces.", class_="finding fine"))
     findings += [tag("p", note, class_="finding") for note in function.notes]
+    findings += _general(function, censor)
     definition = _definition(function, function.location, censor)
     yield tag("div", definition, tag("div", *findings), class_="overview")
     unfolded = [id(segment) for segment in function.with_graphs[:_MOST_OPEN]]
@@ -75,9 +82,10 @@ def _function(function: Function, censor: Censor) -> Iterator[Markup]:
 
 
 def _definition(function: Function, extent: SourceLocation, censor: Censor) -> Markup:
-    """The function's source, with the lines that are in a graph and those that break."""
+    """The function's source, with the lines that are in a graph, that break, and that stayed general."""
     captured = [node.location for segment in function.segments for node in segment.graph.walk()]
     marks = {"captured": captured, "broken": [cause.location for cause in function.breaks]}
+    marks["general"] = [form.location for form in function.general]
     kinds = {
         location.lineno: kind
         for kind, locations in marks.items()
@@ -104,6 +112,14 @@ def _break(number: int, cause: GraphBreak) -> Markup:
         parts.append(tag("p", cause.explanation))
     parts += [tag("p", tag("b", "Hint: "), hint) for hint in cause.hints]
     return tag("div", *parts, class_="finding broken")
+
+
+def _general(function: Function, censor: Censor) -> Iterator[Markup]:
+    if function.general:
+        yield tag("p", GENERAL_FORMS, class_="dim")
+    for number, form in enumerate(map(censor.of_general, function.general), 1):
+        heading = _heading(f"General {number}", "held", form.reason, form.location)
+        yield tag("div", heading, source(form.location), class_="finding general")
 
 
 def _retrace(number: int, retrace: Retrace, censor: Censor) -> Markup:

@@ -9,6 +9,7 @@ from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.censoring import Censor
 from frametools.explaining.model import Function, operation_name
+from frametools.explaining.specialised import Specialisation
 from frametools.explaining.steps import Step, steps_of
 from frametools.location import SourceLocation
 from frametools.report.writers.as_json import members
@@ -39,6 +40,17 @@ def _function(function: Function, censor: Censor) -> dict[str, object]:
         "breaks": [_break(censor.of_break(cause)) for cause in function.breaks],
         "retraces": [each._asdict() for each in retraces],
         "segments": [_segment(function, segment, censor) for segment in function.segments],
+        "specialised": function.specialised and _specialised(function.specialised, censor),
+    }
+
+
+def _specialised(found: Specialisation, censor: Censor) -> dict[str, object]:
+    general = [form._replace(reason=censor.prose(form.reason))._asdict() for form in found.general]
+    return {
+        "instructions": found.instructions,
+        "fast": found.fast,
+        "general": general,
+        "seconds": found.seconds,
     }
 
 

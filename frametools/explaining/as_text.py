@@ -8,6 +8,7 @@ from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.censoring import Censor
 from frametools.explaining.model import NOTHING_COMPILED, Function, guard_lines, headline, machine_code_lines
+from frametools.explaining.specialised import GENERAL_FORMS
 from frametools.location import SourceLocation, inert
 from frametools.report.writers.terminal import Paint
 
@@ -26,6 +27,7 @@ def _function(function: Function, paint: Paint, censor: Censor) -> Iterator[str]
     yield paint("bold", f"=== {inert(function.name)}") + paint("dim", where)
     yield function.remark() or inert(", ".join(function.counts()))
     yield from map(inert, function.notes)
+    yield from _general(function, paint, censor)
     for number, cause in enumerate(function.breaks, 1):
         yield ""
         yield from _break(number, censor.of_break(cause), paint)
@@ -40,6 +42,17 @@ def _function(function: Function, paint: Paint, censor: Censor) -> Iterator[str]
         yield ""
         yield paint("green", f"Segment {number}") + f": {facts}"
         yield from _segment(segment, paint, censor)
+
+
+def _general(function: Function, paint: Paint, censor: Censor) -> Iterator[str]:
+    if function.general:
+        yield GENERAL_FORMS
+    for number, form in enumerate(map(censor.of_general, function.general[:_MOST_LISTED]), 1):
+        yield ""
+        yield paint("yellow", f"General {number}") + f": {inert(form.reason)}"
+        yield from form.location.format().splitlines()
+    if (more := len(function.general) - _MOST_LISTED) > 0:
+        yield paint("dim", f"... {more:,} more, which the JSON and HTML forms have")
 
 
 def _break(number: int, cause: GraphBreak, paint: Paint) -> Iterator[str]:

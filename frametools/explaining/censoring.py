@@ -12,6 +12,7 @@ from types import CodeType, FunctionType
 from frametools.dispatch.cache import SegmentRecord
 from frametools.errors import GraphBreak
 from frametools.explaining.model import Function
+from frametools.explaining.specialised import GeneralForm
 from frametools.frames.values.live import look_at
 from frametools.guards import Guard, GuardKind
 from frametools.guards.values import Pin, brief
@@ -64,6 +65,9 @@ class Censor:
         texts = self.prose(cause.context), self.prose(cause.explanation), map(self.prose, cause.hints)
         return GraphBreak(cause.kind, *texts, cause.location and self.quote(cause.location))
 
+    def of_general(self, form: GeneralForm) -> GeneralForm:
+        return GeneralForm(form.function, self.quote(form.location), self.prose(form.reason))
+
     def line(self, filename: str, number: int) -> str:
         if self._secrets is None:
             return linecache.getline(filename, number)
@@ -88,6 +92,7 @@ def _passage(filename: str, number: int | None) -> Passage:
 def _filenames(functions: list[Function], segments: list[SegmentRecord]) -> Iterator[str]:
     locations = [function.location for function in functions]
     locations += [cause.location for function in functions for cause in function.breaks]
+    locations += [form.location for function in functions for form in function.general]
     locations += [node.location for segment in segments for node in segment.graph.walk()]
     yield from (each.filename for each in locations if each)
     for pin in (guard.expected for segment in segments for guard in segment.guards):

@@ -12,6 +12,7 @@ from frametools.dispatch.auto import has_llvm
 from frametools.dispatch.cache import Cache, SegmentRecord
 from frametools.dispatch.tiers import CompiledCode
 from frametools.errors import GraphBreak
+from frametools.explaining.specialised import GeneralForm, Specialisation, why_plain
 from frametools.graph import Node
 from frametools.guards import Guard, GuardKind, LocalSource, Source
 from frametools.location import SourceLocation
@@ -39,11 +40,13 @@ class Function:
     segments: list[SegmentRecord]
     breaks: list[GraphBreak]
     notes: list[str]  # other reasons for which it is no faster
+    is_handed_over: bool = False  # The specialiser runs it, so what the tracer made of it is left out.
+    specialised: Specialisation | None = None
 
     @classmethod
     def of(cls, cache: Cache) -> Function:
         codes = [*cache.codes.values(), *cache.pieces().codes.values()]
-        return cls(
+        traced = cls(
             name=cache.name,
             location=_extent(codes[0].code) if codes else None,
             backend=cache.backend.name,
@@ -53,6 +56,15 @@ class Function:
             breaks=cache.costliest_breaks,
             notes=[*dict.fromkeys(_plain_parts(codes)), *_slower(cache), *_uncompiled(cache)],
         )
+        if (handover := cache.handover) is None or not handover.is_in_force:
+            return traced
+        found = Specialisation.of(handover.specialising.spells)
+        notes = [why_plain(handover)] if found is None else [found.summary(), *_slower(cache)]
+        return replace(traced, segments=[], breaks=[], notes=notes, is_handed_over=True, specialised=found)
+
+    @property
+    def general(self) -> list[GeneralForm]:
+        return [] if self.specialised is None else self.specialised.general
 
     @property
     def with_graphs(self) -> list[SegmentRecord]:
@@ -65,6 +77,8 @@ class Function:
         return [Retrace(each.function, each.location, list(each.retraced_because)) for each in retraced]
 
     def counts(self) -> list[str]:
+        if self.is_handed_over:
+            return [counted(self.hits + self.misses, "call"), f"{self.backend} back end"]
         return [
             counted(len(self.with_graphs), "graph"),
             counted(len(self.breaks), "break"),
@@ -80,7 +94,7 @@ class Function:
                 "It runs as plain Python, as generators, coroutines, classes and callable objects do. "
                 "Compile a plain function that calls it."
             )
-        if self.segments or self.breaks:
+        if self.segments or self.breaks or self.is_handed_over:
             return ""
         if self.hits + self.misses:
             return "Nothing was captured: its calls raised first, or fell back to plain Python."
@@ -136,6 +150,10 @@ def _slower(cache: Cache) -> Iterator[str]:
 
 
 def _uncompiled(cache: Cache) -> Iterator[str]:
+    if (handover := cache.handover) is not None and handover.refusal:
+        yield why_plain(handover)
+        if not handover.has_run_graphs() or not has_llvm():
+            return
     segments = [segment for segment in (*cache.segments, *cache.pieces().segments) if segment.graph.nodes]
     if cache.backend.pace is None or not segments or any(each.coverage for each in segments):
         return

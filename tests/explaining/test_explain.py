@@ -138,6 +138,9 @@ def test_json_has_the_documented_keys():
         "location": first["location"],
     }
     table = re.findall(r"(?m)^\| ([a-z]+) \| (`.*) \|$", (ROOT / "docs/speeding-up/explain.md").read_text())
+    table = [
+        row for row in table if row[0] not in ("specialised", "general")
+    ]  # test_specialised.py has them.
     assert {name: list(each) for name, each in objects.items()} == {
         name: re.findall(r"\w+", keys) for name, keys in table
     }

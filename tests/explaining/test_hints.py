@@ -19,21 +19,15 @@ from tests.differential import compare
 HINTS = [
     (
         "the value of",
-        "in place of the list, dict or set",
-        "counts = [0] * 9; for v in x: counts[int(v)] += 1; return counts",
-        {"[0] * 9": "np.zeros(9, int)"},
+        "in as an argument",
+        "return x * {1: 10.0, 2: 5.0}[int(x[0])]",
+        {"int(x[0])": "things[1].size"},
     ),
     (
         "a change to out",
         "build any other objects after the loop",
         "out = []; for v in x: out.append(slice(v * 2)); return out",
         {"slice(v * 2)": "v * 2"},
-    ),
-    (
-        "it goes over things",
-        "loop over those",
-        "total = 0; for thing in things: total += thing.size * x[0]; return total",
-        {"thing in things": "size in x", "thing.size": "size"},
     ),
     (
         "last is set in only one arm",
@@ -91,15 +85,29 @@ def arguments():
     return np.linspace(1, 8.5, 400), [types.SimpleNamespace(size=n) for n in range(400)]
 
 
+def traced(body):
+    """The default back end would give some of these to the specialiser, which has no breaks."""
+    return frametools.explain(frametools.compile(function_of(body), "fused"), *arguments())
+
+
 @pytest.mark.parametrize(("cause", "advice", "body", "edits"), HINTS, ids=[each[0] for each in HINTS])
 def test_following_the_hint_removes_the_break(cause, advice, body, edits):
-    explanation = frametools.explain(function_of(body), *arguments())
+    explanation = traced(body)
     first = explanation.breaks[0]
     assert cause in first.context and advice in first.hints[0], str(explanation)
     assert "<stack" not in "".join(map(str, explanation.breaks))
     for old, new in edits.items():
         body = body.replace(old, new)
-    assert frametools.explain(function_of(body), *arguments()).breaks == []
+    assert traced(body).breaks == []
+
+
+def test_a_loop_over_objects_is_left_to_the_default_back_end():
+    pytest.importorskip("llvmlite")
+    function = function_of("total = 0; for thing in things: total += thing.size * x[0]; return total")
+    first = frametools.explain(frametools.compile(function, "fused"), *arguments()).breaks[0]
+    assert "it goes over things" in first.context and "the default back end" in first.hints[0]
+    followed = frametools.explain(function, *arguments())
+    assert followed.breaks == [] and "runs as machine code" in str(followed)
 
 
 def test_the_costliest_break_comes_first():

@@ -60,6 +60,7 @@ class Advice(NamedTuple):
 
 
 _MOVE_OUT = "Move this out of the compiled function, or accept the break: the result is the same."
+_LEAVE_TO_AUTO = "Leave it to the default back end, which with llvmlite compiles hot code that has no graph."
 
 ADVICE = {
     BreakKind.UNSUPPORTED_CALL: Advice(
@@ -75,7 +76,7 @@ ADVICE = {
     ),
     BreakKind.DATA_DEPENDENT: Advice(
         "Python needs this value now, but it is only known when the graph runs.",
-        "Use a NumPy array in place of the list, dict or set that needs it, or pass it in as an argument.",
+        "Pass it in as an argument, or accept the break: the result is the same.",
     ),
     BreakKind.ADDRESS_DEPENDENT: Advice(
         "It depends on where an object lies in memory, which differs from call to call.",
@@ -109,19 +110,19 @@ ADVICE = {
     ),
     BreakKind.SIDE_EFFECT_IN_A_REGION: Advice(
         "A captured loop can write to arrays, attributes and constant keys, and append numbers and arrays.",
-        "Keep this data in a NumPy array, and build any other objects after the loop.",
+        "Collect the numbers in the loop, and build any other objects after the loop.",
     ),
     BreakKind.NOT_A_REGION: Advice(
         "A loop or a branch on data is traced once, so it has to have the same form on every way through.",
-        "Keep what changes in it in numbers, arrays and tuples of them.",
+        "Let each variable that changes in it keep one type, or accept the break: the result is the same.",
     ),
     BreakKind.LONG_LOOP: Advice(
         "Only a loop over a range, an array or a list of numbers is captured without unrolling it.",
-        "Put the numbers that it needs in arrays, and loop over those.",
+        _LEAVE_TO_AUTO,
     ),
     BreakKind.OVER_BUDGET: Advice(
         "Tracing it would take too long or too much memory.",
-        "Do this work with arrays, or outside the compiled function.",
+        _LEAVE_TO_AUTO,
     ),
     BreakKind.RETRACE_LIMIT: Advice(
         "Calls that fit none of its traces run as plain Python.",
