@@ -17,10 +17,10 @@ from tests.processes import ROOT, output_of
 # In each of these packages, a listed part may import only from the listed parts before it.
 ORDERS = {
     "": """location errors native bytecode frames outside shadowing script report payoff forking bugs guards
-        graph trackers arrays machine backends tracer dispatch tracking explaining commands
+        graph trackers arrays machine backends tracer specialiser dispatch tracking explaining commands
         pytest_plugin""".split(),
     "native": "pointer layouts slots system".split(),
-    "native/layouts": "releases structs memory selftest doctor internals".split(),
+    "native/layouts": "releases structs memory selftest doctor internals objects object_checks".split(),
     "native/slots": "frame_objects hooks atomic tables unwinding reader tailoring shortcuts stacks".split(),
     "frames": "classes values views paths progress snapshots walking".split(),
     "outside": "kernel images symbols builds reader objects routines frames program c_stacks".split(),
@@ -29,17 +29,22 @@ ORDERS = {
         builtins standard libraries describing""".split(),
     "trackers": "core values calls context".split(),
     "tracer": "planning state interpreter regions handlers segment capture".split(),
-    "dispatch": """pacing auto choosing cache entries driver_importlib_bootstrap leaving linking tiers api
-        tracing""".split(),
+    "specialiser": """recording profiles observing items state shapes assumptions lessons writer holding
+        narrowing prelude general operations merging units entering rebuilding program""".split(),
+    "dispatch": """pacing auto choosing entries driver_importlib_bootstrap leaving handing_over spells
+        specialising_importlib_bootstrap cache linking tiers api tracing""".split(),
     "machine": "workers ir llvm values runtime writer rules".split(),
-    "machine/rules": "numbers arrays".split(),
+    "machine/rules": "numbers arrays objects".split(),
     "machine/rules/arrays": "base loops elementwise indexing creating reducing".split(),
     "backends/llvm": "grouping runtime lowering runner".split(),
 }
 # Someone who works on reports never has to open the tracer, nor the other way round.
 SEEING, CAPTURING = (
     {"outside", "report"},
-    set("payoff forking bugs guards graph trackers arrays machine backends tracer dispatch tracking".split()),
+    set(
+        """payoff forking bugs guards graph trackers arrays machine backends tracer specialiser dispatch
+        tracking""".split()
+    ),
 )
 NATIVE_MODULES = {"cffi", "_cffi_backend", "ctypes", "_ctypes"}
 OPCODE_MODULES = {"dis", "opcode", "_opcode", "_opcode_metadata"}

@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import frametools
 from frametools import script, shadowing
+from frametools.dispatch import specialising_importlib_bootstrap as specialising
 from frametools.report import collect, listing, sources
 from frametools.report.triggers import background, deadline, pytest_timeouts, spawning
+from frametools.specialiser import finishing_importlib_bootstrap as finishing
+from frametools.specialiser import observing
 from tests.processes import ROOT
 
 
@@ -48,3 +51,14 @@ def test_a_deadline_knows_the_code_that_cancels_it():
 def test_the_drivers_file_has_a_name_that_warnings_pass_over():
     name = os.path.basename(inspect.getfile(frametools.compile(lambda: None)))
     assert "importlib" in name and "_bootstrap" in name
+
+
+def test_the_specialisers_frames_have_names_that_warnings_pass_over():
+    for function in specialising.Specialising.segment_at, finishing.StandIn:
+        name = os.path.basename(inspect.getfile(function))
+        assert "importlib" in name and "_bootstrap" in name
+
+
+def test_the_specialiser_leaves_the_package_alone():
+    assert not observing.suits_specialising(listing.runner_frames.__code__, vars(listing))
+    assert observing.suits_specialising((lambda: None).__code__, globals())

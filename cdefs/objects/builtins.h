@@ -104,7 +104,7 @@ typedef struct {
 } PyMethodObject;
 
 typedef struct {
-    PyObject ob_base;
+    PyObject d_common__ob_base;
     void *unread_names[3];
     void *d_method;
 } PyMethodDescrObject;

@@ -29,8 +29,16 @@ def deprecated(items):
     return doubled
 
 
-def test_past_the_budget():
+def test_a_function_that_is_handed_over():
+    pytest.importorskip("llvmlite")
     compiled = frametools.compile(deprecated)
+    for size in 0, 1000, 1000:
+        assert places(compiled, [1] * size) == places(deprecated, []) != []
+    assert compiled.cache_clear.__self__.handover.is_in_force
+
+
+def test_past_the_budget():
+    compiled = frametools.compile(deprecated, "fused")
     for size in range(2 * MOST_RETRACES):
         assert places(compiled, [np.ones(1)] * size) == places(deprecated, []) != []
     assert compiled.cache_info().breaks == 2  # the warning, and the limit

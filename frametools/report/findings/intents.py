@@ -18,7 +18,7 @@ from frametools.bytecode.uses import Uses
 from frametools.frames.paths import resolve
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program
-from frametools.report.findings.candidates import Invocation, Candidates, Guesser
+from frametools.report.findings.candidates import Candidates, Guesser, Invocation
 from frametools.report.findings.holders import lock_of
 from frametools.report.findings.releasers import FunctionScope
 from frametools.report.sources import is_library
