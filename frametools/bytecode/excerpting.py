@@ -55,7 +55,7 @@ def loads_a_method(instruction: Instruction) -> bool:
 
 
 def _finished_generator() -> Any:
-    generator = (each for each in ())
+    generator = (each for each in range(0))
     generator.close()
     return generator
 

@@ -142,7 +142,7 @@ def _instances() -> Iterator[tuple[str, bool]]:
     for offset in at.TYPE_HASH, at.TYPE_COMPARE:
         yield "a class's slots", _word(cls, offset) == _word(object, offset) != _word(tuple, offset)
     version = _half(id(cls) + at.TYPE_VERSION)
-    cls.third = None
+    cls.third = None  # type: ignore[attr-defined]
     yield "tp_version_tag", version != 0 and _half(id(cls) + at.TYPE_VERSION) != version
     yield "a slot's offset", _is_at(other, at.slot_offset(vars(slotted)["field"]) or 0, value)
     yield (
