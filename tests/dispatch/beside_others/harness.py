@@ -10,6 +10,7 @@ import traceback
 
 import frametools
 from frametools.machine.runtime.executable import Executable
+from frametools.specialiser.prelude import let_python_run
 from frametools.tracer.interpreter import WRAPPER_CODES
 
 ENDLESS = 10**12
@@ -33,10 +34,13 @@ def compiled(function, **options):
 
 
 def is_in_a_graph(frame):
-    """`eager` and `fused` may leave a loop to real bytecode, so any of its frames will do for them."""
+    """`eager` and `fused` may leave a loop to real bytecode, so any of its frames will do for them.
+
+    `auto` may hand a loop over to the specialiser, whose machine code counts too.
+    """
     codes = [each.f_code for each, _ in traceback.walk_stack(frame)]
     if runs_machine_code():
-        return Executable.run.__code__ in codes
+        return Executable.run.__code__ in codes or let_python_run.__code__ in codes
     inside = list(itertools.takewhile(lambda code: code not in WRAPPER_CODES, codes))
     names = {code.co_name for code in inside if code.co_filename.startswith(FOLDER)}
     return len(inside) < len(codes) and bool(names) and "handler" not in names
