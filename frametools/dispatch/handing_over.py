@@ -32,6 +32,7 @@ from frametools.trackers.core import BreakKind
 
 _TOO_MUCH = (BreakKind.LONG_LOOP, BreakKind.OVER_BUDGET)
 _DEEPEST_LOOK, _WIDEST_LOOK = 3, 24  # into a value, for an array
+_CALLS_LOOKED_AT = 16
 _NO_LLVMLITE = "Machine code needs llvmlite: pip install 'frametools[llvm]'."
 
 
@@ -54,8 +55,8 @@ class Handover:
             self.specialising.stop_observing()
         self.specialising, self.is_in_force, self.may_begin = None, False, True
         self.refusal = ""  # why it can't be specialised
-        self.time_before = 0.0  # that a call took in segments, if it has been handed over for that
-        self._calls_in_vain = self._time_in_vain = 0
+        self._has_met_arrays, self._calls_seen = False, 0
+        self._time_in_vain = 0
         self._is_open = False
         self.pace.after_call_in_vain = self._after_call_in_vain
 
@@ -74,12 +75,25 @@ class Handover:
         """With a reason, it isn't tried again."""
         self.is_in_force, self.refusal = False, reason
 
+    @sheltered
+    def _finds_arrays(self, start: Start, state: State) -> bool:
+        return may_use_arrays(start, state)
+
+    def has_come_to_arrays(self, start: Start, state: State) -> bool:
+        """For a call that isn't routine. The tracer is owed one try at arrays. Looking takes time, so it gets rarer."""
+        self._calls_seen += 1
+        is_due = self._calls_seen <= _CALLS_LOOKED_AT or self._calls_seen.bit_count() == 1
+        if self._has_met_arrays or not is_due or not self._finds_arrays(start, state):
+            return False
+        self._has_met_arrays = True
+        return True
+
     def _after_call_in_vain(self, time: int) -> None:
         if self.is_in_force or self.refusal:
             return
-        self._calls_in_vain, self._time_in_vain = self._calls_in_vain + 1, self._time_in_vain + time
+        self._time_in_vain += time
         if self._time_in_vain >= payoff.IN_VAIN_BEFORE_OBSERVING and self.has_python_work():
-            self.time_before = self._time_in_vain / self._calls_in_vain
+            self._has_met_arrays = True  # If there are any, the tracer has gained nothing from them.
             self.begin()
 
     def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:

@@ -209,6 +209,9 @@ class Spells:
         values, spot = values_of(profile, start.shape, state), Spot(profile, start.offset)
         if not start.offset and (self.stage is not SpellStage.RUNNING or profile not in self.programs):
             programs.note_call(self.experience, profile, values)
+        if not start.offset and not self.following.depth and self._handover.has_come_to_arrays(start, state):
+            self._give_back()
+            return None
         self._count_time()
         self._advance()
         is_enterable = not start.offset or start.offset in profile.loops
@@ -277,6 +280,8 @@ class Spells:
         return not any(where is not code and self._ran - when < payoff.LONGEST_SPELL for when, where in outer)
 
     def _begin_spell(self) -> None:
+        if any(point.cause is ExitCause.GUARD for point in [*self._exits]):
+            self.observer.look_harder()
         self._enter_stage(SpellStage.OBSERVING)
         self._spell_began = clock()
         self._observe()

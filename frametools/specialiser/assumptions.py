@@ -80,7 +80,8 @@ class Assumptions:
 
     def entry(self, namespace: dict[str, Any], name: str, is_stored: bool = False) -> tuple[Any, int]:
         """Its value, ABSENT, or UNKNOWN if it is a variable. And where that variable's place is noted."""
-        value, key = namespace.get(name, ABSENT), (id(namespace), name)
+        key: tuple[object, ...] = id(namespace), name
+        value = namespace.get(name, ABSENT)
         if value is not ABSENT and (is_stored or key in self._changing or not _is_settled(value)):
             value, key = UNKNOWN, (*key, "variable")
         self.namespaces.add(self.keep(namespace))

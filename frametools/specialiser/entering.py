@@ -37,6 +37,7 @@ from frametools.specialiser.shapes import (
 )
 
 _SAMPLES: list[Sequence[object]] = [[], (), "", "é", b"", bytearray(), array.array("b")]
+_SAMPLES.append(type("Indexed", (), {"__getitem__": None})())  # NumPy's arrays have its iterator.
 _STEPS: dict[type, int] = {type(iter(each)): 1 for each in _SAMPLES}
 _STEPS |= {type(reversed([])): -1, reversed: -1}
 _OF_A_RANGE = type(iter(range(0)))

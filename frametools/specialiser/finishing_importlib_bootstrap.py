@@ -46,7 +46,19 @@ class _Taker:
 
 
 _TAKE = _Taker()
-_NAMES = ["call", "getattribute", "setattr", "getitem", "setitem", "contains", "neg", "pos", "invert", "enter"]
+_NAMES = [
+    "call",
+    "getattribute",
+    "setattr",
+    "getitem",
+    "setitem",
+    "delitem",
+    "contains",
+    "neg",
+    "pos",
+    "invert",
+    "enter",
+]
 _NAMES += [prefix + name for name, _ in BINARY_METHODS.values() for prefix in ("", "i")]
 for _name in _NAMES:
     setattr(StandIn, f"__{_name}__", _finish)

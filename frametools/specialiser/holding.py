@@ -220,7 +220,7 @@ def _make_tuple(w: PathWriter, body: VirtualBody) -> tuple[Value, type]:
 
 
 def _make_instance(w: PathWriter, body: VirtualBody) -> tuple[Value, None]:
-    b, (cls, names, places) = w.b, body.detail
+    b, (cls, _, places) = w.b, body.detail
     made = calling.make_instance(b, w.run, hand_over(w, body.fields), type_slot(object, _TP_NEW), id(cls))
     w.require_made(made)
     indices = [index for is_slot, index in places if not is_slot]
@@ -280,6 +280,7 @@ def boxed(w: PathWriter, item: Item) -> Ref:
         return Ref(b.select(item.value, id(True), id(False)), Hold.KEPT)
     if isinstance(item, Scalar) and item.kind in (int, float) and item.value in w.state.boxes:
         return Ref(w.state.boxes[item.value], Hold.HEAP)
+    kind: type | None
     if isinstance(item, Character):
         address, kind = api(b, "PyUnicode_FromOrdinal", item.code), str
     elif isinstance(item, Wide):
@@ -298,19 +299,13 @@ def word_kind(item: Item) -> WordKind | None:
         return None
     if isinstance(item, Scalar):
         return _WORD_KINDS.get(item.kind)
-    return {Wide: WordKind.WIDE, Character: WordKind.CHARACTER}.get(type(item))  # type: ignore[call-overload, no-any-return]
+    return {Wide: WordKind.WIDE, Character: WordKind.CHARACTER}.get(type(item))
 
 
 def _as_words(w: PathWriter, items: Sequence[Item]) -> tuple[list[WordKind], list[Value]]:
     kinds, values = [], []
     for item in items:
-        value = (
-            item.code
-            if isinstance(item, Character)
-            else getattr(item, "value", None)
-            if word_kind(item)
-            else None
-        )
+        value = item.code if isinstance(item, Character) else getattr(item, "value", None)
         kind = word_kind(item) if value not in w.state.boxes else None
         kinds.append(kind or WordKind.OBJECT)
         values.append(value if kind else boxed(w, item).address)

@@ -17,15 +17,28 @@ from frametools.native.system.stepping import Stepping
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.recording import CALLBACK, IGNORED, INDEX_SIZE, home_of
 
-SAMPLES = 300  # of each instruction, in one spell of observing
+# So many samples are taken of each instruction. After code has missed a rare type, the next spell takes more.
+_FIRST_SAMPLES, _MORE_SAMPLES = 1500, 8
 _MOST_EVENTS = 3_000_000  # After so many, 3.11's trace function takes itself off.
 _MOST_PROFILES, _LONGEST_CODE = 300, 20_000  # functions, and bytes of one
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # The modules of the standard library whose Python code does the program's own work.
-_WORKING_MODULES = frozenset(["bisect", "collections", "colorsys", "enum", "fractions", "heapq", "random", "statistics"])
+_WORKING_MODULES = frozenset(
+    ["bisect", "collections", "colorsys", "enum", "fractions", "heapq", "random", "statistics"]
+)
 _LOOKS_AT_CALLERS = frozenset(
-    ["_getframe", "currentframe", "f_back", "stack", "extract_stack", "print_stack", "format_stack", "warn", "breakpoint"]
+    [
+        "_getframe",
+        "currentframe",
+        "f_back",
+        "stack",
+        "extract_stack",
+        "print_stack",
+        "format_stack",
+        "warn",
+        "breakpoint",
+    ]
 )
 _UNSUITED = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -66,6 +79,7 @@ class Observer:
 
     def __init__(self) -> None:
         self.profiles: dict[int, Profile] = {}  # by the id of the code
+        self.samples = _FIRST_SAMPLES
         self._kept: list[Any] = []
         self._index = array.array("q", bytes(16 * INDEX_SIZE))
         self._tables: dict[int, tuple[CodeType, array.array[int] | None]] = {}
@@ -76,7 +90,7 @@ class Observer:
         if (other := Observer.at_work) is not None:
             other.stop()
         for profile in list(self.profiles.values()):
-            profile.ask_for(SAMPLES)
+            profile.ask_for(self.samples)
         self._index[1] = id(sys.modules["numpy"].ndarray) if has_numpy_2() else 0
         self._index[0], Observer.at_work = _MOST_EVENTS, self
         self._stepping = Stepping(CALLBACK.address, (self._index, self._kept, self._meet), self._meet)
@@ -85,6 +99,9 @@ class Observer:
         ):
             self.stop()
         return self._stepping is not None
+
+    def look_harder(self) -> None:
+        self.samples *= _MORE_SAMPLES
 
     def stop(self) -> None:
         self._index[0] = 0
@@ -97,7 +114,7 @@ class Observer:
     def profile_of(self, code: CodeType, scopes: tuple[dict[str, Any], ...]) -> Profile:
         if id(code) not in self.profiles:
             profile = self.profiles.setdefault(id(code), Profile(code, scopes, self._kept))
-            profile.ask_for(SAMPLES)
+            profile.ask_for(self.samples)
             self.include(code, profile, None)
         return self.profiles[id(code)]
 

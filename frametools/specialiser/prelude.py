@@ -20,7 +20,9 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 BINARY_METHODS = {"<": ("lt", "gt"), ">": ("gt", "lt"), "<=": ("le", "ge"), ">=": ("ge", "le")}
 BINARY_METHODS |= {"==": ("eq", "eq"), "!=": ("ne", "ne")}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
-for _symbol, _name in zip(["+", "-", "*", "/", "//", "%", "**", "@", "<<", ">>", "&", "|", "^"], _ARITHMETIC.split(), strict=True):
+for _symbol, _name in zip(
+    ["+", "-", "*", "/", "//", "%", "**", "@", "<<", ">>", "&", "|", "^"], _ARITHMETIC.split(), strict=True
+):
     BINARY_METHODS[_symbol] = _name, f"r{_name}"
 _WORDS = range(-(1 << 63), 1 << 63)
 
@@ -80,7 +82,7 @@ def least_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     has_any = False
     for item in items:
         rank = item if key is None else key(item)
-        if not has_any or rank < lowest:  # type: ignore[used-before-def, has-type] # noqa: F821
+        if not has_any or rank < lowest:  # type: ignore[has-type] # noqa: F821
             best, lowest, has_any = item, rank, True  # noqa: F841
     return best if has_any else default[0] if default else of_nothing(min)
 
@@ -89,7 +91,7 @@ def greatest_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     has_any = False
     for item in items:
         rank = item if key is None else key(item)
-        if not has_any or rank > highest:  # type: ignore[used-before-def, has-type] # noqa: F821
+        if not has_any or rank > highest:  # type: ignore[has-type] # noqa: F821
             best, highest, has_any = item, rank, True  # noqa: F841
     return best if has_any else default[0] if default else of_nothing(max)
 

@@ -202,6 +202,10 @@ class Profile:
         kinds = (each if isinstance(each, type) else type(each) for each in list(self._kept or ()))
         return any(str(kind.__module__).partition(".")[0] == name for kind in kinds)
 
+    def classes_met(self) -> list[type]:
+        """Those that any code which is observed with this has met, or has met an instance of."""
+        return [*{id(each): each for each in list(self._kept or ()) if isinstance(each, type)}.values()]
+
     def is_never_negative(self, offset: int) -> bool:
         """Of the top of the stack."""
         return self._marks(offset, 1) == [id(int)]

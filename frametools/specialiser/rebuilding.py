@@ -92,9 +92,8 @@ class Rebuilder:
             filler = stand_in_for(
                 self._finisher(depth + 1), callee.ending, [*map(self.value, callee.ending_items)]
             )
-        if len(stack) < len(
-            static
-        ):  # The instruction's operands are gone. It only needs some in their place.
+        # The instruction's operands may be gone. It only needs some in their place.
+        if len(stack) < len(static):
             stack += [None if held is Content.NULL else _Given(filler) for held in static[len(stack) :]]
             if isinstance(call := instruction.ops[-1].arg, CallShape) and call.names is None:
                 stack[-1] = _Given(profile.lowered.at(frame.offset - 2).ops[-1].arg)
@@ -154,7 +153,7 @@ class Rebuilder:
     def _generator(self, item: Virtual, body: VirtualBody) -> Any:
         frames = self._state.frames
         if body.detail is Stage.FINISHED:
-            return (each for each in ())
+            return (each for each in range(0))
         if body.detail is Stage.RUNNING:
             waiting = (depth for depth, each in enumerate(frames[1:]) if each.ending is CallEnding.GENERATOR)
             depth = 1 + next(each for each in waiting if frames[each].loop_iterator is item)
@@ -182,14 +181,14 @@ def _instance(detail: tuple[Any, ...], *values: Any) -> Any:
 
 
 def _cursor(detail: tuple[Any, int], sequence: Any, index: int) -> Any:
-    made = iter(sequence) if detail[1] == 1 else reversed(sequence)
+    made: Any = iter(sequence) if detail[1] == 1 else reversed(sequence)
     if detail[1] == -1 and not 0 <= index < len(sequence):  # One that is past the end has ended for good.
         index = -1
-    made.__setstate__(index)  # type: ignore[attr-defined]
+    made.__setstate__(index)
     return made
 
 
-_MAKERS: dict[VirtualKind, Callable[..., Any]] = {
+_MAKERS: dict[VirtualKind, Any] = {
     VirtualKind.TUPLE: lambda _, *items: items,
     VirtualKind.SLICE: lambda _, *bounds: slice(*bounds),
     VirtualKind.RANGE: lambda _, *bounds: range(*bounds),

@@ -172,13 +172,14 @@ def as_object(shape: Shape) -> RefShape:
     return RefShape({WordShape.WIDE: int, WordShape.CHARACTER: str}.get(shape), Hold.OWNED)
 
 
+def _outline(shape: BodyShape) -> object:
+    return shape.kind, shape.detail, len(shape.fields)
+
+
 def join(one: Shape, other: Shape) -> Shape:
     """The shape of an item that may have either."""
-    if isinstance(one, BodyShape) and isinstance(other, BodyShape):
-        if (one.kind, one.detail, len(one.fields)) == (other.kind, other.detail, len(other.fields)):
-            return BodyShape(
-                one.kind, one.detail, joined(one.fields, other.fields), one.origins | other.origins
-            )
+    if isinstance(one, BodyShape) and isinstance(other, BodyShape) and _outline(one) == _outline(other):
+        return BodyShape(one.kind, one.detail, joined(one.fields, other.fields), one.origins | other.origins)
     if one == other:
         return one
     if isinstance(one, RemainsShape) or isinstance(other, RemainsShape):

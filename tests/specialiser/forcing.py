@@ -6,7 +6,7 @@ import math
 from unittest import mock
 
 from frametools import payoff
-from frametools.dispatch import spells, tiers
+from frametools.dispatch import handing_over, spells, tiers
 from frametools.guards import watching
 from frametools.machine.ir.model import FALSE, TRUE
 from frametools.specialiser import program
@@ -90,6 +90,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     patches = [
         mock.patch.multiple(payoff, **figures),
         mock.patch.object(tiers, "may_use_arrays", lambda start, state: False),
+        mock.patch.object(handing_over, "may_use_arrays", lambda start, state: False),
         mock.patch.multiple(
             spells.Spells,
             note_run=noted_run,

@@ -7,9 +7,12 @@ them to the table.
 from frametools.specialiser.operations import (  # noqa: F401
     attributes,
     builtin_calls,
+    builtin_containers,
+    builtin_numbers,
     calls,
     containers,
     loops,
     operators,
+    text,
     variables,
 )

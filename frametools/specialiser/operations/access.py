@@ -28,6 +28,7 @@ def place_of(w: PathWriter, find: Finder, *words: Operand) -> Value:
 
 def look(w: PathWriter, find: Finder, *words: Operand) -> tuple[Value, Value]:
     """Whether the place is empty, and if not, an address to give to `found`. The first word is the object."""
+    address: Value
     if not FREE_THREADED:
         address = w.b.read(place_of(w, find, *words), 0, "item")
         return w.b.eq(address, 0), address

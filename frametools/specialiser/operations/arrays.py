@@ -60,6 +60,14 @@ def get_element(w: PathWriter, array: Ref, key: Item) -> Item:
     return element
 
 
+def element_at(w: PathWriter, array: Value, position: Value, dtype: Any) -> Item:
+    """For a loop over it, whose body may have changed its dtype."""
+    rules = array_rules()
+    w.require(rules.has_dtype(w, array, dtype))
+    element: Item = rules.load_element(w, rules.element_address(w, array, [position]), dtype)
+    return element
+
+
 def set_element(w: PathWriter, array: Ref, key: Item, item: Item) -> None:
     dtype, number = dtype_of(w, array), view(w, item)
     if not isinstance(number, Scalar) or number.is_none:

@@ -9,16 +9,17 @@ from typing import Any
 
 from frametools.machine.rules.objects import instances, places
 from frametools.machine.rules.objects.references import length_of, tuple_item
-from frametools.machine.values import Unsupported
+from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
-from frametools.specialiser.narrowing import as_constant, kind_of
+from frametools.specialiser.narrowing import as_constant, kind_of, view
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.operations.variables import entry_of, keepable, set_field
+from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.shapes import is_stable
 from frametools.specialiser.state import CallEnding
 from frametools.specialiser.writer import PathWriter
@@ -28,6 +29,7 @@ _USUAL = (object, int, float, complex, str, bytes, bytearray, tuple, list, dict,
 _USUAL += (collections.deque, collections.defaultdict, random.Random.__base__)  # type: ignore[assignment]
 _USUAL_GETTERS = {id(cls.__getattribute__) for cls in _USUAL}
 _FIELD_OF_A_TUPLE = type(collections.namedtuple("_", "x").x)  # type: ignore[attr-defined]
+_PARTS = ("real", "imag")
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -119,6 +121,9 @@ def _of_a_class(w: PathWriter, cls: type, name: str) -> Item:
 
 
 def _through_super(w: PathWriter, start: type, owner: Item, name: str) -> Item:
+    if isinstance(owner, Ref):  # In 3.11 it isn't on the stack, where it would have been seen.
+        heirs = (each for each in w.frame.profile.classes_met() if type.__subclasscheck__(start, each))
+        w.sightings.setdefault(owner.address, tuple(map(Sighting, heirs)))
     cls = kind_of(w, owner)
     order = w.assumptions.field(cls, objects.TYPE_MRO, lambda each: each.__mro__)
     w.rely_on_facts()
@@ -139,6 +144,8 @@ def _load_attr(w: PathWriter, name: str) -> None:
     cls = kind_of(w, owner)
     if cls is types.ModuleType and constant_of(owner) is not UNKNOWN and not hasattr(cls, name):
         found = entry_of(w, vars(owner.constant), name)
+    elif cls is complex and name in _PARTS and isinstance(number := view(w, owner), Scalar):
+        found = Scalar(float, (number.parts[_PARTS.index(name)],))
     elif issubclass(cls, type):
         found = _of_a_class(w, as_constant(w, owner), name)
     else:

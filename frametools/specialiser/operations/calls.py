@@ -152,9 +152,9 @@ def _construct(w: PathWriter, cls: type, args: list[Any], names: Sequence[str], 
         return call_function(w, w.constant(new.__func__), [w.constant(cls), *args], operands, names)
     is_plain = all(base is object or not base.__flags__ & objects.IS_IMMUTABLE for base in cls.__mro__)
     if new is not vars(object)["__new__"] or not is_plain or cls is object or inspect.isabstract(cls):
-        raise Unsupported(f"making a {cls.__name__} has no fast form")
+        raise Unsupported(f"making this {cls.__name__} has no fast form")
     if w.lookup(cls, "__del__") is not ABSENT or not holding.may_be_virtual(w):
-        raise Unsupported(f"a {cls.__name__} has a finalizer")
+        raise Unsupported(f"{cls.__name__} has a finalizer")
     if start is object.__init__ and not args:
         return holding.give(w, operands, holding.virtual(w, VirtualKind.INSTANCE, [], (cls, (), ())))
     method = containers.python_method(w, cls, "__init__")

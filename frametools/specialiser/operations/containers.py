@@ -12,7 +12,7 @@ from frametools.machine.rules.objects import calling, places, sequences, tables
 from frametools.machine.rules.objects.references import length_of
 from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED
-from frametools.specialiser import holding
+from frametools.specialiser import general, holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import (
     NONE,
@@ -34,15 +34,25 @@ from frametools.specialiser.operations.sequences import (
     get_item,
     get_slice,
     item_at,
+    layout_of,
     set_item,
     set_slice,
+    unpack_with_a_star,
 )
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.profiles import Sighting
+from frametools.specialiser.shapes import is_plain
 from frametools.specialiser.state import CallEnding
 from frametools.specialiser.writer import PathWriter
 
 _LONGEST_KEY = 6  # items of a tuple that is looked up without being made
+_SEARCHED_QUIETLY: set[tuple[type, type]] = {
+    (str, str),
+    (range, int),
+    (array.array, int),
+    (array.array, float),
+}
+_SEARCHED_QUIETLY |= {(kind, part) for kind in (bytes, bytearray) for part in (int, bytes, bytearray)}
 _FEW = 24  # constants that `in` tests one by one
 
 
@@ -55,7 +65,9 @@ def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
         part = view(w, part) if seen(w, part) == (Sighting(int),) and not w.is_unreliable else part
         is_integer = isinstance(part, Scalar) and part.kind is int
         pattern += "i" if is_integer else "o"
-        words.append(part.value if is_integer else holding.boxed(w, part).address)
+        words.append(
+            part.value if isinstance(part, Scalar) and is_integer else holding.boxed(w, part).address
+        )
     return pattern, words
 
 
@@ -137,6 +149,9 @@ def _store_item(w: PathWriter, _: None) -> None:
         set_item(w, holding.boxed(w, container), kind, key, item)
     elif inherits(w, kind, dict, "__setitem__"):
         store_in_dict(w, container, key, item, 3)
+    elif kind is collections.deque:
+        general.call_directly(w, operator.setitem, [container, integer(index_of(w, key)), item], 3)
+        holding.give(w, 1)
     elif arrays.is_an_array(kind):
         arrays.set_element(w, container, key, item)
     else:
@@ -168,6 +183,32 @@ def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: in
     access.store_at(w, stored, operands, place, may_be_empty=False)
 
 
+def take_from_dict(w: PathWriter, table: Ref, key: Item, may_be_absent: bool = False) -> Value:
+    """Gives the reference that it had to the value, or WAS_EMPTY."""
+    address = holding.boxed(w, key).address
+    holding.secure(w)
+    old = tables.dict_take(w.b, table.address, w.run, address)
+    w.require_done(w.b.lt(0 if may_be_absent else places.WAS_EMPTY, old))
+    w.begin_writing()
+    w.note_danger()
+    return old
+
+
+@operation("delete_item")
+def _delete_item(w: PathWriter, _: None) -> None:
+    container, key = w.operands(2)
+    kind = kind_of(w, container)
+    if inherits(w, kind, dict, "__delitem__"):
+        holding.temporary(w, take_from_dict(w, container, key))
+    elif kind is list:
+        holding.quietly(w, list.pop, container, integer(index_of(w, key)))
+        forget_places(w)
+    else:
+        method = python_method(w, kind, "__delitem__")
+        return call_function(w, method, [container, key], 2, ending=CallEnding.DROP)
+    holding.give(w, 2)
+
+
 def contains(w: PathWriter) -> None:
     b, (key, container) = w.b, w.operands(2)
     kind, known = kind_of(w, container), constant_of(container)
@@ -186,7 +227,7 @@ def contains(w: PathWriter) -> None:
         if kind in (list, tuple):
             b.set(w.fuel, b.sub(b.get(w.fuel), length_of(b, holding.boxed(w, container).address)))
         found = b.ne(answer, tables.ABSENT) if kind in (set, frozenset) else b.lt(0, answer)
-    elif (kind, kind_of(w, key)) in ((str, str), (range, int), (bytes, int), (bytes, bytes)):
+    elif (kind, kind_of(w, key)) in _SEARCHED_QUIETLY:
         found = b.eq(holding.quietly(w, operator.contains, container, key).address, id(True))
     else:
         method = python_method(w, kind, "__contains__")
@@ -221,10 +262,35 @@ def _build(w: PathWriter, arg: tuple[type, int]) -> None:
         made = calling.make_list(w.b, w.run, holding.hand_over(w, w.operands(count)), count)
         w.require_made(made)
         holding.give(w, count, holding.temporary(w, made, list))
-    elif kind in (dict, set) and not count:
-        holding.give(w, 0, holding.quietly(w, kind, kind=kind, is_brief=True))
+    elif kind is str:
+        parts = holding.virtual(w, VirtualKind.TUPLE, map(holding.lent, w.operands(count)))
+        holding.give(w, count, holding.quietly(w, str.join, w.constant(""), parts, kind=str, is_brief=True))
     else:
-        raise Unsupported(f"it builds a {kind.__name__}")
+        _build_table(w, kind, w.operands(count), count)
+
+
+@operation("build_keyed_dict")
+def _build_keyed_dict(w: PathWriter, count: int) -> None:
+    *values, keys = w.operands(count + 1)
+    pairs = zip(map(w.constant, constant_of(keys)), values, strict=True)
+    _build_table(w, dict, [item for pair in pairs for item in pair], count + 1)
+
+
+def _build_table(w: PathWriter, kind: type, items: list[Item], operands: int) -> None:
+    """For a set, or a dict whose keys and values alternate."""
+    if kind not in (dict, set) or not all(
+        _is_a_plain_key(w, each) for each in items[:: 2 if kind is dict else 1]
+    ):
+        raise Unsupported("making it may run Python code")
+    made = calling.make_table(w.b, w.run, holding.hand_over(w, items), int(kind is dict))
+    w.require_made(made)
+    holding.give(w, operands, holding.temporary(w, made, kind))
+
+
+def _is_a_plain_key(w: PathWriter, key: Item) -> bool:
+    if (body := holding.body_of(w, key, VirtualKind.TUPLE)) is not None:
+        return all(_is_a_plain_key(w, each) for each in body.fields)
+    return is_plain(kind := kind_of(w, key)) and kind is not bytes  # Comparing `bytes` may warn.
 
 
 def append(w: PathWriter, items: Ref, item: Item) -> None:
@@ -278,18 +344,16 @@ def _unpack(w: PathWriter, arg: tuple[int, int | None]) -> None:
     sequence = w.frame.stack[-1]
     kind, body = kind_of(w, sequence), holding.body_of(w, sequence, VirtualKind.TUPLE)
     base = _as_sequence(w, kind, "__iter__")
-    if (
-        after is not None
-        or base not in (list, tuple, str)
-        or (body is not None and len(body.fields) != count)
-    ):
+    if after is not None and kind is list and not FREE_THREADED:
+        return holding.give(w, 1, *reversed(unpack_with_a_star(w, sequence, count, after)))
+    if after is not None or base is None or (body is not None and len(body.fields) != count):
         raise Unsupported("it has a star, or unpacks something that may run Python code")
     if body is not None:
         items = [*map(holding.lent, body.fields)]
     elif kind is tuple and constant_of(sequence) is not UNKNOWN and len(sequence.constant) == count:
         items = [*map(w.constant, sequence.constant)]
     else:
-        address = holding.boxed(w, sequence).address
-        w.require(w.b.eq(length_of(w.b, address), count))
-        items = [item_at(w, (base, "B"), address, constant(index)) for index in range(count)]
+        layout = layout_of(w, made := holding.boxed(w, sequence), base)
+        w.require(w.b.eq(length_of(w.b, made.address), count))
+        items = [item_at(w, layout, made.address, constant(index)) for index in range(count)]
     holding.give(w, 1, *reversed(items))

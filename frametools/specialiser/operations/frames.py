@@ -94,10 +94,11 @@ def _default(w: PathWriter, function: Any, name: str, from_end: int) -> Item:
         values = w.assumptions.field(known, objects.FUNCTION_DEFAULTS, lambda each: each.__defaults__) or ()
         if len(values) >= from_end:
             return w.constant(values[-from_end])
-    elif values := w.assumptions.field(
-        known, objects.FUNCTION_KEYWORD_DEFAULTS, lambda each: each.__kwdefaults__
-    ):
-        if name in values:
+    else:
+        values = w.assumptions.field(
+            known, objects.FUNCTION_KEYWORD_DEFAULTS, lambda each: each.__kwdefaults__
+        )
+        if name in (values or ()):
             return access.load(w, tables.dict_place("o"), id(values), w.assumptions.keep(name))
     raise Unsupported("an argument is missing")
 
@@ -271,7 +272,7 @@ def _call_unit(w: PathWriter, profile: Profile) -> None:
     for slot, shape in zip(slots, wanted, strict=True):
         conforming.make_objects(w, frame.slots, [shape], slot)
     holding.secure(w)
-    words = []
+    words: list[Value] = []
     for slot, shape in zip(slots, wanted, strict=True):
         words += conforming.flatten(w, frame.slots[slot], shape)
         if isinstance(shape, RefShape) and shape.hold is Hold.OWNED:

@@ -15,9 +15,10 @@ from frametools.specialiser import control, holding
 from frametools.specialiser.items import COUNTED, Hold, Item, Ref, Virtual, VirtualKind, integer
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import index_of, kind_of
+from frametools.specialiser.operations import arrays
 from frametools.specialiser.operations.containers import inherits
 from frametools.specialiser.operations.frames import resume
-from frametools.specialiser.operations.sequences import SEQUENCES, item_at, layout_of
+from frametools.specialiser.operations.sequences import LIST_REVERSED, SEQUENCES, item_at, layout_of
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.writer import PathWriter
 
@@ -26,8 +27,8 @@ _TP_ITERNEXT = 63
 _SAMPLES: list[Any] = [{}, {}.keys(), {}.values(), {}.items(), set(), frozenset(), collections.deque()]
 _SAMPLES += [[], (), "", "é", b"", bytearray(), range(0)]
 _QUIET_ITERABLES = {type(each) for each in _SAMPLES}
-_QUIET_ITERATORS = {type(iter(each)) for each in _SAMPLES} | {type(reversed([]))}
-_OF_PAIRS = type(iter({}.items()))
+_QUIET_ITERATORS: set[type] = {type(iter(each)) for each in _SAMPLES} | {LIST_REVERSED}
+_OF_PAIRS: type = type(iter({}.items()))
 
 
 def bounded(w: PathWriter, item: Item) -> Item:
@@ -54,10 +55,12 @@ def counted_iterator(w: PathWriter, item: Any, step: int = 1) -> Virtual:
             w, VirtualKind.COUNTER, map(integer, (start, stop, *([by] if known is None else []))), known
         )
     kind = kind_of(w, item)
-    if kind not in SEQUENCES and not (step == 1 and inherits(w, kind, tuple, "__iter__")):
-        raise Unsupported(f"going over a {kind.__name__} may run Python code")
+    if step == 1 and inherits(w, kind, tuple, "__iter__"):
+        kind = tuple
+    elif kind not in SEQUENCES and not (step == 1 and arrays.is_an_array(kind)):
+        raise Unsupported(f"going over this {kind.__name__} has no fast form")
     sequence = holding.boxed(w, item)
-    layout = layout_of(w, sequence, kind if kind in SEQUENCES else tuple)
+    layout = layout_of(w, sequence, kind)
     first = integer(0 if step == 1 else b.sub(length_of(b, sequence.address), 1))
     return holding.virtual(w, VirtualKind.CURSOR, [sequence, first], (layout, step))
 
@@ -89,7 +92,9 @@ def _has_next(w: PathWriter, iterator: Virtual) -> Value:
             return b.select(b.lt(0, step[0]), b.lt(at, stop), b.lt(stop, at))
         return b.lt(at, stop) if body.detail > 0 else b.lt(stop, at)
     if body.kind is VirtualKind.CURSOR:
-        return b.op("ult", body.fields[1].value, length_of(b, body.fields[0].address))
+        (sequence, index), is_an_array = body.fields, arrays.is_an_array(body.detail[0][0])
+        length = arrays.length_of_array(w, sequence) if is_an_array else length_of(b, sequence.address)
+        return b.op("ult", index.value, length)
     return b.all(_has_next(w, each) for each in body.fields if type(each) is Virtual)
 
 
@@ -120,7 +125,10 @@ def _for_iter(w: PathWriter, arg: tuple[int, int]) -> None:
     if holding.body_of(w, iterator, *COUNTED) is not None:
         others = [item for items in w.state.lists() for item in items]
         others.remove(iterator)
-        if w.frame.profile.lowered.slot_names[:1] == (".0",) and iterator in others:
+        # A comprehension and the prelude have it in a parameter, which they don't use again.
+        if (
+            w.frame.profile.lowered.slot_names[:1] == (".0",) or w.frame.profile.is_prelude
+        ) and iterator in others:
             others.remove(iterator)
         # Real bytecode would find one that has ended to stay so, and a `zip` to have taken one item too many.
         if (
@@ -136,7 +144,7 @@ def _for_iter(w: PathWriter, arg: tuple[int, int]) -> None:
             holding.change(w, each, fields=fields)
         return w.frame.stack.append(item)
     if (kind := kind_of(w, iterator)) not in _QUIET_ITERATORS:
-        raise Unsupported(f"a {kind.__name__} may run Python code")
+        raise Unsupported(f"this {kind.__name__} may run Python code")
     holding.secure(w)
     function = type_slot(kind, _TP_ITERNEXT)
     found = sequences.next_item(b, w.run, iterator.address, function, int(kind is _OF_PAIRS))

@@ -18,7 +18,7 @@ from frametools.machine.rules.objects.calling import words_of
 from frametools.machine.rules.objects.references import length_of
 from frametools.machine.rules.objects.routines import api
 from frametools.machine.values import PYTHON_NUMBERS, REPRESENTATIONS, Mixed, Scalar, Unsupported
-from frametools.native.layouts import objects
+from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import control, general, holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.conforming import wide_value
@@ -47,6 +47,7 @@ from frametools.specialiser.state import CallEnding
 from frametools.specialiser.writer import PathWriter
 
 SIZED = (list, tuple, str, bytes, bytearray, dict, array.array, collections.deque, set, frozenset)
+_ORDERED = (str, bytes) if FREE_THREADED else (str, bytes, list)
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 _NEVER_LONG = {
     operator.add,
@@ -131,8 +132,10 @@ def _convert(w: PathWriter, function: Any) -> None:
         holding.give(w, 1, holding.quietly(w, tuple, item, kind=tuple))
     elif function is len and (size := length(w, item, kind_of(w, item))) is not None:
         holding.give(w, 1, integer(size))
+    elif function in (str, repr) and kind_of(w, item) in PYTHON_NUMBERS and isinstance(view(w, item), Scalar):
+        holding.give(w, 1, holding.quietly(w, function, item, kind=str, is_brief=True))
     elif function is not str or kind_of(w, item) is not str:
-        raise Unsupported("it makes text")
+        raise Unsupported("making text of it may run Python code")
 
 
 @operation("unary")
@@ -219,7 +222,8 @@ def arithmetic(w: PathWriter, function: Any, left: Any, right: Any, operands: in
     b, kinds = w.b, {kind_of(w, left), kind_of(w, right)}
     size = size_of(w.frame.profile.results(w.instruction)) if kinds <= {int, bool} else None
     if isinstance(left, Scalar) and isinstance(right, Scalar) and size is None:
-        return arrays.by_number_rule(w, on_numbers, function, left, right)
+        result: Item = arrays.by_number_rule(w, on_numbers, function, left, right)
+        return result
     is_unboxed = kinds <= {int, bool} and not isinstance(left, Ref) and not isinstance(right, Ref)
     if is_unboxed and size is not Size.BIG and function not in (operator.pow, operator.truediv):
         value = numbers.on_wide(
@@ -305,10 +309,10 @@ def _compare_objects(w: PathWriter, function: Any, left: Any, right: Any) -> Val
                 found = comparing.key_order(b, pattern, address, words)
                 w.require(b.ne(found, 0))
                 return b.eq(found, comparing.EQUAL)
+    if kinds == (array.array, array.array) or (bytearray in kinds and {*kinds} <= {bytes, bytearray}):
+        return b.eq(holding.quietly(w, function, left, right).address, id(True))
     are_tuples = all(containers.inherits(w, kind, tuple, f"__{function.__name__}__") for kind in kinds)
-    if function is operator.ne or not (
-        are_tuples or (kinds[0] is kinds[1] and kinds[0] in (str, list, bytes))
-    ):
+    if function is operator.ne or not (are_tuples or (kinds[0] is kinds[1] and kinds[0] in _ORDERED)):
         raise Unsupported(f"comparing {kinds[0].__name__} and {kinds[1].__name__} has no fast form")
     found = comparing.order(b, holding.boxed(w, left).address, holding.boxed(w, right).address)
     w.require(

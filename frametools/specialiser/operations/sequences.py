@@ -26,7 +26,7 @@ from frametools.specialiser.items import (
     integer,
 )
 from frametools.specialiser.narrowing import choose, index_of, kind_of, seen, view
-from frametools.specialiser.operations import access
+from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.writer import PathWriter
 
 # Without a GIL, another thread may move the memory of the last two at any moment.
@@ -36,12 +36,16 @@ _DESCRIPTORS = {
     for code in "bBhHiIlLqQfd"
     for each in [array.array(code)]
 }
-_SLICERS = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}
+_SLICERS: dict[type, str] = {list: "PyList_GetSlice", tuple: "PyTuple_GetSlice", str: "PyUnicode_Substring"}
 
-ItemLayout = tuple[type, str]  # one of SEQUENCES, and an array's type code
+LIST_REVERSED: type = type(reversed([]))
+
+ItemLayout = tuple[type, Any]  # one of SEQUENCES or NumPy's array, and an array's type code or dtype
 
 
 def layout_of(w: PathWriter, sequence: Ref, kind: type) -> ItemLayout:
+    if arrays.is_an_array(kind):
+        return kind, arrays.dtype_of(w, sequence)
     if kind is not array.array:
         return kind, "B"
     codes = [code for code, at in _DESCRIPTORS.items() if (kind, at) in seen(w, sequence)]
@@ -51,6 +55,8 @@ def layout_of(w: PathWriter, sequence: Ref, kind: type) -> ItemLayout:
 
 def layout_of_value(value: Any) -> ItemLayout | None:
     kind = type(value)
+    if arrays.is_an_array(kind):
+        return (kind, value.dtype) if value.ndim == 1 else None
     code = value.typecode if kind is array.array else "B"
     return (kind, code) if any(kind is each for each in SEQUENCES) and code in _DESCRIPTORS else None
 
@@ -75,6 +81,8 @@ def item_at(w: PathWriter, layout: ItemLayout, address: Value, position: Value) 
         return Ref(b.read(b.add(list_items(b, address), b.mul(position, 8)), 0, "item"), Hold.HEAP)
     if kind is tuple:
         return Ref(tuple_item(b, address, position), Hold.HEAP)
+    if arrays.is_an_array(kind):
+        return arrays.element_at(w, address, position, code)
     if kind is str:
         return Character(sequences.character_at(b, address, position))
     at, element = _element(w, layout, address, position)
@@ -115,10 +123,8 @@ def get_item(w: PathWriter, sequence: Ref, kind: type, key: Item) -> Item:
 def _bounds(w: PathWriter, sequence: Ref, body: VirtualBody) -> tuple[Value, Value, Any]:
     """Where a slice starts and stops. Its step is last, and those two are of use only if that is 1 or -1."""
     b = w.b
-    start, stop, step = (
-        None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields
-    )
-    step, length = 1 if step is None else known(step), length_of(b, sequence.address)
+    start, stop, by = (None if kind_of(w, each) is type(None) else index_of(w, each) for each in body.fields)
+    step, length = 1 if by is None else known(by), length_of(b, sequence.address)
     least, greatest = (constant(-1), b.sub(length, 1)) if step == -1 else (constant(0), length)
 
     def clamped(index: Value | None, default: Value) -> Value:
@@ -135,11 +141,12 @@ def _bounds(w: PathWriter, sequence: Ref, body: VirtualBody) -> tuple[Value, Val
 def get_slice(w: PathWriter, sequence: Ref, kind: type, key: Item, body: VirtualBody) -> Item:
     b, (low, high, step) = w.b, _bounds(w, sequence, body)
     is_reversed = step == -1 and kind is list
-    if FREE_THREADED and kind is list or kind not in _SLICERS or not (step == 1 or is_reversed):
+    if not (step == 1 or (is_reversed and not FREE_THREADED)):
         return holding.quietly(w, operator.getitem, sequence, key, kind=kind)
     if is_reversed:
         low, high = b.add(high, 1), b.add(low, 1)
-    made = sequences.call_or_give_up(b, c_function(_SLICERS[kind]), sequence.address, low, high)
+    slicer = c_function(_SLICERS.get(kind, "PySequence_GetSlice"))
+    made = sequences.call_or_give_up(b, slicer, sequence.address, low, high)
     w.require_done(b.ne(made, 0))
     if is_reversed:
         b.perform(c_function("PyList_Reverse"), made)
@@ -147,14 +154,27 @@ def get_slice(w: PathWriter, sequence: Ref, kind: type, key: Item, body: Virtual
     return holding.temporary(w, made, kind)
 
 
+def unpack_with_a_star(w: PathWriter, items: Ref, before: int, after: int) -> list[Item]:
+    """For a list. It needs the GIL."""
+    b = w.b
+    end = b.sub(length_of(b, items.address), after)
+    w.require(b.le(before, end))
+    rest = sequences.call_or_give_up(b, c_function(_SLICERS[list]), items.address, before, end)
+    w.require_done(b.ne(rest, 0))
+    first = [item_at(w, (list, "B"), items.address, constant(index)) for index in range(before)]
+    last = [item_at(w, (list, "B"), items.address, b.add(end, index)) for index in range(after)]
+    return [*first, holding.temporary(w, rest, list), *last]
+
+
 def set_slice(w: PathWriter, items: Ref, body: VirtualBody, source: Item) -> None:
     """For a list. The items that it replaces may have finalizers."""
     b, (low, high, step) = w.b, _bounds(w, items, body)
-    if FREE_THREADED or step != 1 or kind_of(w, source) not in (list, tuple):
+    if FREE_THREADED or step != 1 or kind_of(w, source) not in (list, tuple, LIST_REVERSED):
         raise Unsupported("it stores to a slice with a step, or from something that may run Python code")
     address = holding.boxed(w, source).address
     holding.secure(w)
-    w.require_done(b.ne(sequences.replace_slice(b, w.run, items.address, low, high, address), 0))
+    # It can only fail for want of memory, and may have used up an iterator by then.
+    w.raise_if(b.eq(sequences.replace_slice(b, w.run, items.address, low, high, address), 0))
     w.note_danger()
     b.set(w.fuel, b.sub(b.get(w.fuel), b.op("ashr", length_of(b, items.address), 3)))
     holding.give(w, 3)

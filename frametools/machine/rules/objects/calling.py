@@ -85,6 +85,10 @@ def _each_kind(b: Builder, kinds: Value) -> Iterator[tuple[Value, Value, Value]]
         b.set(at, b.add(b.get(at), b.select(b.eq(kind, WordKind.WIDE), 4, 1)))
 
 
+def _box_four(run: Value, at: Value, b: Builder, low: Value) -> Value:
+    return box_wide(b, low, *(_word(b, run, b.add(at, more)) for more in (1, 2, 3)))
+
+
 @Subroutine
 def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
     """Turns each value into a reference that its word owns. Gives their number, or else _NO_MEMORY."""
@@ -99,12 +103,7 @@ def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
                 with b.count(WordKind.OBJECT + 1, kind):
                     b.perform(c_function("Py_DecRef"), word)
                 b.break_if(TRUE, done)
-            makers = {
-                **_MAKERS,
-                WordKind.WIDE: lambda b, low: box_wide(
-                    b, low, *(_word(b, run, b.add(at, n)) for n in (1, 2, 3))
-                ),
-            }
+            makers = _MAKERS | {WordKind.WIDE: functools.partial(_box_four, run, at)}
             for each, make in makers.items():
                 with b.when(b.eq(kind, each)):
                     b.set(made, make(b, word))
@@ -185,6 +184,30 @@ def _filled(b: Builder, run: Value, kinds: Value, made: Value, items: Value) -> 
     with b.count(0, count) as number:
         b.write(b.add(items, b.mul(number, 8)), 0, "item", _word(b, run, number))
     return made
+
+
+@Subroutine
+def make_table(b: Builder, run: Value, kinds: Value, is_a_dict: Value) -> Value:
+    """A set of borrowed values, or a dict whose keys and values alternate. The keys have to be plain."""
+    count = _box_words(b, run, kinds)
+    give_up_if_null(b, b.sub(count, _NO_MEMORY))
+    made, status = b.variable(I64), b.variable(I64, 0)
+    with b.when(b.ne(is_a_dict, 0)):
+        b.set(made, api(b, "PyDict_New"))
+        with b.when(b.ne(b.get(made), 0)), b.count(0, b.op("lshr", count, 1)) as pair:
+            key, value = (_word(b, run, b.add(b.mul(pair, 2), at)) for at in (0, 1))
+            with b.when(b.eq(b.get(status), 0)):
+                b.set(status, api(b, "PyDict_SetItem", b.get(made), key, value, gives=I32))
+    with b.when(b.eq(is_a_dict, 0)):
+        b.set(made, api(b, "PySet_New", 0))
+        with b.when(b.ne(b.get(made), 0)), b.count(0, count) as number, b.when(b.eq(b.get(status), 0)):
+            b.set(status, api(b, "PySet_Add", b.get(made), _word(b, run, number), gives=I32))
+    with b.when(b.ne(b.get(status), 0), is_rare=True):
+        b.perform(c_function("Py_DecRef"), b.get(made))
+        b.set(made, 0)
+    _release_words(b, run, count)
+    give_up_if_null(b, b.get(made))
+    return b.get(made)
 
 
 @Subroutine
@@ -307,7 +330,8 @@ def _record(b: Builder, run: Value, kinds: Value) -> Value:
     with b.when(b.ne(count, _NO_MEMORY)):
         b.set(record, api(b, "Py_BuildValue", _RECORD_FORMAT_ADDRESS, *numbers, error))
     with b.count(0, count) as number, b.when(b.ne(b.get(record), 0)):
-        with b.when(b.lt(api(b, "PyList_Append", b.get(record), _word(b, run, number), gives=I32), 0)):
+        status = api(b, "PyList_Append", b.get(record), _word(b, run, number), gives=I32)
+        with b.when(b.lt(status, 0)):
             b.perform(c_function("Py_DecRef"), b.get(record))
             b.set(record, 0)
     _release_words(b, run, count)

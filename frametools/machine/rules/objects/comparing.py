@@ -100,6 +100,26 @@ def order(b: Builder, left: Value, right: Value) -> Value:
     return _nested_order(b, left, right, _DEEPEST)
 
 
+def quick_order(b: Builder, left: Value, right: Value) -> Value:
+    """LESS or GREATER for two unequal numbers of one type, or tuples that start with such. Otherwise zero."""
+    result, firsts = b.variable(I64, 0), [b.variable(I64, each) for each in (left, right)]
+
+    def are_both(kind: type) -> Value:
+        return b.all(b.eq(type_of(b, b.get(each)), id(kind)) for each in firsts)
+
+    with b.when(are_both(tuple)), b.when(b.all(b.lt(0, length_of(b, each)) for each in (left, right))):
+        for first, whole in zip(firsts, (left, right), strict=True):
+            b.set(first, tuple_item(b, whole, 0))
+    with b.when(are_both(int)):
+        x, y = (int_value(b, b.get(each)) for each in firsts)
+        is_told = b.all([b.ne(x, y), b.ne(x, TOO_LARGE), b.ne(y, TOO_LARGE)])
+        b.set(result, b.select(is_told, b.select(b.lt(x, y), LESS, GREATER), 0))
+    with b.when(are_both(float)):
+        x, y = (float_value(b, b.get(each)) for each in firsts)
+        b.set(result, b.select(b.op("olt", x, y), LESS, b.select(b.op("olt", y, x), GREATER, 0)))
+    return b.get(result)
+
+
 def _three_way(b: Builder, is_less: Value, is_equal: Value, otherwise: Operand = GREATER) -> Value:
     return b.select(is_equal, EQUAL, b.select(is_less, LESS, otherwise))
 

@@ -18,7 +18,14 @@ from frametools.machine.rules.objects.references import (
     release,
     release_if_any,
 )
-from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, reserve, saving_registers
+from frametools.machine.rules.objects.routines import (
+    Need,
+    Subroutine,
+    api,
+    gives_up,
+    reserve,
+    saving_registers,
+)
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
@@ -87,7 +94,7 @@ def float_value(b: Builder, number: Value) -> Value:
 
 
 @saving_registers
-def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
+def put_int(b: Builder, run: Value, place: Value, value: Value) -> Operand:
     """Stores it in a word that owns a reference, or is NULL. An object that only that word has is used again."""
     old, shared = b.read(place, 0, "item"), b.sub(value, _LEAST_SHARED)
     with b.when(b.op("ult", shared, len(_SHARED))):
@@ -97,14 +104,12 @@ def put_int(b: Builder, run: Value, place: Value, value: Value) -> int:
         b.return_if(b.eq(old, 0), 1)
         release(b, run, old)
         b.return_if(TRUE, 1)
-    with b.when(b.op("and", b.ne(old, 0), b.between(1 - _DIGIT, value, _DIGIT - 1))):
-        with b.when(b.op("and", has_type(b, old, int), is_unshared(b, old))):
-            sizes = (8 | 2, 8) if objects.HAS_TAGGED_INTEGERS else (-1, 1)
-            b.write(old, objects.LENGTH, "length", b.select(b.lt(value, 0), *sizes))
-            b.write(
-                old, objects.DIGITS, "number", b.op("trunc", b.op("smax", value, b.sub(0, value)), to=I32)
-            )
-            b.return_if(TRUE, 1)
+    may_fit = b.op("and", b.ne(old, 0), b.between(1 - _DIGIT, value, _DIGIT - 1))
+    with b.when(may_fit), b.when(b.op("and", has_type(b, old, int), is_unshared(b, old))):
+        sizes = (8 | 2, 8) if objects.HAS_TAGGED_INTEGERS else (-1, 1)
+        b.write(old, objects.LENGTH, "length", b.select(b.lt(value, 0), *sizes))
+        b.write(old, objects.DIGITS, "number", b.op("trunc", b.op("smax", value, b.sub(0, value)), to=I32))
+        b.return_if(TRUE, 1)
     return _put_new_int(b, run, place, value)
 
 
@@ -195,7 +200,7 @@ def _wide_divmod(b: Builder, need: Need, scratch: Value, x: Value, y: Value) -> 
     need(b.op("and", b.between(1, y, (1 << 64) - 1), b.lt(size, 1 << 128)))
     words = (b.op("trunc", each, to=I64) for each in (b.op("lshr", size, 64), size, y))
     left = b.op("zext", _divide_two_words(b, *words, scratch), to=I256)
-    quotient = b.read(scratch, 0, "WORDS", I256)
+    quotient: Value = b.read(scratch, 0, "WORDS", I256)
     remainder = b.select(is_negative, b.sub(b.sub(y, 1), left), left)
     quotient = b.select(is_negative, b.op("xor", quotient, -1), quotient)
     return quotient, b.assume(remainder, 0, min(high, 1 << 64) - 1)
@@ -211,7 +216,8 @@ def _divide_two_words(b: Builder, high: Value, low: Value, divisor: Value, quoti
     scaled = b.op("shl", divisor, shift)
     carried = b.op("lshr", b.op("lshr", low, 1), b.sub(63, shift))
     left, rest = b.op("or", b.op("shl", b.op("urem", high, divisor), shift), carried), b.op("shl", low, shift)
-    upper, lower, result = b.op("lshr", scaled, _HALF), b.op("and", scaled, (1 << _HALF) - 1), constant(0)
+    upper, lower = b.op("lshr", scaled, _HALF), b.op("and", scaled, (1 << _HALF) - 1)
+    result: Value = constant(0)
     for half in b.op("lshr", rest, _HALF), b.op("and", rest, (1 << _HALF) - 1):
         guess = b.op("udiv", left, upper)
         taken = b.mul(guess, lower)

@@ -7,8 +7,17 @@ import functools
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import BOOL, I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.comparing import APART, EQUAL, GREATER, LESS, key_order, order, parts_in
-from frametools.machine.rules.objects.numbers import give_up_if_null
+from frametools.machine.rules.objects.comparing import (
+    APART,
+    EQUAL,
+    GREATER,
+    LESS,
+    key_order,
+    order,
+    parts_in,
+    quick_order,
+)
+from frametools.machine.rules.objects.numbers import TOO_LARGE, give_up_if_null, int_value
 from frametools.machine.rules.objects.references import (
     PLAIN_TYPES,
     acquire,
@@ -106,11 +115,11 @@ def list_append(b: Builder, items: Value, item: Value) -> int:
 
 
 @Subroutine
-def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value, source: Value) -> int:
+def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value, source: Value) -> Value:
+    """Gives zero if it raises."""
     with runs.python_may_run(b, run):
         status = api(b, "PyList_SetSlice", items, low, high, source, gives=I32)
-    give_up_if_null(b, b.add(status, 1))
-    return 1
+    return b.add(status, 1)
 
 
 def _drop_last(b: Builder, items: Value) -> None:
@@ -153,13 +162,45 @@ def item_search(pattern: str) -> Subroutine:
     return locking(search, f"item_search_{pattern}", 1 + parts_in(pattern))
 
 
+@functools.cache
+def item_count(pattern: str) -> Subroutine:
+    """It takes what `item_search` does, and gives one more than the number of items that are equal."""
+
+    def count(b: Builder, sequence: Value, *parts: Value) -> Value:
+        items, total = items_of(b, sequence), b.variable(I64, 1)
+        with b.count(0, length_of(b, sequence)) as index:
+            found = key_order(b, pattern, _item(b, items, index), parts)
+            b.return_if(b.eq(found, 0), 0)
+            b.set(total, b.add(b.get(total), b.op("zext", b.eq(found, EQUAL), to=I64)))
+        return b.get(total)
+
+    return locking(count, f"item_count_{pattern}", 1 + parts_in(pattern))
+
+
+@locking
+def sum_of_integers(b: Builder, sequence: Value, start: Value) -> Value:
+    """For a list or a tuple. It gives TOO_LARGE if there is anything else in it too."""
+    items, total = items_of(b, sequence), b.variable(I64, start)
+    with b.count(0, length_of(b, sequence)) as index:
+        item = _item(b, items, index)
+        b.return_if(b.not_(is_among(b, type_of(b, item), (int, bool))), TOO_LARGE)
+        value = int_value(b, item)
+        b.return_if(
+            b.op("or", b.eq(value, TOO_LARGE), b.op("sadd_overflows", b.get(total), value)), TOO_LARGE
+        )
+        b.set(total, b.add(b.get(total), value))
+    return b.get(total)
+
+
 def _is(b: Builder, wanted: Operand, left: Value, right: Value) -> Value:
     """Whether they are in that order. It gives up if they have none, or are one object that may have none."""
-    found = order(b, left, right)
-    gives_up(b)(b.op("and", b.ne(found, 0), b.ne(found, APART)))
-    with b.when(b.eq(left, right), is_rare=True):
-        gives_up(b)(b.any(has_type(b, left, kind) for kind in (int, float, str, tuple)))
-    return b.eq(found, wanted)
+    found = b.variable(I64, quick_order(b, left, right))
+    with b.when(b.eq(b.get(found), 0)):
+        b.set(found, order(b, left, right))
+        gives_up(b)(b.op("and", b.ne(b.get(found), 0), b.ne(b.get(found), APART)))
+        with b.when(b.eq(left, right), is_rare=True):
+            gives_up(b)(b.any(has_type(b, left, kind) for kind in (int, float, str, tuple)))
+    return b.eq(b.get(found), wanted)
 
 
 @locking

@@ -188,6 +188,18 @@ def dict_store(b: Builder, table: Value, key: Value, value: Value) -> Value:
     return old
 
 
+@locking
+def dict_take(b: Builder, table: Value, run: Value, key: Value) -> Value:
+    """Gives the reference that the dict had to the value, or WAS_EMPTY. Its own key may die."""
+    _unwatched(b, table)
+    old = b.read(dict_place("o")(b, gives_up(b), table, key), 0, "item")
+    b.return_if(b.eq(old, 0), WAS_EMPTY)
+    acquire(b, old)
+    with runs.python_may_run(b, run):
+        api(b, "PyDict_DelItem", table, key, gives=I32)
+    return old
+
+
 @functools.cache
 def set_search(pattern: str) -> Subroutine:
     """It takes a set or a frozenset, and the key's parts."""
