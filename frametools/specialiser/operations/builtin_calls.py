@@ -14,6 +14,7 @@ from frametools.specialiser import holding, prelude
 from frametools.specialiser.items import (
     NONE,
     Item,
+    Ref,
     VirtualKind,
     boolean,
     constant_of,

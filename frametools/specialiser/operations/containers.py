@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import operator
 import types
