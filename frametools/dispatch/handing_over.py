@@ -61,8 +61,9 @@ class Handover:
         self.pace.after_call_in_vain = self._after_call_in_vain
 
     @sheltered
-    def begin(self) -> None:
-        self.may_begin = False
+    def begin(self, has_met_arrays: bool = False) -> None:
+        """`has_met_arrays` if the tracer has had its try at any that there are."""
+        self.may_begin, self._has_met_arrays = False, self._has_met_arrays or has_met_arrays
         self.refusal = _why_impossible()
         if not self.refusal:
             module = self.import_specialising()
@@ -93,8 +94,7 @@ class Handover:
             return
         self._time_in_vain += time
         if self._time_in_vain >= payoff.IN_VAIN_BEFORE_OBSERVING and self.has_python_work():
-            self._has_met_arrays = True  # If there are any, the tracer has gained nothing from them.
-            self.begin()
+            self.begin(has_met_arrays=True)
 
     def segment_at(self, start: Start, is_call: bool) -> Callable[[State], Any]:
         self._is_open |= is_call
@@ -176,7 +176,7 @@ def is_for_the_specialiser(
         is_too_much = cause is not None and (cause.kind in _TOO_MUCH or steps > payoff.STEPS_WITHOUT_ARRAYS)
         return (
             is_too_much
-            or (has_regions and (is_broken or not has_numpy_2()))
+            or (has_regions and (cause is not None or not has_numpy_2()))
             or (is_broken and bool(loop_bodies(code)))
         )
     makes_arrays = any(node.info is not None and node.info.is_array for node in nodes)

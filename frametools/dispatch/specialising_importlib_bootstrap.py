@@ -21,7 +21,7 @@ from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.gaps import is_a_call
 from frametools.bytecode.lowering import lower
-from frametools.bytecode.recursion import copy_calling_itself
+from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import is_resumable
 from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
 from frametools.dispatch import patched_builtins
@@ -95,7 +95,8 @@ class Specialising:
             return patched_builtins.call_with_genuine(functools.partial(self.real, start, opening, follows))
         code = start.code
         is_followed = not is_resumable(code) and suits_specialising(code, start.scopes[0])
-        follows = follows and is_followed and self.spells.may_follow()
+        # The adapter also takes a function that calls itself past its own wrapper.
+        follows = follows and is_followed and (self.spells.may_follow() or bool(calling_itself(code)))
         countdown = self.countdown_of(start) if is_followed and loop_bodies(code) else None
         if (key := (id(code), start.offset, start.shape, opening, follows)) not in self._excerpts:
             gate = functools.partial(self._gate, start)

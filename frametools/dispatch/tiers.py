@@ -291,7 +291,7 @@ class CompiledCode:
                 sum(each.lessons.steps for each in list(cache.codes.values())),
             )
         ):
-            cache.handover.begin()
+            cache.handover.begin(has_met_arrays=not is_plain_python)
             self._hand_over(entry)
 
     def _call_back_end(self, captured: Capture) -> Callable[..., Any] | None:

@@ -305,8 +305,9 @@ def word_kind(item: Item) -> WordKind | None:
 def _as_words(w: PathWriter, items: Sequence[Item]) -> tuple[list[WordKind], list[Value]]:
     kinds, values = [], []
     for item in items:
-        value = item.code if isinstance(item, Character) else getattr(item, "value", None)
-        kind = word_kind(item) if value not in w.state.boxes else None
+        kind = word_kind(item)
+        value = kind and getattr(item, "code" if kind is WordKind.CHARACTER else "value")
+        kind = kind if value not in w.state.boxes else None
         kinds.append(kind or WordKind.OBJECT)
         values.append(value if kind else boxed(w, item).address)
     return kinds, values  # type: ignore[return-value]

@@ -15,7 +15,7 @@ from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
 from frametools.specialiser.narrowing import as_constant, kind_of, view
-from frametools.specialiser.operations import access
+from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.operations.variables import entry_of, keepable, set_field
@@ -30,6 +30,7 @@ _USUAL += (collections.deque, collections.defaultdict, random.Random.__base__)  
 _USUAL_GETTERS = {id(cls.__getattribute__) for cls in _USUAL}
 _FIELD_OF_A_TUPLE = type(collections.namedtuple("_", "x").x)  # type: ignore[attr-defined]
 _PARTS = ("real", "imag")
+_OF_AN_ARRAY: dict[str, type] = {"shape": tuple, "size": int, "ndim": int}
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -100,6 +101,8 @@ def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | N
         return access.load(w, places.field_place, owner.address, offset)
     if isinstance(owner, Ref) and (own := _own_place(w, owner, cls, name, to_write=False)) is not None:
         is_shared = own[0] is not instances.dict_attribute_place and own[3] >= 0
+        if found is ABSENT and not is_shared and w.lookup(cls, "__getattr__") is not ABSENT:
+            raise Unsupported("it comes from `__getattr__`")
         if found is ABSENT:
             return access.load(w, *own)
         is_empty, address = access.look(w, *own)
@@ -146,6 +149,8 @@ def _load_attr(w: PathWriter, name: str) -> None:
         found = entry_of(w, vars(owner.constant), name)
     elif cls is complex and name in _PARTS and isinstance(number := view(w, owner), Scalar):
         found = Scalar(float, (number.parts[_PARTS.index(name)],))
+    elif arrays.is_an_array(cls) and name in _OF_AN_ARRAY:
+        found = holding.quietly(w, getattr, owner, w.constant(name), kind=_OF_AN_ARRAY[name], is_brief=True)
     elif issubclass(cls, type):
         found = _of_a_class(w, as_constant(w, owner), name)
     else:

@@ -50,7 +50,7 @@ class Entering(enum.IntEnum):
 
 MOST_PARAMETERS = 12  # words that a function of compiled code takes, after the run, the depth and the entry
 LONG_WORK = 2_000  # is counted for a call that may take any time, so that the clock is soon looked at
-# What is taken off the recursion limit for compiled calls leaves so many, as leaving machine code needs frames.
+# Machine code leaves the last calls below the recursion limit to real bytecode, as leaving needs frames too.
 _SPARE_FRAMES = 60
 _NO_MEMORY = -1
 _MAKERS: dict[WordKind, Callable[[Builder, Value], Value]] = {
@@ -243,23 +243,22 @@ def call_on_objects(b: Builder, run: Value, function: Value, count: Value) -> Va
 
 def _measure_depth(b: Builder, run: Value) -> None:
     left = b.read(get(b, run, RunWord.THREAD), objects.RECURSION_LEFT, "thread", I32)
-    put(b, run, RunWord.DEEPEST, b.op("sext", left, to=I64))
+    put(b, run, RunWord.DEEPEST, b.sub(b.op("sext", left, to=I64), _SPARE_FRAMES))
 
 
 @Subroutine
 def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
     """Compiled calls have no frames, so their depth counts against the recursion limit only while Python runs."""
     thread = get(b, run, RunWord.THREAD)
-    taken = b.op("smax", b.op("smin", depth, b.sub(get(b, run, RunWord.DEEPEST), _SPARE_FRAMES)), 0)
 
     def add_to_limit(change: Value) -> None:
         left = b.read(thread, objects.RECURSION_LEFT, "thread", I32)
         b.write(thread, objects.RECURSION_LEFT, "thread", b.add(left, b.op("trunc", change, to=I32)))
 
-    add_to_limit(b.sub(0, taken))
+    add_to_limit(b.sub(0, depth))
     with runs.python_may_run(b, run):
         result = api(b, "PyObject_Vectorcall", function, args, count, 0)
-    add_to_limit(taken)
+    add_to_limit(depth)
     _measure_depth(b, run)
     return result
 
