@@ -1,7 +1,7 @@
 """Decides whether a function is the tracer's or the specialiser's.
 
-The tracer has the first try. What it can make no region of goes to the specialiser, at once if no arrays are in
-sight, and otherwise once some calls have gained nothing. The specialiser gives back what it can't help.
+The tracer has the first try. What it can make no region of goes to the specialiser, at once if no arrays are
+in sight, and otherwise once some calls have gained nothing. The specialiser gives back what it can't help.
 """
 
 from __future__ import annotations
@@ -81,7 +81,10 @@ class Handover:
         return may_use_arrays(start, state)
 
     def has_come_to_arrays(self, start: Start, state: State) -> bool:
-        """For a call that isn't routine. The tracer is owed one try at arrays. Looking takes time, so it gets rarer."""
+        """For a call that isn't routine.
+
+        The tracer is owed one try at arrays. Looking takes time, so it gets rarer.
+        """
         self._calls_seen += 1
         is_due = self._calls_seen <= _CALLS_LOOKED_AT or self._calls_seen.bit_count() == 1
         if self._has_met_arrays or not is_due or not self._finds_arrays(start, state):

@@ -203,7 +203,10 @@ class Crossing(Junction):
 
 
 class _Run:
-    """One stay in machine code. It stands where an excerpt would, and is called to finish a callee that has left."""
+    """One stay in machine code.
+
+    It stands where an excerpt would, and is called to finish a callee that has left.
+    """
 
     is_excerpt, is_junction = True, False
     state: Any  # until the machine code has it
@@ -235,7 +238,7 @@ class _Run:
 
 
 class _Back(Junction):
-    """Machine code has returned a record: the number of its exit or zero, the work done, an error, and values."""
+    """Machine code has returned a record: its exit's number or zero, the work done, an error, and values."""
 
     @override
     def onward(self, state: tuple[_Run, list[Any], bool]) -> Transfer:
@@ -294,7 +297,10 @@ class _Returning:
 
 
 class _Unfolding(Junction):
-    """Makes the frames real, from the outermost. The state is the depth of the next, which is then forgotten."""
+    """Makes the frames real, from the outermost.
+
+    The state is the depth of the next, which is then forgotten.
+    """
 
     frames: dict[int, RebuiltFrame]
     raised: BaseException | None  # by the last one's instruction
@@ -339,7 +345,10 @@ class _TypeOf:
 
 
 class _Adapter:
-    """`adapter[callee]` is what real bytecode calls. For a function that is followed, that comes to a crossing."""
+    """`adapter[callee]` is what real bytecode calls.
+
+    For a function that is followed, that comes to a crossing.
+    """
 
     def __init__(self, owner: Specialising) -> None:
         # It is a constant of some code, and the collector finds no cycle that goes through one of those.
@@ -357,7 +366,10 @@ class _Adapter:
 
 
 class _Callee:
-    """A function that is followed. Following takes microseconds, so short calls are followed ever more rarely."""
+    """A function that is followed.
+
+    Following takes microseconds, so short calls are followed ever more rarely.
+    """
 
     def __init__(self, owner: Specialising, function: FunctionType) -> None:
         self.start = Start.of_call(function)

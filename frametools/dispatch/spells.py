@@ -1,8 +1,8 @@
 """Decides when plain Python is observed, when it is compiled, and when both are done again.
 
-A *spell* of observing begins once enough time has gone by in real bytecode. It ends with the first call that has
-been seen from its start, or after a while. The code is then compiled as soon as the function can afford that.
-Time that compiled code loses to its exits leads to the next spell.
+A *spell* of observing begins once enough time has gone by in real bytecode. It ends with the first call that
+has been seen from its start, or after a while. The code is then compiled as soon as the function can afford
+that. Time that compiled code loses to its exits leads to the next spell.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class _Following(threading.local):
 
 
 def original_of(function: Any) -> Any:
-    """A compiled callee counts as its plain function, unless it has gained by being compiled in another way."""
+    """A compiled callee counts as its plain function, unless it has gained from its own graphs."""
     if not is_compiled(function) or "__wrapped__" not in vars(function):
         return function
     handover = function.cache_clear.__self__.handover
@@ -194,7 +194,10 @@ class Spells:
         return is_due or program not in self.programs.values()
 
     def may_follow(self) -> bool:
-        """Whether real bytecode may look at what it calls. Only a long call needs that, to come to crossings."""
+        """Whether real bytecode may look at what it calls.
+
+        Only a long call needs that, to come to crossings.
+        """
         is_cheap = (
             self.lookups - _FIRST_LOOKUPS
         ) * payoff.LOOKING_AT_A_CALLEE < payoff.SHARE_OF_ITS_TIME * self._ran
@@ -247,7 +250,7 @@ class Spells:
             self.observer.stop()
 
     def _is_observing(self) -> bool:
-        """Where it costs nothing once an instruction has been seen enough, it goes on until compiling begins."""
+        """Where an instruction that has been seen enough costs nothing, it goes on until compiling."""
         return self.stage is SpellStage.OBSERVING or (self.stage is SpellStage.RIPE and HAS_MONITORING)
 
     def _advance(self) -> None:
@@ -275,7 +278,7 @@ class Spells:
         )
 
     def _is_outermost_that_repeats(self, code: CodeType) -> bool:
-        """Machine code for a caller has its callees in it, so a caller that will soon cross again goes first."""
+        """A caller's machine code has its callees in it, so one that will soon cross again goes first."""
         outer = (each for depth, each in [*self._crossed.items()] if depth < self.following.depth)
         return not any(where is not code and self._ran - when < payoff.LONGEST_SPELL for when, where in outer)
 
@@ -297,7 +300,7 @@ class Spells:
     # Compiling
 
     def _can_afford(self, cost: float) -> bool:
-        """Hot code is likely to take as long again in real bytecode unless it is compiled, and is lent that."""
+        """Unless it is compiled, hot code is likely to take as long again. So it is lent that time."""
         account, lost = self._pace.account, self._ran - self._all_in_machine_code
         if self.stage is SpellStage.RIPE or self.compilations:
             account.allowance, self._credited = (

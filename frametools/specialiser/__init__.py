@@ -1,6 +1,6 @@
 """The second front end: from hot bytecode to machine code that works on Python's own objects.
 
-docs/speeding-up/specialiser.md explains it. Each part imports only from those before it.
+docs/architecture.md explains it. Each part imports only from those before it.
 
     recording.py, profiles.py, observing.py   which instructions run, and on what types
     items.py, state.py     what stands for values and frames while code is being written
@@ -10,9 +10,11 @@ docs/speeding-up/specialiser.md explains it. Each part imports only from those b
     writer.py              guards, exits and forks
     holding.py             who owns each reference, and when an object gets made
     narrowing.py           from an object of any type to the type that was seen
+    control.py, conforming.py   branches and polls; items as the words of a shape
     general.py             the form of an instruction that works on anything
-    prelude.py             Python that stands in for some builtins, and finishes calls that have left
+    prelude.py             Python that stands in for some builtins
     operations/            the fast forms
     merging.py, units.py   where paths meet, and whole functions
+    finishing_importlib_bootstrap.py   finishes the calls that were under way at an exit
     entering.py, rebuilding.py, program.py    from a state of real bytecode into machine code, and back
 """

@@ -74,7 +74,7 @@ _ONLY_THE_LIST = _holders([object()], 0)
 def _taken_apart(
     values: Sequence[Any], index: int, others: int
 ) -> tuple[VirtualKind, Any, Sequence[Any]] | None:
-    """The kind, detail and fields of a virtual object that could stand for a value which so many others hold."""
+    """The kind, detail and fields of a virtual object for a value that so many others hold."""
     kind = type(values[index])
     if kind is tuple:
         return VirtualKind.TUPLE, None, values[index]
@@ -120,7 +120,8 @@ def pack(
 ) -> list[Any]:
     """Raises Misfit if the values haven't got the shapes. Only the caller's state may hold them besides.
 
-    The `lasting` variables keep their values until the call ends. If one is dead, its value follows the words.
+    The `lasting` variables keep their values until the call ends. If one is dead, its value follows the
+    words.
     """
     words, kept = list[Any](), list[Any]()
     for index, shape in enumerate(shapes):

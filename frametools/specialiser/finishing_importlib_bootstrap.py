@@ -1,8 +1,8 @@
 """Finishes the calls that were under way when machine code was left.
 
-A caller's real bytecode starts again at the instruction that made the call, with a *stand-in* for its operands.
-Whichever of the stand-in's methods CPython then calls runs the rest of the callee. So the result, or the
-exception, goes where it would have gone. The file's name hides these frames, as the driver's does.
+A caller's real bytecode starts again at the instruction that made the call, with a *stand-in* for its
+operands. Whichever of the stand-in's methods CPython then calls runs the rest of the callee. So the result,
+or the exception, goes where it would have gone. The file's name hides these frames, as the driver's does.
 """
 
 from __future__ import annotations

@@ -66,7 +66,10 @@ def _end_loop(w: PathWriter) -> None:
 
 
 def _needs_the_variables(w: PathWriter) -> bool:
-    """With no arguments, `super` looks at its caller's variables. A stub can give the real one both instead."""
+    """With no arguments, `super` looks at its caller's variables.
+
+    A stub can give the real one both instead.
+    """
     first = w.instruction.ops[0]
     if first.name == "load_super_attr":
         return not first.arg[1] and constant_of(w.operands(3)[0]) is not super
@@ -82,7 +85,10 @@ def _note_kinds(w: PathWriter, last: Any) -> None:
 
 
 def _entries(w: PathWriter, needed: int, replaced: int) -> list[Any]:
-    """What the stub is given. A method that hasn't been bound needn't be, and what is only passed over is None."""
+    """What the stub is given.
+
+    A method that hasn't been bound needn't be, and what is only passed over is None.
+    """
     entries, op = w.operands(needed), w.instruction.ops[0]
     if op.name == "call" and None in entries[:2]:
         if (method := holding.body_of(w, entries[0] or entries[1], VirtualKind.METHOD)) is not None:
@@ -102,7 +108,10 @@ def _stub(w: PathWriter, are_given: tuple[bool, ...]) -> Any:
 
 
 def _relayed(w: PathWriter, count: int, function: Any, skipped: int = 0) -> Any:
-    """Each inlined frame gets a real one around the call, for whatever looks up the stack. Some have theirs."""
+    """Each inlined frame gets a real one around the call, for whatever looks up the stack.
+
+    Some have theirs.
+    """
     for frame in [frame for frame in reversed(w.state.frames) if not frame.profile.is_prelude][skipped:]:
         profile, key = frame.profile, (frame.profile, frame.offset, function)
         if key not in w.experience.stubs:
@@ -126,7 +135,10 @@ def _run_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
 
 
 def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, stub: Any = None) -> Value:
-    """Takes so many operands off the stack, and gives a new reference. Only a stub's exception is caught here."""
+    """Takes so many operands off the stack, and gives a new reference.
+
+    Only a stub's exception is caught here.
+    """
     b = w.b
     result = _run_python(
         w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames))
@@ -144,7 +156,10 @@ def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
 def call_directly(
     w: PathWriter, function: Any, args: Sequence[Any], operands: int, kind: type | None = None
 ) -> None:
-    """For a builtin that looks at no frame, but may look for signals. It needs no stub unless there is a handler."""
+    """For a builtin that looks at no frame, but may look for signals.
+
+    It needs no stub unless there is a handler.
+    """
     if catching_frame(w.state) is not None or w.frame.profile.is_prelude:
         raise Unsupported("it may run a signal handler")
     result = call_python(w, function, args, operands)
@@ -154,7 +169,7 @@ def call_directly(
 
 
 def _catch(w: PathWriter, depth: int) -> None:
-    """Until a clause has taken the exception, an exit goes back to here and has real bytecode raise it again."""
+    """Until a clause has taken the exception, an exit goes back to here and raises it again."""
     state = w.state
     hidden = sum(not frame.profile.is_prelude for frame in state.frames[:depth])
     exception = Ref(calling.take_exception(w.b, w.run, hidden), Hold.OWNED)
@@ -185,7 +200,7 @@ def _unwind(w: PathWriter, handler: Handler | None) -> None:
 
 
 def _leave_with_block(w: PathWriter, block: WithCleanup) -> None:
-    """From here on the frame is at the block's start, so that real bytecode would find it outside the block."""
+    """From here on the frame is at the block's start, where real bytecode is outside the block."""
     b, frame = w.b, w.frame
     frame.offset, width = block.start, len(frame.stack) - block.depth
     args = [frame.stack[block.depth], holding.lent(w.state.temporaries[0].items[0])]

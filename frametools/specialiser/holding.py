@@ -1,8 +1,8 @@
 """Who owns each reference, and when an object gets made.
 
 A variable owns its reference, as in the interpreter. An entry of the stack mostly borrows one, which saves
-counting it. Before anything is released or any Python may run, what was borrowed from the heap is *secured*: it
-gets a reference of its own. What was borrowed from a variable gets one before that variable changes.
+counting it. Before anything is released or any Python may run, what was borrowed from the heap is *secured*:
+it gets a reference of its own. What was borrowed from a variable gets one before that variable changes.
 """
 
 from __future__ import annotations
@@ -86,7 +86,10 @@ def recall_loans(w: PathWriter, depth: int, slot: int | None = None) -> None:
 
 
 def release(w: PathWriter, items: Iterable[Any]) -> None:
-    """For items that have been taken out of the state. A virtual object that nothing else has goes with them."""
+    """For items that have been taken out of the state.
+
+    A virtual object that nothing else has goes with them.
+    """
     state, refs = w.state, list[Ref]()
     pending, in_use = [*leaves_of(items)][::-1], None
     while pending:
@@ -129,7 +132,10 @@ def take(w: PathWriter, count: int) -> list[Any]:
 
 
 def give(w: PathWriter, count: int, *results: Any) -> None:
-    """Ends an operation: its results take the place of its operands. One that is owned is not in the state yet."""
+    """Ends an operation: its results take the place of its operands.
+
+    One that is owned is not in the state yet.
+    """
     taken = take(w, count)
     w.frame.stack += results
     release(w, taken)
@@ -349,7 +355,10 @@ def kinds_address(w: PathWriter, kinds: Iterable[int]) -> int:
 def quietly(
     w: PathWriter, function: Any, *args: Item, kind: type | None = None, is_brief: bool = False
 ) -> Ref:
-    """Calls a builtin that runs no Python code on these arguments. If it raises, real bytecode calls it again."""
+    """Calls a builtin that runs no Python code on these arguments.
+
+    If it raises, real bytecode calls it again.
+    """
     if len(args) > calling.MOST_PARAMETERS:
         raise Unsupported("it has too many arguments")
     (kinds, values), address = _as_words(w, args), w.assumptions.keep(function)
@@ -404,5 +413,8 @@ def remains_of(w: PathWriter, items: list[Any]) -> tuple[Any, ...]:
 
 
 def _could_be_seen_to_die(w: PathWriter, item: Virtual) -> bool:
-    """For one that something else has too. An iterator's loop outlasts the variable that a comprehension has."""
+    """For one that something else has too.
+
+    An iterator's loop outlasts the variable that a comprehension has.
+    """
     return w.state.heap[item].kind not in COUNTED

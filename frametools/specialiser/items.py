@@ -1,7 +1,7 @@
 """An *item* stands for a value in a variable or on the stack, while code is being written.
 
-A number is a `Scalar` or is `Mixed`, as it is for the other front end. None stands for an unbound variable, and
-for a NULL on the stack.
+A number is a `Scalar` or is `Mixed`, as it is for the other front end. None stands for an unbound variable,
+and for a NULL on the stack.
 """
 
 from __future__ import annotations

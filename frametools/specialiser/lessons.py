@@ -34,7 +34,10 @@ class Experience:
 
 @dataclass
 class Guesses:
-    """What a pass over the code had to settle before it had seen all the paths. A wrong one spoils the pass."""
+    """What a pass over the code had to settle before it had seen all the paths.
+
+    A wrong one spoils the pass.
+    """
 
     headers: dict[object, tuple[Shape, ...] | None] = field(default_factory=dict)  # by the key of each place
     results: dict[Profile, Shape] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """Where paths meet. They agree on a shape for each item, and the words that differ become parameters.
 
 At most places, all the paths have arrived before any code follows. A loop's header is *open*: its shapes have
-to be guessed before the jumps back are seen. If one of those doesn't fit, the guess is widened for the next pass.
+to be guessed before the jumps back are seen. If one of those doesn't fit, the guess is widened for the next
+pass.
 """
 
 from __future__ import annotations
@@ -62,7 +63,7 @@ def _tidied_shapes(w: PathWriter, edge: Edge) -> tuple[Shape, ...]:
 
 
 def _agree(w: PathWriter, edges: Sequence[Edge], wanted: tuple[Shape, ...] | None) -> tuple[Shape, ...]:
-    """Making an object for one place changes the shape of each other place that has it, so this may repeat."""
+    """Making an object for one place changes the shape of the others that have it, so this may repeat."""
     while True:
         shapes = wanted
         for edge in edges:

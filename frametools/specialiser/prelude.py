@@ -1,6 +1,7 @@
 """Python that is compiled in the place of some builtins, so that a generator can be inlined into them.
 
-It is inlined as the user's code is. So if a guard fails half way, real bytecode finishes these very functions.
+It is inlined as the user's code is. So if a guard fails half way, real bytecode finishes these very
+functions.
 """
 
 from __future__ import annotations
@@ -28,7 +29,10 @@ _WORDS = range(-(1 << 63), 1 << 63)
 
 
 def let_python_run() -> object:
-    """Entering it runs handlers and other threads. In 3.11, making a set starts a collection if one is due."""
+    """Entering it runs handlers and other threads.
+
+    In 3.11, making a set starts a collection if one is due.
+    """
     return {None}
 
 
@@ -105,7 +109,7 @@ def truth_of_object(item: Any) -> bool:
 
 
 def sum_of(items: Iterator[Any], total: Any = 0) -> Any:
-    """It adds as `sum` does, which from 3.12 keeps what each addition of floats has lost, to add it at the end."""
+    """It adds as `sum` does, which from 3.12 keeps what adding floats has lost, and adds that last."""
     lost = 0.0
     for given in items:
         item = addend(total, given)

@@ -65,7 +65,10 @@ _KINDS: dict[int, type] = {
 
 
 class Profile:
-    """`kept` has the objects that marks stand for. Without it, nothing is observed and all is taken to run."""
+    """`kept` has the objects that marks stand for.
+
+    Without it, nothing is observed and all is taken to run.
+    """
 
     def __init__(
         self, code: types.CodeType, scopes: tuple[dict[str, Any], ...], kept: list[Any] | None
@@ -124,7 +127,7 @@ class Profile:
         return {*range(argument_count(self.code))} - changed
 
     def carried_slots(self, offset: int) -> list[int]:
-        """Those that the innermost loop around that offset changes for its next pass, if it is a short loop."""
+        """Those that the innermost loop around that offset changes for its next pass, if it is short."""
         return self._carried.get(offset, [])
 
     @functools.cached_property

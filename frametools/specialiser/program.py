@@ -65,7 +65,10 @@ def note_call(experience: Experience, profile: Profile, values: list[Any]) -> No
 
 
 def draft(experience: Experience, root: Profile, offset: int, values: list[Any]) -> Draft:
-    """A call with those values is waiting at that offset. Passes are made until no guess has to be widened."""
+    """A call with those values is waiting at that offset.
+
+    Passes are made until no guess has to be widened.
+    """
     started, guesses = time.thread_time(), Guesses()
     if (given := experience.arguments.get(root)) is not None:
         experience.parameters[root] = as_parameters(
@@ -100,7 +103,10 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
 
 @functools.cache
 def door() -> Any:
-    """`door()[entering]` runs machine code. A subscript, unlike a call, lets no handler run before its result is safe."""
+    """`door()[entering]` runs machine code.
+
+    A subscript, unlike a call, lets no handler run before its result is safe.
+    """
     return type("Door", (), {"__getitem__": builtin_function(calling.enter.address, ONE_ARGUMENT)})()
 
 
@@ -161,7 +167,10 @@ class Specialised:
         ]
 
     def quick_entering(self, profile: Profile) -> Callable[..., list[Any] | None] | None:
-        """As `entering`, from the state of a call, which goes on holding the arguments. So all must be lasting."""
+        """As `entering`, from the state of a call, which goes on holding the arguments.
+
+        So all must be lasting.
+        """
         entrance = self.entrances.get(Spot(profile, 0))
         source = entrance and entering.packing_source(
             entrance.shapes, argument_count(profile.code), self.assumptions.kept

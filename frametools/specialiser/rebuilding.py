@@ -44,7 +44,10 @@ class RebuiltFrame(NamedTuple):
 
 
 class Rebuilder:
-    """`finisher` gives what runs a frame to its end, by its depth. A generator needs none, as its loop resumes it."""
+    """`finisher` gives what runs a frame to its end, by its depth.
+
+    A generator needs none, as its loop resumes it.
+    """
 
     def __init__(
         self, point: ExitPoint, words: Sequence[Any], finisher: Callable[[int], Callable[[], Any]]
@@ -64,7 +67,10 @@ class Rebuilder:
         return made, self._raised if len(frames) - 1 in made else None
 
     def _exception(self, pending: BaseException | None) -> BaseException | None:
-        """What the innermost frame's instruction has raised, if anything. Real frames will take the stubs' place."""
+        """What the innermost frame's instruction has raised, if anything.
+
+        Real frames will take the stubs' place.
+        """
         state = self._state
         if not state.raises:
             return None

@@ -79,9 +79,7 @@ class PathState:
     known: dict[object, Any] = field(default_factory=dict)  # what is true until Python may have run
     # An object for a number, until any may have died. Under ("perhaps", number) it may be NULL.
     boxes: dict[object, Value] = field(default_factory=dict)
-    choices: dict[object, int] = field(
-        default_factory=dict
-    )  # the sightings that this instruction has ruled out
+    choices: dict[object, int] = field(default_factory=dict)  # how many types have been ruled out
     made: dict[Virtual, Ref] = field(default_factory=dict)  # the virtual objects that it has made real
     work: int = 0  # what plain Python would have done since the fuel was last counted down
     # An exit can go back to either of these states, as nothing has been done since that would show. The
@@ -125,7 +123,7 @@ class PathState:
             yield from leaves_of(items)
 
     def replace(self, change: Callable[[Any], Any], kind: type, spared: int = 0) -> None:
-        """Puts `change(item)` in the place of each item of that kind, but for some at the top of the stack."""
+        """Puts `change(item)` in the place of each item of that kind, but for the stack's top few."""
 
         def changed(item: Any) -> Any:
             if type(item) is kind:

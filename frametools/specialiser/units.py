@@ -28,7 +28,8 @@ from frametools.specialiser.shapes import ANY_OBJECT, Shape, joined
 from frametools.specialiser.state import NOT_BEGUN, Activation, CallEnding, PathState
 from frametools.specialiser.writer import Compilation, ExitCause, ExitPoint, PathWriter, can_start_at
 
-# It is given the shapes that the paths to a loop have, or None, and widens them for the call that waits there.
+# It is given the shapes that the paths to a loop have, or None, and widens them for the call that waits
+# there.
 Seed = Callable[[tuple[Shape, ...] | None], tuple[Shape, ...]]
 _MOST_INSTRUCTIONS = 20_000
 _ONLY_MOVE = frozenset({"const", "null", "pop", "copy", "swap", "load_fast", "jump"})
@@ -296,7 +297,10 @@ def _values_in(state: PathState) -> dict[Value, int]:
 
 
 def _write_exits(w: PathWriter, exits: list[ExitPoint]) -> None:
-    """Exits whose oldest values are the same share the code that hands those over. So it grows as the code does."""
+    """Exits whose oldest values are the same share the code that hands those over.
+
+    So it grows as the code does.
+    """
     b, first = w.b, len(w.compilation.exits) - len(exits)
     values: dict[PathState, dict[Value, int]] = {}
     ends: dict[tuple[Value, ...], JumpTarget] = {(): b.target()}

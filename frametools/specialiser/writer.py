@@ -1,7 +1,8 @@
 """What the rule for an operation can ask for: guards, exits, forks, and what was seen.
 
-A rule checks first and changes things last. If a guard fails, the code takes an *exit*, and real bytecode goes
-on from the last checkpoint. At a spot where that has happened often, the instruction's general form runs instead.
+A rule checks first and changes things last. If a guard fails, the code takes an *exit*, and real bytecode
+goes on from the last checkpoint. At a spot where that has happened often, the instruction's general form runs
+instead.
 """
 
 from __future__ import annotations
@@ -283,7 +284,7 @@ def can_start_at(frame: Activation) -> bool:
 
 
 def catching_frame(state: PathState) -> Activation | None:
-    """The frame whose `except` has been seen to catch what the present instruction raises, if there is one."""
+    """The frame whose `except` has been seen to catch what the present instruction raises, if any."""
     for frame in reversed(state.frames):
         if (handler := frame.instruction.handler) is not None and not frame.has_returned:
             if frame.profile.has_caught(handler):

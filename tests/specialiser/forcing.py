@@ -1,4 +1,4 @@
-"""Forces the specialiser on: the first call is observed from its start, and the later ones are machine code."""
+"""Forces the specialiser on: the first call is observed from its start, and later ones are machine code."""
 
 import array
 import contextlib
@@ -28,8 +28,8 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     """Gives a set of words for what has happened. Functions have to be compiled inside the block.
 
     With `leaving_every`, each jump back polls, and one in so many guards and instructions fails. With
-    `after_crossings`, the first call is compiled half way. If all is `unreliable`, a guard that fails leads to
-    the general form.
+    `after_crossings`, the first call is compiled half way. If all is `unreliable`, a guard that fails leads
+    to the general form.
     """
     seen, crossings, _COUNTER[0] = set(), [0], 0
     require, note_run, cross = PathWriter.require, spells.Spells.note_run, spells.Spells.cross

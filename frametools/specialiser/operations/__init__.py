@@ -1,7 +1,7 @@
 """The fast forms. Each takes the writer and its operation's argument, and works on the top of the stack.
 
-One that raises `Unsupported` leaves the whole instruction to its general form. Importing a module of them adds
-them to the table.
+One that raises `Unsupported` leaves the whole instruction to its general form. Importing a module of them
+adds them to the table.
 """
 
 from frametools.specialiser.operations import (  # noqa: F401

@@ -181,7 +181,7 @@ def _bit_length(w: PathWriter, item: Item, /) -> Item:
 
 @builtin(prelude.addend)
 def _addend(w: PathWriter, total: Item, item: Item, /) -> Item:
-    """An integer that outgrows its word fails a guard in the addition, and is then left to the real function."""
+    """An integer that outgrows its word fails a guard here, and is left to the real function."""
     try:
         found = view(w, item)
     except Unsupported:

@@ -187,7 +187,7 @@ def call_function(
 
 
 def _suits_inlining(w: PathWriter, generator: Profile) -> bool:
-    """It can be dropped half way with nothing to run, and the code of its consumer is repeated for each yield."""
+    """It can be dropped half way with nothing to run, and has few yields, as each repeats its consumer."""
     instructions, code = generator.instructions.values(), generator.code
     names = [op.name for each in instructions for op in each.ops]
     has_handlers = any(each.handler and generator.intercepts(each.handler) for each in instructions)

@@ -81,7 +81,10 @@ def length(w: PathWriter, item: Any, kind: type) -> Value | None:
 
 
 def truth(w: PathWriter, may_call: bool = True) -> Value | None:
-    """Of the top of the stack. None if a method will put its answer there, for the operation to start again."""
+    """Of the top of the stack.
+
+    None if a method will put its answer there, for the operation to start again.
+    """
     item = view(w, w.frame.stack[-1])
     if isinstance(item, Scalar):
         return truth_of(w, item)

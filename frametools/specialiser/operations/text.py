@@ -84,7 +84,8 @@ for _name in [
 quiet_methods(
     str,
     """capitalize casefold center count endswith find index ljust lstrip partition removeprefix removesuffix
-    replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title zfill""",
+    replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title
+    zfill""",
 )
 quiet_methods(bytes, "count endswith find hex index startswith")
 

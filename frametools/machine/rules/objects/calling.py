@@ -248,7 +248,7 @@ def _measure_depth(b: Builder, run: Value) -> None:
 
 @Subroutine
 def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
-    """Compiled calls have no frames, so their depth counts against the recursion limit only while Python runs."""
+    """Compiled calls have no frames, so they count against the recursion limit only while Python runs."""
     thread = get(b, run, RunWord.THREAD)
 
     def add_to_limit(change: Value) -> None:
@@ -320,7 +320,10 @@ def poll(b: Builder, run: Value, function: Value) -> Value:
 
 @Subroutine
 def _record(b: Builder, run: Value, kinds: Value) -> Value:
-    """A list of the exit's number, the work done, the exception or None, and the values. NULL if it raises."""
+    """A list of the exit's number, the work done, the exception or None, and the values.
+
+    NULL if it raises.
+    """
     error = take_exception(b, run, 0)
     count = _box_words(b, run, kinds)
     fuel = b.sub(planned(b, run, PlanWord.FUEL), get(b, run, RunWord.FUEL))
@@ -352,7 +355,9 @@ def leave(b: Builder, run: Value) -> None:
 
 @Subroutine
 def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
-    """Has Python finish a compiled call that has left. Gives HAS_FINISHED if its result is in the run's words.
+    """Has Python finish a compiled call that has left.
+
+    Gives HAS_FINISHED if its result is in the run's words.
 
     Otherwise it gives NULL, or a result that hasn't got the usual shape.
     """

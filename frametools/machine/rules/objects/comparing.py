@@ -1,4 +1,4 @@
-"""Hashes and compares objects that have no Python code for that: numbers, strings, tuples, and bare identities."""
+"""Hashes and compares objects that need no Python code for it: numbers, strings, tuples and identities."""
 
 from __future__ import annotations
 
@@ -215,7 +215,10 @@ def part_order(b: Builder, letter: str, held: Value, part: Value) -> Value:
 
 
 def key_order(b: Builder, pattern: str, held: Value, parts: Sequence[Value]) -> Value:
-    """A *pattern* is the letter of one part, or "t" and the letters of a tuple's. It tells only what is equal."""
+    """A *pattern* is the letter of one part, or "t" and the letters of a tuple's.
+
+    It tells only what is equal.
+    """
     if pattern[0] != "t":
         return part_order(b, pattern, held, parts[0])
     result, kind = b.variable(I64), type_of(b, held)

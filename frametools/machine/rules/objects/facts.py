@@ -1,7 +1,7 @@
 """Checks the *facts* that compiled code relies on, such as which function a global or a method is.
 
-Nothing can change one unless Python runs. So they are checked only when some code is about to rely on one, and
-the run is stale. They are the rows of an array, each of which is a `FactRow`.
+Nothing can change one unless Python runs. So they are checked only when some code is about to rely on one,
+and the run is stale. They are the rows of an array, each of which is a `FactRow`.
 """
 
 from __future__ import annotations
@@ -57,7 +57,8 @@ def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
         with b.when(b.ne(found, WAS_EMPTY)):
             b.perform(c_function("Py_DecRef"), found)
         return b.select(b.eq(found, WAS_EMPTY), 0, found)
-    # CPython numbers the keys of a dict whose names it has looked up, and takes the number away if they change.
+    # CPython numbers the keys of a dict whose names it has looked up, and takes the number away if they
+    # change.
     keys = b.read(table, objects.DICT_KEYS, "keys")
     version = b.op("zext", b.read(keys, objects.KEYS_VERSION, "keys", I32), to=I64)
     is_same = b.all(

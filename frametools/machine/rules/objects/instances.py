@@ -1,4 +1,4 @@
-"""The attributes that an instance keeps in its values or its dict. native/layouts/objects.py has the layouts."""
+"""The attributes that an instance keeps in its values or its dict. native/layouts/ says where they lie."""
 
 from __future__ import annotations
 

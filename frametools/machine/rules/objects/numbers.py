@@ -95,7 +95,10 @@ def float_value(b: Builder, number: Value) -> Value:
 
 @saving_registers
 def put_int(b: Builder, run: Value, place: Value, value: Value) -> Operand:
-    """Stores it in a word that owns a reference, or is NULL. An object that only that word has is used again."""
+    """Stores it in a word that owns a reference, or is NULL.
+
+    An object that only that word has is used again.
+    """
     old, shared = b.read(place, 0, "item"), b.sub(value, _LEAST_SHARED)
     with b.when(b.op("ult", shared, len(_SHARED))):
         made = b.read(b.add(b.mul(shared, 8), _SHARED.buffer_info()[0]), 0, "constant")
@@ -208,7 +211,10 @@ def _wide_divmod(b: Builder, need: Need, scratch: Value, x: Value, y: Value) -> 
 
 @Subroutine
 def _divide_two_words(b: Builder, high: Value, low: Value, divisor: Value, quotient: Value) -> Value:
-    """Long division of unsigned numbers by half words, as no library is sure to have it. Gives the remainder."""
+    """Long division of unsigned numbers by half words, as no library is sure to have it.
+
+    Gives the remainder.
+    """
     b.write(quotient, 0, "WORDS", constant(0, I256))
     b.write(quotient, 8, "WORDS", b.op("udiv", high, divisor))
     # The divisor is shifted until its top bit is set, so that each guess is at most two too large.

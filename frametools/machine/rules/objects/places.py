@@ -1,7 +1,7 @@
 """A *place* is a word in an object that owns a reference: a list's item, an attribute, a key's value.
 
-With the GIL, code finds the place and then reads or writes it. Without it, another thread could move the place
-in between, or free what it held. So there both steps are one routine, which has the object locked.
+With the GIL, code finds the place and then reads or writes it. Without it, another thread could move the
+place in between, or free what it held. So there both steps are one routine, which has the object locked.
 """
 
 from __future__ import annotations

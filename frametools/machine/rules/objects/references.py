@@ -1,4 +1,7 @@
-"""Counting references. Dropping the last one may run any Python code, unless the object is known to be plain."""
+"""Counting references.
+
+Dropping the last one may run any Python code, unless the object is known to be plain.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Functions in the loop IR that all compiled code shares. Each is compiled once, when some code first needs it."""
+"""Functions in the loop IR that all compiled code shares.
+
+Each is compiled once, when some code first needs it.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,10 @@ class Subroutine:
 
 
 def saving_registers(body: Body) -> Subroutine:
-    """It saves the registers that it uses, so that a loop needn't. That suits one that is short, or rarely called."""
+    """It saves the registers that it uses, so that a loop needn't.
+
+    That suits one that is short, or rarely called.
+    """
     return Subroutine(body, SAVING + body.__name__.lstrip("_"))
 
 
