@@ -1,13 +1,15 @@
 """Has CPython call machine code before each instruction of chosen functions, for a while.
 
 The callee can't be Python, as signal handlers and other threads would then run between any two instructions.
-From 3.12 this uses `sys.monitoring`, where an instruction that has been seen enough costs nothing more. In 3.11
-it is a trace function, which only the present thread has.
+From 3.12 this uses `sys.monitoring`, where an instruction that has been seen enough costs nothing more.
+In 3.11 it is a trace function, which only the present thread has.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
 import sys
 from collections.abc import Callable, Iterable
 from types import CodeType
@@ -19,6 +21,7 @@ _monitoring: Any = getattr(sys, "monitoring", None)
 HAS_MONITORING = _monitoring is not None
 ENOUGH = _monitoring.DISABLE if HAS_MONITORING else None  # A callback returns this, to hear no more.
 _TOOLS = (5, 4, 3)  # The first is meant for optimisers, and the others have no use assigned.
+_NUMBERS = itertools.count(1)
 
 
 class Stepping:
@@ -26,12 +29,17 @@ class Stepping:
 
     In 3.11 it is a `Py_tracefunc`, and finds new code itself. Otherwise it gets an array of the code and the
     offset, and `meet` hears of each function that starts.
+
+    Any thread or signal handler may stop it at any moment, so a lock could deadlock. Instead, whoever
+    finds that the tool has been freed meanwhile, as a `ValueError` tells, has nothing left to do.
     """
 
     def __init__(self, callback: int, owner: object, meet: Callable[[CodeType], object]) -> None:
         self._callback, self._owner, self._meet = callback, owner, meet
         self._tool: int | None = None
+        self._name = f"frametools {next(_NUMBERS)}"  # It mustn't free a tool that a later one has taken.
         self._codes: list[CodeType] = []
+        self._is_stopped = False
 
     def start(self, codes: Iterable[CodeType]) -> bool:
         """False if a debugger or some other tool is in the way."""
@@ -44,37 +52,54 @@ class Stepping:
         free = [tool for tool in _TOOLS if _monitoring.get_tool(tool) is None]
         if not free:
             return False
-        self._tool, events = free[0], _monitoring.events
-        _monitoring.use_tool_id(self._tool, "frametools")
-        callback = builtin_function(self._callback, ARGUMENT_ARRAY, self._owner)
-        _monitoring.register_callback(self._tool, events.INSTRUCTION, callback)
-        _monitoring.register_callback(self._tool, events.PY_START, self._on_start)
-        _monitoring.restart_events()
-        _monitoring.set_events(self._tool, events.PY_START)
+        try:
+            self._use(free[0])
+        except ValueError:  # Another thread has taken that tool, or has stopped this.
+            return False
         for code in codes:
             self.include(code)
-        return True
+        if self._is_stopped:  # That may have come before the tool was taken.
+            self.stop()
+        return not self._is_stopped
+
+    def _use(self, tool: int) -> None:
+        self._tool, events = tool, _monitoring.events
+        _monitoring.use_tool_id(tool, self._name)
+        callback = builtin_function(self._callback, ARGUMENT_ARRAY, self._owner)
+        _monitoring.register_callback(tool, events.INSTRUCTION, callback)
+        _monitoring.register_callback(tool, events.PY_START, self._on_start)
+        _monitoring.restart_events()
+        _monitoring.set_events(tool, events.PY_START)
 
     def _on_start(self, code: CodeType, offset: int) -> object:
         self._meet(code)
         return ENOUGH
 
     def include(self, code: CodeType) -> None:
-        if (tool := self._tool) is not None:
+        if (tool := self._tool) is not None and not self._is_stopped:
             self._codes.append(code)
-            _monitoring.set_local_events(tool, code, _monitoring.events.INSTRUCTION)
+            with contextlib.suppress(ValueError):
+                _monitoring.set_local_events(tool, code, _monitoring.events.INSTRUCTION)
 
     def stop(self) -> None:
         """It can be called again, if a signal handler has cut it short."""
+        self._is_stopped = True
         if not HAS_MONITORING and sys.gettrace() is self._owner:
             sys.settrace(None)
         if (tool := self._tool) is None:
             return
-        if _monitoring.get_tool(tool) == "frametools":
-            _monitoring.set_events(tool, 0)
-            for code in self._codes:
-                _monitoring.set_local_events(tool, code, 0)
-            for event in _monitoring.events.INSTRUCTION, _monitoring.events.PY_START:
-                _monitoring.register_callback(tool, event, None)
-            _monitoring.free_tool_id(tool)
-        self._tool, self._codes = None, []
+        try:
+            if _monitoring.get_tool(tool) == self._name:
+                self._free(tool)
+        except ValueError:
+            if _monitoring.get_tool(tool) == self._name:  # So a signal handler has raised it.
+                raise
+        self._codes = []
+
+    def _free(self, tool: int) -> None:
+        _monitoring.set_events(tool, 0)
+        for code in self._codes:
+            _monitoring.set_local_events(tool, code, 0)
+        for event in _monitoring.events.INSTRUCTION, _monitoring.events.PY_START:
+            _monitoring.register_callback(tool, event, None)
+        _monitoring.free_tool_id(tool)
