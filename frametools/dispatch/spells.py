@@ -78,17 +78,14 @@ class Spells:
         # While all is settled, a call needs only this: the code, its entrance, and what packs the arguments.
         self.shortcut: tuple[Specialised, Spot, Callable[..., list[Any] | None]] | None = None
         self._lock = threading.Lock()
-        self._calls, self._counted = (
-            0,
-            0,
-        )  # how many are under way, and up to when their time has been counted
+        self._calls: list[None] = []  # one for each that is under way. Unlike a count, it loses no update.
+        self._counted = 0  # Their time has been counted up to here.
         self._ran = self._all_in_machine_code = self._credited = 0  # The last has been lent for compiling.
         self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
         self._began = self._spell_began = 0  # the latest call, and the latest spell
         self._cost = 0.0  # that compiling has been found to have
-        self._crossed: dict[
-            int, tuple[int, CodeType | None]
-        ] = {}  # by depth, when and where that last happened
+        # By depth, when and where that last happened.
+        self._crossed: dict[int, tuple[int, CodeType | None]] = {}
         self._exits: collections.Counter[ExitPoint] = collections.Counter()
         self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
         self._sightings: dict[Spot, object] = {}
@@ -115,12 +112,12 @@ class Spells:
             self._begin_spell()
         elif self._is_observing():
             self._observe()
-        self._calls += 1
-        return self._spell_began if self.stage is SpellStage.OBSERVING and self._calls == 1 else 0
+        self._calls.append(None)
+        return self._spell_began if self.stage is SpellStage.OBSERVING and len(self._calls) == 1 else 0
 
     def end_call(self, spell: int, start: Start | None) -> None:
         """`spell` is what `begin_call` gave, and `start` is None unless the call was here from its start."""
-        self._calls -= 1
+        self._calls.pop()
         if self._calls:
             return
         self.observer.stop()
@@ -162,9 +159,8 @@ class Spells:
         self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None
     ) -> None:
         """`covered` is None if only a callee has left."""
-        if (
-            covered is not None and started < self._began
-        ):  # It took the shortcut, so its time has yet to be counted.
+        # If it took the shortcut, its time has yet to be counted.
+        if covered is not None and started < self._began:
             self._ran, self._since = self._ran + self._began - started, self._since + self._began - started
         time = clock() - started
         self._in_machine_code, self._all_in_machine_code = (

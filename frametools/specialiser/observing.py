@@ -93,21 +93,24 @@ class Observer:
             profile.ask_for(self.samples)
         self._index[1] = id(sys.modules["numpy"].ndarray) if has_numpy_2() else 0
         self._index[0], Observer.at_work = _MOST_EVENTS, self
-        self._stepping = Stepping(CALLBACK.address, (self._index, self._kept, self._meet), self._meet)
-        if not self._stepping.start(
+        stepping = self._stepping = Stepping(
+            CALLBACK.address, (self._index, self._kept, self._meet), self._meet
+        )
+        has_started = stepping.start(
             [code for code, table in list(self._tables.values()) if table is not None]
-        ):
+        )
+        if not has_started:
             self.stop()
-        return self._stepping is not None
+        return has_started
 
     def look_harder(self) -> None:
         self.samples *= _MORE_SAMPLES
 
     def stop(self) -> None:
         self._index[0] = 0
-        if self._stepping is not None:
-            self._stepping.stop()
-        self._stepping = None
+        stepping, self._stepping = self._stepping, None
+        if stepping is not None:
+            stepping.stop()
         if Observer.at_work is self:
             Observer.at_work = None
 
