@@ -81,6 +81,8 @@ b: `$i in xs;$i not in ys;xs == ys;xs < ys;xs is ys;xs`
 a: `xs;xs[:i];xs[::-1];xs[-2:];xs.copy();[$i] * (i % 3);[*xs, i]`
 S: `xs[$j] = $i;ys[$j] += $m;xs[0], xs[$j] = xs[$j], xs[0];xs.append($i);xs.insert($j, $i);xs.reverse()`
 S: `xs.sort();xs += [$i];xs.extend((i, $i));xs[1:2] = [$i, i];xs[:2] = ys[1::-1];xs[:3:2] = i, $i`
+a: `list(zip(xs, ys));tuple(reversed(xs));set(reversed(ys));list(enumerate(xs));any(reversed(xs))`
+S: `xs[1:] = reversed(ys);ys.extend(reversed(xs[:2]));n += sum(reversed(xs));a = max(reversed(ys))`
 S: `ys = (xs + ys)[:6];xs, ys = ys, xs;a, b = xs[:2];a, *kept, b = xs;ys = [i, $i] * 2`
 S: if len(xs) > 4:\n\t`n += xs.pop();a = xs.pop($j);del xs[$j];del xs[1:3];xs.remove(xs[$j])`
 """,
