@@ -1,8 +1,8 @@
 """A *stub* is a function that runs one instruction of some code, on operands that it is given.
 
 It has that code's name, file, globals and position. So CPython itself does the work, with its own errors, and
-whatever looks at its caller finds the user's line. No handler runs on entering one, and its frame keeps none of
-the operands, in case a traceback keeps the frame.
+whatever looks at its caller finds the user's line. No handler runs on entering one, and its frame keeps none
+of the operands, in case a traceback keeps the frame.
 """
 
 from __future__ import annotations
@@ -23,7 +23,28 @@ _OF_A_PLAIN_FUNCTION = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS
 _LOOKED_AT = {"import_from": 1, "match_kind": 1, "match_keys": 2, "match_exception": 2}
 # These need the real frame, or can't be seen from outside it.
 _NEED_THEIR_FRAME = frozenset(
-    ["load_fast", "store_fast", "delete_fast", "save_fast", "make_cell", "load_cell", "store_cell", "delete_cell", "return", "jump", "return_generator", "yield", "send", "cleanup_throw", "reraise", "enter_handler", "leave_handler", "wrap_stop_iteration", "exit_with", "load_namespace_or_cell"]
+    [
+        "load_fast",
+        "store_fast",
+        "delete_fast",
+        "save_fast",
+        "make_cell",
+        "load_cell",
+        "store_cell",
+        "delete_cell",
+        "return",
+        "jump",
+        "return_generator",
+        "yield",
+        "send",
+        "cleanup_throw",
+        "reraise",
+        "enter_handler",
+        "leave_handler",
+        "wrap_stop_iteration",
+        "exit_with",
+        "load_namespace_or_cell",
+    ]
 )
 _LAST_VARIABLE = ".stub"
 _TESTS = ("jump_if", "jump_or_pop")
@@ -72,8 +93,8 @@ def _depth_looked_at(op: Op, taken: int) -> int:
 def stub(code: CodeType, instruction: Instruction, are_given: Sequence[bool]) -> CodeType:
     """It takes the entries that the instruction needs, but for those that are NULL.
 
-    It returns the one value that the instruction leaves, or else a tuple of them. For a test it returns whether
-    the operand is false, and for a loop the next item or `EMPTY`.
+    It returns the one value that the instruction leaves, or else a tuple of them. For a test it returns
+    whether the operand is false, and for a loop the next item or `EMPTY`.
     """
     out = _begin(code, instruction, are_given)
     last = instruction.ops[-1].name
@@ -93,7 +114,7 @@ def stub(code: CodeType, instruction: Instruction, are_given: Sequence[bool]) ->
 
 
 def relay(code: CodeType, instruction: Instruction, count: int) -> CodeType:
-    """It stands for a caller's frame at that instruction, and passes so many arguments on to the one after them."""
+    """It stands for a caller's frame at that instruction, and calls what follows so many arguments."""
     out = _begin(code, instruction, [])
     _move_to_stack(out, count)
     out.add_null()
@@ -104,7 +125,7 @@ def relay(code: CodeType, instruction: Instruction, count: int) -> CodeType:
 
 
 def _unguarded(instruction: Instruction) -> Instruction:
-    # A stub has no `self` for `super` to find, so it passes on the class and the object that are on the stack.
+    # A stub has no `self` for `super` to find, so it passes on the class and the object from the stack.
     raw = tuple((name, arg | 2 if name == "LOAD_SUPER_ATTR" else arg) for name, arg in instruction.raw)
     return Instruction(0, 0, instruction.ops, None, None, instruction.position, raw, False)
 
@@ -139,7 +160,7 @@ def _write_next(out: ExcerptAssembler, instruction: Instruction) -> None:
 
 
 def _gather(out: ExcerptAssembler, stack: Sequence[Content], kept: int) -> None:
-    """Leaves only the result on the stack. Entries go by way of variables, as only a store can take a NULL."""
+    """Leaves only the result on the stack. Entries go through variables, as only a store can take a NULL."""
     results = [slot for slot, held in enumerate(stack) if slot >= kept and held is not Content.NULL]
     if len(results) != len(stack):
         for slot in reversed(range(len(stack))):

@@ -3,8 +3,8 @@
 Each register is assigned once, and can be used until its block ends. A value that must outlive its block, or
 go round a loop, is kept in a variable. An address is a 64-bit integer.
 
-A front end whose control flow isn't nested writes *sections* instead: each begins with a `label` and ends with
-a `jump`. A register can then be used wherever every path has assigned it.
+A front end whose control flow isn't nested writes *sections* instead: each begins with a `label` and ends
+with a `jump`. A register can then be used wherever every path has assigned it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Tests each offset in `objects.py` against objects whose contents are known, before machine code trusts any."""
+"""Tests each offset in `objects.py` against objects of known contents, before machine code trusts any."""
 
 from __future__ import annotations
 

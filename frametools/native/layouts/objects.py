@@ -60,8 +60,8 @@ TYPE_HASH, TYPE_COMPARE, TYPE_VERSION = (
 IS_A_CLASS = _structs.constants["Py_TPFLAGS_TYPE_SUBCLASS"]
 IS_IMMUTABLE = _structs.constants["Py_TPFLAGS_IMMUTABLETYPE"]
 # An instance keeps only the *values* of its attributes, until someone asks for its dict. Its class has the
-# keys. In 3.11 a word before the instance points to the values, and in 3.12 the dict's word does if it is odd.
-# From 3.13 they follow the instance, after a header that says whether they are still in use.
+# keys. In 3.11 a word before the instance points to the values, and in 3.12 the dict's word does if it is
+# odd. From 3.13 they follow the instance, after a header that says whether they are still in use.
 MANAGED_DICT = _structs.constants.get("MANAGED_DICT_OFFSET", -24)
 VALUES_POINTER = -32 if _VERSION < (3, 12) else None
 HAS_INLINE_VALUES = _VERSION >= (3, 13)
