@@ -3,6 +3,9 @@
 It needs an interpreter that has the `test` package, and `os.fork`. Each module runs three times in forked
 workers: plain, with `fullgraph=True`, and with breaks allowed. A test that doesn't pass plain isn't counted.
 With breaks allowed, a pass may mean only that the code fell back to plain Python.
+
+With `--specialiser`, which needs llvmlite, each test is run twice with the specialiser forced on: the first
+run is observed, and the second is machine code. Only a test that passes twice in plain Python is counted.
 """
 
 import argparse
@@ -21,6 +24,7 @@ import tempfile
 import types
 import unittest
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(1, str(Path(__file__).resolve().parent.parent))
 
@@ -34,6 +38,7 @@ WRAPPERS = {
     "with breaks": frametools.compile,
 }
 SECONDS_TO_IMPORT = 60
+WHOLLY, PARTLY = "ran as machine code to its end", "ran as machine code, and left it"
 
 
 def simplify_unittest():
@@ -69,7 +74,53 @@ def tests_in(suite):
         yield from tests_in(test) if isinstance(test, unittest.TestSuite) else [test]
 
 
-def work(module, wrap, is_wanted, folder, pipe):
+def run_once(wrap, test):
+    method, outcome = getattr(test, test._testMethodName), Outcome()
+    if isinstance(method, types.MethodType | types.FunctionType):
+        setattr(test, test._testMethodName, wrap(method))
+    unittest.TestSuite([test]).run(outcome)
+    return outcome
+
+
+def run_plain(test):
+    return run_once(lambda method: method, test)
+
+
+def run_plain_twice(test):
+    outcome = run_plain(test)
+    return run_plain(test) if outcome.status == "passed" else outcome
+
+
+def specialised(method):
+    compiled = frametools.compile(getattr(method, "__func__", method))
+    compiled.cache_clear.__self__.handover.begin()  # The tracer would keep what it can capture whole.
+    return types.MethodType(compiled, method.__self__) if isinstance(method, types.MethodType) else compiled
+
+
+def run_specialised(test, **forcing):
+    """The note of a test that passes says whether machine code ran."""
+    from frametools.specialiser import observing
+    from tests.specialiser.forcing import forced
+
+    # The tests are in the standard library, which the specialiser would leave as it is.
+    included = mock.patch.object(observing, "_WORKING_MODULES", observing._WORKING_MODULES | {"test"})
+    with included, forced(level=0, **forcing) as seen:
+        outcome = run_once(specialised, test)
+        if outcome.status == "passed":
+            outcome = run_plain(test)  # The method is still the compiled one.
+    if outcome.status == "passed" and "compiled" in seen:
+        outcome.note = PARTLY if "left" in seen else WHOLLY
+    return outcome
+
+
+# Most tests make new classes in each run, so that guards fail. Those lead to exits, or else to general forms.
+SPECIALISED = {
+    "with exits": run_specialised,
+    "general": functools.partial(run_specialised, unreliable=True),
+}
+
+
+def work(module, run, is_wanted, folder, pipe):
     """Sends each test's name before it runs, so that a hang or a crash can be put down to that test."""
     os.chdir(folder)
     null = os.open(os.devnull, os.O_RDWR)
@@ -79,14 +130,11 @@ def work(module, wrap, is_wanted, folder, pipe):
         if type(test).__module__ == "doctest" or not is_wanted(test.id()):
             continue
         pipe.send((test.id(), "started", ""))
-        method, outcome = getattr(test, test._testMethodName), Outcome()
-        if isinstance(method, types.MethodType | types.FunctionType):
-            setattr(test, test._testMethodName, wrap(method))
-        unittest.TestSuite([test]).run(outcome)
+        outcome = run(test)
         pipe.send((test.id(), outcome.status, outcome.note))
 
 
-def run_module(module, wrap, only, timeout):
+def run_module(module, run, only, timeout):
     """The status and note of each test. After a hang or a crash, a new worker goes on with the next one."""
     results, context = {}, multiprocessing.get_context("fork")
 
@@ -98,7 +146,7 @@ def run_module(module, wrap, only, timeout):
         reader, writer = context.Pipe(duplex=False)
         with tempfile.TemporaryDirectory() as folder, reader:
             with writer:
-                worker = context.Process(target=work, args=(module, wrap, is_wanted, folder, writer))
+                worker = context.Process(target=work, args=(module, run, is_wanted, folder, writer))
                 worker.start()
             try:
                 while reader.poll(timeout if running else SECONDS_TO_IMPORT):
@@ -119,6 +167,7 @@ def main():
     parser.add_argument("modules", nargs="*", default=[f"test_{name}" for name in MODULES.split()])
     parser.add_argument("--timeout", type=float, default=20, help="seconds for each test (default: 20)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the outcome of each test")
+    parser.add_argument("--specialiser", action="store_true", help="force the specialiser on")
     options = parser.parse_args()
     for module in ("support", *options.modules):
         if not importlib.util.find_spec("test") or not importlib.util.find_spec(f"test.{module}"):
@@ -126,14 +175,21 @@ def main():
     os.environ["FRAMETOOLS_STRICT"] = "1"
     logging.disable(logging.CRITICAL)
     simplify_unittest()
-    results = {label: {} for label in WRAPPERS}
-    print(f"{'Python ' + platform.python_version():28}{'tests':>7}" + "".join(f"{x:>13}" for x in WRAPPERS))
+    if options.specialiser:
+        baseline, runs = run_plain_twice, SPECIALISED
+    else:
+        baseline, runs = (
+            run_plain,
+            {label: functools.partial(run_once, wrap) for label, wrap in WRAPPERS.items()},
+        )
+    results = {label: {} for label in runs}
+    print(f"{'Python ' + platform.python_version():28}{'tests':>7}" + "".join(f"{x:>13}" for x in runs))
     for module in options.modules:
-        plain = run_module(f"test.{module}", lambda method: method, None, options.timeout)
+        plain = run_module(f"test.{module}", baseline, None, options.timeout)
         counted = {name for name, (status, _) in plain.items() if status == "passed"}
         row = f"{module:28}{len(counted):7}"
-        for label, wrap in WRAPPERS.items():
-            found = run_module(f"test.{module}", wrap, counted, options.timeout)
+        for label, run in runs.items():
+            found = run_module(f"test.{module}", run, counted, options.timeout)
             results[label] |= {
                 f"{module}:{name}": found.get(name, ("not run", "")) for name in sorted(counted)
             }
@@ -144,6 +200,9 @@ def main():
         share = counts["passed"] / max(len(outcomes), 1)
         details = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
         print(f"{label}: {share:.1%} of {len(outcomes):,} pass ({details})")
+        if options.specialiser:
+            notes = collections.Counter(note for _, note in outcomes.values())
+            print(f"    {notes[WHOLLY]:,} {WHOLLY}; {notes[PARTLY]:,} {PARTLY}")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
 
