@@ -162,17 +162,19 @@ class _RestOfCall:
 
     @uninterrupted
     def function(self, state: State) -> Any:
-        transfer, started = MAKE_TRANSFER[self._first, state], None
+        transfer, spell = MAKE_TRANSFER[self._first, state], 0
         del state
+        key = lambda: None  # noqa: E731  It is a new object, made with no call at which a handler could run.
+        self._spells.calls[key] = None
         try:
-            started = self._spells.begin_call()
+            spell = self._spells.begin_call()
         except BaseException as error:
             transfer = self.throwing(transfer[1], error)
         try:
             return drive(transfer)
         finally:
-            if started is not None:
-                self._spells.end_call(started, self._start)
+            del self._spells.calls[key]
+            self._spells.end_call(spell, self._start)
 
 
 class Crossing(Junction):

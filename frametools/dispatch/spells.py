@@ -78,7 +78,8 @@ class Spells:
         # While all is settled, a call needs only this: the code, its entrance, and what packs the arguments.
         self.shortcut: tuple[Specialised, Spot, Callable[..., list[Any] | None]] | None = None
         self._lock = threading.Lock()
-        self._calls: list[None] = []  # one for each that is under way. Unlike a count, it loses no update.
+        # Each that is under way puts a key here, in a step that neither threads nor handlers can spoil.
+        self.calls: dict[object, None] = {}
         self._counted = 0  # Their time has been counted up to here.
         self._ran = self._all_in_machine_code = self._credited = 0  # The last has been lent for compiling.
         self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
@@ -105,20 +106,18 @@ class Spells:
 
     def begin_call(self) -> int:
         now = clock()
-        if not self._calls:
+        if len(self.calls) == 1:
             self._counted = self._began = now
             self._ran_before = self._ran
         if self._pace.is_explaining and self.stage is SpellStage.RUNNING and not self.programs:
             self._begin_spell()
         elif self._is_observing():
             self._observe()
-        self._calls.append(None)
-        return self._spell_began if self.stage is SpellStage.OBSERVING and len(self._calls) == 1 else 0
+        return self._spell_began if self.stage is SpellStage.OBSERVING and len(self.calls) == 1 else 0
 
     def end_call(self, spell: int, start: Start | None) -> None:
         """`spell` is what `begin_call` gave, and `start` is None unless the call was here from its start."""
-        self._calls.pop()
-        if self._calls:
+        if self.calls:
             return
         self.observer.stop()
         self._count_time()
@@ -181,7 +180,7 @@ class Spells:
             self.programs = {root: each for root, each in self.programs.items() if each is not program}
 
     def wants_to_leave(self, program: Specialised) -> bool:
-        if not self._calls:  # It took the shortcut. The next call won't, and so its time will be counted.
+        if not self.calls:  # It took the shortcut. The next call won't, and so its time will be counted.
             self.shortcut = None
             return self._exits_in_stage > _FEW_EXITS
         self._count_time()
@@ -201,7 +200,7 @@ class Spells:
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
-        if not self._calls or not self._handover.is_in_force or (profile := self._profile(start)) is None:
+        if not self.calls or not self._handover.is_in_force or (profile := self._profile(start)) is None:
             return None
         if profile.globals is not start.scopes[0] or not rounds_to_nearest():
             return None
@@ -264,7 +263,7 @@ class Spells:
         elif self.stage is SpellStage.OBSERVING and self._since >= payoff.LONGEST_SPELL:
             if self._is_hot():
                 self._enter_stage(SpellStage.RIPE)
-            elif not self._calls or self._since >= 100 * payoff.LONGEST_SPELL:
+            elif not self.calls or self._since >= 100 * payoff.LONGEST_SPELL:
                 self._give_back("Its time goes to C code or to waiting, and not to its own instructions.")
 
     def _is_hot(self) -> bool:

@@ -19,7 +19,7 @@ from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.specialiser.conforming import kinds_of
 from frametools.specialiser.items import Hold, Lender, Ref, Remains, VirtualKind, constant_of
 from frametools.specialiser.operations.loops import LARGEST_COUNT
-from frametools.specialiser.operations.sequences import layout_of_value
+from frametools.specialiser.operations.sequences import ItemLayout, layout_of_value
 from frametools.specialiser.profiles import Profile, Sighting, Size
 from frametools.specialiser.shapes import (
     ANY_OBJECT,
@@ -40,6 +40,8 @@ _SAMPLES: list[Sequence[object]] = [[], (), "", "é", b"", bytearray(), array.ar
 _SAMPLES.append(type("Indexed", (), {"__getitem__": None})())  # NumPy's arrays have its iterator.
 _STEPS: dict[type, int] = {type(iter(each)): 1 for each in _SAMPLES}
 _STEPS |= {type(reversed([])): -1, reversed: -1}
+# These go over a subclass as they do over its base.
+_BY_ITERATOR: dict[type, ItemLayout] = {type(iter(cls())): (cls, "B") for cls in (list, tuple)}
 _OF_A_RANGE = type(iter(range(0)))
 _MOST_LOOKED_AT = 16  # parts of a dead variable's object
 
@@ -98,7 +100,9 @@ def _taken_apart(
         return (VirtualKind.ENUMERATE, None, args) if abs(args[1]) <= LARGEST_COUNT else None
     if kind is zip:
         return None if state or not args else (VirtualKind.ZIP, None, args)
-    layout = layout_of_value(args[0]) if state else None  # One that has run out has no index.
+    if not state:  # It has run out.
+        return None
+    layout = _BY_ITERATOR.get(kind) or layout_of_value(args[0])
     return layout and (VirtualKind.CURSOR, (layout, _STEPS[kind]), [args[0], state[0]])
 
 

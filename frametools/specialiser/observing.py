@@ -108,8 +108,7 @@ class Observer:
 
     def stop(self) -> None:
         self._index[0] = 0
-        stepping, self._stepping = self._stepping, None
-        if stepping is not None:
+        if (stepping := self._stepping) is not None:
             stepping.stop()
         if Observer.at_work is self:
             Observer.at_work = None

@@ -187,7 +187,7 @@ def _instance(detail: tuple[Any, ...], *values: Any) -> Any:
 
 
 def _cursor(detail: tuple[Any, int], sequence: Any, index: int) -> Any:
-    made: Any = iter(sequence) if detail[1] == 1 else reversed(sequence)
+    made: Any = detail[0][0].__iter__(sequence) if detail[1] == 1 else reversed(sequence)
     if detail[1] == -1 and not 0 <= index < len(sequence):  # One that is past the end has ended for good.
         index = -1
     made.__setstate__(index)

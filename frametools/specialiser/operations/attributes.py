@@ -10,7 +10,7 @@ from typing import Any
 from frametools.machine.rules.objects import instances, places
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.values import Scalar, Unsupported
-from frametools.native.layouts import objects
+from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
@@ -39,6 +39,8 @@ def _is_one_of(value: object, *kinds: type) -> bool:
 
 
 def method(w: PathWriter, function: Any, owner: Item) -> Item:
+    if type(function) is not types.FunctionType and not issubclass(kind_of(w, owner), function.__objclass__):
+        raise Unsupported("the method is another class's")
     return holding.virtual(w, VirtualKind.METHOD, [w.constant(function), holding.lent(owner)])
 
 
@@ -66,7 +68,9 @@ def _own_place(w: PathWriter, owner: Ref, cls: type, name: str, to_write: bool) 
     if objects.shared_keys(cls):
         index = w.assumptions.shared_key(cls, name)
         if index < 0 and to_write:
-            raise Unsupported("the class's instances don't share that attribute")
+            if FREE_THREADED:
+                raise Unsupported("the class's instances don't share that attribute")
+            w.experience.unreliable.add(w.spot)  # The general form adds it to a dict that lacks it.
         return instances.attribute_place(to_write), owner.address, objects.inline_values(cls), index, key
     offset = objects.MANAGED_DICT if objects.has_managed_dict(cls) else cls.__dictoffset__
     if offset and (to_write or (offset < 0 and not objects.has_managed_dict(cls))):

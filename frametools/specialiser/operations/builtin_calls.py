@@ -48,6 +48,8 @@ from frametools.specialiser.writer import PathWriter
 @builtin(len)
 def _len(w: PathWriter, item: Any, /) -> Item | None:
     kind = kind_of(w, item)
+    if kind is range:
+        return holding.quietly(w, len, item, kind=int, is_brief=True)
     size = arrays.length_of_array(w, item) if arrays.is_an_array(kind) else length(w, item, kind)
     if size is not None:
         return integer(size)

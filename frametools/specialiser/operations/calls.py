@@ -41,11 +41,11 @@ def _call(w: PathWriter, shape: CallShape) -> None:
         args.insert(0, upper)
     callee = lower or upper
     if (method := holding.body_of(w, callee, VirtualKind.METHOD)) is not None:
-        _share_sightings(w, method.fields[0], operands)
+        _share_sightings(w, *method.fields, operands=operands)
     call(w, callee, args, names, operands)
 
 
-def _share_sightings(w: PathWriter, function: Item, operands: int) -> None:
+def _share_sightings(w: PathWriter, function: Item, owner: Item, *, operands: int) -> None:
     """The interpreter had a method's function in one of two entries, bound or not."""
     sightings = [
         each for depth in (operands, operands - 1) for each in w.frame.profile.seen(w.frame.offset, depth)
@@ -55,12 +55,17 @@ def _share_sightings(w: PathWriter, function: Item, operands: int) -> None:
     ]
     if isinstance(function, Ref):
         w.sightings[function.address] = tuple(codes)
+    is_unbound = any(each.kind is types.MethodDescriptorType for each in sightings)
+    if isinstance(owner, Ref) and is_unbound:
+        w.sightings.setdefault(owner.address, w.frame.profile.seen(w.frame.offset, operands - 1))
 
 
 def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], operands: int) -> None:
     b = w.b
     if (method := holding.body_of(w, callee, VirtualKind.METHOD)) is not None:
         function, owner = map(holding.lent, method.fields)
+        if (rule := BUILTINS.get(key_of(constant_of(function)))) is not None:
+            return _call_builtin(w, rule, [owner, *args], names, operands, is_checked=True)
         return call(w, function, [owner, *args], names, operands)
     known = constant_of(callee)
     if known is not UNKNOWN and (rule := BUILTINS.get(key_of(known))) is not None:
@@ -99,16 +104,25 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
 
 
 def _call_builtin(
-    w: PathWriter, rule: BuiltinRule, args: list[Any], names: Sequence[str], operands: int
+    w: PathWriter,
+    rule: BuiltinRule,
+    args: list[Any],
+    names: Sequence[str],
+    operands: int,
+    is_checked: bool = False,
 ) -> None:
+    """It `is_checked` if the first argument is known to be of a method's class."""
     name = rule.function.__qualname__
     positional, keywords = (
         args[: len(args) - len(names)],
         dict(zip(names, args[len(args) - len(names) :], strict=True)),
     )
     check_arguments(rule.write, name, w, *positional, **keywords)
-    if type(rule.function) is types.MethodDescriptorType and not issubclass(
-        kind_of(w, args[0]), rule.function.__objclass__
+    is_a_method = type(rule.function) in (types.MethodDescriptorType, types.WrapperDescriptorType)
+    if (
+        is_a_method
+        and not is_checked
+        and not (positional and issubclass(kind_of(w, args[0]), rule.function.__objclass__))
     ):
         raise Unsupported(f"{name} is given another class")
     w.taking = operands

@@ -89,9 +89,11 @@ def python_method(w: PathWriter, kind: type, name: str) -> Item:
     return w.constant(found)
 
 
-def _as_sequence(w: PathWriter, kind: type, name: str) -> type | None:
-    """A named tuple counts as a tuple."""
-    return kind if kind in SEQUENCES else tuple if inherits(w, kind, tuple, name) else None
+def as_sequence(w: PathWriter, kind: type, name: str) -> type | None:
+    """A subclass, such as a named tuple, counts as its base if it leaves that method alone."""
+    if kind in SEQUENCES:
+        return kind
+    return next((base for base in (tuple, list) if inherits(w, kind, base, name)), None)
 
 
 def subscript(w: PathWriter) -> None:
@@ -103,7 +105,7 @@ def subscript(w: PathWriter) -> None:
         and -len(body.fields) <= index < len(body.fields)
     ):
         result = holding.lent(body.fields[index])
-    elif (base := _as_sequence(w, kind, "__getitem__")) is not None:
+    elif (base := as_sequence(w, kind, "__getitem__")) is not None:
         if (bounds := _slice_of(w, key)) is not None:
             result = get_slice(w, holding.boxed(w, container), base, key, bounds)
         else:
@@ -111,7 +113,7 @@ def subscript(w: PathWriter) -> None:
             result = get_item(w, holding.boxed(w, container), base, key)
     elif inherits(w, kind, dict, "__getitem__"):
         result = _value_in(w, container, kind, key)
-    elif kind is collections.deque:
+    elif kind in (collections.deque, range):
         result = holding.quietly(w, operator.getitem, container, integer(index_of(w, key)), is_brief=True)
     elif arrays.is_an_array(kind):
         result = arrays.get_element(w, container, key)
@@ -144,10 +146,10 @@ def _value_in(w: PathWriter, table: Ref, kind: type, key: Item) -> Item:
 def _store_item(w: PathWriter, _: None) -> None:
     item, container, key = w.operands(3)
     kind = kind_of(w, container)
-    if kind in SEQUENCES:
+    if kind in SEQUENCES or inherits(w, kind, list, "__setitem__"):
         if kind is list and (bounds := _slice_of(w, key)) is not None:
             return set_slice(w, container, bounds, item)
-        set_item(w, holding.boxed(w, container), kind, key, item)
+        set_item(w, holding.boxed(w, container), kind if kind in SEQUENCES else list, key, item)
     elif inherits(w, kind, dict, "__setitem__"):
         store_in_dict(w, container, key, item, 3)
     elif kind is collections.deque:
@@ -344,7 +346,7 @@ def _unpack(w: PathWriter, arg: tuple[int, int | None]) -> None:
     count, after = arg
     sequence = w.frame.stack[-1]
     kind, body = kind_of(w, sequence), holding.body_of(w, sequence, VirtualKind.TUPLE)
-    base = _as_sequence(w, kind, "__iter__")
+    base = as_sequence(w, kind, "__iter__")
     if after is not None and kind is list and not FREE_THREADED:
         return holding.give(w, 1, *reversed(unpack_with_a_star(w, sequence, count, after)))
     if after is not None or base is None or (body is not None and len(body.fields) != count):

@@ -139,9 +139,9 @@ def _is_inlined(w: PathWriter, profile: Profile) -> bool:
     if any(frame.profile is profile for frame in frames) or profile.calls_itself:
         return False
     size, copies = len(profile.reached), w.compilation.inlined.get(profile, 0)
-    is_small = (
-        size <= payoff.ALWAYS_INLINED or size * (copies + 1) <= payoff.MOST_INLINED or profile.is_generator
-    )
+    is_hot = w.spot.profile.hits(w.spot.offset) >= payoff.HOT_INSTRUCTION
+    is_small = size <= payoff.ALWAYS_INLINED or (is_hot and size * (copies + 1) <= payoff.MOST_INLINED)
+    is_small |= profile.is_generator
     return (
         is_small and len(frames) < payoff.DEEPEST_INLINED and w.compilation.instructions < payoff.LONG_PROGRAM
     )

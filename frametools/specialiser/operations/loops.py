@@ -16,7 +16,7 @@ from frametools.specialiser.items import COUNTED, Hold, Item, Ref, Virtual, Virt
 from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import index_of, kind_of
 from frametools.specialiser.operations import arrays
-from frametools.specialiser.operations.containers import inherits
+from frametools.specialiser.operations.containers import as_sequence, inherits
 from frametools.specialiser.operations.frames import resume
 from frametools.specialiser.operations.sequences import LIST_REVERSED, SEQUENCES, item_at, layout_of
 from frametools.specialiser.operations.table import operation
@@ -55,8 +55,8 @@ def counted_iterator(w: PathWriter, item: Any, step: int = 1) -> Virtual:
             w, VirtualKind.COUNTER, map(integer, (start, stop, *([by] if known is None else []))), known
         )
     kind = kind_of(w, item)
-    if step == 1 and inherits(w, kind, tuple, "__iter__"):
-        kind = tuple
+    if step == 1 and (base := as_sequence(w, kind, "__iter__")) is not None:
+        kind = base
     elif kind not in SEQUENCES and not (step == 1 and arrays.is_an_array(kind)):
         raise Unsupported(f"going over this {kind.__name__} has no fast form")
     sequence = holding.boxed(w, item)

@@ -135,9 +135,11 @@ def _convert(w: PathWriter, function: Any) -> None:
         holding.give(w, 1, holding.quietly(w, tuple, item, kind=tuple))
     elif function is len and (size := length(w, item, kind_of(w, item))) is not None:
         holding.give(w, 1, integer(size))
-    elif function in (str, repr) and kind_of(w, item) in PYTHON_NUMBERS and isinstance(view(w, item), Scalar):
+    elif function is str and kind_of(w, item) is str:
+        return
+    elif function in (str, repr) and is_formatted_quietly(w, item):
         holding.give(w, 1, holding.quietly(w, function, item, kind=str, is_brief=True))
-    elif function is not str or kind_of(w, item) is not str:
+    else:
         raise Unsupported("making text of it may run Python code")
 
 
@@ -334,6 +336,10 @@ def _on_sequences(w: PathWriter, symbol: str, function: Any, left: Any, right: A
         holding.quietly(w, list.extend, left, right)
         containers.forget_places(w)
         return holding.lent(left)  # type: ignore[no-any-return]
+    if function is operator.mod and kind is str:
+        body = holding.body_of(w, right, VirtualKind.TUPLE)
+        if all(is_formatted_quietly(w, each) for each in (body.fields if body else [right])):
+            return holding.quietly(w, function, left, right, kind=str)
     sequence = other if kind is int else kind
     is_joined = function is operator.add and kind is other
     is_repeated = function is operator.mul and int in (kind, other)
@@ -343,6 +349,12 @@ def _on_sequences(w: PathWriter, symbol: str, function: Any, left: Any, right: A
     if not may_be_new or not (is_joined or is_repeated):
         raise Unsupported(f"{symbol} of {kind.__name__} and {other.__name__} has no fast form")
     return holding.quietly(w, function, left, right, kind=sequence)
+
+
+def is_formatted_quietly(w: PathWriter, item: Item) -> bool:
+    """Making text of a huge integer looks for signals, and of `bytes` it may warn."""
+    kind = kind_of(w, item)
+    return kind is str or (is_plain(kind) and isinstance(view(w, item), Scalar))
 
 
 def _is_stored_back(w: PathWriter, text: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from frametools.machine.ir.model import I8, I64
 from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
-from frametools.machine.values import Scalar, Unsupported
+from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser import holding, prelude
 from frametools.specialiser.items import (
@@ -21,22 +21,23 @@ from frametools.specialiser.narrowing import (
     character_of,
     index_of,
     kind_of,
-    view,
 )
 from frametools.specialiser.operations.builtin_helpers import (
     Rule,
-    are_plain,
     is_inlined_iterator,
     quiet_method,
     quiet_methods,
     through_prelude,
 )
+from frametools.specialiser.operations.operators import is_formatted_quietly
 from frametools.specialiser.operations.table import builtin, operation
 from frametools.specialiser.writer import PathWriter
 
 
 @builtin(ord)
 def _ord(w: PathWriter, text: Item, /) -> Item:
+    if kind_of(w, text) is bytes:
+        return holding.quietly(w, ord, text, kind=int, is_brief=True)
     if kind_of(w, text) is not str:
         raise Unsupported("ord is given no string")
     return integer(character_of(w, text))
@@ -105,9 +106,6 @@ def _format(w: PathWriter, has_spec: bool) -> None:
     item, *spec = operands = w.operands(1 + has_spec)
     if kind_of(w, item) is str and not spec:
         return
-    # Making text of a huge integer looks for signals, and of `bytes` it may warn.
-    if not isinstance(view(w, item), Scalar) and kind_of(w, item) is not str:
+    if not all(is_formatted_quietly(w, each) for each in operands):
         raise Unsupported("formatting it may run Python code")
-    if not are_plain(w, *operands):
-        raise Unsupported("it formats another library's number")
     holding.give(w, len(operands), holding.quietly(w, format, *operands, kind=str, is_brief=True))

@@ -81,6 +81,8 @@ def attribute_place(to_write: bool) -> Finder:
 
     def find(b: Builder, need: Need, instance: Value, offset: Value, index: Value, name: Value) -> Value:
         has_values, values = values_of(b, instance, offset, to_write)
+        if to_write:
+            need(b.op("or", b.le(0, index), b.not_(has_values)))
         place = b.variable(I64, b.select(b.lt(index, 0), NOWHERE, value_place(b, values, index)))
         with b.when(b.not_(has_values), is_rare=True):
             b.set(place, place_in_dict(b, _dict_word(b, instance), name, int(to_write)))
