@@ -123,9 +123,17 @@ class Assembler:
 
 @functools.lru_cache(maxsize=1024)  # Each excerpt of a function has the same few.
 def _location(step: int, line: int, end_line: int | None, *columns: int | None) -> bytes:
+    """It enters no other Python frame, as the function may have lowered the recursion limit."""
     signed_step = -step << 1 | 1 if step < 0 else step << 1  # The lowest bit is the sign.
-    numbers = signed_step, (end_line or line) - line, *(0 if each is None else each + 1 for each in columns)
-    return b"".join(_varint(_digits(number)) for number in numbers)
+    numbers, entry = [signed_step, (end_line or line) - line], bytearray()
+    for column in columns:
+        numbers.append(0 if column is None else column + 1)
+    for number in numbers:
+        while number >= 64:
+            entry.append(number & 63 | 64)
+            number >>= 6
+        entry.append(number)
+    return bytes(entry)
 
 
 @functools.lru_cache(maxsize=1024)
