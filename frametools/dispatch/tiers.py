@@ -14,6 +14,8 @@ from frametools import arrays, payoff
 from frametools.bytecode.control import loop_bodies, sees_every_local
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
+from frametools.bytecode.gaps import is_a_call
+from frametools.bytecode.lowering import lower
 from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import entry_shape, is_resumable
 from frametools.dispatch import patched_builtins
@@ -209,7 +211,10 @@ class CompiledCode:
         pace, allowed, started = self.cache.backend.pace, self._time_to_trace(), time.thread_time()
         handover = self.cache.handover
         is_plain_python = (
-            handover is not None and handover.may_begin and not may_use_arrays(entry.start, state)
+            handover is not None
+            and handover.may_begin
+            and _may_come_to_a_crossing(self.code)
+            and not may_use_arrays(entry.start, state)
         )
         try:
             self._trace(entry, state, started + allowed / 1e9, is_plain_python)
@@ -351,6 +356,11 @@ class CompiledCode:
             raise error
         entry.is_closed = True
         cache.backend.bugs.report(error, cache.name, entry.location)
+
+
+def _may_come_to_a_crossing(code: CodeType) -> bool:
+    """The specialiser takes over only at a loop or a call, so a loop in a property is the tracer's."""
+    return bool(loop_bodies(code)) or any(map(is_a_call, lower(code).instructions.values()))
 
 
 def _may_be_a_race(entry: Entry, error: Exception) -> bool:
