@@ -22,6 +22,7 @@ HAS_MONITORING = _monitoring is not None
 ENOUGH = _monitoring.DISABLE if HAS_MONITORING else None  # A callback returns this, to hear no more.
 _TOOLS = (5, 4, 3)  # The first is meant for optimisers, and the others have no use assigned.
 _NUMBERS = itertools.count(1)
+_UNDER_WAY: set[Stepping] = set()
 
 
 class Stepping:
@@ -49,6 +50,9 @@ class Stepping:
             signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
             signature(c_function("PyEval_SetTrace"))(self._callback, self._owner)
             return True
+        for other in _UNDER_WAY.copy():  # A race between threads may have made its owner lose sight of it.
+            other.stop()
+        _UNDER_WAY.add(self)
         free = [tool for tool in _TOOLS if _monitoring.get_tool(tool) is None]
         if not free:
             return False
@@ -86,15 +90,14 @@ class Stepping:
         self._is_stopped = True
         if not HAS_MONITORING and sys.gettrace() is self._owner:
             sys.settrace(None)
-        if (tool := self._tool) is None:
-            return
-        try:
-            if _monitoring.get_tool(tool) == self._name:
+        if (tool := self._tool) is not None and _monitoring.get_tool(tool) == self._name:
+            try:
                 self._free(tool)
-        except ValueError:
-            if _monitoring.get_tool(tool) == self._name:  # So a signal handler has raised it.
-                raise
+            except ValueError:
+                if _monitoring.get_tool(tool) == self._name:  # So a signal handler has raised it.
+                    raise
         self._codes = []
+        _UNDER_WAY.discard(self)
 
     def _free(self, tool: int) -> None:
         _monitoring.set_events(tool, 0)

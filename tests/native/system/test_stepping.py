@@ -58,3 +58,10 @@ def test_it_can_be_stopped_at_any_moment(monkeypatch, starts_another):
         if is_over:
             break
     assert moment > 10
+
+
+def test_starting_one_stops_any_that_was_left_on():
+    before, last = tools(), made()
+    assert made().start([]) and last.start([]) and tools() != before
+    last.stop()
+    assert tools() == before
