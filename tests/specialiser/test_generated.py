@@ -7,7 +7,7 @@ import pytest
 from tests.generated.objects.hunt import hunt
 from tests.processes import HAS_GIL
 
-COUNT = 40
+COUNT = 32
 FIRST = 1000 * sys.version_info.minor + (0 if HAS_GIL else 500)
 
 

@@ -9,6 +9,9 @@ import frametools
 from tests.specialiser.checking import fast_functions, result_in_child, specialised
 from tests.specialiser.forcing import forced
 
+pytestmark = pytest.mark.slow
+
+DEEP = 500_000
 OWN_FRAMES = 10  # Those between the wrapper and the function count against the limit.
 
 
@@ -50,13 +53,6 @@ def depths_of_errors():
     return found
 
 
-@pytest.mark.slow
-def test_the_error_comes_at_the_same_depth():
-    direct, mutual = result_in_child(depths_of_errors)
-    for plain, compiled in (direct, mutual):
-        assert plain - OWN_FRAMES <= compiled <= plain
-
-
 def deep_results(depth):
     found = []
     sys.setrecursionlimit(1_000_000)
@@ -75,11 +71,6 @@ def deep_results(depth):
     return found
 
 
-@pytest.mark.slow
-def test_half_a_million_calls_deep_also_on_a_small_stack():
-    assert result_in_child(deep_results, 500_000) == [[500_000, True]] * 2
-
-
 def decorated_result(depth):
     """The function calls itself through its own wrapper."""
     global descend
@@ -96,6 +87,24 @@ def decorated_result(depth):
             return "RecursionError"
 
 
-@pytest.mark.slow
-def test_a_decorated_function_goes_as_deep():
-    assert result_in_child(decorated_result, 500_000) == [500_000, True]
+def all_results():
+    return {"errors": depths_of_errors(), "deep": deep_results(DEEP), "decorated": decorated_result(DEEP)}
+
+
+@pytest.fixture(scope="module")
+def results():
+    return result_in_child(all_results)
+
+
+def test_the_error_comes_at_the_same_depth(results):
+    direct, mutual = results["errors"]
+    for plain, compiled in (direct, mutual):
+        assert plain - OWN_FRAMES <= compiled <= plain
+
+
+def test_half_a_million_calls_deep_also_on_a_small_stack(results):
+    assert results["deep"] == [[DEEP, True]] * 2
+
+
+def test_a_decorated_function_goes_as_deep(results):
+    assert results["decorated"] == [DEEP, True]

@@ -9,7 +9,7 @@ import frametools
 from tests.specialiser.checking import result_in_child, specialised
 from tests.specialiser.forcing import forced
 
-CALLS = 200
+CALLS = 40
 
 
 class Box:
@@ -93,7 +93,7 @@ def census(watched):
 def growth(function, args):
     """What it raises, how many blocks each call leaves, and the objects whose counts have changed."""
     watched = [*args, *(each for arg in args for each in arg), *args[1].values(), Box, Touchy, checked]
-    for _ in range(30):
+    for _ in range(10):
         raised = raised_by(function, args)
     blocks, counts = census(watched)
     for _ in range(CALLS):

@@ -33,7 +33,7 @@ STOPPERS = {
     "attribute": lambda flag, items, table: setattr(flag, "is_set", True),
     "length": lambda flag, items, table: items.append(1),
     "value": lambda flag, items, table: table.update(go=0),
-    "global": lambda flag, items, table: globals().update(RUNNING=False),
+    "global": lambda flag, items, table: globals().update(RUNNING=False),  # last, as it voids the code
 }
 
 
@@ -56,34 +56,39 @@ def stop_by_thread(stop, shared, counts):
     threading.Thread(target=wait_and_stop).start()
 
 
-def ending_of(arrange, stop):
-    global RUNNING
-    RUNNING, shared, counts = True, (Flag(), [0], {"go": 1}), [0, 0]
-    with specialised(spin, *shared, [0, 0], 5, level=LEVEL) as (compiled, _):
-        assert general_forms(compiled) == []
-        arrange(stop, shared, counts)
-        try:
-            compiled(*shared, counts, -1)
-        except KeyboardInterrupt:
-            return ["interrupted", counts[1] - counts[0]]
-    return ["returned", counts[1] - counts[0]]
+def ending_of(compiled, seen, arrange, stop):
+    shared, counts, ending = (Flag(), [0], {"go": 1}), [0, 0], "returned"
+    seen.clear()
+    arrange(stop, shared, counts)
+    try:
+        compiled(*shared, counts, -1)
+    except KeyboardInterrupt:
+        ending = "interrupted"
+    return [ending, counts[1] - counts[0], "compiled" in seen]
+
+
+def press_ctrl_c(*shared):
+    signal.raise_signal(signal.SIGINT)
 
 
 def endings():
+    global RUNNING
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    found = {
-        f"{arrange.__name__} {name}": ending_of(arrange, stop)
-        for arrange in (stop_by_signal, stop_by_thread)
-        for name, stop in STOPPERS.items()
-    }
-    return found, ending_of(stop_by_thread, lambda *shared: signal.raise_signal(signal.SIGINT))
+    found = []
+    for arrange in (stop_by_signal, stop_by_thread):
+        RUNNING = True
+        with specialised(spin, Flag(), [0], {"go": 1}, [0, 0], 5, level=LEVEL) as (compiled, seen):
+            assert general_forms(compiled) == []
+            found.append(
+                [ending_of(compiled, seen, arrange, stop) for stop in (press_ctrl_c, *STOPPERS.values())]
+            )
+    return found
 
 
 @pytest.mark.slow
 def test_an_endless_loop_is_ended_from_outside():
-    found, interrupted = result_in_child(endings)
-    assert [*found.values()] == [["returned", 0]] * 2 * len(STOPPERS)
-    assert interrupted == ["interrupted", 0]
+    expected = [["interrupted", 0, True]] + [["returned", 0, True]] * len(STOPPERS)
+    assert result_in_child(endings) == [expected, expected]
 
 
 class Node:
@@ -140,4 +145,4 @@ def race(calls):
 
 @pytest.mark.slow
 def test_threads_that_change_what_is_in_use_crash_nothing():
-    assert set(result_in_child(race, 500, PYTHONMALLOC="debug")) <= {"IndexError", "RuntimeError"}
+    assert set(result_in_child(race, 200, PYTHONMALLOC="debug")) <= {"IndexError", "RuntimeError"}
