@@ -93,7 +93,9 @@ def run_plain_twice(test):
 
 def specialised(method):
     compiled = frametools.compile(getattr(method, "__func__", method))
-    compiled.cache_clear.__self__.handover.begin()  # The tracer would keep what it can capture whole.
+    handover = compiled.cache_clear.__self__.handover
+    if hasattr(handover, "open_first"):  # A function that can't be compiled at all has no way in.
+        handover.begin()  # The tracer would keep what it can capture whole.
     return types.MethodType(compiled, method.__self__) if isinstance(method, types.MethodType) else compiled
 
 
@@ -195,6 +197,8 @@ def main():
             }
             row += f"{sum(status == 'passed' for status, _ in found.values()):13}"
         print(row, flush=True)
+        if options.json:  # A long run may be cut short.
+            options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     for label, outcomes in results.items():
         counts = collections.Counter(status for status, _ in outcomes.values())
         share = counts["passed"] / max(len(outcomes), 1)
@@ -203,8 +207,6 @@ def main():
         if options.specialiser:
             notes = collections.Counter(note for _, note in outcomes.values())
             print(f"    {notes[WHOLLY]:,} {WHOLLY}; {notes[PARTLY]:,} {PARTLY}")
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
 
 
 if __name__ == "__main__":
