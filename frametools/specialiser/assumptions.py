@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import array
+import functools
+import gc
+import random
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from frametools.machine.rules.objects.facts import ANY_VALUE, PLACE, ROW_BYTES, FactKind, FactRow
+from frametools.machine.rules.objects.facts import (
+    ANY_VALUE,
+    OF_THIS_TYPE,
+    PLACE,
+    ROW_BYTES,
+    FactKind,
+    FactRow,
+)
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.native.layouts.memory import word_at
@@ -17,7 +27,7 @@ from frametools.specialiser.shapes import is_plain
 
 ABSENT: Any = object()
 _MOST_ROWS = 2_000
-_SETTLED_KINDS = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.MethodType, type)
+_SETTLED_KINDS = (types.FunctionType, types.ModuleType, type, type(functools.cache(len)))
 
 
 class Assumptions:
@@ -82,7 +92,7 @@ class Assumptions:
         """Its value, ABSENT, or UNKNOWN if it is a variable. And where that variable's place is noted."""
         key: tuple[object, ...] = id(namespace), name
         value = namespace.get(name, ABSENT)
-        if value is not ABSENT and (is_stored or key in self._changing or not _is_settled(value)):
+        if value is not ABSENT and (is_stored or key in self._changing or not is_settled(value)):
             value, key = UNKNOWN, (*key, "variable")
         self.namespaces.add(self.keep(namespace))
         row = FactRow(FactKind.ENTRY, id(namespace), self._name(name), self._expected(value))
@@ -91,16 +101,28 @@ class Assumptions:
         )
 
     def lookup(self, cls: type, name: str) -> Any:
-        """What the class or a base has, or ABSENT."""
+        """What the class or a base has, or ABSENT. Of a variable, only the type may be relied on."""
         value = _found_in(cls, name)
-        if not cls.__flags__ & objects.IS_IMMUTABLE:
-            row = FactRow(FactKind.LOOKUP, self.keep(cls), self._name(name), self._expected(value))
-            self._add(
-                (id(cls), name), row, lambda: _found_in(cls, name) is value, id(cls) + objects.TYPE_VERSION
-            )
-            if self._groups[id(cls) + objects.TYPE_VERSION][id(cls), name] != row:
-                raise Unsupported("what it refers to has just changed")
+        if cls.__flags__ & objects.IS_IMMUTABLE:
+            return value
+        key: tuple[object, ...] = id(cls), name
+        if self.is_a_variable(cls, name):
+            kind, key = type(value), (*key, "variable")
+            expected, holds = self.keep(kind) + OF_THIS_TYPE, functools.partial(_has_one, cls, name, kind)
+        else:
+            expected, holds = self._expected(value), functools.partial(_has, cls, name, value)
+        row = FactRow(FactKind.LOOKUP, self.keep(cls), self._name(name), expected)
+        self._add(key, row, holds, id(cls) + objects.TYPE_VERSION)
+        if self._groups[id(cls) + objects.TYPE_VERSION][key] != row:
+            raise Unsupported("what it refers to has just changed")
         return value
+
+    def is_a_variable(self, cls: type, name: str) -> bool:
+        """Whether the class has data under that name, which changes or which the code mustn't keep alive."""
+        value = _found_in(cls, name)
+        is_data = value is not ABSENT and _found_in(type(value), "__get__") is ABSENT and not callable(value)
+        may_change = is_data and not cls.__flags__ & objects.IS_IMMUTABLE
+        return may_change and ((id(cls), name) in self._changing or not is_settled(value))
 
     def field(self, owner: object, offset: int, read: Callable[[Any], Any]) -> Any:
         """What `read` gives of the owner, which has it at that offset. None may stand for NULL."""
@@ -128,11 +150,25 @@ def _found_in(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
 
 
-def _is_settled(value: object, depth: int = 3) -> bool:
-    """Whether a global with this value is likely to keep it, and it does no harm to keep the value alive."""
+def _has(cls: type, name: str, value: object) -> bool:
+    return _found_in(cls, name) is value
+
+
+def _has_one(cls: type, name: str, kind: type) -> bool:
+    return type(_found_in(cls, name)) is kind
+
+
+def is_settled(value: Any, depth: int = 3) -> bool:
+    """Whether a name with this value is likely to keep it, and it does no harm to keep the value alive."""
     kind = type(value)
-    if kind is tuple:
-        return depth > 0 and all(_is_settled(each, depth - 1) for each in value)  # type: ignore[attr-defined]
-    return (
-        is_plain(kind) or issubclass(kind, _SETTLED_KINDS) or kind.__name__ in ("_lru_cache_wrapper", "ufunc")
-    )
+    if kind is types.FunctionType and "__wrapped__" not in vars(value):
+        parts = [
+            part for cell in value.__closure__ or () for part in gc.get_referents(cell) if part is not value
+        ]
+    elif issubclass(kind, types.MethodType | types.BuiltinFunctionType):
+        parts = [] if type(value.__self__) is random.Random else [value.__self__]
+    elif kind is tuple or kind is frozenset:
+        parts = [*value]
+    else:
+        return is_plain(kind) or issubclass(kind, _SETTLED_KINDS) or kind.__name__ == "ufunc"
+    return all(depth > 0 and is_settled(part, depth - 1) for part in parts)

@@ -28,6 +28,7 @@ from frametools.specialiser.items import (
     VirtualKind,
     Wide,
     boolean,
+    constant_of,
     integer,
 )
 from frametools.specialiser.profiles import MANY, Sighting, Size
@@ -123,8 +124,8 @@ def note_kind(w: PathWriter, ref: Ref, kind: type) -> None:
 
 def as_constant(w: PathWriter, item: Any) -> Any:
     """The class that the item is."""
-    if item.constant is not UNKNOWN:
-        return item.constant
+    if (known := constant_of(item)) is not UNKNOWN:
+        return known
     classes = [each.detail for each in seen(w, item) if isinstance(each.detail, type)]
     return choose(w, ("is", item.address), classes, lambda cls: w.b.eq(item.address, w.assumptions.keep(cls)))
 

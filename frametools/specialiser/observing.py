@@ -59,7 +59,8 @@ def suits_specialising(code: CodeType, namespace: dict[str, Any]) -> bool:
     has_stacklevel = any(
         type(each) is tuple and "stacklevel" in filter(_is_text, each) for each in code.co_consts
     )
-    sees_frames = sees_every_local(code) or names & _LOOKS_AT_CALLERS or has_stacklevel
+    lacks_self = "super" in names and not code.co_argcount  # Its error depends on the frame's parameters.
+    sees_frames = sees_every_local(code) or names & _LOOKS_AT_CALLERS or has_stacklevel or lacks_self
     return (
         bool(is_function)
         and type(namespace) is dict

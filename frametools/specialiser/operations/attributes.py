@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import collections
 import random
+import sys
 import types
 from typing import Any
 
-from frametools.machine.rules.objects import instances, places
+from frametools.machine.rules.objects import facts, instances, places
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
-from frametools.specialiser.narrowing import as_constant, kind_of, view
+from frametools.specialiser.narrowing import as_constant, kind_of, note_kind, view
 from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import operation
@@ -44,17 +45,29 @@ def method(w: PathWriter, function: Any, owner: Item) -> Item:
     return holding.virtual(w, VirtualKind.METHOD, [w.constant(function), holding.lent(owner)])
 
 
-def _bound(w: PathWriter, found: Any, owner: Item | None, cls: type) -> Item:
-    """What the class has, as seen from an instance, or with no owner, from the class."""
+def _bound(w: PathWriter, home: type, name: str, owner: Item | None, cls: type) -> Item:
+    """What `home` has, as seen from an instance of `cls`, or with no owner, from that class."""
+    found = w.lookup(home, name)
+    if w.assumptions.is_a_variable(home, name) and w.lookup(type(found), "__get__") is ABSENT:
+        return _class_variable(w, home, name, type(found))
     if _is_one_of(found, *_METHODS):
         return w.constant(found) if owner is None else method(w, found, owner)
     if type(found) is staticmethod:
         return w.constant(found.__func__)
     if type(found) is classmethod and type(found.__func__) is types.FunctionType:
         return method(w, found.__func__, w.constant(cls))
-    if found is ABSENT or any(w.lookup(type(found), name) is not ABSENT for name in ("__get__", "__del__")):
+    if found is ABSENT or any(w.lookup(type(found), each) is not ABSENT for each in ("__get__", "__del__")):
         raise Unsupported("it is missing, or comes from a descriptor")
     return w.constant(found)
+
+
+def _class_variable(w: PathWriter, home: type, name: str, kind: type) -> Item:
+    address = facts.in_class(w.b, id(home), w.assumptions.keep(sys.intern(name)))
+    if FREE_THREADED:  # Another thread may have changed it since the facts were checked.
+        w.require_done(w.b.ne(address, 0))
+        return holding.temporary(w, address)
+    note_kind(w, found := Ref(address, Hold.HEAP), kind)
+    return found
 
 
 def _is_plain_value(w: PathWriter, found: Any) -> bool:
@@ -115,7 +128,7 @@ def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | N
         else:
             access.ignore(w, is_empty, address)
             w.require(is_empty)
-    return _bound(w, found, owner, cls)
+    return _bound(w, cls, name, owner, cls)
 
 
 def _of_a_class(w: PathWriter, cls: type, name: str) -> Item:
@@ -124,10 +137,12 @@ def _of_a_class(w: PathWriter, cls: type, name: str) -> Item:
         w, w.lookup(meta, name)
     ):
         raise Unsupported("its metaclass has a say")
-    return _bound(w, w.lookup(cls, name), None, cls)
+    return _bound(w, cls, name, None, cls)
 
 
 def _through_super(w: PathWriter, start: type, owner: Item, name: str) -> Item:
+    if not issubclass(type(start), type):
+        raise Unsupported("`super` is given no class")
     if isinstance(owner, Ref):  # In 3.11 it isn't on the stack, where it would have been seen.
         heirs = (each for each in w.frame.profile.classes_met() if type.__subclasscheck__(start, each))
         w.sightings.setdefault(owner.address, tuple(map(Sighting, heirs)))
@@ -139,7 +154,7 @@ def _through_super(w: PathWriter, start: type, owner: Item, name: str) -> Item:
     for base in order[order.index(start) + 1 :]:
         w.lookup(base, name)
         if name in vars(base):
-            return _bound(w, vars(base)[name], owner, cls)
+            return _bound(w, base, name, owner, cls)
     raise Unsupported("it is missing")
 
 

@@ -114,7 +114,7 @@ def _super(w: PathWriter, *args: Any) -> Item:
                 Sighting(type, each) for each in bases if each.__qualname__ == name
             )
         args = found, first
-    if len(args) != 2:
+    if len(args) != 2 or not issubclass(type(as_constant(w, args[0])), type):
         raise Unsupported("`super` has no class")
     return holding.virtual(w, VirtualKind.SUPER, [w.constant(as_constant(w, args[0])), holding.lent(args[1])])
 

@@ -10,13 +10,14 @@ from typing import Any
 from frametools import payoff
 from frametools.bytecode.reentry import argument_count
 from frametools.machine.ir.model import I64, TRUE, Value
-from frametools.machine.rules.objects import calling, runs, tables
+from frametools.machine.rules.objects import calling, places, runs, tables
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import Scalar, Unsupported
-from frametools.native.layouts import FREE_THREADED, objects
+from frametools.native.layouts import objects
 from frametools.specialiser import conforming, control, holding, prelude, shapes
+from frametools.specialiser.assumptions import is_settled
 from frametools.specialiser.items import (
     NONE,
     UNKNOWN,
@@ -80,11 +81,10 @@ def identify(w: PathWriter, function: Any) -> tuple[Profile, Item]:
 def _default(w: PathWriter, function: Any, name: str, from_end: int) -> Item:
     """For a parameter that is so many from the last positional one, or with zero, for a keyword-only one."""
     b, known = w.b, constant_of(function)
-    if known is UNKNOWN:
-        if FREE_THREADED or not from_end:
-            raise Unsupported("it needs a default of a function that isn't known")
-        defaults = b.read(function.address, objects.FUNCTION_DEFAULTS, "item")
-        w.require(b.ne(defaults, 0))
+    if known is UNKNOWN and not from_end:
+        raise Unsupported("it needs a keyword's default of a function that isn't known")
+    if from_end and (known is UNKNOWN or not is_settled(known.__defaults__)):
+        defaults = access.load(w, places.field_place, function.address, objects.FUNCTION_DEFAULTS).address
         index = b.sub(length_of(b, defaults), from_end)
         w.require(b.le(0, index))
         return Ref(tuple_item(b, defaults, index), Hold.HEAP)

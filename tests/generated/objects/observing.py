@@ -4,6 +4,7 @@ import collections
 import functools
 import gc
 import sys
+import types
 
 from frametools.machine.ir import model
 from tests.generated.objects import world
@@ -21,8 +22,8 @@ def _code_of(source):
 
 
 def _census():
-    model._integer.cache_clear()  # It has the last few constants that were compiled.
     """The sentinels' reference counts and the live instances. It is quick only after `gc.freeze()`."""
+    model._integer.cache_clear()  # It has the last few constants that were compiled.
     counts = collections.Counter({f"POOL.{k}": sys.getrefcount(v) for k, v in vars(world.POOL).items()})
     for kind, count in collections.Counter(map(type, gc.get_objects())).items():
         if issubclass(kind, _CLASSES):
@@ -77,6 +78,9 @@ def _run(source, prepare):
     try:
         return {name: _call(function, namespace, late) for name, late in CALLS.items()}
     finally:
+        for value in namespace.values():  # Machine code keeps its functions, but mustn't keep their data.
+            if type(value) is types.FunctionType and value.__globals__ is namespace:
+                value.__defaults__ = None
         namespace.clear()  # It is in a cycle with its functions.
 
 

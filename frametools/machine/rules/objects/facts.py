@@ -9,10 +9,11 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import I32, I64, TRUE, Value
+from frametools.machine.ir.builder import Builder, Operand
+from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
+from frametools.machine.rules.objects.references import type_of
 from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.machine.rules.objects.tables import dict_place, string_entry
@@ -20,6 +21,7 @@ from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
 ANY_VALUE = 1  # is expected of a variable
+OF_THIS_TYPE = 2  # is added to a type's address, for what is expected of a class's variable
 
 
 class FactKind(enum.IntEnum):
@@ -48,6 +50,11 @@ _MEMO, _KEYS = (8 * FactRow._fields.index(name) for name in ("memo", "keys"))
 
 def _is_expected(b: Builder, found: Value, expected: Value) -> Value:
     return b.op("or", b.eq(found, expected), b.op("and", b.eq(expected, ANY_VALUE), b.ne(found, 0)))
+
+
+def in_class(b: Builder, cls: Operand, name: Operand) -> Value:
+    """What it or a base has, or NULL. The reference is borrowed, but without a GIL it is new."""
+    return api(b, "_PyType_LookupRef" if FREE_THREADED else "_PyType_Lookup", cls, name)
 
 
 def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
@@ -94,7 +101,14 @@ def _rows_hold(b: Builder, first: Value, end: Value) -> int:
                 b.write(row, _MEMO, "row", now)
                 b.break_if(TRUE, done)
             with b.when(b.eq(kind, FactKind.LOOKUP)):
-                need(_is_expected(b, api(b, "_PyType_Lookup", owner, name), expected))
+                found = in_class(b, owner, name)
+                is_right = b.variable(BOOL, b.eq(found, expected))
+                with b.when(b.ne(found, 0)):
+                    is_of_the_type = b.eq(b.add(type_of(b, found), OF_THIS_TYPE), expected)
+                    b.set(is_right, b.op("or", b.get(is_right), is_of_the_type))
+                    if FREE_THREADED:
+                        b.perform(c_function("Py_DecRef"), found)
+                need(b.get(is_right))
                 b.break_if(TRUE, done)
             need(b.lt(string_entry(b, owner, name), 0))
     return 1

@@ -1,0 +1,63 @@
+"""Machine code doesn't keep the program's data alive."""
+
+import gc
+
+import pytest
+
+from tests.specialiser.checking import general_forms, specialised
+
+SOURCE = """
+import weakref
+
+class Data:
+    def get(self):
+        return 1
+
+def closure_over(data):
+    return lambda: data.get()
+
+class Holder:
+    items, one, count = [Data()], Data(), 0
+
+def helper(items=[Data()]):
+    return items[0].get()
+
+method, closure, look_up = Data().get, closure_over(Data()), {0: Data()}.get
+data = [Holder.items[0], Holder.one, helper.__defaults__[0][0], method.__self__]
+data += [closure.__closure__[0].cell_contents, look_up(0)]
+references = [weakref.ref(each) for each in data]
+del data
+
+def loop(n):
+    total, holder = 0, Holder()
+    for _ in range(n):
+        total += Holder.items[0].get() + holder.one.get() + helper() + method() + closure() + look_up(0).get()
+    return total
+
+def count(n):
+    for _ in range(n):
+        Holder.count += Holder.one.get()
+    return Holder.count
+"""
+
+
+@pytest.fixture
+def module():
+    exec(SOURCE, namespace := {"__name__": "lifetimes"})
+    return namespace
+
+
+def test_what_a_name_no_longer_refers_to_dies(module):
+    with specialised(module["loop"], 3) as (loop, _):
+        assert loop(3) == 18
+        assert general_forms(loop) == []
+        exec("Holder.items = Holder.one = helper.__defaults__ = method = closure = look_up = None", module)
+        gc.collect()  # Without a GIL, only the collector frees a closure.
+        assert [each() for each in module["references"]] == [None] * 6
+
+
+def test_a_class_variable_can_change_and_become_a_descriptor(module):
+    with specialised(module["count"], 3, compilations=3) as (count, _):
+        assert [count(3) for _ in range(4)] == [6, 9, 12, 15]
+        module["Holder"].one = staticmethod(type("Other", (), {"get": lambda self: 10})())
+        assert count(3) == 45
