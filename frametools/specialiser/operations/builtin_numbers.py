@@ -54,7 +54,8 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
     """The other front end's rule, or else a direct call if the arguments can't lead to Python code."""
 
     def write(w: PathWriter, *args: Item) -> Any:
-        if args and all(is_a_number(kind_of(w, each)) for each in args):
+        kinds = [kind_of(w, each) for each in args]
+        if args and all(map(is_a_number, kinds)) and type(None) not in kinds:
             views = [view(w, each) for each in args]
             is_small = size_of(w.frame.profile.results(w.instruction)) is None
             if function in NUMBER_RULES and is_small and all(isinstance(each, Scalar) for each in views):
