@@ -41,6 +41,13 @@ def samples(dtype=np.int32):
     return np.arange(40, dtype=dtype)[::-2], np.zeros(3, np.uint8), ["even", "odd"]
 
 
+def iterated(values, out):
+    for x in values:
+        if x > 2:
+            out.append(x * values.shape[0])
+    return out
+
+
 def outcome(function, args):
     try:
         return repr((function(*args), args))
@@ -48,7 +55,9 @@ def outcome(function, args):
         return repr((error, args))
 
 
-@pytest.mark.parametrize(("function", "make"), [(distances, graph), (histogram, samples)])
+@pytest.mark.parametrize(
+    ("function", "make"), [(distances, graph), (histogram, samples), (iterated, lambda: (np.arange(9.0), []))]
+)
 def test_elements_and_containers_are_both_fast(function, make):
     with specialised(function, *make()) as (compiled, seen):
         assert outcome(compiled, make()) == outcome(function, make())
