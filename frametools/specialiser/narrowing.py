@@ -126,6 +126,8 @@ def as_constant(w: PathWriter, item: Any) -> Any:
     """The class that the item is."""
     if (known := constant_of(item)) is not UNKNOWN:
         return known
+    if not isinstance(item, Ref):
+        raise Unsupported("it is given no class")
     classes = [each.detail for each in seen(w, item) if isinstance(each.detail, type)]
     return choose(w, ("is", item.address), classes, lambda cls: w.b.eq(item.address, w.assumptions.keep(cls)))
 

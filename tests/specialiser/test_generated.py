@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.generated import mixed, numerical
 from tests.generated.objects.hunt import hunt
 from tests.processes import HAS_GIL
 
@@ -17,3 +18,11 @@ def test_generated_programs_do_as_plain_python_does():
     assert failures == {}
     assert totals["compiled"] >= COUNT * 3 // 4
     assert totals["left"] and totals["came back"] and totals["raised"]
+
+
+@pytest.mark.slow
+@pytest.mark.portable
+def test_numerical_programs_do_as_plain_python_does():
+    failures, totals = numerical.hunt(range(FIRST, FIRST + COUNT), mixed)
+    assert failures == []
+    assert totals["compiled"] == COUNT
