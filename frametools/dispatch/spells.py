@@ -91,7 +91,7 @@ class Spells:
         self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
         self._sightings: dict[Spot, object] = {}
         self._misfits = self.lookups = 0
-        self._are_calls_short, self._ran_before = False, 0
+        self._are_calls_short, self._has_ended_a_call, self._ran_before = False, False, 0
 
     # What it is told
 
@@ -122,6 +122,7 @@ class Spells:
         self.observer.stop()
         self._count_time()
         self._are_calls_short = start is not None and self._ran - self._ran_before < payoff.LONGEST_SPELL
+        self._has_ended_a_call = True
         is_whole = start is not None and self.stage is SpellStage.OBSERVING and spell == self._spell_began
         if is_whole and (self._is_hot() or self._pace.is_explaining):
             self._enter_stage(SpellStage.RIPE)
@@ -182,7 +183,8 @@ class Spells:
     def wants_to_leave(self, program: Specialised) -> bool:
         if not self.calls:  # It took the shortcut. The next call won't, and so its time will be counted.
             self.shortcut = None
-            return self._exits_in_stage > _FEW_EXITS
+            lost = (self._exits_in_stage - _FEW_EXITS) * payoff.AN_EXIT
+            return lost > payoff.LOST_SHARE * self._since
         self._count_time()
         self._advance()
         is_due = self.stage is SpellStage.RIPE and self._can_afford(self._cost_to_come())
@@ -274,6 +276,9 @@ class Spells:
 
     def _is_outermost_that_repeats(self, code: CodeType) -> bool:
         """A caller's machine code has its callees in it, so one that will soon cross again goes first."""
+        is_new = self._ran - self._ran_before < self._cost_to_come()
+        if self.following.depth and self._has_ended_a_call and is_new:
+            return False  # This call is likely to end too, and can then be compiled from its start.
         outer = (each for depth, each in [*self._crossed.items()] if depth < self.following.depth)
         return not any(where is not code and self._ran - when < payoff.LONGEST_SPELL for when, where in outer)
 
@@ -286,7 +291,7 @@ class Spells:
 
     def _observe(self) -> None:
         if Observer.at_work is not self.observer:
-            self._at_a_cost(self.observer.start)
+            self._at_a_cost(lambda: self.observer.start(is_brief=self.stage is SpellStage.RIPE))
 
     def _give_back(self, reason: str = "") -> None:
         self._enter_stage(SpellStage.RUNNING)

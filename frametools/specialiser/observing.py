@@ -18,7 +18,7 @@ from frametools.specialiser.profiles import Profile
 from frametools.specialiser.recording import CALLBACK, IGNORED, INDEX_SIZE, home_of
 
 # So many samples are taken of each instruction. After code has missed a rare type, the next spell takes more.
-_FIRST_SAMPLES, _MORE_SAMPLES = 1500, 8
+_FIRST_SAMPLES, _MORE_SAMPLES, _FEW_SAMPLES = 1500, 8, 20
 _MOST_EVENTS = 3_000_000  # After so many, 3.11's trace function takes itself off.
 _MOST_PROFILES, _LONGEST_CODE = 300, 20_000  # functions, and bytes of one
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -86,12 +86,12 @@ class Observer:
         self._tables: dict[int, tuple[CodeType, array.array[int] | None]] = {}
         self._stepping: Stepping | None = None
 
-    def start(self) -> bool:
-        """False if some other tool is in the way."""
+    def start(self, is_brief: bool = False) -> bool:
+        """False if some other tool is in the way. If it `is_brief`, it mostly looks for code that is new."""
         if (other := Observer.at_work) is not None:
             other.stop()
         for profile in list(self.profiles.values()):
-            profile.ask_for(self.samples)
+            profile.ask_for(_FEW_SAMPLES if is_brief else self.samples)
         self._index[1] = id(sys.modules["numpy"].ndarray) if has_numpy_2() else 0
         self._index[0], Observer.at_work = _MOST_EVENTS, self
         stepping = self._stepping = Stepping(
