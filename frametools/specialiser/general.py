@@ -78,9 +78,8 @@ def _needs_the_variables(w: PathWriter) -> bool:
 
 
 def _note_kinds(w: PathWriter, last: Any) -> None:
-    kinds = {"format": str, "make_function": FunctionType}
     kind = last.arg[0] if last.name == "build" else bool if last == ("convert", bool) else None
-    if kind is not None or (kind := kinds.get(last.name)) is FunctionType:
+    if (kind := FunctionType if last.name == "make_function" else kind) is not None:
         w.state.kinds[w.frame.stack[-1].address] = kind
 
 

@@ -100,7 +100,7 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
             in_use = state.in_use() if in_use is None else in_use
             if item not in in_use:
                 body = state.heap.pop(item)
-                pending += [*leaves_of(body.fields)][:: 1 if body.kind is VirtualKind.TUPLE else -1]
+                pending += [*leaves_of(_as_they_die(body))][::-1]
     for ref in refs:
         if _hand_to_a_borrower(w, ref):
             continue
@@ -112,6 +112,22 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
             secure(w)
             w.note_danger()
         references.release(w.b, w.run, ref.address)
+
+
+def _as_they_die(body: VirtualBody) -> list[Any]:
+    """Its fields.
+
+    An instance drops its class's slots, then those of each base, and then its other attributes.
+    """
+    if body.kind is not VirtualKind.INSTANCE:
+        return [*body.fields[:: -1 if body.kind is VirtualKind.TUPLE else 1]]
+    cls, _, places = body.detail
+
+    def turn(number: int) -> tuple[int, int]:
+        is_slot, index = places[number]
+        return (-sum(base.__basicsize__ <= index for base in cls.__mro__) if is_slot else 1), index
+
+    return [body.fields[number] for number in sorted(range(len(places)), key=turn)]
 
 
 def _hand_to_a_borrower(w: PathWriter, ref: Ref) -> bool:
@@ -404,7 +420,7 @@ def remains_of(w: PathWriter, items: list[Any]) -> tuple[Any, ...]:
     while pending:
         for each in leaves_of([pending.pop()]):
             if type(each) is Virtual and each not in in_use:
-                pending += state.heap.pop(each).fields[::-1] if each in state.heap else ()
+                pending += _as_they_die(state.heap.pop(each))[::-1] if each in state.heap else ()
             elif type(each) is Ref and each.hold is not Hold.KEPT:
                 remains += [each] if each.hold is Hold.OWNED or not is_plain(stable_kind(state, each)) else []
             elif type(each) is Virtual:

@@ -26,7 +26,7 @@ class Hold(enum.Enum):
 
 
 class Lender(NamedTuple):
-    """Another reason: this variable has a reference."""
+    """Another reason: this variable has a reference, unless paths have met and it is a constant on this one."""
 
     depth: int  # of its frame
     slot: int
@@ -157,3 +157,7 @@ def integer(value: Value | int) -> Scalar:
 
 def boolean(value: Value) -> Scalar:
     return Scalar(bool, (value,))
+
+
+class UnnamedType:
+    """Stands for the type of a virtual object, where that depends on details which no rule cares for."""

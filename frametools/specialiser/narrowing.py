@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from frametools.machine.ir.model import F64, I8, I64, I256, Value
+from frametools.machine.ir.model import I8, I64, I256, Value
 from frametools.machine.rules.numbers.conversions import widened
 from frametools.machine.rules.objects import numbers
 from frametools.machine.rules.objects.calling import words_of
@@ -24,6 +24,7 @@ from frametools.specialiser.items import (
     Character,
     Item,
     Ref,
+    UnnamedType,
     Virtual,
     VirtualKind,
     Wide,
@@ -44,10 +45,6 @@ _VIRTUAL_TYPES: dict[VirtualKind, type] = {
     VirtualKind.FUNCTION: types.FunctionType,
     VirtualKind.GENERATOR: types.GeneratorType,
 }
-
-
-class UnnamedType:
-    """Stands for the type of a virtual object, where that depends on details which no rule cares for."""
 
 
 def seen(w: PathWriter, item: Item) -> tuple[Sighting, ...]:
@@ -89,7 +86,15 @@ def known_kind(w: PathWriter, item: Item) -> type | None:
 
 
 def kind_of(w: PathWriter, item: Item) -> type:
-    """Its exact type."""
+    """Its exact type, which is safe to compare and to hash."""
+    kind = _narrowed(w, item)
+    meta: Any = type(kind)
+    if meta.__eq__ is not type.__eq__ or meta.__hash__ is not type.__hash__:
+        raise Unsupported("its metaclass compares classes in its own way")
+    return kind
+
+
+def _narrowed(w: PathWriter, item: Item) -> type:
     if (kind := known_kind(w, item)) is not None:
         return kind
     if MANY in (sightings := seen(w, item)):
@@ -208,10 +213,11 @@ def settled(w: PathWriter, item: Any) -> Any:
             item = view(w, item)
         elif isinstance(shape, RefShape) and shape.kind is not None:
             kind_of(w, item)
-    if isinstance(item, Scalar) and item.family in ("f", "c"):
+    numbers = item.members if isinstance(item, Mixed) else [item] if isinstance(item, Scalar) else []
+    for number in (each for each in numbers if each.family in ("f", "c")):
         if w.is_unreliable:
             return boxed(w, item)
-        parts = [part for part in item.parts if part.type is F64 and not hasattr(part, "value")]
+        parts = [part for part in number.parts if part.type.is_float and not hasattr(part, "value")]
         if parts:
             w.require(w.b.not_(w.b.op("uno", parts[0], parts[-1])))
     return item

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from frametools.bytecode.transfers import EMPTY
 from frametools.machine.ir.model import Constant, Value
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import KINDS, Mixed, Scalar
+from frametools.native.layouts.objects import set_iterator_index
 from frametools.specialiser.finishing_importlib_bootstrap import stand_in_for
 from frametools.specialiser.items import (
     Character,
@@ -79,6 +82,11 @@ class Rebuilder:
                 each for each in map(self.value, state.temporaries[:1]) if isinstance(each, BaseException)
             ]
             pending = held[0] if held else MemoryError()
+        elif pending.__traceback__ is None or not is_a_stub(pending.__traceback__.tb_frame.f_code):
+            # CPython hasn't been told of the handlers that machine code is in, unless it was running a stub.
+            handled = [item for frame in state.frames for item in frame.stack if isinstance(item, Handled)]
+            if handled and pending.__context__ is sys.exception() and pending is not self.value(handled[-1]):
+                pending.__context__ = self.value(handled[-1])
         link = pending.__traceback__
         for frame in state.frames:
             if link is not None and is_a_stub(link.tb_frame.f_code) and not frame.profile.is_prelude:
@@ -182,15 +190,17 @@ class _Given(NamedTuple):
 def _instance(detail: tuple[Any, ...], *values: Any) -> Any:
     made = object.__new__(detail[0])
     for name, value in zip(detail[1], values, strict=True):
-        object.__setattr__(made, name, value)
+        found = next((vars(base)[name] for base in detail[0].__mro__ if name in vars(base)), None)
+        if inspect.isdatadescriptor(found) and not inspect.ismemberdescriptor(found):  # It has come since.
+            vars(made)[name] = value
+        else:
+            object.__setattr__(made, name, value)
     return made
 
 
 def _cursor(detail: tuple[Any, int], sequence: Any, index: int) -> Any:
     made: Any = detail[0][0].__iter__(sequence) if detail[1] == 1 else reversed(sequence)
-    if detail[1] == -1 and not 0 <= index < len(sequence):  # One that is past the end has ended for good.
-        index = -1
-    made.__setstate__(index)
+    set_iterator_index(made, index)
     return made
 
 

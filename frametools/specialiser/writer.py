@@ -26,12 +26,12 @@ from frametools.machine.values import Unsupported
 from frametools.machine.writer import CodeWriter
 from frametools.native.layouts import objects
 from frametools.specialiser.assumptions import Assumptions
-from frametools.specialiser.items import Handled, Item, Ref, item_of
+from frametools.specialiser.items import Handled, Item, Ref, UnnamedType, item_of
 from frametools.specialiser.lessons import CannotSpecialise, Experience, Guesses, Spot
 from frametools.specialiser.profiles import Profile, Sighting
 from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
 
-_FACTS_HOLD = "facts hold"
+_FACTS_HOLD = ("facts hold",)  # a key of `PathState.known`
 _MOST_FORKS = 24  # in one instruction
 
 
@@ -241,6 +241,8 @@ class PathWriter(CodeWriter):
             self.state.known[_FACTS_HOLD] = True
 
     def lookup(self, cls: type, name: str) -> Any:
+        if cls is UnnamedType:
+            raise Unsupported("it is given an iterator or a method")
         found = self.assumptions.lookup(cls, name)
         if not cls.__flags__ & objects.IS_IMMUTABLE:
             self.rely_on_facts()

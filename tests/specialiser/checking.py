@@ -31,14 +31,14 @@ def fast_functions(compiled):
 
 
 @contextlib.contextmanager
-def specialised(function, *args, **forcing):
+def specialised(function, *args, through=lambda function, args: function(*args), **forcing):
     """Gives the function, compiled after a call with those arguments, and the words for what happens next.
 
     The block has to run machine code. LLVM makes its least effort unless it is given a `level`.
     """
     with forced(**{"level": 0, **forcing}) as seen:
         compiled = frametools.compile(function)
-        compiled(*args)
+        through(compiled, args)
         assert programs_of(compiled)
         seen.clear()
         yield compiled, seen

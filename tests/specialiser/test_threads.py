@@ -117,7 +117,10 @@ def mutate(items, table, node, done):
         node.__dict__ = {"other": 1, "value": [4]}
         items.clear()
         table.clear()
-        items.append(Node([5]))
+        items.append(last := Node([5]))
+        vars(last)  # From now on it is the dict's lock that guards its values.
+        for _ in range(20):
+            last.value = [6]
 
 
 def race(calls):

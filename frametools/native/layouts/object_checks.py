@@ -130,6 +130,20 @@ def _tables() -> Iterator[tuple[str, bool]]:
         id(members) < (first := _word(members, at.SET_TABLE)) < id(members) + set.__basicsize__,
     )
     yield "a set's probing", {word_at(first + 2 * WORD * index) for index in (1, 6)} == {id(1), id(9)}
+    sequences: list[Any] = [
+        [0] * 4,
+        (0,) * 4,
+        "text",
+        "téxt",
+        b"text",
+        bytearray(4),
+        array.array("b", b"text"),
+    ]
+    for each in sequences:
+        forwards, backwards = iter(each), reversed(each)
+        next(forwards), next(backwards)
+        indices = [word_at(id(iterator) + object.__basicsize__) for iterator in (forwards, backwards)]
+        yield "an iterator's index", indices == [1, 2]
     pairs = iter(table.items())
     yield "the last pair", _is_at(pairs, at.ITERATOR_PAIR, next(pairs))
 

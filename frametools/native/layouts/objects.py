@@ -9,7 +9,7 @@ import sys
 
 from frametools.native.layouts import FREE_THREADED, NAME, WORD
 from frametools.native.layouts.memory import objects as live_objects
-from frametools.native.layouts.memory import octets, word_at
+from frametools.native.layouts.memory import octets, word_at, words
 from frametools.native.layouts.structs import Structs
 
 _VERSION = sys.version_info[:2]
@@ -137,3 +137,8 @@ def key_index(keys: int, name: str) -> int:
     first = keys + KEYS_INDICES + (1 << octets[keys + KEYS_INDEX_SIZE])
     held = [live_objects[first // WORD + 2 * index] for index in range(word_at(keys + KEYS_ENTRIES))]
     return held.index(name) if name in held else -1
+
+
+def set_iterator_index(iterator: object, index: int) -> None:
+    """For a new iterator over a sequence. `__setstate__` would cut the index down to the present length."""
+    words[(id(iterator) + object.__basicsize__) // WORD] = index

@@ -11,6 +11,7 @@ from frametools.specialiser.operations import (  # noqa: F401
     builtin_numbers,
     calls,
     containers,
+    handlers,
     loops,
     operators,
     text,

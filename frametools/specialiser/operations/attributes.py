@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from frametools.machine.rules.objects import facts, instances, places
-from frametools.machine.rules.objects.references import length_of, tuple_item
+from frametools.machine.rules.objects.references import has_type, length_of, tuple_item
 from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
@@ -66,6 +66,8 @@ def _class_variable(w: PathWriter, home: type, name: str, kind: type) -> Item:
     if FREE_THREADED:  # Another thread may have changed it since the facts were checked.
         w.require_done(w.b.ne(address, 0))
         return holding.temporary(w, address)
+    if not is_stable(kind):  # The facts don't notice that its `__class__` has been set.
+        w.require(has_type(w.b, address, kind))
     note_kind(w, found := Ref(address, Hold.HEAP), kind)
     return found
 
@@ -84,7 +86,8 @@ def _own_place(w: PathWriter, owner: Ref, cls: type, name: str, to_write: bool) 
             if FREE_THREADED:
                 raise Unsupported("the class's instances don't share that attribute")
             w.experience.unreliable.add(w.spot)  # The general form adds it to a dict that lacks it.
-        return instances.attribute_place(to_write), owner.address, objects.inline_values(cls), index, key
+        words = owner.address, objects.inline_values(cls), index, key, *([w.run] if to_write else [])
+        return instances.attribute_place(to_write), *words
     offset = objects.MANAGED_DICT if objects.has_managed_dict(cls) else cls.__dictoffset__
     if offset and (to_write or (offset < 0 and not objects.has_managed_dict(cls))):
         raise Unsupported("the instance keeps a whole dict")
@@ -104,6 +107,8 @@ def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | N
     if found is vars(object)["__class__"]:
         return w.constant(cls)
     if type(found) is property and type(found.fget) is types.FunctionType:
+        if w.lookup(cls, "__getattr__") is not ABSENT:
+            raise Unsupported("`__getattr__` would hear of the property's AttributeError")
         call_function(w, w.constant(found.fget), [owner], 1)
         return None
     if type(found) is _FIELD_OF_A_TUPLE and issubclass(cls, tuple):

@@ -7,7 +7,6 @@ import sys
 import types
 from typing import Any
 
-from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser import holding, prelude
@@ -15,13 +14,13 @@ from frametools.specialiser.items import (
     NONE,
     Item,
     Ref,
+    UnnamedType,
     VirtualKind,
     boolean,
     constant_of,
     integer,
 )
 from frametools.specialiser.narrowing import (
-    UnnamedType,
     as_constant,
     kind_of,
 )

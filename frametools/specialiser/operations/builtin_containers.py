@@ -9,7 +9,6 @@ import heapq
 from typing import Any
 
 from frametools.machine.ir.model import Value
-from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.rules.objects import places, sequences, tables
 from frametools.machine.rules.objects.references import length_of
 from frametools.machine.values import Unsupported
@@ -152,6 +151,7 @@ for _name in "append", "appendleft", "pop", "popleft":
 def _list_address(w: PathWriter, items: Any) -> Value:
     if kind_of(w, items) is not list:
         raise Unsupported("it is given no list")
+    holding.count_long_work(w)  # Comparing its items may take any time.
     address: Value = items.address
     return address
 

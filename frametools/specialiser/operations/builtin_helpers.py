@@ -6,7 +6,6 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.values import Unsupported
 from frametools.specialiser import holding
 from frametools.specialiser.items import (

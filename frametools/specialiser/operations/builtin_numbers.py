@@ -8,7 +8,7 @@ import random
 from typing import Any
 
 from frametools.machine.ir.model import ZERO, Value
-from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
+from frametools.machine.rules import numbers  # noqa: F401  It fills the table.
 from frametools.machine.rules.numbers.draws import PYTHON_DRAWS
 from frametools.machine.rules.numbers.table import NUMBER_RULES, check_arguments
 from frametools.machine.rules.objects import comparing, sequences

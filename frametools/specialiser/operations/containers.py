@@ -11,7 +11,7 @@ from typing import Any
 from frametools.machine.ir.model import Value, constant
 from frametools.machine.rules.objects import calling, places, sequences, tables
 from frametools.machine.rules.objects.references import length_of
-from frametools.machine.values import Scalar, Unsupported
+from frametools.machine.values import Mixed, Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED
 from frametools.specialiser import general, holding
 from frametools.specialiser.assumptions import ABSENT
@@ -27,7 +27,7 @@ from frametools.specialiser.items import (
     constant_of,
     integer,
 )
-from frametools.specialiser.narrowing import index_of, kind_of, known_kind, seen, view
+from frametools.specialiser.narrowing import index_of, kind_of, known_kind, seen, settled, view
 from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.sequences import (
@@ -65,11 +65,20 @@ def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
     for part in body.fields if body is not None and is_split else [key]:
         part = view(w, part) if seen(w, part) == (Sighting(int),) and not w.is_unreliable else part
         is_integer = isinstance(part, Scalar) and part.kind is int
+        if isinstance(part, Ref) and not _is_a_quick_key(w, part):
+            holding.count_long_work(w)
         pattern += "i" if is_integer else "o"
         words.append(
             part.value if isinstance(part, Scalar) and is_integer else holding.boxed(w, part).address
         )
     return pattern, words
+
+
+def _is_a_quick_key(w: PathWriter, key: Ref) -> bool:
+    """Hashing or comparing a tuple may take any time."""
+    kind = known_kind(w, key)
+    kinds = [each.kind for each in seen(w, key)] if kind is None else [kind]
+    return bool(kinds) and all(map(is_plain, kinds))
 
 
 def look_up(w: PathWriter, table: Ref, key: Item) -> tuple[Value, Value]:
@@ -169,19 +178,17 @@ def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: in
     def through_the_api(routine: Any) -> None:
         old = routine(b, table.address, holding.boxed(w, key).address, holding.boxed(w, item).address)
         w.require_done(b.ne(old, 0))
-        if may_be_a_name:
-            tables.notice_change(b, w.run, table.address)
+        tables.notice_change(b, w.run, table.address)  # Any new key may move the other values.
         access.drop_old(w, old, operands)
 
     pattern, words = key_parts(w, key)
-    may_be_a_name = pattern == "o"
     if FREE_THREADED:
         return through_the_api(tables.dict_store)
     place = access.place_of(w, tables.dict_place(pattern), table.address, *words)
     w.fork(b.eq(place, places.NOWHERE), lambda: through_the_api(tables.dict_insert))
     stored = access.storable(w, item)
     tables.prepare_to_replace(b, w.require, table.address, may_hold_others=isinstance(stored, Ref))
-    if may_be_a_name:
+    if pattern == "o":
         tables.notice_change(b, w.run, table.address)
     access.store_at(w, stored, operands, place, may_be_empty=False)
 
@@ -257,7 +264,11 @@ def _among_constants(w: PathWriter, key: Item, known: Any) -> Value | None:
 def _build(w: PathWriter, arg: tuple[type, int]) -> None:
     kind, count = arg
     if kind is tuple or kind is slice:
-        fields = holding.take(w, count) + [NONE] * (3 - count if kind is slice else 0)
+        operands = [
+            settled(w, each) if isinstance(each, Scalar | Mixed) else each for each in w.operands(count)
+        ]
+        holding.take(w, count)
+        fields = operands + [NONE] * (3 - count if kind is slice else 0)
         w.frame.stack.append(
             holding.virtual(w, VirtualKind.TUPLE if kind is tuple else VirtualKind.SLICE, fields)
         )
@@ -267,7 +278,7 @@ def _build(w: PathWriter, arg: tuple[type, int]) -> None:
         holding.give(w, count, holding.temporary(w, made, list))
     elif kind is str:
         parts = holding.virtual(w, VirtualKind.TUPLE, map(holding.lent, w.operands(count)))
-        holding.give(w, count, holding.quietly(w, str.join, w.constant(""), parts, kind=str, is_brief=True))
+        holding.give(w, count, holding.quietly(w, str.join, w.constant(""), parts, kind=str))
     else:
         _build_table(w, kind, w.operands(count), count)
 

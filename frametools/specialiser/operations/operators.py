@@ -9,14 +9,13 @@ import types
 from typing import Any
 
 from frametools.bytecode.operations import Op
-from frametools.machine.ir.model import BOOL, FALSE, I32, I64, TRUE, Value
+from frametools.machine.ir.model import BOOL, FALSE, I64, TRUE, Value
 from frametools.machine.rules.numbers.arithmetic import COMPARISONS, compare
 from frametools.machine.rules.numbers.conversions import truth_of
 from frametools.machine.rules.numbers.operators import on_numbers
 from frametools.machine.rules.objects import comparing, numbers, sequences
 from frametools.machine.rules.objects.calling import words_of
 from frametools.machine.rules.objects.references import length_of
-from frametools.machine.rules.objects.routines import api
 from frametools.machine.values import PYTHON_NUMBERS, REPRESENTATIONS, Mixed, Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import control, general, holding
@@ -43,7 +42,7 @@ from frametools.specialiser.operations.table import operation
 from frametools.specialiser.prelude import BINARY_METHODS
 from frametools.specialiser.profiles import Size
 from frametools.specialiser.shapes import is_a_number, is_plain, is_stable
-from frametools.specialiser.state import CallEnding
+from frametools.specialiser.state import CallEnding, leaves_of
 from frametools.specialiser.writer import PathWriter
 
 SIZED = (list, tuple, str, bytes, bytearray, dict, array.array, collections.deque, set, frozenset)
@@ -288,6 +287,7 @@ def _are_equal_strings(w: PathWriter, left: Any, right: Any) -> Value:
             with b.when(b.eq(length_of(b, text.address), 1)):
                 b.set(found, b.eq(sequences.character_at(b, text.address, 0), character.code))
             return b.get(found)
+    b.set(w.fuel, b.sub(b.get(w.fuel), b.op("ashr", length_of(b, left.address), 4)))
     return b.ne(sequences.strings_are_equal(b, left.address, right.address), 0)
 
 
@@ -323,8 +323,7 @@ def _compare_objects(w: PathWriter, function: Any, left: Any, right: Any) -> Val
     w.require(
         b.ne(found, 0) if function is operator.eq else b.between(comparing.LESS, found, comparing.GREATER)
     )
-    if kinds[0] is list:
-        holding.count_long_work(w)
+    holding.count_long_work(w)
     return b.any(b.eq(found, each) for each in _ORDERS.get(function, [comparing.EQUAL]))
 
 
@@ -361,11 +360,14 @@ def _is_stored_back(w: PathWriter, text: Any) -> bool:
     """Then the variable can give its string up first, and it grows in place as it does in the interpreter."""
     following = w.frame.profile.instructions[w.instruction.end].ops[:1]
     hold = getattr(text, "hold", None)
-    return (
-        type(hold) is Lender
-        and hold.depth == len(w.state.frames) - 1
-        and following == (Op("store_fast", hold.slot),)
-    )
+    if type(hold) is not Lender or hold.depth != len(w.state.frames) - 1:
+        return False
+    # Where paths have met, what counts as lent by the variable may be a constant instead.
+    held = [*leaves_of([w.frame.slots[hold.slot]])]
+    is_its_own = [(getattr(each, "address", None), getattr(each, "hold", None)) for each in held] == [
+        (text.address, Hold.OWNED)
+    ]
+    return is_its_own and following == (Op("store_fast", hold.slot),)
 
 
 def _append_text(w: PathWriter, left: Ref, right: Item) -> Item:
@@ -379,24 +381,3 @@ def _append_text(w: PathWriter, left: Ref, right: Item) -> Item:
     made = sequences.append_text(w.b, left.address, added.address)
     w.raise_if(w.b.eq(made, 0))
     return holding.temporary(w, made, str)
-
-
-# Handlers
-
-
-@operation("leave_handler")
-def _leave_handler(w: PathWriter, _: None) -> None:
-    holding.give(w, 1)
-
-
-@operation("match_exception")
-def _match_exception(w: PathWriter, _: None) -> None:
-    exception, wanted = w.operands(2)
-    body = holding.body_of(w, wanted, VirtualKind.TUPLE)
-    classes = [constant_of(each) for each in (body.fields if body else [wanted])]
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
-        raise Unsupported("the clause names no known class")
-    tests = (
-        api(w.b, "PyErr_GivenExceptionMatches", exception.address, id(each), gives=I32) for each in classes
-    )
-    holding.give(w, 1, boolean(w.b.any(w.b.ne(test, 0) for test in tests)))

@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 from frametools.machine.ir.model import I8, I64
-from frametools.machine.rules import numbers as number_rules  # noqa: F401  It fills the table.
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser import holding, prelude
@@ -108,4 +107,4 @@ def _format(w: PathWriter, has_spec: bool) -> None:
         return
     if not all(is_formatted_quietly(w, each) for each in operands):
         raise Unsupported("formatting it may run Python code")
-    holding.give(w, len(operands), holding.quietly(w, format, *operands, kind=str, is_brief=True))
+    holding.give(w, len(operands), holding.quietly(w, format, *operands, kind=str))

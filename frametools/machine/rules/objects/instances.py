@@ -9,7 +9,7 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I64, Value
 from frametools.machine.rules.objects.places import NOWHERE, Finder
 from frametools.machine.rules.objects.routines import Need, gives_up, saving_registers
-from frametools.machine.rules.objects.tables import dict_search, prepare_to_replace
+from frametools.machine.rules.objects.tables import dict_search, notice_change, prepare_to_replace
 from frametools.native.layouts import FREE_THREADED, objects
 
 
@@ -18,8 +18,11 @@ def values_of(b: Builder, instance: Value, offset: Operand, to_write: bool) -> t
     if objects.HAS_INLINE_VALUES:
         values = b.add(instance, offset)
         are_valid = b.ne(b.read(values, objects.VALUES_VALID, "values", I8), 0)
-        # A dict may share them, and has to hear of a change.
-        return b.op("and", are_valid, b.eq(_dict_word(b, instance), 0)) if to_write else are_valid, values
+        # A dict may share them. It has to hear of a change, and without a GIL it is its lock that guards
+        # them.
+        if to_write or FREE_THREADED:
+            return b.op("and", are_valid, b.eq(_dict_word(b, instance), 0)), values
+        return are_valid, values
     if objects.VALUES_POINTER is not None:
         values = b.read(instance, objects.VALUES_POINTER, "values")
         return b.ne(values, 0), values
@@ -60,15 +63,16 @@ def fill_order(b: Builder, instance: Value, offset: int, indices: Sequence[int])
 
 
 @saving_registers
-def place_in_dict(b: Builder, table: Value, name: Value, to_write: Value) -> Operand:
-    """For the word that holds an instance's dict, if it has one."""
-    b.return_if(b.eq(table, 0), b.select(b.eq(to_write, 0), NOWHERE, 0))
+def place_in_dict(b: Builder, table: Value, name: Value, run: Value) -> Operand:
+    """For the word that holds an instance's dict, if it has one. `run` is NULL unless it is to be written."""
+    b.return_if(b.eq(table, 0), b.select(b.eq(run, 0), NOWHERE, 0))
     if FREE_THREADED:  # The dict has a lock of its own.
         return 0
     place = dict_search("o")(b, table, name)
-    with b.when(b.ne(to_write, 0)):
+    with b.when(b.ne(run, 0)):
         gives_up(b)(b.op("and", b.ne(place, 0), b.ne(place, NOWHERE)))
         prepare_to_replace(b, gives_up(b), table, may_hold_others=True)
+        notice_change(b, run, table)
     return place
 
 
@@ -76,16 +80,19 @@ def place_in_dict(b: Builder, table: Value, name: Value, to_write: Value) -> Ope
 def attribute_place(to_write: bool) -> Finder:
     """Its words are the offset of inline values, the index of the name among the shared keys, and the name.
 
-    With an index of -1 the class has no such key, so only a dict could have the name.
+    To write, the run follows them. With an index of -1 the class has no such key, so only a dict could have
+    the name.
     """
 
-    def find(b: Builder, need: Need, instance: Value, offset: Value, index: Value, name: Value) -> Value:
+    def find(
+        b: Builder, need: Need, instance: Value, offset: Value, index: Value, name: Value, run: Operand = 0
+    ) -> Value:
         has_values, values = values_of(b, instance, offset, to_write)
         if to_write:
             need(b.op("or", b.le(0, index), b.not_(has_values)))
         place = b.variable(I64, b.select(b.lt(index, 0), NOWHERE, value_place(b, values, index)))
         with b.when(b.not_(has_values), is_rare=True):
-            b.set(place, place_in_dict(b, _dict_word(b, instance), name, int(to_write)))
+            b.set(place, place_in_dict(b, _dict_word(b, instance), name, run))
             need(b.ne(b.get(place), 0))
         if to_write:  # The caller is about to fill the place.
             with b.when(b.eq(b.read(b.get(place), 0, "item"), 0), is_rare=True):

@@ -147,7 +147,9 @@ def _track(b: Builder, table: Value) -> None:
 
 @Subroutine
 def notice_change(b: Builder, run: Value, table: Value) -> None:
-    """A dict that is being changed by a string may be the globals that some fact is about."""
+    """A dict that is being changed may be the globals that some fact is about, or share a class's keys."""
+    with b.when(b.ne(b.read(table, objects.DICT_VALUES, "keys"), 0)):
+        runs.put(b, run, RunWord.IS_STALE, 1)
     namespaces = b.variable(I64, runs.planned(b, run, PlanWord.NAMESPACES))
     with b.leavable(repeats=True) as search:
         namespace = b.read(b.get(namespaces), 0, "plan")
