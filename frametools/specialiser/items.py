@@ -26,7 +26,7 @@ class Hold(enum.Enum):
 
 
 class Lender(NamedTuple):
-    """Another reason: this variable has a reference, unless paths have met and it is a constant on this one."""
+    """Another reason: this variable has a reference. After paths have met, it may be a constant instead."""
 
     depth: int  # of its frame
     slot: int
