@@ -19,6 +19,8 @@ from frametools.arrays.loaded import has_numpy_2
 from frametools.bugs import BugReporter
 from frametools.bytecode.code import nested_code
 from frametools.bytecode.control import loop_bodies
+from frametools.bytecode.gaps import is_a_call
+from frametools.bytecode.lowering import lower
 from frametools.bytecode.transfers import Transfer
 from frametools.dispatch.auto import has_llvmlite
 from frametools.dispatch.driver_importlib_bootstrap import MISS
@@ -120,6 +122,11 @@ def _why_impossible() -> str:
     except Exception as error:
         reraise_interrupt()
         return f"This interpreter's objects can't be read: {error}."
+
+
+def may_come_to_a_crossing(code: types.CodeType) -> bool:
+    """The specialiser takes over only at a loop or a call, so a loop in a property is the tracer's."""
+    return bool(loop_bodies(code)) or any(map(is_a_call, lower(code).instructions.values()))
 
 
 def may_use_arrays(start: Start, state: State) -> bool:

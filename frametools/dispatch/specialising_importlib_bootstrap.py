@@ -19,8 +19,6 @@ from frametools import payoff
 from frametools.bytecode.control import loop_bodies
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
-from frametools.bytecode.gaps import is_a_call
-from frametools.bytecode.lowering import lower
 from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import is_resumable
 from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
@@ -28,7 +26,7 @@ from frametools.dispatch import patched_builtins
 from frametools.dispatch.callees import recurses_through_its_wrapper
 from frametools.dispatch.driver_importlib_bootstrap import MISS, binder_for, drive
 from frametools.dispatch.entries import Excerpt, Junction, Pending, Raising, State, in_place_of
-from frametools.dispatch.handing_over import Handover
+from frametools.dispatch.handing_over import Handover, may_come_to_a_crossing
 from frametools.dispatch.leaving import Gate
 from frametools.dispatch.spells import Spells, original_of
 from frametools.guards.watching import clock
@@ -124,9 +122,7 @@ class Specialising:
                 and not is_resumable(code)
                 and suits_specialising(code, function.__globals__)
             )
-            may_work_long = is_suited and (
-                loop_bodies(code) or any(map(is_a_call, lower(code).instructions.values()))
-            )
+            may_work_long = is_suited and may_come_to_a_crossing(code)
             self._callees[id(code)] = _Callee(self, function) if may_work_long else None
         callee = self._callees.get(id(code))
         if (

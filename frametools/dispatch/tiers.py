@@ -14,8 +14,6 @@ from frametools import arrays, payoff
 from frametools.bytecode.control import loop_bodies, sees_every_local
 from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
-from frametools.bytecode.gaps import is_a_call
-from frametools.bytecode.lowering import lower
 from frametools.bytecode.recursion import calling_itself
 from frametools.bytecode.reentry import entry_shape, is_resumable
 from frametools.dispatch import patched_builtins
@@ -23,7 +21,7 @@ from frametools.dispatch.cache import Cache, SegmentRecord, log
 from frametools.dispatch.callees import suits_compiling
 from frametools.dispatch.driver_importlib_bootstrap import make_caller
 from frametools.dispatch.entries import Entry, Excerpt, Junction, Segments, State, Undecided
-from frametools.dispatch.handing_over import is_for_the_specialiser, may_use_arrays
+from frametools.dispatch.handing_over import is_for_the_specialiser, may_come_to_a_crossing, may_use_arrays
 from frametools.dispatch.leaving import Gate
 from frametools.dispatch.linking import Linker
 from frametools.dispatch.meters import Meters
@@ -213,7 +211,7 @@ class CompiledCode:
         is_plain_python = (
             handover is not None
             and handover.may_begin
-            and _may_come_to_a_crossing(self.code)
+            and may_come_to_a_crossing(self.code)
             and not may_use_arrays(entry.start, state)
         )
         try:
@@ -356,11 +354,6 @@ class CompiledCode:
             raise error
         entry.is_closed = True
         cache.backend.bugs.report(error, cache.name, entry.location)
-
-
-def _may_come_to_a_crossing(code: CodeType) -> bool:
-    """The specialiser takes over only at a loop or a call, so a loop in a property is the tracer's."""
-    return bool(loop_bodies(code)) or any(map(is_a_call, lower(code).instructions.values()))
 
 
 def _may_be_a_race(entry: Entry, error: Exception) -> bool:

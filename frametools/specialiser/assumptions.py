@@ -102,7 +102,7 @@ class Assumptions:
 
     def lookup(self, cls: type, name: str) -> Any:
         """What the class or a base has, or ABSENT. Of a variable, only the type may be relied on."""
-        value = _found_in(cls, name)
+        value = found_in(cls, name)
         if cls.__flags__ & objects.IS_IMMUTABLE:
             return value
         key: tuple[object, ...] = id(cls), name
@@ -119,8 +119,8 @@ class Assumptions:
 
     def is_a_variable(self, cls: type, name: str) -> bool:
         """Whether the class has data under that name, which changes or which the code mustn't keep alive."""
-        value = _found_in(cls, name)
-        is_data = value is not ABSENT and _found_in(type(value), "__get__") is ABSENT and not callable(value)
+        value = found_in(cls, name)
+        is_data = value is not ABSENT and found_in(type(value), "__get__") is ABSENT and not callable(value)
         may_change = is_data and not cls.__flags__ & objects.IS_IMMUTABLE
         return may_change and ((id(cls), name) in self._changing or not is_settled(value))
 
@@ -146,16 +146,16 @@ class Assumptions:
         return index
 
 
-def _found_in(cls: type, name: str) -> Any:
+def found_in(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
 
 
 def _has(cls: type, name: str, value: object) -> bool:
-    return _found_in(cls, name) is value
+    return found_in(cls, name) is value
 
 
 def _has_one(cls: type, name: str, kind: type) -> bool:
-    return type(_found_in(cls, name)) is kind
+    return type(found_in(cls, name)) is kind
 
 
 def is_settled(value: Any, depth: int = 3) -> bool:

@@ -18,6 +18,7 @@ from frametools.machine.ir.model import Constant, Value
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import KINDS, Mixed, Scalar
 from frametools.native.layouts.objects import set_iterator_index
+from frametools.specialiser.assumptions import found_in
 from frametools.specialiser.finishing_importlib_bootstrap import stand_in_for
 from frametools.specialiser.items import (
     Character,
@@ -190,7 +191,7 @@ class _Given(NamedTuple):
 def _instance(detail: tuple[Any, ...], *values: Any) -> Any:
     made = object.__new__(detail[0])
     for name, value in zip(detail[1], values, strict=True):
-        found = next((vars(base)[name] for base in detail[0].__mro__ if name in vars(base)), None)
+        found = found_in(detail[0], name)
         if inspect.isdatadescriptor(found) and not inspect.ismemberdescriptor(found):  # It has come since.
             vars(made)[name] = value
         else:

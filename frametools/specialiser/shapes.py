@@ -18,7 +18,6 @@ from frametools.native.layouts import objects
 from frametools.specialiser.items import (
     NONE,
     UNKNOWN,
-    Character,
     Hold,
     Item,
     Lender,
@@ -222,7 +221,3 @@ def shape_for(sightings: Iterable[Sighting]) -> Shape:
             each = RefShape(kind if (kind, detail) != MANY and is_stable(kind) else None, Hold.OWNED)
         shape = each if shape is None else join(shape, each)
     return shape._replace(hold=Hold.OWNED) if isinstance(shape, RefShape) else shape
-
-
-def is_unboxed(item: Item) -> bool:
-    return isinstance(item, Scalar | Mixed | Wide | Character)
