@@ -60,6 +60,7 @@ EARNS_OBSERVING = 2 * _MILLISECOND  # in real bytecode
 IN_VAIN_BEFORE_OBSERVING = 20 * _MILLISECOND  # in segments that have no machine code
 AN_EXIT = 40 * _MICROSECOND  # from machine code to real bytecode
 LONGEST_SPELL = 90 * _MILLISECOND  # of observing, if no call is seen from its start to its end by then
+BETWEEN_LOOKS = 15 * _MILLISECOND  # at the instructions that have been seen enough
 HOT_INSTRUCTION = 100  # Unless some instruction is seen so often, the time goes elsewhere.
 LOST_SHARE = 0.15  # of its time that compiled code may spend in real bytecode, before it is observed again
 MOST_COMPILATIONS = 12

@@ -84,6 +84,7 @@ class Spells:
         self._ran = self._all_in_machine_code = self._credited = 0  # The last has been lent for compiling.
         self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
         self._began = self._spell_began = 0  # the latest call, and the latest spell
+        self._looked = 0  # when more samples were last asked for
         self._cost = 0.0  # that compiling has been found to have
         # By depth, when and where that last happened.
         self._crossed: dict[int, tuple[int, CodeType | None]] = {}
@@ -214,6 +215,9 @@ class Spells:
             return None
         self._count_time()
         self._advance()
+        if self._is_observing() and self._ran - self._looked >= payoff.BETWEEN_LOOKS:
+            self._looked = self._ran
+            self.observer.look_again()
         is_enterable = not start.offset or start.offset in profile.loops
         if self.stage is SpellStage.RIPE and is_enterable and self._is_outermost_that_repeats(start.code):
             self._compile_if_affordable(profile, start.offset, values)

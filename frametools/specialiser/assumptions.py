@@ -16,6 +16,7 @@ from frametools.machine.rules.objects.facts import (
     OF_THIS_TYPE,
     PLACE,
     ROW_BYTES,
+    WITNESS_WORDS,
     FactKind,
     FactRow,
 )
@@ -84,6 +85,10 @@ class Assumptions:
             for row in FactRow(FactKind.GROUP, address, 0, ROW_BYTES * len(rows)), *rows.values():
                 self._write(row)
         return self.start + 8 * self._used
+
+    @property
+    def witness_words(self) -> int:
+        return 1 + WITNESS_WORDS * (len(self._addresses) + len(self._groups) + len(self.namespaces))
 
     def broken(self) -> Iterator[object]:
         return (key for key, holds in self._checks.items() if not holds())

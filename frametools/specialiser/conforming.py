@@ -35,7 +35,10 @@ from frametools.specialiser.writer import PathWriter
 
 
 def make_objects(w: PathWriter, items: list[Any], shapes: Sequence[Shape], first: int = 0) -> bool:
-    """Makes one wherever a shape has an object and the state's list doesn't. Says whether there was any."""
+    """Makes one wherever a shape has an object and the state's list doesn't, and drops one that a number has.
+
+    Says whether anything has changed.
+    """
     has_made = False
 
     def made(item: Any, shape: Shape) -> Any:
@@ -49,6 +52,10 @@ def make_objects(w: PathWriter, items: list[Any], shapes: Sequence[Shape], first
         if isinstance(shape, RefShape) and item is not None and type(item) is not Ref:
             has_made = True
             return holding.boxed(w, item)
+        if type(item) is Ref and not isinstance(shape, RefShape | FixedShape) and item.number is not None:
+            has_made = True
+            w.state.temporaries.append(item)
+            return item.number
         if isinstance(shape, RemainsShape) and item is not None:
             parts = [made(*pair) for pair in zip(item.items, shape.fields, strict=False)]
             return type(item)(tuple(w.state.made.get(each, each) for each in parts))
@@ -64,6 +71,7 @@ def make_objects(w: PathWriter, items: list[Any], shapes: Sequence[Shape], first
 
     for index, shape in enumerate(shapes, first):
         if (item := made(items[index], shape)) is not items[index] and has_made:
+            holding.recall_loans_from(w, items, index)
             items[index] = item
     temporaries, w.state.temporaries = w.state.temporaries, []
     holding.release(w, temporaries)
@@ -78,7 +86,9 @@ def types_of(shape: Shape) -> list[Type]:
         return [BOOL, *types_of(shape.inner)]
     if isinstance(shape, BodyShape | RemainsShape):
         return [kind for field in shape.fields for kind in types_of(field)]
-    if isinstance(shape, RefShape | WordShape):
+    if isinstance(shape, RefShape):
+        return [I64, *types_of(shape.number)]
+    if isinstance(shape, WordShape):
         return [I256 if shape is WordShape.WIDE else I64]
     return []
 
@@ -91,6 +101,7 @@ def flatten(w: PathWriter, item: Any, shape: Shape) -> Iterator[Value]:
     elif isinstance(shape, RefShape):
         ref = holding.boxed(w, NONE) if item is None else item
         yield (holding.owned(w, ref) if shape.hold is Hold.OWNED else ref).address
+        yield from flatten(w, ref.number, shape.number)
     elif isinstance(shape, RemainsShape):
         for index, field in enumerate(shape.fields):
             yield from flatten(w, item.items[index] if item and index < len(item.items) else None, field)
@@ -123,7 +134,7 @@ def unflatten(w: PathWriter, state: PathState, shapes: Sequence[Shape], words: I
             address = next(words)
             if shape.kind is not None:
                 state.kinds[address] = shape.kind
-            return Ref(address, shape.hold)
+            return Ref(address, shape.hold, number=item_for(shape.number, position))
         if isinstance(shape, NumberEncoding):
             return shape.build(w.b, [next(words) for _ in shape.types])
         if isinstance(shape, MaybeShape):
@@ -157,7 +168,8 @@ def kind_of_word(kind: Type) -> WordKind:
 def kinds_of(shape: Shape) -> list[int]:
     """Those of its words, as Python hands them over. A reference that a variable lends is only an address."""
     if isinstance(shape, RefShape):
-        return [{Hold.OWNED: WordKind.OBJECT + 1, Hold.KEPT: WordKind.OBJECT}.get(shape.hold, WordKind.INT)]  # type: ignore[arg-type]
+        held = {Hold.OWNED: WordKind.OBJECT + 1, Hold.KEPT: WordKind.OBJECT}.get(shape.hold, WordKind.INT)  # type: ignore[arg-type]
+        return [held, *kinds_of(shape.number)]
     if isinstance(shape, MaybeShape):
         return [WordKind.INT, *kinds_of(shape.inner)]
     if isinstance(shape, BodyShape | RemainsShape):

@@ -192,10 +192,11 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
         if value is known or is_equal:
             return []
     elif isinstance(shape, RefShape) and (shape.kind is None or shape.kind is kind):
+        number = [] if shape.number is None else _leaf_words(shape.number, value, variables)
         if not isinstance(shape.hold, Lender):
-            return [value]
+            return [value, *number]
         if variables[shape.hold.slot] is value:
-            return [id(value)]
+            return [id(value), *number]
     elif (
         isinstance(shape, NumberEncoding)
         and any(kind is each for each in shape.kinds)
@@ -224,7 +225,11 @@ def packing_source(shapes: Sequence[Shape], count: int, kept: dict[int, object])
             tests.append(
                 f"{I64.limits[0]} < {value} <= {I64.limits[1]}" if kind is int else f"{value} == {value}"
             )
-        elif isinstance(shape, RefShape) and (shape.hold is Hold.KEPT or is_plain(shape.kind)):
+        elif (
+            isinstance(shape, RefShape)
+            and not shape.number
+            and (shape.hold is Hold.KEPT or is_plain(shape.kind))
+        ):
             kind = shape.kind
         else:
             return None

@@ -13,7 +13,7 @@ from typing import Any
 
 from frametools.machine.ir.model import BOOL, F64, I64, I256, Value, constant, words_in
 from frametools.machine.rules.numbers.boxing import boxed as boxed_number
-from frametools.machine.rules.objects import calling, instances, references, runs
+from frametools.machine.rules.objects import calling, dying, instances, references, runs
 from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.rules.objects.numbers import box_wide
 from frametools.machine.rules.objects.routines import api
@@ -85,6 +85,13 @@ def recall_loans(w: PathWriter, depth: int, slot: int | None = None) -> None:
     )
 
 
+def recall_loans_from(w: PathWriter, items: list[Any], index: int) -> None:
+    """For an entry of any of the state's lists. Only a variable that owns a reference has lent any."""
+    for depth, frame in enumerate(w.state.frames):
+        if frame.slots is items:
+            recall_loans(w, depth, index)
+
+
 def release(w: PathWriter, items: Iterable[Any]) -> None:
     """For items that have been taken out of the state.
 
@@ -111,7 +118,7 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
         else:
             secure(w)
             w.note_danger()
-        references.release(w.b, w.run, ref.address)
+        dying.release(w.b, w.run, ref.address)
 
 
 def _as_they_die(body: VirtualBody) -> list[Any]:
@@ -134,7 +141,7 @@ def _hand_to_a_borrower(w: PathWriter, ref: Ref) -> bool:
     for items in w.state.lists():
         for index, item in enumerate(items):
             if type(item) is Ref and item.hold is Hold.HEAP and item.address is ref.address:
-                items[index] = ref
+                items[index] = item.held(Hold.OWNED)
                 return True
     return False
 
@@ -227,7 +234,7 @@ def _make(w: PathWriter, item: Virtual) -> Ref:
     w.state.replace(lambda each: made if each is item else each, Virtual)
     for ref in leaves_of(body.fields):
         if type(ref) is Ref and ref.hold is Hold.OWNED:  # The object has one too, so this isn't the last.
-            references.release(w.b, w.run, ref.address)
+            dying.release(w.b, w.run, ref.address)
     return made
 
 
@@ -248,7 +255,7 @@ def _make_instance(w: PathWriter, body: VirtualBody) -> tuple[Value, None]:
     indices = [index for is_slot, index in places if not is_slot]
     values = instances.fill_order(b, made, objects.inline_values(cls), indices) if indices else made
     for number, (is_slot, index) in enumerate(places):
-        place = b.add(made, index) if is_slot else instances.value_place(b, values, index)
+        place = b.add(made, index) if is_slot else references.value_place(b, values, index)
         b.write(place, 0, "item", runs.get(b, w.run, RunWord.WORDS + number))
     return made, None
 
@@ -410,7 +417,12 @@ def tidy(w: PathWriter, frame: Activation) -> None:
             continue
         frame.slots[slot] = None
         remains = remains_of(w, [item])
+        numbers = [each for each in remains if type(each) is Ref and each.number is not None]
+        remains = tuple(each for each in remains if each not in numbers)
         frame.slots[slot] = Remains(remains) if remains else None
+        if numbers:
+            recall_loans_from(w, frame.slots, slot)
+            release(w, numbers)
 
 
 def remains_of(w: PathWriter, items: list[Any]) -> tuple[Any, ...]:

@@ -34,14 +34,15 @@ class Lender(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Ref:
-    """A real object."""
+    """A real object. An `int` or a `float` may come with its value, which is then no NaN."""
 
     address: Value
     hold: Hold | Lender
     constant: Any = UNKNOWN
+    number: Scalar | None = None
 
     def held(self, hold: Hold | Lender) -> Ref:
-        return Ref(self.address, hold, self.constant)
+        return Ref(self.address, hold, self.constant, self.number)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

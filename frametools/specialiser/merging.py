@@ -183,7 +183,7 @@ def _widened(shape: Shape, seen: Shape) -> Shape:
 
 def _lasting(shape: Shape, lenders: set[Lender], is_changing: bool, may_be_entered: bool) -> Shape:
     """What it would become in the loop's first pass. A call that enters the loop has only real instances."""
-    if isinstance(shape, RefShape):
+    if isinstance(shape, RefShape) and not (is_changing and shape.number):
         is_at_risk = shape.hold is Hold.HEAP or shape.hold in lenders
         return shape._replace(hold=Hold.OWNED) if is_at_risk else shape
     if isinstance(shape, MaybeShape):

@@ -152,7 +152,7 @@ def view(w: PathWriter, item: Item) -> Item:
     if item.constant is not UNKNOWN and kind is int:
         return item
     if item.address not in w.state.views:
-        w.state.views[item.address] = _unboxed(w, item, kind)
+        w.state.views[item.address] = item.number or _unboxed(w, item, kind)
     found = w.state.views[item.address]
     if isinstance(found, Scalar) and kind in (int, float):
         w.state.boxes[found.value] = item.address
@@ -202,11 +202,21 @@ def character_of(w: PathWriter, item: Item) -> Value:
     return character_at(w.b, item.address, 0)
 
 
-def settled(w: PathWriter, item: Any) -> Any:
+def settled(w: PathWriter, item: Any, is_passed_on: bool = True) -> Any:
     """The item as a variable had best hold it: a number's value, or an object whose type has been checked.
 
-    No variable holds a NaN's value, as a container knows one NaN from another by its object.
+    A number that `is_passed_on` keeps the object that it has. No variable holds a NaN's value, as a
+    container knows one NaN from another by its object.
     """
+    if isinstance(item, Ref) and item.number is not None:
+        return item if is_passed_on else view(w, item)
+    found = _checked(w, item)
+    if is_passed_on and isinstance(item, Ref) and isinstance(found, Scalar) and found.kind in (int, float):
+        return Ref(item.address, item.hold, number=found)
+    return found
+
+
+def _checked(w: PathWriter, item: Any) -> Any:
     if isinstance(item, Ref) and item.constant is UNKNOWN and not w.is_unreliable:
         shape = shape_for(seen(w, item))
         if shape is WordShape.WIDE or isinstance(shape, NumberEncoding):

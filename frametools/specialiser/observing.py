@@ -13,7 +13,7 @@ from frametools.arrays.loaded import has_numpy_2
 from frametools.bytecode.code import nested_code
 from frametools.bytecode.control import sees_every_local
 from frametools.guards.interrupts import reraise_interrupt
-from frametools.native.system.stepping import Stepping
+from frametools.native.system.stepping import HAS_MONITORING, Stepping
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.recording import CALLBACK, IGNORED, INDEX_SIZE, home_of
 
@@ -103,6 +103,13 @@ class Observer:
         if not has_started:
             self.stop()
         return has_started
+
+    def look_again(self) -> None:
+        """A program's first samples of an instruction may all come from one phase of its work."""
+        if (stepping := self._stepping) is not None and Observer.at_work is self and HAS_MONITORING:
+            for profile in list(self.profiles.values()):
+                profile.ask_for(_FEW_SAMPLES)
+            stepping.hear_again()
 
     def look_harder(self) -> None:
         self.samples *= _MORE_SAMPLES

@@ -167,7 +167,7 @@ class Profile:
 
     def ask_for(self, samples: int) -> None:
         for start in self._starts.values():
-            self._records[start + RecordWord.WANTED] = samples
+            self._records[start + RecordWord.WANTED] = max(self._records[start + RecordWord.WANTED], samples)
 
     def hits(self, offset: int) -> int:
         return self._records[self._starts[offset] + RecordWord.HITS] if offset in self._starts else 0

@@ -126,6 +126,7 @@ class Specialised:
             PlanWord.FACTS: self.assumptions.start,
             PlanWord.FACTS_END: self.assumptions.finish(),
             PlanWord.NAMESPACES: self._array([*self.assumptions.namespaces, 0]),
+            PlanWord.WITNESSES: self._array([0] * self.assumptions.witness_words),
         }
         self._plan = self._array([*plan.values()])
         self.entrances: dict[Spot, Entrance] = {}

@@ -51,6 +51,7 @@ class FixedShape:
 class RefShape(NamedTuple):
     kind: type | None
     hold: Hold | Lender
+    number: NumberEncoding | None = None  # Its word follows the address.
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ def is_a_number(kind: type) -> bool:
 
 
 def stable_kind(state: PathState, ref: Ref) -> type | None:
+    if ref.number is not None:
+        return ref.number.kind
     if ref.constant is UNKNOWN:
         return state.kinds.get(ref.address)
     return type(ref.constant) if is_stable(type(ref.constant)) else None
@@ -118,7 +121,7 @@ def shapes_of(state: PathState, items: Iterable[Any]) -> tuple[Shape, ...]:
         if item is None:
             return None
         if isinstance(item, Ref) and (item.constant is UNKNOWN or item.hold is not Hold.KEPT):
-            return RefShape(stable_kind(state, item), item.hold)
+            return RefShape(stable_kind(state, item), item.hold, shape_of(item.number, position))
         if constant_of(item) is not UNKNOWN:
             return fixed(item)
         if isinstance(item, Maybe):
@@ -127,7 +130,7 @@ def shapes_of(state: PathState, items: Iterable[Any]) -> tuple[Shape, ...]:
             fields = each_of(item.items, position)
             return RemainsShape(
                 type(item),
-                tuple(each._replace(kind=None) if type(each) is RefShape else each for each in fields),
+                tuple(RefShape(None, each.hold) if type(each) is RefShape else each for each in fields),
             )
         if not isinstance(item, Virtual):
             return _unfixed(item)
@@ -151,13 +154,16 @@ def _unfixed(item: Item) -> Shape:
 
 
 def loosened(shape: Shape) -> Shape:
+    """For an item that is going to change. It is no constant, and a number lets go of its object."""
+    if isinstance(shape, RefShape):
+        return shape.number or shape
     return _unfixed(shape.item) if isinstance(shape, FixedShape) else shape
 
 
 def as_object(shape: Shape) -> RefShape:
     """What it becomes once it is made."""
     if isinstance(shape, RefShape):
-        return shape
+        return RefShape(shape.kind, shape.hold)
     if isinstance(shape, FixedShape):
         kind = type(constant_of(shape.item))
         return RefShape(kind if is_stable(kind) else None, Hold.KEPT)
@@ -192,6 +198,13 @@ def join(one: Shape, other: Shape) -> Shape:
         ]
         inner = loosened(join(bound[0], bound[-1]))
         return MaybeShape(as_object(inner) if isinstance(inner, BodyShape | AliasShape) else inner)
+    if (
+        isinstance(one, RefShape)
+        and isinstance(other, RefShape)
+        and one.number
+        and one.number == other.number
+    ):
+        return join(as_object(one), as_object(other))._replace(number=one.number)
     pair = loosened(one), loosened(other)
     if all(isinstance(each, NumberEncoding) for each in pair):
         if len((both := pair[0].join(pair[1])).kinds) <= _MOST_KINDS:

@@ -38,6 +38,7 @@ _INTRINSICS = {"smin", "smax", "umin", "umax", "fabs", "sqrt", "floor", "ceil"}
 _INTRINSICS |= {"ftrunc", "rint", "copysign", "fma"}
 
 SAVING = "saving_"  # A function whose name begins so saves the registers itself.
+RARE = "rare_"  # LLVM makes no effort over one whose name begins so, and takes half as long.
 _ALSO_IN_VECTORS = frozenset({"inspect", "break_if", "return_if", "scratch", "accumulate"})
 _ASIDE = "cold willreturn memory(inaccessiblemem: readwrite)"
 _WITHOUT_EFFECTS = "nounwind willreturn memory(none)"
@@ -109,7 +110,8 @@ class _AssemblyWriter:
         self.write_parameters()
         self.lines += [f"{name}:\nret i64 {value}" for value, name in self.exits.items()]
         parameters = ", ".join(f"i64 %p{each.number}" for each in function.parameters)
-        header = f"define {_convention(function.name)}i64 @{function.name}({parameters}) noinline nounwind {{"
+        marks = "noinline nounwind optnone" if function.name.startswith(RARE) else "noinline nounwind"
+        header = f"define {_convention(function.name)}i64 @{function.name}({parameters}) {marks} {{"
         return "\n".join([header, "start:", *self.allocations, *self.lines, "}"])
 
     def block(self, block: Block) -> None:

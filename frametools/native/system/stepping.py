@@ -75,6 +75,11 @@ class Stepping:
         _monitoring.restart_events()
         _monitoring.set_events(tool, events.PY_START)
 
+    def hear_again(self) -> None:
+        """Of the instructions that have been seen enough."""
+        if not self._is_stopped:
+            _monitoring.restart_events()
+
     def _on_start(self, code: CodeType, offset: int) -> object:
         self._meet(code)
         return ENOUGH

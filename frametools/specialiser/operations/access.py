@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from frametools.machine.ir.builder import Operand
 from frametools.machine.ir.model import I64, TRUE, Value, constant
-from frametools.machine.rules.objects import numbers, places, references
+from frametools.machine.rules.objects import dying, numbers, places, references
 from frametools.machine.rules.objects.places import Finder
 from frametools.machine.values import Scalar
 from frametools.native.layouts import FREE_THREADED, objects
@@ -45,7 +45,7 @@ def ignore(w: PathWriter, is_empty: Value, address: Value) -> None:
     """In the place of `found`."""
     if FREE_THREADED:
         with w.b.when(w.b.not_(is_empty)):
-            references.release(w.b, w.run, address)
+            dying.release(w.b, w.run, address)
 
 
 def load(w: PathWriter, find: Finder, *words: Operand) -> Ref:
@@ -72,7 +72,7 @@ def drop_old(w: PathWriter, old: Value, operands: int) -> None:
     holding.secure(w, spared=operands)
     w.note_danger()
     with w.b.when(w.b.ne(old, places.WAS_EMPTY)):
-        references.release(w.b, w.run, old)
+        dying.release(w.b, w.run, old)
     holding.give(w, operands)
 
 
@@ -86,7 +86,7 @@ def _exchange(w: PathWriter, place: Value, address: Value, may_be_empty: bool) -
     old = w.b.read(place, 0, "item")
     w.b.write(place, 0, "item", address)
     with w.b.when(w.b.ne(old, 0) if may_be_empty else TRUE):
-        references.release(w.b, w.run, old)
+        dying.release(w.b, w.run, old)
 
 
 def store_at(w: PathWriter, item: Item, operands: int, place: Value, may_be_empty: bool = True) -> None:

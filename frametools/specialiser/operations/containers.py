@@ -63,7 +63,10 @@ def key_parts(w: PathWriter, key: Item) -> tuple[str, list[Value]]:
     is_split = body is not None and 0 < len(body.fields) <= _LONGEST_KEY
     pattern, words = "t" if is_split else "", []
     for part in body.fields if body is not None and is_split else [key]:
-        part = view(w, part) if seen(w, part) == (Sighting(int),) and not w.is_unreliable else part
+        is_sure = isinstance(part, Ref) and part.number is not None and part.number.kind is int
+        part = (
+            view(w, part) if is_sure or (seen(w, part) == (Sighting(int),) and not w.is_unreliable) else part
+        )
         is_integer = isinstance(part, Scalar) and part.kind is int
         if isinstance(part, Ref) and not _is_a_quick_key(w, part):
             holding.count_long_work(w)
@@ -250,6 +253,7 @@ def _among_constants(w: PathWriter, key: Item, known: Any) -> Value | None:
         return None
     if isinstance(key, Character) and all(type(each) is str for each in known):
         return w.b.any(w.b.eq(key.code, ord(each)) for each in known if len(each) == 1)
+    key = getattr(key, "number", None) or key
     is_integer = known_kind(w, key) is int and isinstance(key, Scalar)
     if (
         is_integer

@@ -35,6 +35,7 @@ from frametools.specialiser.narrowing import choose, index_of, kind_of, seen, se
 from frametools.specialiser.observing import has_private_cells, is_comprehension
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.table import operation
+from frametools.specialiser.passing_on import is_passed_on
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import BodyShape, FixedShape, RefShape, Shape, WordShape
 from frametools.specialiser.state import Activation, CallEnding
@@ -169,6 +170,9 @@ def call_function(
         raise Unsupported("it has many parameters, or is called in a handler")
     args = [holding.lent(settled(w, w.state.made.get(item, item))) for item in args]
     slots = _bind(w, profile.code, function, args, names)
+    for slot, item in enumerate(slots):
+        if type(item) is Ref and item.number is not None and not is_passed_on(profile, slot):
+            slots[slot] = item.number
     slots += [
         *[None] * (profile.size - len(slots)),
         _closure_of(w, profile, function),
@@ -212,14 +216,16 @@ def as_parameters(profile: Profile, given: Sequence[Shape]) -> tuple[Shape, ...]
     for slot, shape in zip(parameter_slots(profile), given, strict=True):
         is_owned = slot < profile.size and slot not in profile.lasting_slots
         is_a_known_object = isinstance(shape, FixedShape) and isinstance(shape.item, Ref) and not is_owned
-        shape = shape if is_a_known_object and callable(shape.item.constant) else _in_words(shape)
+        stays = isinstance(shape, RefShape) or (is_a_known_object and callable(shape.item.constant))
+        shape = shape if stays else _in_words(shape)
         found.append(
             shape._replace(hold=Hold.OWNED if is_owned else Hold.KEPT)
             if isinstance(shape, RefShape)
             else shape
         )
     if sum(len(conforming.types_of(shape)) for shape in found) > calling.MOST_PARAMETERS:
-        return as_parameters(profile, [shapes.ANY_OBJECT] * len(found))
+        fewer = [*map(shapes.loosened, found)]
+        return as_parameters(profile, fewer if fewer != found else [shapes.ANY_OBJECT] * len(found))
     return tuple(found)
 
 

@@ -27,6 +27,7 @@ from frametools.specialiser.narrowing import settled
 from frametools.specialiser.observing import has_private_cells
 from frametools.specialiser.operations import access
 from frametools.specialiser.operations.table import operation
+from frametools.specialiser.passing_on import is_passed_on
 from frametools.specialiser.writer import ExitCause, PathWriter
 
 
@@ -90,18 +91,20 @@ def _replace_variable(w: PathWriter, slot: int, item: Any) -> Any:
     return old
 
 
-def keepable(w: PathWriter, item: Any) -> Any:
+def keepable(w: PathWriter, item: Any, is_passed_on: bool = True) -> Any:
     """The program could do things with an iterator that its virtual form has no state for."""
     if (body := holding.body_of(w, item, *COUNTED)) is not None:
         raise Escapes(body.origins)
-    return item if type(item) is Maybe else item and settled(w, item)
+    return item if type(item) is Maybe else item and settled(w, item, is_passed_on)
 
 
 @operation("store_fast")
 def _store_fast(w: PathWriter, slot: int) -> None:
     if w.frame.step == 1:  # An instruction may store twice, and can't check anything in between.
-        count = sum(op.name == "store_fast" for op in w.instruction.ops)
-        items = [keepable(w, item) for item in w.operands(count)]
+        slots = [op.arg for op in reversed(w.instruction.ops) if op.name == "store_fast"]
+        count, profile = len(slots), w.frame.profile
+        pairs = zip(w.operands(count), slots, strict=True)
+        items = [keepable(w, item, type(item) is Ref and is_passed_on(profile, each)) for item, each in pairs]
         items = [holding.lent(item) for item in items]
         holding.give(w, count, *items)
     w.frame.stack[-1] = holding.lasting(w, w.frame.stack[-1])
@@ -164,7 +167,7 @@ def _store_cell(w: PathWriter, slot: int) -> None:
     cell = variable(w, slot)
     if type(cell) is not Virtual:
         return access.store(w, w.frame.stack[-1], 1, places.field_place, cell.address, objects.CELL_CONTENTS)
-    set_field(w, cell, 0, keepable(w, w.frame.stack[-1]), 1)
+    set_field(w, cell, 0, keepable(w, w.frame.stack[-1], is_passed_on=False), 1)
 
 
 def set_field(w: PathWriter, owner: Virtual, index: int, item: Any, operands: int, **changes: Any) -> None:
@@ -173,8 +176,12 @@ def set_field(w: PathWriter, owner: Virtual, index: int, item: Any, operands: in
         raise Escapes(w.state.heap[owner].origins)
     fields, stack = w.state.heap[owner].fields, w.frame.stack
     for at in range(len(stack) - operands, len(stack)):
-        if type(item) is Ref and stack[at] is item and item.hold is Hold.OWNED:  # The field takes it over.
-            stack[at] = holding.lent(item)
+        if (
+            type(item) is Ref
+            and item.hold is Hold.OWNED
+            and getattr(stack[at], "address", None) is item.address
+        ):
+            stack[at] = holding.lent(stack[at])  # The field takes the operand's reference over.
     holding.change(w, owner, fields=(*fields[:index], item, *fields[index + 1 :]), **changes)
     holding.release(w, [*fields[index : index + 1], *holding.take(w, operands)])
 

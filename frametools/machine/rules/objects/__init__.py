@@ -2,7 +2,8 @@
 
     routines.py     functions in the loop IR that all compiled code shares
     runs.py         the memory of one stay in machine code
-    references.py   counting references
+    references.py   the commonest fields, and counting references
+    dying.py        dropping references
     numbers.py      numbers out of their objects, and into them
     places.py       the words that hold a list's item, an attribute or a cell's contents
     comparing.py    hashing and ordering what has no Python code for that

@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterator
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
+from frametools.machine.rules.objects.dying import release
 from frametools.machine.rules.objects.numbers import box_wide, float_value, give_up_if_null, read_wide
 from frametools.machine.rules.objects.references import (
     acquire,
     length_of,
     list_items,
-    release,
     tuple_item,
 )
-from frametools.machine.rules.objects.routines import Subroutine, api, reserve, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, api, rarely_run, reserve, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, get, planned, put
 from frametools.machine.runtime.pausing import now
 from frametools.native.layouts import FREE_THREADED, objects
@@ -100,6 +100,7 @@ def _box_words(b: Builder, run: Value, kinds: Value) -> Value:
                 b.set(made, word)
                 with b.when(b.eq(kind, WordKind.OBJECT)):
                     acquire(b, word)
+                    b.break_if(TRUE, done)
                 with b.count(WordKind.OBJECT + 1, kind):
                     b.perform(c_function("Py_DecRef"), word)
                 b.break_if(TRUE, done)
@@ -123,7 +124,7 @@ def _release_words(b: Builder, run: Value, count: Value) -> None:
         release(b, run, _word(b, run, number))
 
 
-@Subroutine
+@rarely_run
 def _unbox_words(b: Builder, run: Value, kinds: Value, items: Value) -> None:
     """The other way, from an array of objects that are known to fit. A character comes as an integer."""
     with _each_kind(b, kinds) as (kind, number, at):
@@ -282,7 +283,7 @@ def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Va
     return result
 
 
-@Subroutine
+@rarely_run
 def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     """The one that has been raised, or None. So many entries are taken off the front of its traceback."""
     parts = reserve(b, 3)
@@ -318,7 +319,7 @@ def poll(b: Builder, run: Value, function: Value) -> Value:
     return b.select(b.eq(result, 0), 0, fuel)
 
 
-@Subroutine
+@rarely_run
 def _record(b: Builder, run: Value, kinds: Value) -> Value:
     """A list of the exit's number, the work done, the exception or None, and the values.
 
@@ -345,7 +346,7 @@ _RECORD_FORMAT = b"[LLO]"
 _RECORD_FORMAT_ADDRESS = id(_RECORD_FORMAT) + objects.BYTES_DATA
 
 
-@Subroutine
+@rarely_run
 def leave(b: Builder, run: Value) -> None:
     """Takes the exit whose number and values are in the run."""
     exits = planned(b, run, PlanWord.EXITS)
@@ -353,7 +354,7 @@ def leave(b: Builder, run: Value) -> None:
     put(b, run, RunWord.RECORD, _record(b, run, kinds))
 
 
-@Subroutine
+@rarely_run
 def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
     """Has Python finish a compiled call that has left.
 
@@ -381,7 +382,7 @@ def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
 HAS_FINISHED = 1
 
 
-@Subroutine
+@rarely_run
 def enter(b: Builder, module: Value, given: Value) -> Value:
     """A builtin function. It takes a list that `Entering` describes, empties it, and gives a record."""
     items = list_items(b, given)

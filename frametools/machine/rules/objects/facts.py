@@ -2,21 +2,26 @@
 
 Nothing can change one unless Python runs. So they are checked only when some code is about to rely on one,
 and the run is stale. They are the rows of an array, each of which is a `FactRow`.
+
+A check that has passed leaves *witnesses*: some addresses, and the words that were there. The facts hold for
+as long as those stay the same, which is several times quicker to see. Threads without a GIL can't share them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from frametools.machine.ir.builder import Builder, Operand
-from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value
+from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value, Variable
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
 from frametools.machine.rules.objects.references import type_of
-from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, saving_registers
-from frametools.machine.rules.objects.runs import PlanWord, RunWord
-from frametools.machine.rules.objects.tables import dict_place, string_entry
+from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, rarely_run, saving_registers
+from frametools.machine.rules.objects.runs import PlanWord, RunWord, each_namespace
+from frametools.machine.rules.objects.tables import dict_place, name_place, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
@@ -45,6 +50,7 @@ class FactRow(NamedTuple):
 
 
 ROW_BYTES, PLACE = 8 * len(FactRow._fields), 8 * FactRow._fields.index("place")
+WITNESS_WORDS = 4  # the most that a row, or a namespace, needs
 _MEMO, _KEYS = (8 * FactRow._fields.index(name) for name in ("memo", "keys"))
 
 
@@ -72,20 +78,28 @@ def _entry_value(b: Builder, row: Value, table: Value, name: Value) -> Value:
         [b.eq(keys, b.read(row, _KEYS, "row")), b.eq(version, b.read(row, _MEMO, "row")), b.ne(version, 0)]
     )
     with b.when(b.not_(b.op("and", is_same, b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0)))):
-        b.write(row, PLACE, "row", dict_place("o")(b, gives_up(b), table, name))
+        gives_up(b)(b.ne(place := name_place(b, table, name), 0))
+        b.write(row, PLACE, "row", place)
         b.write(row, _KEYS, "row", keys)
         b.write(row, _MEMO, "row", version)
     return b.read(b.read(row, PLACE, "row"), 0, "item")
 
 
+@contextlib.contextmanager
+def _each_row(b: Builder, first: Value, end: Value) -> Iterator[tuple[Value, Variable]]:
+    """A loop over each row's address, and the variable that has that of the next."""
+    at = b.variable(I64, first)
+    with b.leavable(repeats=True) as loop:
+        b.break_if(b.eq(row := b.get(at), end), loop)
+        b.set(at, b.add(row, ROW_BYTES))
+        yield row, at
+
+
 @Subroutine
 def _rows_hold(b: Builder, first: Value, end: Value) -> int:
-    need, at = gives_up(b), b.variable(I64, first)
-    with b.leavable(repeats=True) as loop:
-        row = b.get(at)
-        b.break_if(b.eq(row, end), loop)
+    need = gives_up(b)
+    with _each_row(b, first, end) as (row, at):
         kind, owner, name, expected = (b.read(row, 8 * index, "row") for index in range(4))
-        b.set(at, b.add(row, ROW_BYTES))
         with b.leavable() as done:
             with b.when(b.eq(kind, FactKind.WORD)):
                 need(b.eq(b.read(owner, 0, "item"), expected))
@@ -114,9 +128,54 @@ def _rows_hold(b: Builder, first: Value, end: Value) -> int:
     return 1
 
 
+@rarely_run
+def _take_witnesses(b: Builder, run: Value) -> None:
+    """The array starts with the address of its end, which stays zero if some version has no number yet."""
+    witnesses, need = runs.planned(b, run, PlanWord.WITNESSES), gives_up(b)
+    end = b.variable(I64, b.add(witnesses, 8))
+
+    def note(address: Value) -> None:
+        b.write(b.get(end), 0, "row", address)
+        b.write(b.get(end), 8, "row", b.read(address, 0, "item"))
+        b.set(end, b.add(b.get(end), 16))
+
+    # A dict's keys come first, as what follows is inside them.
+    with each_namespace(b, run) as table:
+        keys = b.read(table, objects.DICT_KEYS, "keys")
+        need(b.ne(b.read(keys, objects.KEYS_VERSION, "keys", I32), 0))
+        need(b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0))
+        note(b.add(table, objects.DICT_KEYS))
+        note(b.add(keys, objects.KEYS_VERSION & -8))
+    with _each_row(b, *_rows_of(b, run)) as (row, at):
+        kind, owner, _, expected = (b.read(row, 8 * index, "row") for index in range(4))
+        with b.when(b.op("and", b.eq(kind, FactKind.ENTRY), b.ne(expected, 0))):
+            # A variable's value may change, so its witness is the key before that.
+            note(b.sub(b.read(row, PLACE, "row"), b.select(b.eq(expected, ANY_VALUE), 8, 0)))
+        with b.when(b.eq(kind, FactKind.GROUP)):
+            need(b.ne(b.read(row, _MEMO, "row"), 0))
+            b.set(at, b.add(b.get(at), expected))
+        with b.when(b.ne(kind, FactKind.ENTRY)):
+            note(owner)
+    b.write(witnesses, 0, "row", b.get(end))
+
+
+def _rows_of(b: Builder, run: Value) -> list[Value]:
+    return [runs.planned(b, run, word) for word in (PlanWord.FACTS, PlanWord.FACTS_END)]
+
+
 @saving_registers
 def facts_hold(b: Builder, run: Value) -> int:
-    rows = (runs.planned(b, run, word) for word in (PlanWord.FACTS, PlanWord.FACTS_END))
-    gives_up(b)(b.ne(_rows_hold(b, *rows), 0))
+    with b.leavable() as done:
+        if not FREE_THREADED:
+            witnesses = runs.planned(b, run, PlanWord.WITNESSES)
+            end, at = b.read(witnesses, 0, "row"), b.variable(I64, b.add(witnesses, 8))
+            with b.when(b.ne(end, 0)), b.leavable(repeats=True) as comparing:
+                b.break_if(b.eq(pair := b.get(at), end), done)
+                b.break_if(b.ne(b.read(b.read(pair, 0, "row"), 0, "item"), b.read(pair, 8, "row")), comparing)
+                b.set(at, b.add(pair, 16))
+            b.write(witnesses, 0, "row", 0)
+        gives_up(b)(b.ne(_rows_hold(b, *_rows_of(b, run)), 0))
+        if not FREE_THREADED:
+            _take_witnesses(b, run)
     runs.put(b, run, RunWord.IS_STALE, 0)
     return 1

@@ -9,14 +9,13 @@ from typing import Any
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import F64, I8, I32, I64, I256, TRUE, Value, constant
 from frametools.machine.rules.numbers.arithmetic import COMPARISONS, compare
+from frametools.machine.rules.objects.dying import release, release_if_any
 from frametools.machine.rules.objects.references import (
     acquire,
     has_type,
     is_ascii,
     is_unshared,
     length_of,
-    release,
-    release_if_any,
 )
 from frametools.machine.rules.objects.routines import (
     Need,

@@ -1,25 +1,17 @@
-"""Counting references.
-
-Dropping the last one may run any Python code, unless the object is known to be plain.
-"""
+"""Reading the fields that many rules need, and counting references. dying.py drops them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from frametools.machine.ir.builder import Builder, Operand
-from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value
-from frametools.machine.rules.objects import runs
-from frametools.machine.rules.objects.routines import Subroutine, saving_registers
-from frametools.machine.rules.objects.runs import RunWord
+from frametools.machine.ir.model import I8, I32, I64, Value
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
 # An object of one of these holds no other, and has no finalizer and no weak references.
 PLAIN_TYPES = (int, float, str, bytes, complex, bool, type(None), range)
 _COUNT = I32 if objects.HAS_IMMORTALS else I64
-_FEW_ITEMS = 16  # To look at more would take longer than to check the facts again.
-_SEARCHED = (tuple,) if FREE_THREADED else (tuple, list)
 
 
 def type_of(b: Builder, target: Operand) -> Value:
@@ -65,7 +57,7 @@ def is_unshared(b: Builder, target: Value) -> Value:
     return b.eq(b.read(target, 0, "count", _COUNT), 1)
 
 
-def _recount(b: Builder, target: Operand, step: int) -> Value:
+def recount(b: Builder, target: Operand, step: int) -> Value:
     count = b.read(target, 0, "count", _COUNT)
     changed = b.add(count, step)
     if objects.HAS_IMMORTALS:
@@ -78,61 +70,44 @@ def acquire(b: Builder, target: Operand) -> None:
     if FREE_THREADED:
         b.perform(c_function("Py_IncRef"), target)
     else:
-        _recount(b, target, 1)
+        recount(b, target, 1)
 
 
-def release(b: Builder, run: Value, target: Operand) -> None:
-    """If Python may have run in it, the run is marked as stale."""
-    if FREE_THREADED:
-        _release_beside_threads(b, run, target)
-        return
-    with b.when(b.eq(_recount(b, target, -1), 0), is_rare=True):
-        _free(b, run, target)
+def has_only_strings(b: Builder, keys: Value) -> Value:
+    """Of a dict's keys. Then an entry is a key and its value. Otherwise the hash comes first."""
+    return b.ne(keys_byte(b, keys, objects.KEYS_KIND), 0)
 
 
-@Subroutine
-def release_if_any(b: Builder, run: Value, target: Value) -> None:
-    with b.when(b.ne(target, 0)):
-        release(b, run, target)
+def keys_byte(b: Builder, keys: Value, offset: int) -> Value:
+    return b.op("zext", b.read(keys, offset, "keys", I8), to=I64)
 
 
-@Subroutine
-def _dies_quietly(b: Builder, target: Value, depth: Value) -> int:
-    kind = type_of(b, target)
-    b.return_if(is_among(b, kind, PLAIN_TYPES), 1)
-    b.return_if(b.op("or", b.not_(is_among(b, kind, _SEARCHED)), b.eq(depth, 0)), 0)
-    b.return_if(b.lt(_FEW_ITEMS, length_of(b, target)), 0)
-    items = items_of(b, target)
-    with b.count(0, length_of(b, target)) as index:
-        item = b.read(b.add(items, b.mul(index, 8)), 0, "item")
-        with b.when(b.not_(is_among(b, type_of(b, item), (int, float)))):
-            b.return_if(b.eq(b.invoke("dies_quietly", item, b.sub(depth, 1)), 0), 0)
-    return 1
+def first_entry(b: Builder, keys: Value) -> Value:
+    return b.add(
+        b.add(keys, objects.KEYS_INDICES), b.op("shl", 1, keys_byte(b, keys, objects.KEYS_INDEX_SIZE))
+    )
 
 
-def _end(b: Builder, run: Value, target: Value, function: str) -> None:
-    is_quiet = b.variable(BOOL, is_among(b, type_of(b, target), (int, float, str)))
-    with b.when(b.not_(b.get(is_quiet))):
-        b.set(is_quiet, b.ne(_dies_quietly(b, target, 2), 0))
-    with b.when(b.get(is_quiet)):
-        b.perform(c_function(function), target)
-        b.return_if(TRUE, 0)
-    with runs.python_may_run(b, run):
-        b.perform(c_function(function), target)
+def values_of(b: Builder, instance: Value, offset: Operand, to_write: bool) -> tuple[Value, Value]:
+    """Whether it keeps its attributes as values, and their address. `offset` is that of inline ones."""
+    if objects.HAS_INLINE_VALUES:
+        values = b.add(instance, offset)
+        are_valid = b.ne(b.read(values, objects.VALUES_VALID, "values", I8), 0)
+        # A dict may share them. It has to hear of a change, and without a GIL it is its lock that guards
+        # them.
+        if to_write or FREE_THREADED:
+            return b.op("and", are_valid, b.eq(dict_word(b, instance), 0)), values
+        return are_valid, values
+    if objects.VALUES_POINTER is not None:
+        values = b.read(instance, objects.VALUES_POINTER, "values")
+        return b.ne(values, 0), values
+    word = dict_word(b, instance)
+    return b.ne(b.op("and", word, 1), 0), b.add(word, 1)
 
 
-@saving_registers
-def _free(b: Builder, run: Value, target: Value) -> None:
-    _end(b, run, target, "_Py_Dealloc")
+def dict_word(b: Builder, instance: Value) -> Value:
+    return b.read(instance, objects.MANAGED_DICT, "values")
 
 
-@Subroutine
-def _release_beside_threads(b: Builder, run: Value, target: Value) -> None:
-    """The thread that made an object counts its own references apart, and needs no atomic instruction."""
-    count = b.read(target, objects.LOCAL_COUNT, "count", I32)
-    b.return_if(b.eq(count, -1), 0)  # It is immortal.
-    is_ours = b.eq(b.read(target, objects.OWNER, "owner"), runs.get(b, run, RunWord.OWNER))
-    with b.when(b.op("and", is_ours, b.lt(1, count))):
-        b.write(target, objects.LOCAL_COUNT, "count", b.sub(count, 1))
-        b.return_if(TRUE, 0)
-    _end(b, run, target, "Py_DecRef")
+def value_place(b: Builder, values: Value, index: Operand) -> Value:
+    return b.add(values, b.add(b.mul(index, 8), objects.VALUES_ITEMS))

@@ -13,7 +13,7 @@ from frametools.forking import without_forks
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I32, I64, TRUE, IRFunction, Type, Value, walk
 from frametools.machine.ir.verifying import verify
-from frametools.machine.llvm.assembly import SAVING, to_assembly
+from frametools.machine.llvm.assembly import RARE, SAVING, to_assembly
 from frametools.machine.llvm.jit import MachineCode
 from frametools.machine.runtime.helpers import note_address
 from frametools.native.layouts import FREE_THREADED
@@ -49,6 +49,10 @@ def saving_registers(body: Body) -> Subroutine:
     That suits one that is short, or rarely called.
     """
     return Subroutine(body, SAVING + body.__name__.lstrip("_"))
+
+
+def rarely_run(body: Body) -> Subroutine:
+    return Subroutine(body, RARE + body.__name__.lstrip("_"))
 
 
 def locking(body: Body, name: str = "", parameters: int = 0) -> Subroutine:

@@ -41,6 +41,7 @@ class PlanWord(enum.IntEnum):
     FACTS = enum.auto()
     FACTS_END = enum.auto()
     NAMESPACES = enum.auto()  # an array of the dicts that facts are about, which ends with zero
+    WITNESSES = enum.auto()
 
 
 def get(b: Builder, run: Value, word: int, kind: Type = I64) -> Value:
@@ -57,6 +58,15 @@ def _name_of(word: int) -> str:
 
 def planned(b: Builder, run: Value, word: PlanWord) -> Value:
     return b.read(get(b, run, RunWord.PLAN), 8 * word, "plan")
+
+
+@contextlib.contextmanager
+def each_namespace(b: Builder, run: Value) -> Iterator[Value]:
+    at = b.variable(I64, planned(b, run, PlanWord.NAMESPACES))
+    with b.leavable(repeats=True) as loop:
+        b.break_if(b.eq(namespace := b.read(b.get(at), 0, "plan"), 0), loop)
+        b.set(at, b.add(b.get(at), 8))
+        yield namespace
 
 
 def hold_collections(b: Builder, run: Value) -> None:

@@ -17,6 +17,7 @@ from frametools.machine.rules.objects.comparing import (
     parts_in,
     quick_order,
 )
+from frametools.machine.rules.objects.dying import release
 from frametools.machine.rules.objects.numbers import TOO_LARGE, give_up_if_null, int_value
 from frametools.machine.rules.objects.references import (
     PLAIN_TYPES,
@@ -116,7 +117,23 @@ def list_append(b: Builder, items: Value, item: Value) -> int:
 
 @Subroutine
 def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value, source: Value) -> Value:
-    """Gives zero if it raises."""
+    """Gives zero if it raises. Plain items die quietly, so as many others can just take their places."""
+    count, first = b.sub(high, low), b.add(list_items(b, items), b.mul(low, 8))
+    with b.leavable() as may_run_python:
+        with b.count(0, count) as index:
+            b.break_if(
+                b.not_(is_among(b, type_of(b, _item(b, first, index)), (int, float, str))), may_run_python
+            )
+        is_another_list = b.op("and", has_type(b, source, list), b.ne(source, items))
+        b.break_if(b.not_(is_another_list), may_run_python)
+        with b.when(b.ne(length_of(b, source), count)):
+            b.return_if(TRUE, b.add(api(b, "PyList_SetSlice", items, low, high, source, gives=I32), 1))
+        with b.count(0, count) as index:
+            old, new = _item(b, first, index), _item(b, list_items(b, source), index)
+            acquire(b, new)
+            _set_item(b, first, index, new)
+            release(b, run, old)
+        b.return_if(TRUE, 1)
     with runs.python_may_run(b, run):
         status = api(b, "PyList_SetSlice", items, low, high, source, gives=I32)
     return b.add(status, 1)

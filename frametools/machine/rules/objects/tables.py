@@ -10,13 +10,19 @@ import functools
 from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import I8, I16, I32, I64, TRUE, Value
+from frametools.machine.ir.model import I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.comparing import EQUAL, key_hash, key_order, parts_in
 from frametools.machine.rules.objects.places import NOWHERE, WAS_EMPTY, Finder
-from frametools.machine.rules.objects.references import acquire, has_type
+from frametools.machine.rules.objects.references import (
+    acquire,
+    first_entry,
+    has_only_strings,
+    has_type,
+    keys_byte,
+)
 from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, locking
-from frametools.machine.rules.objects.runs import PlanWord, RunWord
+from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import objects
 from frametools.native.system.foreign import c_function
 
@@ -25,36 +31,18 @@ _NO_ENTRY = -1  # An index of -2 marks an entry that has been deleted.
 _NEIGHBOURS = 9  # that a set tries before it jumps
 
 
-def _byte(b: Builder, keys: Value, offset: int) -> Value:
-    return b.op("zext", b.read(keys, offset, "keys", I8), to=I64)
-
-
-def has_only_strings(b: Builder, keys: Value) -> Value:
-    """Then an entry is a key and its value. Otherwise the hash comes first."""
-    return b.ne(_byte(b, keys, objects.KEYS_KIND), 0)
-
-
-def first_entry(b: Builder, keys: Value) -> Value:
-    return b.add(b.add(keys, objects.KEYS_INDICES), b.op("shl", 1, _byte(b, keys, objects.KEYS_INDEX_SIZE)))
-
-
 def _probe(b: Builder, keys: Value, hashed: Value, try_entry: Callable[[Value], None]) -> None:
     """Goes on after the last entry that the key could have."""
-    size = _byte(b, keys, objects.KEYS_SIZE)
-    mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
-    gives_up(b)(
-        b.lt(size, 32)
-    )  # Then an index has at most four bytes. The empty keys have one, which is unused.
+    size = keys_byte(b, keys, objects.KEYS_SIZE)
+    mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(keys_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
+    unused = b.sub(64, b.op("shl", 8, width))  # bits of a word that has an index at its low end
     slot, rest = b.variable(I64, b.op("and", hashed, mask)), b.variable(I64, hashed)
     with b.leavable(repeats=True) as search:
         at = b.add(keys, b.op("shl", b.get(slot), width))
-        index = b.variable(I64, b.op("sext", b.read(at, objects.KEYS_INDICES, "keys", I8), to=I64))
-        for log, kind in (1, I16), (2, I32):
-            with b.when(b.eq(width, log)):
-                b.set(index, b.op("sext", b.read(at, objects.KEYS_INDICES, "keys", kind), to=I64))
-        b.break_if(b.eq(b.get(index), _NO_ENTRY), search)
-        with b.when(b.le(0, b.get(index))):
-            try_entry(b.get(index))
+        index = b.op("ashr", b.op("shl", b.read(at, objects.KEYS_INDICES, "keys"), unused), unused)
+        b.break_if(b.eq(index, _NO_ENTRY), search)
+        with b.when(b.le(0, index)):
+            try_entry(index)
         b.set(rest, b.op("lshr", b.get(rest), 5))
         b.set(slot, b.op("and", b.add(b.add(b.mul(b.get(slot), 5), b.get(rest)), 1), mask))
 
@@ -108,6 +96,14 @@ def dict_search(pattern: str) -> Subroutine:
     return Subroutine(search, f"dict_search_{pattern}", 1 + parts_in(pattern))
 
 
+@Subroutine
+def name_place(b: Builder, table: Value, name: Value) -> Value:
+    """For an exact string, and a dict that has no other keys. It spares most programs `dict_search`."""
+    keys = b.read(table, objects.DICT_KEYS, "keys")
+    gives_up(b)(has_only_strings(b, keys))
+    return _string_place(b, table, keys, name)
+
+
 def _string_place(b: Builder, table: Value, keys: Value, name: Value) -> Value:
     """A dict that shares its keys with a class has its values apart, and may lack some."""
     found = string_entry(b, keys, name)
@@ -150,13 +146,8 @@ def notice_change(b: Builder, run: Value, table: Value) -> None:
     """A dict that is being changed may be the globals that some fact is about, or share a class's keys."""
     with b.when(b.ne(b.read(table, objects.DICT_VALUES, "keys"), 0)):
         runs.put(b, run, RunWord.IS_STALE, 1)
-    namespaces = b.variable(I64, runs.planned(b, run, PlanWord.NAMESPACES))
-    with b.leavable(repeats=True) as search:
-        namespace = b.read(b.get(namespaces), 0, "plan")
-        b.break_if(b.eq(namespace, 0), search)
-        with b.when(b.eq(namespace, table)):
-            runs.put(b, run, RunWord.IS_STALE, 1)
-        b.set(namespaces, b.add(b.get(namespaces), 8))
+    with runs.each_namespace(b, run) as namespace, b.when(b.eq(namespace, table)):
+        runs.put(b, run, RunWord.IS_STALE, 1)
 
 
 def _succeeded(b: Builder, status: Value) -> None:
