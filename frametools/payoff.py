@@ -58,7 +58,7 @@ STEPS_WITHOUT_ARRAYS = 1_500  # A trace that meets no array gives way to the spe
 LOADING_WITHOUT_ARRAYS = 10 * _MILLISECOND  # or if it would take this long to load a container
 EARNS_OBSERVING = 2 * _MILLISECOND  # in real bytecode
 IN_VAIN_BEFORE_OBSERVING = 20 * _MILLISECOND  # in segments that have no machine code
-AN_EXIT = 40 * _MICROSECOND  # from machine code to real bytecode
+AN_EXIT, DEAREST_EXIT = 40 * _MICROSECOND, 500 * _MICROSECOND  # from machine code to real bytecode
 LONGEST_SPELL = 90 * _MILLISECOND  # of observing, if no call is seen from its start to its end by then
 BETWEEN_LOOKS = 15 * _MILLISECOND  # at the instructions that have been seen enough
 HOT_INSTRUCTION = 100  # Unless some instruction is seen so often, the time goes elsewhere.
@@ -75,11 +75,10 @@ WORTH_FOLLOWING = 100 * _MICROSECOND  # After a shorter call, the next few of th
 ALWAYS_INLINED, MOST_INLINED = 24, 160  # of a callee, and of all its copies together
 DEEPEST_INLINED, MOST_YIELDS = 8, 3
 LONG_PROGRAM = 3_000  # After so many, only comprehensions are inlined.
-SHORT_LOOP_BODY, LONGEST_REPEATED = (
-    60,
-    600,
-)  # of a loop that is written more than once, and of the code so far
+SHORT_LOOP_BODY = 60  # Such a loop may be written more than once,
+LONGEST_REPEATED = 600  # until the code is so long.
 COVERS_AN_INSTRUCTION = 2  # the least that plain Python takes for one
+USUAL_COVER = 3  # It mostly takes at least so many times that.
 
 # Whether a loop that calls out to Python stays in machine code.
 SAVED_ON_A_NUMBER, SAVED_ON_AN_ARRAY, SAVED_ON_AN_ELEMENT = 40, 500, 0.2

@@ -50,11 +50,12 @@ def live_slots(code: CodeType) -> dict[int, int]:
     """For each offset, a bit for each slot whose present value may still be read."""
     instructions = lower(code).instructions
     live = dict.fromkeys(instructions, 0)
+    always = 1 if code.co_argcount and "__class__" in code.co_freevars else 0  # `super()` reads the first.
     changed = True
     while changed:
         changed = False
         for instruction in reversed(instructions.values()):
-            bits = 0
+            bits = always
             for offset in instruction.successors:
                 bits |= live.get(offset, 0)
             for op in reversed(instruction.ops):

@@ -16,7 +16,7 @@ from frametools.bytecode.flow import Content, FrameShape, stack_shapes
 from frametools.bytecode.gaps import gap_at
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import stack_effect
-from frametools.bytecode.transfers import EMPTY, MAKE_TRANSFER, WITHOUT_A_PAUSE
+from frametools.bytecode.transfers import EMPTY, MAKE_TRANSFER, WITHOUT_A_PAUSE, by_subscript
 
 _SLOT_OPCODES = frozenset(dis.opname[op] for op in (*dis.hasfree, *dis.haslocal))
 _CHECKED_LOAD = "LOAD_FAST_CHECK" if "LOAD_FAST_CHECK" in dis.opmap else "LOAD_FAST"
@@ -60,10 +60,7 @@ def _finished_generator() -> Any:
     return generator
 
 
-class _Thrower:
-    """Raises an exception as it stands, by subscript. `raise` would give it another context."""
-
-    __getitem__ = _finished_generator().throw
+_THROW = by_subscript(_finished_generator().throw)  # `raise` would give an exception another context.
 
 
 class Original(NamedTuple):
@@ -147,7 +144,7 @@ class ExcerptAssembler(Assembler):
         if opening is Opening.THROW:
             self.emit("RAISE_VARARGS", 1)
         elif opening is Opening.PASS_ON:
-            self._pass_through(_Thrower())
+            self._pass_through(_THROW)
             self.emit("POP_TOP")
         elif opening is Opening.FINISH_CALL:
             self.add_null()

@@ -31,13 +31,12 @@ class Transfer(list[Any]):
     __neg__ = list.pop
 
 
-class _TransferMaker:
-    """Makes a `Transfer` by subscript, which unlike a call lets no signal handler run."""
+def by_subscript(function: Callable[[Any], Any]) -> Any:
+    """Subscripting this calls a builtin or a class. Unlike a call, that lets no signal handler run."""
+    return type("BySubscript", (), {"__slots__": (), "__getitem__": staticmethod(function)})()
 
-    __getitem__ = Transfer
 
-
-MAKE_TRANSFER = _TransferMaker()
+MAKE_TRANSFER = by_subscript(Transfer)
 
 
 def uninterrupted(function: F) -> F:

@@ -31,6 +31,7 @@ from frametools.guards.interrupts import reraise_interrupt
 from frametools.guards.shelter import sheltered
 from frametools.tracer.segment import Capture, Start
 from frametools.trackers.core import BreakKind
+from frametools.trackers.core.operations import HEAP_TYPE
 
 _TOO_MUCH = (BreakKind.LONG_LOOP, BreakKind.OVER_BUDGET)
 _DEEPEST_LOOK, _WIDEST_LOOK = 3, 24  # into a value, for an array
@@ -165,13 +166,10 @@ def first_parts(value: Any, most: int) -> list[Any]:
         return [*value[:most]]
     if kind is dict:
         return [*itertools.islice(value.values(), most)]
-    is_small = kind is types.CellType or (
-        kind.__flags__ & _IS_A_HEAP_TYPE and not issubclass(kind, _CONTAINERS)
-    )
+    is_small = kind is types.CellType or (kind.__flags__ & HEAP_TYPE and not issubclass(kind, _CONTAINERS))
     return gc.get_referents(value)[:most] if is_small else []
 
 
-_IS_A_HEAP_TYPE = 1 << 9
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, type)
 
 

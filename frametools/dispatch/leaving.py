@@ -140,8 +140,11 @@ class Gate(Junction):
     countdown is set so that it does.
     """
 
-    def __init__(self, entry: BehindGate, countdown: Countdown, pace: Pace | None) -> None:
+    def __init__(
+        self, entry: BehindGate, countdown: Countdown, pace: Pace | None, takes_any_state: bool = False
+    ) -> None:
         self._entry, self._countdown, self._pace = entry, countdown, pace
+        self._takes_any_state = takes_any_state  # even one with an iterator that other code has too
         self._waited = self._since_entering = 0
         self._entered: int | None = None  # when the call did, if it hasn't been back since
         self._patience = 1
@@ -161,7 +164,9 @@ class Gate(Junction):
         if self._pace is not None:
             self._pace.account.note_running(countdown.started, now)
         is_due = time >= wanted and self._since_entering >= self._patience * wanted and self._may_pay()
-        if is_due and are_unshared(state, self._entry.start.shape.slots.count(Content.VALUE)):
+        if is_due and (
+            self._takes_any_state or are_unshared(state, self._entry.start.shape.slots.count(Content.VALUE))
+        ):
             self._entered = now
             return Transfer((self._entry, state))
         return Transfer((self._entry.counting(), state))

@@ -21,7 +21,7 @@ from frametools.bytecode.excerpting import Countdown, Opening
 from frametools.bytecode.flow import FrameShape
 from frametools.bytecode.recursion import calling_itself, copy_calling_itself
 from frametools.bytecode.reentry import is_resumable
-from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, uninterrupted
+from frametools.bytecode.transfers import MAKE_TRANSFER, Transfer, by_subscript, uninterrupted
 from frametools.dispatch import patched_builtins
 from frametools.dispatch.callees import recurses_through_its_wrapper
 from frametools.dispatch.driver_importlib_bootstrap import MISS, binder_for, drive
@@ -45,6 +45,7 @@ globals()["__builtins__"] = GENUINE_BUILTINS
 _OWN_FRAMES = 2  # between a caller and a call that is followed. They don't count against the recursion limit.
 _FEW_PASSES = 16  # A loop that makes so few between two crossings has its calls followed.
 _MOST_SKIPPED = 4096
+_TYPE_OF = by_subscript(type)
 
 
 class Specialising:
@@ -177,7 +178,7 @@ class Crossing(Junction):
     def __init__(self, owner: Specialising, start: Start) -> None:
         self._owner, self.start = owner, start
         self._countdown = owner.countdown_of(start)
-        self.gate = Gate(self, self._countdown, None)
+        self.gate = Gate(self, self._countdown, None, takes_any_state=True)
 
     def counting(self) -> Excerpt:
         return self._owner.real(self.start, follows=not self.start.offset or self._countdown[0] < _FEW_PASSES)
@@ -208,6 +209,7 @@ class _Run:
 
     is_excerpt, is_junction = True, False
     state: Any  # until the machine code has it
+    covered = 0  # the work that has been told of, as a callee has left
 
     def __init__(self, owner: Specialising, program: Specialised, spot: Spot, crossing: Crossing) -> None:
         self.owner, self.program, self.spot, self._crossing = owner, program, spot, crossing
@@ -244,7 +246,8 @@ class _Back(Junction):
         number, covered, error = record[:3]
         program, spells = run.program, run.owner.spells
         point = program.exits[number - 1] if number else None
-        spells.note_run(program, point, run.started, covered if is_over else None)
+        spells.note_run(program, point, run.started, max(covered - run.covered, 0), is_over)
+        run.covered = covered
         if point is None and error is not None:
             transfer = Transfer((Raising, error))
         elif point is None:
@@ -338,10 +341,6 @@ class _Unfolding(Junction):
         return Transfer((self, state))
 
 
-class _TypeOf:
-    __getitem__ = type  # A subscript, unlike a call, lets no handler run.
-
-
 class _Adapter:
     """`adapter[callee]` is what real bytecode calls.
 
@@ -350,13 +349,13 @@ class _Adapter:
 
     def __init__(self, owner: Specialising) -> None:
         # It is a constant of some code, and the collector finds no cycle that goes through one of those.
-        self._owner, self._type_of = weakref.ref(owner), _TypeOf()
+        self._owner = weakref.ref(owner)
 
     @uninterrupted
     def __getitem__(self, callee: Any) -> Any:
         """No handler may run before a builtin is called, as that may be the call that releases a lock."""
-        function = callee.__func__ if self._type_of[callee] is MethodType else callee
-        if self._type_of[function] is not FunctionType:
+        function = callee.__func__ if _TYPE_OF[callee] is MethodType else callee
+        if _TYPE_OF[function] is not FunctionType:
             return callee
         owner = self._owner()
         caller = function if owner is None else owner.caller_for(function)

@@ -82,7 +82,7 @@ class Spells:
         self.calls: dict[object, None] = {}
         self._counted = 0  # Their time has been counted up to here.
         self._ran = self._all_in_machine_code = self._credited = 0  # The last has been lent for compiling.
-        self._since = self._in_machine_code = self._exits_in_stage = 0  # in the present stage
+        self._since = self._in_machine_code = self._covered = self._exits_in_stage = 0  # in the present stage
         self._began = self._spell_began = 0  # the latest call, and the latest spell
         self._looked = 0  # when more samples were last asked for
         self._cost = 0.0  # that compiling has been found to have
@@ -154,24 +154,26 @@ class Spells:
     def note_whole_run(self, started: int, covered: int) -> None:
         time = clock() - started
         self._since, self._in_machine_code = self._since + time, self._in_machine_code + time
-        self._pace.account.covered += covered if covered > 0 else 0
+        if covered > 0:
+            self._pace.account.covered += covered
+            self._covered += covered
 
     def note_run(
-        self, program: Specialised, point: ExitPoint | None, started: int, covered: int | None
+        self, program: Specialised, point: ExitPoint | None, started: int, covered: int, is_over: bool
     ) -> None:
-        """`covered` is None if only a callee has left."""
+        """Unless it `is_over`, only a callee has left."""
         # If it took the shortcut, its time has yet to be counted.
-        if covered is not None and started < self._began:
+        if is_over and started < self._began:
             self._ran, self._since = self._ran + self._began - started, self._since + self._began - started
         time = clock() - started
         self._in_machine_code, self._all_in_machine_code = (
             self._in_machine_code + time,
             self._all_in_machine_code + time,
         )
-        if covered is None:
+        self._pace.account.covered += covered
+        self._covered += covered
+        if not is_over:
             self._crossed[self.following.depth - 1] = self._ran, None
-        else:
-            self._pace.account.covered += max(covered, 0)
         if point is None:
             return
         self._exits[point] += 1
@@ -245,8 +247,8 @@ class Spells:
         self._pace.account.note_running(now - passed, now)
 
     def _enter_stage(self, stage: SpellStage) -> None:
-        self.stage, self._since, self._in_machine_code, self._exits_in_stage = stage, 0, 0, 0
-        self.shortcut = None
+        self._since = self._in_machine_code = self._covered = self._exits_in_stage = 0
+        self.stage, self.shortcut = stage, None
         if not self._is_observing():
             self.observer.stop()
 
@@ -261,8 +263,9 @@ class Spells:
                 lost >= payoff.EARNS_OBSERVING << min(self.compilations, 8)
                 and lost >= payoff.LOST_SHARE * self._since
             )
-            if has_lost and self._exits_in_stage * payoff.AN_EXIT > self._since / 2:
-                self.programs, self.shortcut = {}, None  # It is slower than real bytecode.
+            keeps_leaving = self._exits_in_stage * payoff.DEAREST_EXIT > self._since
+            if has_lost and keeps_leaving and self._covered * payoff.USUAL_COVER < self._since:
+                self.programs, self.shortcut = {}, None  # It may well be slower than real bytecode.
             may_go_on = self.compilations < payoff.MOST_COMPILATIONS
             if has_lost and may_go_on and self._can_afford(payoff.STARTING_TO_OBSERVE + time_to_load()):
                 self._begin_spell()

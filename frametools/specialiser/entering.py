@@ -17,7 +17,7 @@ from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.rules.objects.numbers import WIDE_BITS
 from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.specialiser.conforming import kinds_of
-from frametools.specialiser.items import Hold, Lender, Ref, Remains, VirtualKind, constant_of
+from frametools.specialiser.items import Hold, Lender, Ref, Remains, VirtualKind, constant_of, is_one_of
 from frametools.specialiser.operations.loops import LARGEST_COUNT
 from frametools.specialiser.operations.sequences import ItemLayout, layout_of_value
 from frametools.specialiser.profiles import Profile, Sighting, Size
@@ -79,17 +79,12 @@ def _taken_apart(
     """The kind, detail and fields of a virtual object for a value that so many others hold."""
     kind = type(values[index])
     if kind is tuple:
-        return VirtualKind.TUPLE, None, values[index]
+        return VirtualKind.TUPLE, None, [*values[index]]
     if _holders(values, index) > _ONLY_THE_LIST + others:
         return None
     if kind is types.CellType:
         return VirtualKind.CELL, None, gc.get_referents(values[index]) or [EMPTY]
-    if (
-        kind is not _OF_A_RANGE
-        and kind is not enumerate
-        and kind is not zip
-        and not any(kind is each for each in _STEPS)
-    ):
+    if not is_one_of(kind, (_OF_A_RANGE, enumerate, zip, *_STEPS)):
         return None
     _, args, *state = values[index].__reduce__()
     if kind is _OF_A_RANGE:
@@ -99,21 +94,32 @@ def _taken_apart(
     if kind is enumerate:
         return (VirtualKind.ENUMERATE, None, args) if abs(args[1]) <= LARGEST_COUNT else None
     if kind is zip:
-        return None if state or not args else (VirtualKind.ZIP, None, args)
+        return None if state or not args else (VirtualKind.ZIP, None, [*args])
     if not state:  # It has run out.
         return None
     layout = _BY_ITERATOR.get(kind) or layout_of_value(args[0])
     return layout and (VirtualKind.CURSOR, (layout, _STEPS[kind]), [args[0], state[0]])
 
 
-def _dies_unnoticed(value: Any, depth: int = 3) -> bool:
+def _dies_unnoticed(values: Sequence[Any], index: int, depth: int = 3) -> bool:
+    """For a value that one other holds. A shared one could yet gain a weak reference or a mortal part."""
+    is_shared, value = _holders(values, index) > _ONLY_THE_LIST + 1, values[index]
     kind = type(value)
-    if is_plain(kind) or issubclass(kind, type):
+    if value is EMPTY or is_plain(kind) or issubclass(kind, type):
         return True
-    if not depth or hasattr(kind, "__del__") or weakref.getweakrefcount(value):
+    if is_shared:
+        return kind is tuple and len(value) <= _MOST_LOOKED_AT and all(is_plain(type(each)) for each in value)
+    if (
+        not depth
+        or hasattr(kind, "__del__")
+        or weakref.getweakrefcount(value)
+        or not kind.__flags__ & _IS_COLLECTED
+    ):
         return False
-    parts = gc.get_referents(value) if kind.__flags__ & _IS_COLLECTED else [object()]
-    return len(parts) <= _MOST_LOOKED_AT and all(_dies_unnoticed(part, depth - 1) for part in parts)
+    parts = gc.get_referents(value)
+    return len(parts) <= _MOST_LOOKED_AT and all(
+        _dies_unnoticed(parts, at, depth - 1) for at in range(len(parts))
+    )
 
 
 _IS_COLLECTED = 1 << 14
@@ -133,7 +139,7 @@ def pack(
             _pack(shape, values, index, words, values)
         elif index in lasting:
             kept.append(values[index])
-        elif values[index] is not EMPTY and not _dies_unnoticed(values[index]):
+        elif not _dies_unnoticed(values, index):
             raise Misfit
     return words + kept
 
@@ -148,6 +154,7 @@ def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], var
         for at, field in enumerate(shape.fields):
             _pack(field, fields, at, words, variables)
         return
+    is_missed = isinstance(shape, RemainsShape) and not _dies_unnoticed(values, index)
     value = values[index]
     if isinstance(shape, MaybeShape):
         words.append(int(value is not EMPTY))
@@ -161,7 +168,7 @@ def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], var
     elif isinstance(shape, RemainsShape):
         fields = shape.fields
         keeper = next((at for at, each in enumerate(fields) if each == ANY_OBJECT), None)
-        if (keeper is None and value is not EMPTY and not _dies_unnoticed(value)) or not all(
+        if (keeper is None and is_missed) or not all(
             isinstance(each, RefShape | FixedShape) for each in fields
         ):
             raise Misfit
@@ -199,7 +206,7 @@ def _leaf_words(shape: Shape, value: Any, variables: list[Any]) -> list[Any]:
             return [id(value), *number]
     elif (
         isinstance(shape, NumberEncoding)
-        and any(kind is each for each in shape.kinds)
+        and is_one_of(kind, shape.kinds)
         and shape.fits(value)
         and value == value
     ):
@@ -270,7 +277,7 @@ def widened_for(
         if values[index] is EMPTY:
             own = None
         elif index in dead:
-            own = None if _dies_unnoticed(values[index]) else RemainsShape(Remains, (ANY_OBJECT,))
+            own = None if _dies_unnoticed(values, index) else RemainsShape(Remains, (ANY_OBJECT,))
         elif index > profile.size and not origins & escaping:
             own = _adopted(values, index)
         else:
@@ -281,7 +288,7 @@ def widened_for(
 
 
 def _may_go(profile: Profile, values: list[Any], index: int) -> bool:
-    return index in profile.lasting_slots or _dies_unnoticed(values[index])
+    return index in profile.lasting_slots or _dies_unnoticed(values, index)
 
 
 def _from(shape: Shape, origins: frozenset[object]) -> Shape:

@@ -7,11 +7,13 @@ or the exception, goes where it would have gone. The file's name hides these fra
 
 from __future__ import annotations
 
+import array
+import collections
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from frametools.bytecode.transfers import uninterrupted
+from frametools.bytecode.transfers import by_subscript, uninterrupted
 from frametools.guards.values import message_name
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.specialiser.prelude import BINARY_METHODS
@@ -20,7 +22,7 @@ from frametools.specialiser.state import CallEnding
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
-_take = list.pop
+_REPEATED = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
 
 class StandIn(list[Any]):
@@ -41,11 +43,7 @@ def _finish(stand_in: StandIn, /, *args: Any, **kwargs: Any) -> Any:
     return _ENDINGS[ending](run(), *items)
 
 
-class _Taker:
-    __getitem__ = staticmethod(_take)  # A subscript, unlike a call, lets no handler run.
-
-
-_TAKE = _Taker()
+_TAKE = by_subscript(list.pop)
 _NAMES = [
     "call",
     "getattribute",
@@ -88,10 +86,19 @@ def _constructed(result: Any, instance: Any) -> Any:
     return instance
 
 
+def _blank_for(value: Any) -> Any:
+    return type(message_name(type(value)), (), {})()
+
+
 def _ask(one: Any, name: str, other: Any) -> Any:
     found = next(
         (vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None
     )
+    repeats = name == "rmul" and getattr(found, "__objclass__", None) in _REPEATED
+    if repeats and not hasattr(
+        type(other), "__index__"
+    ):  # The operator has other words for it than the method.
+        return _blank_for(other) * one
     return NotImplemented if found is None else found.__get__(one, type(one))(other)
 
 
@@ -113,7 +120,7 @@ def _operated(result: Any, left: Any, right: Any, symbol: str, tried: str) -> An
         return result
     if symbol in ("==", "!="):
         return (left is right) == (symbol == "==")
-    blanks = (type(message_name(type(each)), (), {})() for each in (left, right))
+    blanks = map(_blank_for, (left, right))
     return getattr(operator, f"__{'' if symbol in BINARY_METHODS else 'i'}{own}__")(*blanks)
 
 

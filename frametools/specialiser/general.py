@@ -125,9 +125,7 @@ def _run_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
     args = [holding.boxed(w, item) if holding.word_kind(item) is None else item for item in args]
     holding.secure(w, spared=operands)
     kinds = holding.hand_over(w, args)
-    handled = [item for frame in w.state.frames for item in frame.stack if isinstance(item, Handled)]
-    exception = handled[-1].items[0].address if handled else 0  # type: ignore[union-attr]
-    result = calling.call_python(w.b, w.run, kinds, w.assumptions.keep(function), depth, exception)
+    result = calling.call_python(w.b, w.run, kinds, w.assumptions.keep(function), depth)
     w.note_danger()
     holding.count_long_work(w)
     return result
@@ -179,6 +177,8 @@ def _catch(w: PathWriter, depth: int) -> None:
     state.temporaries += [item for frame in inner for item in frame.stack]
     kept = holding.remains_of(w, [item for frame in inner for item in frame.slots])
     dropped, state.temporaries = state.temporaries, [Handled((exception, *kept))]
+    if refs := [each for each in reversed(kept) if type(each) is Ref]:  # The program may save it for later.
+        calling.keep_in_traceback(w.b, w.run, holding.hand_over(w, refs), len(refs), exception.address)
     holding.release(w, dropped)
     _unwind(w, w.instruction.handler)
 
@@ -205,8 +205,10 @@ def _leave_with_block(w: PathWriter, block: WithCleanup) -> None:
     args = [frame.stack[block.depth], holding.lent(w.state.temporaries[0].items[0])]
     stub = _relayed(w, len(args), prelude.leave_block)
     frame.stack.append(w.state.temporaries.pop())
+    holding.tell_of_handlers(w)
     result = _run_python(w, stub, args, 0, w.depth)
     w.state.temporaries += holding.take(w, 1)
+    holding.tell_of_handlers(w)
     holding.give(w, width)
     w.raise_if(b.eq(result, 0))
     holding.release(w, [Ref(result, Hold.OWNED)])

@@ -25,6 +25,7 @@ from frametools.specialiser.items import (
     COUNTED,
     UNKNOWN,
     Character,
+    Handled,
     Hold,
     Item,
     Lender,
@@ -97,7 +98,9 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
 
     A virtual object that nothing else has goes with them.
     """
-    state, refs = w.state, list[Ref]()
+    state, refs, items = w.state, list[Ref](), [*items]
+    if any(type(item) is Handled for item in items):
+        tell_of_handlers(w)
     pending, in_use = [*leaves_of(items)][::-1], None
     while pending:
         item = pending.pop()
@@ -119,6 +122,17 @@ def release(w: PathWriter, items: Iterable[Any]) -> None:
             secure(w)
             w.note_danger()
         dying.release(w.b, w.run, ref.address)
+
+
+def handled_exception(w: PathWriter) -> Ref | None:
+    handled = [item for frame in w.state.frames for item in frame.stack if type(item) is Handled]
+    return handled[-1].items[0] if handled else None  # type: ignore[return-value]
+
+
+def tell_of_handlers(w: PathWriter) -> None:
+    """Any Python code that runs from here on finds the exception of the innermost `except` block."""
+    exception = handled_exception(w)
+    calling.set_handled(w.b, w.run, 0 if exception is None else exception.address)
 
 
 def _as_they_die(body: VirtualBody) -> list[Any]:

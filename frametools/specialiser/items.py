@@ -7,6 +7,7 @@ and for a NULL on the stack.
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -123,13 +124,18 @@ class VirtualBody(NamedTuple):
     origins: frozenset[object] = frozenset()  # the sites that may have made it
 
 
+def is_one_of(kind: object, kinds: Iterable[type]) -> bool:
+    """`in` would ask a metaclass, which is the program's code."""
+    return any(kind is each for each in kinds)
+
+
 def item_of(value: Any) -> Item:
     """For a constant. Whoever compiles has to keep an object alive."""
     kind = type(value)
     if value is None:
         return NONE
     # A NaN is told from another by its identity.
-    if any(kind is each for each in PYTHON_NUMBERS) and value == value:
+    if is_one_of(kind, PYTHON_NUMBERS) and value == value:
         if kind is not int or I64.limits[0] < value <= I64.limits[1]:
             return as_number(value)
         if value.bit_length() <= WIDE_BITS:

@@ -42,6 +42,7 @@ class Guesses:
     headers: dict[object, tuple[Shape, ...] | None] = field(default_factory=dict)  # by the key of each place
     results: dict[Profile, Shape] = field(default_factory=dict)
     is_spoilt: bool = False
+    is_unit_spoilt: bool = False  # Only a header was wrong, which the other units don't rely on.
     are_void: bool = False  # They have virtual objects that have since been found to escape.
 
 

@@ -61,7 +61,9 @@ def choose(w: PathWriter, key: object, options: Sequence[T], test: Callable[[T],
         w.state.choices[key] = index + 1
         w.frame.step -= 1
 
-    if index + 1 < len(options):
+    if (
+        index + 1 < len(options) and w.frame.step > 0
+    ):  # Only an operation can start again, and no call's ending.
         w.fork(w.b.not_(test(options[index])), try_the_next)
     else:
         w.require(test(options[index]))
@@ -223,6 +225,8 @@ def _checked(w: PathWriter, item: Any) -> Any:
             item = view(w, item)
         elif isinstance(shape, RefShape) and shape.kind is not None:
             kind_of(w, item)
+    elif isinstance(item, Mixed) and len(seen(w, item)) == 1 and not w.is_unreliable:
+        item = view(w, item)
     numbers = item.members if isinstance(item, Mixed) else [item] if isinstance(item, Scalar) else []
     for number in (each for each in numbers if each.family in ("f", "c")):
         if w.is_unreliable:

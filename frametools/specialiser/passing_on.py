@@ -13,6 +13,7 @@ from frametools.bytecode.flow import stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import stack_effect
 from frametools.bytecode.stubs import reach_of
+from frametools.specialiser.items import is_one_of
 from frametools.specialiser.profiles import Profile
 
 _KEEPING = frozenset(
@@ -46,7 +47,7 @@ def _keeps(profile: Profile, instruction: Instruction, depth: int) -> bool:
     if name == "call":
         callees = (each for at in (1, 2, 3) for each in profile.seen(instruction.offset, arg.argc + at))
         return any(type(each.detail) is CodeType for each in callees) or not all(
-            any(each.kind is kind for kind in _WORKED_OUT) for each in profile.results(instruction)
+            is_one_of(each.kind, _WORKED_OUT) for each in profile.results(instruction)
         )
     return name in _KEEPING or (name == "build" and arg[0] is not slice)
 

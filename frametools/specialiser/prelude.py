@@ -67,7 +67,7 @@ def tuple_of(items: Iterator[Any]) -> tuple[Any, ...]:
 
 
 def joined_by(separator: str, items: Iterator[str]) -> str:
-    return separator.join(list_of(items))
+    return str.join(separator, list_of(items))
 
 
 def set_of(items: Iterator[Any]) -> set[Any]:

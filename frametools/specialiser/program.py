@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from frametools.bytecode.reentry import argument_count
+from frametools.bytecode.transfers import by_subscript
 from frametools.guards import watching
 from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.ir.model import IRFunction
@@ -89,25 +90,35 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
         compilation = Compilation(
             experience, guesses, Assumptions(experience.changing), stored, units={root: "unit0"}
         )
-        first = UnitWriter(compilation, root, seeds)
-        functions = [first.write("unit0")]
+        function, loops = _write_unit(compilation, root, seeds)
+        functions = [function]
         while len(functions) < len(compilation.units):
-            profile, name = [*compilation.units.items()][len(functions)]
-            functions.append(UnitWriter(compilation, profile, None).write(name))
-        first.seeds = None  # The writer is in a cycle, and mustn't keep the call's values.
+            functions.append(_write_unit(compilation, [*compilation.units][len(functions)], None)[0])
         if not guesses.is_spoilt:
-            loops = {at: loop.shapes for at, loop in first.loops.items()}
             return Draft(compilation, functions, loops, time.thread_time() - started)
     raise CannotSpecialise("the types of its variables don't settle")
 
 
+def _write_unit(
+    compilation: Compilation, profile: Profile, seeds: dict[int, Seed] | None
+) -> tuple[IRFunction, dict[int, tuple[Shape, ...]]]:
+    """With the shapes of the loops that a call can enter."""
+    guesses = compilation.guesses
+    for _ in range(_MOST_PASSES):
+        with compilation.tentatively():
+            writer, guesses.is_unit_spoilt = UnitWriter(compilation, profile, seeds), False
+            function = writer.write(compilation.units[profile])
+            writer.seeds = None  # The writer is in a cycle, and mustn't keep the call's values.
+        if guesses.is_spoilt or not guesses.is_unit_spoilt:
+            break
+    guesses.is_spoilt |= guesses.is_unit_spoilt
+    return function, {at: loop.shapes for at, loop in writer.loops.items()}
+
+
 @functools.cache
 def door() -> Any:
-    """`door()[entering]` runs machine code.
-
-    A subscript, unlike a call, lets no handler run before its result is safe.
-    """
-    return type("Door", (), {"__getitem__": builtin_function(calling.enter.address, ONE_ARGUMENT)})()
+    """`door()[entering]` runs machine code, and no handler runs before its result is safe."""
+    return by_subscript(builtin_function(calling.enter.address, ONE_ARGUMENT))
 
 
 class Specialised:

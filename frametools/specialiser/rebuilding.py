@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -83,11 +82,6 @@ class Rebuilder:
                 each for each in map(self.value, state.temporaries[:1]) if isinstance(each, BaseException)
             ]
             pending = held[0] if held else MemoryError()
-        elif pending.__traceback__ is None or not is_a_stub(pending.__traceback__.tb_frame.f_code):
-            # CPython hasn't been told of the handlers that machine code is in, unless it was running a stub.
-            handled = [item for frame in state.frames for item in frame.stack if isinstance(item, Handled)]
-            if handled and pending.__context__ is sys.exception() and pending is not self.value(handled[-1]):
-                pending.__context__ = self.value(handled[-1])
         link = pending.__traceback__
         for frame in state.frames:
             if link is not None and is_a_stub(link.tb_frame.f_code) and not frame.profile.is_prelude:

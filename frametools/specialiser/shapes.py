@@ -28,6 +28,7 @@ from frametools.specialiser.items import (
     VirtualKind,
     Wide,
     constant_of,
+    is_one_of,
 )
 from frametools.specialiser.profiles import MANY, Sighting, Size
 from frametools.specialiser.state import PathState
@@ -99,11 +100,11 @@ def is_stable(kind: type) -> bool:
 
 
 def is_plain(kind: type | None) -> bool:
-    return any(kind is each for each in PLAIN_TYPES)
+    return is_one_of(kind, PLAIN_TYPES)
 
 
 def is_a_number(kind: type) -> bool:
-    return any(kind is each for each in KINDS)
+    return is_one_of(kind, KINDS)
 
 
 def stable_kind(state: PathState, ref: Ref) -> type | None:

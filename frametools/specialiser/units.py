@@ -33,6 +33,7 @@ from frametools.specialiser.writer import Compilation, ExitCause, ExitPoint, Pat
 Seed = Callable[[tuple[Shape, ...] | None], tuple[Shape, ...]]
 _MOST_INSTRUCTIONS = 20_000
 _ONLY_MOVE = frozenset({"const", "null", "pop", "copy", "swap", "load_fast", "jump"})
+_MAY_DROP = frozenset({"store_fast", "delete_fast", "return"})
 
 
 class UnitWriter:
@@ -128,10 +129,10 @@ class UnitWriter:
             self._wait(key, tuple([frame.profile.ranks[frame.offset] for frame in state.frames]), edge)
         elif (merged := self._written[key]) is None:
             self._guesses.headers.setdefault(key, None)
-            self._guesses.is_spoilt = True
+            self._guesses.is_unit_spoilt = True
         elif (shapes := merging.arrive_late(self.w, edge, merged)) != merged.shapes:
             self._guesses.headers[key] = joined(self._guesses.headers.get(key) or shapes, shapes)
-            self._guesses.is_spoilt = True
+            self._guesses.is_unit_spoilt = True
 
     def _new_instances(self, state: PathState) -> tuple[object, ...]:
         if not state.heap or self.w.compilation.instructions > payoff.LONGEST_REPEATED:
@@ -166,7 +167,8 @@ class UnitWriter:
             for edge in self._arrivals:
                 self._enqueue(edge)
         except Escapes as escape:
-            if escape.origins <= w.experience.escaping and not self._guesses.is_spoilt:
+            is_settled = not self._guesses.is_spoilt and not self._guesses.is_unit_spoilt
+            if escape.origins <= w.experience.escaping and is_settled:
                 raise CannotSpecialise("an object can be neither made nor left out") from None
             w.experience.escaping |= escape.origins
             self._guesses.is_spoilt = self._guesses.are_void = True
@@ -206,10 +208,18 @@ class UnitWriter:
         self._arrivals = []
         state.choices, state.made, state.start, state.is_intact = {}, {}, None, True
         state.work += payoff.COVERS_AN_INSTRUCTION
+        if instruction.ops and holding.handled_exception(w) is not None:
+            holding.tell_of_handlers(w)
         if all(op.name in _ONLY_MOVE for op in instruction.ops) and not _may_be_unbound(w.frame, instruction):
             return self._go_on(begin=True)
         w.take_checkpoint()
         self._note_sightings()
+        if (
+            instruction.ops[-1].name in _MAY_DROP
+            and state.checkpoint is not None
+            and _has_virtual_instances(state)
+        ):
+            w.rely_on_facts()  # A class may have gained a `__del__`.
         before, mark = state.copy(), w.b.mark()
         counts = len(w.sections), len(compilation.exits)
         try:
@@ -218,8 +228,9 @@ class UnitWriter:
         except Unsupported as refusal:
             w.b.cut(mark)
             del w.sections[counts[0] :]
-            w.forget_exits(counts[1])
-            w.state, w.fallbacks, w.has_ended, self._arrivals = before, {}, False, []
+            del compilation.exits[counts[1] :]
+            w.begin_instruction()
+            w.state, self._arrivals = before, []
             if w.frame.profile.is_prelude:
                 raise Escapes(frozenset([spot])) from None
             compilation.general.setdefault(spot, str(refusal))
@@ -255,6 +266,10 @@ class UnitWriter:
             temporaries, w.state.temporaries = w.state.temporaries, []
             holding.release(w, temporaries)
             self._arrivals.append(Edge(w.state, w.b.block))
+
+
+def _has_virtual_instances(state: PathState) -> bool:
+    return any(body.kind is VirtualKind.INSTANCE for body in state.heap.values())
 
 
 def _may_be_unbound(frame: Activation, instruction: Any) -> bool:

@@ -32,6 +32,7 @@ from frametools.specialiser.profiles import Profile, Sighting
 from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
 
 _FACTS_HOLD = ("facts hold",)  # a key of `PathState.known`
+_OFTEN_RAISING = frozenset({"binary", "store_item", "delete_item", "unpack"})  # as calls of builtins do
 _MOST_FORKS = 24  # in one instruction
 
 
@@ -68,6 +69,16 @@ class Compilation:
     general: dict[Spot, str] = field(default_factory=dict)  # with the reason
     words: int = 0  # the most that are handed over at once
 
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Forgets the unit that is written inside, if that is spoilt."""
+        exits, instructions = len(self.exits), self.instructions
+        tables = self.units.copy(), self.inlined.copy(), self.general.copy()
+        yield
+        if self.guesses.is_unit_spoilt and not self.guesses.is_spoilt:
+            del self.exits[exits:]
+            self.instructions, (self.units, self.inlined, self.general) = instructions, tables
+
 
 class PathWriter(CodeWriter):
     """Writes one function. `go_on` runs the rest of the present instruction, and queues what follows it."""
@@ -92,7 +103,8 @@ class PathWriter(CodeWriter):
         self._targets: dict[object, JumpTarget] = {}
 
     def begin_instruction(self) -> None:
-        self.sightings, self.fallbacks, self.forks, self._targets = {}, {}, 0, {}
+        self.sightings, self.fallbacks, self._targets = {}, {}, {}
+        self.forks = self.taking = 0
         self.has_ended = self.is_general = False
 
     @property
@@ -160,10 +172,6 @@ class PathWriter(CodeWriter):
             self.compilation.exits.append(ExitPoint(state, self.spot, cause, self._targets[key]))
         return self._targets[key]
 
-    def forget_exits(self, count: int) -> None:
-        del self.compilation.exits[count:]
-        self._targets = {}
-
     def _exit_target(self, cause: ExitCause) -> JumpTarget:
         if self.state.checkpoint is None:
             self.take_checkpoint()
@@ -177,7 +185,7 @@ class PathWriter(CodeWriter):
         if (
             may_fall_back
             and not frame.profile.is_prelude
-            and (is_expected or self.is_unreliable or catching_frame(self.state))
+            and (is_expected or self.is_unreliable or self._is_likely_to_be_caught())
         ):
             self.take_checkpoint()
             if (start := self.state.start) is not None and len(start.frames) == len(self.state.frames):
@@ -185,6 +193,11 @@ class PathWriter(CodeWriter):
                     self.fallbacks[start] = self.b.target()
                 return self.fallbacks[start]
         return self._exit_target(ExitCause.GUARD)
+
+    def _is_likely_to_be_caught(self) -> bool:
+        """Other guards in a `try` only leave, as a general form could make virtual objects real."""
+        may_raise = self.taking > 0 or any(op.name in _OFTEN_RAISING for op in self.instruction.ops)
+        return may_raise and catching_frame(self.state) is not None
 
     # Guards
 

@@ -86,6 +86,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         "LONGEST_SPELL": math.inf,
         "MOST_COMPILATIONS": 0,
         "AN_EXIT": 0,
+        "DEAREST_EXIT": 0,
     }
     patches = [
         mock.patch.multiple(payoff, **figures),

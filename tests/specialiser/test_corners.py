@@ -171,6 +171,254 @@ def f(thing):
     return out
 warm = real = lambda: [Thing()]
 """,
+    "a membership test gives other things than bools": """
+class Bag:
+    def __init__(self, d): self.d = d
+    def __contains__(self, key):
+        return self.d[key]
+def f(t):
+    out = []
+    for k in range(4):
+        out.append(k in t)
+    return out
+warm = real = lambda: [Bag([True, [], False, "a"])]
+""",
+    "`super()` is all that uses self": """
+class A:
+    def m(self): return 1
+class B(A):
+    def m(self):
+        t = 0
+        for i in range(3):
+            t += super().m()
+        return t
+def f(b):
+    t = 0
+    for i in range(3): t += b.m()
+    return t
+warm = real = lambda: [B()]
+""",
+    "a proxy claims a class": """
+import weakref
+class Node: pass
+def f(items):
+    n = 0
+    for x in items:
+        if isinstance(x, Node):
+            n += 1
+        else:
+            n += 100
+    return n
+node = Node()
+warm = real = lambda: [[node, 5, weakref.proxy(node)]]
+""",
+    "a tuple claims a class": """
+class Wrap(tuple):
+    def __getattribute__(s, n): return int if n == "__class__" else tuple.__getattribute__(s, n)
+def f(xs):
+    out = []
+    for x in xs: out.append(isinstance(x, int))
+    return out
+warm = real = lambda: [[Wrap()] * 2]
+""",
+    "two classes meet in a try": """
+class A:
+    def fee(self): return 1
+class B:
+    def fee(self): return 2
+def f(items, d):
+    t = 0
+    for i, x in enumerate(items):
+        try:
+            t += x.fee() + d[i]
+        except KeyError:
+            t += 100
+    return t
+warm = real = lambda: [[A(), B(), A(), B()], {0: 1, 1: 1}]
+""",
+    "bools meet where a large integer has been": """
+def f(pairs):
+    out = []
+    for a, b in pairs:
+        out.append(a ^ b)
+    return out
+warm = real = lambda: [[(1 << 70, 1), (True, False)]]
+""",
+    "a separator has its own join": """
+class Sep(str):
+    def join(self, parts):
+        return "overridden"
+def f(sep, words):
+    for _ in range(3):
+        sep.join(words)
+        r = str.join(sep, (w for w in words))
+    return r
+warm = real = lambda: [Sep(","), ["a", "b"]]
+""",
+    "a finalizer runs in an except": """
+import sys
+log = []
+class Mortal:
+    def __del__(self): log.append(sys.exc_info()[0])
+def f(d):
+    log.clear()
+    for i in range(3):
+        m = Mortal()
+        try:
+            d[i]
+        except KeyError:
+            m = None
+    return log[:]
+warm = real = lambda: [{}]
+""",
+    "a signal handler runs in an except": """
+import signal, sys
+log = []
+def f(d, n):
+    log.clear()
+    for _ in range(1):
+        try: d[0]
+        except KeyError:
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            while not log: d[1] = 1
+    return log[:]
+signal.signal(signal.SIGALRM, lambda *a: None)
+def real():
+    signal.signal(signal.SIGALRM, lambda *a: log.append(sys.exc_info()[0])); return [{}, 0]
+warm = real
+""",
+    "a class gains a finalizer": """
+log = []
+class A:
+    def __init__(self, i): self.i = i
+def bye(self): log.append(self.i)
+def f(hooks):
+    for i in range(4):
+        a = A(i)
+        setattr(*hooks[i])
+        a = None
+    return log[:]
+class B: pass
+warm = lambda: [[(B, "x", bye)] * 4]
+real = lambda: [[(B, "x", bye)] * 2 + [(A, "__del__", bye)] * 2]
+""",
+    "a saved exception keeps its frames": """
+log = []
+class Mortal:
+    def __del__(self): log.append("del")
+def g(d, i):
+    m = Mortal()
+    return d[i]
+def f(d):
+    log.clear(); errors = []
+    for i in range(2):
+        try:
+            g(d, i)
+        except KeyError as e:
+            errors.append(e)
+        log.append(i)
+    r = log[:]
+    errors.clear()
+    return r
+warm = real = lambda: [{}]
+""",
+    "zip reaches an iterator twice": """
+def helper(it):
+    out = []
+    for a, (i, b) in zip(it, enumerate(it)):
+        out.append((a, b))
+    return out
+def f(xs):
+    for _ in range(2):
+        r = helper(reversed(xs))
+    return r
+warm = real = lambda: [[1, 2, 3, 4]]
+""",
+    "a lambda lacks an argument": """
+def f(xs):
+    out = []
+    for x in xs:
+        try:
+            out.append((lambda a, b: a)(x, 1) if x else (lambda a, b: a)(x))
+        except TypeError: out.append(0)
+        g = lambda a: a
+        g(1)
+        try: g()
+        except TypeError: out.append(1)
+    return out
+warm = real = lambda: [[1, 0]]
+""",
+    "another class's `__new__`": """
+def f(c):
+    out = []
+    for i in range(3):
+        try: out.append(c(T, (1, 2)))
+        except TypeError as e: out.append("TypeError")
+    return out
+class T(tuple): pass
+warm = lambda: [tuple.__new__]
+real = lambda: [int.__new__]
+""",
+    "a method declines a list": """
+class V:
+    def __mul__(self, o): return NotImplemented if type(o) is list else 1
+    def __pow__(self, o): return NotImplemented if type(o) is list else 1
+    def __eq__(self, o): return NotImplemented
+class W:
+    def __ne__(self, o): return "w"
+def f(v, xs):
+    out = []
+    for x in xs:
+        try: out.append(v * x)
+        except TypeError as e: out.append(str(e))
+        try: out.append(v ** x)
+        except TypeError as e: out.append(str(e))
+    return out
+warm = real = lambda: [V(), [1, [2]]]
+""",
+    "parts die in order, up to one that has a finalizer": """
+import collections, weakref
+log, Pair = [], collections.namedtuple("Pair", "left right")
+class Mortal:
+    def __init__(self, name): self.name = name
+    def __del__(self): log.append(self.name)
+class Base:
+    __slots__ = ("z", "a", "__weakref__")
+class Middle(Base):
+    __slots__ = ("m",)
+class Top(Middle): pass
+def tree(i):
+    top = Top()
+    top.late, top.z, top.a = [i + 1000, Mortal(0)], Mortal(1), [[]]
+    top.m, top.early = (Mortal(2), 1.5), Mortal(3)
+    if i == 1: vars(top)
+    if i == 2: log.append(weakref.ref(top, lambda _: log.append("weak")))
+    return [Pair({"x": Mortal(4), "y": [Mortal(5)]}, top), (Mortal(6), Top(), "a" * i), {i: Mortal(7)}]
+def f(box):
+    log.clear()
+    for i in range(4):
+        box[0] = tree(i)
+        box[0] = chain = None
+        for _ in range(300): chain = [chain, i]
+        log.append("next")
+    return [each for each in log if not callable(each)]
+warm = real = lambda: [[None]]
+""",
+    "a finalizer changes a global": """
+STEP = 1
+class Mortal:
+    def __del__(self): globals().update(STEP=STEP + 1)
+class Holder:
+    def __init__(self, part): self.part = part
+def f(boxes):
+    total = 0
+    for box in boxes:
+        box.pop()
+        total += STEP
+    return total
+warm = lambda: [[[Holder([1])] for _ in range(3)]]
+real = lambda: [[[Holder([Mortal() if i == 5 else 1])] for i in range(9)]]
+""",
 }
 
 

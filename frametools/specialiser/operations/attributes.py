@@ -14,7 +14,7 @@ from frametools.machine.values import Scalar, Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
-from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
+from frametools.specialiser.items import UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of, is_one_of
 from frametools.specialiser.narrowing import as_constant, kind_of, note_kind, view
 from frametools.specialiser.operations import access, arrays
 from frametools.specialiser.operations.frames import call_function
@@ -26,17 +26,13 @@ from frametools.specialiser.state import CallEnding
 from frametools.specialiser.writer import PathWriter
 
 # These classes look an attribute up as `object` does.
-_USUAL = (object, int, float, complex, str, bytes, bytearray, tuple, list, dict, set, frozenset)
+_USUAL = (object, int, float, complex, str, bytes, bytearray, tuple, list, dict, set, frozenset, range)
 _USUAL += (collections.deque, collections.defaultdict, random.Random.__base__)  # type: ignore[assignment]
 _USUAL_GETTERS = {id(cls.__getattribute__) for cls in _USUAL}
 _FIELD_OF_A_TUPLE = type(collections.namedtuple("_", "x").x)  # type: ignore[attr-defined]
 _PARTS = ("real", "imag")
 _OF_AN_ARRAY: dict[str, type] = {"shape": tuple, "size": int, "ndim": int}
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-
-
-def _is_one_of(value: object, *kinds: type) -> bool:
-    return any(type(value) is kind for kind in kinds)
 
 
 def method(w: PathWriter, function: Any, owner: Item) -> Item:
@@ -50,7 +46,7 @@ def _bound(w: PathWriter, home: type, name: str, owner: Item | None, cls: type) 
     found = w.lookup(home, name)
     if w.assumptions.is_a_variable(home, name) and w.lookup(type(found), "__get__") is ABSENT:
         return _class_variable(w, home, name, type(found))
-    if _is_one_of(found, *_METHODS):
+    if is_one_of(type(found), _METHODS):
         return w.constant(found) if owner is None else method(w, found, owner)
     if type(found) is staticmethod:
         return w.constant(found.__func__)
@@ -99,9 +95,13 @@ def _slot_of(found: Any, cls: type) -> int | None:
     return objects.slot_offset(found) if is_slot else None
 
 
+def looks_up_as_usual(w: PathWriter, cls: type) -> bool:
+    is_an_array = is_stable(cls) and cls.__module__ == "array"
+    return id(w.lookup(cls, "__getattribute__")) in _USUAL_GETTERS or is_an_array
+
+
 def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | None:
-    getter = w.lookup(cls, "__getattribute__")
-    if id(getter) not in _USUAL_GETTERS and not (is_stable(cls) and cls.__module__ == "array"):
+    if not looks_up_as_usual(w, cls):
         raise Unsupported(f"{cls.__name__} looks attributes up in its own way")
     found, body = w.lookup(cls, name), holding.body_of(w, owner, VirtualKind.INSTANCE)
     if found is vars(object)["__class__"]:
@@ -242,9 +242,8 @@ def set_attribute(w: PathWriter, owner: Any, name: str, item: Any, operands: int
 
 
 def _special(w: PathWriter, owner: Item, name: str) -> Any:
-    if not _is_one_of(
-        found := w.lookup(kind_of(w, owner), name), types.FunctionType, types.MethodDescriptorType
-    ):
+    found = w.lookup(kind_of(w, owner), name)
+    if not is_one_of(type(found), (types.FunctionType, types.MethodDescriptorType)):
         raise Unsupported(f"its {name} is no plain method")
     return found
 

@@ -25,7 +25,7 @@ from frametools.specialiser.narrowing import (
     kind_of,
 )
 from frametools.specialiser.operations import arrays, containers, loops
-from frametools.specialiser.operations.attributes import set_attribute
+from frametools.specialiser.operations.attributes import looks_up_as_usual, set_attribute
 from frametools.specialiser.operations.builtin_helpers import (
     COPIED,
     is_inlined_iterator,
@@ -84,11 +84,7 @@ def _isinstance(w: PathWriter, item: Item, classes: Any, /) -> Item:
     order = kind.__mro__
     if not kind.__flags__ & objects.IS_IMMUTABLE:
         order = w.assumptions.field(kind, objects.TYPE_MRO, lambda each: each.__mro__)
-    is_honest = w.lookup(kind, "__class__") is vars(object)["__class__"] and (
-        kind.__flags__ & objects.IS_IMMUTABLE
-        or w.lookup(kind, "__getattribute__") is object.__getattribute__
-        or issubclass(kind, tuple)
-    )
+    is_honest = w.lookup(kind, "__class__") is vars(object)["__class__"] and looks_up_as_usual(w, kind)
     for cls in named if type(named) in (tuple, list) else [named]:
         if cls is not kind and (type(cls) is not type or not is_honest):
             raise Unsupported("a metaclass or `__class__` has a say")
@@ -168,7 +164,8 @@ def _zip(w: PathWriter, first: Item, /, *others: Item) -> Item:
     for each in first, *others:  # Whatever forks comes before any iterator is in the heap.
         kind_of(w, each)
     iterators = [loops.counted_iterator(w, each) for each in (first, *others)]
-    if len({*iterators}) < len(iterators):
+    reached = [each for iterator in iterators for each in w.state.reachable([iterator])]
+    if len({*reached}) < len(reached):
         raise Unsupported("it zips an iterator with itself")
     return holding.virtual(w, VirtualKind.ZIP, iterators)
 

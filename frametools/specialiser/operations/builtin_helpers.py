@@ -42,11 +42,8 @@ def through_prelude(w: PathWriter, function: Any, *args: Item) -> None:
 
 def quiet_method(function: Any, kind: type | None = None) -> Rule:
     def write(w: PathWriter, owner: Item, /, *args: Item) -> Item:
-        if (
-            kind_of(w, owner) is not function.__objclass__
-            and not issubclass(function.__objclass__, dict)
-            or not are_plain(w, *args)
-        ):
+        may_be_the_owner = kind_of(w, owner) is function.__objclass__ or function.__objclass__ is dict
+        if not may_be_the_owner or not are_plain(w, *args):
             raise Unsupported(f"{function.__qualname__} may run Python code")
         return holding.quietly(w, function, owner, *args, kind=kind)
 

@@ -55,6 +55,8 @@ def _on_numbers(function: Any, otherwise: Rule | None = None) -> Rule:
 
     def write(w: PathWriter, *args: Item) -> Any:
         kinds = [kind_of(w, each) for each in args]
+        if function is complex and len(args) > 1 and complex in kinds:
+            raise Unsupported("it may warn")
         if args and all(map(is_a_number, kinds)) and type(None) not in kinds:
             views = [view(w, each) for each in args]
             is_small = size_of(w.frame.profile.results(w.instruction)) is None

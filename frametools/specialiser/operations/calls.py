@@ -42,6 +42,8 @@ def _call(w: PathWriter, shape: CallShape) -> None:
     callee = lower or upper
     if (method := holding.body_of(w, callee, VirtualKind.METHOD)) is not None:
         _share_sightings(w, *method.fields, operands=operands)
+    elif isinstance(callee, Ref) and (lower is None or upper is None):
+        _see_as_bound(w, callee, operands)
     call(w, callee, args, names, operands)
 
 
@@ -58,6 +60,14 @@ def _share_sightings(w: PathWriter, function: Item, owner: Item, *, operands: in
     is_unbound = any(each.kind is types.MethodDescriptorType for each in sightings)
     if isinstance(owner, Ref) and is_unbound:
         w.sightings.setdefault(owner.address, w.frame.profile.seen(w.frame.offset, operands - 1))
+
+
+def _see_as_bound(w: PathWriter, callee: Ref, operands: int) -> None:
+    """A general form binds a method, where the interpreter had its function and its object apart."""
+    lower, upper = (w.frame.profile.seen(w.frame.offset, depth) for depth in (operands, operands - 1))
+    if lower and upper:
+        codes = [each.detail for each in (*lower, *upper) if type(each.detail) is types.CodeType]
+        w.sightings[callee.address] = tuple(Sighting(types.MethodType, code) for code in codes)
 
 
 def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], operands: int) -> None:
@@ -81,10 +91,7 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
     if kind is types.FunctionType:
         call_function(w, callee, args, operands, names)
     elif kind is types.MethodType:
-        function, owner = (
-            Ref(b.read(callee.address, at, "method"), Hold.HEAP)
-            for at in (objects.METHOD_FUNCTION, objects.METHOD_SELF)
-        )
+        function, owner = (_part_of(w, callee, at) for at in (objects.METHOD_FUNCTION, objects.METHOD_SELF))
         w.sightings[function.address] = tuple(
             Sighting(types.FunctionType, each.detail) for each in seen(w, callee)
         )
@@ -92,15 +99,23 @@ def call(w: PathWriter, callee: Any, args: list[Any], names: Sequence[str], oper
         call_function(w, function, [owner, *args], operands, names)
     elif issubclass(kind, type):
         cls = as_constant(w, callee)
-        call(w, w.constant(cls), args, names, operands) if id(cls) in BUILTINS else _construct(
-            w, cls, args, names, operands
-        )
+        if id(cls) in BUILTINS:
+            call(w, w.constant(cls), args, names, operands)
+        else:
+            _construct(w, cls, args, names, operands)
     elif kind is _CACHED and not names:
         _call_cached(w, callee, args, operands)
     elif kind in _BOUND_BUILTINS or kind is types.MethodDescriptorType:
         raise Unsupported(f"{getattr(known, '__qualname__', 'the builtin')} has no fast form")
     else:
         call_function(w, containers.python_method(w, kind, "__call__"), [callee, *args], operands, names)
+
+
+def _part_of(w: PathWriter, callee: Ref, offset: int) -> Ref:
+    """It keeps its address when the operation starts again, so that a type that is ruled out stays so."""
+    if (key := ("part", callee.address, offset)) not in w.state.known:
+        w.state.known[key] = w.b.read(callee.address, offset, "method")
+    return Ref(w.state.known[key], Hold.HEAP)
 
 
 def _call_builtin(
@@ -144,10 +159,7 @@ def _call_some_builtin(
         choose(w, callee.address, [each.detail for each in sightings], lambda each: b.eq(found, each))
     ]
     if type(rule.function) is types.MethodDescriptorType:
-        owner, cls = (
-            Ref(b.read(callee.address, objects.BUILTIN_SELF, "method"), Hold.HEAP),
-            rule.function.__objclass__,
-        )
+        owner, cls = _part_of(w, callee, objects.BUILTIN_SELF), rule.function.__objclass__
         w.sightings[owner.address] = (Sighting(random.Random if cls is random.Random.__base__ else cls),)
         args = [owner, *args]
     _call_builtin(w, rule, args, names, operands)
@@ -186,10 +198,7 @@ def _call_cached(w: PathWriter, cached: Ref, args: list[Any], operands: int) -> 
     w.require(b.eq(b.read(cached.address, objects.CACHE_IS_TYPED, "cache", I32), 0))
     args = [holding.lent(settled(w, each)) for each in args]
     is_bare = len(args) == 1 and kind_of(w, args[0]) in (int, str)
-    results, function = (
-        Ref(b.read(cached.address, at, "cache"), Hold.HEAP)
-        for at in (objects.CACHE_RESULTS, objects.CACHE_FUNCTION)
-    )
+    results, function = (_part_of(w, cached, at) for at in (objects.CACHE_RESULTS, objects.CACHE_FUNCTION))
     if cached.constant is not UNKNOWN:
         function = w.constant(w.assumptions.field(cached.constant, objects.CACHE_FUNCTION, _function_behind))  # type: ignore[assignment]
     else:

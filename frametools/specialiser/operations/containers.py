@@ -225,7 +225,9 @@ def _delete_item(w: PathWriter, _: None) -> None:
 def contains(w: PathWriter) -> None:
     b, (key, container) = w.b, w.operands(2)
     kind, known = kind_of(w, container), constant_of(container)
-    if (found := _among_constants(w, key, known)) is not None:
+    if kind in (tuple, frozenset) and seen(w, key) == (Sighting(int),):
+        key = holding.lent(settled(w, key))
+    if (found := _among_characters(w, key, known) or _among_integers(w, key, container)) is not None:
         pass
     elif inherits(w, kind, dict, "__contains__"):
         is_empty, address = look_up(w, container, key)
@@ -248,20 +250,25 @@ def contains(w: PathWriter) -> None:
     holding.give(w, 2, boolean(found))
 
 
-def _among_constants(w: PathWriter, key: Item, known: Any) -> Value | None:
+def _among_characters(w: PathWriter, key: Item, known: Any) -> Value | None:
     if type(known) not in (str, tuple, frozenset) or len(known) > _FEW:
         return None
     if isinstance(key, Character) and all(type(each) is str for each in known):
         return w.b.any(w.b.eq(key.code, ord(each)) for each in known if len(each) == 1)
-    key = getattr(key, "number", None) or key
-    is_integer = known_kind(w, key) is int and isinstance(key, Scalar)
-    if (
-        is_integer
-        and type(known) is not str
-        and all(isinstance(w.constant(each), Scalar) and type(each) is int for each in known)
-    ):
-        return w.b.any(w.b.eq(key.value, each) for each in known)  # type: ignore[union-attr]
     return None
+
+
+def _among_integers(w: PathWriter, key: Item, container: Item) -> Value | None:
+    """For a short tuple that is virtual or constant, or a constant set."""
+    body, known = holding.body_of(w, container, VirtualKind.TUPLE), constant_of(container)
+    is_few = type(known) in (tuple, frozenset) and len(known) <= _FEW
+    if body is None and not is_few:
+        return None
+    items = key, *(map(w.constant, known) if body is None else body.fields)
+    numbers: list[Any] = [getattr(each, "number", None) or each for each in items]
+    if not all(isinstance(each, Scalar) and each.kind is int for each in numbers):
+        return None
+    return w.b.any(w.b.eq(numbers[0].value, each.value) for each in numbers[1:])
 
 
 @operation("build")
@@ -269,7 +276,10 @@ def _build(w: PathWriter, arg: tuple[type, int]) -> None:
     kind, count = arg
     if kind is tuple or kind is slice:
         operands = [
-            settled(w, each) if isinstance(each, Scalar | Mixed) else each for each in w.operands(count)
+            settled(w, each)
+            if isinstance(each, Scalar | Mixed) or seen(w, each) == (Sighting(int),)
+            else each
+            for each in w.operands(count)
         ]
         holding.take(w, count)
         fields = operands + [NONE] * (3 - count if kind is slice else 0)

@@ -10,18 +10,18 @@ from typing import Any
 from frametools import payoff
 from frametools.bytecode.reentry import argument_count
 from frametools.machine.ir.model import I64, TRUE, Value
+from frametools.machine.rules.numbers.conversions import truth_of
 from frametools.machine.rules.objects import calling, places, runs, tables
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.machine.runtime.encodings import NumberEncoding
-from frametools.machine.values import Scalar, Unsupported
+from frametools.machine.values import Mixed, Scalar, Unsupported
 from frametools.native.layouts import objects
 from frametools.specialiser import conforming, control, holding, prelude, shapes
 from frametools.specialiser.assumptions import is_settled
 from frametools.specialiser.items import (
     NONE,
     UNKNOWN,
-    Handled,
     Hold,
     Item,
     Ref,
@@ -82,6 +82,8 @@ def identify(w: PathWriter, function: Any) -> tuple[Profile, Item]:
 def _default(w: PathWriter, function: Any, name: str, from_end: int) -> Item:
     """For a parameter that is so many from the last positional one, or with zero, for a keyword-only one."""
     b, known = w.b, constant_of(function)
+    if not isinstance(function, Ref):  # A virtual function has no defaults.
+        raise Unsupported("an argument is missing")
     if known is UNKNOWN and not from_end:
         raise Unsupported("it needs a keyword's default of a function that isn't known")
     if from_end and (known is UNKNOWN or not is_settled(known.__defaults__)):
@@ -165,7 +167,7 @@ def call_function(
         is_inlined and _suits_inlining(w, profile) and ending is CallEnding.PLAIN
     ):
         raise Unsupported("the generator outlives its loop, or has a handler or a closure")
-    is_handling = any(isinstance(item, Handled) for frame in w.state.frames for item in frame.stack)
+    is_handling = holding.handled_exception(w) is not None
     if not is_inlined and (is_handling or argument_count(profile.code) >= calling.MOST_PARAMETERS // 2 + 4):
         raise Unsupported("it has many parameters, or is called in a handler")
     args = [holding.lent(settled(w, w.state.made.get(item, item))) for item in args]
@@ -379,6 +381,21 @@ def _as_truth(w: PathWriter, result: Item, *_: Item) -> list[Item]:
     return [found]
 
 
+def _as_membership(w: PathWriter, result: Item) -> list[Item]:
+    """`in` takes the truth of any value."""
+    if isinstance(result, Mixed):
+        return [
+            boolean(
+                w.b.any(
+                    w.b.op("and", w.b.eq(result.tag, each.tag), truth_of(w, each)) for each in result.members
+                )
+            )
+        ]
+    if not isinstance(found := view(w, result), Scalar):
+        raise Unsupported("it doesn't return a number")
+    return [boolean(truth_of(w, found))]
+
+
 def _as_length(w: PathWriter, result: Item) -> list[Item]:
     if kind_of(w, result) is not int:
         raise Unsupported("it doesn't return an int")
@@ -412,7 +429,7 @@ _ENDINGS: dict[CallEnding, Any] = {
     CallEnding.PLAIN: lambda w, result: [result],
     CallEnding.DROP: lambda w, result: [],
     CallEnding.TRUTH: _as_truth,
-    CallEnding.CONTAINS: _as_truth,
+    CallEnding.CONTAINS: _as_membership,
     CallEnding.LENGTH: _as_length,
     CallEnding.CONSTRUCT: _constructed,
     CallEnding.OPERATOR: _operated,

@@ -225,6 +225,7 @@ def arithmetic(w: PathWriter, function: Any, left: Any, right: Any, operands: in
     """For two views of numbers. None if it has ended the operation."""
     b, kinds = w.b, {kind_of(w, left), kind_of(w, right)}
     size = size_of(w.frame.profile.results(w.instruction)) if kinds <= {int, bool} else None
+    size = None if kinds == {bool} else size  # What other operands have given here is no guide.
     if isinstance(left, Scalar) and isinstance(right, Scalar) and size is None:
         result: Item = arrays.by_number_rule(w, on_numbers, function, left, right)
         return result

@@ -24,6 +24,7 @@ from frametools.specialiser.items import (
     VirtualBody,
     constant_of,
     integer,
+    is_one_of,
 )
 from frametools.specialiser.narrowing import choose, index_of, kind_of, seen, view
 from frametools.specialiser.operations import access, arrays
@@ -58,7 +59,7 @@ def layout_of_value(value: Any) -> ItemLayout | None:
     if arrays.is_an_array(kind):
         return (kind, value.dtype) if value.ndim == 1 else None
     code = value.typecode if kind is array.array else "B"
-    return (kind, code) if any(kind is each for each in SEQUENCES) and code in _DESCRIPTORS else None
+    return (kind, code) if is_one_of(kind, SEQUENCES) and code in _DESCRIPTORS else None
 
 
 def _element(w: PathWriter, layout: ItemLayout, address: Value, position: Value) -> tuple[Value, Any]:

@@ -30,9 +30,10 @@ def operation(*names: str) -> Callable[[F], F]:
     return register
 
 
-def key_of(function: object) -> int:
-    """A method has the same, whichever object it is bound to."""
-    return objects.definition_of(function) if issubclass(type(function), _HAVE_DEFINITIONS) else id(function)
+def key_of(function: Any) -> int:
+    """A method has the same, whichever object it is bound to. But each class's `__new__` is another."""
+    has_definition = issubclass(type(function), _HAVE_DEFINITIONS) and function.__name__ != "__new__"
+    return objects.definition_of(function) if has_definition else id(function)
 
 
 def builtin(*functions: Any) -> Callable[[F], F]:

@@ -23,7 +23,7 @@ from frametools.trackers.core.operators import (
 )
 from frametools.trackers.core.shadows import LONGEST_TEXT
 
-_HEAP_TYPE = 1 << 9
+HEAP_TYPE = 1 << 9
 
 
 def intercepted(tx: Tx, function: Any, args: Args, kwargs: Kwargs | None = None) -> Tracker | None:
@@ -115,7 +115,7 @@ def _has_sequence_slots(tx: Tx, value: Tracker) -> bool:
 
     If the left operand of `*=` has one, CPython never tries to repeat the right operand.
     """
-    is_heap_type = bool(type_flags(value.python_type()) & _HEAP_TYPE)
+    is_heap_type = bool(type_flags(value.python_type()) & HEAP_TYPE)
     return is_heap_type or has_special(tx, value, "__len__") or has_special(tx, value, "__contains__")
 
 

@@ -265,22 +265,32 @@ def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: 
 
 
 @Subroutine
-def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Value, handled: Value) -> Value:
-    """Gives NULL if it raises. `handled` is the exception that the caller is handling, or NULL."""
+def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Value) -> Value:
+    """Gives NULL if it raises."""
     count = _box_words(b, run, kinds)
     b.return_if(b.eq(count, _NO_MEMORY), 0)
-    place = b.read(get(b, run, RunWord.THREAD), objects.HANDLED_EXCEPTION, "thread")
-    outer = b.read(place, 0, "item")
-    with b.when(b.ne(handled, 0), is_rare=True):
-        acquire(b, handled)
-        b.write(place, 0, "item", handled)
     result = _call_at_depth(b, run, function, words_of(b, run), count, depth)
-    with b.when(b.ne(handled, 0), is_rare=True):
-        inner = b.read(place, 0, "item")
-        b.write(place, 0, "item", outer)
-        b.perform(c_function("Py_DecRef"), inner)
     _release_words(b, run, count)
     return result
+
+
+@Subroutine
+def set_handled(b: Builder, run: Value, exception: Value) -> None:
+    """Has `sys.exception()` give one that the caller holds, or with NULL, what it gave before the run."""
+    place = b.read(get(b, run, RunWord.THREAD), objects.HANDLED_EXCEPTION, "thread")
+    old, outer = b.read(place, 0, "item"), get(b, run, RunWord.OUTER_EXCEPTION)
+    is_handling = b.ne(outer, runs.NOT_HANDLING)
+    b.return_if(b.op("and", b.eq(exception, 0), b.not_(is_handling)), 0)
+    b.perform(c_function("Py_IncRef"), exception)
+    b.write(place, 0, "item", b.select(b.eq(exception, 0), outer, exception))
+    put(
+        b,
+        run,
+        RunWord.OUTER_EXCEPTION,
+        b.select(b.eq(exception, 0), runs.NOT_HANDLING, b.select(is_handling, outer, old)),
+    )
+    with b.when(is_handling):
+        b.perform(c_function("Py_DecRef"), old)
 
 
 @rarely_run
@@ -304,6 +314,22 @@ def take_exception(b: Builder, run: Value, hidden: Value) -> Value:
     for each in kind, first:
         b.perform(c_function("Py_DecRef"), each)
     return error
+
+
+@Subroutine
+def keep_in_traceback(b: Builder, run: Value, kinds: Value, count: Value, error: Value) -> None:
+    """Borrowed values go into a finished frame's `f_trace`, to live as long as the traceback."""
+    link = api(b, "PyException_GetTraceback", error)
+    b.return_if(b.eq(link, 0), 0)
+    kept = make_tuple(b, run, kinds, count)
+    with b.when(b.op("and", b.ne(kept, 0), b.ne(link, id(None)))):
+        frame = b.read(link, object.__basicsize__ + 8, "item")
+        api(b, "PyObject_SetAttr", frame, id(_F_TRACE), kept, gives=I32)
+    for each in kept, link:
+        b.perform(c_function("Py_DecRef"), each)
+
+
+_F_TRACE = "f_trace"
 
 
 @saving_registers
@@ -349,6 +375,7 @@ _RECORD_FORMAT_ADDRESS = id(_RECORD_FORMAT) + objects.BYTES_DATA
 @rarely_run
 def leave(b: Builder, run: Value) -> None:
     """Takes the exit whose number and values are in the run."""
+    set_handled(b, run, 0)
     exits = planned(b, run, PlanWord.EXITS)
     kinds = b.read(b.add(exits, b.mul(get(b, run, RunWord.EXIT), 8)), 0, "plan")
     put(b, run, RunWord.RECORD, _record(b, run, kinds))
@@ -402,6 +429,7 @@ def enter(b: Builder, module: Value, given: Value) -> Value:
         RunWord.IS_STALE: 1,
         RunWord.LOWEST: lowest,
         RunWord.EXIT: 0,
+        RunWord.OUTER_EXCEPTION: runs.NOT_HANDLING,
     }
     for word, value in start.items():
         put(b, run, word, value)

@@ -15,6 +15,8 @@ from frametools.machine.rules.objects.routines import api
 from frametools.native.layouts import COLLECTS_ON_ALLOCATION
 from frametools.native.system.foreign import c_function
 
+NOT_HANDLING = 1  # as the OUTER_EXCEPTION
+
 
 class RunWord(enum.IntEnum):
     PLAN = 0
@@ -29,6 +31,7 @@ class RunWord(enum.IntEnum):
     LOWEST = enum.auto()  # the address below which the C stack is too full
     EXIT = enum.auto()  # the number of the one that is being taken, and otherwise zero
     RECORD = enum.auto()  # what the exit has handed over
+    OUTER_EXCEPTION = enum.auto()  # the one that was being handled, while compiled code handles another
     COLLECTS = enum.auto()  # The program has the collector turned on.
     WORDS = enum.auto()  # From here on are the values that are being handed over.
 
