@@ -63,6 +63,7 @@ LONGEST_SPELL = 90 * _MILLISECOND  # of observing, if no call is seen from its s
 BETWEEN_LOOKS = 15 * _MILLISECOND  # at the instructions that have been seen enough
 HOT_INSTRUCTION = 100  # Unless some instruction is seen so often, the time goes elsewhere.
 LOST_SHARE = 0.15  # of its time that compiled code may spend in real bytecode, before it is observed again
+WAITING_FOR_AN_END = 0.5  # of the time to compile, before a call is compiled half way
 MOST_COMPILATIONS = 12
 STARTING_TO_OBSERVE = 30 * _MILLISECOND
 SPECIALISING_AN_INSTRUCTION, COMPILING_AN_IR_INSTRUCTION = 800 * _MICROSECOND, 50 * _MICROSECOND

@@ -283,9 +283,10 @@ class Spells:
 
     def _is_outermost_that_repeats(self, code: CodeType) -> bool:
         """A caller's machine code has its callees in it, so one that will soon cross again goes first."""
-        is_new = self._ran - self._ran_before < self._cost_to_come()
-        if self.following.depth and self._has_ended_a_call and is_new:
-            return False  # This call is likely to end too, and can then be compiled from its start.
+        # A young call may soon end, and is then compiled from its start with all of it seen.
+        patience = 1 if self.following.depth and self._has_ended_a_call else payoff.WAITING_FOR_AN_END
+        if self._ran - self._ran_before < patience * self._cost_to_come() and not self._pace.is_explaining:
+            return False
         outer = (each for depth, each in [*self._crossed.items()] if depth < self.following.depth)
         return not any(where is not code and self._ran - when < payoff.LONGEST_SPELL for when, where in outer)
 
