@@ -129,12 +129,11 @@ class Spells:
             self._enter_stage(SpellStage.RIPE)
         self._advance()
         self.observer.stop()
-        if (
-            self.stage is SpellStage.RIPE
-            and start is not None
-            and (profile := self._profile(start)) is not None
-        ):
-            self._compile_if_affordable(profile, 0, [])
+        if self.stage is SpellStage.RIPE and start is not None and (profile := self._profile(start)):
+            if profile.is_reached(0):
+                self._compile_if_affordable(profile, 0, [])
+            else:  # The spell began after this call did, so the next has to be seen too.
+                self._enter_stage(SpellStage.OBSERVING)
         if self.stage is SpellStage.RUNNING and start is not None and self.shortcut is None:
             self.shortcut = self._find_shortcut(start)
         if (
@@ -196,12 +195,12 @@ class Spells:
     def may_follow(self) -> bool:
         """Whether real bytecode may look at what it calls.
 
-        Only a long call needs that, to come to crossings.
+        A long call needs that to come to crossings, and any does if only a callee has machine code.
         """
         is_cheap = (
             self.lookups - _FIRST_LOOKUPS
         ) * payoff.LOOKING_AT_A_CALLEE < payoff.SHARE_OF_ITS_TIME * self._ran
-        return self._handover.is_in_force and is_cheap and not self._are_calls_short
+        return self._handover.is_in_force and is_cheap and (not self._are_calls_short or bool(self.programs))
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
@@ -220,7 +219,7 @@ class Spells:
         if self._is_observing() and self._ran - self._looked >= payoff.BETWEEN_LOOKS:
             self._looked = self._ran
             self.observer.look_again()
-        is_enterable = not start.offset or start.offset in profile.loops
+        is_enterable = start.offset in profile.loops if start.offset else profile.is_reached(0)
         if self.stage is SpellStage.RIPE and is_enterable and self._is_outermost_that_repeats(start.code):
             self._compile_if_affordable(profile, start.offset, values)
         if start.offset or self.following.depth:

@@ -51,7 +51,7 @@ class Specialisation:
     def summary(self) -> str:
         return (
             f"It runs as machine code, with a fast form for {self.fast:,} of its "
-            f"{counted(self.instructions, 'hot instruction')}. Compiling took {self.seconds:.2f} s."
+            f"{counted(self.instructions, 'instruction')}. Compiling took {self.seconds:.2f} s."
         )
 
 

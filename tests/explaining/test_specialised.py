@@ -66,7 +66,7 @@ def test_machine_code_is_reported_in_the_place_of_breaks():
     function = reported(found)
     fast, instructions, general = map(function["specialised"].get, ("fast", "instructions", "general"))
     assert fast == instructions > 5 and general == [] and function["remark"] is None
-    assert says(found, f"It runs as machine code, with a fast form for {fast} of its {fast} hot instructions")
+    assert says(found, f"It runs as machine code, with a fast form for {fast} of its {fast} instructions")
     assert not re.search("(?i)hint|break |array|general", str(found).partition("\n")[2])
     assert "No breaks" not in found.to_html()
 
