@@ -42,17 +42,11 @@ typedef union {
 } _PyCoMonitoringData;
 
 typedef union {
-    AT(48, void *ht_type__tp_dealloc);
     AT(120, void *ht_type__tp_hash);
     AT(200, void *ht_type__tp_richcompare);
-    AT(208, ssize_t ht_type__tp_weaklistoffset);
-    AT(256, void *ht_type__tp_base);
     AT(360, PyObject *ht_type__tp_subclasses);
-    AT(376, void *ht_type__tp_del);
     AT(384, unsigned int ht_type__tp_version_tag);
-    AT(392, void *ht_type__tp_finalize);
     AT(856, PyObject *ht_name);
-    AT(864, void *ht_slots);
     AT(880, void *ht_cached_keys);
 } PyHeapTypeObject;
 

@@ -42,17 +42,11 @@ typedef union {
 } PyTypeObject;
 
 typedef union {
-    AT(64, void *ht_type__tp_dealloc);
     AT(136, void *ht_type__tp_hash);
     AT(216, void *ht_type__tp_richcompare);
-    AT(224, ssize_t ht_type__tp_weaklistoffset);
-    AT(272, void *ht_type__tp_base);
     AT(376, PyObject *ht_type__tp_subclasses);
-    AT(392, void *ht_type__tp_del);
     AT(400, unsigned int ht_type__tp_version_tag);
-    AT(408, void *ht_type__tp_finalize);
     AT(872, PyObject *ht_name);
-    AT(880, void *ht_slots);
     AT(896, void *ht_cached_keys);
 } PyHeapTypeObject;
 

@@ -269,7 +269,7 @@ def _make_instance(w: PathWriter, body: VirtualBody) -> tuple[Value, None]:
     indices = [index for is_slot, index in places if not is_slot]
     values = instances.fill_order(b, made, objects.inline_values(cls), indices) if indices else made
     for number, (is_slot, index) in enumerate(places):
-        place = b.add(made, index) if is_slot else references.value_place(b, values, index)
+        place = b.add(made, index) if is_slot else instances.value_place(b, values, index)
         b.write(place, 0, "item", runs.get(b, w.run, RunWord.WORDS + number))
     return made, None
 

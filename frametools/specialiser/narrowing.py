@@ -182,7 +182,7 @@ def _unboxed(w: PathWriter, ref: Ref, kind: type) -> Item:
     if size is Size.WIDE:
         w.require(b.ne(numbers.read_wide(b, ref.address, words_of(b, w.run)), 0))
         return Wide(b.read(words_of(b, w.run), 0, "WORDS", I256))
-    return integer(numbers.int_value(b, ref.address, w.require))
+    return integer(numbers.int_value(b, ref.address, w.require, ref.address in w.negatives))
 
 
 def index_of(w: PathWriter, item: Item) -> Value:

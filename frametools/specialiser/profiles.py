@@ -209,6 +209,9 @@ class Profile:
         """Those that any code which is observed with this has met, or has met an instance of."""
         return [*{id(each): each for each in list(self._kept or ()) if isinstance(each, type)}.values()]
 
+    def has_been_negative(self, offset: int, depth: int) -> bool:
+        return NEGATIVE_MARK in self._marks(offset, depth)
+
     def is_never_negative(self, offset: int) -> bool:
         """Of the top of the stack."""
         return self._marks(offset, 1) == [id(int)]

@@ -247,6 +247,8 @@ class UnitWriter:
             key = item.address if type(item) is Ref else item.tag if type(item) is Mixed else None
             if key is not None and (sightings := frame.profile.seen(frame.offset, depth)):
                 self.w.sightings.setdefault(key, sightings)
+                if frame.profile.has_been_negative(frame.offset, depth):
+                    self.w.negatives.add(key)
 
     def _go_on(self, begin: bool = False) -> None:
         w = self.w

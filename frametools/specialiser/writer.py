@@ -97,13 +97,14 @@ class PathWriter(CodeWriter):
         self.is_general = False
         # These are for the present instruction.
         self.sightings: dict[object, tuple[Sighting, ...]] = {}  # by an operand's address or tag
+        self.negatives: set[object] = set()  # the operands that have been integers below zero
         self.fallbacks: dict[PathState, JumpTarget] = {}
         self.forks = 0
         self.taking = 0  # how many operands the call of a builtin has
         self._targets: dict[object, JumpTarget] = {}
 
     def begin_instruction(self) -> None:
-        self.sightings, self.fallbacks, self._targets = {}, {}, {}
+        self.sightings, self.negatives, self.fallbacks, self._targets = {}, set(), {}, {}
         self.forks = self.taking = 0
         self.has_ended = self.is_general = False
 

@@ -8,7 +8,6 @@ import functools
 import gc
 import sys
 import types
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +24,7 @@ def first_problem() -> str:
     if hasattr(sys, "gettotalrefcount") or sys.byteorder != "little":
         return "Plain Python isn't compiled on a debug build, or on a big-endian machine."
     selftest.check(LAYOUT)
-    for checks in _numbers, _sequences, _tables, _instances, _deaths, _functions, _threads:
+    for checks in _numbers, _sequences, _tables, _instances, _functions, _threads:
         for field, agrees in checks():
             if not agrees:
                 return (
@@ -179,32 +178,6 @@ def _instances() -> Iterator[tuple[str, bool]]:
         octets[values + at.VALUES_USED] == 2 and word_at(values + at.VALUES_ITEMS + WORD) == id(value),
     )
     yield "the instance's dict", id(vars(instance)) == _word(instance, at.MANAGED_DICT)
-
-
-def _deaths() -> Iterator[tuple[str, bool]]:
-    base = type("Sample", (), {"__slots__": ("first", "second")})
-    cls, mortal = (
-        type("Sample", (base,), {"__slots__": ("third", "__weakref__")}),
-        type("Sample", (), {"__del__": id}),
-    )
-    instance = cls()
-    instance.first, instance.second, instance.third = parts = [object() for _ in range(3)]
-    yield "tp_base", _is_at(cls, at.TYPE_BASE, base) and _word(cls, at.TYPE_SIZE) == cls.__basicsize__
-    yield (
-        "tp_dealloc",
-        _word(cls, at.TYPE_DEALLOCATE) == at.DEALLOCATES_INSTANCES != _word(tuple, at.TYPE_DEALLOCATE),
-    )
-    yield "ht_slots", _word(cls, at.TYPE_SLOT_NAMES) != 0 == _word(mortal, at.TYPE_SLOT_NAMES)
-    yield (
-        "tp_finalize",
-        _word(cls, at.TYPE_FINALIZE) == _word(mortal, at.TYPE_DELETE) == 0 != _word(mortal, at.TYPE_FINALIZE),
-    )
-    yield "tp_dictoffset", _word(cls, at.TYPE_DICT_OFFSET) == 0 != _word(mortal, at.TYPE_DICT_OFFSET)
-    offsets = object.__basicsize__, object.__basicsize__ + WORD, base.__basicsize__
-    yield "the number of slots", (_word(base, at.LENGTH), _word(cls, at.LENGTH)) == (2, 1)
-    yield "the order of slots", [_word(instance, offset) for offset in offsets] == [*map(id, parts)]
-    yield "tp_weaklistoffset", _word(cls, at.TYPE_WEAK_LIST) == cls.__weakrefoffset__
-    yield "the weak references", _is_at(instance, cls.__weakrefoffset__, weakref.ref(instance))
 
 
 def _functions() -> Iterator[tuple[str, bool]]:

@@ -57,13 +57,6 @@ TYPE_FLAGS, TYPE_MRO = _at("PyTypeObject", "tp_flags"), _at("PyTypeObject", "tp_
 TYPE_HASH, TYPE_COMPARE, TYPE_VERSION = (
     _at("PyHeapTypeObject", f"ht_type__tp_{name}") for name in ("hash", "richcompare", "version_tag")
 )
-TYPE_SIZE, TYPE_DICT_OFFSET = _at("PyTypeObject", "tp_basicsize"), _at("PyTypeObject", "tp_dictoffset")
-TYPE_BASE, TYPE_WEAK_LIST, TYPE_DEALLOCATE, TYPE_DELETE, TYPE_FINALIZE = (
-    _at("PyHeapTypeObject", f"ht_type__tp_{name}")
-    for name in ("base", "weaklistoffset", "dealloc", "del", "finalize")
-)
-TYPE_SHARED_KEYS, TYPE_SLOT_NAMES = (_at("PyHeapTypeObject", name) for name in ("ht_cached_keys", "ht_slots"))
-DEALLOCATES_INSTANCES = word_at(id(Structs) + TYPE_DEALLOCATE)  # Every class that Python code makes has it.
 IS_A_CLASS = _structs.constants["Py_TPFLAGS_TYPE_SUBCLASS"]
 IS_IMMUTABLE = _structs.constants["Py_TPFLAGS_IMMUTABLETYPE"]
 # An instance keeps only the *values* of its attributes, until someone asks for its dict. Its class has the
@@ -72,10 +65,6 @@ IS_IMMUTABLE = _structs.constants["Py_TPFLAGS_IMMUTABLETYPE"]
 MANAGED_DICT = _structs.constants.get("MANAGED_DICT_OFFSET", -24)
 VALUES_POINTER = -32 if _VERSION < (3, 12) else None
 HAS_INLINE_VALUES = _VERSION >= (3, 13)
-VALUES_FOLLOW_SLOTS = _VERSION >= (3, 14)
-HAS_VALUES = _structs.constants[
-    "Py_TPFLAGS_INLINE_VALUES" if HAS_INLINE_VALUES else "Py_TPFLAGS_MANAGED_DICT"
-]
 VALUES_ITEMS = _at("PyDictValues", "values") if HAS_INLINE_VALUES else 0
 VALUES_USED = _at("PyDictValues", "size") if HAS_INLINE_VALUES else -2
 if HAS_INLINE_VALUES:
@@ -113,14 +102,15 @@ FRAME_PATH = (
 
 def shared_keys(cls: type) -> int:
     """The address of the keys that the class's instances share, or zero if they have no values."""
-    if not cls.__flags__ & HAS_VALUES or not cls.__flags__ & _structs.constants["Py_TPFLAGS_HEAPTYPE"]:
+    flag = _structs.constants["Py_TPFLAGS_INLINE_VALUES" if HAS_INLINE_VALUES else "Py_TPFLAGS_MANAGED_DICT"]
+    if not cls.__flags__ & flag or not cls.__flags__ & _structs.constants["Py_TPFLAGS_HEAPTYPE"]:
         return 0
-    return word_at(id(cls) + TYPE_SHARED_KEYS)
+    return word_at(id(cls) + _at("PyHeapTypeObject", "ht_cached_keys"))
 
 
 def inline_values(cls: type) -> int:
     """Where they begin in an instance."""
-    return cls.__basicsize__ if VALUES_FOLLOW_SLOTS else object.__basicsize__
+    return cls.__basicsize__ if _VERSION >= (3, 14) else object.__basicsize__
 
 
 def has_managed_dict(cls: type) -> bool:

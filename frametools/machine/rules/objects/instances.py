@@ -8,10 +8,34 @@ from collections.abc import Sequence
 from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I64, Value
 from frametools.machine.rules.objects.places import NOWHERE, Finder
-from frametools.machine.rules.objects.references import dict_word, value_place, values_of
 from frametools.machine.rules.objects.routines import Need, gives_up, saving_registers
 from frametools.machine.rules.objects.tables import name_place, notice_change, prepare_to_replace
 from frametools.native.layouts import FREE_THREADED, objects
+
+
+def values_of(b: Builder, instance: Value, offset: Operand, to_write: bool) -> tuple[Value, Value]:
+    """Whether it keeps its attributes as values, and their address. `offset` is that of inline ones."""
+    if objects.HAS_INLINE_VALUES:
+        values = b.add(instance, offset)
+        are_valid = b.ne(b.read(values, objects.VALUES_VALID, "values", I8), 0)
+        # A dict may share them. It has to hear of a change, and without a GIL it is its lock that guards
+        # them.
+        if to_write or FREE_THREADED:
+            return b.op("and", are_valid, b.eq(_dict_word(b, instance), 0)), values
+        return are_valid, values
+    if objects.VALUES_POINTER is not None:
+        values = b.read(instance, objects.VALUES_POINTER, "values")
+        return b.ne(values, 0), values
+    word = _dict_word(b, instance)
+    return b.ne(b.op("and", word, 1), 0), b.add(word, 1)
+
+
+def _dict_word(b: Builder, instance: Value) -> Value:
+    return b.read(instance, objects.MANAGED_DICT, "values")
+
+
+def value_place(b: Builder, values: Value, index: Operand) -> Value:
+    return b.add(values, b.add(b.mul(index, 8), objects.VALUES_ITEMS))
 
 
 def _write_order(b: Builder, values: Value, used: Operand, indices: Sequence[Operand]) -> None:
@@ -68,7 +92,7 @@ def attribute_place(to_write: bool) -> Finder:
             need(b.op("or", b.le(0, index), b.not_(has_values)))
         place = b.variable(I64, b.select(b.lt(index, 0), NOWHERE, value_place(b, values, index)))
         with b.when(b.not_(has_values), is_rare=True):
-            b.set(place, place_in_dict(b, dict_word(b, instance), name, run))
+            b.set(place, place_in_dict(b, _dict_word(b, instance), name, run))
             need(b.ne(b.get(place), 0))
         if to_write:  # The caller is about to fill the place.
             with b.when(b.eq(b.read(b.get(place), 0, "item"), 0), is_rare=True):

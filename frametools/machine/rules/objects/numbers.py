@@ -37,6 +37,7 @@ _WIDEST_FACTOR = 1 << 95
 _LEAST_SHARED = -5
 _SHARED = array.array("q", map(id, range(_LEAST_SHARED, 257)))  # CPython has one object for each of these.
 _HALF = 32
+_SHORT_NATURAL = 0b1101  # the bits that a tag may have, for zero or a positive integer of one digit
 
 
 def digits_and_sign(b: Builder, integer: Value) -> tuple[Value, Value]:
@@ -50,10 +51,13 @@ def _digit(b: Builder, integer: Value, index: Operand) -> Value:
     return b.op("zext", b.read(b.add(integer, b.mul(index, 4)), objects.DIGITS, "number", I32), to=I64)
 
 
-def int_value(b: Builder, integer: Value, need: Need | None = None) -> Value:
+def int_value(b: Builder, integer: Value, need: Need | None = None, is_often_negative: bool = True) -> Value:
     """Of an exact `int`. If it doesn't fit, this gives up, or with no way to do that, gives TOO_LARGE."""
     size = b.read(integer, objects.LENGTH, "length")
-    if objects.HAS_TAGGED_INTEGERS:
+    sign: Operand
+    if objects.HAS_TAGGED_INTEGERS and not is_often_negative:  # Then the digit is the value.
+        is_short, sign = b.eq(b.op("and", size, ~_SHORT_NATURAL), 0), 1
+    elif objects.HAS_TAGGED_INTEGERS:
         is_short, sign = b.op("ult", size, 16), b.sub(1, b.op("and", size, 3))
     else:
         is_short, sign = b.op("ult", b.add(size, 1), 3), size
@@ -68,6 +72,7 @@ def int_value(b: Builder, integer: Value, need: Need | None = None) -> Value:
 @saving_registers
 def _long_value(b: Builder, integer: Value) -> Value:
     count, sign = digits_and_sign(b, integer)
+    b.return_if(b.le(count, 1), b.mul(_digit(b, integer, 0), sign))
     low = b.op("or", _digit(b, integer, 0), b.op("shl", _digit(b, integer, 1), objects.DIGIT_BITS))
     b.return_if(b.eq(count, 2), b.mul(low, sign))
     top = _digit(b, integer, 2)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from frametools.machine.ir.builder import Builder, Operand
-from frametools.machine.ir.model import I8, I32, I64, Value
+from frametools.machine.ir.model import I32, I64, TRUE, Value, known
 from frametools.native.layouts import FREE_THREADED, objects
+from frametools.native.layouts.memory import ints
 from frametools.native.system.foreign import c_function
 
 # An object of one of these holds no other, and has no finalizer and no weak references.
@@ -57,57 +59,26 @@ def is_unshared(b: Builder, target: Value) -> Value:
     return b.eq(b.read(target, 0, "count", _COUNT), 1)
 
 
-def recount(b: Builder, target: Operand, step: int) -> Value:
-    count = b.read(target, 0, "count", _COUNT)
-    changed = b.add(count, step)
-    if objects.HAS_IMMORTALS:
-        changed = b.select(b.lt(count, 0), count, changed)
-    b.write(target, 0, "count", changed)
-    return changed
+def _is_immortal(target: Operand) -> bool:
+    """For the address of a constant, which whoever compiles keeps alive."""
+    address = known(target) if isinstance(target, Value) else int(target)
+    return objects.HAS_IMMORTALS and address is not None and ints[address // 4] < 0
 
 
 def acquire(b: Builder, target: Operand) -> None:
     if FREE_THREADED:
         b.perform(c_function("Py_IncRef"), target)
-    else:
-        recount(b, target, 1)
+    elif not _is_immortal(target):
+        count = b.read(target, 0, "count", _COUNT)
+        with b.when(b.le(0, count) if objects.HAS_IMMORTALS else TRUE):
+            b.write(target, 0, "count", b.add(count, 1))
 
 
-def has_only_strings(b: Builder, keys: Value) -> Value:
-    """Of a dict's keys. Then an entry is a key and its value. Otherwise the hash comes first."""
-    return b.ne(keys_byte(b, keys, objects.KEYS_KIND), 0)
-
-
-def keys_byte(b: Builder, keys: Value, offset: int) -> Value:
-    return b.op("zext", b.read(keys, offset, "keys", I8), to=I64)
-
-
-def first_entry(b: Builder, keys: Value) -> Value:
-    return b.add(
-        b.add(keys, objects.KEYS_INDICES), b.op("shl", 1, keys_byte(b, keys, objects.KEYS_INDEX_SIZE))
-    )
-
-
-def values_of(b: Builder, instance: Value, offset: Operand, to_write: bool) -> tuple[Value, Value]:
-    """Whether it keeps its attributes as values, and their address. `offset` is that of inline ones."""
-    if objects.HAS_INLINE_VALUES:
-        values = b.add(instance, offset)
-        are_valid = b.ne(b.read(values, objects.VALUES_VALID, "values", I8), 0)
-        # A dict may share them. It has to hear of a change, and without a GIL it is its lock that guards
-        # them.
-        if to_write or FREE_THREADED:
-            return b.op("and", are_valid, b.eq(dict_word(b, instance), 0)), values
-        return are_valid, values
-    if objects.VALUES_POINTER is not None:
-        values = b.read(instance, objects.VALUES_POINTER, "values")
-        return b.ne(values, 0), values
-    word = dict_word(b, instance)
-    return b.ne(b.op("and", word, 1), 0), b.add(word, 1)
-
-
-def dict_word(b: Builder, instance: Value) -> Value:
-    return b.read(instance, objects.MANAGED_DICT, "values")
-
-
-def value_place(b: Builder, values: Value, index: Operand) -> Value:
-    return b.add(values, b.add(b.mul(index, 8), objects.VALUES_ITEMS))
+@contextlib.contextmanager
+def when_last(b: Builder, target: Operand) -> Iterator[None]:
+    """Counts one reference less. The block is for when none is left. It needs the GIL."""
+    count = b.read(target, 0, "count", _COUNT)
+    with b.when(b.le(0, count) if objects.HAS_IMMORTALS else TRUE):
+        b.write(target, 0, "count", b.sub(count, 1))
+        with b.when(b.eq(count, 1), is_rare=True):
+            yield

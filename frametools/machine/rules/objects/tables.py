@@ -10,17 +10,11 @@ import functools
 from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import I32, I64, TRUE, Value
+from frametools.machine.ir.model import I8, I32, I64, TRUE, Value
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.comparing import EQUAL, key_hash, key_order, parts_in
 from frametools.machine.rules.objects.places import NOWHERE, WAS_EMPTY, Finder
-from frametools.machine.rules.objects.references import (
-    acquire,
-    first_entry,
-    has_only_strings,
-    has_type,
-    keys_byte,
-)
+from frametools.machine.rules.objects.references import acquire, has_type
 from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, locking
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.native.layouts import objects
@@ -31,10 +25,23 @@ _NO_ENTRY = -1  # An index of -2 marks an entry that has been deleted.
 _NEIGHBOURS = 9  # that a set tries before it jumps
 
 
+def has_only_strings(b: Builder, keys: Value) -> Value:
+    """Of a dict's keys. Then an entry is a key and its value. Otherwise the hash comes first."""
+    return b.ne(_byte(b, keys, objects.KEYS_KIND), 0)
+
+
+def _byte(b: Builder, keys: Value, offset: int) -> Value:
+    return b.op("zext", b.read(keys, offset, "keys", I8), to=I64)
+
+
+def first_entry(b: Builder, keys: Value) -> Value:
+    return b.add(b.add(keys, objects.KEYS_INDICES), b.op("shl", 1, _byte(b, keys, objects.KEYS_INDEX_SIZE)))
+
+
 def _probe(b: Builder, keys: Value, hashed: Value, try_entry: Callable[[Value], None]) -> None:
     """Goes on after the last entry that the key could have."""
-    size = keys_byte(b, keys, objects.KEYS_SIZE)
-    mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(keys_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
+    size = _byte(b, keys, objects.KEYS_SIZE)
+    mask, width = b.sub(b.op("shl", 1, size), 1), b.sub(_byte(b, keys, objects.KEYS_INDEX_SIZE), size)
     unused = b.sub(64, b.op("shl", 8, width))  # bits of a word that has an index at its low end
     slot, rest = b.variable(I64, b.op("and", hashed, mask)), b.variable(I64, hashed)
     with b.leavable(repeats=True) as search:
