@@ -27,7 +27,7 @@ from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.llvm.jit import NoMachineCode
 from frametools.native.system.room import middle_of_stack
 from frametools.native.system.stepping import HAS_MONITORING
-from frametools.specialiser import program as programs
+from frametools.specialiser import drafting
 from frametools.specialiser.entering import Misfit, values_of
 from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot
 from frametools.specialiser.observing import Observer, suits_specialising
@@ -210,7 +210,7 @@ class Spells:
             return None
         values, spot = values_of(profile, start.shape, state), Spot(profile, start.offset)
         if not start.offset and (self.stage is not SpellStage.RUNNING or profile not in self.programs):
-            programs.note_call(self.experience, profile, values)
+            drafting.note_call(self.experience, profile, values)
         if not start.offset and not self.following.depth and self._handover.has_come_to_arrays(start, state):
             self._give_back()
             return None
@@ -234,7 +234,7 @@ class Spells:
             if spot.offset:
                 self._misfits += 1
             elif spot.profile in self.programs:
-                programs.note_call(self.experience, spot.profile, values)
+                drafting.note_call(self.experience, spot.profile, values)
             return None
 
     # Stages
@@ -355,7 +355,7 @@ class Spells:
         self._learn_from_exits()
         knowledge = self._all_that_is_known()
         if self._knowledge.get(root) != knowledge:
-            draft = programs.draft(self.experience, root, offset, values)
+            draft = drafting.draft(self.experience, root, offset, values)
             cost = payoff.COMPILING_AN_IR_INSTRUCTION * draft.size
             if not self._can_afford(cost):
                 self._cost = cost + draft.seconds * 1e9

@@ -17,5 +17,6 @@ docs/architecture.md explains it. Each part imports only from those before it.
     operations/            the fast forms
     merging.py, units.py   where paths meet, and whole functions
     finishing_importlib_bootstrap.py   finishes the calls that were under way at an exit
-    entering.py, rebuilding.py, program.py    from a state of real bytecode into machine code, and back
+    entering.py, rebuilding.py    from a state of real bytecode into machine code, and back
+    drafting.py, program.py       all the units of a function, in the loop IR and as machine code
 """

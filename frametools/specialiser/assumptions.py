@@ -39,9 +39,9 @@ class Assumptions:
         # Code has the addresses of some rows, so they mustn't move.
         self.rows, self._used = array.array("q", bytes(ROW_BYTES * _MOST_ROWS)), 0
         self._addresses: dict[object, int] = {}
-        self._groups: dict[
-            int, dict[object, FactRow]
-        ] = {}  # by the address of the 32 bits that stand for each
+        self._hints: dict[object, array.array[int]] = {}
+        # By the address of the 32 bits that stand for each.
+        self._groups: dict[int, dict[object, FactRow]] = {}
         self._checks: dict[object, Callable[[], bool]] = {}
         self.kept: dict[int, object] = {}  # all that the code has the address of
         self.namespaces: set[int] = set()
@@ -49,6 +49,11 @@ class Assumptions:
     def keep(self, value: object) -> int:
         self.kept[id(value)] = value
         return id(value)
+
+    def hint(self, cls: type, name: str) -> int:
+        """For the instances that keep that attribute in a dict."""
+        words = self._hints.setdefault((id(cls), name), array.array("q", [self._name(name), 0]))
+        return words.buffer_info()[0]
 
     def _name(self, name: str) -> int:
         return self.keep(sys.intern(name))

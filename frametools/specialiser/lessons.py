@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -32,18 +33,23 @@ class Experience:
     stubs: dict[object, FunctionType] = field(default_factory=dict)
 
 
-@dataclass
-class Guesses:
-    """What a pass over the code had to settle before it had seen all the paths.
+@dataclass(eq=False)
+class Attempt:
+    """One writing of a unit.
 
-    A wrong one spoils the pass.
+    It has to guess some shapes before it has seen all the paths that lead to them.
     """
 
-    headers: dict[object, tuple[Shape, ...] | None] = field(default_factory=dict)  # by the key of each place
+    instructions: int  # how many have been written, with those of the units that came before this one
+    inlined: collections.Counter[Profile]  # how often, likewise
+    headers: dict[object, tuple[Shape, ...] | None]  # by the key of each place
+    escaping: int  # how many sites were known to
+    # The shapes that it has relied on, its own and its callees'.
+    parameters: dict[Profile, tuple[Shape, ...]] = field(default_factory=dict)
     results: dict[Profile, Shape] = field(default_factory=dict)
-    is_spoilt: bool = False
-    is_unit_spoilt: bool = False  # Only a header was wrong, which the other units don't rely on.
-    are_void: bool = False  # They have virtual objects that have since been found to escape.
+    is_spoilt: bool = False  # A header was wrong, or a virtual object has escaped.
+    fast: set[Spot] = field(default_factory=set)
+    general: dict[Spot, str] = field(default_factory=dict)  # with the reason
 
 
 class Escapes(Exception):

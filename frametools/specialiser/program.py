@@ -1,4 +1,4 @@
-"""Compiles a function and all that it calls, and is the result: machine code, its ways in and its exits."""
+"""Compiles a draft, and is the result: machine code, its ways in and its exits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from frametools.bytecode.reentry import argument_count
 from frametools.bytecode.transfers import by_subscript
 from frametools.guards import watching
 from frametools.guards.writer import GENUINE_BUILTINS
-from frametools.machine.ir.model import IRFunction
 from frametools.machine.rules.objects import calling
 from frametools.machine.rules.objects.routines import compile_functions
 from frametools.machine.rules.objects.runs import PlanWord, RunWord
@@ -21,98 +20,22 @@ from frametools.native.layouts import objects
 from frametools.native.system.foreign import ONE_ARGUMENT, builtin_function
 from frametools.native.system.room import middle_of_stack
 from frametools.specialiser import entering
-from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.conforming import kinds_of
-from frametools.specialiser.lessons import CannotSpecialise, Experience, Guesses, Spot
-from frametools.specialiser.operations.arrays import array_rules
-from frametools.specialiser.operations.frames import as_parameters, parameter_slots
+from frametools.specialiser.drafting import Draft
+from frametools.specialiser.lessons import Spot
+from frametools.specialiser.operations.frames import parameter_slots
 from frametools.specialiser.profiles import Profile
-from frametools.specialiser.shapes import Shape, WordShape, joined
-from frametools.specialiser.units import Seed, UnitWriter
-from frametools.specialiser.writer import Compilation
+from frametools.specialiser.shapes import Shape, WordShape
 
 FUEL = 40_000  # nanoseconds of plain Python's work between two looks at the clock
 LEVEL = 1  # of LLVM's effort. At 2 the code is no faster.
-_MOST_PASSES = 16
+_WORDS_FOR_AN_ITEM = 16  # Checking so many words of witnesses takes as long as dropping one item does.
 
 
 class Entrance(NamedTuple):
     shapes: tuple[Shape, ...]
     dead: set[int]  # the variables that won't be read again
     description: array.array[int]  # for `calling.enter`
-
-
-class Draft(NamedTuple):
-    """The loop IR, before LLVM has had it."""
-
-    compilation: Compilation
-    functions: list[IRFunction]
-    loops: dict[int, tuple[Shape, ...]]
-    seconds: float
-
-    @property
-    def size(self) -> int:
-        return sum(len(function.body) for function in self.functions)
-
-
-def note_call(experience: Experience, profile: Profile, values: list[Any]) -> None:
-    """Python calls the function with those values."""
-    given = as_parameters(
-        profile, [entering.shape_of_value(values[slot]) for slot in parameter_slots(profile)]
-    )
-    experience.arguments[profile] = as_parameters(
-        profile, joined(experience.arguments.get(profile, given), given)
-    )
-
-
-def draft(experience: Experience, root: Profile, offset: int, values: list[Any]) -> Draft:
-    """A call with those values is waiting at that offset.
-
-    Passes are made until no guess has to be widened.
-    """
-    started, guesses = time.thread_time(), Guesses()
-    if (given := experience.arguments.get(root)) is not None:
-        experience.parameters[root] = as_parameters(
-            root, joined(experience.parameters.get(root, given), given)
-        )
-    seeds: dict[int, Seed] = {}
-    if offset:
-        seeds[offset] = lambda shapes: entering.widened_for(root, offset, values, shapes, experience.escaping)
-    if root.has_seen_module("numpy"):
-        array_rules()
-    stores = ("store_global", "delete_global")
-    profiles = [*experience.profiles.values()]
-    stored = {
-        op.arg for each in profiles for at in each.instructions.values() for op in at.ops if op.name in stores
-    }
-    for _ in range(_MOST_PASSES):
-        guesses = Guesses() if guesses.are_void else Guesses(guesses.headers, guesses.results)
-        compilation = Compilation(
-            experience, guesses, Assumptions(experience.changing), stored, units={root: "unit0"}
-        )
-        function, loops = _write_unit(compilation, root, seeds)
-        functions = [function]
-        while len(functions) < len(compilation.units):
-            functions.append(_write_unit(compilation, [*compilation.units][len(functions)], None)[0])
-        if not guesses.is_spoilt:
-            return Draft(compilation, functions, loops, time.thread_time() - started)
-    raise CannotSpecialise("the types of its variables don't settle")
-
-
-def _write_unit(
-    compilation: Compilation, profile: Profile, seeds: dict[int, Seed] | None
-) -> tuple[IRFunction, dict[int, tuple[Shape, ...]]]:
-    """With the shapes of the loops that a call can enter."""
-    guesses = compilation.guesses
-    for _ in range(_MOST_PASSES):
-        with compilation.tentatively():
-            writer, guesses.is_unit_spoilt = UnitWriter(compilation, profile, seeds), False
-            function = writer.write(compilation.units[profile])
-            writer.seeds = None  # The writer is in a cycle, and mustn't keep the call's values.
-        if guesses.is_spoilt or not guesses.is_unit_spoilt:
-            break
-    guesses.is_spoilt |= guesses.is_unit_spoilt
-    return function, {at: loop.shapes for at, loop in writer.loops.items()}
 
 
 @functools.cache
@@ -125,9 +48,9 @@ class Specialised:
     def __init__(self, written: Draft) -> None:
         started, compilation = time.thread_time(), written.compilation
         self.exits, self.assumptions = compilation.exits, compilation.assumptions
-        self.fast, self.general = compilation.fast - compilation.general.keys(), compilation.general
-        self._results = compilation.guesses.results
-        self._code = compile_functions(written.functions, LEVEL)
+        self.fast, self.general = written.fast - written.general.keys(), written.general
+        self._results = compilation.results
+        self._code = compile_functions([*written.functions.values()], LEVEL)
         self._arrays: list[array.array[int]] = []
         plan = dict.fromkeys(PlanWord, 0) | {
             PlanWord.SIZE: RunWord.WORDS + compilation.words + 2 * calling.MOST_PARAMETERS,
@@ -138,12 +61,16 @@ class Specialised:
             PlanWord.FACTS_END: self.assumptions.finish(),
             PlanWord.NAMESPACES: self._array([*self.assumptions.namespaces, 0]),
             PlanWord.WITNESSES: self._array([0] * self.assumptions.witness_words),
+            PlanWord.UNWITNESSED: self._array([0] * self.assumptions.witness_words),
+            PlanWord.MOST_EMPTIED: self.assumptions.witness_words // _WORDS_FOR_AN_ITEM,
         }
         self._plan = self._array([*plan.values()])
         self.entrances: dict[Spot, Entrance] = {}
-        for profile, name in compilation.units.items():
+        for profile, function in written.functions.items():
             if profile.is_reached(0):
-                self._add_entrance(Spot(profile, 0), name, compilation.experience.parameters[profile])
+                self._add_entrance(
+                    Spot(profile, 0), function.name, compilation.experience.parameters[profile]
+                )
         for offset, shapes in written.loops.items():
             self._add_entrance(Spot(next(iter(compilation.units)), offset), "unit0", shapes)
         door()

@@ -19,7 +19,7 @@ from frametools.machine.values import Mixed, Scalar, Unsupported
 from frametools.specialiser import conforming, control, holding, merging, operations  # noqa: F401  It fills the table.
 from frametools.specialiser.general import write_general
 from frametools.specialiser.items import UNKNOWN, Character, Hold, Maybe, Ref, VirtualKind, Wide
-from frametools.specialiser.lessons import CannotSpecialise, Escapes
+from frametools.specialiser.lessons import Attempt, CannotSpecialise, Escapes
 from frametools.specialiser.merging import Edge, OpenMerge
 from frametools.specialiser.operations.frames import as_parameters, parameter_slots
 from frametools.specialiser.operations.table import OPERATIONS
@@ -39,11 +39,13 @@ _MAY_DROP = frozenset({"store_fast", "delete_fast", "return"})
 class UnitWriter:
     """`seeds` are for the loops at which a call is waiting. With None, no call enters any loop half way."""
 
-    def __init__(self, compilation: Compilation, profile: Profile, seeds: dict[int, Seed] | None) -> None:
-        self.w, self.profile, self.seeds = PathWriter(compilation), profile, seeds
+    def __init__(
+        self, compilation: Compilation, attempt: Attempt, profile: Profile, seeds: dict[int, Seed] | None
+    ) -> None:
+        self.w, self.profile, self.seeds = PathWriter(compilation, attempt), profile, seeds
         self.w.go_on = self._go_on
         self.loops: dict[int, OpenMerge] = {}  # those that a call can enter, by their offsets
-        self._guesses, self._first_exit = compilation.guesses, len(compilation.exits)
+        self._attempt, self._first_exit = attempt, len(compilation.exits)
         self._queue: list[tuple[tuple[int, ...], int, object]] = []
         self._numbers = itertools.count()
         self._waiting: dict[object, list[Edge]] = {}
@@ -53,8 +55,7 @@ class UnitWriter:
     def write(self, name: str) -> IRFunction:
         w, b, profile = self.w, self.w.b, self.profile
         unknown = as_parameters(profile, [ANY_OBJECT] * len(parameter_slots(profile)))
-        shapes = w.experience.parameters.setdefault(profile, unknown)
-        w.compilation.called.add(profile)
+        shapes = w.attempt.parameters[profile] = w.experience.parameters.setdefault(profile, unknown)
         types = [kind for shape in shapes for kind in conforming.types_of(shape)]
         entry, *words = (b.register(I64) for _ in range(1 + len(types)))
         b.set(w.fuel, runs.get(b, w.run, RunWord.FUEL))
@@ -128,14 +129,14 @@ class UnitWriter:
         if key not in self._written:
             self._wait(key, tuple([frame.profile.ranks[frame.offset] for frame in state.frames]), edge)
         elif (merged := self._written[key]) is None:
-            self._guesses.headers.setdefault(key, None)
-            self._guesses.is_unit_spoilt = True
+            self._attempt.headers.setdefault(key, None)
+            self._attempt.is_spoilt = True
         elif (shapes := merging.arrive_late(self.w, edge, merged)) != merged.shapes:
-            self._guesses.headers[key] = joined(self._guesses.headers.get(key) or shapes, shapes)
-            self._guesses.is_unit_spoilt = True
+            self._attempt.headers[key] = joined(self._attempt.headers.get(key) or shapes, shapes)
+            self._attempt.is_spoilt = True
 
     def _new_instances(self, state: PathState) -> tuple[object, ...]:
-        if not state.heap or self.w.compilation.instructions > payoff.LONGEST_REPEATED:
+        if not state.heap or self._attempt.instructions > payoff.LONGEST_REPEATED:
             return ()
         return tuple(
             (depth, slot, body.detail[0])
@@ -154,7 +155,7 @@ class UnitWriter:
         edges = self._waiting.pop(key)
         try:
             top = edges[0].state.top if edges else None
-            if top is None or top.offset in top.profile.loops or key in self._guesses.headers:
+            if top is None or top.offset in top.profile.loops or key in self._attempt.headers:
                 self._written[key] = self._open(key, edges)
             elif len(edges) > 1:
                 self._written[key] = None
@@ -167,11 +168,10 @@ class UnitWriter:
             for edge in self._arrivals:
                 self._enqueue(edge)
         except Escapes as escape:
-            is_settled = not self._guesses.is_spoilt and not self._guesses.is_unit_spoilt
-            if escape.origins <= w.experience.escaping and is_settled:
+            if escape.origins <= w.experience.escaping and not self._attempt.is_spoilt:
                 raise CannotSpecialise("an object can be neither made nor left out") from None
             w.experience.escaping |= escape.origins
-            self._guesses.is_spoilt = self._guesses.are_void = True
+            self._attempt.is_spoilt = True
 
     def _may_be_entered(self, key: Any) -> bool:
         offset = key[1][-1][1]
@@ -180,7 +180,7 @@ class UnitWriter:
     def _open(self, key: Any, edges: list[Edge]) -> OpenMerge:
         w, profile = self.w, self.profile
         offset = key[1][-1][1]
-        guess = self._guesses.headers.get(key) or (
+        guess = self._attempt.headers.get(key) or (
             merging.first_guess(w, edges, self._may_be_entered(key)) if edges else None
         )
         can_be_entered = self._may_be_entered(key)
@@ -201,8 +201,8 @@ class UnitWriter:
     def _write_instruction(self) -> None:
         w, compilation = self.w, self.w.compilation
         state, instruction, spot = w.state, w.instruction, w.spot
-        compilation.instructions += 1
-        if compilation.instructions > _MOST_INSTRUCTIONS:
+        self._attempt.instructions += 1
+        if self._attempt.instructions > _MOST_INSTRUCTIONS:
             raise CannotSpecialise("it is too long")
         w.begin_instruction()
         self._arrivals = []
@@ -224,7 +224,7 @@ class UnitWriter:
         counts = len(w.sections), len(compilation.exits)
         try:
             self._go_on(begin=True)
-            compilation.fast.add(spot)
+            self._attempt.fast.add(spot)
         except Unsupported as refusal:
             w.b.cut(mark)
             del w.sections[counts[0] :]
@@ -233,7 +233,7 @@ class UnitWriter:
             w.state, self._arrivals = before, []
             if w.frame.profile.is_prelude:
                 raise Escapes(frozenset([spot])) from None
-            compilation.general.setdefault(spot, str(refusal))
+            self._attempt.general.setdefault(spot, str(refusal))
             write_general(w)
             self._go_on()
         for start, target in [*w.fallbacks.items()]:

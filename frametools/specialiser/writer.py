@@ -27,8 +27,9 @@ from frametools.machine.writer import CodeWriter
 from frametools.native.layouts import objects
 from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.items import Handled, Item, Ref, UnnamedType, item_of
-from frametools.specialiser.lessons import CannotSpecialise, Experience, Guesses, Spot
+from frametools.specialiser.lessons import Attempt, CannotSpecialise, Experience, Spot
 from frametools.specialiser.profiles import Profile, Sighting
+from frametools.specialiser.shapes import Shape
 from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
 
 _FACTS_HOLD = ("facts hold",)  # a key of `PathState.known`
@@ -54,30 +55,15 @@ class ExitPoint:
 
 @dataclass(eq=False)
 class Compilation:
-    """What all the functions of one pass share."""
+    """What all the units share."""
 
     experience: Experience
-    guesses: Guesses
     assumptions: Assumptions
     stored_globals: set[str]
     exits: list[ExitPoint] = field(default_factory=list)
     units: dict[Profile, str] = field(default_factory=dict)  # the name of each function that is called
-    called: set[Profile] = field(default_factory=set)  # those whose parameters some code relies on
-    instructions: int = 0  # how many have been written
-    inlined: dict[Profile, int] = field(default_factory=dict)  # how often
-    fast: set[Spot] = field(default_factory=set)
-    general: dict[Spot, str] = field(default_factory=dict)  # with the reason
+    results: dict[Profile, Shape] = field(default_factory=dict)
     words: int = 0  # the most that are handed over at once
-
-    @contextlib.contextmanager
-    def tentatively(self) -> Iterator[None]:
-        """Forgets the unit that is written inside, if that is spoilt."""
-        exits, instructions = len(self.exits), self.instructions
-        tables = self.units.copy(), self.inlined.copy(), self.general.copy()
-        yield
-        if self.guesses.is_unit_spoilt and not self.guesses.is_spoilt:
-            del self.exits[exits:]
-            self.instructions, (self.units, self.inlined, self.general) = instructions, tables
 
 
 class PathWriter(CodeWriter):
@@ -86,8 +72,9 @@ class PathWriter(CodeWriter):
     state: PathState
     go_on: Callable[[], None]
 
-    def __init__(self, compilation: Compilation) -> None:
+    def __init__(self, compilation: Compilation, attempt: Attempt) -> None:
         super().__init__()
+        self.attempt = attempt
         self.compilation, self.experience = compilation, compilation.experience
         self.assumptions = compilation.assumptions
         self.run, self.depth = self.b.memory, self.b.register(I64)

@@ -43,7 +43,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     def leaving_checkpoint(w):
         is_new = w.state.start is None and w.frame.step == -1 and not w.is_general
         take_checkpoint(w)
-        if is_new and w.state.start is not None and w.compilation.instructions % 3 == leaving_every % 3:
+        if is_new and w.state.start is not None and w.attempt.instructions % 3 == leaving_every % 3:
             w.b.jump_if(
                 _leave_now_and_then(w, 3 * leaving_every + 2), w.exit_from(w.state.start, ExitCause.OTHER)
             )

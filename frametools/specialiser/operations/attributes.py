@@ -75,7 +75,7 @@ def _is_plain_value(w: PathWriter, found: Any) -> bool:
 
 def _own_place(w: PathWriter, owner: Ref, cls: type, name: str, to_write: bool) -> tuple[Any, ...] | None:
     """The finder and its words for the instance's own attribute, if it can have any."""
-    key = w.assumptions.keep(name)
+    key = w.assumptions.hint(cls, name)
     if objects.shared_keys(cls):
         index = w.assumptions.shared_key(cls, name)
         if index < 0 and to_write:

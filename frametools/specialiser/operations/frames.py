@@ -141,13 +141,11 @@ def _is_inlined(w: PathWriter, profile: Profile) -> bool:
         return True
     if any(frame.profile is profile for frame in frames) or profile.calls_itself:
         return False
-    size, copies = len(profile.reached), w.compilation.inlined.get(profile, 0)
+    size, copies = len(profile.reached), w.attempt.inlined[profile]
     is_hot = w.spot.profile.hits(w.spot.offset) >= payoff.HOT_INSTRUCTION
     is_small = size <= payoff.ALWAYS_INLINED or (is_hot and size * (copies + 1) <= payoff.MOST_INLINED)
     is_small |= profile.is_generator
-    return (
-        is_small and len(frames) < payoff.DEEPEST_INLINED and w.compilation.instructions < payoff.LONG_PROGRAM
-    )
+    return is_small and len(frames) < payoff.DEEPEST_INLINED and w.attempt.instructions < payoff.LONG_PROGRAM
 
 
 def call_function(
@@ -182,12 +180,12 @@ def call_function(
     ]
     once_checked()
     taken, temporaries = holding.take(w, operands), w.state.temporaries
-    w.compilation.fast.add(w.spot)
+    w.attempt.fast.add(w.spot)
     w.state.frames.append(Activation(profile, slots, [], ending=ending))
     w.state.temporaries = []
     holding.release(w, [*taken, *temporaries])
     if is_inlined:
-        w.compilation.inlined[profile] = w.compilation.inlined.get(profile, 0) + 1
+        w.attempt.inlined[profile] += 1
     else:
         _call_unit(w, profile)
 
@@ -246,7 +244,7 @@ def _in_words(shape: Shape) -> Shape:
 
 
 def result_shape(w: PathWriter, profile: Profile) -> Shape:
-    results = w.compilation.guesses.results
+    results = w.compilation.results
     if profile not in results:
         shape = None
         for offset in profile.reached:
@@ -259,6 +257,7 @@ def result_shape(w: PathWriter, profile: Profile) -> Shape:
                 )
                 shape = shapes.join(shape or each, each) if each else shape
         results[profile] = _as_result(shape or shapes.ANY_OBJECT)
+    w.attempt.results.setdefault(profile, results[profile])
     return results[profile]
 
 
@@ -272,11 +271,9 @@ def _call_unit(w: PathWriter, profile: Profile) -> None:
     b, frame, compilation, slots = w.b, w.frame, w.compilation, parameter_slots(profile)
     w.state.is_intact, w.state.start = True, None
     given = as_parameters(profile, [shapes.shapes_of(w.state, [frame.slots[slot]])[0] for slot in slots])
-    wanted = w.experience.parameters.setdefault(profile, given)
-    if (both := as_parameters(profile, shapes.joined(wanted, given))) != wanted:
-        w.experience.parameters[profile] = wanted = both
-        compilation.guesses.is_spoilt |= profile in compilation.called
-    compilation.called.add(profile)
+    known = w.experience.parameters
+    wanted = known[profile] = as_parameters(profile, shapes.joined(known.get(profile, given), given))
+    w.attempt.parameters.setdefault(profile, wanted)
     for slot, shape in zip(slots, wanted, strict=True):
         conforming.make_objects(w, frame.slots, [shape], slot)
     holding.secure(w)
@@ -317,11 +314,11 @@ def _finish_in_python(w: PathWriter, answer: Value) -> None:
 
 
 def _return_from_unit(w: PathWriter) -> None:
-    b, frame, guesses = w.b, w.frame, w.compilation.guesses
+    b, frame = w.b, w.frame
     shape = result_shape(w, frame.profile)
     (given,) = shapes.shapes_of(w.state, frame.stack[-1:])
     if (both := _as_result(shapes.join(shape, given))) != shape:
-        guesses.results[frame.profile], guesses.is_spoilt, w.has_ended = both, True, True
+        w.compilation.results[frame.profile], w.attempt.is_spoilt, w.has_ended = both, True, True
         return
     conforming.make_objects(w, frame.stack, [shape], len(frame.stack) - 1)
     words = [holding.as_argument(w, each) for each in conforming.flatten(w, frame.stack.pop(), shape)]

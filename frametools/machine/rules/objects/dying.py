@@ -21,11 +21,11 @@ from frametools.machine.rules.objects.references import (
     when_last,
 )
 from frametools.machine.rules.objects.routines import Subroutine, gives_up, saving_registers
-from frametools.machine.rules.objects.runs import RunWord
+from frametools.machine.rules.objects.runs import PlanWord, RunWord
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
-_DEEPEST, _FEW_ITEMS = 3, 16  # To look at more would take longer than to check the facts again.
+_DEEPEST = 3  # tuples inside tuples
 _COMMONEST = (int, float, str)
 
 
@@ -47,7 +47,9 @@ def release_if_any(b: Builder, run: Value, target: Value) -> None:
 def _free(b: Builder, run: Value, target: Value) -> None:
     with b.leavable() as is_quiet:
         b.break_if(is_among(b, type_of(b, target), _COMMONEST), is_quiet)
-        b.break_if(b.ne(_empty(b, target, _DEEPEST), 0), is_quiet)
+        b.break_if(
+            b.ne(_empty(b, target, _DEEPEST, runs.planned(b, run, PlanWord.MOST_EMPTIED)), 0), is_quiet
+        )
         with runs.python_may_run(b, run):
             b.perform(c_function("_Py_Dealloc"), target)
         b.return_if(TRUE, 0)
@@ -72,19 +74,19 @@ def _release_beside_threads(b: Builder, run: Value, target: Value) -> None:
 
 
 @Subroutine
-def _empty(b: Builder, target: Value, depth: Value) -> int:
+def _empty(b: Builder, target: Value, depth: Value, most: Value) -> int:
     """For an object that is about to die. Unless this gives up, it will do so quietly."""
     kind, need = type_of(b, target), gives_up(b)
     b.return_if(
         b.not_(is_among(b, kind, (tuple, list))), b.op("zext", is_among(b, kind, PLAIN_TYPES), to=I64)
     )
     items, count = items_of(b, target), length_of(b, target)
-    need(b.op("and", b.ne(depth, 0), b.le(count, _FEW_ITEMS)))
+    need(b.op("and", b.ne(depth, 0), b.le(count, most)))
     with b.count(0, count) as done:
         place = b.add(items, b.mul(b.sub(b.sub(count, 1), done), 8))
         item = b.read(place, 0, "item")
         with b.when(is_unshared(b, item)), b.when(b.not_(is_among(b, type_of(b, item), _COMMONEST))):
-            need(b.ne(_empty(b, item, b.sub(depth, 1)), 0))
+            need(b.ne(_empty(b, item, b.sub(depth, 1), most), 0))
         b.write(place, 0, "item", 0)
         with when_last(b, item):
             b.perform(c_function("_Py_Dealloc"), item)

@@ -4,7 +4,8 @@ Nothing can change one unless Python runs. So they are checked only when some co
 and the run is stale. They are the rows of an array, each of which is a `FactRow`.
 
 A check that has passed leaves *witnesses*: some addresses, and the words that were there. The facts hold for
-as long as those stay the same, which is several times quicker to see. Threads without a GIL can't share them.
+as long as those stay the same, which is several times quicker to see. Only the few rows that have none are
+checked each time. Threads without a GIL can't share witnesses, and check every row.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from frametools.machine.ir.model import BOOL, I32, I64, TRUE, Value, Variable
 from frametools.machine.rules.objects import runs
 from frametools.machine.rules.objects.places import WAS_EMPTY, loading
 from frametools.machine.rules.objects.references import type_of
-from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, rarely_run, saving_registers
+from frametools.machine.rules.objects.routines import Subroutine, api, gives_up, saving_registers
 from frametools.machine.rules.objects.runs import PlanWord, RunWord, each_namespace
 from frametools.machine.rules.objects.tables import dict_place, name_place, string_entry
 from frametools.native.layouts import FREE_THREADED, objects
@@ -128,35 +129,56 @@ def _rows_hold(b: Builder, first: Value, end: Value) -> int:
     return 1
 
 
-@rarely_run
+@Subroutine
 def _take_witnesses(b: Builder, run: Value) -> None:
-    """The array starts with the address of its end, which stays zero if some version has no number yet."""
-    witnesses, need = runs.planned(b, run, PlanWord.WITNESSES), gives_up(b)
-    end = b.variable(I64, b.add(witnesses, 8))
+    """Fills two arrays of pairs, each of which starts with the address of its end."""
+    arrays = {word: runs.planned(b, run, word) for word in (PlanWord.WITNESSES, PlanWord.UNWITNESSED)}
+    for each in arrays.values():
+        b.write(each, 0, "row", b.add(each, 8))
 
-    def note(address: Value) -> None:
-        b.write(b.get(end), 0, "row", address)
-        b.write(b.get(end), 8, "row", b.read(address, 0, "item"))
-        b.set(end, b.add(b.get(end), 16))
+    def append(word: PlanWord, first: Value, second: Value) -> None:
+        end = b.read(arrays[word], 0, "row")
+        b.write(end, 0, "row", first)
+        b.write(end, 8, "row", second)
+        b.write(arrays[word], 0, "row", b.add(end, 16))
 
-    # A dict's keys come first, as what follows is inside them.
+    def witness(address: Value) -> None:
+        append(PlanWord.WITNESSES, address, b.read(address, 0, "item"))
+
+    # A dict's keys come first, with the word that has their size and version, as its entries are inside them.
     with each_namespace(b, run) as table:
-        keys = b.read(table, objects.DICT_KEYS, "keys")
-        need(b.ne(b.read(keys, objects.KEYS_VERSION, "keys", I32), 0))
-        need(b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0))
-        note(b.add(table, objects.DICT_KEYS))
-        note(b.add(keys, objects.KEYS_VERSION & -8))
-    with _each_row(b, *_rows_of(b, run)) as (row, at):
-        kind, owner, _, expected = (b.read(row, 8 * index, "row") for index in range(4))
-        with b.when(b.op("and", b.eq(kind, FactKind.ENTRY), b.ne(expected, 0))):
-            # A variable's value may change, so its witness is the key before that.
-            note(b.sub(b.read(row, PLACE, "row"), b.select(b.eq(expected, ANY_VALUE), 8, 0)))
+        witness(b.add(table, objects.DICT_KEYS))
+        witness(b.add(b.read(table, objects.DICT_KEYS, "keys"), objects.KEYS_VERSION & -8))
+    with _each_row(b, *_rows_of(b, run)) as (row, at), b.leavable() as done:
+        kind, owner, name, expected = (b.read(row, 8 * index, "row") for index in range(4))
+        has_version = b.ne(b.read(row, _MEMO, "row"), 0)
         with b.when(b.eq(kind, FactKind.GROUP)):
-            need(b.ne(b.read(row, _MEMO, "row"), 0))
             b.set(at, b.add(b.get(at), expected))
-        with b.when(b.ne(kind, FactKind.ENTRY)):
-            note(owner)
-    b.write(witnesses, 0, "row", b.get(end))
+        with b.when(
+            b.op("or", b.eq(kind, FactKind.WORD), b.op("and", b.eq(kind, FactKind.GROUP), has_version))
+        ):
+            witness(owner)
+            b.break_if(TRUE, done)
+        with b.when(b.eq(kind, FactKind.ENTRY)), b.when(b.eq(b.read(owner, objects.DICT_VALUES, "keys"), 0)):
+            b.break_if(b.op("and", b.eq(expected, 0), has_version), done)
+            place = b.read(row, PLACE, "row")
+            # Any other key could die, and leave its address to another name.
+            with b.when(b.ne(expected, 0)), b.when(b.eq(b.read(place, -8, "item"), name)):
+                with b.when(b.op("or", b.eq(expected, ANY_VALUE), b.not_(has_version))):
+                    witness(b.sub(place, 8))
+                with b.when(b.ne(expected, ANY_VALUE)):
+                    witness(place)
+                b.break_if(TRUE, done)
+        append(PlanWord.UNWITNESSED, row, b.get(at))
+
+
+@contextlib.contextmanager
+def _each_pair(b: Builder, pairs: Value) -> Iterator[tuple[Value, Value]]:
+    at, end = b.variable(I64, b.add(pairs, 8)), b.read(pairs, 0, "row")
+    with b.leavable(repeats=True) as loop:
+        b.break_if(b.eq(pair := b.get(at), end), loop)
+        b.set(at, b.add(pair, 16))
+        yield b.read(pair, 0, "row"), b.read(pair, 8, "row")
 
 
 def _rows_of(b: Builder, run: Value) -> list[Value]:
@@ -168,11 +190,12 @@ def facts_hold(b: Builder, run: Value) -> int:
     with b.leavable() as done:
         if not FREE_THREADED:
             witnesses = runs.planned(b, run, PlanWord.WITNESSES)
-            end, at = b.read(witnesses, 0, "row"), b.variable(I64, b.add(witnesses, 8))
-            with b.when(b.ne(end, 0)), b.leavable(repeats=True) as comparing:
-                b.break_if(b.eq(pair := b.get(at), end), done)
-                b.break_if(b.ne(b.read(b.read(pair, 0, "row"), 0, "item"), b.read(pair, 8, "row")), comparing)
-                b.set(at, b.add(pair, 16))
+            with b.when(b.ne(b.read(witnesses, 0, "row"), 0)), b.leavable() as has_changed:
+                with _each_pair(b, witnesses) as (address, word):
+                    b.break_if(b.ne(b.read(address, 0, "item"), word), has_changed)
+                with _each_pair(b, runs.planned(b, run, PlanWord.UNWITNESSED)) as rows:
+                    b.break_if(b.eq(_rows_hold(b, *rows), 0), has_changed)
+                b.break_if(TRUE, done)
             b.write(witnesses, 0, "row", 0)
         gives_up(b)(b.ne(_rows_hold(b, *_rows_of(b, run)), 0))
         if not FREE_THREADED:

@@ -9,7 +9,13 @@ from frametools.machine.ir.builder import Builder, Operand
 from frametools.machine.ir.model import I8, I64, Value
 from frametools.machine.rules.objects.places import NOWHERE, Finder
 from frametools.machine.rules.objects.routines import Need, gives_up, saving_registers
-from frametools.machine.rules.objects.tables import name_place, notice_change, prepare_to_replace
+from frametools.machine.rules.objects.tables import (
+    first_entry,
+    has_only_strings,
+    name_place,
+    notice_change,
+    prepare_to_replace,
+)
 from frametools.native.layouts import FREE_THREADED, objects
 
 
@@ -63,36 +69,64 @@ def fill_order(b: Builder, instance: Value, offset: int, indices: Sequence[int])
 
 
 @saving_registers
-def place_in_dict(b: Builder, table: Value, name: Value, run: Value) -> Operand:
-    """For the word that holds an instance's dict, if it has one. `run` is NULL unless it is to be written."""
+def place_in_dict(b: Builder, table: Value, hint: Value, run: Value) -> Operand:
+    """For the word that holds an instance's dict, if it has one. `run` is NULL unless it is to be written.
+
+    A *hint* is two words: the attribute's name, and the number of the entry where that was last found.
+    """
     b.return_if(b.eq(table, 0), b.select(b.eq(run, 0), NOWHERE, 0))
     if FREE_THREADED:  # The dict has a lock of its own.
         return 0
-    place = name_place(b, table, name)
-    with b.when(b.ne(run, 0)):
-        gives_up(b)(b.op("and", b.ne(place, 0), b.ne(place, NOWHERE)))
-        prepare_to_replace(b, gives_up(b), table, may_hold_others=True)
-        notice_change(b, run, table)
+    keys, number = b.read(table, objects.DICT_KEYS, "keys"), b.read(hint, 8, "hint")
+    is_usual = b.op("and", has_only_strings(b, keys), b.eq(b.read(table, objects.DICT_VALUES, "keys"), 0))
+    with b.leavable() as done:
+        with b.when(b.op("and", is_usual, b.op("ult", number, b.read(keys, objects.KEYS_ENTRIES, "keys")))):
+            entry = b.add(first_entry(b, keys), b.mul(number, 16))
+            found = b.variable(I64, b.add(entry, 8))
+            b.break_if(b.eq(b.read(entry, 0, "item"), b.read(hint, 0, "hint")), done)
+        b.set(found, _place_by_name(b, table, hint))
+    b.return_if(b.eq(run, 0), b.get(found))
+    return _place_to_write(b, table, b.get(found), run)
+
+
+@saving_registers
+def _place_by_name(b: Builder, table: Value, hint: Value) -> Value:
+    """If the place is no entry's, the hint gets a number that will be found wrong."""
+    place = name_place(b, table, b.read(hint, 0, "hint"))
+    b.write(
+        hint,
+        8,
+        "hint",
+        b.op("lshr", b.sub(place, first_entry(b, b.read(table, objects.DICT_KEYS, "keys"))), 4),
+    )
+    return place
+
+
+@saving_registers
+def _place_to_write(b: Builder, table: Value, place: Value, run: Value) -> Value:
+    gives_up(b)(b.op("and", b.ne(place, 0), b.ne(place, NOWHERE)))
+    prepare_to_replace(b, gives_up(b), table, may_hold_others=True)
+    notice_change(b, run, table)
     return place
 
 
 @functools.cache
 def attribute_place(to_write: bool) -> Finder:
-    """Its words are the offset of inline values, the index of the name among the shared keys, and the name.
+    """Its words are the offset of inline values, the index of the name among the shared keys, and a hint.
 
     To write, the run follows them. With an index of -1 the class has no such key, so only a dict could have
     the name.
     """
 
     def find(
-        b: Builder, need: Need, instance: Value, offset: Value, index: Value, name: Value, run: Operand = 0
+        b: Builder, need: Need, instance: Value, offset: Value, index: Value, hint: Value, run: Operand = 0
     ) -> Value:
         has_values, values = values_of(b, instance, offset, to_write)
         if to_write:
             need(b.op("or", b.le(0, index), b.not_(has_values)))
         place = b.variable(I64, b.select(b.lt(index, 0), NOWHERE, value_place(b, values, index)))
         with b.when(b.not_(has_values), is_rare=True):
-            b.set(place, place_in_dict(b, _dict_word(b, instance), name, run))
+            b.set(place, place_in_dict(b, _dict_word(b, instance), hint, run))
             need(b.ne(b.get(place), 0))
         if to_write:  # The caller is about to fill the place.
             with b.when(b.eq(b.read(b.get(place), 0, "item"), 0), is_rare=True):
@@ -103,8 +137,8 @@ def attribute_place(to_write: bool) -> Finder:
     return find
 
 
-def dict_attribute_place(b: Builder, need: Need, instance: Value, offset: Value, name: Value) -> Value:
+def dict_attribute_place(b: Builder, need: Need, instance: Value, offset: Value, hint: Value) -> Value:
     """For an instance that has no values, and has its dict at that offset."""
-    place = place_in_dict(b, b.read(b.add(instance, offset), 0, "values"), name, 0)
+    place = place_in_dict(b, b.read(b.add(instance, offset), 0, "values"), hint, 0)
     need(b.ne(place, 0))
     return place

@@ -45,6 +45,10 @@ class PlanWord(enum.IntEnum):
     FACTS_END = enum.auto()
     NAMESPACES = enum.auto()  # an array of the dicts that facts are about, which ends with zero
     WITNESSES = enum.auto()
+    UNWITNESSED = enum.auto()
+    MOST_EMPTIED = (
+        enum.auto()
+    )  # To look at more items of a list that dies would take longer than to check the facts.
 
 
 def get(b: Builder, run: Value, word: int, kind: Type = I64) -> Value:
