@@ -100,9 +100,8 @@ class Pace(Race):
     """Whether a function's calls go to its segments or to its real bytecode. The driver times them."""
 
     def __init__(self) -> None:
-        self.after_call_in_vain: Callable[[int], None] = lambda time: (
-            None
-        )  # It was long, and had no machine code.
+        # It hears of a call that was long, and had no machine code.
+        self.after_call_in_vain: Callable[[int], None] = lambda time: None
         self.start_afresh()
 
     def start_afresh(self) -> None:

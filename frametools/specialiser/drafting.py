@@ -16,7 +16,7 @@ from frametools.specialiser import entering
 from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.lessons import Attempt, CannotSpecialise, Experience, Spot
 from frametools.specialiser.operations.arrays import array_rules
-from frametools.specialiser.operations.frames import as_parameters, parameter_slots
+from frametools.specialiser.operations.signatures import as_parameters, parameter_slots
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import Shape, joined
 from frametools.specialiser.units import Seed, UnitWriter
@@ -115,9 +115,8 @@ class _Unit:
         if self._attempts > _MOST_ATTEMPTS:
             raise CannotSpecialise("the types of its variables don't settle")
         escaping = len(compilation.experience.escaping)
-        headers = (
-            self.attempt.headers if self.attempt.escaping == escaping else {}
-        )  # They have virtual objects.
+        # Those that were guessed before some object escaped may still have it as virtual.
+        headers = self.attempt.headers if self.attempt.escaping == escaping else {}
         self.attempt = Attempt(before.instructions, before.inlined.copy(), headers.copy(), escaping)
         writer = UnitWriter(compilation, self.attempt, self._profile, self._seeds)
         self.function = writer.write(compilation.units[self._profile])

@@ -23,7 +23,7 @@ from frametools.specialiser import entering
 from frametools.specialiser.conforming import kinds_of
 from frametools.specialiser.drafting import Draft
 from frametools.specialiser.lessons import Spot
-from frametools.specialiser.operations.frames import parameter_slots
+from frametools.specialiser.operations.signatures import parameter_slots
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import Shape, WordShape
 

@@ -24,15 +24,10 @@ from frametools.native.system.stepping import ENOUGH, HAS_MONITORING
 
 CACHED = type(functools.cache(len))
 WAYS = 10
-INDEX_SIZE = (
-    1 << 11
-)  # pairs of words. The first is no code's: it has the events left, and NumPy's array type.
+# In pairs of words. The first is no code's: it has the events left, and NumPy's array type.
+INDEX_SIZE = 1 << 11
 IGNORED = 1  # as the table of some code
-NEGATIVE_MARK, WIDE_MARK, BIG_MARK = (
-    8,
-    16,
-    24,
-)  # for integers: those below zero, and those that don't fit a word
+NEGATIVE_MARK, WIDE_MARK, BIG_MARK = 8, 16, 24  # for integers below zero, and those that don't fit a word
 _CALL, _LINE, _OPCODE = 0, 2, 7  # a trace function's events
 _LATER_SAMPLES = 63  # In 3.11, a line that has been seen enough is still looked at once in this many times.
 

@@ -21,7 +21,7 @@ from frametools.specialiser.general import write_general
 from frametools.specialiser.items import UNKNOWN, Character, Hold, Maybe, Ref, VirtualKind, Wide
 from frametools.specialiser.lessons import Attempt, CannotSpecialise, Escapes
 from frametools.specialiser.merging import Edge, OpenMerge
-from frametools.specialiser.operations.frames import as_parameters, parameter_slots
+from frametools.specialiser.operations.signatures import as_parameters, parameter_slots
 from frametools.specialiser.operations.table import OPERATIONS
 from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import ANY_OBJECT, Shape, joined

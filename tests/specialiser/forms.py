@@ -196,6 +196,7 @@ def bytearray_items(n):
     for i in range(n):
         data[i % 4] = data[-1] + 1 & 255
         data.append(i)
+        data[1:2] = b"x"
         a, b = data[:2]
         for x in data:
             total += x
@@ -241,12 +242,23 @@ def deques(n):
 
 
 @form
+def deque_search(n):
+    total = 0
+    for i in range(n):
+        QUEUE.append(i * 3)
+        QUEUE.rotate(2)
+        total += (i in QUEUE) + (QUEUE[0] in (i, i + 1))
+    return total, QUEUE
+
+
+@form
 def heaps_and_bisection(n):
     heap, ordered, total = [], [], 0
     for i in range(n):
         heapq.heappush(heap, (i * 7 % 5, i))
         heapq.heappush(heap, (i % 3, -i))
-        total += heapq.heappop(heap)[1]
+        total += heapq.heappop(heap)[1] + heapq.heapreplace(heap, (i % 4, i))[0]
+        total += heapq.heappushpop(heap, (i % 6, 0))[0]
         bisect.insort(ordered, i * 5 % 7)
         total += bisect.bisect_left(ordered, 3) + bisect.bisect_right(ordered, i)
     return heap, ordered, total

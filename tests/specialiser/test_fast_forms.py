@@ -12,6 +12,7 @@ FAST_ONLY_WITH_A_GIL = {
     forms.array_items,
     forms.bytearray_items,
     forms.cached_calls,
+    forms.deque_search,
     forms.heaps_and_bisection,
     forms.list_items,
     forms.list_slice_store,

@@ -40,6 +40,7 @@ from frametools.specialiser.writer import PathWriter
 
 quiet_methods(bytearray, "append")
 quiet_methods(array.array, "append tolist")
+quiet_methods(collections.deque, "reverse rotate")
 quiet_methods(list, "copy")
 quiet_methods(dict, "keys values items")
 
@@ -169,6 +170,20 @@ def _heappush(w: PathWriter, heap: Item, item: Item, /) -> Item:
 @builtin(heapq.heappop)
 def _heappop(w: PathWriter, heap: Item, /) -> Item:
     return _taken(w, sequences.heap_pop(w.b, _list_address(w, heap)))
+
+
+def _replacing(pushes_first: bool) -> Rule:
+    def write(w: PathWriter, heap: Item, item: Item, /) -> Item:
+        address = _list_address(w, heap)
+        return _taken(
+            w, sequences.heap_replace(w.b, address, holding.boxed(w, item).address, int(pushes_first))
+        )
+
+    return write
+
+
+builtin(heapq.heapreplace)(_replacing(pushes_first=False))
+builtin(heapq.heappushpop)(_replacing(pushes_first=True))
 
 
 def _bisection(is_right: bool, inserts: bool) -> Rule:

@@ -22,7 +22,8 @@ from frametools.specialiser.items import NONE, UNKNOWN, Hold, Item, Ref, Virtual
 from frametools.specialiser.narrowing import as_constant, choose, kind_of, seen, settled
 from frametools.specialiser.observing import is_comprehension
 from frametools.specialiser.operations import access, containers
-from frametools.specialiser.operations.frames import call_function, identify, profile_for
+from frametools.specialiser.operations.callees import identify, profile_for
+from frametools.specialiser.operations.frames import call_function
 from frametools.specialiser.operations.table import BUILTINS, BuiltinRule, key_of, operation
 from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.state import CallEnding

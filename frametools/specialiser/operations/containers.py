@@ -54,6 +54,10 @@ _SEARCHED_QUIETLY: set[tuple[type, type]] = {
     (array.array, float),
 }
 _SEARCHED_QUIETLY |= {(kind, part) for kind in (bytes, bytearray) for part in (int, bytes, bytearray)}
+_SEARCHES: dict[type, Any] = dict.fromkeys([set, frozenset], tables.set_search) | dict.fromkeys(
+    [list, tuple], sequences.item_search
+)
+_SEARCHES |= {} if FREE_THREADED else {collections.deque: sequences.deque_search}
 _FEW = 24  # constants that `in` tests one by one
 
 
@@ -161,6 +165,8 @@ def _store_item(w: PathWriter, _: None) -> None:
     if kind in SEQUENCES or inherits(w, kind, list, "__setitem__"):
         if kind is list and (bounds := _slice_of(w, key)) is not None:
             return set_slice(w, container, bounds, item)
+        if kind in (bytearray, array.array) and _slice_of(w, key) is not None:
+            return _store_to_a_buffer(w, container, key, item)
         set_item(w, holding.boxed(w, container), kind if kind in SEQUENCES else list, key, item)
     elif inherits(w, kind, dict, "__setitem__"):
         store_in_dict(w, container, key, item, 3)
@@ -173,6 +179,16 @@ def _store_item(w: PathWriter, _: None) -> None:
         call_function(
             w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP
         )
+
+
+def _store_to_a_buffer(w: PathWriter, buffer: Ref, key: Item, source: Item) -> None:
+    bounds = _slice_of(w, key)
+    assert bounds is not None
+    has_plain_bounds = all(kind_of(w, each) in (int, type(None)) for each in bounds.fields)
+    if not has_plain_bounds or kind_of(w, source) not in (bytes, bytearray, array.array):
+        raise Unsupported("it stores to a slice from something that may run Python code")
+    holding.quietly(w, operator.setitem, buffer, key, source)
+    holding.give(w, 3)
 
 
 def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: int) -> None:
@@ -233,13 +249,12 @@ def contains(w: PathWriter) -> None:
         is_empty, address = look_up(w, container, key)
         access.ignore(w, is_empty, address)
         found = b.not_(is_empty)
-    elif kind in (set, frozenset, list, tuple):
+    elif kind in _SEARCHES:
         pattern, words = key_parts(w, key)
-        search = tables.set_search if kind in (set, frozenset) else sequences.item_search
-        answer = search(pattern)(b, holding.boxed(w, container).address, *words)
+        answer = _SEARCHES[kind](pattern)(b, holding.boxed(w, container).address, *words)
         w.require(b.ne(answer, 0))
         w.state.known["place", getattr(container, "address", None), pattern, *words] = answer
-        if kind in (list, tuple):
+        if kind not in (set, frozenset):
             b.set(w.fuel, b.sub(b.get(w.fuel), length_of(b, holding.boxed(w, container).address)))
         found = b.ne(answer, tables.ABSENT) if kind in (set, frozenset) else b.lt(0, answer)
     elif (kind, kind_of(w, key)) in _SEARCHED_QUIETLY:

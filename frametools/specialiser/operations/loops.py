@@ -17,7 +17,7 @@ from frametools.specialiser.lessons import Escapes
 from frametools.specialiser.narrowing import index_of, kind_of
 from frametools.specialiser.operations import arrays
 from frametools.specialiser.operations.containers import as_sequence, inherits
-from frametools.specialiser.operations.frames import resume
+from frametools.specialiser.operations.generators import resume
 from frametools.specialiser.operations.sequences import LIST_REVERSED, SEQUENCES, item_at, layout_of
 from frametools.specialiser.operations.table import operation
 from frametools.specialiser.writer import PathWriter

@@ -41,9 +41,7 @@ class Entering(enum.IntEnum):
     """The items of the list that `enter` is given. The values follow them."""
 
     HANDLER = 0
-    ENTRANCE = (
-        enum.auto()
-    )  # the address of an array: the plan, the function, its entry, and two strings of kinds
+    ENTRANCE = enum.auto()  # an array of the plan, the function, its entry, and two strings of kinds
     LOWEST = enum.auto()
     VALUES = enum.auto()
 

@@ -15,10 +15,8 @@ from frametools.machine.ir.model import Value
 from frametools.machine.rules.objects.references import acquire, length_of, list_items
 from frametools.machine.rules.objects.routines import Need, Subroutine, gives_up, locking
 
-Finder = Callable[
-    ..., Value
-]  # It takes the builder, a `Need`, the object and some words, and gives the place.
-
+# It takes the builder, a `Need`, the object and some words, and gives the place.
+Finder = Callable[..., Value]
 _NULL = array.array("q", [0])
 NOWHERE = _NULL.buffer_info()[0]  # the place of a key that is missing
 WAS_EMPTY = 1  # The routines below give this in place of NULL, as zero means that they have given up.

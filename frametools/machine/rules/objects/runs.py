@@ -46,9 +46,7 @@ class PlanWord(enum.IntEnum):
     NAMESPACES = enum.auto()  # an array of the dicts that facts are about, which ends with zero
     WITNESSES = enum.auto()
     UNWITNESSED = enum.auto()
-    MOST_EMPTIED = (
-        enum.auto()
-    )  # To look at more items of a list that dies would take longer than to check the facts.
+    MOST_EMPTIED = enum.auto()  # To look at more items would take longer than to check the facts again.
 
 
 def get(b: Builder, run: Value, word: int, kind: Type = I64) -> Value:

@@ -180,6 +180,23 @@ def item_search(pattern: str) -> Subroutine:
 
 
 @functools.cache
+def deque_search(pattern: str) -> Subroutine:
+    """As `item_search`, but it tells only whether there is one. It needs the GIL."""
+
+    def search(b: Builder, queue: Value, *parts: Value) -> Value:
+        give_up_if_null(b, iterator := api(b, "PyObject_GetIter", queue))
+        found = b.variable(I64, APART)
+        with b.leavable() as done, b.count(0, length_of(b, queue)):
+            b.set(found, key_order(b, pattern, item := api(b, "PyIter_Next", iterator), parts))
+            b.perform(c_function("Py_DecRef"), item)
+            b.break_if(b.op("or", b.eq(b.get(found), 0), b.eq(b.get(found), EQUAL)), done)
+        b.perform(c_function("Py_DecRef"), iterator)
+        return b.select(b.eq(b.get(found), EQUAL), 1, b.select(b.eq(b.get(found), 0), 0, NOT_FOUND))
+
+    return Subroutine(search, f"deque_search_{pattern}", 1 + parts_in(pattern))
+
+
+@functools.cache
 def item_count(pattern: str) -> Subroutine:
     """It takes what `item_search` does, and gives one more than the number of items that are equal."""
 
@@ -278,10 +295,31 @@ def heap_push(b: Builder, heap: Value, item: Value) -> int:
 
 @locking
 def heap_pop(b: Builder, heap: Value) -> Value:
-    """The lesser children move up all the way to a leaf. The last item starts there, and rises past some."""
     gives_up(b)(b.ne(length_of(b, heap), 0))
-    items, end, goal = list_items(b, heap), b.sub(length_of(b, heap), 1), b.variable(I64, 0)
-    last = _item(b, items, end)
+    end = b.sub(length_of(b, heap), 1)
+    last = _item(b, list_items(b, heap), end)
+    goal = _place_from_the_top(b, heap, end, last)
+    _drop_last(b, heap)
+    b.return_if(b.eq(end, 0), last)
+    return _move_up(b, heap, goal, last)
+
+
+@locking
+def heap_replace(b: Builder, heap: Value, item: Value, pushes_first: Value) -> Value:
+    """`heapreplace`, or `heappushpop` if it `pushes_first`."""
+    end = length_of(b, heap)
+    gives_up(b)(b.ne(end, 0))
+    with b.when(b.ne(pushes_first, 0)), b.when(b.not_(_is(b, LESS, _item(b, list_items(b, heap), 0), item))):
+        acquire(b, item)
+        b.return_if(TRUE, item)
+    goal = _place_from_the_top(b, heap, end, item)
+    acquire(b, item)
+    return _move_up(b, heap, goal, item)
+
+
+def _place_from_the_top(b: Builder, heap: Value, end: Value, item: Value) -> Value:
+    """The lesser children would move up all the way to a leaf. The item starts there, and rises past some."""
+    items, goal = list_items(b, heap), b.variable(I64, 0)
     with b.leavable(repeats=True) as sinking:
         child = b.add(b.mul(b.get(goal), 2), 1)
         b.break_if(b.le(end, child), sinking)
@@ -291,11 +329,14 @@ def heap_pop(b: Builder, heap: Value) -> Value:
             b.set(goal, b.select(is_left, child, b.add(child, 1)))
     with b.leavable(repeats=True) as rising:
         b.break_if(b.eq(b.get(goal), 0), rising)
-        b.break_if(b.not_(_is(b, LESS, last, _item(b, items, b.get(goal)))), rising)
+        b.break_if(b.not_(_is(b, LESS, item, _item(b, items, b.get(goal)))), rising)
         b.set(goal, _parent(b, b.get(goal)))
-    _drop_last(b, heap)
-    b.return_if(b.eq(end, 0), last)
-    items, moved = list_items(b, heap), b.variable(I64, last)
+    return b.get(goal)
+
+
+def _move_up(b: Builder, heap: Value, place: Value, item: Value) -> Value:
+    """The heap takes over a reference to the item, and gives that to its first."""
+    items, goal, moved = list_items(b, heap), b.variable(I64, place), b.variable(I64, item)
     with b.leavable(repeats=True) as moving:
         displaced = _item(b, items, b.get(goal))
         _set_item(b, items, b.get(goal), b.get(moved))
