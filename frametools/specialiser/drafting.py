@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from frametools.machine.ir.model import IRFunction
 from frametools.specialiser import entering
 from frametools.specialiser.assumptions import Assumptions
-from frametools.specialiser.lessons import Attempt, CannotSpecialise, Experience, Spot
+from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot, UnitAttempt
 from frametools.specialiser.operations.arrays import array_rules
 from frametools.specialiser.operations.signatures import as_parameters, parameter_slots
 from frametools.specialiser.profiles import Profile
@@ -64,11 +64,11 @@ def draft(experience: Experience, root: Profile, offset: int, values: list[Any])
         array_rules()
     compilation = Compilation(experience, Assumptions(experience.changing), _stored_globals(experience))
     compilation.units[root] = "unit0"
-    units = {root: _Unit(compilation, root, seeds, None)}
+    units = {root: _DraftedUnit(compilation, root, seeds, None)}
     while True:
         # All are written once before any is again, as a later one may widen what an earlier one relies on.
         if (new := next((each for each in compilation.units if each not in units), None)) is not None:
-            units[new] = _Unit(compilation, new, None, [*units.values()][-1].attempt)
+            units[new] = _DraftedUnit(compilation, new, None, [*units.values()][-1].attempt)
         elif (stale := next((each for each in units.values() if each.is_stale()), None)) is not None:
             stale.write()
         else:
@@ -94,7 +94,7 @@ def _stored_globals(experience: Experience) -> set[str]:
     }
 
 
-class _Unit:
+class _DraftedUnit:
     """Each attempt at it has what is left to inline after the unit that was `before` it."""
 
     def __init__(
@@ -102,10 +102,10 @@ class _Unit:
         compilation: Compilation,
         profile: Profile,
         seeds: dict[int, Seed] | None,
-        before: Attempt | None,
+        before: UnitAttempt | None,
     ) -> None:
         self._compilation, self._profile, self._seeds = compilation, profile, seeds
-        self.attempt = Attempt(0, collections.Counter(), {}, 0)
+        self.attempt = UnitAttempt(0, collections.Counter(), {}, 0)
         self._before, self._attempts = before or self.attempt, 0
         self.write()
 
@@ -117,7 +117,7 @@ class _Unit:
         escaping = len(compilation.experience.escaping)
         # Those that were guessed before some object escaped may still have it as virtual.
         headers = self.attempt.headers if self.attempt.escaping == escaping else {}
-        self.attempt = Attempt(before.instructions, before.inlined.copy(), headers.copy(), escaping)
+        self.attempt = UnitAttempt(before.instructions, before.inlined.copy(), headers.copy(), escaping)
         writer = UnitWriter(compilation, self.attempt, self._profile, self._seeds)
         self.function = writer.write(compilation.units[self._profile])
         self.loops = {at: loop.shapes for at, loop in writer.loops.items()}

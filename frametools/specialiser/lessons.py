@@ -34,7 +34,7 @@ class Experience:
 
 
 @dataclass(eq=False)
-class Attempt:
+class UnitAttempt:
     """One writing of a unit.
 
     It has to guess some shapes before it has seen all the paths that lead to them.

@@ -19,7 +19,7 @@ from frametools.machine.values import Mixed, Scalar, Unsupported
 from frametools.specialiser import conforming, control, holding, merging, operations  # noqa: F401  It fills the table.
 from frametools.specialiser.general import write_general
 from frametools.specialiser.items import UNKNOWN, Character, Hold, Maybe, Ref, VirtualKind, Wide
-from frametools.specialiser.lessons import Attempt, CannotSpecialise, Escapes
+from frametools.specialiser.lessons import CannotSpecialise, Escapes, UnitAttempt
 from frametools.specialiser.merging import Edge, OpenMerge
 from frametools.specialiser.operations.signatures import as_parameters, parameter_slots
 from frametools.specialiser.operations.table import OPERATIONS
@@ -40,7 +40,7 @@ class UnitWriter:
     """`seeds` are for the loops at which a call is waiting. With None, no call enters any loop half way."""
 
     def __init__(
-        self, compilation: Compilation, attempt: Attempt, profile: Profile, seeds: dict[int, Seed] | None
+        self, compilation: Compilation, attempt: UnitAttempt, profile: Profile, seeds: dict[int, Seed] | None
     ) -> None:
         self.w, self.profile, self.seeds = PathWriter(compilation, attempt), profile, seeds
         self.w.go_on = self._go_on

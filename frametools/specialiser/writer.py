@@ -27,7 +27,7 @@ from frametools.machine.writer import CodeWriter
 from frametools.native.layouts import objects
 from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.items import Handled, Item, Ref, UnnamedType, item_of
-from frametools.specialiser.lessons import Attempt, CannotSpecialise, Experience, Spot
+from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot, UnitAttempt
 from frametools.specialiser.profiles import Profile, Sighting
 from frametools.specialiser.shapes import Shape
 from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
@@ -72,7 +72,7 @@ class PathWriter(CodeWriter):
     state: PathState
     go_on: Callable[[], None]
 
-    def __init__(self, compilation: Compilation, attempt: Attempt) -> None:
+    def __init__(self, compilation: Compilation, attempt: UnitAttempt) -> None:
         super().__init__()
         self.attempt = attempt
         self.compilation, self.experience = compilation, compilation.experience

@@ -38,6 +38,7 @@ from frametools.specialiser.operations.sequences import (
     layout_of,
     set_item,
     set_slice,
+    set_slice_of_buffer,
     unpack_with_a_star,
 )
 from frametools.specialiser.operations.table import operation
@@ -165,8 +166,8 @@ def _store_item(w: PathWriter, _: None) -> None:
     if kind in SEQUENCES or inherits(w, kind, list, "__setitem__"):
         if kind is list and (bounds := _slice_of(w, key)) is not None:
             return set_slice(w, container, bounds, item)
-        if kind in (bytearray, array.array) and _slice_of(w, key) is not None:
-            return _store_to_a_buffer(w, container, key, item)
+        if kind in (bytearray, array.array) and (bounds := _slice_of(w, key)) is not None:
+            return set_slice_of_buffer(w, container, bounds, item)
         set_item(w, holding.boxed(w, container), kind if kind in SEQUENCES else list, key, item)
     elif inherits(w, kind, dict, "__setitem__"):
         store_in_dict(w, container, key, item, 3)
@@ -179,16 +180,6 @@ def _store_item(w: PathWriter, _: None) -> None:
         call_function(
             w, python_method(w, kind, "__setitem__"), [container, key, item], 3, ending=CallEnding.DROP
         )
-
-
-def _store_to_a_buffer(w: PathWriter, buffer: Ref, key: Item, source: Item) -> None:
-    bounds = _slice_of(w, key)
-    assert bounds is not None
-    has_plain_bounds = all(kind_of(w, each) in (int, type(None)) for each in bounds.fields)
-    if not has_plain_bounds or kind_of(w, source) not in (bytes, bytearray, array.array):
-        raise Unsupported("it stores to a slice from something that may run Python code")
-    holding.quietly(w, operator.setitem, buffer, key, source)
-    holding.give(w, 3)
 
 
 def store_in_dict(w: PathWriter, table: Ref, key: Item, item: Item, operands: int) -> None:

@@ -181,6 +181,19 @@ def set_slice(w: PathWriter, items: Ref, body: VirtualBody, source: Item) -> Non
     holding.give(w, 3)
 
 
+def set_slice_of_buffer(w: PathWriter, buffer: Ref, body: VirtualBody, source: Any) -> None:
+    """For a `bytearray` or an `array.array`."""
+    low, high, step = _bounds(w, buffer, body)
+    if step != 1 or kind_of(w, source) not in (bytes, bytearray, array.array):
+        raise Unsupported("it stores to a slice with a step, or from something that may run Python code")
+    w.require_done(
+        w.b.ne(sequences.replace_slice_of_buffer(w.b, buffer.address, low, high, source.address), 0)
+    )
+    w.begin_writing()
+    holding.count_long_work(w)
+    holding.give(w, 3)
+
+
 def set_item(w: PathWriter, sequence: Ref, kind: type, key: Item, item: Item) -> None:
     b = w.b
     if kind is list:

@@ -139,6 +139,12 @@ def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value,
     return b.add(status, 1)
 
 
+@Subroutine
+def replace_slice_of_buffer(b: Builder, buffer: Value, low: Value, high: Value, source: Value) -> int:
+    give_up_if_null(b, b.add(api(b, "PySequence_SetSlice", buffer, low, high, source, gives=I32), 1))
+    return 1
+
+
 def _drop_last(b: Builder, items: Value) -> None:
     """The caller takes over the reference. The API gives memory back once the list is half empty."""
     length, room = b.sub(length_of(b, items), 1), b.read(items, objects.LIST_ROOM, "items")
