@@ -29,6 +29,7 @@ from unittest import mock
 sys.path.insert(1, str(Path(__file__).resolve().parent.parent))
 
 import frametools
+from frametools import payoff
 
 MODULES = """list tuple dict set iter generators exceptions with scope operator richcmp binop augassign
 unpack class super property patma fstring keywordonlyarg positional_only_arg raise exception_variations
@@ -106,7 +107,9 @@ def run_specialised(test, **forcing):
 
     # The tests are in the standard library, which the specialiser would leave as it is.
     included = mock.patch.object(observing, "_WORKING_MODULES", observing._WORKING_MODULES | {"test"})
-    with included, forced(level=0, **forcing) as seen:
+    # A loop that came back after each of a million exits would take minutes.
+    patient = mock.patch.object(payoff, "BEFORE_CHANGING_OVER", payoff.BEFORE_CHANGING_OVER)
+    with included, forced(level=0, **forcing) as seen, patient:
         outcome = run_once(specialised, test)
         if outcome.status == "passed":
             outcome = run_plain(test)  # The method is still the compiled one.

@@ -2,6 +2,9 @@
 
 import pytest
 
+from frametools.native.layouts import objects
+from frametools.native.layouts.memory import ints, word_at
+from tests.processes import HAS_GIL
 from tests.specialiser.checking import fast_functions, specialised
 
 SOURCE = """
@@ -61,14 +64,29 @@ def outcome(loop, changes):
         return repr(error)
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_in_the_middle_of_a_loop_and_in_the_next_call(change):
+def keys_version(namespace):
+    return ints[(word_at(id(namespace) + objects.DICT_KEYS) + objects.KEYS_VERSION) // 4]
+
+
+def set_keys_version(names, is_numbered):
+    """CPython numbers a dict's keys when it specialises a load from it, until the next key is added."""
+    names["one more"] = None
+    for _ in range(200 if is_numbered else 0):
+        names["loop"]({})
+    assert not HAS_GIL or bool(keys_version(names)) == is_numbered
+
+
+@pytest.mark.parametrize(
+    ("change", "is_numbered"), [*((each, True) for each in CHANGES), *((each, False) for each in CHANGES[:4])]
+)
+def test_in_the_middle_of_a_loop_and_in_the_next_call(change, is_numbered):
     plain, names = {"__name__": "plain"}, {"__name__": "compiled"}
     exec(SOURCE, plain)
     exec(SOURCE, names)
     with specialised(names["loop"], {}) as (compiled, seen):
         unchanged = outcome(compiled, {})
         assert seen == {"compiled"} and fast_functions(compiled) >= {"helper", "method", "__init__"}
+        set_keys_version(names, is_numbered)
         assert outcome(compiled, {1: change}) == outcome(plain["loop"], {1: change}) != unchanged
         assert outcome(compiled, {}) == outcome(plain["loop"], {})
 

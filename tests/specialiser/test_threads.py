@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from frametools.guards import watching
+from frametools.specialiser import control
 from frametools.specialiser.program import LEVEL
 from tests.specialiser.checking import general_forms, result_in_child, specialised
 
@@ -149,3 +151,20 @@ def race(calls):
 @pytest.mark.slow
 def test_threads_that_change_what_is_in_use_crash_nothing():
     assert set(result_in_child(race, 200, PYTHONMALLOC="debug")) <= {"IndexError", "RuntimeError"}
+
+
+def count_equal(left, right, passes):
+    total = 0
+    for _ in range(passes):
+        total += left == right
+    return total
+
+
+@pytest.mark.parametrize("make", [lambda: tuple(range(5000)), lambda: "".join(["a"] * 50_000)])
+def test_long_comparisons_count_towards_the_next_poll(make, monkeypatch):
+    polls = []
+    monkeypatch.setattr(control, "let_python_run", lambda: polls.append(None))
+    monkeypatch.setattr(watching, "POLL_INTERVAL", -1)
+    with specialised(count_equal, make(), make(), 3) as (compiled, _):
+        assert compiled(make(), make(), 300) == 300
+    assert len(polls) >= 10
