@@ -12,6 +12,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import gc
 import importlib
 import importlib.util
 import json
@@ -135,6 +136,7 @@ def work(module, run, is_wanted, folder, pipe):
         if type(test).__module__ == "doctest" or not is_wanted(test.id()):
             continue
         pipe.send((test.id(), "started", ""))
+        gc.freeze()  # Many tests collect, and would go through all that has been compiled so far.
         outcome = run(test)
         pipe.send((test.id(), outcome.status, outcome.note))
 

@@ -79,7 +79,10 @@ LONG_PROGRAM = 3_000  # After so many, only comprehensions are inlined.
 SHORT_LOOP_BODY = 60  # Such a loop may be written more than once,
 LONGEST_REPEATED = 600  # until the code is so long.
 COVERS_AN_INSTRUCTION = 2  # the least that plain Python takes for one
-USUAL_COVER = 3  # It mostly takes at least so many times that.
+USUAL_COVER = 2  # It mostly takes at least so many times that.
+COVERS_A_CALL, COVERS_AN_INSTANCE = 20, 50
+CALLING_A_STUB, CATCHING = 30, 250  # what these take beyond plain Python, for each frame
+MOST_DEBT_OF_STUBS = 30 * _MICROSECOND  # Machine code is left once those outweigh the rest by so much.
 
 # Whether a loop that calls out to Python stays in machine code.
 SAVED_ON_A_NUMBER, SAVED_ON_AN_ARRAY, SAVED_ON_AN_ELEMENT = 40, 500, 0.2

@@ -231,11 +231,12 @@ class ExcerptAssembler(Assembler):
         if "NOT_TAKEN" in dis.opmap:
             self.emit("NOT_TAKEN")
 
-    def leave(self, instruction: Instruction, shape: FrameShape, number: int) -> None:
+    def leave(self, instruction: Instruction, shape: FrameShape, number: int, unbinds: bool = False) -> None:
         """Writes code that packs the state and returns it in a `Transfer`.
 
         That code makes no call. A signal handler may raise after a call, and the function's own exception
-        handlers no longer cover this point.
+        handlers no longer cover this point. Unless it `unbinds` the variables, a traceback that has been
+        saved keeps their present values alive.
         """
         self.catch = None
         if instruction.position[0]:
@@ -261,7 +262,9 @@ class ExcerptAssembler(Assembler):
                 self.emit("SWAP", 3)
                 self.emit("BINARY_OP", _ADD)  # slots (entry,)+packed
         self.emit("BINARY_OP", _ADD)
-        if Content.NULL in shape.stack and self._code.co_varnames and shape.slots[0] is Content.VALUE:
+        if unbinds:
+            self._unbind(shape)
+        elif Content.NULL in shape.stack and self._code.co_varnames and shape.slots[0] is Content.VALUE:
             self.emit("COPY", 1)  # puts the first variable back, for whoever still looks at the frame
             self.load(0)
             self._subscript()
@@ -273,6 +276,14 @@ class ExcerptAssembler(Assembler):
         self.emit("SWAP", 2)
         self._subscript()
         self.emit("RETURN_VALUE")
+
+    def _unbind(self, shape: FrameShape) -> None:
+        """A cell is shared with the next frame, and so holds nothing stale."""
+        for slot, name in enumerate(self._code.co_varnames):
+            if shape.slots[slot] is not Content.NULL and name not in self._code.co_cellvars:
+                self.load(None)
+                self.emit("STORE_FAST", slot)
+                self.emit("DELETE_FAST", slot)
 
     def _load_or_empty(self, slot: int, depth: int) -> None:
         unbound, done = object(), object()

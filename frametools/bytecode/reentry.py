@@ -214,9 +214,9 @@ class _Arrangement:
             self._out.emit("NOP")
         self._out.label(label)
 
-    def _write_exit(self, instruction: Instruction) -> None:
+    def _write_exit(self, instruction: Instruction, unbinds: bool = False) -> None:
         shape = self._shapes[instruction.offset]
-        self._out.leave(instruction, shape, len(self._exits))
+        self._out.leave(instruction, shape, len(self._exits), unbinds)
         self._exits.append((instruction.offset, shape))
 
     def _may_be_handed_over(self, instruction: Instruction) -> bool:
@@ -246,7 +246,7 @@ class _Arrangement:
             self._out.position = header.position
         self._label(header, header.offset)
         self._out.count(otherwise=last)
-        self._write_exit(header)
+        self._write_exit(header, unbinds=True)
 
     def _short_body(self, header: int) -> list[Instruction]:
         """The instructions of a loop up to its last jump back, if they are worth copying."""

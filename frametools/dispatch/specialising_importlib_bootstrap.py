@@ -246,8 +246,10 @@ class _Back(Junction):
         number, covered, error = record[:3]
         program, spells = run.program, run.owner.spells
         point = program.exits[number - 1] if number else None
-        spells.note_run(program, point, run.started, max(covered - run.covered, 0), is_over)
+        spells.note_run(program, point, run.started, covered - run.covered, is_over)
         run.covered = covered
+        if is_over:
+            spells.note_balance(run.spot, covered)
         if point is None and error is not None:
             transfer = Transfer((Raising, error))
         elif point is None:

@@ -91,6 +91,7 @@ class Spells:
         self._exits: collections.Counter[ExitPoint] = collections.Counter()
         self._knowledge: dict[Profile, object] = {}  # what was known when each was last compiled
         self._sightings: dict[Spot, object] = {}
+        self._losing: dict[Spot, int] = {}  # how often each entrance has been come to, since it began to lose
         self._misfits = self.lookups = 0
         self._are_calls_short, self._has_ended_a_call, self._ran_before = False, False, 0
 
@@ -145,7 +146,7 @@ class Spells:
 
     def _find_shortcut(self, start: Start) -> Any:
         profile = self.observer.profiles.get(id(start.code))
-        if profile is None or (program := self.programs.get(profile)) is None:
+        if profile is None or (program := self.programs.get(profile)) is None or (profile, 0) in self._losing:
             return None
         entering_for = program.quick_entering(profile)
         return entering_for and (program, Spot(profile, 0), entering_for)
@@ -153,9 +154,8 @@ class Spells:
     def note_whole_run(self, started: int, covered: int) -> None:
         time = clock() - started
         self._since, self._in_machine_code = self._since + time, self._in_machine_code + time
-        if covered > 0:
-            self._pace.account.covered += covered
-            self._covered += covered
+        self._pace.account.covered += covered if covered > 0 else 0
+        self._covered += covered
 
     def note_run(
         self, program: Specialised, point: ExitPoint | None, started: int, covered: int, is_over: bool
@@ -169,7 +169,7 @@ class Spells:
             self._in_machine_code + time,
             self._all_in_machine_code + time,
         )
-        self._pace.account.covered += covered
+        self._pace.account.covered += max(covered, 0)
         self._covered += covered
         if not is_over:
             self._crossed[self.following.depth - 1] = self._ran, None
@@ -181,6 +181,14 @@ class Spells:
             self.experience.changing |= broken
             self.shortcut = None
             self.programs = {root: each for root, each in self.programs.items() if each is not program}
+
+    def note_balance(self, entrance: Spot, covered: int) -> None:
+        """Of a whole run. If its stubs have cost more than the rest saved, that way in gets ever rarer."""
+        if covered < -payoff.MOST_DEBT_OF_STUBS:
+            self._losing.setdefault(entrance, 2)
+            self.shortcut = None
+        else:
+            self._losing.pop(entrance, None)
 
     def wants_to_leave(self, program: Specialised) -> bool:
         if not self.calls:  # It took the shortcut. The next call won't, and so its time will be counted.
@@ -214,7 +222,12 @@ class Spells:
         if not start.offset and not self.following.depth and self._handover.has_come_to_arrays(start, state):
             self._give_back()
             return None
-        self._count_time()
+        passed = self._count_time()
+        if (count := self._losing.get(spot)) is not None:
+            self._losing[spot] = count + 1
+            if count.bit_count() > 1:
+                self._in_machine_code += passed  # Compiling again wouldn't win that time back.
+                return None
         self._advance()
         if self._is_observing() and self._ran - self._looked >= payoff.BETWEEN_LOOKS:
             self._looked = self._ran
@@ -239,11 +252,12 @@ class Spells:
 
     # Stages
 
-    def _count_time(self) -> None:
+    def _count_time(self) -> int:
         now = clock()
         passed, self._counted = now - self._counted, now
         self._ran, self._since = self._ran + passed, self._since + passed
         self._pace.account.note_running(now - passed, now)
+        return passed
 
     def _enter_stage(self, stage: SpellStage) -> None:
         self._since = self._in_machine_code = self._covered = self._exits_in_stage = 0
@@ -360,6 +374,7 @@ class Spells:
             if not self._can_afford(cost):
                 self._cost = cost + draft.seconds * 1e9
                 return
+            self._losing = {}
             self.programs[root] = program = Specialised(draft)
             self._knowledge[root], self.seconds = self._all_that_is_known(), self.seconds + program.seconds
             self._sightings |= {point.spot: _sightings_at(point.spot) for point in program.exits}

@@ -19,6 +19,7 @@ from frametools.specialiser.items import (
     Virtual,
     VirtualBody,
     Wide,
+    constant_of,
 )
 from frametools.specialiser.shapes import (
     AliasShape,
@@ -151,8 +152,11 @@ def unflatten(w: PathWriter, state: PathState, shapes: Sequence[Shape], words: I
             return Wide(next(words)) if shape is WordShape.WIDE else Character(next(words))
         if isinstance(shape, AliasShape):
             return virtuals[shape.position]
-        if isinstance(shape, FixedShape):  # It may come from an earlier pass, whose constants are gone.
-            return w.constant(shape.item.constant) if isinstance(shape.item, Ref) else shape.item
+        if isinstance(
+            shape, FixedShape
+        ):  # It may come from an earlier compilation, whose constants are gone.
+            w.assumptions.keep(constant_of(shape.item))
+            return shape.item
         return None
 
     def each_of(shapes: Sequence[Shape], position: tuple[int, ...]) -> tuple[Any, ...]:

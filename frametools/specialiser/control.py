@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from frametools import payoff
 from frametools.machine.ir.model import FALSE, TRUE, Value
-from frametools.machine.rules.objects import calling
+from frametools.machine.rules.objects import calling, runs
+from frametools.machine.rules.objects.runs import RunWord
 from frametools.specialiser import holding
 from frametools.specialiser.prelude import let_python_run
 from frametools.specialiser.state import NOT_BEGUN
-from frametools.specialiser.writer import ExitCause, PathWriter
+from frametools.specialiser.writer import ExitCause, PathWriter, can_start_at
 
 
 def arrive(w: PathWriter, offset: int) -> None:
@@ -33,10 +35,13 @@ def count_work(w: PathWriter) -> Value:
 def poll(w: PathWriter) -> None:
     b = w.b
     holding.secure(w)
-    with b.when(b.lt(count_work(w), 0), is_rare=True):
-        fuel = calling.poll(b, w.run, id(let_python_run))
+    with b.when(b.lt(left := count_work(w), 0), is_rare=True):
+        fuel = calling.poll(b, w.run, left, id(let_python_run))
         w.raise_if(b.eq(fuel, 0))
         b.set(w.fuel, fuel)
+        if w.experience.stubs and can_start_at(w.frame):
+            is_losing = b.lt(runs.get(b, w.run, RunWord.COVERED), -payoff.MOST_DEBT_OF_STUBS)
+            b.jump_if(is_losing, w.exit_from(w.state.copy(), ExitCause.OTHER), is_rare=True)
     w.note_danger()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
+from frametools import payoff
 from frametools.bytecode import stubs
 from frametools.bytecode.code import Handler
 from frametools.bytecode.control import WithCleanup, with_block
@@ -120,14 +121,20 @@ def _relayed(w: PathWriter, count: int, function: Any, skipped: int = 0) -> Any:
     return function
 
 
-def _run_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int, depth: Value) -> Value:
+def _run_python(
+    w: PathWriter, function: Any, args: Sequence[Any], operands: int, depth: Value, is_a_stub: bool
+) -> Value:
     """Gives a new reference, or NULL. So many operands are about to be dropped."""
     args = [holding.boxed(w, item) if holding.word_kind(item) is None else item for item in args]
     holding.secure(w, spared=operands)
-    kinds = holding.hand_over(w, args)
-    result = calling.call_python(w.b, w.run, kinds, w.assumptions.keep(function), depth)
+    kinds, address = holding.hand_over(w, args), w.assumptions.keep(function)
+    if is_a_stub and all(holding.word_kind(each) is None for each in args):
+        # Its frame has references of its own before any Python runs.
+        result = calling.call_at_depth(w.b, w.run, address, calling.words_of(w.b, w.run), len(args), depth)
+    else:
+        result = calling.call_python(w.b, w.run, kinds, address, depth)
     w.note_danger()
-    holding.count_long_work(w)
+    holding.count_long_work(w, payoff.CALLING_A_STUB * len(w.state.frames) if is_a_stub else 0)
     return result
 
 
@@ -137,9 +144,8 @@ def call_python(w: PathWriter, function: Any, args: Sequence[Any], operands: int
     Only a stub's exception is caught here.
     """
     b = w.b
-    result = _run_python(
-        w, function, args, operands, w.depth if stub else b.add(w.depth, len(w.state.frames))
-    )
+    depth = w.depth if stub else b.add(w.depth, len(w.state.frames))
+    result = _run_python(w, function, args, operands, depth, is_a_stub=bool(stub))
     holding.give(w, operands)
     catcher = catching_frame(w.state) if stub else None
     if catcher is not None:
@@ -170,6 +176,7 @@ def _catch(w: PathWriter, depth: int) -> None:
     state = w.state
     hidden = sum(not frame.profile.is_prelude for frame in state.frames[:depth])
     exception = Ref(calling.take_exception(w.b, w.run, hidden), Hold.OWNED)
+    holding.count_long_work(w, payoff.CATCHING * len(state.frames))
     # The traceback would keep the inner frames' variables, so they stay until the exception has been handled.
     holding.secure(w, lambda ref: type(ref.hold) is Lender)
     inner = state.frames[depth + 1 :]
@@ -194,6 +201,7 @@ def _unwind(w: PathWriter, handler: Handler | None) -> None:
     state.checkpoint.raises = True
     handled = state.temporaries.pop()
     frame.stack += [handled, holding.lent(handled.items[0])]
+    holding.tell_of_handlers(w)
     frame.offset = handler.target
     arrive(w, frame.instruction.end)
 
@@ -206,7 +214,7 @@ def _leave_with_block(w: PathWriter, block: WithCleanup) -> None:
     stub = _relayed(w, len(args), prelude.leave_block)
     frame.stack.append(w.state.temporaries.pop())
     holding.tell_of_handlers(w)
-    result = _run_python(w, stub, args, 0, w.depth)
+    result = _run_python(w, stub, args, 0, w.depth, is_a_stub=True)
     made, w.state.temporaries = w.state.temporaries, holding.take(w, 1)
     holding.tell_of_handlers(w)
     holding.release(w, made)

@@ -411,11 +411,11 @@ def quietly(
     return temporary(w, result, kind)
 
 
-def count_long_work(w: PathWriter) -> None:
-    """It uses up fuel, and is no work of the interpreter's."""
+def count_long_work(w: PathWriter, loss: int = 0) -> None:
+    """It uses up fuel, and is no work of the interpreter's. Plain Python would take less time by `loss`."""
     b = w.b
     b.set(w.fuel, b.sub(b.get(w.fuel), calling.LONG_WORK))
-    runs.put(b, w.run, RunWord.COVERED, b.sub(runs.get(b, w.run, RunWord.COVERED), calling.LONG_WORK))
+    runs.put(b, w.run, RunWord.COVERED, b.sub(runs.get(b, w.run, RunWord.COVERED), calling.LONG_WORK + loss))
 
 
 # Variables that are never read again

@@ -89,7 +89,10 @@ def known_kind(w: PathWriter, item: Item) -> type | None:
 
 def kind_of(w: PathWriter, item: Item) -> type:
     """Its exact type, which is safe to compare and to hash."""
-    kind = _narrowed(w, item)
+    return comparable(_narrowed(w, item))
+
+
+def comparable(kind: type) -> type:
     meta: Any = type(kind)
     if meta.__eq__ is not type.__eq__ or meta.__hash__ is not type.__hash__:
         raise Unsupported("its metaclass compares classes in its own way")

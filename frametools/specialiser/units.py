@@ -194,6 +194,11 @@ class UnitWriter:
         merged = merging.open_merge(w, edges[0].state.frames if edges else [alone], edges, guess)
         if can_be_entered and offset:
             self.loops[offset] = merged
+            if holding.handled_exception(w) is not None:  # A call that enters here has yet to tell CPython.
+                with w.b.when(
+                    w.b.eq(runs.get(w.b, w.run, RunWord.OUTER_EXCEPTION), runs.NOT_HANDLING), is_rare=True
+                ):
+                    holding.tell_of_handlers(w)
         return merged
 
     # One instruction
@@ -208,8 +213,6 @@ class UnitWriter:
         self._arrivals = []
         state.choices, state.made, state.start, state.is_intact = {}, {}, None, True
         state.work += payoff.COVERS_AN_INSTRUCTION
-        if instruction.ops and holding.handled_exception(w) is not None:
-            holding.tell_of_handlers(w)
         if all(op.name in _ONLY_MOVE for op in instruction.ops) and not _may_be_unbound(w.frame, instruction):
             return self._go_on(begin=True)
         w.take_checkpoint()

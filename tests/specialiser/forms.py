@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import functools
 import heapq
+import itertools
 import math
 import random
 import typing
@@ -209,6 +210,7 @@ def _arrays():
 
 
 INTEGERS, FLOATS = _arrays()
+ITERATORS = [None]
 QUEUE, COUNTER = collections.deque(), collections.Counter()
 GROUPS, TALLY = collections.defaultdict(list), collections.defaultdict(int)
 
@@ -238,6 +240,14 @@ def deques(n):
         total += QUEUE.popleft() + QUEUE.pop() + len(QUEUE)
         for x in QUEUE:
             total += x
+    return total
+
+
+@form
+def combinations(n):
+    total = 0
+    for a, b in ITERATORS[0]:
+        total += a * b + n
     return total
 
 
@@ -616,6 +626,7 @@ def reset():
     GENERATOR.seed(2)
     INTEGERS[:], FLOATS[:] = _arrays()
     PLAIN.x = SLOTTED.x = 0
+    ITERATORS[0] = itertools.combinations(range(5), 2)
     cached.cache_clear()
     for each in (QUEUE, COUNTER, GROUPS, TALLY):
         each.clear()

@@ -419,6 +419,32 @@ def f(boxes):
 warm = lambda: [[[Holder([1])] for _ in range(3)]]
 real = lambda: [[[Holder([Mortal() if i == 5 else 1])] for i in range(9)]]
 """,
+    "a loop goes over one constant character": """
+def f(n):
+    return [ord(c) + i for i in range(n) for c in "a"]
+warm = real = lambda: [3]
+""",
+    "a builtin's bound method varies, and is kept": """
+import collections
+def f(n):
+    queue, out = collections.deque(range(3 * n)), []
+    for k in range(n):
+        take = queue.pop if k & 1 else queue.popleft
+        for _ in range(3): out.append(take())
+    return out
+warm = real = lambda: [4]
+""",
+    "a metaclass makes a class unhashable": """
+class Meta(type):
+    def __eq__(cls, other): return cls is other
+class Thing(metaclass=Meta):
+    def __contains__(self, x): return x > 1
+def f(n):
+    thing, total = Thing(), 0
+    for i in range(n): total += i in thing
+    return total
+warm = real = lambda: [4]
+""",
 }
 
 

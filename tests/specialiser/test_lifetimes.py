@@ -116,3 +116,22 @@ def test_a_loop_over_a_shared_iterator_is_entered():
     with forced(after_crossings=3, level=0) as seen:
         assert frametools.compile(sum_of_pairs)(values) == sum_of_pairs(values)
         assert "came back" in seen
+
+
+def drops_after_saving_an_error(count):
+    node, errors, table = Node(), [], {}
+    reference = weakref.ref(node)
+    try:
+        int("x")
+    except ValueError as error:
+        errors.append(error)
+    for n in range(count):
+        table[n & 7] = n
+    node = None
+    return reference() is None
+
+
+def test_a_saved_traceback_keeps_no_stale_variable():
+    with forced(after_crossings=3, level=0) as seen:
+        assert frametools.compile(drops_after_saving_an_error)(5000)
+        assert "came back" in seen

@@ -19,7 +19,7 @@ from frametools.native.layouts.memory import word_at
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
 from frametools.specialiser.items import NONE, UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
-from frametools.specialiser.narrowing import as_constant, choose, kind_of, seen, settled
+from frametools.specialiser.narrowing import as_constant, choose, comparable, kind_of, seen, settled
 from frametools.specialiser.observing import is_comprehension
 from frametools.specialiser.operations import access, containers
 from frametools.specialiser.operations.callees import identify, profile_for
@@ -167,7 +167,7 @@ def _call_some_builtin(
 
 
 def _construct(w: PathWriter, cls: type, args: list[Any], names: Sequence[str], operands: int) -> None:
-    if w.lookup(type(cls), "__call__") is not vars(type)["__call__"]:
+    if w.lookup(type(comparable(cls)), "__call__") is not vars(type)["__call__"]:
         raise Unsupported("its metaclass has a say")
     new, start = w.lookup(cls, "__new__"), w.lookup(cls, "__init__")
     is_named_tuple = (

@@ -277,16 +277,19 @@ def _among_integers(w: PathWriter, key: Item, container: Item) -> Value | None:
     return w.b.any(w.b.eq(numbers[0].value, each.value) for each in numbers[1:])
 
 
+def _as_field(w: PathWriter, item: Any) -> Any:
+    """An integer gets its value, so that a call can pass the tuple in words. It keeps its object too."""
+    if isinstance(item, Scalar | Mixed):
+        return settled(w, item)
+    found = settled(w, item) if seen(w, item) == (Sighting(int),) else item
+    return found if isinstance(found, Ref) else item
+
+
 @operation("build")
 def _build(w: PathWriter, arg: tuple[type, int]) -> None:
     kind, count = arg
     if kind is tuple or kind is slice:
-        operands = [
-            settled(w, each)
-            if isinstance(each, Scalar | Mixed) or seen(w, each) == (Sighting(int),)
-            else each
-            for each in w.operands(count)
-        ]
+        operands = [_as_field(w, each) for each in w.operands(count)]
         holding.take(w, count)
         fields = operands + [NONE] * (3 - count if kind is slice else 0)
         w.frame.stack.append(

@@ -74,6 +74,9 @@ def call_function(
     once_checked()
     taken, temporaries = holding.take(w, operands), w.state.temporaries
     w.attempt.fast.add(w.spot)
+    w.state.work += payoff.COVERS_A_CALL + (
+        payoff.COVERS_AN_INSTANCE if ending is CallEnding.CONSTRUCT else 0
+    )
     w.state.frames.append(Activation(profile, slots, [], ending=ending))
     w.state.temporaries = []
     holding.release(w, [*taken, *temporaries])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from typing import Any
 
 from frametools.machine.ir.model import Value
@@ -28,6 +29,9 @@ _SAMPLES: list[Any] = [{}, {}.keys(), {}.values(), {}.items(), set(), frozenset(
 _SAMPLES += [[], (), "", "é", b"", bytearray(), range(0)]
 _QUIET_ITERABLES = {type(each) for each in _SAMPLES}
 _QUIET_ITERATORS: set[type] = {type(iter(each)) for each in _SAMPLES} | {LIST_REVERSED}
+# These have made tuples of what they were given, and take only from those.
+_QUIET_ITERATORS |= {itertools.product, itertools.permutations, itertools.combinations, itertools.repeat}
+_QUIET_ITERATORS.add(itertools.combinations_with_replacement)
 _OF_PAIRS: type = type(iter({}.items()))
 
 

@@ -246,7 +246,7 @@ def _measure_depth(b: Builder, run: Value) -> None:
 
 
 @Subroutine
-def _call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
+def call_at_depth(b: Builder, run: Value, function: Value, args: Value, count: Value, depth: Value) -> Value:
     """Compiled calls have no frames, so they count against the recursion limit only while Python runs."""
     thread = get(b, run, RunWord.THREAD)
 
@@ -267,7 +267,7 @@ def call_python(b: Builder, run: Value, kinds: Value, function: Value, depth: Va
     """Gives NULL if it raises."""
     count = _box_words(b, run, kinds)
     b.return_if(b.eq(count, _NO_MEMORY), 0)
-    result = _call_at_depth(b, run, function, words_of(b, run), count, depth)
+    result = call_at_depth(b, run, function, words_of(b, run), count, depth)
     _release_words(b, run, count)
     return result
 
@@ -331,14 +331,15 @@ _F_TRACE = "f_trace"
 
 
 @saving_registers
-def poll(b: Builder, run: Value, function: Value) -> Value:
+def poll(b: Builder, run: Value, left: Value, function: Value) -> Value:
     """Looks at the clock, and now and then calls a Python function. That runs handlers and other threads."""
     fuel = planned(b, run, PlanWord.FUEL)
-    put(b, run, RunWord.COVERED, b.add(get(b, run, RunWord.COVERED), fuel))
+    put(b, run, RunWord.COVERED, b.add(get(b, run, RunWord.COVERED), b.sub(fuel, left)))
+    put(b, run, RunWord.FUEL, fuel)
     time = now(b, reserve(b, 2))
     b.return_if(b.lt(time, get(b, run, RunWord.NEXT_POLL)), fuel)
     put(b, run, RunWord.NEXT_POLL, b.add(time, planned(b, run, PlanWord.INTERVAL)))
-    result = _call_at_depth(b, run, function, 0, 0, 0)
+    result = call_at_depth(b, run, function, 0, 0, 0)
     b.perform(c_function("Py_DecRef"), result)
     return b.select(b.eq(result, 0), 0, fuel)
 
@@ -391,7 +392,7 @@ def finish(b: Builder, run: Value, depth: Value, kinds: Value) -> Value:
     put(b, run, RunWord.EXIT, 0)
     b.return_if(b.eq(record, 0), 0)
     b.write(args, 0, "item", record)
-    answer = _call_at_depth(b, run, get(b, run, RunWord.HANDLER), args, 1, depth)
+    answer = call_at_depth(b, run, get(b, run, RunWord.HANDLER), args, 1, depth)
     release(b, run, record)
     b.return_if(b.eq(answer, 0), 0)
     with b.when(b.eq(b.read(answer, objects.TYPE, "type"), id(tuple))):

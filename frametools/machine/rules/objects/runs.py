@@ -24,7 +24,7 @@ class RunWord(enum.IntEnum):
     THREAD = enum.auto()  # the thread's state
     OWNER = enum.auto()  # Without a GIL, the objects that this thread has made bear this number.
     FUEL = enum.auto()  # the work that may be done before the next poll
-    COVERED = enum.auto()  # the work that was done before the last one
+    COVERED = enum.auto()  # the work that was done before the last one, less what stubs have cost
     NEXT_POLL = enum.auto()
     IS_STALE = enum.auto()  # Python may have run since the facts were last checked.
     DEEPEST = enum.auto()  # the depth of calls that the recursion limit allows

@@ -105,9 +105,17 @@ def dict_search(pattern: str) -> Subroutine:
 
 @Subroutine
 def name_place(b: Builder, table: Value, name: Value) -> Value:
-    """For an exact string, and a dict that has no other keys. It spares most programs `dict_search`."""
+    """For an interned string. It spares most programs `dict_search`, as few namespaces have other keys."""
     keys = b.read(table, objects.DICT_KEYS, "keys")
-    gives_up(b)(has_only_strings(b, keys))
+    with b.when(b.not_(has_only_strings(b, keys)), is_rare=True):
+        with b.count(0, b.read(keys, objects.KEYS_ENTRIES, "keys")) as index:
+            entry = b.add(first_entry(b, keys), b.mul(index, 24))
+            held, is_alike = (
+                b.read(entry, 8, "item"),
+                b.eq(b.read(entry, 0, "keys"), b.read(name, objects.STR_HASH, "hash")),
+            )
+            b.return_if(b.op("and", is_alike, b.ne(held, 0)), b.select(b.eq(held, name), b.add(entry, 16), 0))
+        b.return_if(TRUE, NOWHERE)
     return _string_place(b, table, keys, name)
 
 

@@ -1,0 +1,54 @@
+"""Machine code that would be slower than plain Python is left, even inside one long call."""
+
+import pytest
+
+from frametools.dispatch.spells import Spells
+from tests.specialiser.checking import specialised
+
+
+def look_up_all(table, count):
+    total = 0
+    for n in range(count):
+        try:
+            total += table[n % 100]
+        except KeyError:
+            total -= 1
+    return total
+
+
+MOSTLY_THERE, MOSTLY_MISSING = dict.fromkeys(range(1, 100), 2), {0: 2}
+
+
+@pytest.mark.parametrize(("table", "leaves"), [(MOSTLY_THERE, False), (MOSTLY_MISSING, True)])
+def test_a_loop_is_left_if_it_mostly_catches(table, leaves):
+    with specialised(look_up_all, table, 200) as (compiled, seen):
+        assert compiled(table, 2000) == look_up_all(table, 2000)
+    assert ("left" in seen) == leaves
+
+
+def two_loops(table, count):
+    missing = total = 0
+    for n in range(count):
+        try:
+            table[n]
+        except KeyError:
+            missing += 1
+    for n in range(count):
+        total += table.get(n, n)
+    return missing, total
+
+
+def test_a_loop_that_loses_is_seldom_entered_and_the_next_one_still_is(monkeypatch):
+    balances, note_balance = [], Spells.note_balance
+    monkeypatch.setattr(Spells, "note_balance", lambda *args: balances.append(args[2]) or note_balance(*args))
+    with specialised(two_loops, MOSTLY_MISSING, 5) as (compiled, _):
+        assert compiled(MOSTLY_MISSING, 20_000) == two_loops(MOSTLY_MISSING, 20_000)
+    assert max(balances[:-1]) < 0 < balances[-1] and len(balances) < 20
+
+
+def test_a_key_that_is_no_string_costs_the_globals_nothing():
+    names = {"__name__": "odd", 1: 2, "STEP": 3}
+    exec("def total(n):\n    return sum(abs(i) * STEP for i in range(n))", names)
+    with specialised(names["total"], 3) as (compiled, seen):
+        assert compiled(4) == 18
+    assert "left" not in seen
