@@ -136,12 +136,17 @@ def row(name, figures):
 
 def summarise(results, has_pypy):
     print()
-    for each in ["compiled", "pypy"] if has_pypy else ["compiled"]:
+    peers = ["compiled", "pypy"] if has_pypy else ["compiled"]
+    for each in peers:
         speeds = {name: figures["plain"] / figures[each] for name, figures in results.items()}
         show(f"plain / {each}, geometric mean of {len(speeds)}", geometric_mean(speeds.values()))
         if heavy := [speeds[name] for name in CLASS_HEAVY if name in speeds]:
             show(f"plain / {each}, geometric mean of the {len(heavy)} class-heavy", geometric_mean(heavy))
         show(f"plain / {each}, the worst: {min(speeds, key=speeds.get)}", min(speeds.values()))
+    for module in dict.fromkeys(CASES[name].__module__ for name in results):
+        rows = [figures for name, figures in results.items() if CASES[name].__module__ == module]
+        means = [geometric_mean(row["plain"] / row[each] for row in rows) for each in peers]
+        print(f"{module.rpartition('.')[2]:26}{len(rows):9}" + "".join(f"{mean:9.2f}x" for mean in means))
     delays = {name: figures["compiling"] for name, figures in results.items()}
     slowest = max(delays, key=delays.get)
     print(f"compiling: median {median(delays.values()):.2f} s, worst {delays[slowest]:.2f} s ({slowest})")

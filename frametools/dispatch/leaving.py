@@ -164,9 +164,8 @@ class Gate(Junction):
         if self._pace is not None:
             self._pace.account.note_running(countdown.started, now)
         is_due = time >= wanted and self._since_entering >= self._patience * wanted and self._may_pay()
-        if is_due and (
-            self._takes_any_state or are_unshared(state, self._entry.start.shape.slots.count(Content.VALUE))
-        ):
+        variables = self._entry.start.shape.slots.count(Content.VALUE)
+        if is_due and (self._takes_any_state or are_unshared(state, variables)):
             self._entered = now
             return Transfer((self._entry, state))
         return Transfer((self._entry.counting(), state))

@@ -152,9 +152,7 @@ def unflatten(w: PathWriter, state: PathState, shapes: Sequence[Shape], words: I
             return Wide(next(words)) if shape is WordShape.WIDE else Character(next(words))
         if isinstance(shape, AliasShape):
             return virtuals[shape.position]
-        if isinstance(
-            shape, FixedShape
-        ):  # It may come from an earlier compilation, whose constants are gone.
+        if isinstance(shape, FixedShape):  # It may come from an earlier compilation.
             w.assumptions.keep(constant_of(shape.item))
             return shape.item
         return None

@@ -2,7 +2,7 @@
 
 At most places, all the paths have arrived before any code follows. A loop's header is *open*: its shapes have
 to be guessed before the jumps back are seen. If one of those doesn't fit, the guess is widened for the next
-pass.
+attempt.
 """
 
 from __future__ import annotations

@@ -281,12 +281,8 @@ def set_handled(b: Builder, run: Value, exception: Value) -> None:
     b.return_if(b.op("and", b.eq(exception, 0), b.not_(is_handling)), 0)
     b.perform(c_function("Py_IncRef"), exception)
     b.write(place, 0, "item", b.select(b.eq(exception, 0), outer, exception))
-    put(
-        b,
-        run,
-        RunWord.OUTER_EXCEPTION,
-        b.select(b.eq(exception, 0), runs.NOT_HANDLING, b.select(is_handling, outer, old)),
-    )
+    saved = b.select(b.eq(exception, 0), runs.NOT_HANDLING, b.select(is_handling, outer, old))
+    put(b, run, RunWord.OUTER_EXCEPTION, saved)
     with b.when(is_handling):
         b.perform(c_function("Py_DecRef"), old)
 

@@ -93,12 +93,8 @@ def place_in_dict(b: Builder, table: Value, hint: Value, run: Value) -> Operand:
 def _place_by_name(b: Builder, table: Value, hint: Value) -> Value:
     """If the place is no entry's, the hint gets a number that will be found wrong."""
     place = name_place(b, table, b.read(hint, 0, "hint"))
-    b.write(
-        hint,
-        8,
-        "hint",
-        b.op("lshr", b.sub(place, first_entry(b, b.read(table, objects.DICT_KEYS, "keys"))), 4),
-    )
+    first = first_entry(b, b.read(table, objects.DICT_KEYS, "keys"))
+    b.write(hint, 8, "hint", b.op("lshr", b.sub(place, first), 4))
     return place
 
 
