@@ -95,9 +95,7 @@ def _ask(one: Any, name: str, other: Any) -> Any:
         (vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None
     )
     repeats = name == "rmul" and getattr(found, "__objclass__", None) in _REPEATED
-    if repeats and not hasattr(
-        type(other), "__index__"
-    ):  # The operator has other words for it than the method.
+    if repeats and not hasattr(type(other), "__index__"):  # The operator complains in other words.
         return _blank_for(other) * one
     return NotImplemented if found is None else found.__get__(one, type(one))(other)
 

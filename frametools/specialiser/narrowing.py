@@ -61,9 +61,8 @@ def choose(w: PathWriter, key: object, options: Sequence[T], test: Callable[[T],
         w.state.choices[key] = index + 1
         w.frame.step -= 1
 
-    if (
-        index + 1 < len(options) and w.frame.step > 0
-    ):  # Only an operation can start again, and no call's ending.
+    # Only an operation can start again, and the ending of a call can't.
+    if index + 1 < len(options) and w.frame.step > 0:
         w.fork(w.b.not_(test(options[index])), try_the_next)
     else:
         w.require(test(options[index]))
