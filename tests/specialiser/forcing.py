@@ -10,6 +10,7 @@ from frametools.dispatch import handing_over, spells, tiers
 from frametools.guards import watching
 from frametools.machine.ir.model import FALSE, TRUE
 from frametools.specialiser import program
+from frametools.specialiser.units import UnitWriter
 from frametools.specialiser.writer import ExitCause, PathWriter
 
 _COUNTER = array.array("q", [0])
@@ -33,17 +34,17 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     """
     seen, crossings, _COUNTER[0] = set(), [0], 0
     require, note_run, cross = PathWriter.require, spells.Spells.note_run, spells.Spells.cross
-    take_checkpoint = PathWriter.take_checkpoint
 
     def failing_require(w, condition):
         if condition not in (TRUE, FALSE) and w.active == TRUE and not w.is_general:
             condition = w.b.op("and", condition, w.b.not_(_leave_now_and_then(w, 3 * leaving_every + 2)))
         require(w, condition)
 
-    def leaving_checkpoint(w):
-        is_new = w.state.start is None and w.frame.step == -1 and not w.is_general
-        take_checkpoint(w)
-        if is_new and w.state.start is not None and w.attempt.instructions % 3 == leaving_every % 3:
+    def leaving_before(unit, note=UnitWriter._note_sightings):
+        """At an instruction's start. A checkpoint that is taken later may follow the making of an object."""
+        note(unit)
+        w = unit.w
+        if w.state.start is not None and w.attempt.instructions % 3 == leaving_every % 3:
             w.b.jump_if(
                 _leave_now_and_then(w, 3 * leaving_every + 2), w.exit_from(w.state.start, ExitCause.OTHER)
             )
@@ -104,7 +105,8 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
     ]
     if leaving_every:
         patches += [
-            mock.patch.multiple(PathWriter, require=failing_require, take_checkpoint=leaving_checkpoint),
+            mock.patch.object(PathWriter, "require", failing_require),
+            mock.patch.object(UnitWriter, "_note_sightings", leaving_before),
             mock.patch.object(program, "FUEL", 1),
             mock.patch.object(watching, "POLL_INTERVAL", -1),
         ]
