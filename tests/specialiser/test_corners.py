@@ -445,6 +445,17 @@ def f(n):
     return total
 warm = real = lambda: [4]
 """,
+    "the trace function is saved and put back": """
+import sys
+def quietly(x):
+    saved = sys.gettrace()
+    sys.settrace(None)
+    sys.settrace(saved)
+    return x
+def f(n):
+    return [quietly(i) + (lambda: 1)() for i in range(n)]
+warm = real = lambda: [3]
+""",
 }
 
 

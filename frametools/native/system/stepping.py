@@ -25,6 +25,16 @@ _NUMBERS = itertools.count(1)
 _UNDER_WAY: set[Stepping] = set()
 
 
+class _Owner(tuple[object, ...]):
+    """In 3.11 `sys.gettrace` gives this. A program may put it back later, and CPython then calls it."""
+
+    __slots__ = ()
+
+    def __call__(self, *event: object) -> None:
+        if sys.gettrace() is self:
+            sys.settrace(None)
+
+
 class Stepping:
     """`callback` is the address of machine code, which gets `owner` first.
 
@@ -35,8 +45,8 @@ class Stepping:
     finds that the tool has been freed meanwhile, as a `ValueError` tells, has nothing left to do.
     """
 
-    def __init__(self, callback: int, owner: object, meet: Callable[[CodeType], object]) -> None:
-        self._callback, self._owner, self._meet = callback, owner, meet
+    def __init__(self, callback: int, owner: tuple[object, ...], meet: Callable[[CodeType], object]) -> None:
+        self._callback, self._owner, self._meet = callback, _Owner(owner), meet
         self._tool: int | None = None
         self._name = f"frametools {next(_NUMBERS)}"  # It mustn't free a tool that a later one has taken.
         self._codes: list[CodeType] = []
