@@ -1,5 +1,6 @@
 """Machine code that would be slower than plain Python is left, even inside one long call."""
 
+import numpy as np
 import pytest
 
 from frametools.dispatch.spells import Spells
@@ -44,6 +45,14 @@ def test_a_loop_that_loses_is_seldom_entered_and_the_next_one_still_is(monkeypat
     with specialised(two_loops, MOSTLY_MISSING, 5) as (compiled, _):
         assert compiled(MOSTLY_MISSING, 20_000) == two_loops(MOSTLY_MISSING, 20_000)
     assert max(balances[:-1]) < 0 < balances[-1] and len(balances) < 20
+
+
+@pytest.mark.parametrize(("number", "goes_back"), [(int, False), (np.int64, True)])
+def test_a_function_that_loses_goes_back_to_the_tracer_if_it_uses_numpy(number, goes_back):
+    table = {0: number(2)}
+    with specialised(look_up_all, table, 200) as (compiled, _):
+        assert compiled(table, 2000) == look_up_all(table, 2000)
+    assert ("no fast form" in compiled.cache_clear.__self__.handover.refusal) == goes_back
 
 
 def test_a_key_that_is_no_string_costs_the_globals_nothing():

@@ -18,7 +18,7 @@ def never_called():
 
 def made():
     """No code that it includes is run, so any address will do for the callback."""
-    return Stepping(c_function("Py_IsInitialized"), None, lambda code: None)
+    return Stepping(c_function("Py_IsInitialized"), (), lambda code: None)
 
 
 def tools():
