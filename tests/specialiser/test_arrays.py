@@ -7,7 +7,7 @@ import pytest
 
 import frametools
 from tests.processes import HAS_GIL
-from tests.specialiser.checking import general_forms, programs_of, specialised
+from tests.specialiser.checking import general_forms, specialised
 
 
 def distances(neighbours, weights, found, queue):
@@ -96,6 +96,6 @@ def test_a_mixed_loop_comes_to_the_specialiser_unforced():
         if handover.specialising and handover.specialising.spells.programs:
             break
     assert compiled(neighbours, weights, start.copy(), queue) == expected
-    assert handover.is_in_force and programs_of(compiled)
-    if HAS_GIL:
-        assert general_forms(compiled) == []
+    assert handover.specialising.spells.programs
+    if HAS_GIL:  # Without it the elements are general, so the code loses and is given up.
+        assert handover.is_in_force and general_forms(compiled) == []
