@@ -3,8 +3,8 @@
 docs/architecture.md explains it. Each part imports only from those before it.
 
     recording.py, profiles.py, observing.py   which instructions run, and on what types
-    passing_on.py          which variables had better keep their numbers' objects
     items.py, state.py     what stands for values and frames while code is being written
+    passing_on.py          which variables had better keep their numbers' objects
     shapes.py              what is known of those where paths meet
     assumptions.py         the facts that the code relies on
     lessons.py             what one try at compiling teaches the next

@@ -6,9 +6,9 @@ So such a variable keeps the number's object too. A wrong guess costs some time 
 
 from __future__ import annotations
 
-import functools
 from types import CodeType
 
+from frametools.bytecode.cache import per_code
 from frametools.bytecode.flow import stack_shapes
 from frametools.bytecode.lowering import Instruction, lower
 from frametools.bytecode.operations import stack_effect
@@ -52,7 +52,7 @@ def _keeps(profile: Profile, instruction: Instruction, depth: int) -> bool:
     return name in _KEEPING or (name == "build" and arg[0] is not slice)
 
 
-@functools.lru_cache(maxsize=256)
+@per_code
 def _uses_of_variables(code: CodeType) -> dict[int, list[tuple[Instruction, int]]]:
     """By slot, each instruction that is the first to use what has been loaded, and the operand's depth."""
     instructions, stacks = lower(code).instructions, stack_shapes(code)
