@@ -37,6 +37,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _LONGEST_CHAIN = 2000
+_MOST_OF_A_BUSY_TASK = 32  # Frames. Each one more means that all of them are confirmed again.
 _LONGEST_LINE = _MOST_LINES = 2**16
 _SEARCHED_FOR_TASKS = 2**29  # Bytes. Every report on an asyncio program pays for this search.
 
@@ -117,7 +118,22 @@ class OutsideProgram(Program):
     def awaits(self, coroutine: Value) -> list[Frame]:
         # A task may end, and a new one put its coroutine at the same address, at the same instruction.
         owner = self._reader.so_far()
-        return self._reader.confirmed(lambda: self._awaits(coroutine, owner))
+
+        def outermost(count: int) -> list[Frame]:
+            return self._reader.confirmed(lambda: self._awaits(coroutine, owner, count))
+
+        try:
+            return outermost(_LONGEST_CHAIN)
+        except Unreadable:
+            if self._reader.is_still:
+                raise
+        # The inner frames of a busy task come and go, and its outer ones stay.
+        frames = outermost(1)
+        while len(frames) < _MOST_OF_A_BUSY_TASK:
+            if len(more := attempt(outermost, len(frames) + 1) or []) <= len(frames):
+                break
+            frames = more
+        return frames
 
     def routine_of(self, function: Value) -> Routine:
         return self._frames.routine((function.get("__code__") or function).address)
@@ -289,7 +305,7 @@ class OutsideProgram(Program):
     def _has_moved(self, stack: FrameChain, has_run: Callable[[], bool]) -> bool:
         return (has_run() or self._reader.pages is not None) and stack.has_changed()
 
-    def _awaits(self, awaited: Value | int | None, owner: Iterable[Seen]) -> list[Frame]:
+    def _awaits(self, awaited: Value | int | None, owner: Iterable[Seen], most: int) -> list[Frame]:
         frames: list[Frame] = []
         frame: GeneratorFrame | None = None
         first = 0  # The address of what that frame awaits, which may be a wrapper.
@@ -307,10 +323,14 @@ class OutsideProgram(Program):
                 frame.awaited = first
             if (frame := self._frames.of_generator(awaited, frame)) is None:
                 break
-            if running := self._called_from(frame):
-                return [*frames, *running]
             frame.found_by = owner
             frames.append(frame)
+            if running := self._called_from(frame):
+                # It is shown where the thread had it, but its values can still be read once it has given way.
+                frame.link, frame.offset = running[0].link, running[0].offset
+                return [*frames, *running[1:]]
+            if len(frames) == most:
+                break
             awaited, first = frame.delegate(), 0
         return frames
 

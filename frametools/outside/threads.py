@@ -15,7 +15,7 @@ from frametools.outside.reader import Reader, Seen
 _MOST_INTERPRETERS = 1024
 _MOST_THREADS = 2**16
 _DEEPEST_STACK = 2**17
-_ATTEMPTS = 20
+_ATTEMPTS, _MOST_ATTEMPTS = 20, 200
 _OWNERS = range(5)
 _THREAD_STATE_SIZE = 512  # At most, up to 3.12.
 _GIL_SIZE = 208  # So many bytes take in both of its conditions, in every version.
@@ -141,24 +141,31 @@ class FrameChain:
         return found[::-1]
 
     def _steady_links(self) -> list[Link]:
-        """The chain, once two readings agree on it. If none do, the outer part that the last two share."""
+        """The chain, once two readings agree on it. If none do, the outer part that the last two share.
+
+        Most readings of a thread that keeps entering coroutines are torn, and some find no frame at all. So
+        that it isn't left out, it is read on until two have anything in common.
+        """
+        if self._reader.is_still:
+            links = attempt(self._links)
+            self._is_whole = links is not None
+            return links or []
         earlier: list[Link] = []
         shared: list[Link] = []
         torn: list[Link] = []
-        for number in range(_ATTEMPTS):
-            try:
-                links = self._links()
-            except Unreadable:
-                if self._reader.is_still:
-                    break
+        has_frames = False
+        for number in range(_MOST_ATTEMPTS):
+            if number >= _ATTEMPTS and (shared or not has_frames):
+                break
+            found = attempt(self._links)
+            has_frames |= found != []
+            if not found or self._looks_torn(found[0], found[-1]):
+                torn = torn if found is None else found
                 continue
-            if links and not self._reader.is_still and self._looks_torn(links[0], links[-1]):
-                torn = links
-                continue
-            common = _common_part(links, earlier)
-            if self._reader.is_still or (number and len(common) == len(links) == len(earlier)):
-                return links
-            earlier, shared = links, common or shared
+            common = _common_part(found, earlier)
+            if len(common) == len(found) == len(earlier):
+                return found
+            earlier, shared = found, common or shared
         self._is_whole = False
         return shared if earlier else torn  # If it always looks so, then that is how it is.
 

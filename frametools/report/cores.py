@@ -10,7 +10,7 @@ from frametools.outside.program import OutsideProgram
 from frametools.outside.symbols import find_runtime
 from frametools.report.c_frames import CFrameReader
 from frametools.report.collect import report_on
-from frametools.report.model import FaultRecord, Report, Stack
+from frametools.report.model import CFrameRecord, FaultRecord, FrameRecord, Report, Stack
 from frametools.report.wording import SIGNAL_FRAME, c_frame
 
 # Those that leave a core, by Linux's numbers. A core that a debugger made has SIGSTOP, or none.
@@ -43,11 +43,12 @@ def report_on_core(
         reader = CFrameReader(report, program)
         if cause := _FATAL_SIGNALS.get(image.signal):
             stack, address = reader.add(image.signalled_thread), image.faulting_address
+            handled = reader.handled_fault(image.signalled_thread)
             if address is None and cause in _BAD_ACCESSES:  # A handler may have raised the signal again.
-                address = reader.handled_fault(image.signalled_thread)
+                address, handled = handled, None
             stack.fault, stack.is_idle = FaultRecord(cause, address), False
             report.stacks.sort(key=lambda each: each is not stack)
-            report.notes[:0] = _obituary(stack, stack.fault)
+            report.notes[:0] = _obituary(stack, stack.fault, handled)
         for stack in report.stacks:  # Only its C frames can say whether such a thread was waiting.
             stack.is_blocked_in_c = stack.kind == "thread" and not (stack.waiting_for or stack.holds_gil)
         if native:
@@ -56,19 +57,36 @@ def report_on_core(
     return report
 
 
-def _obituary(stack: Stack, fault: FaultRecord) -> list[str]:
-    """The signal, and the innermost frames from when it first came."""
+def _obituary(stack: Stack, fault: FaultRecord, handled: int | None) -> list[str]:
+    """The signal, and the innermost frames from when it first came.
+
+    `handled` is the address of an earlier fault, if it was that one's handler that died. faulthandler's often
+    does, as it reads the frames of threads that are still running, and the earlier fault is the one to mend.
+    """
     at = "" if fault.address is None else f" at address {fault.address:#x}"
     where = (
         f"thread {stack.name}" if stack.frames else f"thread {stack.name}, which was running no Python code"
     )
+    sentences = [f"The process died of {fault.signal}{at}, in {where}."]
     called = (stack.frames[-1].c_frames if stack.frames else stack.c_frames)[::-1]
     names = [each.function for each in called]
     handler = names[: names.index(SIGNAL_FRAME) + 1] if SIGNAL_FRAME in names else []
+    if handler and handled is not None:
+        if path := _path(called[: len(handler) - 1], []):
+            sentences.append(f"It was in {path}.")
+        first = _path(called[len(handler) :], stack.frames)
+        place = f", in {first}" if first else ""
+        return [*sentences, f"It was handling an earlier fault at address {handled:#x}{place}."]
     if "raise" in handler and "abort" not in handler:  # It only passed the signal on, as faulthandler's does.
         del called[: len(handler)]
+    if path := _path(called, stack.frames):
+        sentences.append(f"It was in {path}.")
+    return sentences
+
+
+def _path(called: list[CFrameRecord], frames: list[FrameRecord]) -> str:
+    """A few C frames, innermost first, and the user's Python frame that called them."""
     path = [c_frame(each) for each in called if not each.plumbing][:_FEW]
-    for frame in [each for each in stack.frames if not each.library][-1:] or stack.frames[-1:]:
+    for frame in [each for each in frames if not each.library][-1:] or frames[-1:]:
         path.append(f"{frame.function} ({os.path.basename(frame.location.filename)}:{frame.location.lineno})")
-    death = f"The process died of {fault.signal}{at}, in {where}."
-    return [death, f"It was in {', under '.join(path)}."] if path else [death]
+    return ", under ".join(path)

@@ -162,17 +162,22 @@ def _entry_for(thread: Thread, known: dict[int, _Known]) -> _Known | None:
 
 
 def _asyncio_task(program: Program, task: Value) -> StackView | None:
+    """What changes as a task wakes is confirmed by itself, so that a busy task is listed without it."""
     if task.as_a(str, "_state") != "PENDING":
         return None
     coroutine = task.at("_coro")
     name, frames = label(task.as_a(str, "_name")), programs_part(program.awaits(coroutine))
-    waiter, is_pending = _awaited_by(task)
+    waiter, is_pending = attempt(program.confirmed, partial(_awaited_by, task)) or (None, False)
     if waiter is None and any(map(runs_a_cell, frames)):  # The cell is shown as its thread's.
         return None
     view = StackView("task", name, task.address, frames, None, task, task.at("_loop"), waiter, is_pending)
     view.is_cancelled = _is_true(task.get("_num_cancels_requested"))
-    view.is_running = waiter is None and _is_true(coroutine.get("cr_running"))
+    view.is_running = waiter is None and _is_running(program, coroutine)
     return view
+
+
+def _is_running(program: Program, coroutine: Value) -> bool:
+    return bool(attempt(program.confirmed, lambda: _is_true(coroutine.get("cr_running"))))
 
 
 def _is_true(flag: Value | None) -> bool:
@@ -192,8 +197,8 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
     def read(task: Value) -> StackView:
         name, coroutine = label(task.as_a(str, "name")), task.at("coro")
         view = StackView("task", name, task.address, programs_part(program.awaits(coroutine)), value=task)
-        view.is_running = _is_true(coroutine.get("cr_running"))
-        if progress := attempt(_progress_of, task):
+        view.is_running = _is_running(program, coroutine)
+        if progress := attempt(program.confirmed, partial(_progress_of, task)):
             view.loop, (view.steps, view.is_pending) = task.get("_runner"), progress
         return view
 

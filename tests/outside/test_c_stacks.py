@@ -237,6 +237,32 @@ def test_damage_to_stacks_and_tables_ends_quietly(blocked):
     assert False in ends
 
 
+def core_of_crash(probe, folder, setup, call):
+    is_unlimited = resource.getrlimit(resource.RLIMIT_CORE)[1] == resource.RLIM_INFINITY
+    if not is_unlimited or not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
+        pytest.skip("this machine writes no cores to the working directory")
+    source = f"""
+        import faulthandler, os, probe, resource
+        resource.setrlimit(resource.RLIMIT_CORE, [resource.RLIM_INFINITY] * 2)
+        {setup}
+        def has_joined():
+            with open(f"/proc/self/task/{{os.getpid()}}/syscall") as file:
+                number, *arguments = file.read().split()
+            return number == "202" and arguments[3] == "0x0"  # A wait for the GIL has a timeout.
+        def parse():
+            while not has_joined():  # faulthandler may crash on the frames of a thread that runs.
+                time.sleep(0.001)
+            {call}
+        print(flush=True)
+        start(parse, name="parser").join()
+    """
+    path = script(probe, source, "crash.py")
+    with running_small(sys.executable, path, cwd=folder, stderr=subprocess.DEVNULL) as process:
+        process.wait(60)
+    (core,) = folder.glob("core*")
+    return core
+
+
 @pytest.mark.parametrize(
     "setup, call, address, innermost",
     [
@@ -248,22 +274,7 @@ def test_damage_to_stacks_and_tables_ends_quietly(blocked):
     ids=["fault", "raised again", "sent", "no Python"],
 )
 def test_a_core_opens_with_the_fault(probe, tmp_path, setup, call, address, innermost):
-    is_unlimited = resource.getrlimit(resource.RLIMIT_CORE)[1] == resource.RLIM_INFINITY
-    if not is_unlimited or not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
-        pytest.skip("this machine writes no cores to the working directory")
-    source = f"""
-        import faulthandler, probe, resource
-        resource.setrlimit(resource.RLIMIT_CORE, [resource.RLIM_INFINITY] * 2)
-        {setup}
-        def parse():
-            {call}
-        print(flush=True)
-        start(parse, name="parser").join()
-    """
-    path = script(probe, source, "crash.py")
-    with running_small(sys.executable, path, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
-        process.wait(60)
-    (core,) = tmp_path.glob("core*")
+    core = core_of_crash(probe, tmp_path, setup, call)
     report = report_on_core(str(core), None, mask=True)
     faulted, *others = report.stacks
     at = f" at address {address:#x}" if address else ""
@@ -288,3 +299,15 @@ def test_a_core_opens_with_the_fault(probe, tmp_path, setup, call, address, inne
         )
         assert report.notes[1].startswith("It was in store") == bool(address)
     core.unlink()
+
+
+def test_a_handler_that_crashed_does_not_hide_the_first_fault(probe, tmp_path):
+    core = core_of_crash(probe, tmp_path, "", "probe.run('crash_in_handler')")
+    death, place, earlier = report_on_core(str(core), None, mask=True).notes[:3]
+    core.unlink()
+    assert death == "The process died of SIGSEGV at address 0x1238, in thread parser."
+    assert place == "It was in faulty_handler (probe.so)."
+    assert earlier.startswith(
+        "It was handling an earlier fault at address 0x1234, in store (probe.so), under"
+    )
+    assert "under parse (crash.py:" in earlier

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from frametools import UnreadableProcessError
+from frametools.frames.values import Unreadable
 from frametools.outside.images.paused import Pages
 from frametools.outside.images.process import ProcessImage
+from frametools.outside.threads import FrameChain
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.model import Finding
 from tests.processes import output_of
@@ -50,18 +52,41 @@ def test_a_hot_loop_has_its_position_and_is_marked(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_task_that_keeps_waking_has_its_values(tmp_path):
-    source = """
-        import asyncio
+@pytest.mark.parametrize(("library", "seconds"), [("asyncio", 1e-4), ("asyncio", 1e-7), ("trio", 1e-7)])
+def test_a_task_that_keeps_waking_has_its_values(tmp_path, library, seconds):
+    pytest.importorskip(library)
+    source = f"""
+        import {library}
         async def beat(peers):
             print("ready", flush=True)
             while True:
-                await asyncio.sleep(0.0001)
-        asyncio.run(beat(["north", "south"]))
+                await {library}.sleep({seconds})
+        peers = ["north", "south"]
+        {"asyncio.run(beat(peers))" if library == "asyncio" else "trio.run(beat, peers)"}
     """
+    name = "Task-1" if library == "asyncio" else "__main__.beat"
     with running(sys.executable, script(tmp_path, source)) as process:
-        tasks = [stacks_of(report_on(process.pid))["Task-1"] for _ in range(5)]
-    assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 5
+        tasks = [stacks_of(report_on(process.pid))[name] for _ in range(3)]
+    assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 3
+
+
+@pytest.mark.parametrize(
+    "misreadings", [[[], []], [None, []], [None, []] * 15], ids=["empty", "both", "many"]
+)
+def test_a_busy_thread_is_listed_although_readings_miss_its_frames(tmp_path, monkeypatch, misreadings):
+    """Up to 3.12 the way to its frames leads through its C stack, which may hold anything by then."""
+
+    def links(chain):
+        found = next(vars(chain).setdefault("misreadings", iter(misreadings)), real(chain))
+        if found is None:
+            raise Unreadable("nothing is there")
+        return found
+
+    real = FrameChain._links
+    monkeypatch.setattr(FrameChain, "_links", links)
+    monkeypatch.setattr(ProcessImage, "activity", lambda self, thread=None: None)  # It never seems to rest.
+    with running(sys.executable, script(tmp_path, COUNTING)) as process:
+        assert stacks_of(report_on(process.pid))["MainThread"]["frames"][0]["function"] == "<module>"
 
 
 def test_a_pause_gives_the_values_of_one_moment(tmp_path):
