@@ -40,7 +40,7 @@ setup: $(VENV)/has-test
 
 linters: $(VENV)/has-lint
 
-# The slow part of `setup`. It leaves the project out, so several interpreters can do it at once.
+# The slow part of `setup`. It leaves the project out, so it can run beside another interpreter's `setup`.
 libraries: $(VENV)/created
 	$(RUN) -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*project["dependencies"], *project["optional-dependencies"]["test"], sep="\n")' \
 		>$(VENV)/libraries.txt
