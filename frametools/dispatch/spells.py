@@ -125,7 +125,9 @@ class Spells:
         self._count_time()
         self._are_calls_short = start is not None and self._ran - self._ran_before < payoff.LONGEST_SPELL
         self._has_ended_a_call = True
-        if self._losing and self._covered < 0 and self._has_seen_arrays():  # The tracer may do better.
+        is_losing = self._losing and self._covered < 0
+        if is_losing and any(each.has_seen_module("numpy") for each in [*self.programs]):
+            # The tracer may do better with the arrays.
             return self._give_back("Too much of what it does has no fast form.")
         is_whole = start is not None and self.stage is SpellStage.OBSERVING and spell == self._spell_began
         if is_whole and (self._is_hot() or self._pace.is_explaining):
@@ -145,9 +147,6 @@ class Spells:
             and self._since >= payoff.ENTERING_MACHINE_CODE * 5
         ):
             self._pace.account.has_spent = True  # Such a call tells nothing of what the later ones will take.
-
-    def _has_seen_arrays(self) -> bool:
-        return any(each.has_seen_module("numpy") for each in [*self.programs][:1])
 
     def _find_shortcut(self, start: Start) -> Any:
         profile = self.observer.profiles.get(id(start.code))

@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from frametools.guards.writer import GENUINE_BUILTINS
 from frametools.machine.rules.objects.facts import (
     ANY_VALUE,
     OF_THIS_TYPE,
@@ -25,6 +26,9 @@ from frametools.native.layouts import objects
 from frametools.native.layouts.memory import word_at
 from frametools.specialiser.items import UNKNOWN
 from frametools.specialiser.shapes import is_plain
+
+# The functions below have to run whatever builtins the program has patched.
+globals()["__builtins__"] = GENUINE_BUILTINS
 
 ABSENT: Any = object()
 _MOST_ROWS = 2_000

@@ -154,6 +154,7 @@ def _pack(shape: Shape, values: Sequence[Any], index: int, words: list[Any], var
         for at, field in enumerate(shape.fields):
             _pack(field, fields, at, words, variables)
         return
+    # This counts the value's references, so it comes before a variable holds one more.
     is_missed = isinstance(shape, RemainsShape) and not _dies_unnoticed(values, index)
     value = values[index]
     if isinstance(shape, MaybeShape):

@@ -16,6 +16,7 @@ from typing import Any
 from frametools.bytecode.transfers import by_subscript, uninterrupted
 from frametools.guards.values import message_name
 from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.specialiser.assumptions import ABSENT, found_in
 from frametools.specialiser.prelude import BINARY_METHODS
 from frametools.specialiser.state import CallEnding
 
@@ -91,13 +92,14 @@ def _blank_for(value: Any) -> Any:
 
 
 def _ask(one: Any, name: str, other: Any) -> Any:
-    found = next(
-        (vars(base)[f"__{name}__"] for base in type(one).__mro__ if f"__{name}__" in vars(base)), None
-    )
+    found = found_in(type(one), f"__{name}__")
     repeats = name == "rmul" and getattr(found, "__objclass__", None) in _REPEATED
     if repeats and not hasattr(type(other), "__index__"):  # The operator complains in other words.
         return _blank_for(other) * one
-    return NotImplemented if found is None else found.__get__(one, type(one))(other)
+    if found is ABSENT:
+        return NotImplemented
+    bind = found_in(type(found), "__get__")
+    return (found if bind is ABSENT else bind(found, one, type(one)))(other)
 
 
 def _operated(result: Any, left: Any, right: Any, symbol: str, tried: str) -> Any:

@@ -95,7 +95,10 @@ def test_a_mixed_loop_comes_to_the_specialiser_unforced():
         assert compiled(neighbours, weights, start.copy(), queue) == expected
         if handover.specialising and handover.specialising.spells.programs:
             break
-    assert compiled(neighbours, weights, start.copy(), queue) == expected
     assert handover.specialising.spells.programs
-    if HAS_GIL:  # Without it the elements are general, so the code loses and is given up.
+    for _ in range(3):
+        assert compiled(neighbours, weights, start.copy(), queue) == expected
+    if HAS_GIL:
         assert handover.is_in_force and general_forms(compiled) == []
+    else:  # The elements are general, so the code loses and is given up.
+        assert not handover.is_in_force and "has no fast form" in handover.refusal

@@ -376,6 +376,23 @@ def f(v, xs):
     return out
 warm = real = lambda: [V(), [1, [2]]]
 """,
+    "a method declines, and the reflected one is no function": """
+class V:
+    def __add__(self, o): return 1 if type(o) is int else NotImplemented
+class Answer:
+    def __call__(self, o): return "answered"
+class Callable:
+    __radd__ = Answer()
+class Barred:
+    __radd__ = None
+def f(v, xs):
+    out = []
+    for x in xs:
+        try: out.append(v + x)
+        except TypeError as e: out.append(str(e))
+    return out
+warm = real = lambda: [V(), [1, Callable(), Barred()]]
+""",
     "parts die in order, up to one that has a finalizer": """
 import collections, weakref
 log, Pair = [], collections.namedtuple("Pair", "left right")

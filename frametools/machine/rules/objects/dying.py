@@ -26,7 +26,7 @@ from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.system.foreign import c_function
 
 _DEEPEST = 3  # tuples inside tuples
-_COMMONEST = (int, float, str)
+DYING_QUIETLY = (int, float, str)  # These are the commonest types whose death runs no Python code.
 
 
 def release(b: Builder, run: Value, target: Operand) -> None:
@@ -46,7 +46,7 @@ def release_if_any(b: Builder, run: Value, target: Value) -> None:
 @saving_registers
 def _free(b: Builder, run: Value, target: Value) -> None:
     with b.leavable() as is_quiet:
-        b.break_if(is_among(b, type_of(b, target), _COMMONEST), is_quiet)
+        b.break_if(is_among(b, type_of(b, target), DYING_QUIETLY), is_quiet)
         b.break_if(
             b.ne(_empty(b, target, _DEEPEST, runs.planned(b, run, PlanWord.MOST_EMPTIED)), 0), is_quiet
         )
@@ -85,7 +85,7 @@ def _empty(b: Builder, target: Value, depth: Value, most: Value) -> int:
     with b.count(0, count) as done:
         place = b.add(items, b.mul(b.sub(b.sub(count, 1), done), 8))
         item = b.read(place, 0, "item")
-        with b.when(is_unshared(b, item)), b.when(b.not_(is_among(b, type_of(b, item), _COMMONEST))):
+        with b.when(is_unshared(b, item)), b.when(b.not_(is_among(b, type_of(b, item), DYING_QUIETLY))):
             need(b.ne(_empty(b, item, b.sub(depth, 1), most), 0))
         b.write(place, 0, "item", 0)
         with when_last(b, item):

@@ -17,7 +17,7 @@ from frametools.machine.rules.objects.comparing import (
     parts_in,
     quick_order,
 )
-from frametools.machine.rules.objects.dying import release
+from frametools.machine.rules.objects.dying import DYING_QUIETLY, release
 from frametools.machine.rules.objects.numbers import TOO_LARGE, give_up_if_null, int_value
 from frametools.machine.rules.objects.references import (
     PLAIN_TYPES,
@@ -121,9 +121,7 @@ def replace_slice(b: Builder, run: Value, items: Value, low: Value, high: Value,
     count, first = b.sub(high, low), b.add(list_items(b, items), b.mul(low, 8))
     with b.leavable() as may_run_python:
         with b.count(0, count) as index:
-            b.break_if(
-                b.not_(is_among(b, type_of(b, _item(b, first, index)), (int, float, str))), may_run_python
-            )
+            b.break_if(b.not_(is_among(b, type_of(b, _item(b, first, index)), DYING_QUIETLY)), may_run_python)
         is_another_list = b.op("and", has_type(b, source, list), b.ne(source, items))
         b.break_if(b.not_(is_another_list), may_run_python)
         with b.when(b.ne(length_of(b, source), count)):
