@@ -70,6 +70,7 @@ SPECIALISING_AN_INSTRUCTION, COMPILING_AN_IR_INSTRUCTION = 800 * _MICROSECOND, 5
 # Calls from real bytecode are followed so deep, and into so many functions, to find the work that is hot.
 DEEPEST_FOLLOWED, MOST_FOLLOWED = 24, 32
 LOOKING_AT_A_CALLEE = 2 * _MICROSECOND
+DEAREST_CROSSING = 150 * _MICROSECOND  # of a call that is followed, if its arguments have to be noted
 WORTH_FOLLOWING = 100 * _MICROSECOND  # After a shorter call, the next few of that function aren't.
 
 # What the specialiser inlines. Sizes count the instructions that have been seen to run.

@@ -168,7 +168,10 @@ class Gate(Junction):
         if is_due and (self._takes_any_state or are_unshared(state, variables)):
             self._entered = now
             return Transfer((self._entry, state))
-        return Transfer((self._entry.counting(), state))
+        excerpt = self._entry.counting()
+        if excerpt.function is None and self._pace is not None:
+            self._pace.account.has_spent = True  # Writing it takes milliseconds, which no later call will.
+        return Transfer((excerpt, state))
 
     @override
     def throwing(self, state: State, error: BaseException) -> Transfer:

@@ -367,7 +367,8 @@ class _Adapter:
 class _Callee:
     """A function that is followed.
 
-    Following takes microseconds, so short calls are followed ever more rarely.
+    Following takes microseconds, so short calls are followed ever more rarely. Their time is counted without
+    ours, or a call would seem worth following just because it is followed.
     """
 
     def __init__(self, owner: Specialising, function: FunctionType) -> None:
@@ -389,7 +390,10 @@ class _Callee:
                 (self._crossing, binder_for(function)(*args, **kwargs) + (function.__closure__ or ()))
             )
             del args, kwargs
-            left, started = (thread_state() + objects.RECURSION_LEFT) // 4, clock()
+            left, started = (
+                (thread_state() + objects.RECURSION_LEFT) // 4,
+                clock() - spells.following.overhead,
+            )
             try:
                 spells.following.depth = depth + 1
                 ints[left] += _OWN_FRAMES
@@ -397,7 +401,7 @@ class _Callee:
             finally:
                 ints[left] -= _OWN_FRAMES
                 spells.following.depth = depth
-                is_short = clock() - started < payoff.WORTH_FOLLOWING
+                is_short = clock() - spells.following.overhead - started < payoff.WORTH_FOLLOWING
                 self._to_skip[depth] = self._patience[depth] = (
                     min(2 * self._patience[depth] + 1, _MOST_SKIPPED) if is_short else 0
                 )

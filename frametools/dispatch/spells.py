@@ -51,6 +51,7 @@ class SpellStage(enum.Enum):
 
 class _Following(threading.local):
     depth = 0  # of the calls that are being followed
+    overhead = 0  # the most that this thread's crossings and exits are likely to have taken
 
 
 def original_of(function: Any) -> Any:
@@ -179,6 +180,7 @@ class Spells:
             self._crossed[self.following.depth - 1] = self._ran, None
         if point is None:
             return
+        self.following.overhead += payoff.DEAREST_EXIT
         self._exits[point] += 1
         self._exits_in_stage += 1
         if point.cause is ExitCause.FACT and (broken := {*program.assumptions.broken()}):
@@ -216,6 +218,7 @@ class Spells:
 
     def cross(self, start: Start, state: State) -> tuple[Specialised, Spot, list[Any]] | None:
         """Real bytecode is at that start. Gives the machine code that it may enter, with the values."""
+        self.following.overhead += payoff.DEAREST_CROSSING
         if not self.calls or not self._handover.is_in_force or (profile := self._profile(start)) is None:
             return None
         if profile.globals is not start.scopes[0] or not rounds_to_nearest():

@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 from frametools.machine.ir.builder import Builder
 from frametools.machine.ir.model import Value
+from frametools.machine.rules.objects.numbers import give_up_if_null
 from frametools.machine.rules.objects.references import acquire, length_of, list_items
-from frametools.machine.rules.objects.routines import Need, Subroutine, gives_up, locking
+from frametools.machine.rules.objects.routines import Need, Subroutine, api, gives_up, locking
 
 # It takes the builder, a `Need`, the object and some words, and gives the place.
 Finder = Callable[..., Value]
@@ -32,9 +33,20 @@ def field_place(b: Builder, need: Need, owner: Value, offset: Value) -> Value:
     return b.add(owner, offset)
 
 
+@Subroutine
+def _load_list_item(b: Builder, items: Value, position: Value) -> Value:
+    """The API reads a list without its lock, which is most of what the other routines cost."""
+    gives_up(b)(b.op("ult", position, length_of(b, items)))
+    found = api(b, "PyList_GetItemRef", items, position)
+    give_up_if_null(b, found)  # Another thread may have shortened the list.
+    return found
+
+
 @functools.cache
 def loading(find: Finder, words: int) -> Subroutine:
     """It takes the object and so many words, and gives a new reference."""
+    if find is list_place:
+        return _load_list_item
 
     def load(b: Builder, *args: Value) -> Value:
         found = b.read(find(b, gives_up(b), *args), 0, "item")
