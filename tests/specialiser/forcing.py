@@ -80,6 +80,7 @@ def forced(leaving_every=0, *, after_crossings=None, unreliable=False, compilati
         "HOT_INSTRUCTION": 0,
         "BEFORE_CHANGING_OVER": 0,
         "WORTH_FOLLOWING": 0,
+        "DEAREST_CROSSING": 0,
         "WAITING_FOR_AN_END": 0,
     }
     figures |= {

@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
+import frametools
+from frametools import payoff
+from frametools.dispatch import specialising_importlib_bootstrap as specialising
 from frametools.dispatch.spells import Spells
 from tests.specialiser.checking import specialised
+from tests.specialiser.forcing import forced
 
 
 def look_up_all(table, count):
@@ -53,6 +57,36 @@ def test_a_function_that_loses_goes_back_to_the_tracer_if_it_uses_numpy(number, 
     with specialised(look_up_all, table, 200) as (compiled, _):
         assert compiled(table, 2000) == look_up_all(table, 2000)
     assert ("no fast form" in compiled.cache_clear.__self__.handover.refusal) == goes_back
+
+
+def leaf(n):
+    return abs(n) and leaf(0)
+
+
+def branch(n):
+    return leaf(n) + leaf(n + 1)
+
+
+def tree(count):
+    total = 0
+    for n in range(count):
+        total += branch(n)
+    return total
+
+
+def test_a_call_that_is_long_only_for_being_followed_is_followed_ever_more_rarely(monkeypatch):
+    """By the clock of this test, nothing takes any time but a crossing."""
+    figures = {name: getattr(payoff, name) for name in ("WORTH_FOLLOWING", "DEAREST_CROSSING")}
+    crossed = []
+    with forced(), monkeypatch.context() as patch:
+        cross = Spells.cross
+        patch.setattr(Spells, "cross", lambda *args: crossed.append(args[1].code) or cross(*args))
+        patch.setattr(Spells, "may_follow", lambda self: True)
+        patch.setattr(specialising, "clock", lambda: len(crossed) * figures["WORTH_FOLLOWING"])
+        for name, figure in figures.items():
+            patch.setattr(payoff, name, figure)
+        assert frametools.compile(tree)(1000) == tree(1000)
+    assert 3 < crossed.count(branch.__code__) < 15
 
 
 def test_a_key_that_is_no_string_costs_the_globals_nothing():
