@@ -169,7 +169,7 @@ class Gate(Junction):
             self._entered = now
             return Transfer((self._entry, state))
         excerpt = self._entry.counting()
-        if excerpt.function is None and self._pace is not None:
+        if excerpt.code is None and self._pace is not None:
             self._pace.account.has_spent = True  # Writing it takes milliseconds, which no later call will.
         return Transfer((excerpt, state))
 

@@ -93,6 +93,17 @@ def test_machine_code_that_proves_slower_is_dropped(bench, function, steps):
     assert "run as plain Python" in str(frametools.explain(compiled, np.arange(4.0), steps, bench.time))
 
 
+def test_a_trial_of_plain_python_leaves_out_the_writing_of_its_excerpts(bench, monkeypatch):
+    def slow_prepare(excerpt, state, prepare=entries.Excerpt.prepare):
+        bench.extra += 20_000_000 if excerpt.code is None else 0
+        return prepare(excerpt, state)
+
+    monkeypatch.setattr(entries.Excerpt, "prepare", slow_prepare)
+    compiled, bench.ratio = frametools.compile(smooth), 1.5
+    bench.relative_time(compiled, 5000, calls=10)
+    assert bench.entered and bench.relative_time(compiled, 5000, calls=20) < 1.1
+
+
 @pytest.mark.parametrize("function", [smooth, settle])
 def test_short_calls_after_long_ones_are_plain_and_long_ones_after_those_are_not(bench, function):
     compiled = frametools.compile(function)
