@@ -60,6 +60,7 @@ class Frame(Scope):
     offset: int
     readable = True
     can_tear = False  # Whether a struct may change in the middle of being copied.
+    has_unread_callees = False  # It is a coroutine's, and those that it awaits came and went too quickly.
 
     @property
     def point(self) -> Point:

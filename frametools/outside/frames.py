@@ -94,7 +94,7 @@ class Frames:
         if not self._is_unfinished(generator.address):
             return None
         frame = GeneratorFrame(self, self.link(generator.address + self._in_generator))
-        frame.awaiter, frame.awaited = awaiter, 0
+        frame.awaiter, frame.awaited, frame.has_unread_callees = awaiter, 0, False
         return frame
 
     def has_its_generator(self, link: Link) -> bool:
@@ -286,7 +286,7 @@ class ThreadFrame(RemoteFrame):
 
 
 class GeneratorFrame(RemoteFrame):
-    __slots__ = ("awaited", "awaiter")
+    __slots__ = ("awaited", "awaiter", "has_unread_callees")
     awaiter: GeneratorFrame | None  # The frame through which it was found.
     awaited: int  # The address of what it awaited when the next frame was found through it.
 

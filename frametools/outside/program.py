@@ -125,7 +125,7 @@ class OutsideProgram(Program):
         try:
             return outermost(_LONGEST_CHAIN)
         except Unreadable:
-            if self._reader.is_still:
+            if self.is_still:
                 raise
         # The inner frames of a busy task come and go, and its outer ones stay.
         frames = outermost(1)
@@ -330,6 +330,7 @@ class OutsideProgram(Program):
                 frame.link, frame.offset = running[0].link, running[0].offset
                 return [*frames, *running[1:]]
             if len(frames) == most:
+                frame.has_unread_callees = most < _LONGEST_CHAIN
                 break
             awaited, first = frame.delegate(), 0
         return frames

@@ -173,6 +173,8 @@ class _Survey:
             stack.moved = view.thread.has_moved()
         elif view.waiter:
             stack.awaiting, stack.moved = self._awaiting(view), view.has_run()
+        else:
+            stack.moved = view.is_busy
 
     def _awaiting(self, task: StackView) -> str | None:
         def read() -> str | None:

@@ -44,7 +44,7 @@ def report_on_core(
         if cause := _FATAL_SIGNALS.get(image.signal):
             stack, address = reader.add(image.signalled_thread), image.faulting_address
             handled = reader.handled_fault(image.signalled_thread)
-            if address is None and cause in _BAD_ACCESSES:  # A handler may have raised the signal again.
+            if image.was_sent and cause in _BAD_ACCESSES:  # A handler may have raised the signal again.
                 address, handled = handled, None
             stack.fault, stack.is_idle = FaultRecord(cause, address), False
             report.stacks.sort(key=lambda each: each is not stack)

@@ -6,13 +6,15 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from frametools.frames.values import Unreadable, Value, attempt
 from frametools.frames.views import Frame, Program, Thread
 from frametools.report.model import StackKind
 from frametools.report.notebooks import runs_a_cell
 from frametools.report.wording import label
+
+T = TypeVar("T")
 
 _MOST = 2**20
 _ATTEMPTS = 10
@@ -34,6 +36,7 @@ class StackView:
     is_pending: bool = False  # A task has yet to be woken.
     is_cancelled: bool = False
     is_running: bool = False  # It is a task or a greenlet whose frames are also a thread's.
+    is_busy: bool = False  # It is a task that wakes too often for its wait or its inner frames to be read.
     steps: int | None = None  # How often a trio task has given way to the others.
 
     def position(self) -> tuple[tuple[int, int], ...]:
@@ -44,8 +47,8 @@ class StackView:
         """Whether it has run since it was listed."""
         if self.thread:
             return self.thread.has_run()
-        if self.value is None:
-            return False
+        if self.value is None or self.is_busy:
+            return self.is_busy
         try:
             if self.kind == "greenlet":
                 return not all(frame.is_unmoved() for frame in self.frames)
@@ -167,13 +170,21 @@ def _asyncio_task(program: Program, task: Value) -> StackView | None:
         return None
     coroutine = task.at("_coro")
     name, frames = label(task.as_a(str, "_name")), programs_part(program.awaits(coroutine))
-    waiter, is_pending = attempt(program.confirmed, partial(_awaited_by, task)) or (None, False)
+    wait = _wait_of(program, frames, partial(_awaited_by, task))
+    if wait is None and program.is_still:
+        raise Unreadable("the task is damaged")
+    waiter, is_pending = wait or (None, False)
     if waiter is None and any(map(runs_a_cell, frames)):  # The cell is shown as its thread's.
         return None
     view = StackView("task", name, task.address, frames, None, task, task.at("_loop"), waiter, is_pending)
-    view.is_cancelled = _is_true(task.get("_num_cancels_requested"))
+    view.is_busy, view.is_cancelled = wait is None, _is_true(task.get("_num_cancels_requested"))
     view.is_running = waiter is None and _is_running(program, coroutine)
     return view
+
+
+def _wait_of(program: Program, frames: list[Frame], read: Callable[[], T]) -> T | None:
+    """None unless all the task's frames are known, as one that is missing may have a timeout on the wait."""
+    return None if frames and frames[-1].has_unread_callees else attempt(program.confirmed, read)
 
 
 def _is_running(program: Program, coroutine: Value) -> bool:
@@ -198,8 +209,10 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
         name, coroutine = label(task.as_a(str, "name")), task.at("coro")
         view = StackView("task", name, task.address, programs_part(program.awaits(coroutine)), value=task)
         view.is_running = _is_running(program, coroutine)
-        if progress := attempt(program.confirmed, partial(_progress_of, task)):
+        if progress := _wait_of(program, view.frames, partial(_progress_of, task)):
             view.loop, (view.steps, view.is_pending) = task.get("_runner"), progress
+        elif not program.is_still:
+            view.is_busy = task.get("_schedule_points") is not None  # A release of trio may lack it.
         return view
 
     def listed() -> list[Value]:

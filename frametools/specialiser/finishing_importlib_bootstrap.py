@@ -98,6 +98,8 @@ def _ask(one: Any, name: str, other: Any) -> Any:
         return _blank_for(other) * one
     if found is ABSENT:
         return NotImplemented
+    if one is None:  # `__get__` would take it for no instance, and bind nothing.
+        return found(one, other)
     bind = found_in(type(found), "__get__")
     return (found if bind is ABSENT else bind(found, one, type(one)))(other)
 

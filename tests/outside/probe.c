@@ -30,6 +30,9 @@ KEPT static void handler(int number) { take_mutex(); }
 KEPT void handle_signal(void) { signal(SIGUSR2, handler); raise(SIGUSR2); }
 KEPT static void faulty_handler(int number) { nowhere[1] = 1; }
 KEPT void crash_in_handler(void) { signal(SIGSEGV, faulty_handler); store(); }
+/* The processor gives no address for one that no process could have. */
+KEPT static void wild_handler(int number) { *(volatile int *)0xdddddddddddddddd = 1; }
+KEPT void go_wild_in_handler(void) { signal(SIGSEGV, wild_handler); store(); }
 KEPT void recurse(int depth) { if (depth) recurse(depth - 1); else take_mutex(); }
 KEPT void go_deep(void) { recurse(100); }
 POINTED void smash(void) { ((void *volatile *)__builtin_frame_address(0))[1] = (char *)spin + 1; take_mutex(); }
@@ -44,7 +47,7 @@ static struct { const char *name; void (*function)(void); } actions[] = {
 #define ACTION(name) {#name, name},
     ACTION(wait_for_mutex) ACTION(spin) ACTION(store) ACTION(send_signal) ACTION(fixed_frame) ACTION(varying_frame)
     ACTION(handle_signal) ACTION(go_deep) ACTION(mangled) ACTION(smash) ACTION(push_arguments)
-    ACTION(crash_in_handler)
+    ACTION(crash_in_handler) ACTION(go_wild_in_handler)
 };
 
 static void *action_named(PyObject *name) {

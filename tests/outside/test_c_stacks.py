@@ -301,12 +301,16 @@ def test_a_core_opens_with_the_fault(probe, tmp_path, setup, call, address, inne
     core.unlink()
 
 
-def test_a_handler_that_crashed_does_not_hide_the_first_fault(probe, tmp_path):
-    core = core_of_crash(probe, tmp_path, "", "probe.run('crash_in_handler')")
+@pytest.mark.parametrize(
+    "action, at, handler",
+    [("crash_in_handler", " at address 0x1238", "faulty_handler"), ("go_wild_in_handler", "", "wild_handler")],
+)
+def test_a_handler_that_crashed_does_not_hide_the_first_fault(probe, tmp_path, action, at, handler):
+    core = core_of_crash(probe, tmp_path, "", f"probe.run({action!r})")
     death, place, earlier = report_on_core(str(core), None, mask=True).notes[:3]
     core.unlink()
-    assert death == "The process died of SIGSEGV at address 0x1238, in thread parser."
-    assert place == "It was in faulty_handler (probe.so)."
+    assert death == f"The process died of SIGSEGV{at}, in thread parser."
+    assert place == f"It was in {handler} (probe.so)."
     assert earlier.startswith(
         "It was handling an earlier fault at address 0x1234, in store (probe.so), under"
     )

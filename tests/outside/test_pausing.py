@@ -12,6 +12,7 @@ from frametools import UnreadableProcessError
 from frametools.frames.values import Unreadable
 from frametools.outside.images.paused import Pages
 from frametools.outside.images.process import ProcessImage
+from frametools.outside.program import OutsideProgram
 from frametools.outside.threads import FrameChain
 from frametools.report.findings.diagnosis import Diagnosis
 from frametools.report.model import Finding
@@ -70,8 +71,42 @@ def test_a_task_that_keeps_waking_has_its_values(tmp_path, library, seconds):
     assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 3
 
 
-@pytest.mark.parametrize(
-    "misreadings", [[[], []], [None, []], [None, []] * 15], ids=["empty", "both", "many"]
+def test_a_task_whose_inner_frames_were_missed_is_in_no_deadlock(tmp_path, monkeypatch):
+    """Its timeout is in one of those."""
+    source = """
+        import asyncio
+        async def patiently(other):
+            async with asyncio.timeout(600):
+                await other
+        async def second(lock):
+            print("ready", flush=True)
+            async with lock:
+                pass
+        async def first(lock):
+            async with lock:
+                await patiently(asyncio.create_task(second(lock)))
+        asyncio.run(first(asyncio.Lock()))
+    """
+
+    def awaits(program, *args):
+        frames = real(program, *args)
+        if len(frames) > 1 and frames[0].routine.name == "first":
+            raise Unreadable("they keep changing")
+        return frames
+
+    real = OutsideProgram._awaits
+    with running(sys.executable, script(tmp_path, source)) as process:
+        until(lambda: is_asleep(process.pid))
+        monkeypatch.setattr(OutsideProgram, "_awaits", awaits)
+        monkeypatch.setattr(ProcessImage, "activity", lambda self, thread=None: None)
+        report = report_on(process.pid)
+    task = stacks_of(report)["Task-1"]
+    assert [frame["function"] for frame in task["frames"]] == ["first"]
+    assert task["moved"] and task["waiting_for"] is None
+    assert {each["kind"] for each in report["findings"]} <= {"blocked"}
+
+
+@pytest.mark.parametrize("misreadings", [[[], []], [None, []], [None, []] * 15], ids=["empty", "both", "many"]
 )
 def test_a_busy_thread_is_listed_although_readings_miss_its_frames(tmp_path, monkeypatch, misreadings):
     """Up to 3.12 the way to its frames leads through its C stack, which may hold anything by then."""

@@ -393,6 +393,35 @@ def f(v, xs):
     return out
 warm = real = lambda: [V(), [1, Callable(), Barred()]]
 """,
+    "a method that has had an effect declines None": """
+class V:
+    def __init__(self, answers): self.answers, self.asked = answers, 0
+    def __eq__(self, o):
+        self.asked += 1
+        return False if self.answers else NotImplemented
+    __ne__ = __lt__ = __add__ = __eq__
+def f(vs, x):
+    out = []
+    for v in vs:
+        out.append((v == x, v != x))
+        try: out.append(v < x)
+        except TypeError as e: out.append(str(e))
+        try: out.append(v + x)
+        except TypeError as e: out.append(str(e))
+    return out, [v.asked for v in vs]
+warm = lambda: [[V(True)] * 3, None]
+real = lambda: [[V(True), V(False)], None]
+""",
+    "a method of None is bound across an exit": """
+def f(things, x):
+    out = []
+    for thing in things:
+        same = x.__eq__
+        out.append(same(thing if thing is None else thing + 1))
+    return out
+warm = lambda: [[None, None], None]
+real = lambda: [[None, 1], None]
+""",
     "parts die in order, up to one that has a finalizer": """
 import collections, weakref
 log, Pair = [], collections.namedtuple("Pair", "left right")

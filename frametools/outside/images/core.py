@@ -43,6 +43,7 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
     signal: int
     signalled_thread: int
     faulting_address: int | None
+    was_sent: bool  # A program sent the signal, and the processor didn't bring it on.
 
     def __init__(self, path: str, executable: str | None = None) -> None:
         require_linux()
@@ -67,6 +68,7 @@ class CoreImage(Image, contextlib.AbstractContextManager["CoreImage"]):
                 signal, code, address = _SIGNAL_INFO.unpack_from(notes.get(_NT_SIGINFO, bytes(128)))
                 is_fault = signal == self.signal and signal in _FAULTS and code in _CODES_OF_FAULTS
                 self.faulting_address = address if is_fault else None
+                self.was_sent = code < _CODES_OF_FAULTS.start
             except UnreadableProcessError:
                 raise
             except Exception as error:  # A damaged file can trip its parser in any way.

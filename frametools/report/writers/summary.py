@@ -50,6 +50,8 @@ class _Crowd(NamedTuple):
             doing = f"{is_} running, and {has} not yielded to the event loop"
         elif stack.awaiting or stack.kind == "greenlet":
             doing = f"{is_} suspended"
+        elif stack.moved:
+            doing = f"{is_} busy"
         else:
             doing = f"{is_} ready to run"
         doing += f" (in {in_c})" if stack.is_blocked_in_c and (in_c := _c_functions(stack)) else ""
