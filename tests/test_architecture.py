@@ -190,10 +190,12 @@ def test_the_package_obeys(check):
     assert faults == []
 
 
+@pytest.mark.portable
 def test_no_modules_import_each_other():
     assert dict(circles(parsed())) == {}
 
 
+@pytest.mark.portable
 def test_no_two_classes_share_a_name():
     assert namesakes(parsed()) == {}
 

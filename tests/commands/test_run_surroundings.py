@@ -219,6 +219,21 @@ def test_sigusr1_reports_and_sigterm_reports_and_ends(tmp_path, case):
     assert reports[-1]["stacks"][0]["frames"][-1]["location"]["source"] == line
 
 
+def test_a_second_sigterm_may_interrupt_the_handler_of_the_first(tmp_path):
+    source = """if True:
+        import signal
+        from frametools.report.triggers import monitoring, supervising
+        def start(work, real=supervising.BackgroundThread):
+            signal.raise_signal(signal.SIGTERM)
+            real(work)
+        supervising.BackgroundThread = start
+        print(flush=True)
+        monitoring._hold_main_thread(signal.SIGTERM, None)
+    """
+    with started(tmp_path, source) as process:
+        assert len(process.stderr.readlines()) == 1 and process.wait() == -signal.SIGTERM
+
+
 @pytest.mark.parametrize("main_waits", [True, False])
 def test_ctrl_c_shows_every_thread(tmp_path, main_waits):
     source = f"""\

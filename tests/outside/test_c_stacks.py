@@ -303,7 +303,10 @@ def test_a_core_opens_with_the_fault(probe, tmp_path, setup, call, address, inne
 
 @pytest.mark.parametrize(
     "action, at, handler",
-    [("crash_in_handler", " at address 0x1238", "faulty_handler"), ("go_wild_in_handler", "", "wild_handler")],
+    [
+        ("crash_in_handler", " at address 0x1238", "faulty_handler"),
+        ("go_wild_in_handler", "", "wild_handler"),
+    ],
 )
 def test_a_handler_that_crashed_does_not_hide_the_first_fault(probe, tmp_path, action, at, handler):
     core = core_of_crash(probe, tmp_path, "", f"probe.run({action!r})")

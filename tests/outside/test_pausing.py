@@ -106,7 +106,8 @@ def test_a_task_whose_inner_frames_were_missed_is_in_no_deadlock(tmp_path, monke
     assert {each["kind"] for each in report["findings"]} <= {"blocked"}
 
 
-@pytest.mark.parametrize("misreadings", [[[], []], [None, []], [None, []] * 15], ids=["empty", "both", "many"]
+@pytest.mark.parametrize(
+    "misreadings", [[[], []], [None, []], [None, []] * 15], ids=["empty", "both", "many"]
 )
 def test_a_busy_thread_is_listed_although_readings_miss_its_frames(tmp_path, monkeypatch, misreadings):
     """Up to 3.12 the way to its frames leads through its C stack, which may hold anything by then."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from _thread import LockType
+from functools import partial
 
 from frametools.native.system.calls import swap_action
 from frametools.native.system.handlers import require_stubs
 from frametools.native.system.unpatched import sleep, system
 from frametools.report.triggers import spawning
-from frametools.report.triggers.background import BackgroundThread
+from frametools.report.triggers.background import BackgroundThread, held_lock
 from frametools.report.triggers.destination import Settings
 from frametools.report.triggers.faults import report_fatal_errors
 from frametools.report.triggers.ignoring import pass_on_ignoring
@@ -61,6 +63,7 @@ class _WorkerMonitor(Monitor):
 class _ProgramMonitor(_WorkerMonitor):
     def __init__(self, settings: Settings) -> None:
         self._is_terminating = False
+        self._ending: LockType | None = None  # It is held while a thread is ending the program.
         self._watcher = None
         with contextlib.suppress(OSError):
             require_stubs()
@@ -76,23 +79,26 @@ class _ProgramMonitor(_WorkerMonitor):
     def _hear(self, number: int) -> None:
         super()._hear(number)
         if number == signal.SIGTERM and not self._is_terminating:
-            self._is_terminating = True
-            try:
-                BackgroundThread(self._terminate)  # if the relay stopped listening, the watcher would step in
+            self._is_terminating, ending = True, held_lock()
+            try:  # If the relay stopped listening, the watcher would step in.
+                BackgroundThread(partial(self._terminate, ending))
             except RuntimeError:  # no more threads are allowed, as in early 3.12 once the script has ended
-                self._terminate()
+                self._terminate(ending)
+            # Any sooner, a handler that interrupted this one would wait for an end that hadn't begun.
+            self._ending = ending
 
     def _hold(self, number: int) -> None:
         """SIGTERM holds the main thread until the end, because under `python` it would not have run on."""
-        while self._is_terminating:
+        while self._ending is not None and self._ending.locked():
             sleep(_GLANCE)
         super()._hold(number)
 
-    def _terminate(self) -> None:
+    def _terminate(self, ending: LockType) -> None:
         self._jobs.put(self._report)
         self._finish_jobs(_LAST_WORDS)
         if system.getpid() == 1:  # The system spares it any signal that it has no handler for.
             self._is_terminating = False
+            ending.release()
             return
         swap_action(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

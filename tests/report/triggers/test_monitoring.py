@@ -38,7 +38,14 @@ def test_periodic_reports_show_the_main_thread_and_not_the_reporter(reports):
 
 @pytest.mark.slow
 @needs_signal
-@pytest.mark.parametrize("taken", ["never", "before", "after", "behind our back"])
+@pytest.mark.parametrize(
+    "taken",
+    [
+        "never",
+        "after",
+        *(pytest.param(each, marks=pytest.mark.portable) for each in ("before", "behind our back")),
+    ],
+)
 def test_one_report_per_signal_whoever_has_the_wakeup_descriptor(reports, taken):
     handler = signal.getsignal(signal.SIGUSR1)
     read, write = os.pipe()

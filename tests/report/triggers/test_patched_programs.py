@@ -48,9 +48,9 @@ print("done")
     ("patch", "when"),
     [
         ("gevent", "before"),
-        ("gevent", "after"),
-        ("eventlet", "before"),
-        ("freezegun", "after"),
+        pytest.param("gevent", "after", marks=pytest.mark.portable),
+        pytest.param("eventlet", "before", marks=pytest.mark.portable),
+        pytest.param("freezegun", "after", marks=pytest.mark.portable),
         ("mock", "before"),
     ],
 )
