@@ -212,7 +212,8 @@ def _trio_tasks(program: Program, frame: Frame) -> Iterator[StackView]:
         if progress := _wait_of(program, view.frames, partial(_progress_of, task)):
             view.loop, (view.steps, view.is_pending) = task.get("_runner"), progress
         elif not program.is_still:
-            view.is_busy = task.get("_schedule_points") is not None  # A release of trio may lack it.
+            # A release of trio that doesn't count a task's steps says nothing of how busy it is.
+            view.is_busy = not attempt(program.confirmed, lambda: task.get("_schedule_points") is None)
         return view
 
     def listed() -> list[Value]:
