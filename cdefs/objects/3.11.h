@@ -27,6 +27,8 @@ typedef union {
     AT(56, void *cframe);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(296, void *datastack_chunk);
+    AT(304, void *datastack_top);
     AT(32, int recursion_remaining);
     AT(120, void *exc_info);
 } PyThreadState;

@@ -28,6 +28,8 @@ typedef union {
     AT(56, void *cframe);
     AT(136, unsigned long thread_id);
     AT(144, unsigned long native_thread_id);
+    AT(232, void *datastack_chunk);
+    AT(240, void *datastack_top);
     AT(28, int py_recursion_remaining);
     AT(104, void *exc_info);
 } PyThreadState;

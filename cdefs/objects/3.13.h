@@ -29,6 +29,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(232, void *datastack_chunk);
+    AT(240, void *datastack_top);
     AT(44, int py_recursion_remaining);
     AT(120, void *exc_info);
 } PyThreadState;
@@ -69,6 +71,7 @@ typedef union {
     AT(184, uint64_t thread_state__current_frame);
     AT(192, uint64_t thread_state__thread_id);
     AT(200, uint64_t thread_state__native_thread_id);
+    AT(208, uint64_t thread_state__datastack_chunk);
     AT(232, uint64_t interpreter_frame__previous);
     AT(240, uint64_t interpreter_frame__executable);
     AT(248, uint64_t interpreter_frame__instr_ptr);

@@ -30,6 +30,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(176, unsigned long thread_id);
     AT(184, unsigned long native_thread_id);
+    AT(256, void *datastack_chunk);
+    AT(264, void *datastack_top);
     AT(52, int py_recursion_remaining);
     AT(144, void *exc_info);
 } PyThreadState;
@@ -74,6 +76,7 @@ typedef union {
     AT(208, uint64_t thread_state__current_frame);
     AT(240, uint64_t thread_state__thread_id);
     AT(248, uint64_t thread_state__native_thread_id);
+    AT(256, uint64_t thread_state__datastack_chunk);
     AT(320, uint64_t interpreter_frame__previous);
     AT(328, uint64_t interpreter_frame__executable);
     AT(336, uint64_t interpreter_frame__instr_ptr);

@@ -9,6 +9,8 @@ typedef union {
     AT(72, void *current_frame);
     AT(152, unsigned long thread_id);
     AT(160, unsigned long native_thread_id);
+    AT(232, void *datastack_chunk);
+    AT(240, void *datastack_top);
     AT(48, int py_recursion_remaining);
     AT(120, void *exc_info);
 } PyThreadState;
@@ -35,6 +37,7 @@ typedef union {
     AT(208, uint64_t thread_state__current_frame);
     AT(216, uint64_t thread_state__thread_id);
     AT(224, uint64_t thread_state__native_thread_id);
+    AT(232, uint64_t thread_state__datastack_chunk);
     AT(256, uint64_t interpreter_frame__previous);
     AT(264, uint64_t interpreter_frame__executable);
     AT(272, uint64_t interpreter_frame__instr_ptr);

@@ -18,6 +18,11 @@ typedef struct {
     char *unread_doc;
 } PyMemberDef;
 
+typedef union {
+    AT(0, void *previous);
+    AT(24, PyObject *data[1]);
+} _PyStackChunk;
+
 typedef struct {
     PyObject ob_base;
     double ob_fval;

@@ -28,7 +28,15 @@ from frametools.outside.images import THREAD_POINTER, Image
 from frametools.outside.objects.remote import Heap
 from frametools.outside.reader import HasRun, Reader, Seen
 from frametools.outside.symbols import Runtime
-from frametools.outside.threads import FrameChain, gil_holder, gil_of, interpreters, thread_states, top_frame
+from frametools.outside.threads import (
+    FrameChain,
+    bottom_frame,
+    gil_holder,
+    gil_of,
+    interpreters,
+    thread_states,
+    top_frame,
+)
 
 if TYPE_CHECKING:
     from frametools.outside.images.paused import Pages
@@ -107,7 +115,7 @@ class OutsideProgram(Program):
 
     def frames_of_greenlet(self, greenlet: Value, is_linked: bool = True) -> list[Frame]:
         top = functools.partial(greenlets.top_of_greenlet, self.heap, greenlet)
-        return list(FrameChain(self._frames, top, is_linked).frames)
+        return list(FrameChain(self._frames, top, is_linked=is_linked).frames)
 
     def running_greenlet(self, other: Value) -> Value | None:
         return greenlets.running_beside(self.heap, other)
@@ -281,7 +289,8 @@ class OutsideProgram(Program):
             activity = functools.partial(self.image.activity, native_id)
             before = activity() if self.can_move else None
             has_run = functools.partial(has_changed, activity, before) if self.can_move else never
-            stack = FrameChain(self._frames, functools.partial(top_frame, reader, address, native_id))
+            top = functools.partial(top_frame, reader, address, native_id)
+            stack = FrameChain(self._frames, top, functools.partial(bottom_frame, reader, address))
             self._stacks.append(stack)
             if stack.frames:
                 self._running.setdefault(ident, (native_id, []))[1].append((address, stack))

@@ -10,7 +10,7 @@ from typing import Any
 
 from frametools.frames.values import Unreadable, attempt
 from frametools.outside.frames import Frames, Link, RemoteFrame
-from frametools.outside.reader import Reader, Seen
+from frametools.outside.reader import WORD, Reader, Seen
 
 _MOST_INTERPRETERS = 1024
 _MOST_THREADS = 2**16
@@ -88,9 +88,19 @@ class FrameChain:
     them apart, so that is followed again to confirm each value.
     """
 
-    def __init__(self, frames: Frames, top: Callable[[], int], is_linked: bool = True) -> None:
-        """Unless `is_linked`, the top frame's link to its caller is not to be believed."""
-        self._frames, self._reader, self._top, self._is_linked = frames, frames.reader, top, is_linked
+    def __init__(
+        self,
+        frames: Frames,
+        top: Callable[[], int],
+        bottom: Callable[[], int] = lambda: 0,
+        is_linked: bool = True,
+    ) -> None:
+        """`bottom` gives a frame that the chain has to reach, or zero.
+
+        Unless `is_linked`, the top frame's link to its caller is not to be believed.
+        """
+        self._frames, self._reader, self._is_linked = frames, frames.reader, is_linked
+        self._top, self._bottom = top, bottom
         self._trail: list[Seen] = []
         self._is_whole = True
         self.links = self._reader.confirmed(self._steady_links)  # Outermost first.
@@ -159,7 +169,7 @@ class FrameChain:
                 break
             found = attempt(self._links)
             has_frames |= found != []
-            if not found or self._looks_torn(found[0], found[-1]):
+            if not found or self._looks_torn(found):
                 torn = torn if found is None else found
                 continue
             common = _common_part(found, earlier)
@@ -169,12 +179,19 @@ class FrameChain:
         self._is_whole = False
         return shared if earlier else torn  # If it always looks so, then that is how it is.
 
-    def _looks_torn(self, outermost: Link, top: Link) -> bool:
-        """A generator that yields while the chain is followed loses its link to its caller. And up to 3.12
-        the way to the top frame leads through the C stack, which a return may have overwritten.
+    def _looks_torn(self, links: list[Link]) -> bool:
+        """A generator that yields while the chain is followed loses its link to its caller.
+
+        The chain also leads through the C stack, which a return may have overwritten. A hot loop leaves the
+        same bytes there each time, so two readings can agree on a chain that breaks off in them.
         """
-        by_generator = self._reader.constants["FRAME_OWNED_BY_GENERATOR"]
-        if top.owner not in _OWNERS or (self._is_linked and outermost.owner == by_generator):
+        by_generator, top = self._reader.constants["FRAME_OWNED_BY_GENERATOR"], links[-1]
+        if any(link.owner not in _OWNERS for link in links):
+            return True
+        if self._is_linked and links[0].owner == by_generator:
+            return True
+        bottom = attempt(self._reader.unlogged, self._bottom)
+        if bottom != 0 and all(link.address != bottom for link in links):
             return True
         return top.owner <= by_generator and attempt(self._frames.routine, top.code) is None
 
@@ -212,3 +229,14 @@ def top_frame(reader: Reader, state: int, native_id: int) -> int:
     if reader.structs.has("PyThreadState", "cframe"):
         return reader.get(reader.get(state, "PyThreadState", "cframe"), "_PyCFrame", "current_frame")
     return reader.get(state, "PyThreadState", "current_frame")
+
+
+def bottom_frame(reader: Reader, state: int) -> int:
+    """The first frame on the thread's data stack, or zero. It is found without following any frame's link."""
+    stack = reader.record(state, "PyThreadState", "datastack_chunk", "datastack_top")
+    previous = partial(reader.get, name="_PyStackChunk", field="previous")
+    if not (chunks := list(linked(stack["datastack_chunk"], previous, _DEEPEST_STACK))):
+        return 0
+    # CPython leaves the first word of the first chunk unused.
+    first = chunks[-1] + reader.structs.offset("_PyStackChunk", "data") + WORD.size
+    return 0 if stack["datastack_top"] == first else first

@@ -67,8 +67,8 @@ def test_a_task_that_keeps_waking_has_its_values(tmp_path, library, seconds):
     """
     name = "Task-1" if library == "asyncio" else "__main__.beat"
     with running(sys.executable, script(tmp_path, source)) as process:
-        tasks = [stacks_of(report_on(process.pid))[name] for _ in range(3)]
-    assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 3
+        tasks = [stacks_of(report_on(process.pid))[name] for _ in range(5)]
+    assert [frame_of(task, "beat")["variables"] for task in tasks] == [{"peers": "['north', 'south']"}] * 5
 
 
 def test_a_task_whose_inner_frames_were_missed_is_in_no_deadlock(tmp_path, monkeypatch):
@@ -123,6 +123,33 @@ def test_a_busy_thread_is_listed_although_readings_miss_its_frames(tmp_path, mon
     monkeypatch.setattr(ProcessImage, "activity", lambda self, thread=None: None)  # It never seems to rest.
     with running(sys.executable, script(tmp_path, COUNTING)) as process:
         assert stacks_of(report_on(process.pid))["MainThread"]["frames"][0]["function"] == "<module>"
+
+
+@pytest.mark.parametrize("owner", [None, 200], ids=["cut off", "nonsense"])
+def test_readings_that_agree_on_a_broken_chain_are_not_believed(tmp_path, monkeypatch, owner):
+    """A hot loop leaves the same bytes each time where the chain once led through its C stack."""
+
+    def links(chain):
+        *outer, top = found = real(chain)
+        if not next(vars(chain).setdefault("misreadings", iter([True] * 6)), False):
+            return found
+        return [top] if owner is None else [outer[0]._replace(owner=owner), top]
+
+    real = FrameChain._links
+    monkeypatch.setattr(FrameChain, "_links", links)
+    monkeypatch.setattr(ProcessImage, "activity", lambda self, thread=None: None)
+    source = """
+        def outer():
+            inner()
+        def inner():
+            print("ready", flush=True)
+            time.sleep(600)
+        outer()
+    """
+    with running(sys.executable, script(tmp_path, source)) as process:
+        until(lambda: is_asleep(process.pid))
+        frames = stacks_of(report_on(process.pid))["MainThread"]["frames"]
+    assert [frame["function"] for frame in frames] == ["<module>", "outer", "inner"]
 
 
 def test_a_pause_gives_the_values_of_one_moment(tmp_path):
