@@ -67,21 +67,20 @@ def _obituary(stack: Stack, fault: FaultRecord, handled: int | None) -> list[str
     where = (
         f"thread {stack.name}" if stack.frames else f"thread {stack.name}, which was running no Python code"
     )
-    sentences = [f"The process died of {fault.signal}{at}, in {where}."]
     called = (stack.frames[-1].c_frames if stack.frames else stack.c_frames)[::-1]
     names = [each.function for each in called]
     handler = names[: names.index(SIGNAL_FRAME) + 1] if SIGNAL_FRAME in names else []
+    interrupted = _path(called[len(handler) :], stack.frames)
+    earlier = None
     if handler and handled is not None:
-        if path := _path(called[: len(handler) - 1], []):
-            sentences.append(f"It was in {path}.")
-        first = _path(called[len(handler) :], stack.frames)
-        place = f", in {first}" if first else ""
-        return [*sentences, f"It was handling an earlier fault at address {handled:#x}{place}."]
-    if "raise" in handler and "abort" not in handler:  # It only passed the signal on, as faulthandler's does.
-        del called[: len(handler)]
-    if path := _path(called, stack.frames):
-        sentences.append(f"It was in {path}.")
-    return sentences
+        path, place = _path(called[: len(handler) - 1], []), f", in {interrupted}" if interrupted else ""
+        earlier = f"It was handling an earlier fault at address {handled:#x}{place}."
+    elif "raise" in handler and "abort" not in handler:
+        path = interrupted  # The handler only passed the signal on, as faulthandler's does.
+    else:
+        path = _path(called, stack.frames)
+    died = f"The process died of {fault.signal}{at}, in {where}."
+    return [each for each in (died, path and f"It was in {path}.", earlier) if each]
 
 
 def _path(called: list[CFrameRecord], frames: list[FrameRecord]) -> str:

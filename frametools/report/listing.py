@@ -47,8 +47,10 @@ class StackView:
         """Whether it has run since it was listed."""
         if self.thread:
             return self.thread.has_run()
-        if self.value is None or self.is_busy:
-            return self.is_busy
+        if self.is_busy:
+            return True
+        if self.value is None:
+            return False
         try:
             if self.kind == "greenlet":
                 return not all(frame.is_unmoved() for frame in self.frames)

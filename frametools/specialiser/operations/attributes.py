@@ -36,10 +36,12 @@ _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescrip
 
 
 def method(w: PathWriter, function: Any, owner: Item) -> Item:
-    if type(function) is not types.FunctionType and not issubclass(kind_of(w, owner), function.__objclass__):
-        raise Unsupported("the method is another class's")
-    if type(function) is not types.FunctionType and kind_of(w, owner) is types.NoneType:
-        raise Unsupported("`__get__` would take None for no instance, if the method had to be made")
+    if type(function) is not types.FunctionType:
+        kind = kind_of(w, owner)
+        if not issubclass(kind, function.__objclass__):
+            raise Unsupported("the method is another class's")
+        if kind is types.NoneType:
+            raise Unsupported("`__get__` would take None for no instance, if the method had to be made")
     if not holding.may_be_virtual(w):
         raise Unsupported("the bound method is kept")
     return holding.virtual(w, VirtualKind.METHOD, [w.constant(function), holding.lent(owner)])
