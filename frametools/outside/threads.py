@@ -163,14 +163,21 @@ class FrameChain:
         earlier: list[Link] = []
         shared: list[Link] = []
         torn: list[Link] = []
-        has_frames = False
+        has_frames = has_reached_bottom = False
+        broken_off = 0
         for number in range(_MOST_ATTEMPTS):
-            if number >= _ATTEMPTS and (shared or not has_frames):
+            if number - broken_off >= _ATTEMPTS and (shared or not has_frames):
                 break
             found = attempt(self._links)
             has_frames |= found != []
             if not found or self._looks_torn(found):
                 torn = torn if found is None else found
+                continue
+            if self._reaches_bottom(found):
+                has_reached_bottom = True
+            elif has_reached_bottom or broken_off < _ATTEMPTS:
+                # If every reading breaks off, the bottom frame has returned, and a finalizer is clearing it.
+                broken_off += 1
                 continue
             common = _common_part(found, earlier)
             if len(common) == len(found) == len(earlier):
@@ -180,20 +187,20 @@ class FrameChain:
         return shared if earlier else torn  # If it always looks so, then that is how it is.
 
     def _looks_torn(self, links: list[Link]) -> bool:
-        """A generator that yields while the chain is followed loses its link to its caller.
-
-        The chain also leads through the C stack, which a return may have overwritten. A hot loop leaves the
-        same bytes there each time, so two readings can agree on a chain that breaks off in them.
+        """A generator that yields while the chain is followed loses its link to its caller. And the chain
+        leads through the C stack, which a return may have overwritten.
         """
         by_generator, top = self._reader.constants["FRAME_OWNED_BY_GENERATOR"], links[-1]
         if any(link.owner not in _OWNERS for link in links):
             return True
         if self._is_linked and links[0].owner == by_generator:
             return True
-        bottom = attempt(self._reader.unlogged, self._bottom)
-        if bottom != 0 and all(link.address != bottom for link in links):
-            return True
         return top.owner <= by_generator and attempt(self._frames.routine, top.code) is None
+
+    def _reaches_bottom(self, links: list[Link]) -> bool:
+        """A hot loop keeps leaving the same bytes on the C stack, so readings can agree on a broken chain."""
+        bottom = attempt(self._reader.unlogged, self._bottom)
+        return bottom == 0 or any(link.address == bottom for link in links)
 
     def _made_frames(self) -> Iterator[RemoteFrame]:
         for depth, link in enumerate(self.links):

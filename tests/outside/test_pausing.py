@@ -152,6 +152,25 @@ def test_readings_that_agree_on_a_broken_chain_are_not_believed(tmp_path, monkey
     assert [frame["function"] for frame in frames] == ["<module>", "outer", "inner"]
 
 
+def test_a_finalizer_that_outlasts_the_first_frame_has_its_chain_confirmed(tmp_path, monkeypatch):
+    source = """
+        import _thread
+        class Lingering:
+            def __del__(self):
+                print("ready", flush=True)
+                time.sleep(600)
+        def first():
+            lingering = Lingering()
+        _thread.start_new_thread(first, ())
+        time.sleep(600)
+    """
+    with running(sys.executable, script(tmp_path, source)) as process:
+        until(lambda: is_asleep(process.pid))
+        monkeypatch.setattr(ProcessImage, "activity", lambda self, thread=None: None)
+        stack = stacks_of(report_on(process.pid))["unnamed"]
+    assert [frame["function"] for frame in stack["frames"]] == ["Lingering.__del__"] and not stack["moved"]
+
+
 def test_a_pause_gives_the_values_of_one_moment(tmp_path):
     def paused():
         stack = stacks_of(report_on(process.pid, pause=True))["MainThread"]
