@@ -25,6 +25,8 @@ Effect = tuple[int, int]
 _EFFECTS: dict[str, Effect | Callable[[Any], Effect]] = {
     # the stack
     "const": (0, 1),
+    # The code tests whether a name is still that builtin, to run a copy of its loop in place of a call.
+    "inlined_builtin": (0, 1),
     "null": (0, 1),
     "pop": (1, 0),
     "copy": (0, 1),  # arg: depth

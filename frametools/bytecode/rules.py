@@ -115,9 +115,7 @@ def _exhausted(code: Code) -> int:
 def _common_constant(code: Code, arg: int) -> Sequence[Op]:
     constant = code.dialect.opcodes.common_constants[arg]
     if constant in ({"builtin": "any"}, {"builtin": "all"}):
-        # The code tests whether a name is still that builtin, to run a copy of its loop. Calling it does the
-        # same.
-        return [Op("const", None)]
+        return [Op("inlined_builtin", _BUILTINS[constant["builtin"]])]
     return [Op("const", _BUILTINS[constant["builtin"]] if type(constant) is dict else constant)]
 
 

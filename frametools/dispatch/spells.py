@@ -386,7 +386,7 @@ class Spells:
             self._knowledge[root], self.seconds = self._all_that_is_known(), self.seconds + program.seconds
             self._sightings |= {point.spot: _sightings_at(point.spot) for point in program.exits}
         elif not self.programs:
-            self._give_back("Its machine code kept leaving for real bytecode, as it does for each exception.")
+            self._give_back("Its machine code kept leaving, for exceptions or for what has no fast form.")
         self.compilations, self._cost = self.compilations + 1, 0
         self._enter_stage(SpellStage.RUNNING)
 

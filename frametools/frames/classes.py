@@ -18,6 +18,8 @@ type_flags: Callable[[type], int] = vars(type)["__flags__"].__get__
 type_size: Callable[[type], int] = vars(type)["__basicsize__"].__get__
 _type_module: Callable[[type], object] = vars(type)["__module__"].__get__
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which no class statement can set.
+PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}  # These say which patterns an instance can match.
+MATCHES_SELF = 1 << 22  # As for `int(x)` in a pattern, which binds the subject itself.
 
 
 def is_fixed_type(cls: type) -> bool:

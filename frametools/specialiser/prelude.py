@@ -55,6 +55,16 @@ def all_of(items: Iterator[Any]) -> bool:
     return True
 
 
+def next_of(items: Iterator[Any], *default: Any) -> Any:
+    for item in items:
+        return item
+    return default[0] if default else of_nothing(_stop)
+
+
+def _stop(_: object) -> None:
+    raise StopIteration
+
+
 def list_of(items: Iterator[Any]) -> list[Any]:
     found = []
     for item in items:

@@ -16,14 +16,21 @@ from frametools.machine.rules.objects import calling, runs
 from frametools.machine.rules.objects.calling import WordKind
 from frametools.machine.rules.objects.runs import RunWord
 from frametools.machine.values import Mixed, Scalar, Unsupported
-from frametools.specialiser import conforming, control, holding, merging, operations  # noqa: F401  It fills the table.
+from frametools.specialiser import (
+    conforming,
+    control,
+    holding,
+    merging,
+    operations,  # noqa: F401  It fills the table.
+    prelude,
+)
 from frametools.specialiser.general import write_general
-from frametools.specialiser.items import UNKNOWN, Character, Hold, Maybe, Ref, VirtualKind, Wide
+from frametools.specialiser.items import UNKNOWN, Character, Hold, Maybe, Ref, Stage, VirtualKind, Wide
 from frametools.specialiser.lessons import CannotSpecialise, Escapes, UnitAttempt
 from frametools.specialiser.merging import Edge, OpenMerge
 from frametools.specialiser.operations.signatures import as_parameters, parameter_slots
 from frametools.specialiser.operations.table import OPERATIONS
-from frametools.specialiser.profiles import Profile
+from frametools.specialiser.profiles import Profile, Sighting
 from frametools.specialiser.shapes import ANY_OBJECT, Shape, joined
 from frametools.specialiser.state import NOT_BEGUN, Activation, CallEnding, PathState
 from frametools.specialiser.writer import Compilation, ExitCause, ExitPoint, PathWriter, can_start_at
@@ -245,10 +252,10 @@ class UnitWriter:
                 write_general(w)
 
     def _note_sightings(self) -> None:
-        frame = self.w.frame
+        frame, tested = self.w.frame, _tested_items(self.w)
         for depth, item in enumerate(reversed(frame.stack[-12:]), 1):
             key = item.address if type(item) is Ref else item.tag if type(item) is Mixed else None
-            if key is not None and (sightings := frame.profile.seen(frame.offset, depth)):
+            if key is not None and (sightings := frame.profile.seen(frame.offset, depth) or tested):
                 self.w.sightings.setdefault(key, sightings)
                 if frame.profile.has_been_negative(frame.offset, depth):
                     self.w.negatives.add(key)
@@ -271,6 +278,17 @@ class UnitWriter:
             temporaries, w.state.temporaries = w.state.temporaries, []
             holding.release(w, temporaries)
             self._arrivals.append(Edge(w.state, w.b.block))
+
+
+def _tested_items(w: PathWriter) -> tuple[Sighting, ...]:
+    """The prelude isn't observed, but what `any` or `all` tests has been seen where it was yielded."""
+    if not w.frame.stack or w.frame.profile.code not in (prelude.any_of.__code__, prelude.all_of.__code__):
+        return ()
+    body = holding.body_of(w, w.frame.stack[0], VirtualKind.GENERATOR)
+    if body is None or type(body.detail) is Stage:
+        return ()
+    generator: Profile = body.detail[0]
+    return generator.seen(generator.lowered.at(body.detail[1] - 2).offset)
 
 
 def _has_virtual_instances(state: PathState) -> bool:

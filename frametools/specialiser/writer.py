@@ -34,7 +34,7 @@ from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
 
 _FACTS_HOLD = ("facts hold",)  # a key of `PathState.known`
 _OFTEN_RAISING = frozenset({"binary", "store_item", "delete_item", "unpack"})  # as calls of builtins do
-_MOST_FORKS = 24  # in one instruction
+_MOST_FORKS = 40  # in one instruction
 
 
 class ExitCause(enum.Enum):

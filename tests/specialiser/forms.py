@@ -2,6 +2,7 @@
 
 import array
 import bisect
+import cmath
 import collections
 import dataclasses
 import functools
@@ -46,6 +47,7 @@ def complex_numbers(n):
     z, total = 0j, 0.0
     for i in range(n):
         z = z * z * 0.25 + complex(0.125, i / 64)
+        z = cmath.exp(z) / (2 + 1j) + 0.5 / complex(1, i) + z / 8
         total += abs(z) + z.real - z.imag
     return z, total
 
@@ -618,6 +620,89 @@ def with_blocks(n):
         with manager as count:
             total += count
     return total, manager.left
+
+
+@dataclasses.dataclass
+class Leaf:
+    value: int = 0
+
+
+@dataclasses.dataclass(slots=True)
+class Fork:
+    left: object
+    right: object
+
+
+SUBJECTS = [Leaf(3), Fork(Leaf(1), 2), 7, (1, 2), [4, 5], {"a": 6}, {"b": 1}, "text", None]
+
+
+@form
+def patterns(n):
+    total = 0
+    for i in range(n):
+        match SUBJECTS[i % len(SUBJECTS)]:
+            case Leaf(a) | Fork(Leaf(), right=a) | int(a) | {"a": a}:
+                total += a
+            case (a, b):
+                total += a * b
+            case _:
+                total *= 2
+    return total
+
+
+OPCODES = [eval(f"lambda x: x * 3 % 1009 + {k}") for k in range(30)]
+
+
+@form
+def many_callees(n):
+    total = 0
+    for i in range(3 * n):
+        total = OPCODES[i % len(OPCODES)](total)
+    return total
+
+
+def add(a, b):
+    return a + b
+
+
+def decorated(function):
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@decorated
+def triangle(k, total):
+    return triangle(k - 1, total + k) if k else total
+
+
+@form
+def calls_with_a_star(n):
+    total = 0
+    for i in range(n):
+        pair = SUBJECTS[3]
+        total += triangle(i, 1) + Fork(*pair).right + add(*pair)
+    return total
+
+
+def endless():
+    k = 1
+    while True:
+        yield (k := k * 5 % 23)
+
+
+@form
+def next_items(n):
+    total, stream = 0, endless()
+    for i in range(n):
+        total += next((x for x in range(9) if x > i), -1) + next(stream) + next(iter({i + 1}))
+    return total
+
+
+@form
+def truth_of_yielded_objects(n):
+    return [(all(x for x in SUBJECTS[:i]), any(x for x in SUBJECTS[-i:])) for i in range(n)]
 
 
 def reset():

@@ -14,6 +14,7 @@ from frametools.specialiser.operations import (  # noqa: F401
     handlers,
     loops,
     operators,
+    patterns,
     text,
     variables,
 )

@@ -106,13 +106,14 @@ def looks_up_as_usual(w: PathWriter, cls: type) -> bool:
     return id(w.lookup(cls, "__getattribute__")) in _USUAL_GETTERS or is_an_array
 
 
-def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | None:
+def of_an_instance(w: PathWriter, owner: Any, cls: type, name: str, may_end: bool = True) -> Item | None:
+    """If it `may_end` the operation, whose one operand is the owner, then it gives None on doing so."""
     if not looks_up_as_usual(w, cls):
         raise Unsupported(f"{cls.__name__} looks attributes up in its own way")
     found, body = w.lookup(cls, name), holding.body_of(w, owner, VirtualKind.INSTANCE)
     if found is vars(object)["__class__"]:
         return w.constant(cls)
-    if type(found) is property and type(found.fget) is types.FunctionType:
+    if may_end and type(found) is property and type(found.fget) is types.FunctionType:
         if w.lookup(cls, "__getattr__") is not ABSENT:
             raise Unsupported("`__getattr__` would hear of the property's AttributeError")
         call_function(w, w.constant(found.fget), [owner], 1)
@@ -131,7 +132,7 @@ def _of_an_instance(w: PathWriter, owner: Any, cls: type, name: str) -> Item | N
         is_shared = own[0] is not instances.dict_attribute_place and own[3] >= 0
         if found is ABSENT and not is_shared and w.lookup(cls, "__getattr__") is not ABSENT:
             raise Unsupported("it comes from `__getattr__`")
-        if found is ABSENT:
+        if found is ABSENT or (is_shared and not may_end):
             return access.load(w, *own)
         is_empty, address = access.look(w, *own)
         if is_shared:
@@ -184,7 +185,7 @@ def _load_attr(w: PathWriter, name: str) -> None:
     elif issubclass(cls, type):
         found = _of_a_class(w, as_constant(w, owner), name)
     else:
-        found = _of_an_instance(w, owner, cls, name)
+        found = of_an_instance(w, owner, cls, name)
     if found is ABSENT:
         raise Unsupported("it is missing")
     if found is not None:

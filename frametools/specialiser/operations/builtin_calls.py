@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import sys
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from frametools.machine.values import Unsupported
@@ -14,6 +15,7 @@ from frametools.specialiser.items import (
     NONE,
     Item,
     Ref,
+    Stage,
     UnnamedType,
     VirtualKind,
     boolean,
@@ -24,6 +26,7 @@ from frametools.specialiser.narrowing import (
     as_constant,
     kind_of,
 )
+from frametools.specialiser.observing import is_comprehension
 from frametools.specialiser.operations import arrays, containers, loops
 from frametools.specialiser.operations.attributes import looks_up_as_usual, set_attribute
 from frametools.specialiser.operations.builtin_helpers import (
@@ -39,7 +42,7 @@ from frametools.specialiser.operations.variables import contents_of, variable
 from frametools.specialiser.profiles import Sighting
 from frametools.specialiser.shapes import is_stable
 from frametools.specialiser.state import CallEnding
-from frametools.specialiser.writer import PathWriter
+from frametools.specialiser.writer import PathWriter, catching_frame
 
 # Any object
 
@@ -79,18 +82,23 @@ def _type(w: PathWriter, item: Item, /) -> Item:
 
 @builtin(isinstance)
 def _isinstance(w: PathWriter, item: Item, classes: Any, /) -> Item:
-    kind, body = _named_kind(w, item), holding.body_of(w, classes, VirtualKind.TUPLE)
+    body = holding.body_of(w, classes, VirtualKind.TUPLE)
     named = [constant_of(each) for each in body.fields] if body is not None else as_constant(w, classes)
+    return w.constant(is_an_instance(w, item, named if body is not None or type(named) is tuple else [named]))
+
+
+def is_an_instance(w: PathWriter, item: Item, classes: Iterable[Any]) -> bool:
+    kind = _named_kind(w, item)
     order = kind.__mro__
     if not kind.__flags__ & objects.IS_IMMUTABLE:
         order = w.assumptions.field(kind, objects.TYPE_MRO, lambda each: each.__mro__)
     is_honest = w.lookup(kind, "__class__") is vars(object)["__class__"] and looks_up_as_usual(w, kind)
-    for cls in named if type(named) in (tuple, list) else [named]:
+    for cls in classes:
         if cls is not kind and (type(cls) is not type or not is_honest):
             raise Unsupported("a metaclass or `__class__` has a say")
         if any(cls is base for base in order):
-            return w.constant(True)
-    return w.constant(False)
+            return True
+    return False
 
 
 @builtin(super)
@@ -175,6 +183,31 @@ def _reversed(w: PathWriter, sequence: Item, /) -> Item:
     if not holding.may_be_virtual(w) and kind_of(w, sequence) is list:
         return holding.quietly(w, reversed, sequence, kind=LIST_REVERSED, is_brief=True)
     return loops.counted_iterator(w, sequence, step=-1)
+
+
+@builtin(iter)
+def _iter(w: PathWriter, iterable: Item, /) -> Item:
+    if kind_of(w, iterable) not in loops.QUIET_ITERABLES:
+        raise Unsupported("iter may run Python code")
+    return holding.quietly(w, iter, iterable, is_brief=True)
+
+
+@builtin(next)
+def _next(w: PathWriter, iterator: Item, /, *default: Item) -> None:
+    is_quiet = holding.may_be_virtual(w) and kind_of(w, iterator) in loops.QUIET_ITERATORS
+    if len(default) > 1 or not (is_quiet or is_inlined_iterator(w, iterator)):
+        raise Unsupported("next may run Python code")
+    if not default and (catching_frame(w.state) is not None or _may_return_a_value(w, iterator)):
+        raise Unsupported("its StopIteration is caught, or may have a value")
+    through_prelude(w, prelude.next_of, iterator, *default)
+
+
+def _may_return_a_value(w: PathWriter, iterator: Item) -> bool:
+    if (body := holding.body_of(w, iterator, VirtualKind.GENERATOR)) is None or type(body.detail) is Stage:
+        return False
+    profile = body.detail[0]
+    returns = any(op.name == "return" for each in profile.instructions.values() for op in each.ops)
+    return returns and not is_comprehension(profile.code)
 
 
 def _gathering(function: Any, of_a_generator: Any, *quiet_on: type) -> None:

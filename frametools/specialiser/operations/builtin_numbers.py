@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 import random
@@ -136,7 +137,7 @@ def _by_method(name: str) -> Rule:
 
 _MATHS = [
     each
-    for each in vars(math).values()
+    for each in (*vars(math).values(), *vars(cmath).values())
     if type(each) is type(len) and each.__name__ not in ("fsum", "prod", "dist", "sumprod")
 ]
 _OPERATORS = [

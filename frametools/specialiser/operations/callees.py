@@ -7,7 +7,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from frametools.machine.rules.objects import places, tables
+from frametools.machine.rules.objects import calling, places, tables
 from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import objects
@@ -53,14 +53,15 @@ def identify(w: PathWriter, function: Any) -> tuple[Profile, Item]:
             w.assumptions.field(original, objects.FUNCTION_CODE, lambda each: each.__code__)
             w.rely_on_facts()
         return profile, w.constant(original)
+    if (known := w.state.known.get(key := ("code", function.address))) is not None:
+        return known, function
     codes = [
         *dict.fromkeys(each.detail for each in seen(w, function) if isinstance(each.detail, types.CodeType))
     ]
     found = b.read(function.address, objects.FUNCTION_CODE, "item")
-    profile = profile_for(
-        w, choose(w, ("code", function.address), codes, lambda code: b.eq(found, w.assumptions.keep(code)))
-    )
+    profile = profile_for(w, choose(w, key, codes, lambda code: b.eq(found, w.assumptions.keep(code))))
     w.require(b.eq(b.read(function.address, objects.FUNCTION_GLOBALS, "globals"), id(profile.globals)))
+    w.state.known[key] = profile
     return profile, function
 
 
@@ -98,16 +99,21 @@ def bind(
     positional = args[: len(args) - len(names)]
     slots = [*positional[:count], *[None] * (len(named) - len(positional[:count]))]
     has_star = code.co_flags & inspect.CO_VARARGS
-    if code.co_flags & inspect.CO_VARKEYWORDS or (len(positional) > count and not has_star):
-        raise Unsupported("it takes any keywords, or fewer arguments")
+    if len(positional) > count and not has_star:
+        raise Unsupported("it takes fewer arguments")
     for name, item in zip(names, args[len(positional) :], strict=True):
         if name not in named[code.co_posonlyargcount :] or slots[named.index(name)] is not None:
-            raise Unsupported("a keyword doesn't fit")
+            raise Unsupported("a keyword names no parameter that is left")
         slots[named.index(name)] = item
     slots = [
         item or _default(w, function, named[index], max(count - index, 0)) for index, item in enumerate(slots)
     ]
-    return [*slots, holding.virtual(w, VirtualKind.TUPLE, positional[count:])] if has_star else slots
+    if has_star:
+        slots.append(holding.virtual(w, VirtualKind.TUPLE, positional[count:]))
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        w.require_made(made := calling.make_table(w.b, w.run, holding.hand_over(w, []), 1))
+        slots.append(holding.temporary(w, made, dict))
+    return slots
 
 
 def closure_of(w: PathWriter, profile: Profile, function: Any) -> Any:

@@ -12,13 +12,14 @@ from typing import Any
 from frametools.bytecode.operations import CallShape
 from frametools.machine.ir.model import I32
 from frametools.machine.rules.numbers.table import check_arguments
+from frametools.machine.rules.objects.references import length_of, tuple_item
 from frametools.machine.values import Unsupported
 from frametools.native.layouts import FREE_THREADED, objects
 from frametools.native.layouts.memory import objects as live_objects
 from frametools.native.layouts.memory import word_at
 from frametools.specialiser import holding
 from frametools.specialiser.assumptions import ABSENT
-from frametools.specialiser.items import NONE, UNKNOWN, Hold, Item, Ref, VirtualKind, constant_of
+from frametools.specialiser.items import NONE, UNKNOWN, Hold, Item, Lender, Ref, VirtualKind, constant_of
 from frametools.specialiser.narrowing import as_constant, choose, comparable, kind_of, seen, settled
 from frametools.specialiser.observing import is_comprehension
 from frametools.specialiser.operations import access, containers
@@ -46,6 +47,49 @@ def _call(w: PathWriter, shape: CallShape) -> None:
     elif isinstance(callee, Ref) and (lower is None or upper is None):
         _see_as_bound(w, callee, operands)
     call(w, callee, args, names, operands)
+
+
+@operation("merge_keywords")
+def _merge_keywords(w: PathWriter, _: int) -> None:
+    _require_no_keywords(w, w.frame.stack[-1])
+    holding.give(w, 1)
+
+
+def _require_no_keywords(w: PathWriter, keywords: Any) -> None:
+    if kind_of(w, keywords) is not dict:
+        raise Unsupported("its keywords are in no plain dict")
+    w.require(w.b.eq(length_of(w.b, keywords.address), 0))
+
+
+@operation("call_unpacked")
+def _call_unpacked(w: PathWriter, operands: int) -> None:
+    """For a tuple in a variable, as in a decorator. Versions differ in when they drop any other."""
+    lower, upper, given, *keywords = w.operands(operands)
+    callee, body = lower or upper, holding.body_of(w, given, VirtualKind.TUPLE)
+    is_held = given in w.state.reachable(w.frame.slots) or type(getattr(given, "hold", None)) is Lender
+    if not is_held or kind_of(w, given) is not tuple:
+        raise Unsupported("its arguments are no tuple in a variable")
+    for each in filter(None, keywords):
+        _require_no_keywords(w, each)
+    if body is not None:
+        args = [*map(holding.lent, body.fields)]
+    else:
+        count = _arguments_wanted(w, callee)
+        w.require(w.b.eq(length_of(w.b, given.address), count))
+        args = [Ref(tuple_item(w.b, given.address, index), Hold.HEAP) for index in range(count)]
+    call(w, callee, args, (), operands)
+
+
+def _arguments_wanted(w: PathWriter, callee: Any) -> int:
+    """A guess at the length of a tuple that it is called with."""
+    if (method := holding.body_of(w, callee, VirtualKind.METHOD)) is not None:
+        return _arguments_wanted(w, method.fields[0]) - 1
+    if issubclass(kind := kind_of(w, callee), type):
+        return _arguments_wanted(w, containers.python_method(w, as_constant(w, callee), "__init__")) - 1
+    code = identify(w, callee)[0].code if kind is types.FunctionType else None
+    if code is None or code.co_flags & inspect.CO_VARARGS:
+        raise Unsupported("the number of its arguments isn't known")
+    return code.co_argcount
 
 
 def _share_sightings(w: PathWriter, function: Item, owner: Item, *, operands: int) -> None:
@@ -129,6 +173,8 @@ def _call_builtin(
 ) -> None:
     """It `is_checked` if the first argument is known to be of a method's class."""
     name = rule.function.__qualname__
+    if w.instruction.ops[-1].name == "call_unpacked":  # Some rules expect their arguments on the stack.
+        raise Unsupported(f"{name} has no fast form with a star")
     positional, keywords = (
         args[: len(args) - len(names)],
         dict(zip(names, args[len(args) - len(names) :], strict=True)),

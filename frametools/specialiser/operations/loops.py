@@ -27,11 +27,11 @@ LARGEST_COUNT = 1 << 61  # No counter comes near the end of a word.
 _TP_ITERNEXT = 63
 _SAMPLES: list[Any] = [{}, {}.keys(), {}.values(), {}.items(), set(), frozenset(), collections.deque()]
 _SAMPLES += [[], (), "", "é", b"", bytearray(), range(0)]
-_QUIET_ITERABLES = {type(each) for each in _SAMPLES}
-_QUIET_ITERATORS: set[type] = {type(iter(each)) for each in _SAMPLES} | {LIST_REVERSED}
+QUIET_ITERABLES = {type(each) for each in _SAMPLES}
+QUIET_ITERATORS: set[type] = {type(iter(each)) for each in _SAMPLES} | {LIST_REVERSED}
 # These have made tuples of what they were given, and take only from those.
-_QUIET_ITERATORS |= {itertools.product, itertools.permutations, itertools.combinations, itertools.repeat}
-_QUIET_ITERATORS.add(itertools.combinations_with_replacement)
+QUIET_ITERATORS |= {itertools.product, itertools.permutations, itertools.combinations, itertools.repeat}
+QUIET_ITERATORS.add(itertools.combinations_with_replacement)
 _OF_PAIRS: type = type(iter({}.items()))
 
 
@@ -75,10 +75,10 @@ def _get_iter(w: PathWriter, _: None) -> None:
     if holding.body_of(w, item, VirtualKind.GENERATOR, *COUNTED) is not None:
         return
     kind = kind_of(w, item)
-    if kind in _QUIET_ITERATORS:
+    if kind in QUIET_ITERATORS:
         return
     is_counted = kind in SEQUENCES or holding.body_of(w, item, VirtualKind.RANGE) is not None
-    is_quiet = kind in _QUIET_ITERABLES or inherits(w, kind, dict, "__iter__")
+    is_quiet = kind in QUIET_ITERABLES or inherits(w, kind, dict, "__iter__")
     if not is_quiet or (is_counted and holding.may_be_virtual(w)):
         return holding.give(w, 1, counted_iterator(w, item))
     made = sequences.call_or_give_up(
@@ -147,7 +147,7 @@ def _for_iter(w: PathWriter, arg: tuple[int, int]) -> None:
         for each, fields in moves.items():
             holding.change(w, each, fields=fields)
         return w.frame.stack.append(item)
-    if (kind := kind_of(w, iterator)) not in _QUIET_ITERATORS:
+    if (kind := kind_of(w, iterator)) not in QUIET_ITERATORS:
         raise Unsupported(f"this {kind.__name__} may run Python code")
     holding.secure(w)
     function = type_slot(kind, _TP_ITERNEXT)

@@ -31,7 +31,7 @@ from frametools.specialiser.passing_on import is_passed_on
 from frametools.specialiser.writer import ExitCause, PathWriter
 
 
-@operation("const")
+@operation("const", "inlined_builtin")
 def _const(w: PathWriter, value: Any) -> None:
     w.frame.stack.append(w.constant(value))
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from frametools.frames.classes import type_flags
+from frametools.frames.classes import MATCHES_SELF, PATTERN_FLAGS, type_flags
 from frametools.guards import DerivedSource, GuardKind
 from frametools.tracer.interpreter import Tracer, handles
 from frametools.tracer.state.frame import TracedFrame
 from frametools.trackers import ClassTracker
 from frametools.trackers.core import BreakKind, Tracker, operations, unsupported
-
-_PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
-_MATCHES_SELF = 1 << 22
 
 
 @handles("match_kind")
@@ -32,11 +29,11 @@ def _match_kind(tx: Tracer, frame: TracedFrame, kind: str) -> None:
                 )
             if flags or base is cls:
                 break
-    frame.push(tx.constant(bool(flags & _PATTERN_FLAGS[kind])))
+    frame.push(tx.constant(bool(flags & PATTERN_FLAGS[kind])))
 
 
 def _pattern_flags(cls: type) -> int:
-    return type_flags(cls) & sum(_PATTERN_FLAGS.values())
+    return type_flags(cls) & sum(PATTERN_FLAGS.values())
 
 
 @handles("match_keys")
@@ -67,7 +64,7 @@ def _match_class(tx: Tracer, frame: TracedFrame, positional: int) -> None:
     if declared is not None and declared.python_type() is not tuple:
         complaint = f"{cls.name(tx)}.__match_args__ must be a tuple (got {declared.type_name(tx)})"
         raise tx.error(TypeError, complaint)
-    matches_self = positional > 0 and declared is None and bool(type_flags(cls.real) & _MATCHES_SELF)
+    matches_self = positional > 0 and declared is None and bool(type_flags(cls.real) & MATCHES_SELF)
     names = declared.unpack_var_sequence(tx) if declared else []
     allowed = 1 if matches_self else len(names)
     if allowed < positional:

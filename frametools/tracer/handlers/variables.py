@@ -16,6 +16,8 @@ from frametools.trackers.values.instances import is_loading
 _IMPORT = builtins.__import__
 
 handles("const")(lambda tx, frame, value: frame.push(tx.constant(value)))
+# With this the test fails and the builtin is called, which does the same as the copy of its loop.
+handles("inlined_builtin")(lambda tx, frame, _: frame.push(tx.constant(None)))
 handles("null")(lambda tx, frame, _: frame.push(None))
 handles("copy")(lambda tx, frame, depth: frame.push(frame.stack[-depth]))
 

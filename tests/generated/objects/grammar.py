@@ -6,7 +6,7 @@ import re
 
 from tests.generated.objects import parts, themes, world
 
-_MODULES = ("array", "bisect", "collections", "functools", "heapq", "math", "random", "weakref")
+_MODULES = ("array", "bisect", "cmath", "collections", "functools", "heapq", "math", "random", "weakref")
 _SHARED = sorted(name for name in vars(world) if name[0].isupper() or name in ("aimed", "gone", "log"))
 _REBOUND = ("Own", "TOTAL", "helper")
 _CHOICE = re.compile(r"`([^`]*)`")

@@ -124,6 +124,9 @@ helper: def helper(value, by=POOL.number):\n\tif value == 2:\n\t\tlog(by)\n\t\tr
 other: def other(value, by=5):\n\treturn `value / 2;by;-value`
 spread: def spread(first, *rest, last=0):\n\treturn `first - len(rest) - last;rest[-1];sum(rest, last)`
 named: def named(**values):\n\treturn values`['one'];.get('two', 2)`
+named_or: def named_or(value, **values):\n\t`values['two'] = value;log(values)`\n\treturn values.get('two', 2)
+wrapped: def wrapped(*args, **named):\n\treturn `helper;helper;spread`(*args, **named)
+memoised: def memoised(*k, memo={}):\n\tif k not in memo:\n\t\tmemo[k] = helper(*k)\n\treturn memo[k]
 fib: def fib(k):\n\treturn k if k < 2 else fib(k - 1) + fib(k - 2)
 depth: def depth(k):\n\tif k <= 0:\n\t\treturn `0;POOL.big`\n\treturn `1 + ;`depth(k - 2)
 cached: @functools.`cache;lru_cache(2)`\ndef cached(k):\n\tlog(k)\n\treturn `k * 3;k and cached(k // 2) + 1`

@@ -67,7 +67,7 @@ S: `f += $f;f -= $f;f *= $g;f = $f;fs[$j] = $f;fs[$j] += $f;log($f)`
 f: `z.real;z.imag;abs(z)`
 b: `z == $f;z.real > z.imag`
 S: z = `z * z / 9 + 0.25j;complex($f, i);z.conjugate() - $f;-z / (1 + 2j);z * $g`
-S: `z += $f;z *= 1j;f += $f`
+S: `z += $f;z *= 1j;f += $f;z /= $g;z = $f / z;z = cmath.exp(z / 9);z = cmath.exp($f);z /= complex(i, $g)`
 """,
     "random": r"""
 i: rng.`randrange(9);randint(-2, i);getrandbits(7);getrandbits(70);choice(xs);randrange(1, 20, 3)`
@@ -171,6 +171,9 @@ S: `shelf[$j] = $i;shelf[$j] -= i;v = v + (w if i < 5 else 1)`
     "calls": r"""
 i: `helper($i);helper($i, $i);helper(by=i, value=$i);spread(i, $i);spread(*tp, last=i);named(one=$i)`
 i: `fib(i % 5);cached(i);cached($m % 4);depth(i);(lambda v, by=i: v - by)($i);helper(**{'value': i})`
+i: `wrapped($i);wrapped($i, i);wrapped(i, by=$i);memoised(i % 5);named_or(i);named_or($i, two=i)`
+S: args = `($i,);(i, $i);tp;pairs[$j];(i, $a, 1)`\n`n += helper(*args);p = Point(*args);a = p.norm(*args)`
+S: args = `(i,);($i, $a);pairs[$j]`\n`a = spread(*args);kept = Pair(*args);log(*args);a = bool(*args)`
 S: `push(out, $a);a, b = split($i);n += helper($i);xs.sort(key=lambda v: -v);remember($i)`
 """,
     "scopes": r"""
@@ -182,6 +185,9 @@ S: late = lambda: i - n\n$T\na = late()
 i: `sum;min;max`(`v;v - i;v % 3` for v in `xs;tp;range(i + 1)`)
 i: `sum(v for v in xs if v > i);len([v for v in xs if v != i]);next((v for v in xs if v > i), 0)`
 b: `any;all`(v `>;!=` $i for v in `xs;tp`)
+b: `any;all`(`v;v > i and xs;v and $a;Vector(v)` for v in `xs;tp`)
+i: next(`(v for v in xs if v > i);iter(xs[i:]);iter(tp);reversed(xs);iter(range(i))``;, 0;, $i`)
+S: items = iter(`xs;tp;d;seen`)\nkept = next(items, $a)\n`log(next(items));out.extend(items);xs.clear()`
 S: kept = `list;tuple;sorted;set`(v - $i for v in `xs;tp;reversed(xs)`)
 S: kept = `[v - i for v in xs];{v: i for v in tp};{v % 3 for v in xs};[v for row in grid for v in row]`
 S: `t = ''.join(str(v) for v in tp);kept = [i for i in range(2)];kept = [(a := v) for v in tp]`
@@ -208,6 +214,16 @@ S: for j in range(3):\n\tif j == $i:\n\t\tbreak\nelse:\n\t$T
 S: j = i\nwhile j > 1:\n\tj //= 2\n\tn += j
 S: match $i:\n\tcase 0 | 1:\n\t\t$T\n\tcase `int(b) if b > 3;float();_`:\n\t\t$T
 S: match `$a;pairs[$j];things[$j];d`:\n\tcase `(b, _);Point(x=b);Record(b, 4);{'a': b};[b, *_]`:\n\t\tlog(b)
+""",
+    "patterns": r"""
+U: `$a;pairs[$j];things[$j];things[i % 4];d;pair;xs;own;head;Record($i);Point(i, $a);(i, $a);{'a': $a}`
+P: `Point(x=b);Point(y=b, x=2);Record(b);Record(_, b);Record(x=b, y=4);Slotted(y=b);Child(scale=b);Pair(b)`
+P: `int(b);str(b);tuple(b);Node(link=Node(value=b));Point(width=b);Point(norm=kept);Own(x=b);Point(z=b)`
+P: `(b, _);[b, *_];[*_, b];[_, *kept];{'a': b};{1: b, 'a': _};{2: b};{1: b, **kept};{}`
+P: `Record(_, _, b);Record(b, x=_);Point(b);object(x=b);float() | None;Pair(y=b)`
+S: match $U:\n\tcase $P:\n\t\t`log(b);a = b`\n\tcase $P:\n\t\t`log(-i);kept = b;continue`
+S: match $U:\n\tcase $P if $b:\n\t\tlog(b)\n\tcase _:\n\t\t$T
+S: if i == 2:\n\tOwn.__match_args__ = `('y',);['x'];(1,)`\nmatch own:\n\tcase Own(`;x=`b):\n\t\tlog(b)
 """,
     "exceptions": r"""
 R: `n += 6 // (i % 3);a = xs[i * 2];a = d[i];check(i);a = int('1a'[i & 1]);f /= i % 2;a, b = tp[:i]`

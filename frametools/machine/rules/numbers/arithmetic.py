@@ -185,6 +185,23 @@ def complex_product(b: Builder, x: Parts, y: Parts) -> Parts:
     return b.op("fsub", products[0], products[3]), b.op("fadd", products[1], products[2])
 
 
+def _complex_quotient(b: Builder, x: Parts, y: Parts) -> Parts:
+    """Smith's method, which scales by the divisor's larger part. A zero divisor gives no finite result."""
+    if len(y) == 1:
+        return tuple(b.op("fdiv", part, y[0]) for part in x)
+    is_flat = b.op("ole", b.op("fabs", y[1]), b.op("fabs", y[0]))
+    larger, smaller = b.select(is_flat, *y), b.select(is_flat, *y[::-1])
+    ratio = b.op("fdiv", smaller, larger)
+    scaled = [b.op("fmul", part, ratio) for part in x]
+    if len(x) == 1:
+        flat, steep = (x[0], b.op("fneg", scaled[0])), (scaled[0], b.op("fneg", x[0]))
+    else:
+        flat = b.op("fadd", x[0], scaled[1]), b.op("fsub", x[1], scaled[0])
+        steep = b.op("fadd", scaled[0], x[1]), b.op("fsub", scaled[1], x[0])
+    divisor = b.op("fadd", larger, b.op("fmul", smaller, ratio))
+    return tuple(b.op("fdiv", b.select(is_flat, *pair), divisor) for pair in zip(flat, steep, strict=True))
+
+
 def _complex_sum(b: Builder, name: str, x: Parts, y: Parts) -> Parts:
     if len(x) == len(y):
         return tuple(b.op(name, *pair) for pair in zip(x, y, strict=True))
@@ -211,6 +228,8 @@ def _on_complex(w: CodeWriter, function: Any, scalars: tuple[Scalar, ...]) -> Sc
         parts = complex_product(b, one, complex_product(b, x, x))
     elif function is operator.mul:
         parts = complex_product(b, x, *others)
+    elif function is operator.truediv:
+        parts = _complex_quotient(b, x, *others)
     elif function in (operator.add, operator.sub):
         return Scalar(complex, _complex_sum(b, f"f{function.__name__}", x, *others))
     elif function is operator.neg:

@@ -1,13 +1,14 @@
-"""The `math` module. Those of its functions that Python passes on to the C library are called there."""
+"""`math` and `cmath`. Those of their functions that Python passes on to the C library are called there."""
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
 
 from frametools.machine.ir.builder import Builder
-from frametools.machine.ir.model import BOOL, Value
+from frametools.machine.ir.model import BOOL, F64, Value, constant
 from frametools.machine.rules.numbers.arithmetic import libm, power
 from frametools.machine.rules.numbers.conversions import as_double
 from frametools.machine.rules.numbers.mixed import by_cases
@@ -20,6 +21,7 @@ _IN_THE_LIBRARY = (
     "exp exp2 log log2 log10 log1p expm1 erf erfc cbrt "
     "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 )
+_LARGEST_EXPONENT = 708.0  # A little above this, `cmath.exp` takes another way, so as not to overflow.
 # These never raise.
 _TOTAL: dict[Any, Callable[..., Value]] = {
     math.fabs: lambda b, x: b.op("fabs", x),
@@ -67,3 +69,15 @@ for _function, _compute in (_TOTAL | _PARTIAL).items():
     number_rule(_function)(_on_doubles(_compute, _function in _PARTIAL))
 number_rule(math.floor)(rounding("floor"))
 number_rule(math.ceil)(rounding("ceil"))
+
+
+@number_rule(cmath.exp)
+def _complex_exp(w: CodeWriter, operand: Any, /) -> Number:
+    def each_case(z: Scalar) -> Scalar:
+        b = w.b
+        real, angle = z.parts if z.kind is complex else (as_double(w, z), constant(0, F64))
+        w.require(b.all([b.op("ole", b.op("fabs", real), _LARGEST_EXPONENT), b.is_finite(angle)]))
+        size = libm(b, "exp", real)
+        return Scalar(complex, tuple(b.op("fmul", size, libm(b, name, angle)) for name in ("cos", "sin")))
+
+    return by_cases(w, each_case, [operand])

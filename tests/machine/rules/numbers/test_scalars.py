@@ -1,5 +1,6 @@
 """Each operation on each pair of types of number, on the values at their edges."""
 
+import cmath
 import itertools
 import math
 import operator
@@ -46,6 +47,7 @@ UNARY = [
 ]
 UNARY += [getattr(math, name) for name in "sqrt exp log log1p sin tan acos tanh erf cbrt floor ceil".split()]
 UNARY += [
+    cmath.exp,
     math.isnan,
     math.isinf,
     math.fabs,
