@@ -11,6 +11,7 @@ from . import (
     containers,
     dynamic_programming,
     graphs,
+    idioms,
     interpreter,
     numeric,
     ray_tracer,
@@ -35,6 +36,7 @@ CASES = {
         board_game,
         scheduler,
         interpreter,
+        idioms,
         unfavourable,
     )
     for name, case in vars(module).items()

@@ -104,8 +104,14 @@ class Rebuilder:
         # The instruction's operands may be gone. It only needs some in their place.
         if len(stack) < len(static):
             stack += [None if held is Content.NULL else _Given(filler) for held in static[len(stack) :]]
-            if isinstance(call := instruction.ops[-1].arg, CallShape) and call.names is None:
+            # CPython takes the types of some operands on trust.
+            name, call = instruction.ops[-1]
+            if isinstance(call, CallShape) and call.names is None:
                 stack[-1] = _Given(profile.lowered.at(frame.offset - 2).ops[-1].arg)
+            elif name == "call_unpacked":
+                stack[2 - call] = _Given(())
+                if call == 4 and stack[-1] is not None:
+                    stack[-1] = _Given({})
         return RebuiltFrame(profile, frame.offset, *self._state_of(profile, frame.slots, stack, static))
 
     def _state_of(

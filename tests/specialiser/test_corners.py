@@ -491,6 +491,29 @@ def f(n):
     return total
 warm = real = lambda: [4]
 """,
+    "a function that is called with stars leaves": """
+def add(a, b): return a + b
+def wrapper(*args, **kwargs): return add(*args, **kwargs)
+def bare(*args): return add(*args)
+def f(items):
+    return [(wrapper(i, each), bare(each, 1)) for i, each in enumerate(items)]
+warm, real = lambda: [[1, 2, 3]], lambda: [[1, 2.5, 2**70, 3]]
+""",
+    "a class begins to match as a sequence": """
+import collections.abc
+class Row:
+    def __len__(self): return 1
+    def __getitem__(self, index): return [7][index]
+def f(switch):
+    row, out = Row(), []
+    for i in range(6):
+        if i == switch: collections.abc.Sequence.register(Row)
+        match row:
+            case [x]: out.append(x)
+            case _: out.append(None)
+    return out
+warm, real = lambda: [-1], lambda: [3]
+""",
     "the trace function is saved and put back": """
 import sys
 def quietly(x):
