@@ -11,7 +11,7 @@ def fft(values):
         return values
     even, odd = fft(values[0::2]), fft(values[1::2])
     turned = [cmath.exp(-2j * cmath.pi * k / n) * odd[k] for k in range(n // 2)]
-    return [e + t for e, t in zip(even, turned)] + [e - t for e, t in zip(even, turned)]
+    return [even[k] + turned[k] for k in range(n // 2)] + [even[k] - turned[k] for k in range(n // 2)]
 
 
 def spectrum(samples):
