@@ -10,12 +10,14 @@ from __future__ import annotations
 import array
 import collections
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
 from frametools.bytecode.transfers import by_subscript, uninterrupted
 from frametools.guards.values import message_name
 from frametools.guards.writer import GENUINE_BUILTINS
+from frametools.specialiser import prelude
 from frametools.specialiser.assumptions import ABSENT, found_in
 from frametools.specialiser.prelude import BINARY_METHODS
 from frametools.specialiser.state import CallEnding
@@ -23,6 +25,7 @@ from frametools.specialiser.state import CallEnding
 # The functions below have to run whatever builtins the program has patched.
 globals()["__builtins__"] = GENUINE_BUILTINS
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _REPEATED = (list, tuple, str, bytes, bytearray, collections.deque, array.array)
 
 
@@ -66,6 +69,21 @@ StandIn.__bool__ = uninterrupted(lambda self: not not _finish(self))  # type: ig
 
 def stand_in_for(run: Callable[[], Any], ending: CallEnding, items: list[Any]) -> StandIn:
     return (_ForWith if ending is CallEnding.ENTER else StandIn)([(run, ending, items)])
+
+
+@uninterrupted
+def as_a_builtin(run: Callable[[], Any]) -> Any:
+    """Finishes a call of the prelude. A builtin has no frame, so a traceback mustn't keep its arguments."""
+    try:
+        return run()
+    except BaseException as error:
+        link = error.__traceback__
+        while link is not None and (path := link.tb_frame.f_code.co_filename).startswith(_PACKAGE):
+            if path == prelude.__file__:
+                link.tb_frame.clear()
+            link = link.tb_next
+        del link
+        raise
 
 
 class _Answering:

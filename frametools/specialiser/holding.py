@@ -39,6 +39,8 @@ from frametools.specialiser.items import (
     constant_of,
 )
 from frametools.specialiser.lessons import Escapes
+from frametools.specialiser.observing import is_comprehension
+from frametools.specialiser.profiles import Profile
 from frametools.specialiser.shapes import is_plain, stable_kind
 from frametools.specialiser.state import Activation, leaves_of
 from frametools.specialiser.writer import PathWriter
@@ -140,6 +142,8 @@ def _as_they_die(body: VirtualBody) -> list[Any]:
 
     An instance drops its class's slots, then those of each base, and then its other attributes.
     """
+    if body.kind is VirtualKind.GENERATOR and body.fields:
+        return _as_a_frame_dies(body.detail[0], [*body.fields])
     if body.kind is not VirtualKind.INSTANCE:
         return [*body.fields[:: -1 if body.kind is VirtualKind.TUPLE else 1]]
     cls, _, places = body.detail
@@ -149,6 +153,17 @@ def _as_they_die(body: VirtualBody) -> list[Any]:
         return (-sum(base.__basicsize__ <= index for base in cls.__mro__) if is_slot else 1), index
 
     return [body.fields[number] for number in sorted(range(len(places)), key=turn)]
+
+
+def _as_a_frame_dies(generator: Profile, fields: list[Any]) -> list[Any]:
+    variables, closure, stack = fields[: generator.size], fields[generator.size], fields[generator.size + 1 :]
+    if objects.UNWINDS_A_DROPPED_GENERATOR:
+        return [*stack[::-1], *variables, closure]
+    if not objects.DROPS_LAST_VARIABLE_FIRST:
+        return [*variables, *stack, closure]
+    # A generator expression's first variable has its outermost iterator too.
+    outermost = stack[:1] if is_comprehension(generator.code) else []
+    return [*reversed([*outermost, *variables, *stack[len(outermost) :]]), closure]
 
 
 def _hand_to_a_borrower(w: PathWriter, ref: Ref) -> bool:

@@ -1,7 +1,7 @@
 """Python that is compiled in the place of some builtins, so that a generator can be inlined into them.
 
 It is inlined as the user's code is. So if a guard fails half way, real bytecode finishes these very
-functions.
+functions. They delete an item where the builtin would drop it, as it may have a finalizer.
 """
 
 from __future__ import annotations
@@ -42,27 +42,27 @@ def leave_block(leave: Any, error: BaseException) -> bool:
 
 
 def any_of(items: Iterator[Any]) -> bool:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if item:
+            del item
             return True
+        del item
     return False
 
 
 def all_of(items: Iterator[Any]) -> bool:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if not item:
+            del item
             return False
+        del item
     return True
 
 
 def next_of(items: Iterator[Any], *default: Any) -> Any:
     for item in items:
         return item
-    return default[0] if default else of_nothing(_stop)
-
-
-def _stop(_: object) -> None:
-    raise StopIteration
+    return default[0] if default else of_nothing(next)
 
 
 def list_of(items: Iterator[Any]) -> list[Any]:
@@ -84,6 +84,7 @@ def set_of(items: Iterator[Any]) -> set[Any]:
     found = set()
     for item in items:
         found.add(item)
+        del item
     return found
 
 
@@ -97,7 +98,8 @@ def least_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     for item in items:
         rank = item if key is None else key(item)
         if not has_any or rank < lowest:  # type: ignore[has-type] # noqa: F821
-            best, lowest, has_any = item, rank, True  # noqa: F841
+            lowest, best, has_any = rank, item, True  # noqa: F841
+        del item, rank
     return best if has_any else default[0] if default else of_nothing(min)
 
 
@@ -106,12 +108,14 @@ def greatest_of(items: Iterable[Any], key: Any, *default: Any) -> Any:
     for item in items:
         rank = item if key is None else key(item)
         if not has_any or rank > highest:  # type: ignore[has-type] # noqa: F821
-            best, highest, has_any = item, rank, True  # noqa: F841
+            highest, best, has_any = rank, item, True  # noqa: F841
+        del item, rank
     return best if has_any else default[0] if default else of_nothing(max)
 
 
-def of_nothing(extreme: Any) -> Any:
-    return extreme(())
+def of_nothing(builtin: Any) -> Any:
+    """Lets the builtin raise its own error. This is never machine code."""
+    return builtin(iter(()))
 
 
 def truth_of_object(item: Any) -> bool:

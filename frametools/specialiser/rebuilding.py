@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from frametools.machine.runtime.encodings import NumberEncoding
 from frametools.machine.values import KINDS, Mixed, Scalar
 from frametools.native.layouts.objects import set_iterator_index
 from frametools.specialiser.assumptions import found_in
-from frametools.specialiser.finishing_importlib_bootstrap import stand_in_for
+from frametools.specialiser.finishing_importlib_bootstrap import as_a_builtin, stand_in_for
 from frametools.specialiser.items import (
     Character,
     Handled,
@@ -98,9 +99,9 @@ class Rebuilder:
         if callee is None and self._state.raises:
             del stack[instruction.handler.depth if instruction.handler else 0 :]
         elif callee is not None and callee.ending is not CallEnding.GENERATOR:
-            filler = stand_in_for(
-                self._finisher(depth + 1), callee.ending, [*map(self.value, callee.ending_items)]
-            )
+            run = self._finisher(depth + 1)
+            run = functools.partial(as_a_builtin, run) if callee.profile.is_prelude else run
+            filler = stand_in_for(run, callee.ending, [*map(self.value, callee.ending_items)])
         # The instruction's operands may be gone. It only needs some in their place.
         if len(stack) < len(static):
             stack += [None if held is Content.NULL else _Given(filler) for held in static[len(stack) :]]

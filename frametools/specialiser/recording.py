@@ -23,7 +23,7 @@ from frametools.native.system.foreign import ARRAY_DTYPE, c_function
 from frametools.native.system.stepping import ENOUGH, HAS_MONITORING
 
 CACHED = type(functools.cache(len))
-WAYS = 33
+WAYS = 33  # So 32 classes or callees can be told apart at one place.
 # In pairs of words. The first is no code's: it has the events left, and NumPy's array type.
 INDEX_SIZE = 1 << 11
 IGNORED = 1  # as the table of some code

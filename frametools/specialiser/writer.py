@@ -29,12 +29,13 @@ from frametools.specialiser.assumptions import Assumptions
 from frametools.specialiser.items import Handled, Item, Ref, UnnamedType, item_of
 from frametools.specialiser.lessons import CannotSpecialise, Experience, Spot, UnitAttempt
 from frametools.specialiser.profiles import Profile, Sighting
+from frametools.specialiser.recording import WAYS
 from frametools.specialiser.shapes import Shape
 from frametools.specialiser.state import NOT_BEGUN, Activation, PathState
 
 _FACTS_HOLD = ("facts hold",)  # a key of `PathState.known`
 _OFTEN_RAISING = frozenset({"binary", "store_item", "delete_item", "unpack"})  # as calls of builtins do
-_MOST_FORKS = 40  # in one instruction
+_MOST_FORKS = WAYS + 7  # in one instruction: one for each type of an operand, and a few besides
 
 
 class ExitCause(enum.Enum):

@@ -86,6 +86,7 @@ CACHE_CALL, CACHE_IS_TYPED, CACHE_RESULTS, CACHE_HITS, CACHE_FUNCTION, CACHE_MIS
 ITERATOR_PAIR = _at("dict_iterator", "pair")  # An iterator over a dict's items keeps the last that it gave.
 
 DROPS_LAST_VARIABLE_FIRST = _VERSION >= (3, 14)  # when a function returns
+UNWINDS_A_DROPPED_GENERATOR = _VERSION < (3, 13)  # Later versions only clear its frame, if it has no handler.
 
 # Threads
 if not hasattr(sys, "monitoring"):

@@ -107,7 +107,10 @@ def looks_up_as_usual(w: PathWriter, cls: type) -> bool:
 
 
 def of_an_instance(w: PathWriter, owner: Any, cls: type, name: str, may_end: bool = True) -> Item | None:
-    """If it `may_end` the operation, whose one operand is the owner, then it gives None on doing so."""
+    """It `may_end` an operation whose one operand is the owner, and then gives None.
+
+    Otherwise a property has no fast form, and nor has a class's default for its instances' attribute.
+    """
     if not looks_up_as_usual(w, cls):
         raise Unsupported(f"{cls.__name__} looks attributes up in its own way")
     found, body = w.lookup(cls, name), holding.body_of(w, owner, VirtualKind.INSTANCE)

@@ -53,8 +53,8 @@ def identify(w: PathWriter, function: Any) -> tuple[Profile, Item]:
             w.assumptions.field(original, objects.FUNCTION_CODE, lambda each: each.__code__)
             w.rely_on_facts()
         return profile, w.constant(original)
-    if (known := w.state.known.get(key := ("code", function.address))) is not None:
-        return known, function
+    if (key := ("profile", function.address)) in w.state.known:  # Choosing again would fork again.
+        return w.state.known[key], function
     codes = [
         *dict.fromkeys(each.detail for each in seen(w, function) if isinstance(each.detail, types.CodeType))
     ]

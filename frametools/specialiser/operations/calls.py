@@ -63,12 +63,18 @@ def _require_no_keywords(w: PathWriter, keywords: Any) -> None:
 
 @operation("call_unpacked")
 def _call_unpacked(w: PathWriter, operands: int) -> None:
-    """For a tuple in a variable, as in a decorator. Versions differ in when they drop any other."""
+    """As in a decorator. Versions differ in when they drop the operands, so variables have to keep them."""
     lower, upper, given, *keywords = w.operands(operands)
     callee, body = lower or upper, holding.body_of(w, given, VirtualKind.TUPLE)
-    is_held = given in w.state.reachable(w.frame.slots) or type(getattr(given, "hold", None)) is Lender
-    if not is_held or kind_of(w, given) is not tuple:
+    if not _is_in_a_variable(w, given) or kind_of(w, given) is not tuple:
         raise Unsupported("its arguments are no tuple in a variable")
+    if (method := holding.body_of(w, callee, VirtualKind.METHOD)) is not None:
+        is_kept = _is_in_a_variable(w, method.fields[1])
+    else:
+        kind = kind_of(w, callee)
+        is_kept = kind is types.FunctionType or issubclass(kind, type) or _is_in_a_variable(w, callee)
+    if not is_kept:
+        raise Unsupported("it is called with a star, on an object that is in no variable")
     for each in filter(None, keywords):
         _require_no_keywords(w, each)
     if body is not None:
@@ -78,6 +84,12 @@ def _call_unpacked(w: PathWriter, operands: int) -> None:
         w.require(w.b.eq(length_of(w.b, given.address), count))
         args = [Ref(tuple_item(w.b, given.address, index), Hold.HEAP) for index in range(count)]
     call(w, callee, args, (), operands)
+
+
+def _is_in_a_variable(w: PathWriter, item: Any) -> bool:
+    if isinstance(item, Ref):
+        return item.hold is Hold.KEPT or type(item.hold) is Lender
+    return any(item is each for each in w.frame.slots)
 
 
 def _arguments_wanted(w: PathWriter, callee: Any) -> int:

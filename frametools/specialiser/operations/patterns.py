@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from frametools.frames.classes import MATCHES_SELF, PATTERN_FLAGS
 from frametools.machine.rules.objects.references import type_of
@@ -52,16 +51,14 @@ def _match_class(w: PathWriter, positional: int) -> None:
     if not is_an_instance(w, subject, [cls]):
         return holding.give(w, 3, NONE)
     declared = w.lookup(cls, "__match_args__") if positional else ()
-    if declared is ABSENT and positional == 1 and cls.__flags__ & MATCHES_SELF:
-        parts, names = [holding.lent(subject)], [*constant_of(keywords)]
-    elif type(declared) is tuple and positional <= len(declared):
-        if positional and w.assumptions.is_a_variable(cls, "__match_args__"):
-            raise Unsupported("`__match_args__` keeps changing")
-        parts, names = [], [*declared[:positional], *constant_of(keywords)]
-    else:
+    if positional and w.assumptions.is_a_variable(cls, "__match_args__"):
+        raise Unsupported("`__match_args__` keeps changing")
+    parts = [holding.lent(subject)] if declared is ABSENT and cls.__flags__ & MATCHES_SELF else []
+    names = [*declared[:positional]] if type(declared) is tuple else []
+    fits = len(parts) + len(names) == positional
+    names += constant_of(keywords)
+    if not fits or any(type(name) is not str for name in names) or len({*names}) < len(names):
         raise Unsupported("the pattern doesn't fit its class")
-    if any(type(name) is not str for name in names) or len({*names}) < len(names):
-        raise Unsupported("the pattern doesn't fit its class")
-    kind: Any = kind_of(w, subject)
+    kind = kind_of(w, subject)
     parts += [of_an_instance(w, subject, kind, sys.intern(name), may_end=False) for name in names]
     holding.give(w, 3, holding.virtual(w, VirtualKind.TUPLE, parts))

@@ -27,8 +27,10 @@ from frametools.specialiser.writer import PathWriter
 
 def _release_locals(w: PathWriter, count: int, kept: int = 0) -> None:
     """Those of the first so many slots, and of the stack but for `kept` entries at its top."""
-    frame = w.frame
-    variables = frame.slots[:count][:: -1 if objects.DROPS_LAST_VARIABLE_FIRST else 1]
+    frame, size = w.frame, w.frame.closure_slot  # The function has the closure too, and is dropped last.
+    variables = (
+        frame.slots[:size][:: -1 if objects.DROPS_LAST_VARIABLE_FIRST else 1] + frame.slots[size:count]
+    )
     dropped = [*w.state.temporaries, *frame.stack[: len(frame.stack) - kept], *variables]
     frame.slots[:count], w.state.temporaries = [None] * count, []
     del frame.stack[: len(frame.stack) - kept]
