@@ -78,7 +78,8 @@ class Spells:
         self.stage = SpellStage.RUNNING
         # While all is settled, a call needs only this: the code, its entrance, and what packs the arguments.
         self.shortcut: tuple[Specialised, Spot, Callable[..., list[Any] | None]] | None = None
-        self._lock = threading.Lock()
+        # Unlike a lock, this can't be left held by an interrupt that comes just as it is taken.
+        self._workers: dict[object, None] = {}
         # Each that is under way puts a key here, in a step that neither threads nor handlers can spoil.
         self.calls: dict[object, None] = {}
         self._counted = 0  # Their time has been counted up to here.
@@ -339,8 +340,15 @@ class Spells:
 
     @sheltered
     def _at_a_cost(self, work: Callable[[], object]) -> None:
-        if not self._lock.acquire(blocking=False):
-            return
+        """It does nothing if another thread, or the code that a handler has interrupted, is at such work."""
+        self._workers[key := object()] = None
+        try:
+            if len(self._workers) == 1:
+                self._pay_for(work)
+        finally:
+            del self._workers[key]
+
+    def _pay_for(self, work: Callable[[], object]) -> None:
         started = time.thread_time_ns()
         try:
             work()
@@ -354,7 +362,6 @@ class Spells:
                 error, self._handover.name, profile.lowered.location(profile.instructions[0])
             )
         finally:
-            self._lock.release()
             self._pace.account.spend(time.thread_time_ns() - started)
             self._counted = clock()
 

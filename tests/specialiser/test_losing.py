@@ -1,13 +1,18 @@
 """Machine code that would be slower than plain Python is left, even inside one long call."""
 
+import itertools
+import time
+import types
+
 import numpy as np
 import pytest
 
 import frametools
 from frametools import payoff
 from frametools.dispatch import specialising_importlib_bootstrap as specialising
+from frametools.dispatch import spells
 from frametools.dispatch.spells import Spells
-from tests.specialiser.checking import specialised
+from tests.specialiser.checking import fast_functions, specialised
 from tests.specialiser.forcing import forced
 
 
@@ -95,3 +100,26 @@ def test_a_key_that_is_no_string_costs_the_globals_nothing():
     with specialised(names["total"], 3) as (compiled, seen):
         assert compiled(4) == 18
     assert "left" not in seen
+
+
+@pytest.mark.parametrize("place", ["the clock", "an excerpt"])
+def test_an_interrupt_as_observing_begins_keeps_nothing_from_being_compiled(monkeypatch, place):
+    calls, real = itertools.count(), time.thread_time_ns if place == "the clock" else Spells.include
+
+    def interrupted(*args):
+        if not next(calls):
+            raise KeyboardInterrupt
+        return real(*args)
+
+    if place == "the clock":
+        monkeypatch.setattr(spells, "time", types.SimpleNamespace(thread_time_ns=interrupted))
+    else:
+        monkeypatch.setattr(Spells, "include", interrupted)
+    with forced(level=0, compilations=2):
+        compiled = frametools.compile(tree)
+        with pytest.raises(KeyboardInterrupt):
+            compiled(3)
+        assert [compiled(3) for _ in range(3)] == [tree(3)] * 3
+    assert fast_functions(compiled) == {"tree", "branch", "leaf"}
+    profiles = compiled.cache_clear.__self__.handover.specialising.spells.observer.profiles.values()
+    assert [each.is_reached(0) for each in profiles if each.code.co_name == "tree"] == [True]

@@ -121,7 +121,8 @@ def a_signal_at_any_moment_of_a_short_call_skips_no_block():
             with contextlib.suppress(TimeoutError):
                 try:
                     signal.setitimer(signal.ITIMER_REAL, next(delays))
-                    function(job, np.zeros(3), passes)
+                    # If the calls have been too short to poll, later ones are longer.
+                    function(job, np.zeros(3), passes * (1 + len(found) // 400))
                 finally:
                     signal.setitimer(signal.ITIMER_REAL, 0)
             assert not job.is_busy and not job.lock.locked(), function
